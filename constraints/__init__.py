@@ -1,0 +1,1 @@
+"""Output formats to grammars, and grammars to token masks."""

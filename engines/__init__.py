@@ -1,0 +1,1 @@
+"""Loading models and generating with them: the registry, scheduling, sampling and the runners."""

@@ -1,0 +1,120 @@
+"""The thread that runs one loaded model."""
+
+import logging
+import threading
+
+from constraints.types import ConstraintError
+from engines.errors import ContextLengthError, EngineError, GenerationError, ShuttingDownError
+from engines.scheduler import Scheduler
+from engines.sequence import Sequence
+from engines.slots import CacheBudget, SlotTable
+from engines.stream import DeltaStream
+from engines.types import GenerationRequest, Logits, ModelRunner
+from engines.vocabulary import Vocabulary
+
+logger = logging.getLogger("tokenmill")
+
+# How often to look again while other models hold all of the cache's memory.
+_RETRY_SECONDS = 0.02
+
+
+class Engine:
+    def __init__(self, runner: ModelRunner, vocabulary: Vocabulary, budget: CacheBudget) -> None:
+        self.context = runner.context
+        self._runner = runner
+        self._vocabulary = vocabulary
+        self._slots = SlotTable(runner.cache, budget)
+        self._scheduler = Scheduler[Sequence](self._slots)
+        self._arrivals: list[Sequence] = []
+        self._closing = False
+        self._news = threading.Condition()
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, request: GenerationRequest) -> DeltaStream:
+        """Start generating. Call it on the event loop that will read the stream."""
+        if len(request.prompt) >= self.context:
+            raise ContextLengthError(len(request.prompt), self.context)
+        stream = DeltaStream(request.choices)
+        sequences = [
+            Sequence(request, choice, stream, self._vocabulary, self.context)
+            for choice in range(request.choices)
+        ]
+        with self._news:
+            if self._closing:
+                raise ShuttingDownError
+            self._arrivals += sequences
+            self._news.notify()
+        return stream
+
+    def close(self) -> None:
+        """End every open request with an error, and wait for the thread to stop."""
+        with self._news:
+            self._closing = True
+            self._news.notify()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while self._take_arrivals():
+            try:
+                self._step()
+            except Exception as error:
+                self._fail_all(_explain(error))
+        self._fail_all(ShuttingDownError())
+        self._slots.close()
+
+    def _take_arrivals(self) -> bool:
+        """Sleep until there is work. False means that the engine is closing."""
+        with self._news:
+            self._news.wait_for(lambda: self._arrivals or self._scheduler.jobs or self._closing)
+            for sequence in self._arrivals:
+                self._scheduler.add(sequence)
+            self._arrivals.clear()
+            return not self._closing
+
+    def _step(self) -> None:
+        for sequence in self._scheduler.jobs:
+            if sequence.stream.closed:
+                self._scheduler.remove(sequence)
+        plan = self._scheduler.schedule()
+        if not plan:
+            with self._news:
+                self._news.wait(_RETRY_SECONDS)
+            return
+        try:
+            logits = self._runner.forward(list(plan.values()))
+        except Exception as error:
+            failure = _explain(error)
+            for sequence in plan:
+                sequence.stream.put(failure)
+            return
+        self._scheduler.commit(plan)
+        ready = [sequence for sequence, span in plan.items() if span.logit_rows]
+        for sequence, row in zip(ready, logits, strict=True):
+            self._advance(sequence, row)
+
+    def _advance(self, sequence: Sequence, logits: Logits) -> None:
+        try:
+            delta = sequence.advance(logits)
+        except Exception as error:
+            sequence.stream.put(_explain(error))
+            return
+        if delta.finish:
+            self._scheduler.remove(sequence)
+        if delta.text or delta.tokens or delta.finish:
+            sequence.stream.put(delta)
+
+    def _fail_all(self, error: EngineError) -> None:
+        for sequence in self._scheduler.jobs:
+            sequence.stream.put(error)
+            self._scheduler.remove(sequence)
+        self._slots.stop_waiting()
+
+
+def _explain(error: Exception) -> EngineError:
+    if isinstance(error, EngineError):
+        return error
+    if isinstance(error, ConstraintError):
+        return GenerationError(f"The output format could not be enforced any further: {error}")
+    logger.error("Generation failed", exc_info=error)
+    return GenerationError("Generation failed. The server's log has the cause.")

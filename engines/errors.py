@@ -1,0 +1,56 @@
+"""Failures with a message written for the user."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import ValidationError
+
+
+class EngineError(Exception):
+    pass
+
+
+class UnknownModelError(EngineError):
+    def __init__(self, name: str, served: Sequence[str]) -> None:
+        super().__init__(
+            f"The model {name[:200]!r} is not served. Use one of: {', '.join(served)}."
+        )
+
+
+class UnsupportedModelError(EngineError):
+    """No engine would compute this model correctly."""
+
+
+class FetchError(EngineError):
+    """The model's files are out of reach."""
+
+
+class NoSuchSourceError(FetchError):
+    """The model's source names nothing, so trying again will not help."""
+
+
+class LoadError(EngineError):
+    """The model's files are here, but it could not be converted or started."""
+
+    @classmethod
+    def in_file(cls, name: str, error: ValidationError) -> Self:
+        first = error.errors()[0]
+        return cls(f"{'.'.join(map(str, first['loc']))} in its {name} is wrong: {first['msg']}")
+
+
+class ContextLengthError(EngineError):
+    def __init__(self, prompt_tokens: int, context: int, *, exact: bool = True) -> None:
+        count = prompt_tokens if exact else f"at least {prompt_tokens}"
+        super().__init__(
+            f"This model's maximum context length is {context} tokens, including the reply. "
+            f"However, the prompt has {count} tokens. Shorten it."
+        )
+
+
+class GenerationError(EngineError):
+    """A reply broke off."""
+
+
+class ShuttingDownError(EngineError):
+    def __init__(self) -> None:
+        super().__init__("The server is shutting down. Send the request again once it is back.")

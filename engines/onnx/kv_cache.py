@@ -1,0 +1,56 @@
+"""Keys and values in plain mapped memory, so that only the pages in use are committed."""
+
+import math
+import mmap
+
+import numpy as np
+
+from engines.onnx.architecture import Architecture
+from engines.types import CacheLayout
+
+_FLOAT_BYTES = 4
+
+
+def cache_layout(model: Architecture) -> CacheLayout:
+    """A block is the fewest positions that fill whole pages in each head."""
+    position_bytes = model.head_dim * _FLOAT_BYTES
+    block_tokens = mmap.PAGESIZE // math.gcd(mmap.PAGESIZE, position_bytes)
+    heads = 2 * len(model.layers) * model.kv_heads
+    return CacheLayout(block_tokens, block_tokens * position_bytes * heads)
+
+
+class MappedKVCache:
+    """Two arrays for each layer, of shape [slots, kv_heads, capacity, head_dim]."""
+
+    def __init__(self, model: Architecture, slots: int, positions: int) -> None:
+        self.layout = cache_layout(model)
+        self.slots = slots
+        self.capacity = self._whole_blocks(positions)
+        self._heads = model.kv_heads
+        self._position_bytes = model.head_dim * _FLOAT_BYTES
+        shape = (slots, model.kv_heads, self.capacity, model.head_dim)
+        size = math.prod(shape) * _FLOAT_BYTES
+        self._maps = [_reserve(size) for _ in range(2 * len(model.layers))]
+        self.arrays = [np.frombuffer(memory, np.float32).reshape(shape) for memory in self._maps]
+
+    def copy(self, source: int, target: int, tokens: int) -> None:
+        for array in self.arrays:
+            array[target, :, :tokens] = array[source, :, :tokens]
+
+    def trim(self, slot: int, tokens: int) -> None:
+        head_bytes = self.capacity * self._position_bytes
+        kept = self._whole_blocks(tokens) * self._position_bytes
+        for memory in self._maps:
+            for head in range(slot * self._heads, (slot + 1) * self._heads):
+                memory.madvise(mmap.MADV_DONTNEED, head * head_bytes + kept, head_bytes - kept)
+
+    def _whole_blocks(self, tokens: int) -> int:
+        return tokens + -tokens % self.layout.block_tokens
+
+
+def _reserve(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0))
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        # A huge page would commit 2 MB of every head for its first token.
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return memory

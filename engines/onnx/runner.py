@@ -1,0 +1,88 @@
+"""Runs the fused graph on ONNX Runtime, which updates the cache in place."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from engines.onnx.architecture import Architecture
+from engines.onnx.kv_cache import MappedKVCache
+from engines.scheduler import STEP_TOKENS
+from engines.types import Batch, Logits
+
+_ERRORS_ONLY = 3
+
+
+class OnnxRunner:
+    def __init__(
+        self, graph: Path, model: Architecture, *, context: int, slots: int, threads: int
+    ) -> None:
+        self.context = context
+        self.vocab_size = model.vocab_size
+        # Attention wants room for the step's longest span behind every slot's end.
+        self.cache = MappedKVCache(model, slots, context + STEP_TOKENS)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _ERRORS_ONLY
+        # The graph is fused already, and a memory plan for each new batch shape never pays off.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = False
+        self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.binding = self.session.io_binding()
+        self._tables = model.rope.tables(model.head_dim, self.cache.capacity)
+        for name, table in zip(("cos", "sin"), self._tables, strict=True):
+            self.binding.bind_cpu_input(name, table)
+        self._bound_slots = range(0)
+
+    def forward(self, batch: Batch) -> Logits:
+        slots = range(min(span.slot for span in batch), max(span.slot for span in batch) + 1)
+        if slots != self._bound_slots:
+            self._bind_cache(slots)
+        inputs = _pack(batch, slots)
+        for name, array in inputs.items():
+            self.binding.bind_cpu_input(name, array)
+        logits = np.empty((len(inputs["logit_index"]), self.vocab_size), np.float32)
+        self.binding.bind_output("logits", *_address_of(logits))
+        self.session.run_with_iobinding(self.binding)
+        return logits
+
+    def _bind_cache(self, slots: range) -> None:
+        """Show attention only these slots: it pads each one that it sees to the longest span."""
+        for index, array in enumerate(self.cache.arrays):
+            address = _address_of(array[slots.start : slots.stop])
+            self.binding.bind_input(f"past.{index}", *address)
+            self.binding.bind_output(f"present.{index}", *address)
+        self._bound_slots = slots
+
+
+def _address_of(array: NDArray[np.float32]) -> tuple[Any, ...]:
+    return "cpu", 0, np.float32, array.shape, array.ctypes.data
+
+
+def _pack(batch: Batch, slots: range) -> dict[str, NDArray[Any]]:
+    """The graph's inputs. A slot without a span gets length 0, which leaves its cache alone."""
+    pad_index = np.zeros((len(slots), max(len(span.tokens) for span in batch)), np.int64)
+    span_lengths = np.zeros(len(slots), np.int32)
+    last_positions = np.zeros(len(slots), np.int32)
+    tokens: list[int] = []
+    unpad_index: list[tuple[int, int]] = []
+    logit_index: list[int] = []
+    for span in batch:
+        row, length = span.slot - slots.start, len(span.tokens)
+        span_lengths[row] = length
+        last_positions[row] = span.start + length - 1
+        pad_index[row, :length] = range(len(tokens), len(tokens) + length)
+        unpad_index += ((row, column) for column in range(length))
+        tokens += span.tokens
+        logit_index += range(len(tokens) - span.logit_rows, len(tokens))
+    return {
+        "tokens": np.array(tokens, np.int64),
+        "pad_index": pad_index,
+        "unpad_index": np.array(unpad_index, np.int64),
+        "logit_index": np.array(logit_index, np.int64),
+        "span_lengths": span_lengths,
+        "last_positions": last_positions,
+        "longest": np.array([last_positions.max() + 1], np.int32),
+    }

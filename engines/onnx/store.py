@@ -1,0 +1,68 @@
+"""The cache of converted models. An entry appears whole, by a rename, or not at all."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from engines.errors import LoadError
+from engines.sources import ModelFiles
+
+FORMAT_VERSION = 1
+_GRAPH = "model.onnx"
+_MANIFEST = "manifest.json"
+
+
+def converted_graph(
+    cache_dir: Path, files: ModelFiles, dtype: str, convert: Callable[[Path], None]
+) -> Path:
+    """The path of a model's graph. Calls `convert` to write it, unless a current one is here."""
+    label = re.sub(r"[^\w.-]", "-", Path(files.origin).name)[:64]
+    entry = cache_dir / "onnx" / f"{label}-{_digest(files.origin)}" / dtype
+    key = f"{FORMAT_VERSION}/{_digest(files.fingerprint())}"
+    if not _is_current(entry, key):
+        try:
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(entry.with_suffix(".lock")):
+                if not _is_current(entry, key):  # Another process may have just built it.
+                    _build(entry, key, convert)
+        except OSError as error:
+            raise LoadError(
+                f"its conversion failed ({error}). Set cache_dir to a writable folder with room"
+            ) from error
+    return entry / _GRAPH
+
+
+def _build(entry: Path, key: str, convert: Callable[[Path], None]) -> None:
+    partial = entry.with_suffix(".partial")
+    for leftover in (entry, partial):
+        shutil.rmtree(leftover, ignore_errors=True)
+    partial.mkdir()
+    try:
+        convert(partial / _GRAPH)
+        sizes = {file.name: file.stat().st_size for file in partial.iterdir()}
+        (partial / _MANIFEST).write_text(json.dumps({"key": key, "sizes": sizes}))
+        for file in partial.iterdir():
+            with file.open("rb") as written:
+                os.fsync(written.fileno())  # A power cut must not keep the rename and lose these.
+        partial.rename(entry)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _is_current(entry: Path, key: str) -> bool:
+    try:
+        manifest = json.loads((entry / _MANIFEST).read_bytes())
+        sizes = {name: (entry / name).stat().st_size for name in manifest["sizes"]}
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+    return bool(manifest == {"key": key, "sizes": sizes})
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

@@ -1,0 +1,141 @@
+"""Which tokens each cache slot holds, under one memory budget for all models."""
+
+import itertools
+import operator
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from engines.types import KVCache
+
+# A cached ending this short is not worth a second slot: the next turn overwrites it.
+_DISPOSABLE_TAIL = 16
+_clock = itertools.count()
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    differences = itertools.compress(itertools.count(), map(operator.ne, first, second))
+    return next(differences, min(len(first), len(second)))
+
+
+@dataclass(eq=False)
+class Slot:
+    """One sequence's place in a cache. An idle slot keeps its tokens, as a prefix to reuse."""
+
+    cache: KVCache
+    index: int
+    tokens: list[int] = field(default_factory=list)
+    size: int = 0
+    """The bytes that count against the budget."""
+    busy: bool = False
+    last_used: int = -1
+
+    def trim(self, length: int) -> None:
+        del self.tokens[length:]
+        size = self.cache.layout.bytes_for(len(self.tokens))
+        if size < self.size:
+            self.cache.trim(self.index, len(self.tokens))
+            self.size = size
+
+
+class CacheBudget:
+    """The memory that all loaded models' caches share. Idle slots give way, the oldest first."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.lock = threading.RLock()
+        self.slots: list[Slot] = []
+        self.queue: dict[object, None] = {}
+        """The slot tables that are waiting for memory, in the order of their asking."""
+
+    @property
+    def used(self) -> int:
+        return sum(slot.size for slot in self.slots)
+
+    def could_grant(self, size: int) -> bool:
+        return size + sum(slot.size for slot in self.slots if slot.busy) <= self.size
+
+    def grow(self, slot: Slot, tokens: int) -> bool:
+        """Make room for a busy slot to hold `tokens` positions, unless running requests fill it."""
+        extra = slot.cache.layout.bytes_for(tokens) - slot.size
+        if extra <= 0:
+            return True
+        with self.lock:
+            if not self.could_grant(extra):
+                return False
+            while (excess := self.used + extra - self.size) > 0:
+                idle = (other for other in self.slots if other.size and not other.busy)
+                oldest = min(idle, key=lambda other: other.last_used)
+                oldest.trim(oldest.cache.layout.tokens_in(max(0, oldest.size - excess)))
+            slot.size += extra
+            return True
+
+
+class SlotTable:
+    """One model's slots."""
+
+    def __init__(self, cache: KVCache, budget: CacheBudget) -> None:
+        self._cache = cache
+        self._budget = budget
+        self._slots = [Slot(cache, index) for index in range(cache.slots)]
+        with budget.lock:
+            budget.slots += self._slots
+
+    def longest_prefix(self, tokens: Sequence[int]) -> tuple[int, Slot]:
+        """How many of `tokens` are cached, and where. The last must always run, for its logits."""
+        with self._budget.lock:
+            found = [
+                (min(shared_length(s.tokens, tokens), len(tokens) - 1), s) for s in self._slots
+            ]
+            return max(found, key=lambda pair: (pair[0], not pair[1].busy, -len(pair[1].tokens)))
+
+    def acquire(self, tokens: Sequence[int]) -> Slot | None:
+        """A slot with room for `tokens` and their longest cached prefix in it, or None for now."""
+        budget, size = self._budget, self._cache.layout.bytes_for(len(tokens))
+        with budget.lock:
+            idle = [slot for slot in self._slots if not slot.busy]
+            if not idle:
+                return None
+            budget.queue[self] = None  # A busy model must not starve one that asked earlier.
+            if next(iter(budget.queue)) is not self or not budget.could_grant(size):
+                return None
+            self.stop_waiting()
+            shared, source = self.longest_prefix(tokens)
+            slot = min(idle, key=lambda slot: (bool(slot.tokens), slot.last_used))
+            disposable = len(source.tokens) - shared <= min(_DISPOSABLE_TAIL, shared)
+            both_fit = budget.could_grant(size + source.size)
+            if not source.busy and (disposable or not both_fit):
+                slot = source
+            self._fill(slot, source, shared, len(tokens))
+            return slot
+
+    def grow(self, slot: Slot, tokens: int) -> bool:
+        return self._budget.grow(slot, tokens)
+
+    def release(self, slot: Slot) -> None:
+        with self._budget.lock:
+            slot.trim(len(slot.tokens))
+            slot.busy, slot.last_used = False, next(_clock)
+
+    def stop_waiting(self) -> None:
+        with self._budget.lock:
+            self._budget.queue.pop(self, None)
+
+    def close(self) -> None:
+        with self._budget.lock:
+            self.stop_waiting()
+            for slot in self._slots:
+                slot.trim(0)
+                self._budget.slots.remove(slot)
+
+    def _fill(self, slot: Slot, source: Slot, shared: int, room: int) -> None:
+        prefix = source.tokens[:shared]
+        slot.trim(shared if slot is source else 0)
+        # While we make room, the source must not be what gives way.
+        was_busy, source.busy = source.busy, True
+        slot.busy = True
+        self._budget.grow(slot, room)
+        if slot is not source:
+            source.busy = was_busy
+            self._cache.copy(source.index, slot.index, shared)
+            slot.tokens = prefix

@@ -1,0 +1,129 @@
+"""What crosses the engine's two boundaries: requests and deltas above, batches below."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constraints.types import Constraint
+
+Logits = NDArray[np.float32]
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The defaults leave the model's distribution as it is."""
+
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class GenerationRequest:
+    prompt: tuple[int, ...]
+    sampling: Sampling = field(default_factory=Sampling)
+    max_tokens: int | None = None
+    stops: tuple[str, ...] = ()
+    constraint: Constraint | None = None
+    """Never advanced: each choice works on a fork."""
+    top_logprobs: int | None = None
+    """How many alternatives to report with each token. None asks for no logprobs at all."""
+    choices: int = 1
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    piece: bytes
+    logprob: float | None = None
+    alternatives: tuple["Token", ...] = ()
+
+
+@dataclass(frozen=True)
+class Finish:
+    reason: FinishReason
+    completion_tokens: int
+    cached_tokens: int
+
+
+@dataclass(frozen=True)
+class Delta:
+    """More of one choice's text. Over a whole reply, the tokens' pieces join to the text."""
+
+    choice: int
+    text: str
+    tokens: tuple[Token, ...]
+    finish: Finish | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    """New tokens for a slot. One that starts before the slot's end discards what follows."""
+
+    slot: int
+    start: int
+    tokens: Sequence[int]
+    logit_rows: int
+    """How many of the last tokens need logits."""
+
+
+Batch = Sequence[Span]
+"""At most one span for each slot."""
+
+
+@dataclass(frozen=True)
+class CacheLayout:
+    """A slot's memory is committed in blocks of `block_tokens` positions."""
+
+    block_tokens: int
+    block_bytes: int
+
+    def bytes_for(self, tokens: int) -> int:
+        return -(-tokens // self.block_tokens) * self.block_bytes
+
+    def tokens_in(self, size: int) -> int:
+        return size // self.block_bytes * self.block_tokens
+
+
+class KVCache(Protocol):
+    @property
+    def layout(self) -> CacheLayout: ...
+
+    @property
+    def slots(self) -> int: ...
+
+    def copy(self, source: int, target: int, tokens: int) -> None:
+        """Give slot `target` the first `tokens` positions of slot `source`."""
+
+    def trim(self, slot: int, tokens: int) -> None:
+        """Return the memory past a slot's first `tokens` positions to the system.
+
+        Another model's thread may call this for an idle slot, even during a forward pass.
+        """
+
+
+class ModelRunner(Protocol):
+    """Owns the weights and the cache. Never samples."""
+
+    @property
+    def cache(self) -> KVCache: ...
+
+    @property
+    def context(self) -> int:
+        """The most positions that a slot holds."""
+
+    @property
+    def vocab_size(self) -> int: ...
+
+    def forward(self, batch: Batch) -> Logits:
+        """One row for each position that asked, in the batch's order. The caller may modify it."""

@@ -1,0 +1,1 @@
+"""HTTP and the command line. OpenAI's vocabulary goes no further than this package."""

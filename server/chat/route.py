@@ -1,0 +1,37 @@
+import asyncio
+from contextlib import AsyncExitStack
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+
+from engines.registry import Registry
+from server.chat.reply import ChatReply
+from server.chat.request import ChatRequest
+from server.chat.translate import ignored_fields, to_generation
+from server.dependencies import Cleanup, ServedModels
+from server.transport import event_stream, read_body, while_connected
+from server.wire import ignored_fields_header
+
+router = APIRouter()
+
+
+@router.post("/v1/chat/completions")
+async def create_chat_completion(
+    request: Request, registry: ServedModels, cleanup: Cleanup
+) -> Response:
+    chat = await asyncio.to_thread(ChatRequest.parse, await read_body(request))
+    return await while_connected(request, _answer(chat, registry, cleanup))
+
+
+async def _answer(chat: ChatRequest, registry: Registry, cleanup: AsyncExitStack) -> Response:
+    model = await cleanup.enter_async_context(registry.lease(chat.model))
+    generation = await asyncio.to_thread(to_generation, chat, model)
+    deltas = model.engine.submit(generation)
+    cleanup.callback(deltas.close)
+    reply = ChatReply(chat.model, generation, deltas)
+    if chat.stream:
+        response = event_stream(reply.chunks(include_usage=chat.stream_options.include_usage))
+    else:
+        response = JSONResponse(await reply.whole())
+    response.headers.update(ignored_fields_header(ignored_fields(chat, model)))
+    return response

@@ -1,0 +1,111 @@
+"""Finds the settings and merges them: flags beat the environment, which beats the file."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from engines.options import ModelSpec
+from server.config.problems import ConfigError, describe, nearest
+from server.config.schema import DEFAULT_MODEL, ModelEntry, ModelOptions, Settings
+
+logger = logging.getLogger("tokenmill")
+
+_VARIABLES = {
+    f"TOKENMILL_{key.upper()}": key
+    for key in Settings.model_fields
+    if key not in ("models", "version")
+}
+_CONFIG_VARIABLE = "TOKENMILL_CONFIG"
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    models: list[ModelSpec]
+    file: Path | None
+
+
+def load_config(
+    models: Sequence[str] = (), flags: Mapping[str, str] = {}, file: str | None = None
+) -> Config:
+    """`models`, `flags` and `file` are what the command line gave."""
+    path = _find_file(file or os.environ.get(_CONFIG_VARIABLE))
+    from_file = _read_file(path) if path else {}
+    overrides = _read_environment() | _checked(flags, lambda key: f"--{key}")
+    settings = Settings.model_construct(**from_file | overrides)
+
+    file_folder = path.parent if path else Path()
+    cache_dir = settings.cache_dir or _user_folder("XDG_CACHE_HOME", ".cache")
+    cache_dir = (Path() if "cache_dir" in overrides else file_folder) / cache_dir.expanduser()
+    specs = []
+    for name in dict.fromkeys(models or settings.models or [DEFAULT_MODEL]):
+        entry = settings.models.get(name, ModelEntry())
+        chosen = dict(settings) | _stated(entry) | overrides
+        source = _source(entry.source or name, file_folder if name in settings.models else Path())
+        options = {key: chosen[key] for key in ModelOptions.model_fields}
+        specs.append(ModelSpec(name, source, cache_dir.absolute(), **options))
+    return Config(settings, specs, path)
+
+
+def _find_file(named: str | None) -> Path | None:
+    if named:
+        return Path(named).expanduser()
+    usual = [Path("config.yaml"), _user_folder("XDG_CONFIG_HOME", ".config") / "config.yaml"]
+    return next((path for path in usual if path.is_file()), None)
+
+
+def _user_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default) / "tokenmill"
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        content = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except MarkedYAMLError as error:
+        problem = error.problem.replace("character '\\t'", "a tab (indent with spaces)")
+        raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: {problem}.") from error
+    except (YAMLError, ValueError) as error:
+        raise ConfigError(f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict | None):
+        raise ConfigError(f"{path} must hold `key: value` lines, with a space after the colon.")
+    try:
+        return _checked(content or {}, str)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from error
+
+
+def _read_environment() -> dict[str, Any]:
+    for name in sorted(os.environ.keys() - {*_VARIABLES, _CONFIG_VARIABLE}):
+        # Not an error: other tools set variables too, as Kubernetes does for each service.
+        if name.startswith("TOKENMILL_"):
+            closest = nearest(name, map(str.lower, [*_VARIABLES, _CONFIG_VARIABLE])).upper()
+            logger.warning("Ignoring %s. The nearest valid variable is %s.", name, closest)
+    stated = {key: os.environ[name] for name, key in _VARIABLES.items() if os.environ.get(name)}
+    return _checked(stated, lambda key: f"TOKENMILL_{key.upper()}")
+
+
+def _checked(values: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str, Any]:
+    """One source's settings, validated apart from the others so that errors can name it."""
+    try:
+        return _stated(Settings.model_validate(dict(values)))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ConfigError(describe(first, spell(".".join(map(str, first["loc"]))))) from error
+
+
+def _stated(section: ModelOptions) -> dict[str, Any]:
+    return {key: getattr(section, key) for key in section.model_fields_set}
+
+
+def _source(text: str, folder: Path) -> str | Path:
+    path = folder / os.path.expanduser(text)  # noqa: PTH111  Path's raises for an unknown user.
+    return path.absolute() if text.startswith((".", "/", "~")) or path.exists() else text

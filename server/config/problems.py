@@ -1,0 +1,39 @@
+"""Words for what is wrong with a setting."""
+
+import difflib
+import typing
+from collections.abc import Iterable
+
+from pydantic_core import ErrorDetails
+
+from server.config.schema import ModelEntry, Settings
+
+
+class ConfigError(Exception):
+    """One line for the operator: what is wrong, where, and what to do."""
+
+
+def nearest(word: object, valid: Iterable[str]) -> str:
+    return difflib.get_close_matches(str(word).lower(), list(valid), n=1, cutoff=0)[0]
+
+
+def describe(error: ErrorDetails, name: str) -> str:
+    """`name` is the setting as the operator spelled it: a key, a variable or a flag."""
+    key, value = error["loc"][-1], error["input"]
+    section = ModelEntry if error["loc"][0] == "models" else Settings
+    if error["type"] in ("extra_forbidden", "invalid_key"):
+        if key in Settings.model_fields:
+            return f"{name} belongs at the top level. Remove its indentation."
+        return f"unknown key {name}. The nearest valid one is {nearest(key, section.model_fields)}."
+    if key == "version":
+        return f"{name} is {value!r}, and this release reads version 1. Upgrade Tokenmill."
+    if error["type"] == "literal_error":
+        valid = typing.get_args(section.model_fields[str(key)].annotation)
+        return (
+            f"{name} cannot be {value!r}. The nearest valid value is {nearest(value, valid)}; "
+            f"the choices are {', '.join(valid)}."
+        )
+    if error["type"] == "model_type":
+        return f"{name} must be a source, or a map of options. Check its indentation."
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    return f"{name} cannot be {value!r}: {reason.partition(', unable')[0]}."

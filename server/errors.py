@@ -1,0 +1,79 @@
+"""Every failure, in OpenAI's shape."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from engines import errors
+
+# Status, code and param. A subclass without a row gets its parent's.
+_ENGINE_ERRORS: dict[type, tuple[int, str, str | None]] = {
+    errors.UnknownModelError: (404, "model_not_found", "model"),
+    errors.ContextLengthError: (400, "context_length_exceeded", "messages"),
+    errors.UnsupportedModelError: (400, "unsupported_model", "model"),
+    errors.FetchError: (503, "fetch_failed", "model"),
+    errors.LoadError: (500, "load_failed", "model"),
+    errors.ShuttingDownError: (503, "shutting_down", None),
+    errors.EngineError: (500, "generation_failed", None),
+}
+_CLIENT_WENT_AWAY = 499
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+
+    def body(self) -> dict[str, Any]:
+        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        return {
+            "error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}
+        }
+
+    def response(self, headers: Mapping[str, str] | None = None) -> Response:
+        return JSONResponse(self.body(), self.status, headers)
+
+
+def invalid_value(param: str, problem: str) -> ApiError:
+    return ApiError(400, "invalid_value", f"Invalid '{param}': {problem}", param)
+
+
+def as_api_error(error: Exception) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    for kind in type(error).__mro__:
+        if kind in _ENGINE_ERRORS:
+            status, code, param = _ENGINE_ERRORS[kind]
+            return ApiError(status, code, str(error), param)
+    return ApiError(500, "internal_error", "The server failed. Its log has the cause.")
+
+
+def install(app: FastAPI) -> None:
+    for kind in (ApiError, errors.EngineError, Exception):
+        app.exception_handler(kind)(_answer)
+    app.exception_handler(HTTPException)(_answer_routing_error)
+    app.exception_handler(ClientDisconnect)(_answer_nobody)
+
+
+async def _answer(_: Request, error: Exception) -> Response:
+    return as_api_error(error).response()
+
+
+async def _answer_routing_error(request: Request, error: HTTPException) -> Response:
+    path = request.url.path[:200]
+    if allowed := (error.headers or {}).get("Allow"):
+        code, message = "method_not_allowed", f"{path} takes {allowed}, not {request.method}."
+    else:
+        code = "unknown_route"
+        message = f"There is no route {path}. Chat is at POST /v1/chat/completions."
+    return ApiError(error.status_code, code, message).response(error.headers)
+
+
+async def _answer_nobody(_: Request, __: Exception) -> Response:
+    return Response(status_code=_CLIENT_WENT_AWAY)

@@ -1,0 +1,66 @@
+"""Reading a request, noticing that its client has gone, and streaming events to it."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, TypeVar
+
+from fastapi import Request, Response
+from sse_starlette import EventSourceResponse
+from starlette.requests import ClientDisconnect
+
+from engines.errors import EngineError
+from server import limits
+from server.errors import ApiError, as_api_error
+
+logger = logging.getLogger("tokenmill")
+
+T = TypeVar("T")
+
+
+async def read_body(request: Request) -> bytes:
+    """Whatever its content type: `curl -d` calls JSON a form."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.BODY_BYTES:
+            message = f"The body is over the limit of {limits.BODY_BYTES} bytes. Send less text."
+            raise ApiError(413, "request_too_large", message)
+    return bytes(body)
+
+
+async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Cancel `work` if the client goes away. The body must have been read."""
+    working = asyncio.ensure_future(work)
+    leaving = asyncio.ensure_future(request.receive())  # Only a disconnect can follow the body.
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            return working.result()
+        raise ClientDisconnect
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+def event_stream(events: AsyncIterator[dict[str, Any]]) -> Response:
+    """Ends with [DONE] or, after a fault, with an error event."""
+
+    async def encoded() -> AsyncIterator[str]:
+        try:
+            async for event in events:
+                yield _ascii_json(event)
+        except Exception as error:
+            if not isinstance(error, EngineError):
+                logger.exception("A stream failed")
+            yield _ascii_json(as_api_error(error).body())
+        else:
+            yield "[DONE]"
+
+    return EventSourceResponse(encoded(), sep="\n")
+
+
+def _ascii_json(event: dict[str, Any]) -> str:
+    # Some clients split lines at U+0085 and U+2028 too, so those must not appear raw.
+    return json.dumps(event, separators=(",", ":"), ensure_ascii=True)

@@ -1,0 +1,105 @@
+"""How every request body is read: strictly, with nothing dropped in silence."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+from urllib.parse import quote
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError, from_json
+
+from server.errors import ApiError, invalid_value
+
+IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
+_HEADER_CHARACTERS = 1000
+
+Integer = Annotated[
+    int, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)
+]
+"""JSON has one kind of number, so 5.0 is 5."""
+
+
+@dataclass(frozen=True)
+class Unbuilt:
+    """A field that has an effect on other servers and would have none here."""
+
+    neutral: tuple[Any, ...] = ()
+    """Values that ask for nothing, besides null."""
+    remedy: str = "Remove it."
+    empty_is_neutral: bool = True
+
+    def refuses(self, value: Any) -> bool:
+        return not (value in self.neutral or (self.empty_is_neutral and value in ("", [], {})))
+
+
+def unsupported(what: str, remedy: str, field: str | None = None) -> PydanticCustomError:
+    """For a validator to raise. `field` is the key at fault inside the value being validated."""
+    context = {"message": f"{what} is not supported. {remedy}", "field": field}
+    return PydanticCustomError("unsupported", "{message}", context)
+
+
+class WireModel(BaseModel):
+    model_config = ConfigDict(strict=True, extra="allow", allow_inf_nan=False)
+
+    harmless: ClassVar[frozenset[str]] = frozenset()
+    """Fields that cannot change a reply."""
+    unbuilt: ClassVar[Mapping[str, Unbuilt]] = {}
+
+    @classmethod
+    def parse(cls, body: bytes) -> Self:
+        try:
+            data = from_json(body, allow_inf_nan=False)
+        except ValueError as error:
+            raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}.") from error
+        if not isinstance(data, dict):
+            raise ApiError(400, "invalid_json", "The body must be a JSON object.")
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise _explain(error.errors(include_url=False)[0]) from error
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sift(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        stated = {key: value for key, value in data.items() if value is not None}
+        for key, value in stated.items():
+            if key in cls.unbuilt and cls.unbuilt[key].refuses(value):
+                raise unsupported(f"'{key}'", cls.unbuilt[key].remedy, key)
+        return {k: v for k, v in stated.items() if k not in cls.harmless and k not in cls.unbuilt}
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from (prefix + key for key in self.model_extra or ())
+        for key in type(self).model_fields:
+            value = getattr(self, key)
+            path = f"{prefix}{key}[]." if isinstance(value, list) else f"{prefix}{key}."
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, WireModel):
+                    yield from item.unknown_fields(path)
+
+
+def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
+    names = ", ".join(quote(name, safe="[]") for name in dict.fromkeys(fields))
+    if len(names) > _HEADER_CHARACTERS:
+        names = names[:_HEADER_CHARACTERS] + "..."
+    return {IGNORED_FIELDS_HEADER: names} if names else {}
+
+
+def _explain(error: ErrorDetails) -> ApiError:
+    context = error.get("ctx", {})
+    path = [*error["loc"], *filter(None, [context.get("field")])]
+    param = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:100]}" for p in path).lstrip(".")
+    match error["type"]:
+        case "unsupported":
+            return ApiError(400, "unsupported_parameter", error["msg"], param)
+        case "missing":
+            return ApiError(400, "missing_required_parameter", f"'{param}' is required.", param)
+        case "model_type" | "dict_type":
+            return invalid_value(param, "it must be a JSON object.")
+        case "too_long":
+            return invalid_value(param, f"it must have at most {context['max_length']} items.")
+        case "too_short" | "string_too_short":
+            return invalid_value(param, "it must not be empty.")
+    problem = error["msg"].removeprefix("Value error, ")
+    return invalid_value(param, problem.replace("Input should", "it must") + ".")
