@@ -8,6 +8,10 @@ from llguidance import LLMatcher
 
 from constraints.types import ConstraintError
 
+# Between two JSON tokens: a space, or one indented line break. That leaves nothing to spin on.
+# Allowing no line breaks at all derails small models, which expect one after "{".
+_WHITESPACE = r" |\n[ \t]{0,32}"
+
 
 def grammar_for_schema(schema: Mapping[str, Any]) -> str:
     try:
@@ -15,11 +19,9 @@ def grammar_for_schema(schema: Mapping[str, Any]) -> str:
             json.dumps(schema),
             # Overrides, not defaults: a schema's own "x-guidance" must not loosen these.
             overrides={
-                # Fixed separators leave a model no whitespace to spin on.
-                "item_separator": ", ",
-                "key_separator": ": ",
-                "whitespace_flexible": False,
-                "whitespace_pattern": None,
+                "item_separator": ",",
+                "key_separator": ":",
+                "whitespace_pattern": _WHITESPACE,
                 "lenient": False,
                 "coerce_one_of": False,
             },
