@@ -2,6 +2,7 @@
 
 import logging
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,9 +36,13 @@ def load_model(spec: ModelSpec, budget: CacheBudget) -> LoadedModel:
     started = time.perf_counter()
     files = locate(spec.source)
     sampling = _default_sampling(files.read_json("generation_config.json"))
-    tokenizer = Tokenizer.load(files.folder)
+    Tokenizer.check_files(files.folder)
+    # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
+    with ThreadPoolExecutor(1) as pool:
+        loading_tokenizer = pool.submit(Tokenizer.load, files.folder)
+        runner = open_runner(files, spec, budget.size)
+    tokenizer = loading_tokenizer.result()
     template = ChatTemplate(tokenizer)
-    runner = open_runner(files, spec, budget.size)
     vocabulary = Vocabulary(tokenizer, runner.vocab_size, _end_ids(files, tokenizer, template))
     grammars = GrammarCompiler(tokenizer, vocabulary.size, vocabulary.end_ids)
     engine = Engine(runner, vocabulary, budget)

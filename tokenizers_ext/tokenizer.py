@@ -26,12 +26,17 @@ class Tokenizer:
         self.drops_leading_space = self._drops_leading_space()
         """SentencePiece starts every text with a space that is no part of it."""
 
+    @staticmethod
+    def check_files(folder: Path) -> None:
+        """A quick refusal, for before a long download."""
+        if not (folder / "tokenizer.json").is_file():
+            raise TokenizerError("it has no tokenizer.json, the only tokenizer format that is read")
+
     @classmethod
     def load(cls, folder: Path) -> Self:
         from transformers import PreTrainedTokenizerFast  # Takes a second: not before we listen.
 
-        if not (folder / "tokenizer.json").is_file():
-            raise TokenizerError("it has no tokenizer.json, and other formats are not read yet")
+        cls.check_files(folder)
         try:
             pretrained = PreTrainedTokenizerFast.from_pretrained(folder, local_files_only=True)
         except Exception as error:  # The tokenizers library raises bare Exceptions.

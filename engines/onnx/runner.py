@@ -21,19 +21,21 @@ class OnnxRunner:
     ) -> None:
         self.context = context
         self.vocab_size = model.vocab_size
-        # Attention wants room for the step's longest span behind every slot's end.
-        self.cache = MappedKVCache(model, slots, context + STEP_TOKENS)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _ERRORS_ONLY
         # The graph is fused already, and a memory plan for each new batch shape never pays off.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = False
-        self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        self.binding = self.session.io_binding()
+        # Work handed out in shrinking blocks: no thread waits long for one that was interrupted.
+        options.add_session_config_entry("session.dynamic_block_base", "4")
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        # Attention wants room for the step's longest span behind every slot's end.
+        self.cache = MappedKVCache(model, slots, context + STEP_TOKENS)
+        self._binding = self._session.io_binding()
         self._tables = model.rope.tables(model.head_dim, self.cache.capacity)
         for name, table in zip(("cos", "sin"), self._tables, strict=True):
-            self.binding.bind_cpu_input(name, table)
+            self._binding.bind_cpu_input(name, table)
         self._bound_slots = range(0)
 
     def forward(self, batch: Batch) -> Logits:
@@ -42,18 +44,18 @@ class OnnxRunner:
             self._bind_cache(slots)
         inputs = _pack(batch, slots)
         for name, array in inputs.items():
-            self.binding.bind_cpu_input(name, array)
+            self._binding.bind_cpu_input(name, array)
         logits = np.empty((len(inputs["logit_index"]), self.vocab_size), np.float32)
-        self.binding.bind_output("logits", *_address_of(logits))
-        self.session.run_with_iobinding(self.binding)
+        self._binding.bind_output("logits", *_address_of(logits))
+        self._session.run_with_iobinding(self._binding)
         return logits
 
     def _bind_cache(self, slots: range) -> None:
         """Show attention only these slots: it pads each one that it sees to the longest span."""
         for index, array in enumerate(self.cache.arrays):
             address = _address_of(array[slots.start : slots.stop])
-            self.binding.bind_input(f"past.{index}", *address)
-            self.binding.bind_output(f"present.{index}", *address)
+            self._binding.bind_input(f"past.{index}", *address)
+            self._binding.bind_output(f"present.{index}", *address)
         self._bound_slots = slots
 
 
