@@ -1,0 +1,81 @@
+"""Runs the benchmarks: `make bench ARGS="--only speed --rounds 9"`."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+
+from benchmarks.accuracy import mean_kl
+from benchmarks.bare_graph import one_stream_speed
+from benchmarks.launch import launched
+from benchmarks.workloads import chat_speed, crowd_speed
+from engines.machine import default_cache_memory
+from engines.model import open_runner
+from engines.options import ModelSpec
+from engines.sources import locate
+from server.config.load import load_config
+from server.config.schema import DEFAULT_MODEL
+
+Figures = dict[str, float]
+
+
+def speed(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
+    """The bare graph and the server take turns, so that the machine's drift hits both."""
+    runner = open_runner(locate(spec.source), spec, default_cache_memory())
+    with launched(spec.name, spec.dtype) as server:
+        for _ in range(rounds):
+            timing = server.client.ask_for_essay()
+            bare = one_stream_speed(runner, timing.prompt_tokens, timing.completion_tokens)
+            chat, crowd = chat_speed(timing), crowd_speed(server.client)
+            yield {
+                "bare graph, tokens/s": bare,
+                "chat, tokens/s": chat,
+                "crowd, tokens/s": crowd,
+                "chat / bare graph": chat / bare,
+                "crowd / chat": crowd / chat,
+            }
+
+
+def start(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
+    open_runner(locate(spec.source), spec, default_cache_memory())  # Converts it, if need be.
+    for _ in range(rounds):
+        with launched(spec.name, spec.dtype) as server:
+            server.client.ask_for_essay()
+            yield {
+                "start to /health, s": server.health_seconds,
+                "start to first token, s": server.first_token_seconds,
+                "resident after a chat, MB": server.process.memory_info().rss / 1e6,
+            }
+
+
+def accuracy(spec: ModelSpec, _rounds: int) -> Iterator[Figures]:
+    yield {"mean KL from fp32": mean_kl(spec)}
+
+
+PARTS: dict[str, Callable[[ModelSpec, int], Iterator[Figures]]] = {
+    part.__name__: part for part in (speed, start, accuracy)
+}
+
+
+def report(rounds: Sequence[Figures]) -> None:
+    for name in rounds[0]:
+        values = [figures[name] for figures in rounds]
+        spread = f"({min(values):.3g} to {max(values):.3g})" if len(values) > 1 else ""
+        print(f"{name:28}{median(values):9.3g}  {spread}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Prints the median and range of each figure.")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--dtype", default="q8")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    [spec] = load_config([arguments.model], {"dtype": arguments.dtype}).models
+    for part in arguments.only:
+        report(list(PARTS[part](spec, arguments.rounds)))
+
+
+if __name__ == "__main__":
+    main()

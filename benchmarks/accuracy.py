@@ -1,0 +1,37 @@
+"""How far a quantised model's predictions are from its fp32 self."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from engines.machine import default_cache_memory
+from engines.model import open_runner
+from engines.options import ModelSpec
+from engines.sampling import log_softmax
+from engines.scheduler import STEP_TOKENS
+from engines.sources import locate
+from engines.types import Logits, Span
+from tokenizers_ext.tokenizer import Tokenizer
+
+TEXTS = Path(__file__).with_name("accuracy.json")
+
+
+def mean_kl(spec: ModelSpec) -> float:
+    """KL(fp32 ‖ the spec's dtype) of the next token, in nats, over every position of the texts."""
+    exact = _logprobs(replace(spec, dtype="fp32"))
+    return float((np.exp(exact) * (exact - _logprobs(spec))).sum(axis=1).mean())
+
+
+def _logprobs(spec: ModelSpec) -> Logits:
+    files = locate(spec.source)
+    tokenizer = Tokenizer.load(files.folder)
+    runner = open_runner(files, spec, default_cache_memory())
+    rows = []
+    for text in json.loads(TEXTS.read_bytes()).values():
+        tokens = tokenizer.encode(text)
+        for start in range(0, len(tokens), STEP_TOKENS):
+            chunk = tokens[start : start + STEP_TOKENS]
+            rows.append(log_softmax(runner.forward([Span(0, start, chunk, len(chunk))])))
+    return np.concatenate(rows)

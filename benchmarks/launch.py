@@ -1,0 +1,51 @@
+"""Starts `tokenmill serve` and times its start."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+from benchmarks.workloads import Client
+
+
+@dataclass(frozen=True)
+class Launch:
+    client: Client
+    process: psutil.Process
+    health_seconds: float
+    first_token_seconds: float
+
+
+@contextmanager
+def launched(model: str, dtype: str) -> Iterator[Launch]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    client = Client(f"http://127.0.0.1:{port}", model)
+    command = [str(Path(sys.executable).with_name("tokenmill")), "serve", model]
+    command += ["--dtype", dtype, "--host", "127.0.0.1", "--port", str(port)]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        try:
+            _wait_for_health(client, process)
+            health = time.perf_counter() - started
+            first_token = client.ask_for_essay(max_tokens=1).first_token_at - started
+            yield Launch(client, psutil.Process(process.pid), health, first_token)
+        finally:
+            process.terminate()
+
+
+def _wait_for_health(client: Client, process: subprocess.Popen[bytes]) -> None:
+    while process.poll() is None:
+        try:
+            client.http.get("/health").raise_for_status()
+            return
+        except httpx.TransportError:
+            time.sleep(0.02)
+    sys.exit(process.communicate()[1].decode())
