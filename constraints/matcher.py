@@ -8,6 +8,7 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from numpy.typing import NDArray
 
+from constraints.token_trie import build_token_trie
 from constraints.types import Constraint, ConstraintError
 from tokenizers_ext.tokenizer import Tokenizer
 
@@ -48,7 +49,7 @@ class GrammarCompiler:
     def __init__(self, tokenizer: Tokenizer, vocab_size: int, end_ids: Collection[int]) -> None:
         self._tokenizer = tokenizer
         self._vocab_size = vocab_size
-        self._end_ids = sorted(end_ids)
+        self._end_ids = end_ids
         self._trie: LLTokenizer | None = None
         self._trie_lock = threading.Lock()
 
@@ -64,7 +65,5 @@ class GrammarCompiler:
         # Built on first use: it costs time and memory that plain chat does not need.
         with self._trie_lock:
             if self._trie is None:
-                self._trie = LLTokenizer(
-                    self._tokenizer.to_json(), n_vocab=self._vocab_size, eos_token=self._end_ids
-                )
+                self._trie = build_token_trie(self._tokenizer, self._vocab_size, self._end_ids)
             return self._trie
