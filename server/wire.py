@@ -26,10 +26,6 @@ class Unbuilt:
     neutral: tuple[Any, ...] = ()
     """Values that ask for nothing, besides null."""
     remedy: str = "Remove it."
-    empty_is_neutral: bool = True
-
-    def refuses(self, value: Any) -> bool:
-        return not (value in self.neutral or (self.empty_is_neutral and value in ("", [], {})))
 
 
 def unsupported(what: str, remedy: str, field: str | None = None) -> PydanticCustomError:
@@ -65,7 +61,7 @@ class WireModel(BaseModel):
             return data
         stated = {key: value for key, value in data.items() if value is not None}
         for key, value in stated.items():
-            if key in cls.unbuilt and cls.unbuilt[key].refuses(value):
+            if key in cls.unbuilt and value not in cls.unbuilt[key].neutral:
                 raise unsupported(f"'{key}'", cls.unbuilt[key].remedy, key)
         return {k: v for k, v in stated.items() if k not in cls.harmless and k not in cls.unbuilt}
 

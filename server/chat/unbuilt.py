@@ -9,11 +9,12 @@ def _fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str
     return dict.fromkeys(names.split(), Unbuilt(neutral, remedy))
 
 
+_EMPTY: tuple[Any, ...] = ("", [], {})
 _USE_SCHEMA = "Use 'response_format' with a JSON schema."
 
 REQUEST_FIELDS = {
     # Tools, reasoning and other kinds of output
-    **_fields("tools functions", remedy=f"Remove it. For JSON output: {_USE_SCHEMA}"),
+    **_fields("tools functions", [], remedy=f"Remove it. For JSON output: {_USE_SCHEMA}"),
     **_fields("tool_choice function_call", "none", "auto"),
     **_fields("modalities", ["text"]),
     **_fields("audio prediction moderation reasoning thinking thinking_token_budget"),
@@ -22,17 +23,17 @@ REQUEST_FIELDS = {
     **_fields("reasoning_effort reasoning_format", "none"),
     **_fields("include_reasoning", True),
     **_fields("verbosity", "medium"),
-    "web_search_options": Unbuilt(empty_is_neutral=False),
+    **_fields("web_search_options"),
     # Constraints
     **_fields("structured_outputs structural_tag json_schema", remedy=_USE_SCHEMA),
     **_fields("guided_json guided_regex guided_choice guided_grammar", remedy=_USE_SCHEMA),
     **_fields("guided_decoding_backend guided_whitespace_pattern"),
-    **_fields("grammar grammar_triggers", remedy=_USE_SCHEMA),
+    **_fields("grammar grammar_triggers", "", [], remedy=_USE_SCHEMA),
     **_fields("grammar_lazy", False),
-    **_fields("allowed_token_ids bad_words logits_processors", remedy="Use 'logit_bias'."),
+    **_fields("allowed_token_ids bad_words logits_processors", [], remedy="Use 'logit_bias'."),
     # The prompt
-    **_fields("chat_template chat_template_kwargs documents generation_prompt"),
-    **_fields("mm_processor_kwargs media_io_kwargs image_data"),
+    **_fields("chat_template chat_template_kwargs documents generation_prompt", *_EMPTY),
+    **_fields("mm_processor_kwargs media_io_kwargs image_data", *_EMPTY),
     **_fields("add_generation_prompt", True),
     **_fields("continue_final_message add_special_tokens echo", False),
     **_fields("truncation", "disabled", remedy="Shorten the messages."),
@@ -40,7 +41,7 @@ REQUEST_FIELDS = {
     **_fields("n_keep n_discard", 0),
     # Where a reply ends
     **_fields("n_predict", -1, remedy="Use 'max_tokens'."),
-    **_fields("stop_token_ids", remedy="Use 'stop'."),
+    **_fields("stop_token_ids", [], remedy="Use 'stop'."),
     **_fields("min_tokens n_indent", 0),
     **_fields("t_max_predict_ms", 0, -1),
     **_fields("ignore_eos include_stop_str_in_output", False),
@@ -53,11 +54,11 @@ REQUEST_FIELDS = {
     **_fields("mirostat dry_multiplier xtc_probability dynatemp_range min_keep", 0),
     **_fields("top_n_sigma adaptive_target", -1),
     **_fields("use_beam_search", False),
-    **_fields("samplers lora vllm_xargs kv_transfer_params speculative"),
+    **_fields("samplers lora vllm_xargs kv_transfer_params speculative", *_EMPTY),
     **_fields("speculative.n_max speculative.n_min speculative.p_min"),
     # What a reply holds
     **_fields("n_probs", 0, remedy="Use 'logprobs' and 'top_logprobs'."),
-    **_fields("prompt_logprobs logprob_token_ids response_fields preserved_tokens"),
+    **_fields("prompt_logprobs logprob_token_ids response_fields preserved_tokens", []),
     **_fields("skip_special_tokens spaces_between_special_tokens", True),
     **_fields("return_token_ids return_tokens_as_token_ids return_tokens", False),
     **_fields("post_sampling_probs timings_per_token return_progress", False),
@@ -68,7 +69,9 @@ REQUEST_FIELDS = {
     **_fields("cache_salt"),
 }
 
-MESSAGE_FIELDS = _fields("tool_calls function_call audio refusal reasoning reasoning_content")
+MESSAGE_FIELDS = _fields(
+    "tool_calls function_call audio refusal reasoning reasoning_content", *_EMPTY
+)
 
 STREAM_OPTION_FIELDS = _fields("continuous_usage_stats include_obfuscation", False)
 

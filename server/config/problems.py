@@ -24,6 +24,8 @@ def describe(error: ErrorDetails, name: str) -> str:
     if error["type"] in ("extra_forbidden", "invalid_key"):
         if key in Settings.model_fields:
             return f"{name} belongs at the top level. Remove its indentation."
+        if key in ModelEntry.model_fields:
+            return f"{name} belongs in a model's entry, under models."
         return f"unknown key {name}. The nearest valid one is {nearest(key, section.model_fields)}."
     if key == "version":
         return f"{name} is {value!r}, and this release reads version 1. Upgrade Tokenmill."
@@ -36,4 +38,5 @@ def describe(error: ErrorDetails, name: str) -> str:
     if error["type"] == "model_type":
         return f"{name} must be a source, or a map of options. Check its indentation."
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    return f"{name} cannot be {value!r}: {reason.partition(', unable')[0]}."
+    shown = "is wrong" if isinstance(value, dict | list) else f"cannot be {value!r}"
+    return f"{name} {shown}: {reason.partition(', unable')[0]}."

@@ -103,6 +103,8 @@ class Settings(ModelOptions):
     def _expand_short_entries(cls, models: Any) -> Any:
         if not isinstance(models, dict):
             raise ValueError("it must be a map, with a line such as `name: owner/model` for each")
+        if misplaced := sorted(models.keys() & ModelEntry.model_fields.keys()):
+            raise ValueError(f"{misplaced[0]} is an option, so indent it under its model's name")
         return {
             name: {"source": entry} if entry is None or isinstance(entry, str) else entry
             for name, entry in models.items()
