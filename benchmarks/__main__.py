@@ -10,7 +10,7 @@ from benchmarks.bare_graph import one_stream_speed
 from benchmarks.launch import launched
 from benchmarks.workloads import chat_speed, crowd_speed
 from engines.machine import default_cache_memory
-from engines.model import open_runner
+from engines.onnx.loader import open_onnx_runner
 from engines.options import ModelSpec
 from engines.sources import locate
 from server.config.load import load_config
@@ -21,7 +21,7 @@ Figures = dict[str, float]
 
 def speed(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
     """The bare graph and the server take turns, so that the machine's drift hits both."""
-    runner = open_runner(locate(spec.source), spec, default_cache_memory())
+    runner = open_onnx_runner(locate(spec.source), spec, default_cache_memory())
     with launched(spec.name, spec.dtype) as server:
         for _ in range(rounds):
             timing = server.client.ask_for_essay()
@@ -37,7 +37,7 @@ def speed(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
 
 
 def start(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
-    open_runner(locate(spec.source), spec, default_cache_memory())  # Converts it, if need be.
+    open_onnx_runner(locate(spec.source), spec, default_cache_memory())  # Converts it.
     for _ in range(rounds):
         with launched(spec.name, spec.dtype) as server:
             server.client.ask_for_essay()

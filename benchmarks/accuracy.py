@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from engines.machine import default_cache_memory
-from engines.model import open_runner
+from engines.onnx.loader import open_onnx_runner
 from engines.options import ModelSpec
 from engines.sampling import log_softmax
 from engines.scheduler import STEP_TOKENS
@@ -27,7 +27,7 @@ def mean_kl(spec: ModelSpec) -> float:
 def _logprobs(spec: ModelSpec) -> Logits:
     files = locate(spec.source)
     tokenizer = Tokenizer.load(files.folder)
-    runner = open_runner(files, spec, default_cache_memory())
+    runner = open_onnx_runner(files, spec, default_cache_memory())
     rows = []
     for text in json.loads(TEXTS.read_bytes()).values():
         tokens = tokenizer.encode(text)

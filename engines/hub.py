@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from engines.errors import FetchError, NoSuchSourceError
+from tokenizers_ext.imports import LATE_IMPORT
 
 _REPO_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _SMALL_FILES = [
@@ -34,8 +35,9 @@ def check_id(repo: str) -> None:
 
 def snapshot(repo: str) -> Path:
     """The folder with a model's small files. A complete cached one needs no network."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import LocalEntryNotFoundError
+    with LATE_IMPORT:  # This comes first, and brings in all that the other functions use.
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import LocalEntryNotFoundError
 
     with _explained():
         with suppress(LocalEntryNotFoundError):
@@ -51,9 +53,11 @@ def download(repo: str, commit: str, name: str) -> None:
     """Add a file to a snapshot, with a progress bar, if the repository has it."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import RemoteEntryNotFoundError
+    from tqdm import tqdm
 
     with _explained(), suppress(RemoteEntryNotFoundError):
-        hf_hub_download(repo, name, revision=commit)
+        # The client's own bar hides when the output is a log, which then looks like a hang.
+        hf_hub_download(repo, name, revision=commit, tqdm_class=tqdm)
 
 
 def list_files(repo: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from engines.sources import ModelFiles, locate
 from engines.types import ModelRunner, Sampling
 from engines.vocabulary import Vocabulary
 from tokenizers_ext.chat import ChatTemplate
+from tokenizers_ext.imports import LATE_IMPORT
 from tokenizers_ext.tokenizer import Tokenizer
 
 logger = logging.getLogger("tokenmill")
@@ -37,6 +39,7 @@ def load_model(spec: ModelSpec, budget: CacheBudget) -> LoadedModel:
     files = locate(spec.source)
     sampling = _default_sampling(files.read_json("generation_config.json"))
     Tokenizer.check_files(files.folder)
+    open_runner = _import_runner()
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
     with ThreadPoolExecutor(1) as pool:
         loading_tokenizer = pool.submit(Tokenizer.load, files.folder)
@@ -50,10 +53,11 @@ def load_model(spec: ModelSpec, budget: CacheBudget) -> LoadedModel:
     return LoadedModel(tokenizer, template, vocabulary, grammars, sampling, engine)
 
 
-def open_runner(files: ModelFiles, spec: ModelSpec, cache_memory: int) -> ModelRunner:
-    from engines.onnx.loader import open_onnx_runner  # A runtime loads with its first model.
+def _import_runner() -> Callable[[ModelFiles, ModelSpec, int], ModelRunner]:
+    with LATE_IMPORT:  # A runtime is imported with its first model.
+        from engines.onnx.loader import open_onnx_runner
 
-    return open_onnx_runner(files, spec, cache_memory)
+    return open_onnx_runner
 
 
 def _end_ids(files: ModelFiles, tokenizer: Tokenizer, template: ChatTemplate) -> set[int]:

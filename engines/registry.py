@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
 from engines.errors import (
@@ -26,6 +27,8 @@ class Registry:
         self._specs = {spec.name: spec for spec in specs}
         self._budget = CacheBudget(cache_memory)
         self._loads: dict[str, asyncio.Task[LoadedModel]] = {}
+        # Not the loop's own threads: requests need those, and its shutdown waits for them.
+        self._threads = ThreadPoolExecutor(2 * len(self._specs), "load")
         self._closed = False
         for spec in self._specs.values():
             with _explained(spec):
@@ -44,7 +47,7 @@ class Registry:
         """Raise if a model's source cannot be found. Fetches no weights."""
         spec = self.spec(name)
         with _explained(spec):
-            await asyncio.to_thread(locate, spec.source)
+            await asyncio.wrap_future(self._threads.submit(locate, spec.source))
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[LoadedModel]:
@@ -70,7 +73,8 @@ class Registry:
     async def _load(self, spec: ModelSpec) -> LoadedModel:
         try:
             with _explained(spec):
-                return await asyncio.to_thread(load_model, spec, self._budget)
+                loading = self._threads.submit(load_model, spec, self._budget)
+                return await asyncio.wrap_future(loading)
         except EngineError:
             del self._loads[spec.name]  # The next request tries again.
             raise

@@ -32,8 +32,10 @@ def main() -> NoReturn:
     try:
         serve(load_config(arguments.models, flags, arguments.config))
     except (ConfigError, EngineError) as error:
-        sys.exit(f"error: {error}")
-    sys.exit(0)
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    # sys.exit would wait for a download or conversion to end. Both are safe to interrupt.
+    os._exit(0)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from tokenizers_ext.errors import TokenizerError
+from tokenizers_ext.imports import LATE_IMPORT
 from tokenizers_ext.token_bytes import token_speller
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ class Tokenizer:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        from transformers import PreTrainedTokenizerFast  # Takes a second: not before we listen.
+        with LATE_IMPORT:  # Takes a second: not before we listen.
+            from transformers import PreTrainedTokenizerFast
 
         cls.check_files(folder)
         try:
@@ -47,11 +49,6 @@ class Tokenizer:
         """Tokenize text as it stands: control tokens in it count, and none is added."""
         ids: list[int] = self._backend.encode(text, add_special_tokens=False).ids
         return ids
-
-    def to_json(self) -> str:
-        """The tokenizer in `tokenizer.json` form, with the tokens that other files add."""
-        serialized: str = self._backend.to_str()
-        return serialized
 
     def _spell_vocabulary(self) -> list[bytes]:
         decoder = self._backend.decoder

@@ -9,6 +9,7 @@ from engines.onnx.runner import OnnxRunner
 from engines.onnx.store import converted_graph
 from engines.options import ModelSpec
 from engines.sources import ModelFiles
+from tokenizers_ext.imports import LATE_IMPORT
 
 logger = logging.getLogger("tokenmill")
 
@@ -24,7 +25,8 @@ def open_onnx_runner(files: ModelFiles, spec: ModelSpec, cache_memory: int) -> O
     )
 
     def write(path: Path) -> None:
-        from engines.onnx.convert import convert  # A cached model is spared importing onnx.
+        with LATE_IMPORT:  # A cached model is spared importing onnx.
+            from engines.onnx.convert import convert
 
         convert(files, model, dtype, path)
 
