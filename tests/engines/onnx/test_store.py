@@ -1,0 +1,87 @@
+import errno
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from engines.errors import LoadError
+from engines.onnx import store
+from engines.sources import locate
+from tests import tiny
+
+KILLED_WHILE_CONVERTING = """
+import os, pathlib, sys
+from engines.onnx.store import converted_graph
+from engines.sources import locate
+
+def convert(path):
+    path.write_text("half")
+    os.kill(os.getpid(), 9)
+
+converted_graph(pathlib.Path(sys.argv[1]), locate(pathlib.Path(sys.argv[2])), "q8", convert)
+"""
+
+
+class Cache:
+    def __init__(self, root, folder):
+        self.root, self.folder, self.conversions = root, folder, 0
+
+    def graph(self, dtype="q8", convert=None):
+        return store.converted_graph(
+            self.root, locate(self.folder), dtype, convert or self._convert
+        )
+
+    def _convert(self, path):
+        self.conversions += 1
+        time.sleep(0.1)  # Long enough for a rival to arrive.
+        path.write_text("whole")
+
+
+@pytest.fixture
+def cache(tiny_folder, tmp_path):
+    return Cache(tmp_path / "cache", shutil.copytree(tiny_folder, tmp_path / "model"))
+
+
+def test_concurrent_runs_convert_once(cache):
+    with ThreadPoolExecutor(4) as pool:
+        texts = set(pool.map(lambda _: cache.graph().read_text(), range(4)))
+    assert (texts, cache.conversions) == ({"whole"}, 1)
+
+
+def test_each_dtype_has_its_own_entry(cache):
+    assert cache.graph("q8") != cache.graph("q4")
+    cache.graph("q8")
+    assert cache.conversions == 2
+
+
+def test_a_killed_conversion_is_done_again(cache):
+    command = [sys.executable, "-c", KILLED_WHILE_CONVERTING, cache.root, cache.folder]
+    assert subprocess.run(command).returncode == -9
+    assert cache.graph().read_text() == "whole"
+    assert not list(cache.root.rglob("*.partial"))
+
+
+def test_a_full_disk_is_reported_and_leaves_nothing(cache):
+    def convert(path):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(LoadError, match=r"No space left.*cache_dir"):
+        cache.graph(convert=convert)
+    assert not list(cache.root.rglob("*.onnx"))
+
+
+@pytest.mark.parametrize("change", ["weights", "config", "version", "truncated", "manifest"])
+def test_a_stale_or_damaged_entry_is_rebuilt(cache, change, monkeypatch):
+    graph = cache.graph()
+    {
+        "weights": lambda: (cache.folder / "model.safetensors").touch(),
+        "config": lambda: tiny.edit_json(cache.folder / "config.json", rms_norm_eps=0.1),
+        "version": lambda: monkeypatch.setattr(store, "FORMAT_VERSION", store.FORMAT_VERSION + 1),
+        "truncated": lambda: graph.write_text("who"),
+        "manifest": lambda: graph.with_name("manifest.json").write_text("[]"),
+    }[change]()
+    assert (cache.graph().read_text(), cache.conversions) == ("whole", 2)

@@ -1,0 +1,181 @@
+"""Equivalences on a tiny random model in fp32, through the real runner."""
+
+import asyncio
+import random
+import shutil
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
+from engines.model import load_model
+from engines.onnx.runner import OnnxRunner
+from engines.options import ModelSpec
+from engines.slots import CacheBudget
+from engines.types import GenerationRequest, Sampling
+from tests import tiny
+
+TOKEN_BYTES = 4 * 2 * 2 * 16 * 4  # Layers, keys and values, heads, head size, float.
+NEVER_END = {tiny.END: -100}
+
+
+@pytest.fixture
+def load(tiny_folder, cache_dir):
+    @contextmanager
+    def load(budget=None, folder=tiny_folder, **options):
+        spec = ModelSpec("tiny", folder, cache_dir, dtype="fp32", threads=1, **options)
+        model = load_model(spec, budget or CacheBudget(10**8))
+        try:
+            yield model
+        finally:
+            model.engine.close()
+
+    return load
+
+
+def requests(count):
+    rng = random.Random(0)
+    stem = rng.choices(range(3, 290), k=300)
+    return [
+        GenerationRequest(
+            prompt=(
+                *stem[: rng.randint(0, 300)],
+                *rng.choices(range(3, 290), k=rng.randint(1, 40)),
+            ),
+            sampling=Sampling(temperature=rng.choice([0, 1]), seed=seed, logit_bias=NEVER_END),
+            max_tokens=rng.randint(20, 150),
+        )
+        for seed in range(count)
+    ]
+
+
+async def read(stream):
+    deltas = [delta async for delta in stream]
+    return [token.id for delta in deltas for token in delta.tokens], deltas[-1].finish
+
+
+def together(pairs):
+    async def run():
+        reads = (read(model.engine.submit(request)) for model, request in pairs)
+        return await asyncio.wait_for(asyncio.gather(*reads, return_exceptions=True), 120)
+
+    return asyncio.run(run())
+
+
+@pytest.fixture
+def cold_and_alone(load):
+    replies = []
+    for request in requests(10):
+        with load() as model:
+            [(tokens, finish)] = together([(model, request)])
+        assert (finish.cached_tokens, finish.completion_tokens) == (0, request.max_tokens)
+        replies.append(tokens)
+    return replies
+
+
+@pytest.mark.parametrize(("cache_tokens", "slots"), [(100_000, 16), (100_000, 3), (512, 16)])
+def test_batched_equals_alone_however_full_the_cache(load, cold_and_alone, cache_tokens, slots):
+    with load(CacheBudget(cache_tokens * TOKEN_BYTES), max_sequences=slots) as model:
+        replies = together([(model, request) for request in requests(10)])
+    assert [tokens for tokens, _ in replies] == cold_and_alone
+
+
+def test_cached_equals_cold(load, cold_and_alone):
+    with load() as model:
+        together([(model, request) for request in requests(10)])
+        for request, expected in zip(requests(10), cold_and_alone, strict=True):
+            [(tokens, finish)] = together([(model, request)])
+            assert (tokens, finish.cached_tokens) == (expected, len(request.prompt) - 1)
+
+
+def test_two_models_share_one_small_budget(load, cold_and_alone):
+    budget = CacheBudget(512 * TOKEN_BYTES)
+    with load(budget) as first, load(budget) as second:
+        replies = together(list(zip([first, second] * 5, requests(10), strict=True)))
+    assert [tokens for tokens, _ in replies] == cold_and_alone
+    assert budget.used == 0
+
+
+def test_the_context_is_cut_to_the_budget_and_ends_a_reply(load, caplog):
+    with load(CacheBudget(256 * TOKEN_BYTES)) as model:
+        fits = GenerationRequest((5,) * 200, Sampling(logit_bias=NEVER_END), max_tokens=10**9)
+        ((_, finish),) = together([(model, fits)])
+        with pytest.raises(ContextLengthError, match=r"256 tokens.*has 256 tokens"):
+            together([(model, replace(fits, prompt=(5,) * 256))])
+    assert (finish.reason, finish.completion_tokens) == ("length", 56)
+    assert "context cut from 32768 to 256" in caplog.text
+
+
+def test_padded_rows_are_never_sampled(load):
+    with load() as model:
+        known = len(model.tokenizer.token_bytes)
+        sampling = Sampling(logit_bias={known: 100, 50: 50}, temperature=0)
+        [(tokens, _)] = together([(model, GenerationRequest((5,), sampling, max_tokens=3))])
+    assert tokens == [50, 50, 50]
+
+
+def test_every_end_id_ends_a_reply(load, tiny_folder, tmp_path):
+    folder = shutil.copytree(tiny_folder, tmp_path / "model")
+    tiny.save_tokenizer(folder, template=tiny.TEMPLATE.replace("<|end|>", "<|unused|>"))
+    tiny.edit_json(folder / "generation_config.json", eos_token_id=[70, 71])
+    tiny.edit_json(folder / "config.json", eos_token_id=72)
+    with load(folder=folder) as model:
+        for end in (tiny.END, 2, 70, 71, 72):
+            request = GenerationRequest((5,), Sampling(logit_bias={end: 100}), max_tokens=9)
+            [(tokens, finish)] = together([(model, request)])
+            assert (tokens, finish.reason, finish.completion_tokens) == ([], "stop", 1)
+
+
+def test_closing_a_stream_frees_its_slot_at_the_next_step(load, monkeypatch):
+    streams, steps, forward = [], [], OnnxRunner.forward
+
+    def closing_forward(runner, batch):
+        steps.append([list(span.tokens) for span in batch])
+        if len(steps) == 3:
+            streams[0].close()
+        return forward(runner, batch)
+
+    async def run(model):
+        streams.append(model.engine.submit(GenerationRequest((5,), Sampling(logit_bias={6: 100}))))
+        await read(model.engine.submit(GenerationRequest((7, 8), max_tokens=1)))
+
+    monkeypatch.setattr(OnnxRunner, "forward", closing_forward)
+    with load(max_sequences=1) as model:
+        asyncio.run(run(model))
+    assert steps == [[[5]], [[6]], [[6]], [[7, 8]]]
+
+
+def test_broken_logits_end_only_their_own_request(load, monkeypatch):
+    forward = OnnxRunner.forward
+
+    def poisoned_forward(runner, batch):
+        logits = forward(runner, batch)
+        logits[[span.tokens == [9, 9, 9] for span in batch if span.logit_rows]] = np.nan
+        return logits
+
+    monkeypatch.setattr(OnnxRunner, "forward", poisoned_forward)
+    [healthy] = requests(1)
+    with load() as model:
+        (_, finish), error = together([(model, healthy), (model, GenerationRequest((9, 9, 9)))])
+    assert isinstance(error, GenerationError)
+    assert finish.completion_tokens == healthy.max_tokens
+
+
+def test_the_engine_outlives_a_failed_forward_pass(load):
+    with load() as model:
+        [error] = together([(model, GenerationRequest((tiny.VOCAB_SIZE + 1,)))])
+        [(_, finish)] = together([(model, GenerationRequest((5,), max_tokens=1))])
+    assert isinstance(error, GenerationError)
+    assert finish.completion_tokens == 1
+
+
+def test_closing_the_engine_fails_open_requests(load):
+    async def run(model):
+        stream = model.engine.submit(GenerationRequest((5,), Sampling(logit_bias=NEVER_END)))
+        model.engine.close()
+        await read(stream)
+
+    with load() as model, pytest.raises(ShuttingDownError):
+        asyncio.run(run(model))

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engines.sampling import Sampler, best_ids, draw, filtered_weights
+from engines.types import Sampling
+
+
+def random_logits(seed, size=1000):
+    return np.random.default_rng(seed).normal(0, 3, size).astype(np.float32)
+
+
+@given(
+    seed=st.integers(0, 1000),
+    temperature=st.sampled_from([0.3, 1.0, 2.0]),
+    top_k=st.sampled_from([1, 7, 300, 5000]),
+    top_p=st.sampled_from([0.0, 0.4, 0.9, 1.0]),
+    min_p=st.sampled_from([0.0, 0.02, 1.0]),
+)
+def test_filters_equal_transformers(seed, temperature, top_k, top_p, min_p):
+    logits = random_logits(seed)
+    warpers = transformers.LogitsProcessorList(
+        [
+            transformers.TemperatureLogitsWarper(temperature),
+            transformers.TopKLogitsWarper(top_k),
+            transformers.TopPLogitsWarper(top_p),
+            transformers.MinPLogitsWarper(min_p),
+        ]
+    )
+    expected = warpers(None, torch.tensor(logits)[None])[0].softmax(0).numpy()
+    weights = filtered_weights(logits, Sampling(temperature, top_k, top_p, min_p))
+    np.testing.assert_allclose(weights / weights.sum(), expected, atol=1e-5)
+
+
+def test_draws_follow_the_weights():
+    shares = {3: 0.1, 200: 0.2, 256: 0.3, 599: 0.4}  # Across groups, the last one short.
+    weights = np.zeros(600, np.float32)
+    weights[list(shares)] = list(shares.values())
+    rng = np.random.default_rng(0)
+    counts = np.bincount([draw(weights, rng) for _ in range(20_000)], minlength=600)
+    np.testing.assert_allclose(counts / 20_000, weights, atol=0.01)
+    assert set(np.flatnonzero(counts)) == set(shares)
+
+
+def test_a_seed_survives_rounding_noise_in_the_logits():
+    first, second = (Sampler(Sampling(seed=-7), []) for _ in range(2))
+    for step in range(500):
+        logits = random_logits(step, 50_000) / 3
+        noise = random_logits(step + 500, 50_000) * 1e-5
+        assert first.sample(logits + noise) == second.sample(logits)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [0, 0, 0, 0]),
+        ({"presence_penalty": 1.5}, [0, 1, 0, 0]),
+        ({"frequency_penalty": 0.6}, [0, 0, 1, 0]),
+        ({"repetition_penalty": 3}, [1, 2, 0, 0]),  # Only this one counts the prompt.
+        ({"logit_bias": {0: -100, 2: 1.5}}, [2, 2, 2, 2]),
+    ],
+)
+def test_penalties_and_bias(options, expected):
+    sampler = Sampler(Sampling(temperature=0, **options), prompt=[0])
+    assert [sampler.sample(np.array([4, 3, 2], np.float32)) for _ in expected] == expected
+
+
+def test_repetition_penalty_lowers_negative_logits_too():
+    sampler = Sampler(Sampling(temperature=0, repetition_penalty=2), prompt=[0])
+    assert sampler.sample(np.array([-2, -3], np.float32)) == 1
+
+
+def test_best_ids_are_ordered_and_skip_the_forbidden():
+    assert best_ids(np.array([1, -np.inf, 3, 2], np.float32), 20) == [2, 3, 0]

@@ -1,0 +1,139 @@
+"""The scheduler against a cache that records which token it holds at each position."""
+
+import random
+
+import pytest
+
+from engines.scheduler import PROMPT_TOKENS_WHILE_DECODING, STEP_TOKENS, Job, Scheduler
+from engines.slots import CacheBudget, SlotTable
+from engines.types import CacheLayout
+
+
+class RecordingCache:
+    layout = CacheLayout(block_tokens=4, block_bytes=4)
+
+    def __init__(self, slots):
+        self.slots = slots
+        self.rows = [[] for _ in range(slots)]
+
+    def copy(self, source, target, tokens):
+        self.rows[target][:tokens] = self.rows[source][:tokens]
+
+    def trim(self, slot, tokens):
+        del self.rows[slot][tokens:]
+
+
+class Model:
+    def __init__(self, budget, slots=4):
+        self.cache = RecordingCache(slots)
+        self.scheduler = Scheduler(SlotTable(self.cache, budget))
+        self.lengths = {}
+
+    def add(self, prompt, new_tokens=1):
+        job = Job(prompt)
+        self.lengths[job] = len(job.tokens) + new_tokens
+        self.scheduler.add(job)
+        return job
+
+    def step(self):
+        plan = self.scheduler.schedule()
+        self.scheduler.commit(plan)
+        assert len({span.slot for span in plan.values()}) == len(plan)
+        assert sum(len(span.tokens) for span in plan.values()) <= STEP_TOKENS
+        for job, span in plan.items():
+            row = self.cache.rows[span.slot]
+            row[span.start :] = span.tokens
+            assert row == job.tokens[: span.start + len(span.tokens)]
+            if span.logit_rows:
+                job.tokens.append(sum(job.tokens) % 3)
+                if len(job.tokens) == self.lengths[job]:
+                    self.scheduler.remove(job)
+        return {job: len(span.tokens) for job, span in plan.items()}
+
+    def finish(self):
+        computed = 0
+        while self.scheduler.jobs:
+            computed += sum(self.step().values())
+        return computed
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_two_models_stay_in_one_budget_and_every_job_ends(seed):
+    rng = random.Random(seed)
+    budget = CacheBudget(rng.choice([120, 200, 1000]))
+    models = [Model(budget, rng.randint(1, 5)) for _ in range(2)]
+    stems = [rng.choices(range(3), k=70) for _ in range(3)]
+    for step in range(2000):
+        model = rng.choice(models)
+        if step < 100 and rng.random() < 0.25:
+            prompt = rng.choice(stems)[: rng.randint(0, 70)] + rng.choices(
+                range(3), k=rng.randint(1, 20)
+            )
+            model.add(prompt, rng.randint(1, 30))
+        if step < 100 and model.scheduler.jobs and rng.random() < 0.03:
+            model.scheduler.remove(rng.choice(model.scheduler.jobs))
+        model.step()
+        held = sum(m.cache.layout.bytes_for(len(row)) for m in models for row in m.cache.rows)
+        assert held <= budget.used <= budget.size
+    assert not any(model.scheduler.jobs for model in models)
+    assert not any(slot.busy for slot in budget.slots)
+    assert not budget.queue
+
+
+def test_a_long_prompt_is_read_in_chunks_beside_a_running_reply():
+    model = Model(CacheBudget(10_000))
+    reply = model.add([1], new_tokens=3)
+    model.step()
+    long = model.add([2] * 1000)
+    assert model.step() == {reply: 1, long: PROMPT_TOKENS_WHILE_DECODING}
+    model.step()
+    assert model.step() == {long: STEP_TOKENS}
+
+
+def test_a_short_prompt_does_not_wait_for_a_long_one():
+    model = Model(CacheBudget(10_000))
+    model.add([1] * 5000)
+    model.step()
+    short = model.add([2] * 10)
+    model.step()
+    model.step()
+    assert short not in model.scheduler.jobs
+
+
+def test_a_shared_prefix_is_computed_once():
+    model = Model(CacheBudget(10_000))
+    for ending in range(4):
+        model.add([7] * 600 + [ending])
+    assert model.finish() == 600 + 4
+
+
+def test_conversations_with_one_system_prompt_keep_their_own_turns():
+    model = Model(CacheBudget(10_000))
+    first, second = ([7] * 100 + [speaker] * 40 for speaker in (8, 9))
+    for prompt in (first, second):
+        model.add(prompt)
+        model.finish()
+    next_turns = [model.add([*prompt, 5]) for prompt in (first, second)]
+    model.finish()
+    assert [job.cached_tokens for job in next_turns] == [140, 140]
+
+
+def test_the_least_recently_used_prefix_gives_way():
+    model = Model(CacheBudget(200))
+    for token in (1, 2, 1, 3):
+        model.add([token] * 100)
+        model.finish()
+    kept = model.add([1] * 100)
+    model.finish()
+    assert kept.cached_tokens == 99
+
+
+def test_a_busy_model_does_not_starve_another():
+    budget = CacheBudget(100)
+    busy, other = Model(budget), Model(budget)
+    large = other.add([1] * 90)
+    for token in range(20):
+        busy.add([token] * 20, new_tokens=3)
+        busy.step()
+        other.step()
+    assert large not in other.scheduler.jobs

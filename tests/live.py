@@ -1,0 +1,111 @@
+"""The real `tokenmill` command, on a free loopback port."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import openai
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+COMMAND = [str(Path(sys.executable).with_name("tokenmill")), "serve"]
+CHAT = "/v1/chat/completions"
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    def __init__(self, process, log_path):
+        self.process = process
+        self._log_path = log_path
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def wait_for(self, pattern):
+        def found():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, self.log
+            return match
+
+        return wait_until(found)
+
+    def connect(self):
+        self.url = "http://127.0.0.1:" + self.wait_for(r"listening on \S+:(\d+)")[1]
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
+        self.model = self.client.models.list().data[0].id
+
+    def chat(self, text="Hello!", **options):
+        extra = {
+            key: options.pop(key)
+            for key in ("top_k", "min_p", "repetition_penalty")
+            if key in options
+        }
+        defaults = {"model": self.model, "messages": user(text), "max_tokens": 16, "temperature": 0}
+        return self.client.chat.completions.create(**defaults | options, extra_body=extra)
+
+    def text(self, text="Hello!", **options):
+        return self.chat(text, **options).choices[0].message.content
+
+    def post(self, headers=None, **fields):
+        body = {"model": self.model, "messages": user("Hello!"), "max_tokens": 1} | fields
+        return self.http.post(CHAT, json=body, headers=headers)
+
+
+@contextmanager
+def started(*arguments, cache_dir, env=None, config=None):
+    """Runs in an empty folder, out of reach of the developer's own settings."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        if config:
+            Path(folder, "config.yaml").write_text(config)
+        own = {
+            "TOKENMILL_CACHE_DIR": str(cache_dir),
+            "TOKENMILL_PORT": "0",
+            "XDG_CONFIG_HOME": folder,
+        }
+        command = [*COMMAND, *map(str, arguments)]
+        environment = os.environ | own | (env or {})
+        with subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=log, stderr=log
+        ) as process:
+            try:
+                yield Server(process, Path(log.name))
+            finally:
+                process.kill()
+
+
+@contextmanager
+def running_server(*arguments, **options):
+    with started(*arguments, **options) as server:
+        server.connect()
+        with server.http, server.client:
+            server.wait_for("is ready")
+            yield server
+
+
+def failure_of(*arguments, **options):
+    """The one line with which the command gives up."""
+    with started(*arguments, **options) as command:
+        assert command.process.wait(120) == 1, command.log
+        assert "Traceback" not in command.log, command.log
+        last = command.log.splitlines()[-1]
+        assert last.startswith("error: "), command.log
+        return last

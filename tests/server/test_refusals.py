@@ -1,0 +1,154 @@
+import json
+
+import openai
+import pytest
+
+from server import limits
+from server.chat.request import ChatRequest
+from server.wire import IGNORED_FIELDS_HEADER
+from tests.live import CHAT, SMOL, user
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
+TOOL = {"type": "function", "function": {"name": "f"}}
+
+
+def refusal(response):
+    error = response.json()["error"]
+    assert error.keys() == {"message", "type", "param", "code"}
+    return response.status_code, error["code"], error["param"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"temperature": 2.1}, "temperature"),
+        ({"temperature": "0.5"}, "temperature"),
+        ({"temperature": 10**400}, "temperature"),
+        ({"top_p": -0.1}, "top_p"),
+        ({"top_k": 1.5}, "top_k"),
+        ({"repetition_penalty": 0}, "repetition_penalty"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"max_tokens": True}, "max_tokens"),
+        ({"seed": 2**64}, "seed"),
+        ({"n": limits.CHOICES + 1}, "n"),
+        ({"stream": "yes"}, "stream"),
+        ({"stop": ["a"] * (limits.STOPS + 1)}, "stop"),
+        ({"stop": ["a", ""]}, "stop[1]"),
+        ({"stop": "a" * (limits.STOP_CHARACTERS + 1)}, "stop[0]"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"logprobs": True, "top_logprobs": limits.TOP_LOGPROBS + 1}, "top_logprobs"),
+        ({"logit_bias": {"49152": 1}}, "logit_bias"),
+        ({"logit_bias": {"-1": 1}}, "logit_bias"),
+        ({"logit_bias": {"5": 101}}, "logit_bias.5"),
+        ({"messages": []}, "messages"),
+        ({"messages": ["hi"]}, "messages[0]"),
+        ({"messages": [{"role": "robot", "content": "hi"}]}, "messages[0].role"),
+        ({"messages": user(5)}, "messages[0].content"),
+        ({"response_format": {"type": "yaml"}}, "response_format.type"),
+        ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
+    ],
+)
+def test_a_bad_value_is_named(smol, fields, param):
+    assert refusal(smol.post(**fields)) == (400, "invalid_value", param)
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"tools": [TOOL]}, "tools"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"web_search_options": {}}, "web_search_options"),
+        ({"structured_outputs": {"regex": "a"}}, "structured_outputs"),
+        ({"guided_choice": ["a"]}, "guided_choice"),
+        ({"guided_json": {}}, "guided_json"),
+        ({"grammar": "root ::= 'a'"}, "grammar"),
+        ({"chat_template": "x"}, "chat_template"),
+        ({"min_tokens": 1}, "min_tokens"),
+        ({"add_generation_prompt": False}, "add_generation_prompt"),
+        (
+            {"response_format": {"type": "json_object", "schema": {"const": 1}}},
+            "response_format.schema",
+        ),
+        ({"messages": user([IMAGE])}, "messages[0].content[0].type"),
+        ({"messages": [{"role": "tool", "content": "1"}]}, "messages[0].role"),
+        ({"messages": [{"role": "assistant", "tool_calls": [TOOL]}]}, "messages[0].tool_calls"),
+    ],
+)
+def test_what_is_not_built_is_refused(smol, fields, param):
+    assert refusal(smol.post(**fields, stream=True)) == (400, "unsupported_parameter", param)
+
+
+def test_every_field_that_the_sdk_knows_is_accounted_for():
+    known = {*ChatRequest.model_fields, *ChatRequest.harmless, *ChatRequest.unbuilt}
+    params = openai.types.chat.completion_create_params.CompletionCreateParamsStreaming
+    assert params.__annotations__.keys() <= known
+
+
+def test_harmless_fields_pass_unremarked(smol):
+    harmless = {"user": "u", "metadata": {"a": "b"}, "store": True, "max_tokens": 1.0}
+    neutral = {"tools": [], "tool_choice": "auto", "min_tokens": 0, "grammar": "", "stop": []}
+    nulls = dict.fromkeys(["temperature", "n", "stream", "response_format", "audio", "novel"])
+    response = smol.post(**harmless, **neutral, **nulls)
+    assert response.status_code == 200
+    assert IGNORED_FIELDS_HEADER not in response.headers
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_unknown_fields_pass_and_are_named(smol, stream):
+    messages = [{"role": "user", "content": "Hi", "mood": 1, "name": "Ada"}]
+    response = smol.post(**{"temprature": 1, "é\r\nx: y": 2}, messages=messages, stream=stream)
+    assert response.status_code == 200
+    assert response.headers[IGNORED_FIELDS_HEADER] == (
+        "temprature, %C3%A9%0D%0Ax%3A%20y, messages[].mood, messages[].name"
+    )
+
+
+@pytest.mark.parametrize(
+    "body", [b"", b"{", b"[]", b'{"model": NaN}', b'{"model": "\\ud800"}', b"\xff", b"[" * 10_000]
+)
+def test_broken_json(smol, body):
+    assert refusal(smol.http.post(CHAT, content=body)) == (400, "invalid_json", None)
+
+
+def test_a_missing_field(smol):
+    assert refusal(smol.post(messages=None)) == (400, "missing_required_parameter", "messages")
+
+
+@pytest.mark.parametrize("headers", [{}, {"content-type": "application/x-www-form-urlencoded"}])
+def test_the_content_type_does_not_matter(smol, headers):
+    body = json.dumps({"model": SMOL, "messages": user("a=b&c+d"), "max_tokens": 1})
+    assert smol.http.post(CHAT, content=body, headers=headers).status_code == 200
+
+
+def test_a_huge_body_with_or_without_a_length(smol):
+    body = b" " * (limits.BODY_BYTES + 1)
+    for content in (body, iter([body])):
+        assert refusal(smol.http.post(CHAT, content=content)) == (413, "request_too_large", None)
+
+
+@pytest.mark.parametrize(("words", "count"), [(600, "has 631 tokens"), (10**6, r"at least \d+")])
+def test_a_prompt_that_is_too_long_gets_both_counts(smol, words, count):
+    with pytest.raises(openai.BadRequestError, match=rf"512 tokens.*{count}") as raised:
+        smol.chat("mill " * words, stream=True)
+    assert (raised.value.code, raised.value.param) == ("context_length_exceeded", "messages")
+
+
+def test_an_unknown_model_lists_those_served(smol):
+    for call in (lambda: smol.chat(model="gpt-4o"), lambda: smol.client.models.retrieve("a/b")):
+        with pytest.raises(openai.NotFoundError, match=SMOL) as raised:
+            call()
+        assert (raised.value.code, raised.value.param) == ("model_not_found", "model")
+
+
+def test_a_schema_that_cannot_be_enforced(smol):
+    schema = {"name": "s", "schema": {"type": "array", "uniqueItems": True}}
+    response = smol.post(
+        response_format={"type": "json_schema", "json_schema": schema}, stream=True
+    )
+    assert refusal(response) == (400, "invalid_schema", "response_format")
+    assert "uniqueItems" in response.text
+
+
+def test_wrong_routes_and_methods(smol):
+    assert refusal(smol.http.post("/chat/completions")) == (404, "unknown_route", None)
+    assert refusal(smol.http.get(CHAT)) == (405, "method_not_allowed", None)

@@ -1,0 +1,138 @@
+"""The command from start to end, on a tiny model."""
+
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import openai
+import psutil
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from tests import tiny
+from tests.live import CHAT, failure_of, running_server, started, user
+
+ENDLESS = {"max_tokens": None, "logit_bias": {"70": 100}}
+
+
+@pytest.fixture(scope="module")
+def server(tiny_folder, cache_dir, tmp_path_factory):
+    """Its first model has one slot, and needs an hour to fill its context."""
+    slow = tmp_path_factory.mktemp("slow")
+    tiny.save_model(slow, max_position_embeddings=500_000)
+    damaged = shutil.copytree(tiny_folder, tmp_path_factory.mktemp("damaged") / "model")
+    tensors = load_file(damaged / "model.safetensors")
+    tensors["model.embed_tokens.weight"][70] = np.nan
+    save_file(tensors, damaged / "model.safetensors")
+    odd = shutil.copytree(tiny_folder, tmp_path_factory.mktemp("odd") / "model")
+    tiny.edit_json(odd / "config.json", model_type="mamba")
+    models = {
+        "slow": {"source": str(slow), "max_sequences": 1},
+        "lazy": str(tiny_folder),
+        "damaged": {"source": str(damaged), "dtype": "fp32"},
+        "odd": str(odd),
+    }
+    with running_server(config=json.dumps({"models": models}), cache_dir=cache_dir) as server:
+        yield server
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_printed_curl_line_works(smol):
+    line = re.search(r"curl .*", smol.log)[0]
+    reply = json.loads(subprocess.check_output(f"{line} --silent --noproxy '*'", shell=True))
+    assert reply["choices"][0]["message"]["content"]
+
+
+def test_other_models_load_on_their_first_request(server):
+    assert "Loading lazy" not in server.log
+    assert server.chat(model="lazy").model == "lazy"
+    assert "lazy is ready" in server.log
+
+
+def test_models_load_side_by_side_in_a_new_process(tiny_folder, cache_dir):
+    """Their threads import the same libraries at the same moment."""
+    models = dict.fromkeys("abcd", str(tiny_folder))
+    with started(config=json.dumps({"models": models}), cache_dir=cache_dir) as server:
+        server.connect()
+        with server.http, server.client, ThreadPoolExecutor(4) as pool:
+            assert len(set(pool.map(lambda name: server.text(model=name), models))) == 1
+
+
+def test_a_model_that_cannot_load_harms_no_other(server):
+    with pytest.raises(openai.BadRequestError, match="mamba") as raised:
+        server.chat(model="odd")
+    assert raised.value.code == "unsupported_model"
+    assert server.post().status_code == 200
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_goes_away_frees_its_slot(server, stream):
+    body = json.dumps({"model": "slow", "messages": user("Hi"), "stream": stream} | ENDLESS)
+    head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as hog:
+        hog.sendall((head + body).encode())
+        with pytest.raises(httpx.ReadTimeout):  # Once the hog has the slot, others wait.
+            for _ in range(50):
+                short = {"model": "slow", "messages": user("Hi"), "max_tokens": 1}
+                server.http.post(CHAT, json=short, timeout=0.5)
+    assert server.post().status_code == 200
+    assert "Traceback" not in server.log
+
+
+def test_a_fault_in_mid_stream_is_an_error_event(server):
+    pieces = []
+    with pytest.raises(openai.APIError, match="non-finite") as raised:
+        for chunk in server.chat(model="damaged", stream=True, **ENDLESS):
+            pieces.append(chunk.choices[0].delta.content)
+    assert raised.value.code == "generation_failed"
+    assert len("".join(pieces)) == 1
+    assert server.post(model="damaged", **ENDLESS).status_code == 500
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory maps")
+def test_serving_never_imports_torch(server):
+    assert server.post(response_format={"type": "json_object"}).status_code == 200
+    libraries = " ".join(m.path for m in psutil.Process(server.process.pid).memory_maps())
+    assert "onnxruntime" in libraries
+    assert "libtorch" not in libraries
+
+
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_streams_with_an_error_event(tiny_folder, cache_dir, sign):
+    with running_server(tiny_folder, cache_dir=cache_dir) as server:
+        stream = server.chat(stream=True, **ENDLESS)
+        server.process.send_signal(sign)
+        with pytest.raises(openai.APIError, match="shutting down"):
+            list(stream)
+        server.process.wait(60)
+        assert "Traceback" not in server.log
+
+
+def test_a_port_in_use(tiny_folder, cache_dir):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        line = failure_of(tiny_folder, "--port", port, cache_dir=cache_dir)
+    assert f"Port {port} is in use" in line
+    assert "--port" in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["model.Q8_0.gguf"], "GGUF.*safetensors"),
+        (["./model.gguf"], "GGUF.*safetensors"),
+        (["./absent"], "no folder.*absent"),
+        (["."], r"no config\.json"),
+        (["llama3.2:1b"], "Hugging Face id"),
+        (["--engine", "torch"], "--engine cannot be 'torch'.*auto, onnx"),
+    ],
+)
+def test_a_bad_command_line_is_one_line(cache_dir, arguments, words):
+    assert re.search(words, failure_of(*arguments, cache_dir=cache_dir))

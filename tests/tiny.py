@@ -1,0 +1,89 @@
+"""Tiny random models and tokenizers, saved as transformers saves them."""
+
+import json
+
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+
+SPECIAL = ["<|end|>", "<|start|>", "<|unused|>"]
+END = 0
+VOCAB_SIZE = 448  # More than the tokenizers have, so that some rows are padding.
+TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+_CORPUS = ['The mill grinds {"grain": [1, 2]} at the river.\n\n  Café 水車 🌾 turns and turns.'] * 4
+
+
+def byte_level_tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.NFC()  # As in Qwen.
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=300,
+        special_tokens=SPECIAL,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(_CORPUS, trainer)
+    return tokenizer
+
+
+def sentencepiece_tokenizer():
+    """In the style of Llama 2 and Mistral: ▁ for a space, and a token for each byte."""
+    letters = [chr(code) for code in range(33, 127)]
+    merges = [("▁", "t"), ("h", "e"), ("▁t", "he")]
+    entries = [*SPECIAL, *(f"<0x{byte:02X}>" for byte in range(256)), "▁", *letters]
+    entries += map("".join, merges)
+    vocab = {entry: id_ for id_, entry in enumerate(entries)}
+    tokenizer = Tokenizer(models.BPE(vocab, merges, byte_fallback=True))
+    tokenizer.add_special_tokens(SPECIAL)
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
+    )
+    return tokenizer
+
+
+def save_tokenizer(folder, make=byte_level_tokenizer, template=TEMPLATE):
+    folder.mkdir(exist_ok=True)
+    make().save(str(folder / "tokenizer.json"))
+    config = {"eos_token": SPECIAL[END], "chat_template": template}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def save_model(folder, family="llama", *, stored="float32", shard="1GB", seed=0, **overrides):
+    """Returns the model in float32, with exactly the weights that were saved."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    options = {
+        "vocab_size": VOCAB_SIZE,
+        "hidden_size": 64,
+        "intermediate_size": 88,  # No multiple of a quantisation block.
+        "num_hidden_layers": 4,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 512,
+        "bos_token_id": None,
+        "pad_token_id": None,
+        "eos_token_id": END,
+    }
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **options | overrides))
+    with torch.no_grad():
+        # Stock initialisation leaves biases at 0 and gains at 1, which would hide their loss.
+        for name, parameter in model.named_parameters():
+            parameter.normal_(1.0 if "norm" in name else 0.0, 0.15)
+    model.to(getattr(torch, stored)).save_pretrained(folder, max_shard_size=shard)
+    save_tokenizer(folder)
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
