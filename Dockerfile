@@ -1,0 +1,23 @@
+FROM python:3.13-slim AS build
+WORKDIR /source
+COPY . .
+RUN python -m venv /opt/tokenmill \
+    && /opt/tokenmill/bin/pip install --no-cache-dir .
+
+FROM python:3.13-slim
+RUN useradd --uid 10001 --create-home tokenmill \
+    && install -d -o tokenmill -g tokenmill /data
+COPY --from=build /opt/tokenmill /opt/tokenmill
+ENV PATH=/opt/tokenmill/bin:$PATH \
+    HF_HOME=/data/huggingface \
+    TOKENMILL_CACHE_DIR=/data/converted \
+    TOKENMILL_HOST=0.0.0.0 \
+    TOKENMILL_PORT=8000
+USER 10001
+# A config.yaml mounted here is found.
+WORKDIR /home/tokenmill
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=15s --start-period=15s \
+    CMD python -c "import httpx; httpx.get('http://127.0.0.1:$TOKENMILL_PORT/health', trust_env=False).raise_for_status()"
+ENTRYPOINT ["tokenmill", "serve"]
