@@ -9,10 +9,10 @@ from benchmarks.accuracy import mean_kl
 from benchmarks.bare_graph import one_stream_speed
 from benchmarks.launch import launched
 from benchmarks.workloads import chat_speed, crowd_speed
+from engines.files.sources import locate
 from engines.machine import default_cache_memory
-from engines.onnx.loader import open_onnx_runner
+from engines.onnx.fused.loader import open_onnx_runner
 from engines.options import ModelSpec
-from engines.sources import locate
 from server.config.load import load_config
 from server.config.schema import DEFAULT_MODEL
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from engines.files.sources import locate
 from engines.machine import default_cache_memory
-from engines.onnx.loader import open_onnx_runner
+from engines.onnx.fused.loader import open_onnx_runner
 from engines.options import ModelSpec
 from engines.sampling import log_softmax
 from engines.scheduler import STEP_TOKENS
-from engines.sources import locate
 from engines.types import Logits, Span
 from tokenizers_ext.tokenizer import Tokenizer
 

@@ -13,10 +13,10 @@ from engines.errors import (
     UnknownModelError,
     UnsupportedModelError,
 )
-from engines.model import LoadedModel, load_model
+from engines.files.sources import check_name, locate
+from engines.loading.model import LoadedModel, load_model
 from engines.options import ModelSpec
 from engines.slots import CacheBudget
-from engines.sources import check_name, locate
 from tokenizers_ext.errors import TokenizerError
 
 logger = logging.getLogger("tokenmill")

@@ -1,4 +1,4 @@
-"""The ONNX Runtime runner, on a fused graph that is built from a model's safetensors."""
+"""The runners on ONNX Runtime."""
 
 import os
 

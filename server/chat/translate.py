@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from constraints.json_schema import grammar_for_schema
 from constraints.types import Constraint, ConstraintError
 from engines.errors import ContextLengthError
-from engines.model import LoadedModel
+from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest, Sampling
 from server.chat.request import ChatRequest, Message, ResponseFormat
 from server.errors import ApiError, invalid_value

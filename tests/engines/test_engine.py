@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
-from engines.model import load_model
-from engines.onnx.runner import OnnxRunner
+from engines.loading.model import load_model
+from engines.onnx.fused.runner import FusedRunner
 from engines.options import ModelSpec
 from engines.slots import CacheBudget
 from engines.types import GenerationRequest, Sampling
@@ -129,7 +129,7 @@ def test_every_end_id_ends_a_reply(load, tiny_folder, tmp_path):
 
 
 def test_closing_a_stream_frees_its_slot_at_the_next_step(load, monkeypatch):
-    streams, steps, forward = [], [], OnnxRunner.forward
+    streams, steps, forward = [], [], FusedRunner.forward
 
     def closing_forward(runner, batch):
         steps.append([list(span.tokens) for span in batch])
@@ -141,21 +141,21 @@ def test_closing_a_stream_frees_its_slot_at_the_next_step(load, monkeypatch):
         streams.append(model.engine.submit(GenerationRequest((5,), Sampling(logit_bias={6: 100}))))
         await read(model.engine.submit(GenerationRequest((7, 8), max_tokens=1)))
 
-    monkeypatch.setattr(OnnxRunner, "forward", closing_forward)
+    monkeypatch.setattr(FusedRunner, "forward", closing_forward)
     with load(max_sequences=1) as model:
         asyncio.run(run(model))
     assert steps == [[[5]], [[6]], [[6]], [[7, 8]]]
 
 
 def test_broken_logits_end_only_their_own_request(load, monkeypatch):
-    forward = OnnxRunner.forward
+    forward = FusedRunner.forward
 
     def poisoned_forward(runner, batch):
         logits = forward(runner, batch)
         logits[[span.tokens == [9, 9, 9] for span in batch if span.logit_rows]] = np.nan
         return logits
 
-    monkeypatch.setattr(OnnxRunner, "forward", poisoned_forward)
+    monkeypatch.setattr(FusedRunner, "forward", poisoned_forward)
     [healthy] = requests(1)
     with load() as model:
         (_, finish), error = together([(model, healthy), (model, GenerationRequest((9, 9, 9)))])

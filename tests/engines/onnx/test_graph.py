@@ -8,10 +8,10 @@ from safetensors.numpy import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from engines.errors import LoadError, UnsupportedModelError
-from engines.onnx.loader import open_onnx_runner
+from engines.files.sources import locate
+from engines.onnx.fused.loader import open_onnx_runner
 from engines.options import ModelSpec
 from engines.sampling import log_softmax
-from engines.sources import locate
 from engines.types import Span
 from tests import tiny
 

@@ -3,9 +3,9 @@ import sys
 import psutil
 import pytest
 
-from engines.onnx.architecture import read_architecture
-from engines.onnx.kv_cache import MappedKVCache
-from engines.sources import locate
+from engines.files.sources import locate
+from engines.onnx.fused.architecture import read_architecture
+from engines.onnx.fused.kv_cache import MappedKVCache
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems reclaim pages lazily")

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from engines.errors import LoadError
-from engines.onnx import store
-from engines.sources import locate
+from engines.files.sources import locate
+from engines.onnx.fused import store
 from tests import tiny
 
 KILLED_WHILE_CONVERTING = """
 import os, pathlib, sys
-from engines.onnx.store import converted_graph
-from engines.sources import locate
+from engines.onnx.fused.store import converted_graph
+from engines.files.sources import locate
 
 def convert(path):
     path.write_text("half")

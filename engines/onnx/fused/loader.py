@@ -1,20 +1,20 @@
 import logging
 from pathlib import Path
 
-from engines.context import fit_context
+from engines.files.sources import ModelFiles
+from engines.loading.context import fit_context
 from engines.machine import default_threads
-from engines.onnx.architecture import read_architecture
-from engines.onnx.kv_cache import cache_layout
-from engines.onnx.runner import OnnxRunner
-from engines.onnx.store import converted_graph
+from engines.onnx.fused.architecture import read_architecture
+from engines.onnx.fused.kv_cache import cache_layout
+from engines.onnx.fused.runner import FusedRunner
+from engines.onnx.fused.store import converted_graph
 from engines.options import ModelSpec
-from engines.sources import ModelFiles
 from tokenizers_ext.imports import LATE_IMPORT
 
 logger = logging.getLogger("tokenmill")
 
 
-def open_onnx_runner(files: ModelFiles, spec: ModelSpec, cache_memory: int) -> OnnxRunner:
+def open_onnx_runner(files: ModelFiles, spec: ModelSpec, cache_memory: int) -> FusedRunner:
     """Refuses what it can before any weights are downloaded."""
     model = read_architecture(files.read_json("config.json"))
     context = fit_context(spec, model.context, cache_layout(model), cache_memory)
@@ -26,9 +26,9 @@ def open_onnx_runner(files: ModelFiles, spec: ModelSpec, cache_memory: int) -> O
 
     def write(path: Path) -> None:
         with LATE_IMPORT:  # A cached model is spared importing onnx.
-            from engines.onnx.convert import convert
+            from engines.onnx.fused.convert import convert
 
         convert(files, model, dtype, path)
 
     graph = converted_graph(spec.cache_dir, files, dtype, write)
-    return OnnxRunner(graph, model, context=context, slots=spec.max_sequences, threads=threads)
+    return FusedRunner(graph, model, context=context, slots=spec.max_sequences, threads=threads)

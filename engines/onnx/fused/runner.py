@@ -7,15 +7,15 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from engines.onnx.architecture import Architecture
-from engines.onnx.kv_cache import MappedKVCache
+from engines.onnx.fused.architecture import Architecture
+from engines.onnx.fused.kv_cache import MappedKVCache
 from engines.scheduler import STEP_TOKENS
 from engines.types import Batch, Logits
 
 _ERRORS_ONLY = 3
 
 
-class OnnxRunner:
+class FusedRunner:
     def __init__(
         self, graph: Path, model: Architecture, *, context: int, slots: int, threads: int
     ) -> None:

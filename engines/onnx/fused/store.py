@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from engines.errors import LoadError
-from engines.sources import ModelFiles
+from engines.files.sources import ModelFiles
 
 FORMAT_VERSION = 1
 _GRAPH = "model.onnx"

@@ -2,11 +2,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from engines.onnx.architecture import Architecture
-from engines.onnx.checkpoint import Checkpoint
-from engines.onnx.graph import DecoderGraph
-from engines.onnx.writer import GraphWriter
-from engines.sources import ModelFiles
+from engines.files.sources import ModelFiles
+from engines.onnx.fused.architecture import Architecture
+from engines.onnx.fused.checkpoint import Checkpoint
+from engines.onnx.fused.graph import DecoderGraph
+from engines.onnx.fused.writer import GraphWriter
 
 
 def convert(files: ModelFiles, model: Architecture, dtype: str, graph_path: Path) -> None:

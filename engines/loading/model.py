@@ -12,9 +12,9 @@ from pydantic import BaseModel, Field, ValidationError
 from constraints.matcher import GrammarCompiler
 from engines.engine import Engine
 from engines.errors import LoadError
+from engines.files.sources import ModelFiles, locate
 from engines.options import ModelSpec
 from engines.slots import CacheBudget
-from engines.sources import ModelFiles, locate
 from engines.types import ModelRunner, Sampling
 from engines.vocabulary import Vocabulary
 from tokenizers_ext.chat import ChatTemplate
@@ -55,7 +55,7 @@ def load_model(spec: ModelSpec, budget: CacheBudget) -> LoadedModel:
 
 def _import_runner() -> Callable[[ModelFiles, ModelSpec, int], ModelRunner]:
     with LATE_IMPORT:  # A runtime is imported with its first model.
-        from engines.onnx.loader import open_onnx_runner
+        from engines.onnx.fused.loader import open_onnx_runner
 
     return open_onnx_runner
 

@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from engines.onnx.architecture import Architecture
+from engines.onnx.fused.architecture import Architecture
 from engines.types import CacheLayout
 
 _FLOAT_BYTES = 4

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from engines.onnx.architecture import Architecture, Layer
-from engines.onnx.checkpoint import Checkpoint
-from engines.onnx.quantize import Quantization, quantize
-from engines.onnx.writer import GraphWriter
+from engines.onnx.fused.architecture import Architecture, Layer
+from engines.onnx.fused.checkpoint import Checkpoint
+from engines.onnx.fused.quantize import Quantization, quantize
+from engines.onnx.fused.writer import GraphWriter
 
 # The layers' products, then the head's: 4 bits there would cost the most accuracy of all.
 _QUANTIZATION: dict[str, tuple[Quantization | None, Quantization | None]] = {

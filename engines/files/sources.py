@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engines import hub
 from engines.errors import LoadError, NoSuchSourceError, UnsupportedModelError
+from engines.files import hub
 
 _WEIGHTS = "model.safetensors"
 _WEIGHTS_INDEX = "model.safetensors.index.json"

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from engines.errors import LoadError, UnsupportedModelError
-from engines.onnx.rope import SLOWED_SHARE, Rope
+from engines.onnx.fused.rope import SLOWED_SHARE, Rope
 
 # Each family's class, and what it assumes where config.json is silent.
 _FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {

@@ -1,0 +1,1 @@
+"""Where a model's files come from, and what is kept on disk."""

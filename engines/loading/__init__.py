@@ -1,0 +1,1 @@
+"""From a model's spec to a running engine: choose, prepare, open."""

@@ -1,0 +1,1 @@
+"""Ready-made decoder exports, in the layout of Optimum and Transformers.js."""

@@ -1,0 +1,1 @@
+"""The fused graph, which is built from a model's safetensors."""

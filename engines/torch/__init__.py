@@ -1,0 +1,1 @@
+"""The runners on torch, for whatever transformers loads."""
