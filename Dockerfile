@@ -1,8 +1,10 @@
 FROM python:3.13-slim AS build
 WORKDIR /source
 COPY . .
+# --build-arg EXTRAS=torch adds the torch engine.
+ARG EXTRAS=""
 RUN python -m venv /opt/tokenmill \
-    && /opt/tokenmill/bin/pip install --no-cache-dir .
+    && /opt/tokenmill/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --create-home tokenmill \

@@ -5,10 +5,13 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve test bench
+.PHONY: serve torch test test-exports bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
+
+torch: .venv/installed
+	$(BIN)/pip install --editable '.[torch]'
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -16,6 +19,9 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest $(ARGS)
+
+test-exports: .venv/installed-dev .venv/optimum/installed
+	$(BIN)/pytest -m optimum $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -32,3 +38,9 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	@touch $@ .venv/installed
+
+# Apart from the rest, since Optimum needs transformers 4.
+.venv/optimum/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/optimum
+	.venv/optimum/bin/pip install --quiet torch==2.13.0 'optimum-onnx[onnxruntime]==0.1.0'
+	@touch $@

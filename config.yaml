@@ -11,24 +11,34 @@ port: 8000
 allowed_hosts: []         # names this server is reached by, besides loopback ones
 allowed_origins: []       # web pages that may call it, such as https://chat.example.com
 
-kv_cache_memory: auto     # for all models together, such as 2GB; auto is 1/4 of free memory
+max_memory: auto          # for all models together, such as 8GB; auto is whatever is free
+kv_cache_memory: auto     # the most of it that caches take; auto is 1/4 of free memory
 # cache_dir: ~/.cache/tokenmill   # where converted models are kept
 
 # Defaults for every model. A model's entry can set each of these for itself.
-engine: auto              # auto or onnx
-dtype: auto               # auto (which is q8), q8, q4 or fp32
+engine: auto              # auto, onnx, onnx-export or torch
+dtype: auto               # auto, q8, q4, fp32, fp16, bf16; docs/models.md has the rest
+device: auto              # for torch: auto, cpu, cuda, cuda:1 or mps
+providers: [CPUExecutionProvider]   # ONNX Runtime's, for ready-made exports
 threads: auto             # auto is one for each physical core
 context: auto             # most tokens in a prompt and its reply; auto is the model's own
 max_sequences: 16         # replies written at once; more wait their turn
+preload: auto             # load at start: true, false, or auto for the first model only
+idle_time: never          # unload after this long without a request, such as 15m
 
-# Served name -> source and options. The first loads at start, the others on first use.
+# Served name -> source and options.
 models:
   HuggingFaceTB/SmolLM2-360M-Instruct:
     source: HuggingFaceTB/SmolLM2-360M-Instruct
 
   # small:
   #   source: HuggingFaceTB/SmolLM2-135M-Instruct
+  #   revision: main
+  #   aliases: [gpt-4o-mini]
   #   dtype: fp32
   #   context: 2048
+  #   sampling: {temperature: 0.3}
+  #   trust_remote_code: false
+  #   allow_pickle: false
 
   # mine: ./models/my-fine-tune   # a folder, relative to this file

@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
 from benchmarks.accuracy import mean_kl
-from benchmarks.bare_graph import one_stream_speed
+from benchmarks.bare_graph import one_stream_speed, open_runner
 from benchmarks.launch import launched
 from benchmarks.workloads import chat_speed, crowd_speed
-from engines.files.sources import locate
-from engines.machine import default_cache_memory
-from engines.onnx.fused.loader import open_onnx_runner
 from engines.options import ModelSpec
 from server.config.load import load_config
 from server.config.schema import DEFAULT_MODEL
@@ -21,8 +18,8 @@ Figures = dict[str, float]
 
 def speed(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
     """The bare graph and the server take turns, so that the machine's drift hits both."""
-    runner = open_onnx_runner(locate(spec.source), spec, default_cache_memory())
-    with launched(spec.name, spec.dtype) as server:
+    runner = open_runner(spec)
+    with launched(spec) as server:
         for _ in range(rounds):
             timing = server.client.ask_for_essay()
             bare = one_stream_speed(runner, timing.prompt_tokens, timing.completion_tokens)
@@ -37,9 +34,9 @@ def speed(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
 
 
 def start(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
-    open_onnx_runner(locate(spec.source), spec, default_cache_memory())  # Converts it.
+    open_runner(spec)  # Converts it.
     for _ in range(rounds):
-        with launched(spec.name, spec.dtype) as server:
+        with launched(spec) as server:
             server.client.ask_for_essay()
             yield {
                 "start to /health, s": server.health_seconds,
@@ -68,11 +65,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Prints the median and range of each figure.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--dtype", default="q8")
+    parser.add_argument("--engine", default="auto")
+    parser.add_argument("--dtype", default="auto")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    [spec] = load_config([arguments.model], {"dtype": arguments.dtype}).models
+    flags = {"engine": arguments.engine, "dtype": arguments.dtype}
+    [spec] = load_config([arguments.model], flags).models
     for part in arguments.only:
         report(list(PARTS[part](spec, arguments.rounds)))
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.bare_graph import open_runner
 from engines.files.sources import locate
-from engines.machine import default_cache_memory
-from engines.onnx.fused.loader import open_onnx_runner
 from engines.options import ModelSpec
 from engines.sampling import log_softmax
 from engines.scheduler import STEP_TOKENS
@@ -27,7 +26,7 @@ def mean_kl(spec: ModelSpec) -> float:
 def _logprobs(spec: ModelSpec) -> Logits:
     files = locate(spec.source)
     tokenizer = Tokenizer.load(files.folder)
-    runner = open_onnx_runner(files, spec, default_cache_memory())
+    runner = open_runner(spec)
     rows = []
     for text in json.loads(TEXTS.read_bytes()).values():
         tokens = tokenizer.encode(text)

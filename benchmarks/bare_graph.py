@@ -2,6 +2,9 @@
 
 import time
 
+from engines.loading.model import prepare_model
+from engines.memory import Memory
+from engines.options import ModelSpec
 from engines.types import ModelRunner, Span
 
 
@@ -12,3 +15,8 @@ def one_stream_speed(runner: ModelRunner, prompt_tokens: int, new_tokens: int) -
     for position in range(prompt_tokens, prompt_tokens + new_tokens):
         runner.forward([Span(0, position, [position], 1)])
     return new_tokens / (time.perf_counter() - started)
+
+
+def open_runner(spec: ModelSpec) -> ModelRunner:
+    choice, opener = prepare_model(spec, Memory())
+    return opener(choice.sizing.context)

@@ -13,6 +13,7 @@ import httpx
 import psutil
 
 from benchmarks.workloads import Client
+from engines.options import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,13 @@ class Launch:
 
 
 @contextmanager
-def launched(model: str, dtype: str) -> Iterator[Launch]:
+def launched(spec: ModelSpec) -> Iterator[Launch]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    client = Client(f"http://127.0.0.1:{port}", model)
-    command = [str(Path(sys.executable).with_name("tokenmill")), "serve", model]
-    command += ["--dtype", dtype, "--host", "127.0.0.1", "--port", str(port)]
+    client = Client(f"http://127.0.0.1:{port}", spec.name)
+    command = [str(Path(sys.executable).with_name("tokenmill")), "serve", spec.name]
+    command += ["--engine", spec.engine, "--dtype", spec.dtype]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         try:

@@ -40,7 +40,7 @@ class GrammarConstraint:
     def _check(self) -> None:
         # A matcher never raises, and one that has failed also reads as stopped.
         if self._matcher.is_error():
-            raise ConstraintError(self._matcher.get_error().strip())
+            raise ConstraintError(self._matcher.get_error().partition("\n")[0])
 
 
 class GrammarCompiler:

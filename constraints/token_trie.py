@@ -1,6 +1,7 @@
 """Our vocabulary for llguidance, so that masks and replies agree on every token's bytes."""
 
 from collections.abc import Collection
+from itertools import takewhile
 
 from llguidance import LLTokenizer, TokenizerWrapper
 
@@ -39,4 +40,5 @@ class _ExactEncoder:
         if self._special.isdisjoint(ids) and b"".join(self.tokens[id_] for id_ in ids) == text:
             return ids
         # The text spells a control token, or the tokenizer would normalise it into another.
-        return [self._byte_ids[byte] for byte in text]
+        # Some vocabularies lack a few bytes. The mask finds that dead end when it gets there.
+        return [self._byte_ids[byte] for byte in takewhile(self._byte_ids.__contains__, text)]

@@ -31,6 +31,10 @@ class Engine:
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
+    @property
+    def cache_bytes(self) -> int:
+        return self._slots.used
+
     def submit(self, request: GenerationRequest) -> DeltaStream:
         """Start generating. Call it on the event loop that will read the stream."""
         if len(request.prompt) >= self.context:

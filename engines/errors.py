@@ -38,6 +38,15 @@ class LoadError(EngineError):
         return cls(f"{'.'.join(map(str, first['loc']))} in its {name} is wrong: {first['msg']}")
 
 
+class InsufficientMemoryError(EngineError):
+    """The model does not fit, even with every idle one unloaded."""
+
+
+class ModelBusyError(EngineError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is loading or serving requests. Unload it when they have ended.")
+
+
 class ContextLengthError(EngineError):
     def __init__(self, prompt_tokens: int, context: int, *, exact: bool = True) -> None:
         count = prompt_tokens if exact else f"at least {prompt_tokens}"

@@ -1,8 +1,22 @@
-"""Defaults that follow from the machine."""
+"""What this machine has: cores, memory and GPUs."""
+
+import ctypes
+import gc
+import mmap
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
-_CACHE_SHARE_OF_FREE_MEMORY = 0.25
+_M_ARENA_MAX = -8
+# By cgroup version: the controller's name, its files, and the prefix of memory.stat's keys.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
 
 
 def default_threads() -> int:
@@ -12,5 +26,60 @@ def default_threads() -> int:
     return min(cores, len(process.cpu_affinity())) if hasattr(process, "cpu_affinity") else cores
 
 
-def default_cache_memory() -> int:
-    return int(psutil.virtual_memory().available * _CACHE_SHARE_OF_FREE_MEMORY)
+def available_memory() -> int:
+    """Bytes that we can still take, within any container's limit. File cache counts as free."""
+    available = min([int(psutil.virtual_memory().available), *container_room()])
+    # Except for the files that we have mapped: those are weights in use.
+    return max(0, available - int(getattr(psutil.Process().memory_info(), "shared", 0)))
+
+
+def container_room(root: Path = Path("/")) -> Iterator[int]:
+    """The bytes left under each cgroup limit that applies to this process."""
+    with suppress(FileNotFoundError):  # Not Linux.
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller not in _CGROUP_FILES:
+                continue
+            own = Path(group.lstrip("/"))
+            for ancestor in (own, *own.parents):
+                with suppress(OSError, ValueError):  # Hidden from us, or its limit is "max".
+                    folder = root / "sys/fs/cgroup" / controller / ancestor
+                    yield _room_in(folder, *_CGROUP_FILES[controller])
+
+
+def _room_in(folder: Path, limit: str, usage: str, prefix: str) -> int:
+    stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+    cached = sum(int(stats.get(prefix + key, 0)) for key in ("active_file", "inactive_file"))
+    return int((folder / limit).read_text()) - int((folder / usage).read_text()) + cached
+
+
+def reserve_memory(size: int) -> mmap.mmap:
+    """Zeros that take no memory until a page is written."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0))
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        # A huge page would commit 2 MB of every head's cache for its first token.
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return memory
+
+
+def use_one_heap() -> None:
+    """Call it before threads start. glibc gives each its own, and never returns all of those."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_freed_memory() -> None:
+    gc.collect()
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):  # glibc keeps freed memory until it is asked.
+        libc.malloc_trim(0)
+
+
+def has_nvidia_gpu() -> bool:
+    """Asks the driver, since importing torch to ask costs seconds and memory."""
+    if not (tool := shutil.which("nvidia-smi")):
+        return False
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run([tool, "-L"], capture_output=True, timeout=10).stdout[:3] == b"GPU"
+    return False

@@ -1,11 +1,14 @@
 """What an operator decides about a model."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self, get_args
 
-EngineName = Literal["auto", "onnx"]
-Dtype = Literal["auto", "q8", "q4", "fp32"]
+EngineName = Literal["auto", "onnx", "onnx-export", "torch"]
+Dtype = Literal["auto", "q8", "q4", "fp32", "fp16", "bf16", "int8", "uint8", "bnb4", "q4f16"]
+DTYPES: tuple[Dtype, ...] = get_args(Dtype)
+CPU_PROVIDER = "CPUExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -14,8 +17,28 @@ class ModelSpec:
     source: str | Path
     """A Hugging Face id, or a folder."""
     cache_dir: Path
+    revision: str | None = None
+    aliases: tuple[str, ...] = ()
     engine: EngineName = "auto"
     dtype: Dtype = "auto"
+    device: str = "auto"
+    providers: tuple[str, ...] = (CPU_PROVIDER,)
     context: int | None = None
     threads: int | None = None
     max_sequences: int = 16
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of `Sampling` that replace the model's own defaults."""
+    preload: bool = False
+    idle_time: float | None = None
+    """Seconds without a request, after which the model is unloaded."""
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+
+    def variant(self, dtype: Dtype) -> Self:
+        return replace(self, name=f"{split_variant(self.name)[0]}|{dtype}", dtype=dtype, aliases=())
+
+
+def split_variant(name: str) -> tuple[str, Dtype | None]:
+    """The two parts of `name|dtype`. Any other name comes back whole."""
+    base, _, suffix = name.rpartition("|")
+    return (base, suffix) if base and suffix in DTYPES else (name, None)

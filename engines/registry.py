@@ -1,97 +1,156 @@
-"""The models that are served, each loaded once, on first use."""
+"""The models that are served. Each loads on first use, once, however many ask."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from engines.errors import (
-    EngineError,
-    LoadError,
-    ShuttingDownError,
-    UnknownModelError,
-    UnsupportedModelError,
-)
+from engines.catalog import Catalog
+from engines.entry import Entry
+from engines.errors import ShuttingDownError, UnsupportedModelError
 from engines.files.sources import check_name, locate
-from engines.loading.model import LoadedModel, load_model
-from engines.options import ModelSpec
-from engines.slots import CacheBudget
-from tokenizers_ext.errors import TokenizerError
+from engines.loading.choice import choose
+from engines.loading.failures import explained
+from engines.loading.model import LoadedModel, prepare_model
+from engines.memory import Memory
+from engines.progress import Progress
+from engines.residents import Residents, in_background
 
 logger = logging.getLogger("tokenmill")
 
 
 class Registry:
-    def __init__(self, specs: Iterable[ModelSpec], cache_memory: int) -> None:
-        self._specs = {spec.name: spec for spec in specs}
-        self._budget = CacheBudget(cache_memory)
-        self._loads: dict[str, asyncio.Task[LoadedModel]] = {}
-        # Not the loop's own threads: requests need those, and its shutdown waits for them.
-        self._threads = ThreadPoolExecutor(2 * len(self._specs), "load")
+    def __init__(self, catalog: Catalog, memory: Memory) -> None:
+        self._catalog = catalog
+        self._memory = memory
+        self._entries: dict[str, Entry] = {}
+        self._residents = Residents()
         self._closed = False
-        for spec in self._specs.values():
-            with _explained(spec):
+        for spec in catalog.listed:
+            with explained(spec.name):
                 check_name(spec.source)
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._specs)
+    def entries(self) -> dict[str, Entry]:
+        """By every name in the catalog, and then the variants that are loading or loaded."""
+        named = {name: self.entry(name) for name in self._catalog.all()}
+        active = {name: e for name, e in self._entries.items() if e.state != "unloaded"}
+        return named | active | named
 
-    def spec(self, name: str) -> ModelSpec:
-        if name not in self._specs:
-            raise UnknownModelError(name, self.names)
-        return self._specs[name]
+    def entry(self, name: str) -> Entry:
+        known = self._entries.get(name)
+        if known and known.state != "unloaded":  # Even if it has been removed since.
+            return known
+        spec = self._catalog.resolve(name)
+        entry = self._entries.setdefault(spec.name, Entry(spec))
+        if entry.state == "unloaded" and entry.spec != spec:  # Pulled again, in another way.
+            entry.spec, entry.choice = spec, None
+        return entry
 
     async def check_source(self, name: str) -> None:
         """Raise if a model's source cannot be found. Fetches no weights."""
-        spec = self.spec(name)
-        with _explained(spec):
-            await asyncio.wrap_future(self._threads.submit(locate, spec.source))
+        spec = self.entry(name).spec
+        with explained(spec.name):
+            await in_background(locate, spec.source, spec.revision)
+
+    async def plan(self, name: str) -> None:
+        """Work out how a model would run, and raise if it would not. Fetches no weights."""
+        entry = self.entry(name)
+        with explained(entry.spec.name):
+            choice = await in_background(choose, entry.spec, self._memory)
+            entry.choice = entry.choice or choice
+            if shortfall := choice.shortfall():
+                raise shortfall
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[LoadedModel]:
-        """A model, loaded if need be, for as long as one request uses it."""
-        spec = self.spec(name)
-        if self._closed:
-            raise ShuttingDownError
-        if name not in self._loads:
-            self._loads[name] = asyncio.create_task(self._load(spec))
-        load = self._loads[name]
-        await asyncio.wait([load])  # Unlike `await load`, a caller that leaves cancels nothing.
-        if load.cancelled():
-            raise ShuttingDownError
-        yield load.result()
+        """A model, loaded if need be. It stays loaded for as long as the lease lasts."""
+        with self._using(name) as entry:
+            while not entry.model:
+                await _outcome(self._start_load(entry))
+            yield entry.model
+
+    async def load(self, name: str) -> AsyncIterator[Progress]:
+        """Load a model, or follow the load that is under way."""
+        with self._using(name) as entry:
+            if entry.model:
+                return
+            load = self._start_load(entry)
+        updates = asyncio.Queue[Progress | None]()
+        if entry.progress:
+            updates.put_nowait(entry.progress)
+        entry.listeners.append(updates)
+        load.add_done_callback(lambda _: updates.put_nowait(None))
+        while progress := await updates.get():
+            yield progress
+        await _outcome(load)
+
+    async def unload(self, name: str) -> None:
+        await self._residents.unload(self.entry(name))
 
     async def close(self) -> None:
         """End all requests, loading or generating, with an error."""
         self._closed = True
-        for load in list(self._loads.values()):
-            if not load.cancel() and not load.cancelled():
-                await asyncio.to_thread(load.result().engine.close)
+        for entry in list(self._entries.values()):
+            if entry.load:
+                entry.load.cancel()
+            if entry.model:
+                await in_background(entry.model.engine.close)
 
-    async def _load(self, spec: ModelSpec) -> LoadedModel:
+    @contextmanager
+    def _using(self, name: str) -> Iterator[Entry]:
+        entry = self.entry(name)
+        if self._closed:
+            raise ShuttingDownError
+        entry.leases += 1
         try:
-            with _explained(spec):
-                loading = self._threads.submit(load_model, spec, self._budget)
-                return await asyncio.wrap_future(loading)
-        except EngineError:
-            del self._loads[spec.name]  # The next request tries again.
-            raise
+            yield entry
+        finally:
+            entry.leases -= 1
+            self._residents.note_use(entry)
+
+    def _start_load(self, entry: Entry) -> asyncio.Task[None]:
+        if not entry.load:
+            entry.load = asyncio.create_task(self._load(entry))
+            entry.load.add_done_callback(_log_failure)
+        return entry.load
+
+    async def _load(self, entry: Entry) -> None:
+        spec, started = entry.spec, time.perf_counter()
+        logger.info("Loading %s", spec.name)
+        try:
+            with explained(spec.name):
+                await self._try_engines(entry)
+            logger.info("%s is ready (%.1f s)", spec.name, time.perf_counter() - started)
+        finally:  # After a failure, the next request tries again.
+            entry.load, entry.progress, entry.listeners = None, None, []
+            self._residents.note_use(entry)
+
+    async def _try_engines(self, entry: Entry) -> None:
+        """An engine may find out only from the weights that it cannot run a model."""
+        loop = asyncio.get_running_loop()
+
+        def report(progress: Progress) -> None:
+            loop.call_soon_threadsafe(entry.publish, progress)
+
+        refused: dict[str, str] = {}
+        while not entry.model:
+            entry.choice, opener = await in_background(
+                prepare_model, entry.spec, self._memory, report, refused
+            )
+            try:
+                await self._residents.open(entry, entry.choice, opener)
+            except UnsupportedModelError as error:
+                refused[entry.choice.engine] = str(error)
 
 
-@contextmanager
-def _explained(spec: ModelSpec) -> Iterator[None]:
-    """Turn any failure into one line that names the model."""
-    try:
-        yield
-    except Exception as error:
-        kind: type[EngineError] = LoadError
-        if isinstance(error, EngineError):
-            kind = type(error)
-        elif isinstance(error, TokenizerError):
-            kind = UnsupportedModelError
-        elif not isinstance(error, OSError):
-            logger.exception("Unexpected error while loading %s", spec.name)
-        cause = " ".join(str(error).split()).rstrip(".")
-        raise kind(f"Cannot load {spec.name}: {cause}.") from error
+async def _outcome(load: asyncio.Task[None]) -> None:
+    await asyncio.wait([load])  # Unlike `await load`, a caller that leaves cancels nothing.
+    if load.cancelled():
+        raise ShuttingDownError
+    load.result()
+
+
+def _log_failure(load: asyncio.Task[None]) -> None:
+    if not load.cancelled() and (error := load.exception()):
+        logger.warning("%s", error)

@@ -87,8 +87,12 @@ class Scheduler(Generic[J]):
                 self._waiting.appendleft(youngest)
 
     def _admit(self) -> None:
+        promised = 0  # A job that waits for a prefix keeps its claim to a slot.
         for job in list(self._waiting):
+            if promised >= self._slots.idle:
+                break
             if self._prefix_is_coming(job):
+                promised += 1
                 continue
             if (slot := self._slots.acquire(job.tokens)) is None:
                 return
@@ -100,6 +104,8 @@ class Scheduler(Generic[J]):
 
     def _prefix_is_coming(self, job: J) -> bool:
         """Whether a running job is about to compute a good part of this one's prompt."""
+        if not self._slots.reusable:
+            return False
         coming = max(
             (
                 shared_length(job.tokens, other.tokens)

@@ -52,8 +52,10 @@ class CacheBudget:
     def used(self) -> int:
         return sum(slot.size for slot in self.slots)
 
-    def could_grant(self, size: int) -> bool:
-        return size + sum(slot.size for slot in self.slots if slot.busy) <= self.size
+    @property
+    def spare(self) -> int:
+        """What running requests leave."""
+        return self.size - sum(slot.size for slot in self.slots if slot.busy)
 
     def grow(self, slot: Slot, tokens: int) -> bool:
         """Make room for a busy slot to hold `tokens` positions, unless running requests fill it."""
@@ -61,28 +63,48 @@ class CacheBudget:
         if extra <= 0:
             return True
         with self.lock:
-            if not self.could_grant(extra):
+            if extra > self.spare:
                 return False
-            while (excess := self.used + extra - self.size) > 0:
-                idle = (other for other in self.slots if other.size and not other.busy)
-                oldest = min(idle, key=lambda other: other.last_used)
-                oldest.trim(oldest.cache.layout.tokens_in(max(0, oldest.size - excess)))
             slot.size += extra
+            self._evict()
             return True
+
+    def resize(self, size: int) -> None:
+        """Idle slots give way at once, and running requests when they next grow."""
+        with self.lock:
+            self.size = size
+            self._evict()
+
+    def _evict(self) -> None:
+        idle = (slot for slot in self.slots if slot.size and not slot.busy)
+        for slot in sorted(idle, key=lambda slot: slot.last_used):
+            if (excess := self.used - self.size) > 0:
+                slot.trim(slot.cache.layout.tokens_in(max(0, slot.size - excess)))
 
 
 class SlotTable:
     """One model's slots."""
 
     def __init__(self, cache: KVCache, budget: CacheBudget) -> None:
+        self.reusable = cache.reusable
         self._cache = cache
         self._budget = budget
         self._slots = [Slot(cache, index) for index in range(cache.slots)]
         with budget.lock:
             budget.slots += self._slots
 
+    @property
+    def used(self) -> int:
+        return sum(slot.size for slot in self._slots)
+
+    @property
+    def idle(self) -> int:
+        return sum(not slot.busy for slot in self._slots)
+
     def longest_prefix(self, tokens: Sequence[int]) -> tuple[int, Slot]:
         """How many of `tokens` are cached, and where. The last must always run, for its logits."""
+        if not self.reusable:
+            return 0, self._slots[0]
         with self._budget.lock:
             found = [
                 (min(shared_length(s.tokens, tokens), len(tokens) - 1), s) for s in self._slots
@@ -97,15 +119,18 @@ class SlotTable:
             if not idle:
                 return None
             budget.queue[self] = None  # A busy model must not starve one that asked earlier.
-            if next(iter(budget.queue)) is not self or not budget.could_grant(size):
+            if next(iter(budget.queue)) is not self or size > budget.spare:
                 return None
             self.stop_waiting()
             shared, source = self.longest_prefix(tokens)
             slot = min(idle, key=lambda slot: (bool(slot.tokens), slot.last_used))
             disposable = len(source.tokens) - shared <= min(_DISPOSABLE_TAIL, shared)
-            both_fit = budget.could_grant(size + source.size)
-            if not source.busy and (disposable or not both_fit):
-                slot = source
+            left_for_source = self._cache.layout.tokens_in(budget.spare - size)
+            if not source.busy:
+                if disposable or left_for_source < shared:
+                    slot = source
+                elif slot is not source:
+                    source.trim(left_for_source)
             self._fill(slot, source, shared, len(tokens))
             return slot
 
@@ -114,7 +139,7 @@ class SlotTable:
 
     def release(self, slot: Slot) -> None:
         with self._budget.lock:
-            slot.trim(len(slot.tokens))
+            slot.trim(len(slot.tokens) if self.reusable else 0)
             slot.busy, slot.last_used = False, next(_clock)
 
     def stop_waiting(self) -> None:

@@ -102,6 +102,10 @@ class KVCache(Protocol):
     @property
     def slots(self) -> int: ...
 
+    @property
+    def reusable(self) -> bool:
+        """Whether a new prompt can go on from a cached prefix. If not, nothing is copied."""
+
     def copy(self, source: int, target: int, tokens: int) -> None:
         """Give slot `target` the first `tokens` positions of slot `source`."""
 

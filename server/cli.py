@@ -1,62 +1,89 @@
 """The `tokenmill` command."""
 
 import argparse
+import importlib
 import logging
 import os
 import signal
 import sys
 from typing import NoReturn
 
-_FLAGS = {
-    "host": "address to listen on (default: 127.0.0.1)",
-    "port": "port to listen on; 0 picks a free one (default: 8000)",
-    "engine": "auto or onnx (default: auto)",
-    "dtype": "auto, q8, q4 or fp32 (default: auto, which is q8)",
+_SETTINGS = {
+    "host": "the server's address (default: 127.0.0.1)",
+    "port": "the server's port (default: 8000)",
+    "engine": "auto, onnx, onnx-export or torch (default: auto)",
+    "dtype": "auto, q8, q4, fp32, fp16, bf16, or an export's own (default: auto)",
+    "device": "auto, cpu, cuda, cuda:N or mps (default: auto)",
     "threads": "threads for each model (default: one for each physical core)",
     "context": "most tokens in a prompt and its reply (default: the model's own)",
 }
+_MODEL = "a Hugging Face id, a folder or a name from the config; add '|dtype' for a variant"
 
 
 def main() -> NoReturn:
-    arguments = _parser().parse_args()
+    arguments = vars(_parser().parse_args())
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is no reason for a traceback.
     _set_up_output()
 
     # Imported late, to keep --help quick.
+    from tqdm import tqdm
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
     from engines.errors import EngineError
     from server.config.load import load_config
     from server.config.problems import ConfigError
-    from server.serve import serve
 
-    flags = {key: value for key in _FLAGS if (value := getattr(arguments, key)) is not None}
-    try:
-        serve(load_config(arguments.models, flags, arguments.config))
-    except (ConfigError, EngineError) as error:
-        print(f"error: {error}", file=sys.stderr, flush=True)
-        os._exit(1)
+    command = importlib.import_module(f"server.commands.{arguments.pop('command')}")
+    flags = {key: value for key in _SETTINGS if (value := arguments.pop(key, None)) is not None}
+    with logging_redirect_tqdm([logging.getLogger("tokenmill")]):  # Lines go above progress bars.
+        try:
+            config = load_config(arguments.pop("models", ()), flags, arguments.pop("config"))
+            command.run(config, **arguments)
+        except (ConfigError, EngineError) as error:
+            with tqdm.external_write_mode(sys.stderr):
+                print(f"error: {error}", file=sys.stderr, flush=True)
+                _exit(1)
+    _exit(0)
+
+
+def _exit(status: int) -> NoReturn:
+    sys.stdout.flush()
     # sys.exit would wait for a download or conversion to end. Both are safe to interrupt.
-    os._exit(0)
+    os._exit(status)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tokenmill", description="An OpenAI-compatible inference server."
     )
-    # No abbreviations: a later flag would make today's ambiguous.
-    serve = parser.add_subparsers(required=True, dest="command").add_parser(
-        "serve", help="serve models over HTTP", allow_abbrev=False
+    commands = parser.add_subparsers(required=True, dest="command")
+
+    def add(name: str, job: str, *settings: str) -> argparse.ArgumentParser:
+        # No abbreviations: a later flag would make today's ambiguous.
+        command = commands.add_parser(name, help=job, description=job, allow_abbrev=False)
+        command.add_argument(
+            "--config", help="default: ./config.yaml, else ~/.config/tokenmill/config.yaml"
+        )
+        for setting in settings:
+            command.add_argument(f"--{setting}", help=_SETTINGS[setting])
+        return command
+
+    serve = add("serve", "serve models over HTTP", *_SETTINGS)
+    pull = add("pull", "download and convert models, and serve them", "engine", "dtype", "device")
+    pull.add_argument("--revision", help="a branch, tag or commit (default: main)")
+    models = add(
+        "models", "list models, their sizes and whether they fit", "engine", "dtype", "context"
     )
-    serve.add_argument(
-        "models",
-        nargs="*",
-        metavar="MODEL",
-        help="a Hugging Face id, a folder or a name from the config (default: the config's models)",
-    )
-    serve.add_argument(
-        "--config", help="default: ./config.yaml, else ~/.config/tokenmill/config.yaml"
-    )
-    for flag, description in _FLAGS.items():
-        serve.add_argument(f"--{flag}", help=description)
+    for command in (serve, pull, models):
+        command.add_argument(
+            "models", nargs="*", metavar="MODEL", help=f"{_MODEL} (default: the config's models)"
+        )
+    remove = add("rm", "delete what was downloaded and converted for models")
+    remove.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
+    chat = add("chat", "chat with a running server", "host", "port")
+    chat.add_argument("model", nargs="?", metavar="MODEL", help="default: the first one served")
+    chat.add_argument("--url", help="the server, in place of its host and port")
+    chat.add_argument("--system", help="a system prompt")
     return parser
 
 

@@ -16,6 +16,8 @@ _ENGINE_ERRORS: dict[type, tuple[int, str, str | None]] = {
     errors.ContextLengthError: (400, "context_length_exceeded", "messages"),
     errors.UnsupportedModelError: (400, "unsupported_model", "model"),
     errors.FetchError: (503, "fetch_failed", "model"),
+    errors.InsufficientMemoryError: (503, "insufficient_memory", "model"),
+    errors.ModelBusyError: (409, "model_busy", "model"),
     errors.LoadError: (500, "load_failed", "model"),
     errors.ShuttingDownError: (503, "shutting_down", None),
     errors.EngineError: (500, "generation_failed", None),

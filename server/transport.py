@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
@@ -18,6 +19,9 @@ logger = logging.getLogger("tokenmill")
 
 T = TypeVar("T")
 
+_LARGE_BODY_BYTES = 2**18
+_LARGE_BODIES = ThreadPoolExecutor(1, "large")
+
 
 async def read_body(request: Request) -> bytes:
     """Whatever its content type: `curl -d` calls JSON a form."""
@@ -28,6 +32,11 @@ async def read_body(request: Request) -> bytes:
             message = f"The body is over the limit of {limits.BODY_BYTES} bytes. Send less text."
             raise ApiError(413, "request_too_large", message)
     return bytes(body)
+
+
+def workers_for(body: bytes) -> Executor | None:
+    """Large bodies queue apart: each takes seconds and much memory, and would hold up the rest."""
+    return _LARGE_BODIES if len(body) > _LARGE_BODY_BYTES else None
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
@@ -59,6 +68,18 @@ def event_stream(events: AsyncIterator[dict[str, Any]]) -> Response:
             yield "[DONE]"
 
     return EventSourceResponse(encoded(), sep="\n")
+
+
+async def event_stream_once_begun(events: AsyncIterator[dict[str, Any]]) -> Response:
+    """Waits for the first event, so that a failure before it gets its own status."""
+    first = await anext(events)
+
+    async def from_the_start() -> AsyncIterator[dict[str, Any]]:
+        yield first
+        async for event in events:
+            yield event
+
+    return event_stream(from_the_start())
 
 
 def _ascii_json(event: dict[str, Any]) -> str:

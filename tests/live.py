@@ -1,5 +1,6 @@
 """The real `tokenmill` command, on a free loopback port."""
 
+import json
 import os
 import re
 import subprocess
@@ -13,7 +14,7 @@ import httpx
 import openai
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-COMMAND = [str(Path(sys.executable).with_name("tokenmill")), "serve"]
+TOKENMILL = str(Path(sys.executable).with_name("tokenmill"))
 CHAT = "/v1/chat/completions"
 
 
@@ -65,13 +66,24 @@ class Server:
     def text(self, text="Hello!", **options):
         return self.chat(text, **options).choices[0].message.content
 
+    def load(self, model):
+        """The events of a load."""
+        text = self.http.post("/v1/models/load", json={"model": model}).raise_for_status().text
+        return [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: {")]
+
+    def unload(self, model):
+        return self.http.post("/v1/models/unload", json={"model": model})
+
+    def models(self):
+        return {model.id: model for model in self.client.models.list()}
+
     def post(self, headers=None, **fields):
         body = {"model": self.model, "messages": user("Hello!"), "max_tokens": 1} | fields
         return self.http.post(CHAT, json=body, headers=headers)
 
 
 @contextmanager
-def started(*arguments, cache_dir, env=None, config=None):
+def started(*arguments, cache_dir, env=None, config=None, command="serve"):
     """Runs in an empty folder, out of reach of the developer's own settings."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         if config:
@@ -81,10 +93,10 @@ def started(*arguments, cache_dir, env=None, config=None):
             "TOKENMILL_PORT": "0",
             "XDG_CONFIG_HOME": folder,
         }
-        command = [*COMMAND, *map(str, arguments)]
+        line = [TOKENMILL, command, *map(str, arguments)]
         environment = os.environ | own | (env or {})
         with subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=log, stderr=log
+            line, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log
         ) as process:
             try:
                 yield Server(process, Path(log.name))
@@ -93,12 +105,19 @@ def started(*arguments, cache_dir, env=None, config=None):
 
 
 @contextmanager
-def running_server(*arguments, **options):
+def running_server(*arguments, ready=True, **options):
     with started(*arguments, **options) as server:
         server.connect()
         with server.http, server.client:
-            server.wait_for("is ready")
+            if ready:
+                server.wait_for("is ready")
             yield server
+
+
+def output_of(command, *arguments, **options):
+    with started(*arguments, command=command, **options) as run:
+        assert run.process.wait(120) == 0, run.log
+        return run.log
 
 
 def failure_of(*arguments, **options):

@@ -79,10 +79,12 @@ def save_model(folder, family="llama", *, stored="float32", shard="1GB", seed=0,
     with torch.no_grad():
         # Stock initialisation leaves biases at 0 and gains at 1, which would hide their loss.
         for name, parameter in model.named_parameters():
-            parameter.normal_(1.0 if "norm" in name else 0.0, 0.15)
+            parameter.normal_(1.0 if "norm" in name or "ln_" in name else 0.0, 0.15)
     model.to(getattr(torch, stored)).save_pretrained(folder, max_shard_size=shard)
     save_tokenizer(folder)
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    )
 
 
 def edit_json(path, **changes):

@@ -19,14 +19,19 @@ class ChatTemplate:
         source = tokenizer.pretrained.chat_template
         self._source: str | None = source.get("default") if isinstance(source, dict) else source
         self._knows_developer = bool(re.search(r"""["']developer["']""", self._source or ""))
+        self._has_thinking_switch = "enable_thinking" in (self._source or "")
+        self.always_thinks = "<think>" in (self._source or "") and not self._has_thinking_switch
 
-    def encode(self, messages: Sequence[Message]) -> list[int]:
+    def encode(self, messages: Sequence[Message], *, no_thinking: bool = False) -> list[int]:
         """The prompt for the assistant's next turn. Control tokens in messages stay text."""
         if not self._knows_developer:
             messages = [
                 {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
             ]
-        ids = self._apply(messages, add_generation_prompt=True, sanitize_control_tokens=True)
+        switches = {"enable_thinking": False} if no_thinking else {}
+        ids = self._apply(
+            messages, add_generation_prompt=True, sanitize_control_tokens=True, **switches
+        )
         if not ids:
             raise ChatTemplateError("The model's chat template made nothing of these messages.")
         return cast(list[int], ids)

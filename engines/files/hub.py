@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from engines.errors import FetchError, NoSuchSourceError
@@ -13,6 +14,7 @@ _SMALL_FILES = [
     "config.json",
     "generation_config.json",
     "model.safetensors.index.json",
+    "pytorch_model.bin.index.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -33,38 +35,32 @@ def check_id(repo: str) -> None:
         )
 
 
-def snapshot(repo: str) -> Path:
+def snapshot(repo: str, revision: str | None) -> Path:
     """The folder with a model's small files. A complete cached one needs no network."""
     with LATE_IMPORT:  # This comes first, and brings in all that the other functions use.
         from huggingface_hub import snapshot_download
         from huggingface_hub.errors import LocalEntryNotFoundError
 
-    with _explained():
+    fetch = partial(snapshot_download, repo, allow_patterns=_SMALL_FILES, tqdm_class=_no_bar())
+    with explained():
         with suppress(LocalEntryNotFoundError):
-            cached = Path(
-                snapshot_download(repo, allow_patterns=_SMALL_FILES, local_files_only=True)
-            )
-            if (cached / "config.json").is_file() and (cached / "tokenizer.json").is_file():
+            cached = Path(str(fetch(revision=revision, local_files_only=True)))
+            if file_sizes(repo, cached.name):
                 return cached
-        return Path(snapshot_download(repo, allow_patterns=_SMALL_FILES, tqdm_class=_no_bar()))
+            if (cached / "config.json").is_file():
+                revision = cached.name  # Another tool fetched it, and kept no list of its files.
+        return Path(str(fetch(revision=revision)))
 
 
-def download(repo: str, commit: str, name: str) -> None:
-    """Add a file to a snapshot, with a progress bar, if the repository has it."""
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-    from tqdm import tqdm
+def file_sizes(repo: str, commit: str) -> dict[str, int]:
+    """From the list that came with the snapshot. Empty if none did."""
+    from huggingface_hub import get_cached_repo_tree
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-    with _explained(), suppress(RemoteEntryNotFoundError):
-        # The client's own bar hides when the output is a log, which then looks like a hang.
-        hf_hub_download(repo, name, revision=commit, tqdm_class=tqdm)
-
-
-def list_files(repo: str) -> list[str]:
-    from huggingface_hub import list_repo_files
-
-    with _explained():
-        return list_repo_files(repo)
+    try:
+        return {file.path: file.size for file in get_cached_repo_tree(repo, revision=commit)}
+    except CachedRepoTreeNotFoundError:
+        return {}
 
 
 def _no_bar() -> type:
@@ -78,9 +74,11 @@ def _no_bar() -> type:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
+    except FetchError:
+        raise
     except Exception as error:
         raise _explain(error) from error
 
@@ -93,6 +91,10 @@ def _explain(error: BaseException) -> FetchError:
     status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
     if isinstance(error, errors.GatedRepoError):
         return FetchError("it is gated. Accept its terms on huggingface.co, then set HF_TOKEN")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return NoSuchSourceError(
+            "it has no such revision. Name one of its branches, tags or commits"
+        )
     if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
         return NoSuchSourceError(_MISTYPED)
     if is_offline_mode():

@@ -1,16 +1,18 @@
 """A model's files, in a local folder or on the Hugging Face Hub."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from engines.errors import LoadError, NoSuchSourceError, UnsupportedModelError
 from engines.files import hub
+from engines.files.download import download
+from engines.progress import Report, unreported
 
-_WEIGHTS = "model.safetensors"
-_WEIGHTS_INDEX = "model.safetensors.index.json"
+SAFETENSORS = "model.safetensors"
+PICKLE = "pytorch_model.bin"
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,10 @@ class ModelFiles:
     """A folder with a model's small files in it. Weights are fetched only when asked for."""
 
     folder: Path
+    sizes: Mapping[str, int]
+    """Every file that the model has, fetched or not."""
     repo: str | None = None
+    revision: str | None = None
 
     @property
     def origin(self) -> str:
@@ -39,17 +44,25 @@ class ModelFiles:
         """Changes whenever the weights or their config do, without reading the weights."""
         if self.repo:
             return self.folder.name  # The commit.
-        files = [self.folder / "config.json", *self.weights()]
+        files = [self.folder / name for name in ("config.json", *self.shards(SAFETENSORS))]
         return repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 
-    def weights(self) -> Sequence[Path]:
-        shards = self.read_json(_WEIGHTS_INDEX).get("weight_map", {}).values()
-        names = sorted(set(shards)) or [_WEIGHTS]
+    def shards(self, name: str) -> list[str]:
+        """The files of the weights called `name`, whole or sharded. Empty if there are none."""
+        if name in self.sizes:
+            return [name]
+        shards = sorted(set(self.read_json(f"{name}.index.json").get("weight_map", {}).values()))
+        if missing := [shard for shard in shards if shard not in self.sizes]:
+            raise LoadError(f"it lacks {missing[0]}, which {name}.index.json lists")
+        return shards
+
+    def has_fetched(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def fetch(self, names: Sequence[str], report: Report = unreported) -> list[Path]:
         for name in names:
-            if self.repo and not (self.folder / name).is_file():
-                hub.download(self.repo, self.folder.name, name)
-            if not (self.folder / name).is_file():
-                raise UnsupportedModelError(f"it has no {name}; weights must be in safetensors")
+            if self.repo and not self.has_fetched(name):
+                download(self.repo, self.folder, name, report)
         return [self.folder / name for name in names]
 
 
@@ -69,14 +82,20 @@ def check_name(source: str | Path) -> None:
         raise _no_config_error([file.name for file in source.iterdir()])
 
 
-def locate(source: str | Path) -> ModelFiles:
+def locate(source: str | Path, revision: str | None = None) -> ModelFiles:
     check_name(source)
     if isinstance(source, Path):
-        return ModelFiles(source.resolve())
-    folder = hub.snapshot(source)
-    if not (folder / "config.json").is_file():
-        raise _no_config_error(hub.list_files(source))
-    return ModelFiles(folder, source)
+        return ModelFiles(source.resolve(), _sizes_in(source))
+    folder = hub.snapshot(source, revision)
+    sizes = hub.file_sizes(source, folder.name) or _sizes_in(folder)
+    if "config.json" not in sizes:
+        raise _no_config_error(list(sizes))
+    return ModelFiles(folder, sizes, source, revision)
+
+
+def _sizes_in(folder: Path) -> dict[str, int]:
+    files = filter(Path.is_file, [*folder.glob("*"), *folder.glob("onnx/*")])
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 
 
 def _no_config_error(names: Sequence[str]) -> UnsupportedModelError:

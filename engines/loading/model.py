@@ -1,24 +1,27 @@
 """Puts a model's files, tokenizer, runner and engine together."""
 
 import logging
-import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from constraints.matcher import GrammarCompiler
 from engines.engine import Engine
-from engines.errors import LoadError
-from engines.files.sources import ModelFiles, locate
+from engines.errors import LoadError, UnsupportedModelError
+from engines.files.sources import ModelFiles
+from engines.loading.candidates import idle_gpu_hint
+from engines.loading.choice import Choice, choose
+from engines.loading.plan import Opener
+from engines.loading.sizing import megabytes
+from engines.memory import Memory
 from engines.options import ModelSpec
-from engines.slots import CacheBudget
-from engines.types import ModelRunner, Sampling
+from engines.progress import Report, unreported
+from engines.types import Sampling
 from engines.vocabulary import Vocabulary
 from tokenizers_ext.chat import ChatTemplate
-from tokenizers_ext.imports import LATE_IMPORT
 from tokenizers_ext.tokenizer import Tokenizer
 
 logger = logging.getLogger("tokenmill")
@@ -34,30 +37,59 @@ class LoadedModel:
     engine: Engine
 
 
-def load_model(spec: ModelSpec, budget: CacheBudget) -> LoadedModel:
-    started = time.perf_counter()
-    files = locate(spec.source)
+def prepare_model(
+    spec: ModelSpec,
+    memory: Memory,
+    report: Report = unreported,
+    refused: Mapping[str, str] = {},
+    *,
+    must_fit: bool = True,
+) -> tuple[Choice, Opener]:
+    """Download and convert for the first engine that still takes the model once it sees it."""
+    while True:
+        choice = choose(spec, memory, refused)
+        if must_fit and (shortfall := choice.shortfall()):
+            raise shortfall
+        _announce(choice)
+        try:
+            return choice, choice.sizing.plan.prepare(report)
+        except UnsupportedModelError as error:
+            refused = {**refused, choice.engine: str(error)}
+
+
+def open_model(choice: Choice, open_runner: Opener) -> LoadedModel:
+    files = choice.files
     sampling = _default_sampling(files.read_json("generation_config.json"))
-    Tokenizer.check_files(files.folder)
-    open_runner = _import_runner()
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
     with ThreadPoolExecutor(1) as pool:
         loading_tokenizer = pool.submit(Tokenizer.load, files.folder)
-        runner = open_runner(files, spec, budget.size)
+        runner = open_runner(choice.sizing.context)
     tokenizer = loading_tokenizer.result()
     template = ChatTemplate(tokenizer)
     vocabulary = Vocabulary(tokenizer, runner.vocab_size, _end_ids(files, tokenizer, template))
     grammars = GrammarCompiler(tokenizer, vocabulary.size, vocabulary.end_ids)
-    engine = Engine(runner, vocabulary, budget)
-    logger.info("%s is ready (%.1f s)", spec.name, time.perf_counter() - started)
+    sampling = replace(sampling, **choice.spec.sampling)
+    engine = Engine(runner, vocabulary, choice.sizing.pool.cache)
     return LoadedModel(tokenizer, template, vocabulary, grammars, sampling, engine)
 
 
-def _import_runner() -> Callable[[ModelFiles, ModelSpec, int], ModelRunner]:
-    with LATE_IMPORT:  # A runtime is imported with its first model.
-        from engines.onnx.fused.loader import open_onnx_runner
-
-    return open_onnx_runner
+def _announce(choice: Choice) -> None:
+    spec, sizing = choice.spec, choice.sizing
+    logger.info(
+        "%s: %s, %s, on %s, %d tokens of context, up to %d MB (%s)",
+        spec.name,
+        choice.engine,
+        sizing.plan.dtype,
+        sizing.plan.device_name,
+        sizing.context,
+        megabytes(sizing.footprint.total),
+        choice.reason,
+    )
+    sizing.log_cuts(spec)
+    if sizing.plan.note:
+        logger.info("%s: %s", spec.name, sizing.plan.note)
+    if sizing.plan.device_name == "cpu" and (hint := idle_gpu_hint(spec)):
+        logger.info("%s", hint)
 
 
 def _end_ids(files: ModelFiles, tokenizer: Tokenizer, template: ChatTemplate) -> set[int]:

@@ -1,1 +1,1 @@
-"""The runners on torch, for whatever transformers loads."""
+"""The runners on torch and transformers."""

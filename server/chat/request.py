@@ -111,6 +111,7 @@ class ChatRequest(WireModel):
     n: Annotated[Count, Field(le=limits.CHOICES)] = 1
     stop: Annotated[list[Stop], Field(max_length=limits.STOPS)] = []
     response_format: ResponseFormat | None = None
+    reasoning_effort: Literal["none"] | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     logprobs: bool = False
@@ -133,6 +134,13 @@ class ChatRequest(WireModel):
         if not isinstance(stop, str | list):
             raise ValueError("it must be a string or a list of strings")
         return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("reasoning_effort", mode="before")
+    @classmethod
+    def _only_none(cls, effort: Any) -> Any:
+        if effort != "none":
+            raise unsupported("A 'reasoning_effort' other than 'none'", "Remove it.")
+        return effort
 
     @field_validator("top_logprobs")
     @classmethod

@@ -9,7 +9,7 @@ from server.chat.reply import ChatReply
 from server.chat.request import ChatRequest
 from server.chat.translate import ignored_fields, to_generation
 from server.dependencies import Cleanup, ServedModels
-from server.transport import event_stream, read_body, while_connected
+from server.transport import event_stream, read_body, while_connected, workers_for
 from server.wire import ignored_fields_header
 
 router = APIRouter()
@@ -19,13 +19,15 @@ router = APIRouter()
 async def create_chat_completion(
     request: Request, registry: ServedModels, cleanup: Cleanup
 ) -> Response:
-    chat = await asyncio.to_thread(ChatRequest.parse, await read_body(request))
-    return await while_connected(request, _answer(chat, registry, cleanup))
+    body = await read_body(request)
+    return await while_connected(request, _answer(body, registry, cleanup))
 
 
-async def _answer(chat: ChatRequest, registry: Registry, cleanup: AsyncExitStack) -> Response:
+async def _answer(body: bytes, registry: Registry, cleanup: AsyncExitStack) -> Response:
+    loop, workers = asyncio.get_running_loop(), workers_for(body)
+    chat = await loop.run_in_executor(workers, ChatRequest.parse, body)
     model = await cleanup.enter_async_context(registry.lease(chat.model))
-    generation = await asyncio.to_thread(to_generation, chat, model)
+    generation = await loop.run_in_executor(workers, to_generation, chat, model)
     deltas = model.engine.submit(generation)
     cleanup.callback(deltas.close)
     reply = ChatReply(chat.model, generation, deltas)

@@ -8,19 +8,20 @@ from constraints.types import Constraint, ConstraintError
 from engines.errors import ContextLengthError
 from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest, Sampling
-from server.chat.request import ChatRequest, Message, ResponseFormat
+from server.chat.request import ChatRequest, ResponseFormat
 from server.errors import ApiError, invalid_value
 from tokenizers_ext.errors import ChatTemplateError
 
-# More characters than this take seconds to tokenize, so they may be refused on an estimate.
-_QUICK_TO_COUNT = 2**20
+# A prompt of more bytes is slow to tokenize, so it may be refused on an estimate.
+_QUICK_TO_COUNT = 2**18
+_TEMPLATE_BYTES_A_MESSAGE = 32
 
 
 def to_generation(chat: ChatRequest, model: LoadedModel) -> GenerationRequest:
     """May take long, so run it off the event loop."""
     limits = (chat.max_tokens, chat.max_completion_tokens)
     return GenerationRequest(
-        prompt=_prompt(chat.messages, model),
+        prompt=_prompt(chat, model),
         sampling=_sampling(chat, model),
         max_tokens=min(filter(None, limits), default=None),
         stops=tuple(chat.stop),
@@ -36,18 +37,22 @@ def ignored_fields(chat: ChatRequest, model: LoadedModel) -> Iterator[str]:
         yield "messages[].name"
 
 
-def _prompt(messages: list[Message], model: LoadedModel) -> tuple[int, ...]:
+def _prompt(chat: ChatRequest, model: LoadedModel) -> tuple[int, ...]:
     turns = [
         {"role": message.role, "content": "\n".join(part.text for part in message.content)}
         | ({"name": message.name} if message.name else {})
-        for message in messages
+        for message in chat.messages
     ]
-    characters = sum(len(turn["content"]) for turn in turns)
-    fewest = characters // model.tokenizer.longest_token
-    if characters > _QUICK_TO_COUNT and fewest >= model.engine.context:
+    size = sum(len(turn["content"].encode()) for turn in turns)
+    fewest = max(size // model.tokenizer.longest_token, len(turns))
+    is_slow = size + _TEMPLATE_BYTES_A_MESSAGE * len(turns) > _QUICK_TO_COUNT
+    if is_slow and fewest >= model.engine.context:
         raise ContextLengthError(fewest, model.engine.context, exact=False)
+    no_thinking = chat.reasoning_effort == "none"
+    if no_thinking and model.template.always_thinks:
+        raise invalid_value("reasoning_effort", "this model's template always thinks. Remove it.")
     try:
-        return tuple(model.template.encode(turns))
+        return tuple(model.template.encode(turns, no_thinking=no_thinking))
     except ChatTemplateError as error:
         raise ApiError(400, "chat_template_error", str(error), "messages") from error
 

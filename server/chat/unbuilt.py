@@ -20,7 +20,7 @@ REQUEST_FIELDS = {
     **_fields("audio prediction moderation reasoning thinking thinking_token_budget"),
     **_fields("thinking_budget_tokens"),
     **_fields("reasoning_budget", -1),
-    **_fields("reasoning_effort reasoning_format", "none"),
+    **_fields("reasoning_format", "none"),
     **_fields("include_reasoning", True),
     **_fields("verbosity", "medium"),
     **_fields("web_search_options"),

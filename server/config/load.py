@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,9 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from engines.options import ModelSpec
 from server.config.problems import ConfigError, describe, nearest
-from server.config.schema import DEFAULT_MODEL, ModelEntry, ModelOptions, Settings
+from server.config.schema import Settings
+from server.config.specs import Config
 
 logger = logging.getLogger("tokenmill")
 
@@ -25,13 +24,6 @@ _VARIABLES = {
 _CONFIG_VARIABLE = "TOKENMILL_CONFIG"
 
 
-@dataclass(frozen=True)
-class Config:
-    settings: Settings
-    models: list[ModelSpec]
-    file: Path | None
-
-
 def load_config(
     models: Sequence[str] = (), flags: Mapping[str, str] = {}, file: str | None = None
 ) -> Config:
@@ -40,18 +32,9 @@ def load_config(
     from_file = _read_file(path) if path else {}
     overrides = _read_environment() | _checked(flags, lambda key: f"--{key}")
     settings = Settings.model_construct(**from_file | overrides)
-
-    file_folder = path.parent if path else Path()
-    cache_dir = settings.cache_dir or _user_folder("XDG_CACHE_HOME", ".cache")
-    cache_dir = (Path() if "cache_dir" in overrides else file_folder) / cache_dir.expanduser()
-    specs = []
-    for name in dict.fromkeys(models or settings.models or [DEFAULT_MODEL]):
-        entry = settings.models.get(name, ModelEntry())
-        chosen = dict(settings) | _stated(entry) | overrides
-        source = _source(entry.source or name, file_folder if name in settings.models else Path())
-        options = {key: chosen[key] for key in ModelOptions.model_fields}
-        specs.append(ModelSpec(name, source, cache_dir.absolute(), **options))
-    return Config(settings, specs, path)
+    base = path.parent if path and "cache_dir" not in overrides else Path()
+    cache_dir = base / (settings.cache_dir or _user_folder("XDG_CACHE_HOME", ".cache")).expanduser()
+    return Config(settings, overrides, path, cache_dir.absolute(), models)
 
 
 def _find_file(named: str | None) -> Path | None:
@@ -96,16 +79,7 @@ def _read_environment() -> dict[str, Any]:
 def _checked(values: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str, Any]:
     """One source's settings, validated apart from the others so that errors can name it."""
     try:
-        return _stated(Settings.model_validate(dict(values)))
+        return Settings.model_validate(dict(values)).stated()
     except ValidationError as error:
         first = error.errors()[0]
         raise ConfigError(describe(first, spell(".".join(map(str, first["loc"]))))) from error
-
-
-def _stated(section: ModelOptions) -> dict[str, Any]:
-    return {key: getattr(section, key) for key in section.model_fields_set}
-
-
-def _source(text: str, folder: Path) -> str | Path:
-    path = folder / os.path.expanduser(text)  # noqa: PTH111  Path's raises for an unknown user.
-    return path.absolute() if text.startswith((".", "/", "~")) or path.exists() else text

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 from pydantic_core import ErrorDetails
 
-from server.config.schema import ModelEntry, Settings
+from server.config.schema import ModelEntry, SamplingDefaults, Section, Settings
+
+_SECTION_BY_DEPTH: dict[int, type[Section]] = {3: ModelEntry, 4: SamplingDefaults}
 
 
 class ConfigError(Exception):
@@ -20,14 +22,18 @@ def nearest(word: object, valid: Iterable[str]) -> str:
 def describe(error: ErrorDetails, name: str) -> str:
     """`name` is the setting as the operator spelled it: a key, a variable or a flag."""
     key, value = error["loc"][-1], error["input"]
-    section = ModelEntry if error["loc"][0] == "models" else Settings
+    section = _SECTION_BY_DEPTH.get(len(error["loc"]), Settings)
     if error["type"] in ("extra_forbidden", "invalid_key"):
-        if key in Settings.model_fields:
+        if hidden := [letter for letter in str(key) if not letter.isprintable()]:
+            return f"{name!r} holds the invisible character U+{ord(hidden[0]):04X}. Retype it."
+        if key in Settings.model_fields.keys() - ModelEntry.model_fields:
             return f"{name} belongs at the top level. Remove its indentation."
         if key in ModelEntry.model_fields:
             return f"{name} belongs in a model's entry, under models."
+        if key in SamplingDefaults.model_fields:
+            return f"{name} belongs under `sampling:` in a model's entry."
         return f"unknown key {name}. The nearest valid one is {nearest(key, section.model_fields)}."
-    if key == "version":
+    if key == "version" and error["type"] == "less_than_equal":
         return f"{name} is {value!r}, and this release reads version 1. Upgrade Tokenmill."
     if error["type"] == "literal_error":
         valid = typing.get_args(section.model_fields[str(key)].annotation)
@@ -35,6 +41,8 @@ def describe(error: ErrorDetails, name: str) -> str:
             f"{name} cannot be {value!r}. The nearest valid value is {nearest(value, valid)}; "
             f"the choices are {', '.join(valid)}."
         )
+    if error["type"] == "model_type" and key == "sampling":
+        return f"{name} must be a map, with a line such as `temperature: 0.7` for each default."
     if error["type"] == "model_type":
         return f"{name} must be a source, or a map of options. Check its indentation."
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")

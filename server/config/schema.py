@@ -1,8 +1,9 @@
 """Every key of config.yaml, with its default."""
 
 import re
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -15,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from engines.options import Dtype, EngineName
+from engines.options import CPU_PROVIDER, Dtype, EngineName
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -26,15 +27,41 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _lowered(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
 def _auto_as_none(value: Any) -> Any:
-    return None if value == "auto" else _not_boolean(value)
+    return None if _lowered(value) == "auto" else value
+
+
+def _count_or_auto(value: Any) -> Any:
+    if isinstance(value, bool) or not re.fullmatch(r"auto|-?\d+(\.0)?", str(value).lower().strip()):
+        raise ValueError("it must be auto, or a whole number")
+    return _auto_as_none(value)
 
 
 def _with_unit(value: Any) -> Any:
     # A bare "4" may mean gigabytes, and is never a useful number of bytes.
-    if value != "auto" and not re.fullmatch(r"[\d.]+ ?[KMGT]i?B?", str(value), re.IGNORECASE):
+    if not re.fullmatch(r"auto|[\d.]+ ?[KMGT]i?B?", str(value), re.IGNORECASE):
         raise ValueError("it must be auto, or a size with its unit, such as 2GB or 512MiB")
     return _auto_as_none(value)
+
+
+def _seconds(value: Any) -> float | None:
+    text = str(value).lower()
+    if text == "never":
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|)", text)
+    if not (match and float(match[1])):
+        raise ValueError("it must be never, or a time above zero, such as 90s, 15m or 2h")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1)
+
+
+def _device(value: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", value.lower()):
+        raise ValueError("it must be auto, cpu, mps, cuda, or a numbered GPU such as cuda:1")
+    return value.lower()
 
 
 def _as_list(value: Any) -> Any:
@@ -56,13 +83,20 @@ def _origin(value: str) -> str:
 
 
 Number = BeforeValidator(_not_boolean)
-Auto = BeforeValidator(_auto_as_none)
+Auto = BeforeValidator(_count_or_auto)
+AnyCase = BeforeValidator(_lowered)
 Listed = BeforeValidator(_as_list)
 Text = Annotated[str, Field(min_length=1)]
+Size = Annotated[Annotated[ByteSize, Field(gt=0)] | None, BeforeValidator(_with_unit)]
+Share = Annotated[float, Field(ge=0, le=1), Number]
+Penalty = Annotated[float, Field(ge=-2, le=2), Number]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    def stated(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.model_fields_set}
 
     @model_validator(mode="before")
     @classmethod
@@ -75,26 +109,44 @@ class Section(BaseModel):
 class ModelOptions(Section):
     """Set at the top level for all models, or in one model's entry."""
 
-    engine: EngineName = "auto"
-    dtype: Dtype = "auto"
+    engine: Annotated[EngineName, AnyCase] = "auto"
+    dtype: Annotated[Dtype, AnyCase] = "auto"
+    device: Annotated[str, AfterValidator(_device)] = "auto"
+    providers: Annotated[tuple[Text, ...], Field(min_length=1), Listed] = (CPU_PROVIDER,)
     threads: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Auto] = None
     context: Annotated[Annotated[int, Field(ge=2)] | None, Auto] = None
     max_sequences: Annotated[int, Field(ge=1, le=256), Number] = 16
+    preload: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
+    idle_time: Annotated[float | None, BeforeValidator(_seconds)] = None
+
+
+class SamplingDefaults(Section):
+    temperature: Annotated[float, Field(ge=0, le=2), Number] | None = None
+    top_k: Annotated[int, Field(ge=-1), Number] | None = None
+    top_p: Share | None = None
+    min_p: Share | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: Annotated[float, Field(ge=0.01, le=100), Number] | None = None
 
 
 class ModelEntry(ModelOptions):
     source: Text | None = None
+    revision: Text | None = None
+    aliases: Annotated[tuple[Text, ...], Listed] = ()
+    sampling: SamplingDefaults = SamplingDefaults()
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
 
 
 class Settings(ModelOptions):
-    version: Literal[1] = 1
+    version: Annotated[int, Field(ge=1, le=1), Number] = 1
     host: Text = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535), Number] = 8000
     allowed_hosts: Annotated[list[Annotated[str, AfterValidator(_host_name)]], Listed] = []
     allowed_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], Listed] = []
-    kv_cache_memory: Annotated[
-        Annotated[ByteSize, Field(gt=0)] | None, BeforeValidator(_with_unit)
-    ] = None
+    max_memory: Size = None
+    kv_cache_memory: Size = None
     cache_dir: Path | None = None
     models: dict[Text, ModelEntry] = {}
 
@@ -109,3 +161,11 @@ class Settings(ModelOptions):
             name: {"source": entry} if entry is None or isinstance(entry, str) else entry
             for name, entry in models.items()
         }
+
+    @field_validator("models")
+    @classmethod
+    def _each_name_means_one_model(cls, models: dict[str, ModelEntry]) -> dict[str, ModelEntry]:
+        names = Counter([*models, *(alias for entry in models.values() for alias in entry.aliases)])
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"{repeated[0]} is given twice as a name or alias, so remove one")
+        return models

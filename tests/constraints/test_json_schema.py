@@ -7,7 +7,9 @@ import pytest
 from constraints.json_schema import grammar_for_schema
 from constraints.matcher import GrammarCompiler
 from constraints.types import ConstraintError
+from engines.files.sources import locate
 from tests import tiny
+from tests.live import SMOL
 from tokenizers_ext.tokenizer import Tokenizer
 
 OBJECT = {"type": "object"}
@@ -94,3 +96,14 @@ def test_any_walk_through_the_masks_is_valid(tokenizer, seed):
 def test_what_cannot_be_enforced_is_refused(tokenizer, schema, named):
     with pytest.raises(ConstraintError, match=named):
         constraint_for(schema, tokenizer)
+
+
+def test_text_that_the_vocabulary_cannot_spell_ends_in_a_plain_error():
+    tokenizer = Tokenizer.load(locate(SMOL).folder)  # It has no token for the byte 0xF1.
+    compiler = GrammarCompiler(tokenizer, len(tokenizer.token_bytes), [tokenizer.eos_id])
+    properties = {"a": {"type": "boolean"}, "b": {"const": "a\U00040000"}}
+    schema = ORDER | {"properties": properties, "required": ["a", "b"]}
+    constraint = compiler.compile(grammar_for_schema(schema))
+    with pytest.raises(ConstraintError, match=r"^(?!.*(KeyError|Traceback))[^\n]*$"):
+        while not constraint.done:
+            constraint.advance(int(constraint.mask().nonzero()[0][-1]))

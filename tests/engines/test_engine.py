@@ -1,67 +1,28 @@
 """Equivalences on a tiny random model in fp32, through the real runner."""
 
 import asyncio
-import random
 import shutil
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
-from engines.loading.model import load_model
+from engines.memory import Memory
 from engines.onnx.fused.runner import FusedRunner
-from engines.options import ModelSpec
-from engines.slots import CacheBudget
 from engines.types import GenerationRequest, Sampling
 from tests import tiny
+from tests.runners import NEVER_END, loaded, read, requests, together
 
 TOKEN_BYTES = 4 * 2 * 2 * 16 * 4  # Layers, keys and values, heads, head size, float.
-NEVER_END = {tiny.END: -100}
 
 
 @pytest.fixture
 def load(tiny_folder, cache_dir):
-    @contextmanager
-    def load(budget=None, folder=tiny_folder, **options):
-        spec = ModelSpec("tiny", folder, cache_dir, dtype="fp32", threads=1, **options)
-        model = load_model(spec, budget or CacheBudget(10**8))
-        try:
-            yield model
-        finally:
-            model.engine.close()
+    def load(memory=None, folder=tiny_folder, **options):
+        return loaded(folder, memory, cache_dir=cache_dir, **options)
 
     return load
-
-
-def requests(count):
-    rng = random.Random(0)
-    stem = rng.choices(range(3, 290), k=300)
-    return [
-        GenerationRequest(
-            prompt=(
-                *stem[: rng.randint(0, 300)],
-                *rng.choices(range(3, 290), k=rng.randint(1, 40)),
-            ),
-            sampling=Sampling(temperature=rng.choice([0, 1]), seed=seed, logit_bias=NEVER_END),
-            max_tokens=rng.randint(20, 150),
-        )
-        for seed in range(count)
-    ]
-
-
-async def read(stream):
-    deltas = [delta async for delta in stream]
-    return [token.id for delta in deltas for token in delta.tokens], deltas[-1].finish
-
-
-def together(pairs):
-    async def run():
-        reads = (read(model.engine.submit(request)) for model, request in pairs)
-        return await asyncio.wait_for(asyncio.gather(*reads, return_exceptions=True), 120)
-
-    return asyncio.run(run())
 
 
 @pytest.fixture
@@ -77,7 +38,7 @@ def cold_and_alone(load):
 
 @pytest.mark.parametrize(("cache_tokens", "slots"), [(100_000, 16), (100_000, 3), (512, 16)])
 def test_batched_equals_alone_however_full_the_cache(load, cold_and_alone, cache_tokens, slots):
-    with load(CacheBudget(cache_tokens * TOKEN_BYTES), max_sequences=slots) as model:
+    with load(Memory(cache_limit=cache_tokens * TOKEN_BYTES), max_sequences=slots) as model:
         replies = together([(model, request) for request in requests(10)])
     assert [tokens for tokens, _ in replies] == cold_and_alone
 
@@ -91,15 +52,15 @@ def test_cached_equals_cold(load, cold_and_alone):
 
 
 def test_two_models_share_one_small_budget(load, cold_and_alone):
-    budget = CacheBudget(512 * TOKEN_BYTES)
-    with load(budget) as first, load(budget) as second:
+    memory = Memory(cache_limit=512 * TOKEN_BYTES)
+    with load(memory) as first, load(memory) as second:
         replies = together(list(zip([first, second] * 5, requests(10), strict=True)))
     assert [tokens for tokens, _ in replies] == cold_and_alone
-    assert budget.used == 0
+    assert memory.host.cache.used == 0
 
 
 def test_the_context_is_cut_to_the_budget_and_ends_a_reply(load, caplog):
-    with load(CacheBudget(256 * TOKEN_BYTES)) as model:
+    with load(Memory(cache_limit=256 * TOKEN_BYTES)) as model:
         fits = GenerationRequest((5,) * 200, Sampling(logit_bias=NEVER_END), max_tokens=10**9)
         ((_, finish),) = together([(model, fits)])
         with pytest.raises(ContextLengthError, match=r"256 tokens.*has 256 tokens"):

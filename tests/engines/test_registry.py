@@ -1,14 +1,28 @@
 import asyncio
 import logging
 import shutil
+import threading
+from dataclasses import replace
 
 import pytest
 
-from engines.errors import LoadError, UnknownModelError, UnsupportedModelError
+from engines import registry as registry_module
+from engines.catalog import Catalog
+from engines.errors import (
+    InsufficientMemoryError,
+    LoadError,
+    ModelBusyError,
+    UnknownModelError,
+)
+from engines.loading.choice import choose
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.registry import Registry
-from engines.types import Sampling
+from engines.startup import prepare_models
+from engines.types import GenerationRequest, Sampling
 from tests import tiny
+from tests.live import wait_until
+from tests.runners import read
 
 
 @pytest.fixture
@@ -17,62 +31,160 @@ def folder(tiny_folder, tmp_path):
 
 
 @pytest.fixture
-def registry(folder, cache_dir):
-    return Registry([ModelSpec("tiny", folder, cache_dir)], 10**8)
+def spec(folder, cache_dir):
+    return ModelSpec("a", folder, cache_dir, context=512, threads=1)
 
 
 @pytest.fixture
-def run(registry):
-    with asyncio.Runner() as runner:
-        yield runner.run
-        runner.run(registry.close())
+def run(spec):
+    """Runs `scene(registry)` on the models a, b and c, with memory for `room` of them."""
+
+    def run(scene, room=3, **options):
+        specs = [replace(spec, name=name, **options) for name in "abc"]
+        limit = int(room * choose(spec, Memory()).sizing.footprint.total)
+        registry = Registry(Catalog(specs), Memory(limit))
+
+        async def play():
+            try:
+                return await asyncio.wait_for(scene(registry), 60)
+            finally:
+                await registry.close()
+
+        return asyncio.run(play())
+
+    return run
 
 
-async def lease(registry, name="tiny"):
+async def use(registry, name="a"):
     async with registry.lease(name) as model:
+        await read(model.engine.submit(GenerationRequest((5, 6), max_tokens=2)))
         return model
 
 
-def test_loads_once_however_many_ask_and_whoever_leaves(registry, run, caplog):
-    async def crowd():
-        leaver, *stayers = [asyncio.create_task(lease(registry)) for _ in range(8)]
+def in_memory(registry):
+    return "".join(name for name, entry in registry.entries().items() if entry.model)
+
+
+def test_loads_once_however_many_ask_and_whoever_leaves(run, caplog):
+    async def scene(registry):
+        leaver, *stayers = [asyncio.create_task(use(registry)) for _ in range(8)]
         await asyncio.sleep(0)
         leaver.cancel()
         return await asyncio.gather(*stayers)
 
     caplog.set_level(logging.INFO, "tokenmill")
-    assert len({id(model) for model in run(crowd())}) == 1
-    assert caplog.text.count("Loading tiny") == 1
+    assert len({id(model) for model in run(scene)}) == 1
+    assert caplog.text.count("Loading a") == 1
 
 
-def test_a_failed_load_is_tried_again(registry, run, folder):
-    weights = folder / "model.safetensors"
-    whole = weights.read_bytes()
-    weights.write_bytes(whole[:-100])
-    with pytest.raises(LoadError, match=r"Cannot load tiny: model\.safetensors is damaged"):
-        run(lease(registry))
-    weights.write_bytes(whole)
-    assert run(lease(registry)).vocabulary.size == tiny.VOCAB_SIZE
+@pytest.mark.parametrize("file", ["model.safetensors", "generation_config.json"])
+def test_a_failed_load_holds_no_memory_and_is_tried_again(run, folder, file):
+    async def scene(registry):
+        whole = (folder / file).read_bytes()
+        (folder / file).write_bytes(whole[:-20])
+        with pytest.raises(LoadError, match=rf"Cannot load a: .*{file}"):
+            await use(registry)
+        assert registry.entry("a").state == "unloaded"
+        (folder / file).write_bytes(whole)
+        await use(registry)
+
+    run(scene, room=1)
 
 
-def test_a_name_is_never_a_path(registry, run, folder):
-    with pytest.raises(UnknownModelError, match="Use one of: tiny"):
-        run(lease(registry, str(folder)))
+def test_a_name_is_never_a_path(run, folder):
+    for name in (str(folder), f"{folder}|q8", "a|q5", "|q8"):
+        with pytest.raises(UnknownModelError, match="Use one of: a, b, c"):
+            run(lambda registry, name=name: use(registry, name))
 
 
-def test_pickled_weights_are_refused(registry, run, folder):
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(UnsupportedModelError, match="safetensors"):
-        run(lease(registry))
+def test_the_least_recently_used_model_makes_room(run):
+    async def scene(registry):
+        seen = []
+        for name in "abacba":
+            await use(registry, name)
+            seen.append(in_memory(registry))
+        return seen
+
+    assert run(scene, room=2) == ["a", "ab", "ab", "ac", "bc", "ab"]
+
+
+def test_a_serving_model_is_never_unloaded_and_none_is_in_vain(run):
+    async def scene(registry):
+        await use(registry, "b")
+        async with registry.lease("a"):
+            with pytest.raises(InsufficientMemoryError, match=r"dtype q8 .* not unloaded: a\.$"):
+                await use(registry, "c|fp32")
+            with pytest.raises(ModelBusyError):
+                await registry.unload("a")
+            assert in_memory(registry) == "ab"
+        await use(registry, "c|fp32")
+
+    run(scene, room=2)
+
+
+def test_requests_that_compete_for_one_place_all_succeed(run):
+    async def scene(registry):
+        await asyncio.gather(*(use(registry, name) for name in "abcabc"))
+        return in_memory(registry)
+
+    assert len(run(scene, room=1)) == 1
+
+
+def test_the_context_that_a_refusal_suggests_does_fit(run):
+    with pytest.raises(InsufficientMemoryError, match=r"It would fit with context \d+") as raised:
+        run(use, room=1.5, context=32768)
+    suggested = int(str(raised.value).rpartition("context ")[2].rstrip("."))
+    assert run(use, room=1.5, context=suggested).engine.context == suggested > 512
+
+
+def test_an_idle_model_is_unloaded_and_a_leased_one_is_not(run):
+    async def scene(registry):
+        await use(registry, "a")
+        async with registry.lease("a"):
+            await use(registry, "b")
+            await asyncio.to_thread(wait_until, lambda: not registry.entry("b").model)
+            assert in_memory(registry) == "a"
+        await use(registry, "b")
+
+    run(scene, idle_time=0.05)
+
+
+def test_other_models_answer_while_one_loads(run, monkeypatch):
+    may_go_on, prepare_model = threading.Event(), registry_module.prepare_model
+
+    def stalling(spec, *rest):
+        assert spec.name != "b" or may_go_on.wait(60)
+        return prepare_model(spec, *rest)
+
+    async def scene(registry):
+        slow = asyncio.create_task(use(registry, "b"))
+        await use(registry, "a")
+        assert registry.entry("b").state == "loading"
+        may_go_on.set()
+        await slow
+
+    monkeypatch.setattr(registry_module, "prepare_model", stalling)
+    run(scene)
+
+
+def test_preloads_that_do_not_fit_together_are_an_error(run):
+    async def scene(registry):
+        await prepare_models(registry, [entry.spec for entry in registry.entries().values()])
+        return in_memory(registry)
+
+    assert run(scene, preload=True) == "abc"
+    with pytest.raises(InsufficientMemoryError, match="Cannot load c"):
+        run(scene, room=2, preload=True)
 
 
 @pytest.mark.parametrize(
-    ("stated", "expected"),
+    ("stated", "entry", "expected"),
     [
-        ({"temperature": 0.6, "top_k": 20, "top_p": None}, Sampling(temperature=0.6, top_k=20)),
-        ({"do_sample": False, "repetition_penalty": 1.1}, Sampling(0, repetition_penalty=1.1)),
+        ({"temperature": 0.6, "top_k": 20, "top_p": None}, {}, Sampling(0.6, top_k=20)),
+        ({"do_sample": False, "repetition_penalty": 1.1}, {}, Sampling(0, repetition_penalty=1.1)),
+        ({"temperature": 0.6, "top_k": 20}, {"temperature": 0.1}, Sampling(0.1, top_k=20)),
     ],
 )
-def test_sampling_defaults_come_from_the_generation_config(registry, run, folder, stated, expected):
+def test_sampling_defaults_are_the_entrys_then_the_models(run, folder, stated, entry, expected):
     tiny.edit_json(folder / "generation_config.json", **stated)
-    assert run(lease(registry)).default_sampling == expected
+    assert run(use, sampling=entry).default_sampling == expected

@@ -11,6 +11,7 @@ from engines.types import CacheLayout
 
 class RecordingCache:
     layout = CacheLayout(block_tokens=4, block_bytes=4)
+    reusable = True
 
     def __init__(self, slots):
         self.slots = slots
@@ -137,3 +138,31 @@ def test_a_busy_model_does_not_starve_another():
         busy.step()
         other.step()
     assert large not in other.scheduler.jobs
+
+
+def test_a_full_cache_trims_an_old_conversation_and_does_not_drop_it():
+    model = Model(CacheBudget(1000))
+    chats = [[7, 7, 7] + [speaker] * length for speaker, length in ((8, 597), (9, 417))]
+    jobs = []
+    for prompt in [*chats, *chats]:
+        jobs.append(model.add(prompt))
+        model.finish()
+    assert [job.cached_tokens for job in jobs] == [0, 3, 580, 400]
+
+
+def test_waiting_for_a_prefix_does_not_cost_a_job_its_turn():
+    model = Model(CacheBudget(10_000), slots=2)
+    model.add([7] * 600, new_tokens=50)
+    sharing = model.add([7] * 600 + [1])
+    later = model.add([2] * 5, new_tokens=50)
+    while sharing in model.scheduler.jobs:
+        assert later not in model.step()
+
+
+def test_when_the_cache_fills_the_oldest_job_ends_first():
+    model = Model(CacheBudget(100))
+    jobs = [model.add([token] * 20, new_tokens=60) for token in range(4)]
+    ended = []
+    while model.scheduler.jobs:
+        ended += [job for job in model.step() if job not in model.scheduler.jobs]
+    assert ended == jobs

@@ -62,6 +62,36 @@ def test_named_models_replace_the_files_and_may_use_its_entries():
     ]
 
 
+def test_an_entry_with_every_option():
+    write(
+        "version: '1'\nidle_time: 2h\nmodels:\n  a/b:\n  small:\n"
+        "    source: c/d\n    revision: v2\n"
+        "    aliases: gpt-4o-mini, tiny\n    engine: Torch\n    context: AUTO\n    preload: yes\n"
+        "    idle_time: 1.5 min\n    sampling: {temperature: 0}\n    allow_pickle: true\n"
+    )
+    first, small = load_config().models
+    assert (first.preload, first.idle_time, first.allow_pickle) == (True, 7200, False)
+    assert (small.revision, small.aliases, small.engine) == ("v2", ("gpt-4o-mini", "tiny"), "torch")
+    assert (small.preload, small.idle_time, small.sampling) == (True, 90, {"temperature": 0})
+
+
+def test_only_the_first_model_preloads_unless_the_file_says_otherwise():
+    for setting, expected in {"auto": [True, False], "no": [False] * 2, "yes": [True] * 2}.items():
+        write(f"preload: {setting}\nmodels:\n  a/b:\n  c/d:")
+        assert [spec.preload for spec in load_config().models] == expected
+
+
+def test_a_dtype_suffix_works_wherever_a_model_is_named():
+    write("models:\n  small: {source: a/b|fp32, aliases: [tiny]}\n  c/d|q4:")
+    specs = load_config(["tiny", "tiny|q8", "c/d|q4", "e/f|bf16"], {"dtype": "int8"}).models
+    assert [(s.name, s.source, s.dtype) for s in specs] == [
+        ("small", "a/b", "fp32"),
+        ("small|q8", "a/b", "q8"),
+        ("c/d|q4", "c/d", "q4"),
+        ("e/f|bf16", "e/f", "bf16"),
+    ]
+
+
 def test_paths_in_a_file_are_relative_to_it(tmp_path):
     write("cache_dir: converted\nmodels:\n  a: ./one\n  b: ~/two", "etc/config.yaml")
     first, second = load_config(file="etc/config.yaml").models
@@ -87,7 +117,7 @@ def test_files_as_people_save_them(encoding):
         ("models:\n  a:\n    port: 1", r"models\.a\.port belongs at the top level"),
         ("source: a/b", "source belongs in a model's entry"),
         ("models:\n  a:\n  source: b/c", "source.*indent"),
-        ("dtype: Q8_0", "dtype cannot be 'Q8_0'.*nearest valid value is q8"),
+        ("dtype: Q8_0", "dtype cannot be 'q8_0'.*nearest valid value is q8"),
         ("models:\n  a: {dtype: f32}", r"models\.a\.dtype.*nearest valid value is fp32"),
         ("port: 70000", "port cannot be 70000.*65535"),
         ("threads: true", "threads.*number"),
@@ -96,6 +126,15 @@ def test_files_as_people_save_them(encoding):
         ("allowed_origins: [a.example]", "allowed_origins.*https://"),
         ("models: [a/b]", "models.*must be a map"),
         ("version: 2", "reads version 1"),
+        ("context: full", "context.*auto, or a whole number"),
+        ("port\u00a0: 1", r"invisible character U\+00A0"),
+        ("device: gpu", "device.*cuda"),
+        ("idle_time: soon", "idle_time.*15m"),
+        ("trust_remote_code: true", "belongs in a model's entry"),
+        ("models:\n  a: {temperature: 0}", "temperature belongs under `sampling:`"),
+        ("models:\n  a: {sampling: {temprature: 0}}", "nearest valid one is temperature"),
+        ("models:\n  a: {sampling: {top_p: 2}}", r"sampling\.top_p cannot be 2"),
+        ("models:\n  a: {aliases: b}\n  b:", "b is given twice"),
         ("port: 1\nport: 2", "line 2.*duplicate key"),
         ("models:\n\ta: b/c", "line 2.*indent with spaces"),
         ("port:8000", "space after the colon"),
@@ -109,8 +148,8 @@ def test_mistakes_are_named_in_one_line(text, words):
 
 
 def test_errors_spell_a_setting_as_it_was_given(monkeypatch, caplog):
-    with pytest.raises(ConfigError, match=r"^--dtype cannot be 'fp16'"):
-        load_config(flags={"dtype": "fp16"})
+    with pytest.raises(ConfigError, match=r"^--dtype cannot be 'fp8'"):
+        load_config(flags={"dtype": "fp8"})
     monkeypatch.setenv("TOKENMILL_THREDS", "2")
     monkeypatch.setenv("TOKENMILL_PORT", "http")
     with pytest.raises(ConfigError, match=r"^TOKENMILL_PORT cannot be 'http'"):

@@ -6,10 +6,13 @@ import re
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
-from tests.live import failure_of, running_server
+from tests import tiny
+from tests.exporting import save_traced
+from tests.live import failure_of, output_of, running_server, started, wait_until
 
 COMMIT = "c" * 40
 TOKEN = "hf_test"
@@ -23,9 +26,8 @@ class Hub(BaseHTTPRequestHandler):
         files = self.server.repos.get(repo)
         if repo == "acme/late":
             self.server.stalling.wait()
-        if (repo, name) == ("acme/stalled", "model.safetensors"):
-            self.server.stalling.set()
-            self.server.closing.wait()
+        if (repo, name, self.command) == ("acme/stalled", "model.safetensors", "GET"):
+            self._send_slowly(files[name])
         elif files is None:
             self._send(401, headers={"X-Error-Code": "RepoNotFound"})
         elif action == "tree":
@@ -45,6 +47,18 @@ class Hub(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def _send_slowly(self, data):
+        """The first try stalls half way. One that asks for the rest gets it."""
+        if asked := self.headers["Range"]:
+            start = int(re.search(r"\d+", asked)[0])
+            self.server.resumed_at = start
+            span = f"bytes {start}-{len(data) - 1}/{len(data)}"
+            self._send(206, data[start:], {"Content-Range": span})
+        else:
+            self._send(200, data[: len(data) // 2], {"Content-Length": len(data)})
+            self.server.stalling.set()
+            self.server.closing.wait()
+
     def _send(self, status, body=b"", headers=None):
         self.send_response(status)
         for item in {
@@ -62,21 +76,36 @@ class Hub(BaseHTTPRequestHandler):
 
 
 def _digest(data):
-    return hashlib.sha1(data).hexdigest()
+    return hashlib.sha256(data).hexdigest()
+
+
+def _files_in(folder):
+    paths = filter(Path.is_file, folder.rglob("*"))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
+@pytest.fixture(scope="module")
+def repos(tiny_folder, tmp_path_factory):
+    large, export = tmp_path_factory.mktemp("large"), tmp_path_factory.mktemp("export")
+    tiny.save_model(large, intermediate_size=8192)  # Several of the client's 10 MB chunks.
+    save_traced(export, external_data=True)
+    files = _files_in(tiny_folder)
+    return {
+        "acme/plain": files,
+        "acme/gated": files | {"consolidated.safetensors": b"a second copy"},
+        "acme/stalled": _files_in(large),
+        "acme/export": _files_in(export) | {"onnx/model_q4.onnx": b"not asked for"},
+        "acme/quantised": {"model-Q8_0.gguf": b"GGUF"},
+        "acme/odd": files | {"config.json": b'{"model_type": "abacus"}'},
+    }
 
 
 @pytest.fixture
-def hub(tiny_folder):
-    files = {file.name: file.read_bytes() for file in tiny_folder.iterdir()}
+def hub(repos):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.paths = []
         server.stalling, server.closing = threading.Event(), threading.Event()
-        server.repos = {
-            "acme/gated": files | {"consolidated.safetensors": b"a second copy"},
-            "acme/stalled": files,
-            "acme/quantised": {"model-Q8_0.gguf": b"GGUF"},
-            "acme/odd": files | {"config.json": b'{"model_type": "mamba"}'},
-        }
+        server.repos = repos
         threading.Thread(target=server.serve_forever).start()
         yield server
         server.closing.set()
@@ -122,7 +151,7 @@ def test_offline_mode_is_honoured(hub, options):
 
 @pytest.mark.parametrize(
     ("repo", "words"),
-    [("acme/tpyo", "Check the spelling"), ("acme/quantised", "GGUF"), ("acme/odd", "mamba")],
+    [("acme/tpyo", "Check the spelling"), ("acme/quantised", "GGUF"), ("acme/odd", "abacus")],
 )
 def test_a_wrong_model_is_refused_before_its_weights_are_fetched(hub, options, repo, words):
     assert re.search(f"Cannot load {repo}: .*{words}", failure_of(repo, **options()))
@@ -131,3 +160,58 @@ def test_a_wrong_model_is_refused_before_its_weights_are_fetched(hub, options, r
 
 def test_a_mistyped_second_model_stops_the_server_in_mid_download(options):
     assert "acme/late" in failure_of("acme/stalled", "acme/late", **options())
+
+
+def test_an_export_is_fetched_alone_with_its_external_data(hub, options):
+    with running_server("acme/export", **options()) as server:
+        assert server.models()["acme/export"].engine == "onnx-export"
+        assert server.chat().usage.completion_tokens
+        refusal = server.post(model="acme/export|fp16").json()["error"]
+    assert re.search("no fp16 file. Use one of: fp32, q4", refusal["message"])
+    assert not any("q4" in path for path in hub.paths)
+
+
+def test_a_request_downloads_only_what_is_listed_and_shows_its_progress(hub, options):
+    config = "preload: no\nmodels: {acme/plain: , acme/gated: }"
+    with running_server(config=config, ready=False, **options()) as server:
+        assert server.post(model="acme/export").status_code == 404
+        assert server.post(model="acme/gated").json()["error"]["code"] == "fetch_failed"
+        *steps, last = server.load("acme/plain")
+    assert not any("export" in path for path in hub.paths)
+    size = len(hub.repos["acme/plain"]["model.safetensors"])
+    done = [(s["stage"], s["file"], s["loaded"]) for s in steps if s["percent"] == 100]
+    assert done[:2] == [
+        ("downloading", "model.safetensors", size),
+        ("converting", "model.onnx", size),
+    ]
+    assert (steps[-1]["stage"], last["state"]) == ("loading", "loaded")
+
+
+def test_an_interrupted_pull_goes_on(hub, options, tmp_path):
+    with started("acme/stalled", command="pull", **options()):
+        wait_until(
+            lambda: any(
+                hub.stalling.is_set() and f.stat().st_size for f in tmp_path.rglob("*.incomplete")
+            )
+        )
+    assert "Pulled acme/stalled" in output_of("pull", "acme/stalled", **options())
+    assert hub.resumed_at > 0
+
+
+def test_a_pulled_model_is_served_until_it_is_removed(hub, options, tiny_folder, tmp_path):
+    with running_server(tiny_folder, **options()) as server:
+        for name in ("acme/plain", "acme/plain|q4"):
+            assert server.post(model=name).status_code == 404
+        output_of("pull", "acme/plain", "acme/plain|q4", **options())
+        hub.paths.clear()
+        assert server.post(model="acme/plain").status_code == 200
+        assert "Converting" not in server.log.partition("Loading acme/plain")[2]
+        assert hub.paths == []
+        server.unload("acme/plain")
+
+        output_of("rm", "acme/plain|q4", **options())
+        assert [path.name for path in tmp_path.glob("converted/onnx/plain-*/q?")] == ["q8"]
+        output_of("rm", "acme/plain", **options())
+        assert server.post(model="acme/plain").status_code == 404
+    assert not [*tmp_path.glob("hub/models--*"), *tmp_path.glob("converted/onnx/plain-*")]
+    assert "Nothing is stored" in failure_of("acme/plain", command="rm", **options())

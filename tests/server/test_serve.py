@@ -32,7 +32,7 @@ def server(tiny_folder, cache_dir, tmp_path_factory):
     tensors["model.embed_tokens.weight"][70] = np.nan
     save_file(tensors, damaged / "model.safetensors")
     odd = shutil.copytree(tiny_folder, tmp_path_factory.mktemp("odd") / "model")
-    tiny.edit_json(odd / "config.json", model_type="mamba")
+    tiny.edit_json(odd / "config.json", model_type="abacus")
     models = {
         "slow": {"source": str(slow), "max_sequences": 1},
         "lazy": str(tiny_folder),
@@ -66,7 +66,7 @@ def test_models_load_side_by_side_in_a_new_process(tiny_folder, cache_dir):
 
 
 def test_a_model_that_cannot_load_harms_no_other(server):
-    with pytest.raises(openai.BadRequestError, match="mamba") as raised:
+    with pytest.raises(openai.BadRequestError, match="abacus") as raised:
         server.chat(model="odd")
     assert raised.value.code == "unsupported_model"
     assert server.post().status_code == 200
@@ -97,9 +97,9 @@ def test_a_fault_in_mid_stream_is_an_error_event(server):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory maps")
-def test_serving_never_imports_torch(server):
-    assert server.post(response_format={"type": "json_object"}).status_code == 200
-    libraries = " ".join(m.path for m in psutil.Process(server.process.pid).memory_maps())
+def test_serving_on_onnx_never_imports_torch(smol):
+    assert smol.post(response_format={"type": "json_object"}).status_code == 200
+    libraries = " ".join(m.path for m in psutil.Process(smol.process.pid).memory_maps())
     assert "onnxruntime" in libraries
     assert "libtorch" not in libraries
 
@@ -131,7 +131,8 @@ def test_a_port_in_use(tiny_folder, cache_dir):
         (["./absent"], "no folder.*absent"),
         (["."], r"no config\.json"),
         (["llama3.2:1b"], "Hugging Face id"),
-        (["--engine", "torch"], "--engine cannot be 'torch'.*auto, onnx"),
+        (["--engine", "pytorch"], "--engine cannot be 'pytorch'.*value is torch"),
+        (["--engine", "torch", "--dtype", "q4"], "torch has fp32, fp16, bf16"),
     ],
 )
 def test_a_bad_command_line_is_one_line(cache_dir, arguments, words):

@@ -57,3 +57,11 @@ def test_knows_whether_names_reach_the_prompt(load):
 def test_template_problems_are_explained(load, source, words):
     with pytest.raises(ChatTemplateError, match=words):
         load(source)[1].encode(user("hi"))
+
+
+def test_thinking_is_switched_off_only_on_request(load):
+    switch = "{% if enable_thinking is false %}<think></think>{% endif %}"
+    tokenizer, template = load(tiny.TEMPLATE + switch)
+    extra = template.encode(user("Hi"), no_thinking=True)[len(template.encode(user("Hi"))) :]
+    assert (extra, template.always_thinks) == (tokenizer.encode("<think></think>"), False)
+    assert load(tiny.TEMPLATE + "<think>")[1].always_thinks

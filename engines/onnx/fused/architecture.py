@@ -91,7 +91,7 @@ def read_architecture(config_json: dict[str, Any]) -> Architecture:
     family = str(config_json.get("model_type"))
     if family not in _FAMILIES:
         raise UnsupportedModelError(
-            f"its architecture, {family}, is not supported. Use one of: {', '.join(_FAMILIES)}"
+            f"its architecture, {family}, is none of {', '.join(_FAMILIES)}"
         )
     try:
         config = _Config.model_validate(_FAMILIES[family][1] | config_json)
@@ -152,9 +152,7 @@ def _layer(config: _Config, index: int) -> Layer:
 def _refuse_what_would_be_wrong(config: _Config, model: Architecture) -> None:
     if config.quantization_config:
         method = config.quantization_config.get("quant_method", "quantization_config")
-        raise UnsupportedModelError(
-            f"its weights are already quantised ({method}). Name the original model instead"
-        )
+        raise UnsupportedModelError(f"its weights are already quantised ({method})")
     classes = set(config.architectures or ()) - {_FAMILIES[config.model_type][0]}
     layer_types = set(config.layer_types or ()) - {"full_attention", "sliding_attention"}
     unsupported = {

@@ -5,6 +5,7 @@ import mmap
 
 import numpy as np
 
+from engines.machine import reserve_memory
 from engines.onnx.fused.architecture import Architecture
 from engines.types import CacheLayout
 
@@ -22,6 +23,8 @@ def cache_layout(model: Architecture) -> CacheLayout:
 class MappedKVCache:
     """Two arrays for each layer, of shape [slots, kv_heads, capacity, head_dim]."""
 
+    reusable = True
+
     def __init__(self, model: Architecture, slots: int, positions: int) -> None:
         self.layout = cache_layout(model)
         self.slots = slots
@@ -30,7 +33,7 @@ class MappedKVCache:
         self._position_bytes = model.head_dim * _FLOAT_BYTES
         shape = (slots, model.kv_heads, self.capacity, model.head_dim)
         size = math.prod(shape) * _FLOAT_BYTES
-        self._maps = [_reserve(size) for _ in range(2 * len(model.layers))]
+        self._maps = [reserve_memory(size) for _ in range(2 * len(model.layers))]
         self.arrays = [np.frombuffer(memory, np.float32).reshape(shape) for memory in self._maps]
 
     def copy(self, source: int, target: int, tokens: int) -> None:
@@ -46,11 +49,3 @@ class MappedKVCache:
 
     def _whole_blocks(self, tokens: int) -> int:
         return tokens + -tokens % self.layout.block_tokens
-
-
-def _reserve(size: int) -> mmap.mmap:
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0))
-    if hasattr(mmap, "MADV_NOHUGEPAGE"):
-        # A huge page would commit 2 MB of every head for its first token.
-        memory.madvise(mmap.MADV_NOHUGEPAGE)
-    return memory

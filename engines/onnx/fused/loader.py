@@ -1,34 +1,54 @@
-import logging
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-from engines.files.sources import ModelFiles
-from engines.loading.context import fit_context
-from engines.machine import default_threads
-from engines.onnx.fused.architecture import read_architecture
+from engines.errors import UnsupportedModelError
+from engines.files.sources import SAFETENSORS, ModelFiles
+from engines.loading.plan import Opener, Plan
+from engines.onnx.fused.architecture import Architecture, read_architecture
 from engines.onnx.fused.kv_cache import cache_layout
 from engines.onnx.fused.runner import FusedRunner
 from engines.onnx.fused.store import converted_graph
 from engines.options import ModelSpec
+from engines.progress import Report
 from tokenizers_ext.imports import LATE_IMPORT
 
-logger = logging.getLogger("tokenmill")
+# Bytes in memory for each weight of the layers and of the head, with their blocks' scales.
+_WEIGHT_BYTES = {"q8": (1.3, 1.3), "q4": (0.8, 1.3), "fp32": (4, 4)}
+_EMBEDDING_BYTES = 2
 
 
-def open_onnx_runner(files: ModelFiles, spec: ModelSpec, cache_memory: int) -> FusedRunner:
-    """Refuses what it can before any weights are downloaded."""
+def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     model = read_architecture(files.read_json("config.json"))
-    context = fit_context(spec, model.context, cache_layout(model), cache_memory)
-    dtype = "q8" if spec.dtype == "auto" else spec.dtype
-    threads = spec.threads or default_threads()
-    logger.info(
-        "Loading %s: onnx, %s, %d threads, %d tokens of context", spec.name, dtype, threads, context
-    )
+    if not (shards := files.shards(SAFETENSORS)):
+        raise UnsupportedModelError("it has no weights in safetensors")
 
-    def write(path: Path) -> None:
-        with LATE_IMPORT:  # A cached model is spared importing onnx.
-            from engines.onnx.fused.convert import convert
+    def prepare(dtype: str, report: Report) -> Opener:
+        def write(path: Path) -> None:
+            with LATE_IMPORT:  # A cached model is spared importing onnx.
+                from engines.onnx.fused.convert import convert
 
-        convert(files, model, dtype, path)
+            convert(files.fetch(shards, report), model, dtype, path, report)
 
-    graph = converted_graph(spec.cache_dir, files, dtype, write)
-    return FusedRunner(graph, model, context=context, slots=spec.max_sequences, threads=threads)
+        graph = converted_graph(spec.cache_dir, files, dtype, write)
+        return partial(FusedRunner, graph, model, slots=spec.max_sequences, threads=spec.threads)
+
+    return [
+        Plan(
+            dtype,
+            shards,
+            _weight_bytes(model, dtype),
+            cache_layout(model),
+            model.context,
+            partial(prepare, dtype),
+            automatic=dtype == "q8",
+        )
+        for dtype in _WEIGHT_BYTES
+    ]
+
+
+def _weight_bytes(model: Architecture, dtype: str) -> int:
+    layer_rows = 2 * (model.heads + model.kv_heads) * model.head_dim + 3 * model.mlp_size
+    in_layers, in_head = _WEIGHT_BYTES[dtype]
+    vocabulary = model.vocab_size * (in_head + _EMBEDDING_BYTES)
+    return int(model.hidden_size * (len(model.layers) * layer_rows * in_layers + vocabulary))

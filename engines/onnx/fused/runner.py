@@ -9,27 +9,22 @@ from numpy.typing import NDArray
 
 from engines.onnx.fused.architecture import Architecture
 from engines.onnx.fused.kv_cache import MappedKVCache
+from engines.onnx.session import open_session, session_options
+from engines.options import CPU_PROVIDER
 from engines.scheduler import STEP_TOKENS
 from engines.types import Batch, Logits
-
-_ERRORS_ONLY = 3
 
 
 class FusedRunner:
     def __init__(
-        self, graph: Path, model: Architecture, *, context: int, slots: int, threads: int
+        self, graph: Path, model: Architecture, context: int, *, slots: int, threads: int | None
     ) -> None:
         self.context = context
         self.vocab_size = model.vocab_size
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = _ERRORS_ONLY
-        # The graph is fused already, and a memory plan for each new batch shape never pays off.
+        options = session_options(threads)
+        # The graph is fused already.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_mem_pattern = False
-        # Work handed out in shrinking blocks: no thread waits long for one that was interrupted.
-        options.add_session_config_entry("session.dynamic_block_base", "4")
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = open_session(graph, options, [CPU_PROVIDER])
         # Attention wants room for the step's longest span behind every slot's end.
         self.cache = MappedKVCache(model, slots, context + STEP_TOKENS)
         self._binding = self._session.io_binding()

@@ -1,5 +1,6 @@
 """The cache of converted models. An entry appears whole, by a rename, or not at all."""
 
+import errno
 import hashlib
 import json
 import os
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from engines.errors import LoadError
+from engines.errors import FetchError, LoadError
 from engines.files.sources import ModelFiles
 
 FORMAT_VERSION = 1
@@ -18,12 +19,18 @@ _GRAPH = "model.onnx"
 _MANIFEST = "manifest.json"
 
 
+def conversions_of(cache_dir: Path, origin: str, revision: str | None) -> Path:
+    """The folder that holds a folder for each converted dtype."""
+    label = re.sub(r"[^\w.-]", "-", Path(origin).name)[:64]
+    identity = f"{origin}@{revision}" if revision else origin
+    return cache_dir / "onnx" / f"{label}-{_digest(identity)}"
+
+
 def converted_graph(
     cache_dir: Path, files: ModelFiles, dtype: str, convert: Callable[[Path], None]
 ) -> Path:
     """The path of a model's graph. Calls `convert` to write it, unless a current one is here."""
-    label = re.sub(r"[^\w.-]", "-", Path(files.origin).name)[:64]
-    entry = cache_dir / "onnx" / f"{label}-{_digest(files.origin)}" / dtype
+    entry = conversions_of(cache_dir, files.origin, files.revision) / dtype
     key = f"{FORMAT_VERSION}/{_digest(files.fingerprint())}"
     if not _is_current(entry, key):
         try:
@@ -32,7 +39,8 @@ def converted_graph(
                 if not _is_current(entry, key):  # Another process may have just built it.
                     _build(entry, key, convert)
         except OSError as error:
-            raise LoadError(
+            kind = FetchError if error.errno in (errno.ENOSPC, errno.EDQUOT) else LoadError
+            raise kind(
                 f"its conversion failed ({error}). Set cache_dir to a writable folder with room"
             ) from error
     return entry / _GRAPH

@@ -9,13 +9,14 @@ from transformers import AutoModelForCausalLM
 
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.sources import locate
-from engines.onnx.fused.loader import open_onnx_runner
+from engines.onnx.fused.loader import plans
 from engines.options import ModelSpec
+from engines.progress import unreported
 from engines.sampling import log_softmax
 from engines.types import Span
 from tests import tiny
+from tests.runners import TOKENS, assert_matches, reference_logits
 
-TOKENS = np.random.default_rng(0).integers(0, tiny.VOCAB_SIZE, 90).tolist()
 STRETCHED = {"rope_theta": 500.0, "factor": 8.0, "original_max_position_embeddings": 64}
 WINDOWED = {"use_sliding_window": True, "sliding_window": 11}
 
@@ -69,28 +70,8 @@ MODELS = {
 
 def runner_for(folder, dtype="fp32"):
     spec = ModelSpec("tiny", folder, folder / "converted", dtype=dtype, max_sequences=4)
-    return open_onnx_runner(locate(folder), spec, 10**8)
-
-
-def reference_logits(model, tokens):
-    with torch.no_grad():
-        return model(torch.tensor([tokens])).logits[0].numpy()
-
-
-def assert_matches(model, runner):
-    """Two sequences, cut at different places, with an idle slot between them."""
-    forward, backward = TOKENS, TOKENS[::-1]
-    ours = {1: [], 3: []}
-    for lengths in [(40, 1), (1, 30), (1, 1), (47, 57), (1, 1)]:
-        batch = [
-            Span(slot, len(ours[slot]), tokens[len(ours[slot]) :][:length], length)
-            for slot, tokens, length in zip(ours, (forward, backward), lengths, strict=True)
-        ]
-        logits = runner.forward(batch)
-        ours[1] += list(logits[: lengths[0]])
-        ours[3] += list(logits[lengths[0] :])
-    np.testing.assert_allclose(ours[1], reference_logits(model, forward), atol=3e-4)
-    np.testing.assert_allclose(ours[3], reference_logits(model, backward), atol=3e-4)
+    [plan] = [plan for plan in plans(locate(folder), spec) if plan.dtype == dtype]
+    return plan.prepare(unreported)(512)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -113,22 +94,6 @@ def test_older_config_files_mean_the_same(tmp_path, name):
     (tmp_path / "config.json").write_text(json.dumps(config))
     model = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
     assert_matches(model, runner_for(tmp_path))
-
-
-def test_a_span_that_starts_early_discards_what_followed(tmp_path):
-    model, runner = tiny.save_model(tmp_path), runner_for(tmp_path)
-    assert runner.forward([Span(0, 0, TOKENS[:30] + [7] * 30, 0)]).shape == (0, tiny.VOCAB_SIZE)
-    logits = runner.forward([Span(0, 30, TOKENS[30:35], 2)])
-    np.testing.assert_allclose(logits, reference_logits(model, TOKENS[:35])[-2:], atol=3e-4)
-
-
-def test_a_prompt_chunk_can_run_beside_a_full_slot(tmp_path):
-    model, runner = tiny.save_model(tmp_path), runner_for(tmp_path)
-    full = (TOKENS * 6)[: runner.context]
-    runner.forward([Span(0, 0, full[:256], 0)])
-    runner.forward([Span(0, 256, full[256:-1], 0)])
-    logits = runner.forward([Span(0, len(full) - 1, full[-1:], 1), Span(1, 0, full[:255], 0)])
-    np.testing.assert_allclose(logits, reference_logits(model, full)[-1:], atol=3e-4)
 
 
 @pytest.mark.parametrize(("dtype", "most"), [("q8", 0.003), ("q4", 0.2)])

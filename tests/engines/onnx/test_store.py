@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from engines.errors import LoadError
+from engines.errors import FetchError
 from engines.files.sources import locate
 from engines.onnx.fused import store
 from tests import tiny
@@ -69,7 +69,7 @@ def test_a_full_disk_is_reported_and_leaves_nothing(cache):
         path.write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with pytest.raises(LoadError, match=r"No space left.*cache_dir"):
+    with pytest.raises(FetchError, match=r"No space left.*cache_dir"):
         cache.graph(convert=convert)
     assert not list(cache.root.rglob("*.onnx"))
 

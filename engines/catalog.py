@@ -1,0 +1,41 @@
+"""Which names a request may use, and the model that each one means."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from engines.errors import UnknownModelError
+from engines.options import ModelSpec, split_variant
+
+
+class Catalog:
+    """The operator's list, and what `pulled` finds at the moment: a pull needs no restart."""
+
+    def __init__(
+        self, listed: Sequence[ModelSpec], pulled: Callable[[], Iterable[ModelSpec]] = tuple
+    ) -> None:
+        self.listed = listed
+        self._pulled = pulled
+        self._listed_names = _by_name(listed)
+
+    def all(self) -> dict[str, ModelSpec]:
+        """By name and by alias. The listed ones come first, and win a name that both have."""
+        pulled = _by_name(spec for spec in self._pulled() if spec.name not in self._listed_names)
+        return self._listed_names | pulled | self._listed_names
+
+    def resolve(self, name: str) -> ModelSpec:
+        if name in self._listed_names:
+            return self._listed_names[name]
+        known = self.all()
+        if name in known:
+            return known[name]
+        base, dtype = split_variant(name)
+        if dtype is None or base not in known:
+            raise UnknownModelError(name, list(known))
+        spec = known[base]
+        if dtype == spec.dtype:
+            return spec
+        variant = spec.variant(dtype)
+        return known.get(variant.name, variant)
+
+
+def _by_name(specs: Iterable[ModelSpec]) -> dict[str, ModelSpec]:
+    return {name: spec for spec in specs for name in (spec.name, *spec.aliases)}

@@ -1,0 +1,50 @@
+"""Downloads weights into the Hugging Face cache. Its own client cannot resume after a restart."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from filelock import FileLock
+
+from engines.errors import FetchError
+from engines.files import hub
+from engines.progress import Report, reporting_bar
+
+
+def download(repo: str, snapshot: Path, name: str, report: Report) -> None:
+    """Add a file to a snapshot, going on from where an earlier try stopped."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub.file_download import http_get
+    from huggingface_hub.utils._headers import build_hf_headers
+
+    with hub.explained():
+        url = hf_hub_url(repo, name, revision=snapshot.name)
+        remote = get_hf_file_metadata(url)
+        if not (remote.etag and re.fullmatch(r"[\w-]+", remote.etag)):
+            raise FetchError(f"the Hub gave no checksum for {name}. Check HF_ENDPOINT")
+        blob = snapshot.parents[1] / "blobs" / remote.etag
+        partial = blob.with_suffix(".incomplete")
+        lock = snapshot.parents[2] / ".locks" / snapshot.parents[1].name / f"{remote.etag}.lock"
+        with FileLock(lock):  # The one that the client takes.
+            if not blob.exists():
+                with partial.open("ab") as file:
+                    http_get(
+                        url,
+                        file,
+                        resume_size=file.tell(),
+                        headers=build_hf_headers(),
+                        expected_size=remote.size,
+                        tqdm_class=reporting_bar("downloading", name, name, report),
+                    )
+                _verify(partial, remote.etag, name)
+                partial.rename(blob)
+        hf_hub_download(repo, name, revision=snapshot.name)  # Finds the blob, and links it.
+
+
+def _verify(partial: Path, etag: str, name: str) -> None:
+    if len(etag) != 64:  # Only large files are tagged with their SHA-256.
+        return
+    with partial.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != etag:
+            partial.unlink()
+            raise FetchError(f"{name} arrived damaged, and was deleted. Try again")

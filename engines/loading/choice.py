@@ -1,0 +1,77 @@
+"""Picks a model's engine and dtype, without fetching any weights."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from engines.errors import InsufficientMemoryError, UnsupportedModelError
+from engines.files.sources import ModelFiles, locate
+from engines.loading.candidates import candidates
+from engines.loading.sizing import Sizing, size_up
+from engines.memory import Footprint, Memory
+from engines.options import ModelSpec
+from tokenizers_ext.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Choice:
+    spec: ModelSpec
+    files: ModelFiles
+    engine: str
+    reason: str
+    sizing: Sizing
+    alternatives: Sequence[Sizing]
+    """Every dtype that the engine offers."""
+
+    def shortfall(self, beside: Collection[Footprint] = ()) -> InsufficientMemoryError | None:
+        return self.sizing.shortfall(beside, self.alternatives)
+
+
+def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> Choice:
+    """`refused` gives the reasons of engines that have turned the model down already."""
+    engines = candidates(spec)
+    files = locate(spec.source, spec.revision)
+    _check_writes_text(files.read_json("config.json"))
+    Tokenizer.check_files(files.folder)
+    refusals: dict[str, str] = {}
+    for engine, reason in engines.items():
+        try:
+            if engine.name in refused:
+                raise UnsupportedModelError(refused[engine.name])
+            offers = [size_up(plan, spec, memory) for plan in engine.planner()(files, spec)]
+            sizing = _pick_dtype(offers, spec.dtype)
+        except UnsupportedModelError as error:
+            refusals[engine.name] = str(error).rstrip(".")
+        else:
+            return Choice(spec, files, engine.name, _listed(refusals) or reason, sizing, offers)
+    raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
+
+
+def _check_writes_text(config: Mapping[str, Any]) -> None:
+    """transformers would run an encoder such as BERT too, and write nonsense."""
+    classes = [*(config.get("architectures") or ())]
+    generates = re.search("CausalLM|LMHead|Generation", f"{classes} {config.get('auto_map')}")
+    both_ways = (
+        config.get("use_bidirectional_attention") is True or config.get("is_causal") is False
+    )
+    if config.get("is_encoder_decoder") or both_ways or (classes and not generates):
+        kind = classes[0] if classes else config.get("model_type")
+        raise UnsupportedModelError(
+            f"it is a {kind}, and no decoder that writes text from left to right. Name a chat model"
+        )
+
+
+def _pick_dtype(offers: Sequence[Sizing], dtype: str) -> Sizing:
+    if dtype == "auto":
+        automatic = [offer for offer in offers if offer.plan.automatic]
+        fitting = (offer for offer in automatic if offer.pool.fits(offer.footprint))
+        return next(fitting, min(automatic, key=lambda offer: offer.footprint.total))
+    present = {offer.plan.dtype: offer for offer in offers}
+    if dtype not in present:
+        raise UnsupportedModelError(f"it has no {dtype} file. Use one of: {', '.join(present)}")
+    return present[dtype]
+
+
+def _listed(refusals: Mapping[str, str]) -> str:
+    return ". ".join(f"Not {engine}: {why}" for engine, why in refusals.items())

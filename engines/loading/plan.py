@@ -1,0 +1,37 @@
+"""What an engine offers to do with a model, known before any weights are fetched."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from engines.files.sources import ModelFiles
+from engines.memory import HOST, Device
+from engines.options import ModelSpec
+from engines.progress import Report
+from engines.types import CacheLayout, ModelRunner
+
+Opener = Callable[[int], ModelRunner]
+"""Loads the weights, for a context of the given length."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    dtype: str
+    files: Sequence[str]
+    """The weights that it reads."""
+    weight_bytes: int
+    """An estimate of their size in memory."""
+    layout: CacheLayout
+    trained_context: int | None
+    prepare: Callable[[Report], Opener]
+    """Downloads and converts. May still find the model unsupported."""
+    device_name: str = "cpu"
+    memory: Device = HOST
+    """Whose memory it takes. A Mac's GPU shares the host's."""
+    automatic: bool = True
+    """Whether `dtype: auto` may pick it."""
+    note: str | None = None
+    """A limit that the operator should know of."""
+
+
+Planner = Callable[[ModelFiles, ModelSpec], Sequence[Plan]]
+"""A plan for each dtype, the best first. Raises UnsupportedModelError if there is none."""

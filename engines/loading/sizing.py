@@ -1,0 +1,88 @@
+"""A plan against the memory at hand: its context, its footprint, and what else would fit."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from engines.errors import InsufficientMemoryError
+from engines.loading.plan import Plan
+from engines.memory import Footprint, Memory, MemoryPool
+from engines.options import ModelSpec
+
+logger = logging.getLogger("tokenmill")
+
+_UNSTATED_CONTEXT = 4096  # Recurrent and ALiBi models have no limit of their own.
+_SHORTEST_USEFUL_CONTEXT = 256
+
+
+def megabytes(size: int) -> int:
+    return -(-size // 10**6)
+
+
+@dataclass(frozen=True, eq=False)
+class Sizing:
+    plan: Plan
+    pool: MemoryPool
+    wanted_context: int
+    context: int
+    footprint: Footprint
+
+    def log_cuts(self, spec: ModelSpec) -> None:
+        if spec.context and spec.context > self.wanted_context:
+            message = "%s: context cut from %d to %d tokens, the model's own"
+            logger.warning(message, spec.name, spec.context, self.wanted_context)
+        if self.context < self.wanted_context:
+            logger.warning(
+                "%s: context cut from %d to %d tokens to fit the KV cache. %s.",
+                spec.name,
+                self.wanted_context,
+                self.context,
+                self._cache_remedy,
+            )
+
+    def shortfall(
+        self, beside: Collection[Footprint], alternatives: Collection["Sizing"]
+    ) -> InsufficientMemoryError | None:
+        """Why it does not fit beside the given models, and what would."""
+        if self.context == 0:
+            problem = f"the KV cache has no room for any context. {self._cache_remedy}"
+            return InsufficientMemoryError(problem)
+        if self.pool.fits(self.footprint, *beside):
+            return None
+        free = max(0, self.pool.room() - self.pool.need(beside))
+        remedies = [
+            f"dtype {other.plan.dtype} ({megabytes(other.footprint.total)} MB)"
+            for other in alternatives
+            if other.footprint.total <= free
+        ]
+        for other in dict.fromkeys([self, *alternatives]):
+            tokens = other.plan.layout.tokens_in(free - other.footprint.weights)
+            if _SHORTEST_USEFUL_CONTEXT <= tokens < other.context:
+                dtype = "" if other is self else f"dtype {other.plan.dtype} with "
+                remedies.append(f"{dtype}context {tokens}")
+                break
+        return InsufficientMemoryError(
+            f"it needs {megabytes(self.footprint.total)} MB "
+            f"({megabytes(self.footprint.weights)} for weights, the rest for {self.context} tokens "
+            f"of context), and {free // 10**6} MB are free. "
+            + (
+                f"It would fit with {', or '.join(remedies)}"
+                if remedies
+                else "No dtype or context would fit: free memory, or use a smaller model"
+            )
+        )
+
+    @property
+    def _cache_remedy(self) -> str:
+        size = megabytes(self.plan.layout.bytes_for(self.wanted_context))
+        return f"Raise kv_cache_memory to {size}MB for all of it"
+
+
+def size_up(plan: Plan, spec: ModelSpec, memory: Memory) -> Sizing:
+    """The context is the one asked for, within the model's own and the cache's limit."""
+    pool = memory.pool(plan.memory)
+    limits = filter(None, [spec.context, plan.trained_context])
+    wanted = min(limits, default=_UNSTATED_CONTEXT)
+    context = min(wanted, plan.layout.tokens_in(pool.cache_limit))
+    footprint = Footprint(plan.weight_bytes, plan.layout.bytes_for(context))
+    return Sizing(plan, pool, wanted, context, footprint)

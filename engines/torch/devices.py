@@ -1,0 +1,58 @@
+"""Where torch computes, and which types are fast there."""
+
+import gc
+from collections.abc import Collection
+
+import torch
+
+from engines.errors import UnsupportedModelError
+from engines.memory import HOST, Device
+
+# For activations and the kernels' workspaces.
+_GPU_HEADROOM = 2**29
+
+
+def has_cuda() -> bool:
+    return torch.cuda.is_available()
+
+
+def pick_device(wanted: str) -> torch.device:
+    if wanted == "auto":
+        wanted = "cuda" if has_cuda() else "mps" if torch.backends.mps.is_available() else "cpu"
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    present += ["mps"] * torch.backends.mps.is_available()
+    name = "cuda:0" if wanted == "cuda" else wanted
+    if name not in present:
+        raise UnsupportedModelError(
+            f"torch {torch.__version__} finds no device {wanted}. Set device to "
+            f"{' or '.join(present)}, or check the GPU's driver and that torch is built for it"
+        )
+    return torch.device(name)
+
+
+def memory_of(device: torch.device) -> Device:
+    if device.type == "cpu":
+        return HOST
+
+    def reclaim() -> None:
+        gc.collect()
+        getattr(torch, device.type).empty_cache()
+        HOST.reclaim()
+
+    def free_on_gpu() -> int:
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return max(0, torch.cuda.mem_get_info(device)[0] + cached - _GPU_HEADROOM)
+
+    if device.type == "mps":
+        return Device(HOST.name, HOST.available, reclaim)
+    return Device(str(device), free_on_gpu, reclaim)
+
+
+def fast_dtypes(device: torch.device) -> Collection[str]:
+    """Those that the hardware multiplies itself. Emulated, a prompt takes several times longer."""
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8:
+        return ("fp32", "fp16")
+    if device.type != "cpu":
+        return ("fp32", "fp16", "bf16")
+    features = torch.cpu.get_capabilities()
+    return ("fp32", "bf16") if features.get("avx512_bf16") or features.get("bf16") else ("fp32",)

@@ -1,0 +1,169 @@
+"""Decides whether torch may run a model, and how, before its weights are fetched."""
+
+import copy
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import (
+    CONFIG_MAPPING,
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
+from transformers import __version__ as transformers_version
+
+from engines.errors import LoadError, UnsupportedModelError
+from engines.files.sources import PICKLE, SAFETENSORS, ModelFiles
+from engines.loading.plan import Opener, Plan
+from engines.loading.shape import Shape
+from engines.machine import default_threads
+from engines.options import ModelSpec
+from engines.progress import Report
+from engines.torch.attention import PACKED_ATTENTION
+from engines.torch.devices import fast_dtypes, memory_of, pick_device
+from engines.torch.packed import PackedRunner, can_pack
+from engines.torch.stepwise import StepwiseRunner
+from engines.types import ModelRunner
+from tokenizers_ext.imports import LATE_IMPORT
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# transformers changes torch's global defaults while it builds a model.
+_BUILDING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    files: ModelFiles
+    spec: ModelSpec
+    weights: Sequence[str]
+    config: PreTrainedConfig
+    attention: str
+    device: torch.device
+
+
+def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
+    device = pick_device(spec.device)
+    weights = _weight_files(files, spec)
+    with _BUILDING, LATE_IMPORT:  # Each architecture's code is imported on first use.
+        config = _read_config(files, spec)
+        skeleton = _skeleton(config, spec)
+    shape = Shape(config.to_dict())
+    attention = PACKED_ATTENTION if can_pack(skeleton, shape) else _stock_attention(skeleton)
+    recipe = _Recipe(files, spec, weights, config, attention, device)
+    parameters = sum(parameter.numel() for parameter in skeleton.parameters())
+    stored = next((name for name, dtype in _DTYPES.items() if dtype == config.dtype), "fp32")
+    automatic = [stored, "bf16"] if stored in fast_dtypes(device) else ["fp32", stored]
+    return [
+        Plan(
+            name,
+            weights,
+            parameters * _DTYPES[name].itemsize,
+            shape.cache_layout(_DTYPES[name].itemsize),
+            shape.context,
+            partial(_prepare, recipe, _DTYPES[name]),
+            device_name=str(device),
+            memory=memory_of(device),
+            automatic=name in automatic,
+            note=None if attention == PACKED_ATTENTION else "one reply at a time, with no reuse",
+        )
+        for name in dict.fromkeys([*automatic, *_DTYPES])
+    ]
+
+
+def _weight_files(files: ModelFiles, spec: ModelSpec) -> list[str]:
+    weights = files.shards(SAFETENSORS) or files.shards(PICKLE)
+    if not weights:
+        raise UnsupportedModelError(f"it has neither {SAFETENSORS} nor {PICKLE}")
+    if not (spec.allow_pickle or all(name.endswith(".safetensors") for name in weights)):
+        raise UnsupportedModelError(
+            "its weights are pickles, which can run code. If you trust its makers, "
+            "set allow_pickle: true in its entry in config.yaml"
+        )
+    return weights
+
+
+def _read_config(files: ModelFiles, spec: ModelSpec) -> PreTrainedConfig:
+    stated = files.read_json("config.json")
+    family = str(stated.get("model_type"))
+    known = family in CONFIG_MAPPING
+    has_code = "AutoModelForCausalLM" in (stated.get("auto_map") or {})
+    if has_code and spec.trust_remote_code:
+        files.fetch([name for name in files.sizes if name.endswith(".py")])
+    elif known and CONFIG_MAPPING[family] in MODEL_FOR_CAUSAL_LM_MAPPING:
+        pass
+    elif has_code:
+        raise UnsupportedModelError(
+            "it needs to run code from its own files. If you trust its makers, "
+            "set trust_remote_code: true in its entry in config.yaml"
+        )
+    else:
+        raise UnsupportedModelError(
+            f"transformers {transformers_version} has no text-generating model of the type {family}"
+        )
+    try:
+        config: PreTrainedConfig = AutoConfig.from_pretrained(
+            files.folder, trust_remote_code=spec.trust_remote_code
+        )
+    except Exception as error:  # Each config class checks itself in its own way.
+        raise LoadError(f"transformers cannot read its config.json: {error}") from error
+    if getattr(config, "transformers_weights", None):
+        raise UnsupportedModelError("its config.json names other weights (transformers_weights)")
+    return config
+
+
+def _skeleton(config: PreTrainedConfig, spec: ModelSpec) -> PreTrainedModel:
+    """The model with no memory behind its weights."""
+    with torch.device("meta"):
+        model: PreTrainedModel = AutoModelForCausalLM.from_config(
+            copy.deepcopy(config), **_code_options(spec, "eager")
+        )
+    return model
+
+
+def _stock_attention(model: PreTrainedModel) -> str:
+    capped = getattr(model.config.get_text_config(), "attn_logit_softcapping", None)
+    return "sdpa" if model._supports_sdpa and not capped else "eager"  # SDPA drops the cap.
+
+
+def _code_options(spec: ModelSpec, attention: str) -> dict[str, Any]:
+    # Stated, since config.json could otherwise name a kernel on the Hub, which is remote code.
+    return {
+        "trust_remote_code": spec.trust_remote_code,
+        "attn_implementation": attention,
+        "experts_implementation": None,
+    }
+
+
+def _prepare(recipe: _Recipe, dtype: torch.dtype, report: Report) -> Opener:
+    recipe.files.fetch(recipe.weights, report)
+    return partial(_open, recipe, dtype)
+
+
+def _open(recipe: _Recipe, dtype: torch.dtype, context: int) -> ModelRunner:
+    spec = recipe.spec
+    with _BUILDING:
+        try:
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                recipe.files.folder,
+                dtype=dtype,
+                use_safetensors=recipe.weights[0].endswith(".safetensors"),
+                output_loading_info=True,
+                **_code_options(spec, recipe.attention),
+            )
+        except Exception as error:
+            raise LoadError(f"transformers cannot load its weights: {error}") from error
+    model, found = loaded
+    if found["missing_keys"]:  # transformers would fill them with random numbers.
+        raise UnsupportedModelError(f"its weights lack the tensor {min(found['missing_keys'])}")
+    model.requires_grad_(False).to(recipe.device)
+    layout = Shape(recipe.config.to_dict()).cache_layout(dtype.itemsize)
+    threads = spec.threads or default_threads()
+    if recipe.attention == PACKED_ATTENTION:
+        return PackedRunner(model, layout, context, slots=spec.max_sequences, threads=threads)
+    return StepwiseRunner(model, layout, context, threads=threads)

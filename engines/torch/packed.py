@@ -1,0 +1,65 @@
+"""Runs many sequences in one pass of a transformers model, on a cache of our own."""
+
+import torch
+from transformers import PreTrainedModel
+
+from engines.loading.shape import Shape
+from engines.torch.attention import PackedStep
+from engines.torch.kv_cache import TensorKVCache
+from engines.torch.onednn import use_onednn
+from engines.types import Batch, CacheLayout, Logits, Span
+
+# Tokens meet only in attention, and attention is told of every window. Each has a test.
+# Others claim as much and are silently wrong: LFM2 keeps state in its convolutions.
+PACKED_FAMILIES = frozenset(
+    {
+        *("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite", "olmo2", "starcoder2"),
+        *("gemma", "gemma2", "gemma3_text", "phi", "phi3", "gpt2", "gpt_neox"),
+        *("mixtral", "qwen3_moe"),
+    }
+)
+
+
+def can_pack(model: PreTrainedModel, shape: Shape) -> bool:
+    return (
+        model.config.model_type in PACKED_FAMILIES
+        and type(model).__module__.startswith("transformers.models.")
+        and not getattr(model.config, "quantization_config", None)
+        and not shape.rope_depends_on_length
+    )
+
+
+class PackedRunner:
+    def __init__(
+        self, model: PreTrainedModel, layout: CacheLayout, context: int, *, slots: int, threads: int
+    ) -> None:
+        self.context = context
+        self._model = model
+        self._device = model.device
+        self._threads = threads
+        self.cache = TensorKVCache(layout, slots, context, mapped=self._device.type == "cpu")
+        use_onednn(model)
+        self.vocab_size = self.forward([Span(0, 0, [0], 1)]).shape[1]
+        self.cache.trim(0, 0)
+
+    @torch.inference_mode()
+    def forward(self, batch: Batch) -> Logits:
+        if torch.get_num_threads() != self._threads:  # The count belongs to the calling thread.
+            torch.set_num_threads(self._threads)
+        tokens: list[int] = []
+        positions: list[int] = []
+        rows: list[int] = []
+        for span in batch:
+            tokens += span.tokens
+            positions += range(span.start, span.start + len(span.tokens))
+            rows += range(len(tokens) - span.logit_rows, len(tokens))
+        inputs = torch.tensor([[tokens], [positions]], device=self._device)
+        output = self._model(
+            input_ids=inputs[0],
+            position_ids=inputs[1],
+            use_cache=False,
+            logits_to_keep=torch.tensor(rows, dtype=torch.long, device=self._device),
+            step=PackedStep(batch, self.cache),
+        )
+        logits: Logits = output.logits[0].float().cpu().numpy()
+        return logits

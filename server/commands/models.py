@@ -1,0 +1,49 @@
+"""A table of models: how each would run, its size, and whether it fits. Fetches no weights."""
+
+import logging
+
+from engines.errors import EngineError
+from engines.loading.choice import Choice, choose
+from engines.loading.failures import explained
+from engines.loading.sizing import megabytes
+from engines.memory import Memory
+from server.config.specs import Config
+
+logger = logging.getLogger("tokenmill")
+
+_HEADINGS = ["NAME", "ENGINE", "DTYPE", "SIZE", "DOWNLOADED", "CONTEXT", "MEMORY", "FITS"]
+
+
+def run(config: Config) -> None:
+    memory = Memory(config.settings.max_memory, config.settings.kv_cache_memory)
+    specs = config.models if config.named else config.catalog().all().values()
+    rows, notes = [_HEADINGS], []
+    for name, spec in {spec.name: spec for spec in specs}.items():
+        try:
+            with explained(name, "run"):
+                choice = choose(spec, memory)
+        except EngineError as error:
+            rows.append([name, *"-" * (len(_HEADINGS) - 1)])
+            notes.append(str(error))
+            continue
+        shortfall = choice.shortfall()
+        rows.append([name, *_cells(choice), "no" if shortfall else "yes"])
+        if shortfall:
+            notes.append(f"{name} does not fit: {shortfall}.")
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+    for note in notes:
+        logger.warning("\n%s", note)
+
+
+def _cells(choice: Choice) -> list[str]:
+    plan, files = choice.sizing.plan, choice.files
+    return [
+        choice.engine,
+        plan.dtype,
+        f"{megabytes(sum(files.sizes[name] for name in plan.files))} MB",
+        "yes" if all(map(files.has_fetched, plan.files)) else "no",
+        str(choice.sizing.context),
+        f"{megabytes(choice.sizing.footprint.total)} MB",
+    ]

@@ -1,0 +1,81 @@
+"""From settings and a model's name to what the engine is told about that model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from engines.catalog import Catalog
+from engines.files import pulled
+from engines.options import ModelSpec, split_variant
+from server.config.problems import ConfigError
+from server.config.schema import DEFAULT_MODEL, ModelEntry, ModelOptions, Settings
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    overrides: Mapping[str, Any]
+    """From flags and the environment. They beat a model's entry."""
+    file: Path | None
+    cache_dir: Path
+    named: Sequence[str]
+    """The models on the command line."""
+
+    @property
+    def models(self) -> list[ModelSpec]:
+        specs = map(self.spec, self.named or self.settings.models or [DEFAULT_MODEL])
+        first, *others = {spec.name: spec for spec in specs}.values()
+        preloads_first = self._options(self._entry(first.name)[1])["preload"] is not False
+        return [replace(first, preload=preloads_first), *others]
+
+    def catalog(self) -> Catalog:
+        return Catalog(self.models, self.pulled_models)
+
+    def pulled_models(self) -> list[ModelSpec]:
+        return [self._as_pulled(record) for record in pulled.records(self.cache_dir)]
+
+    def has_entry(self, name: str) -> bool:
+        return self._entry(name)[0] is not None
+
+    def spec(self, name: str) -> ModelSpec:
+        """For a name that the operator typed: an entry, an alias, a Hugging Face id or a folder."""
+        key, entry = self._entry(name)
+        options = self._options(entry)
+        written = entry.source or key or name
+        source = _source(written, self.file.parent if key and self.file else Path())
+        if isinstance(source, Path) and entry.revision:
+            raise ConfigError(f"{name} is a folder, so it has no revisions. Remove its revision.")
+        suffixes = (split_variant(text)[1] for text in (name, key or "", written))
+        dtype = next(filter(None, suffixes), options["dtype"])
+        options |= {"source": source, "dtype": dtype, "preload": bool(options["preload"])}
+        spec = ModelSpec(key or name, cache_dir=self.cache_dir, **options)
+        return spec if key is None or name in (key, *entry.aliases) else spec.variant(dtype)
+
+    def _as_pulled(self, record: pulled.Pulled) -> ModelSpec:
+        spec = self.spec(record.name)
+        if self.has_entry(record.name):
+            return spec
+        source = Path(record.source) if Path(record.source).is_absolute() else record.source
+        return replace(spec, source=source, **record.model_dump(exclude={"source"}))
+
+    def _entry(self, name: str) -> tuple[str | None, ModelEntry]:
+        for wanted in (name, split_variant(name)[0]):
+            for key, entry in self.settings.models.items():
+                if wanted in (key, *entry.aliases):
+                    return key, entry
+        return None, ModelEntry()
+
+    def _options(self, entry: ModelEntry) -> dict[str, Any]:
+        shared = {key: getattr(self.settings, key) for key in ModelOptions.model_fields}
+        overrides = {key: value for key, value in self.overrides.items() if key in shared}
+        options = dict(entry) | shared | entry.stated() | overrides
+        options["sampling"] = entry.sampling.stated()
+        return options
+
+
+def _source(written: str, folder: Path) -> str | Path:
+    text = split_variant(written)[0]
+    path = folder / os.path.expanduser(text)  # noqa: PTH111  Path's raises for an unknown user.
+    return path.absolute() if text.startswith((".", "/", "~")) or path.exists() else text

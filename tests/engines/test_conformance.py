@@ -1,0 +1,135 @@
+"""What every `ModelRunner` promises, on tiny random models in fp32."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from engines.onnx.export.runner import ExportRunner
+from engines.onnx.fused.runner import FusedRunner
+from engines.torch.kv_cache import TensorKVCache
+from engines.torch.packed import PackedRunner
+from engines.torch.stepwise import StepwiseRunner
+from engines.types import Span
+from tests import tiny
+from tests.exporting import save_traced, save_with_optimum
+from tests.runners import (
+    TOKENS,
+    assert_matches,
+    assert_replies_equal_generate,
+    open_runner,
+    reference_logits,
+)
+
+
+def by_optimum(name, *arguments, **options):
+    def save(folder):
+        return save_with_optimum(folder, *arguments, **options)
+
+    kind = (save, "onnx-export", ExportRunner)
+    return pytest.param(kind, id=f"optimum {name}", marks=pytest.mark.optimum)
+
+
+HYBRID = partial(tiny.save_model, family="lfm2", full_attn_idxs=[1, 3])
+KINDS = [
+    pytest.param((tiny.save_model, "onnx", FusedRunner), id="fused"),
+    pytest.param((tiny.save_model, "torch", PackedRunner), id="packed"),
+    pytest.param((tiny.save_model, "torch", PackedRunner), id="packed with a GPU's cache"),
+    pytest.param((HYBRID, "torch", StepwiseRunner), id="stepwise"),
+    pytest.param((save_traced, "auto", ExportRunner), id="export"),
+    pytest.param((partial(save_traced, obeys_mask=False), "auto", ExportRunner), id="maskless"),
+    by_optimum("llama", "llama"),
+    by_optimum("llama with no cache", "llama", task="text-generation"),
+    by_optimum("qwen2", "qwen2"),
+    by_optimum("mistral with a window", "mistral", sliding_window=11),
+    by_optimum("phi3", "phi3"),
+    by_optimum("gpt2", "gpt2", num_key_value_heads=4),
+]
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def saved(request, tmp_path_factory):
+    save, engine, runner_class = request.param
+    folder = tmp_path_factory.mktemp("model")
+    return save(folder), folder, engine, runner_class
+
+
+@pytest.fixture(autouse=True)
+def cache_that_grows(request, monkeypatch):
+    if "GPU" in request.node.name:
+        unmapped = lambda *arguments, mapped: TensorKVCache(*arguments, mapped=False)  # noqa: E731
+        monkeypatch.setattr("engines.torch.packed.TensorKVCache", unmapped)
+
+
+@pytest.fixture
+def model(saved):
+    return saved[0]
+
+
+@pytest.fixture
+def runner(saved):
+    _, folder, engine, runner_class = saved
+    runner = open_runner(folder, engine=engine, max_sequences=4)
+    assert type(runner) is runner_class
+    yield runner
+    runner.cache.trim(0, 0)
+
+
+def assert_last(logits, model, tokens, rows=1):
+    np.testing.assert_allclose(logits, reference_logits(model, tokens)[-rows:], atol=3e-4)
+
+
+def test_logits_equal_transformers_however_they_are_batched(model, runner):
+    assert_matches(model, runner)
+
+
+def test_logits_are_float32_rows_that_the_caller_may_change(runner):
+    none = runner.forward([Span(0, 0, TOKENS[:9], 0)])
+    some = runner.forward([Span(0, 9, TOKENS[9:20], 3)])
+    assert (none.shape, some.shape) == ((0, tiny.VOCAB_SIZE), (3, tiny.VOCAB_SIZE))
+    assert (some.dtype, some.flags.writeable, runner.vocab_size) == (
+        "float32",
+        True,
+        tiny.VOCAB_SIZE,
+    )
+
+
+@pytest.mark.parametrize("start", [0, 30, 59])
+def test_a_span_that_starts_early_discards_what_followed(model, runner, start):
+    runner.forward([Span(0, 0, TOKENS[:start] + [7] * (60 - start), 1)])
+    logits = runner.forward([Span(0, start, TOKENS[start : start + 1], 1)])
+    assert_last(logits, model, TOKENS[: start + 1])
+
+
+def test_a_trimmed_slot_keeps_its_start(model, runner):
+    runner.forward([Span(0, 0, TOKENS[:20] + [7] * 200, 1)])
+    runner.cache.trim(0, 20)
+    assert_last(runner.forward([Span(0, 20, TOKENS[20:25], 1)]), model, TOKENS[:25])
+
+
+def test_a_copied_prefix_is_its_own(model, runner):
+    if not runner.cache.reusable:
+        pytest.skip("nothing is copied")
+    runner.forward([Span(2, 0, TOKENS[:70], 0), Span(1, 0, [7] * 80, 0)])
+    runner.cache.copy(2, 1, 50)
+    runner.forward([Span(2, 10, [9] * 5, 0)])
+    assert_last(runner.forward([Span(1, 50, TOKENS[50:53], 1)]), model, TOKENS[:53])
+
+
+def test_the_whole_context_can_be_used_beside_a_prompt(model, runner):
+    full = (TOKENS * 6)[: runner.context]
+    runner.forward([Span(0, 0, full[:256], 0)])
+    runner.forward([Span(0, 256, full[256:-1], 1)])
+    batch = [Span(0, len(full) - 1, full[-1:], 1), Span(1, 0, full[:255], 0)]
+    assert_last(runner.forward(batch[: runner.cache.slots]), model, full)
+
+
+def test_a_failed_pass_spoils_no_later_one(model, runner):
+    with pytest.raises(Exception, match=r"(?i)index|indices"):
+        runner.forward([Span(0, 0, [5, tiny.VOCAB_SIZE + 1], 1)])
+    assert_last(runner.forward([Span(0, 0, TOKENS[:9], 1)]), model, TOKENS[:9])
+
+
+def test_behind_the_engine_greedy_replies_equal_transformers(saved):
+    model, folder, engine, _ = saved
+    assert_replies_equal_generate(model, folder, engine=engine, max_sequences=4)
