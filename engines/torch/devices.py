@@ -8,6 +8,7 @@ import torch
 from engines.errors import UnsupportedModelError
 from engines.memory import HOST, Device
 
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # For activations and the kernels' workspaces.
 _GPU_HEADROOM = 2**29
 

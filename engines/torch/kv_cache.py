@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from engines.machine import reserve_memory
+from engines.torch.threads import on_passing_thread
 from engines.types import CacheLayout
 
 
@@ -35,6 +36,7 @@ class TensorKVCache:
         stored[:, :, start:end] = new
         return stored[:, :, :end]
 
+    @on_passing_thread
     @torch.inference_mode()
     def copy(self, source: int, target: int, tokens: int) -> None:
         layers = self._layers[target] = dict(self._layers[source]) if tokens else {}

@@ -26,13 +26,13 @@ from engines.machine import default_threads
 from engines.options import ModelSpec
 from engines.progress import Report
 from engines.torch.attention import PACKED_ATTENTION
-from engines.torch.devices import fast_dtypes, memory_of, pick_device
+from engines.torch.devices import DTYPES, fast_dtypes, memory_of, pick_device
 from engines.torch.packed import PackedRunner, can_pack
 from engines.torch.stepwise import StepwiseRunner
+from engines.torch.threads import on_passing_thread
 from engines.types import ModelRunner
 from tokenizers_ext.imports import LATE_IMPORT
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # transformers changes torch's global defaults while it builds a model.
 _BUILDING = threading.Lock()
 
@@ -57,22 +57,22 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     attention = PACKED_ATTENTION if can_pack(skeleton, shape) else _stock_attention(skeleton)
     recipe = _Recipe(files, spec, weights, config, attention, device)
     parameters = sum(parameter.numel() for parameter in skeleton.parameters())
-    stored = next((name for name, dtype in _DTYPES.items() if dtype == config.dtype), "fp32")
+    stored = next((name for name, dtype in DTYPES.items() if dtype == config.dtype), "fp32")
     automatic = [stored, "bf16"] if stored in fast_dtypes(device) else ["fp32", stored]
     return [
         Plan(
             name,
             weights,
-            parameters * _DTYPES[name].itemsize,
-            shape.cache_layout(_DTYPES[name].itemsize),
+            parameters * DTYPES[name].itemsize,
+            shape.cache_layout(DTYPES[name].itemsize),
             shape.context,
-            partial(_prepare, recipe, _DTYPES[name]),
+            partial(_prepare, recipe, DTYPES[name]),
             device_name=str(device),
             memory=memory_of(device),
             automatic=name in automatic,
             note=None if attention == PACKED_ATTENTION else "one reply at a time, with no reuse",
         )
-        for name in dict.fromkeys([*automatic, *_DTYPES])
+        for name in dict.fromkeys([*automatic, *DTYPES])
     ]
 
 
@@ -145,6 +145,7 @@ def _prepare(recipe: _Recipe, dtype: torch.dtype, report: Report) -> Opener:
     return partial(_open, recipe, dtype)
 
 
+@on_passing_thread
 def _open(recipe: _Recipe, dtype: torch.dtype, context: int) -> ModelRunner:
     spec = recipe.spec
     with _BUILDING:

@@ -1,10 +1,12 @@
-"""fp32 products through oneDNN. torch's default is slow on the few rows of a decode step."""
+"""Products through oneDNN. torch's default is slow on the few rows of a decode step."""
 
 import platform
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+
+from engines.torch.devices import DTYPES, fast_dtypes
 
 _TYPICAL_ROWS = 8
 
@@ -31,9 +33,10 @@ class _Linear(nn.Module):
 
 
 def use_onednn(model: PreTrainedModel) -> None:
-    """Only where it has been measured to pay: fp32 on x86-64."""
-    where = (model.device.type, model.dtype, platform.machine())
-    if where != ("cpu", torch.float32, "x86_64") or not torch.backends.mkldnn.is_available():
+    """Only where it has been measured to pay: on x86-64, in a type that the CPU multiplies."""
+    where = (model.device.type, platform.machine(), torch.backends.mkldnn.is_available())
+    native = [DTYPES[name] for name in fast_dtypes(model.device)]
+    if where != ("cpu", "x86_64", True) or model.dtype not in native:
         return
     embeddings = model.get_input_embeddings().weight
     # By name, so that each old weight is freed before the next is copied.

@@ -7,6 +7,7 @@ from engines.loading.shape import Shape
 from engines.torch.attention import PackedStep
 from engines.torch.kv_cache import TensorKVCache
 from engines.torch.onednn import use_onednn
+from engines.torch.threads import CPU_THREAD
 from engines.types import Batch, CacheLayout, Logits, Span
 
 # Tokens meet only in attention, and attention is told of every window. Each has a test.
@@ -42,8 +43,13 @@ class PackedRunner:
         self.vocab_size = self.forward([Span(0, 0, [0], 1)]).shape[1]
         self.cache.trim(0, 0)
 
-    @torch.inference_mode()
     def forward(self, batch: Batch) -> Logits:
+        if self._device.type == "cpu":
+            return CPU_THREAD.submit(self._forward, batch).result()
+        return self._forward(batch)
+
+    @torch.inference_mode()
+    def _forward(self, batch: Batch) -> Logits:
         if torch.get_num_threads() != self._threads:  # The count belongs to the calling thread.
             torch.set_num_threads(self._threads)
         tokens: list[int] = []

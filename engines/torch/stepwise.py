@@ -18,13 +18,15 @@ class _AbandonedError(Exception):
 
 
 class _Generation:
-    """A call of `generate` on the worker thread, paused at each token until it is told the next."""
+    """A call of `generate` on a thread of its own, paused at each token until it is told the next."""
 
-    def __init__(self, model: Any, worker: ThreadPoolExecutor, prompt: list[int], end: int) -> None:
+    def __init__(self, model: Any, threads: int, prompt: list[int], end: int) -> None:
         self.length = len(prompt)
         self._logits = SimpleQueue[Logits | None]()
         self._tokens = SimpleQueue[int | None]()
+        worker = ThreadPoolExecutor(1, "generate", torch.set_num_threads, (threads,))
         self._call = worker.submit(self._generate, model, list(prompt), end)
+        worker.shutdown(wait=False)  # The thread ends with the call: see threads.py.
         self._call.add_done_callback(lambda _: self._logits.put(None))
 
     def logits(self) -> Logits:
@@ -73,7 +75,7 @@ class StepwiseRunner:
         self._model = model
         # Sampling, penalties and the end of a reply are the engine's.
         model.generation_config = GenerationConfig(do_sample=False, use_cache=True)
-        self._worker = ThreadPoolExecutor(1, "generate", torch.set_num_threads, (threads,))
+        self._threads = threads
         self._tokens: list[int] = []
         self._generation: _Generation | None = None
         self.vocab_size = self.forward([Span(0, 0, [0], 1)]).shape[1]
@@ -106,7 +108,7 @@ class StepwiseRunner:
         else:
             self._abandon()
             prompt = self._tokens[:length]
-            self._generation = _Generation(self._model, self._worker, prompt, self.context)
+            self._generation = _Generation(self._model, self._threads, prompt, self.context)
         try:
             return self._generation.logits()
         except Exception:
