@@ -18,7 +18,7 @@ class _AbandonedError(Exception):
 
 
 class _Generation:
-    """A call of `generate` on a thread of its own, paused at each token until it is told the next."""
+    """A call of `generate` on its own thread, paused at each token until it is told the next."""
 
     def __init__(self, model: Any, threads: int, prompt: list[int], end: int) -> None:
         self.length = len(prompt)
