@@ -25,6 +25,7 @@ context: auto             # most tokens in a prompt and its reply; auto is the m
 max_sequences: 16         # replies written at once; more wait their turn
 preload: auto             # load at start: true, false, or auto for the first model only
 idle_time: never          # unload after this long without a request, such as 15m
+# chat_template: ./chat.jinja   # Jinja, or its file, in place of the model's own template
 
 # Served name -> source and options.
 models:
@@ -38,6 +39,7 @@ models:
   #   dtype: fp32
   #   context: 2048
   #   sampling: {temperature: 0.3}
+  #   tokenizer: {file: tokenizer.json, add_bos_token: false}
   #   trust_remote_code: false
   #   allow_pickle: false
 

@@ -8,7 +8,10 @@ from statistics import median
 from benchmarks.accuracy import mean_kl
 from benchmarks.bare_graph import one_stream_speed, open_runner
 from benchmarks.launch import launched
+from benchmarks.text import longest_pause, streaming_microseconds
 from benchmarks.workloads import chat_speed, crowd_speed
+from engines.files.sources import locate
+from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from server.config.load import load_config
 from server.config.schema import DEFAULT_MODEL
@@ -49,8 +52,21 @@ def accuracy(spec: ModelSpec, _rounds: int) -> Iterator[Figures]:
     yield {"mean KL from fp32": mean_kl(spec)}
 
 
+def text(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
+    tokenizer = load_tokenizer(locate(spec.source, spec.revision), spec)
+    with launched(spec) as server:
+        for _ in range(rounds):
+            early, late = (streaming_microseconds(tokenizer, n) for n in (100, 10_000))
+            yield {
+                "a token at 100, µs": early,
+                "a token at 10,000, µs": late,
+                "longest pause alone, ms": longest_pause(server.client, 0),
+                "beside 1 MB texts, ms": longest_pause(server.client, 10**6),
+            }
+
+
 PARTS: dict[str, Callable[[ModelSpec, int], Iterator[Figures]]] = {
-    part.__name__: part for part in (speed, start, accuracy)
+    part.__name__: part for part in (speed, start, accuracy, text)
 }
 
 

@@ -17,8 +17,11 @@ _TOPICS = ["lighthouses", "paper", "monsoons", "clocks", "canals", "salt", "come
 class Timing:
     prompt_tokens: int
     completion_tokens: int
-    first_token_at: float
-    ended_at: float
+    token_times: list[float]
+
+    @property
+    def first_token_at(self) -> float:
+        return self.token_times[0]
 
 
 class Client:
@@ -42,15 +45,13 @@ class Client:
             lines = response.raise_for_status().iter_lines()
             events = [(time.perf_counter(), line) for line in lines if line.startswith("data: {")]
         usage = json.loads(events[-1][1].removeprefix("data: "))["usage"]
-        first_token_at = events[1][0]  # The event before it holds only the role.
-        return Timing(
-            usage["prompt_tokens"], usage["completion_tokens"], first_token_at, events[-1][0]
-        )
+        times = [at for at, _ in events[1:]]  # The first event holds only the role.
+        return Timing(usage["prompt_tokens"], usage["completion_tokens"], times)
 
 
 def chat_speed(timing: Timing) -> float:
     """Tokens a second, after the first."""
-    return (timing.completion_tokens - 1) / (timing.ended_at - timing.first_token_at)
+    return (timing.completion_tokens - 1) / (timing.token_times[-1] - timing.first_token_at)
 
 
 def crowd_speed(client: Client) -> float:

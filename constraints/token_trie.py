@@ -14,21 +14,23 @@ _LEAD = "\x02"
 def build_token_trie(
     tokenizer: Tokenizer, vocab_size: int, end_ids: Collection[int]
 ) -> LLTokenizer:
-    wrapped = TokenizerWrapper(_ExactEncoder(tokenizer, end_ids))
+    wrapped = TokenizerWrapper(_ExactEncoder(tokenizer, vocab_size, end_ids))
     return LLTokenizer(wrapped, n_vocab=vocab_size, eos_token=sorted(end_ids))
 
 
 class _ExactEncoder:
     """The attributes that `TokenizerWrapper` reads, and the encoder for text a grammar forces."""
 
-    def __init__(self, tokenizer: Tokenizer, end_ids: Collection[int]) -> None:
-        self.tokens = tokenizer.token_bytes
-        self.special_token_ids = sorted({*tokenizer.special_ids, *end_ids})
+    def __init__(self, tokenizer: Tokenizer, vocab_size: int, end_ids: Collection[int]) -> None:
+        self.tokens = tokenizer.token_bytes[:vocab_size]
+        self.special_token_ids = sorted(
+            i for i in {*tokenizer.special_ids, *end_ids} if i < vocab_size
+        )
         self.eos_token_id = min(end_ids)
         self.bos_token_id = None
         self._tokenizer = tokenizer
         self._lead = len(tokenizer.encode(_LEAD))
-        self._special = set(self.special_token_ids)
+        self._special = {*tokenizer.special_ids, *end_ids}
         self._byte_ids = {
             piece[0]: id_
             for id_, piece in enumerate(self.tokens)

@@ -4,7 +4,13 @@ import logging
 import threading
 
 from constraints.types import ConstraintError
-from engines.errors import ContextLengthError, EngineError, GenerationError, ShuttingDownError
+from engines.errors import (
+    ContextLengthError,
+    EngineError,
+    GenerationError,
+    ShuttingDownError,
+    UnsupportedModelError,
+)
 from engines.scheduler import Scheduler
 from engines.sequence import Sequence
 from engines.slots import CacheBudget, SlotTable
@@ -39,6 +45,11 @@ class Engine:
         """Start generating. Call it on the event loop that will read the stream."""
         if len(request.prompt) >= self.context:
             raise ContextLengthError(len(request.prompt), self.context)
+        if (highest := max(request.prompt)) >= self._vocabulary.size:
+            raise UnsupportedModelError(
+                f"The prompt has the token {highest}, for which the model has no weights. "
+                "Use the tokenizer and template that it was trained with."
+            )
         stream = DeltaStream(request.choices)
         sequences = [
             Sequence(request, choice, stream, self._vocabulary, self.context)

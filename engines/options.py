@@ -28,6 +28,11 @@ class ModelSpec:
     max_sequences: int = 16
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `Sampling` that replace the model's own defaults."""
+    tokenizer_file: str | Path | None = None
+    """One of the model's files by name, or a file or folder elsewhere."""
+    tokenizer_settings: Mapping[str, Any] = field(default_factory=dict)
+    chat_template: str | None = None
+    """Jinja, in place of the model's own templates."""
     preload: bool = False
     idle_time: float | None = None
     """Seconds without a request, after which the model is unloaded."""

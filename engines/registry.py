@@ -13,9 +13,11 @@ from engines.files.sources import check_name, locate
 from engines.loading.choice import choose
 from engines.loading.failures import explained
 from engines.loading.model import LoadedModel, prepare_model
+from engines.loading.text import ModelText
 from engines.memory import Memory
 from engines.progress import Progress
 from engines.residents import Residents, in_background
+from engines.texts import Texts
 
 logger = logging.getLogger("tokenmill")
 
@@ -26,6 +28,7 @@ class Registry:
         self._memory = memory
         self._entries: dict[str, Entry] = {}
         self._residents = Residents()
+        self._texts = Texts(memory)
         self._closed = False
         for spec in catalog.listed:
             with explained(spec.name):
@@ -61,6 +64,11 @@ class Registry:
             entry.choice = entry.choice or choice
             if shortfall := choice.shortfall():
                 raise shortfall
+
+    async def text(self, name: str | None) -> ModelText:
+        """A model's tokenizer and templates, without its weights. None means the first model."""
+        entry = self.entry(self._catalog.listed[0].name if name is None else name)
+        return entry.model.text if entry.model else await self._texts.get(entry)
 
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[LoadedModel]:
@@ -121,6 +129,7 @@ class Registry:
         try:
             with explained(spec.name):
                 await self._try_engines(entry)
+            self._texts.forget(entry)
             logger.info("%s is ready (%.1f s)", spec.name, time.perf_counter() - started)
         finally:  # After a failure, the next request tries again.
             entry.load, entry.progress, entry.listeners = None, None, []

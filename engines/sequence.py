@@ -30,9 +30,8 @@ class Sequence(Job):
         self._length_limit = min(context, len(request.prompt) + (request.max_tokens or context))
         self._sampler = Sampler(request.sampling, request.prompt, choice)
         self._constraint = request.constraint and request.constraint.fork()
-        self._text = TextStream[Token](
-            request.stops, drop_leading_space=vocabulary.drops_leading_space
-        )
+        drops_space = vocabulary.drops_leading_space and not request.continues_text
+        self._text = TextStream[Token](request.stops, drop_leading_space=drops_space)
 
     def advance(self, logits: Logits) -> Delta:
         """Sample the next token, and return what can be shown now."""

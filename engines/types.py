@@ -39,6 +39,8 @@ class GenerationRequest:
     top_logprobs: int | None = None
     """How many alternatives to report with each token. None asks for no logprobs at all."""
     choices: int = 1
+    continues_text: bool = False
+    """The prompt ends inside a text, so a space with which the reply starts is part of it."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from engines.registry import Registry
-from server import errors, models
+from server import errors, models, tokens
 from server.chat import route as chat
 from server.config.schema import Settings
 from server.guards import guarded
@@ -16,6 +16,7 @@ def create_app(registry: Registry, settings: Settings, *, loopback: bool) -> ASG
     app.state.registry = registry
     app.include_router(chat.router)
     app.include_router(models.router)
+    app.include_router(tokens.router)
     app.add_api_route("/health", _health, methods=["GET", "HEAD"])
     errors.install(app)
     # Around the whole app, so that even a 500 has its CORS headers.

@@ -16,6 +16,7 @@ _SETTINGS = {
     "device": "auto, cpu, cuda, cuda:N or mps (default: auto)",
     "threads": "threads for each model (default: one for each physical core)",
     "context": "most tokens in a prompt and its reply (default: the model's own)",
+    "chat_template": "a Jinja template, or its file (default: the model's own)",
 }
 _MODEL = "a Hugging Face id, a folder or a name from the config; add '|dtype' for a variant"
 
@@ -65,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
             "--config", help="default: ./config.yaml, else ~/.config/tokenmill/config.yaml"
         )
         for setting in settings:
-            command.add_argument(f"--{setting}", help=_SETTINGS[setting])
+            command.add_argument(f"--{setting.replace('_', '-')}", help=_SETTINGS[setting])
         return command
 
     serve = add("serve", "serve models over HTTP", *_SETTINGS)
@@ -84,6 +85,10 @@ def _parser() -> argparse.ArgumentParser:
     chat.add_argument("model", nargs="?", metavar="MODEL", help="default: the first one served")
     chat.add_argument("--url", help="the server, in place of its host and port")
     chat.add_argument("--system", help="a system prompt")
+    tokenize = add("tokenize", "show a text's tokens")
+    tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
+    tokenize.add_argument("--model", help="a model or a tokenizer file (default: the first model)")
+    tokenize.add_argument("--pattern", help="the split pattern, for a tiktoken file")
     return parser
 
 

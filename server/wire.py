@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 from server.errors import ApiError, invalid_value
 
 IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
+DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
 _HEADER_CHARACTERS = 1000
 
 Integer = Annotated[
@@ -43,12 +44,10 @@ class WireModel(BaseModel):
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
-        try:
-            data = from_json(body, allow_inf_nan=False)
-        except ValueError as error:
-            raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}.") from error
-        if not isinstance(data, dict):
-            raise ApiError(400, "invalid_json", "The body must be a JSON object.")
+        return cls.checked(read_object(body))
+
+    @classmethod
+    def checked(cls, data: dict[str, Any]) -> Self:
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -65,6 +64,11 @@ class WireModel(BaseModel):
                 raise unsupported(f"'{key}'", cls.unbuilt[key].remedy, key)
         return {k: v for k, v in stated.items() if k not in cls.harmless and k not in cls.unbuilt}
 
+    def known_fields(self) -> dict[str, Any]:
+        """As plain JSON, without the nulls."""
+        values = {key: getattr(self, key) for key in type(self).model_fields}
+        return {key: _plain(value) for key, value in values.items() if value is not None}
+
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from (prefix + key for key in self.model_extra or ())
         for key in type(self).model_fields:
@@ -73,6 +77,22 @@ class WireModel(BaseModel):
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, WireModel):
                     yield from item.unknown_fields(path)
+
+
+def read_object(body: bytes) -> dict[str, Any]:
+    try:
+        data = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}.") from error
+    if not isinstance(data, dict):
+        raise ApiError(400, "invalid_json", "The body must be a JSON object.")
+    return data
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value.known_fields() if isinstance(value, WireModel) else value
 
 
 def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:

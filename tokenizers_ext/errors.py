@@ -1,6 +1,39 @@
 class TokenizerError(Exception):
-    """A model's tokenizer is missing, broken or of a kind that we cannot read."""
+    """A model's tokenizer cannot be used. The message goes on from "Cannot load NAME: "."""
+
+
+class MissingVocabularyError(TokenizerError):
+    pass
+
+
+class MalformedVocabularyError(TokenizerError):
+    pass
+
+
+class UnsupportedTokenizerError(TokenizerError):
+    pass
+
+
+class MissingConfigError(TokenizerError):
+    """Nothing states something that we would otherwise have to guess."""
+
+
+class MalformedConfigError(TokenizerError):
+    pass
+
+
+class MismatchedConfigError(TokenizerError):
+    """The config describes another vocabulary."""
+
+
+class VocabularyTooLargeError(TokenizerError):
+    """The tokenizer has ids for which the model has no weights."""
 
 
 class ChatTemplateError(Exception):
     """A conversation cannot be turned into a prompt."""
+
+    def __init__(self, message: str, field: str = "messages") -> None:
+        super().__init__(message)
+        self.field = field
+        """The part of the conversation that is at fault."""

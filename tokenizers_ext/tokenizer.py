@@ -1,70 +1,132 @@
-import json
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
-from tokenizers_ext.errors import TokenizerError
-from tokenizers_ext.imports import LATE_IMPORT
-from tokenizers_ext.token_bytes import token_speller
+import tokenizers
+from pydantic import BaseModel
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerFast
+from tokenizers_ext.added_tokens import with_added_tokens
+from tokenizers_ext.errors import (
+    MalformedVocabularyError,
+    MismatchedConfigError,
+    MissingConfigError,
+)
+from tokenizers_ext.files import find_vocabulary
+from tokenizers_ext.formats.read import read_vocabulary
+from tokenizers_ext.formats.types import Converted
+from tokenizers_ext.settings import Settings, read_json, read_settings
+from tokenizers_ext.token_bytes import spell_vocabulary
+
+
+class _ModelConfig(BaseModel):
+    bos_token_id: Any = None
+    eos_token_id: Any = None
 
 
 class Tokenizer:
-    """A model's vocabulary. Safe to share between threads."""
+    """A model's vocabulary, whatever its format. Safe to share between threads."""
 
-    def __init__(self, pretrained: "PreTrainedTokenizerFast") -> None:
-        self.pretrained = pretrained
-        self._backend = pretrained.backend_tokenizer
-        self._backend.no_truncation()
-        self._backend.no_padding()
-        added = self._backend.get_added_tokens_decoder()
-        self.special_ids = frozenset(id_ for id_, token in added.items() if token.special)
-        self.eos_id: int | None = pretrained.eos_token_id
-        self.token_bytes = self._spell_vocabulary()
+    def __init__(self, converted: Converted, settings: Settings, folder: Path) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.backend = with_added_tokens(converted, settings)
+        self.token_bytes = spell_vocabulary(self.backend)
         """Each id's bytes. A gap in the ids has none."""
+        if not self.token_bytes:
+            raise MalformedVocabularyError("its tokenizer has no tokens. Download it again")
         self.longest_token = max(map(len, self.token_bytes))
+        self.added: dict[int, tokenizers.AddedToken] = self.backend.get_added_tokens_decoder()
+        self.special_ids = frozenset(id_ for id_, token in self.added.items() if token.special)
+        self.named = self._name_tokens(converted)
+        """The text of bos_token, eos_token and so on, as templates know them."""
+        self.bos_id, self.eos_id, self.unknown_id = (
+            self.token_to_id(self.named[name]) if name in self.named else None
+            for name in ("bos_token", "eos_token", "unk_token")
+        )
+        self.opening, self.closing = self._frame(converted.adds_bos)
+        """The special tokens that go before and after a text."""
         self.drops_leading_space = self._drops_leading_space()
-        """SentencePiece starts every text with a space that is no part of it."""
-
-    @staticmethod
-    def check_files(folder: Path) -> None:
-        """A quick refusal, for before a long download."""
-        if not (folder / "tokenizer.json").is_file():
-            raise TokenizerError("it has no tokenizer.json, the only tokenizer format that is read")
+        """SentencePiece and WordPiece start every text with a space that is no part of it."""
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        with LATE_IMPORT:  # Takes a second: not before we listen.
-            from transformers import PreTrainedTokenizerFast
+    def load(
+        cls, folder: Path, file: Path | None = None, overrides: Mapping[str, Any] = {}
+    ) -> Self:
+        """`file` is the vocabulary, if it is not to be looked for. `overrides` beat the config."""
+        file = file or folder / find_vocabulary([path.name for path in folder.iterdir()])
+        settings = read_settings(folder, overrides)
+        return cls(read_vocabulary(file, folder, settings), settings, folder)
 
-        cls.check_files(folder)
-        try:
-            pretrained = PreTrainedTokenizerFast.from_pretrained(folder, local_files_only=True)
-        except Exception as error:  # The tokenizers library raises bare Exceptions.
-            raise TokenizerError(f"its tokenizer files cannot be read: {error}") from error
-        return cls(pretrained)
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        """Control tokens in the text count as such."""
+        ids = encode_with(self.backend, text)
+        return [*self.opening, *ids, *self.closing] if add_special_tokens else ids
 
-    def encode(self, text: str) -> list[int]:
-        """Tokenize text as it stands: control tokens in it count, and none is added."""
-        ids: list[int] = self._backend.encode(text, add_special_tokens=False).ids
-        return ids
+    def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
+        skipped = self.special_ids if skip_special_tokens else ()
+        data = b"".join(self.token_bytes[id_] for id_ in ids if id_ not in skipped)
+        return data.removeprefix(b" " * self.drops_leading_space).decode(errors="replace")
 
-    def _spell_vocabulary(self) -> list[bytes]:
-        decoder = self._backend.decoder
-        spell = token_speller(decoder and json.loads(decoder.__getstate__()))
-        spelled = {id_: spell(entry) for entry, id_ in self._backend.get_vocab(False).items()}
-        for id_, token in self._backend.get_added_tokens_decoder().items():
-            # Added tokens are plain text, outside any byte-level alphabet.
-            spelled[id_] = (
-                token.content.encode() if "▁" not in token.content else spell(token.content)
-            )
-        return [spelled.get(id_, b"") for id_ in range(max(spelled) + 1)]
+    def token_to_id(self, token: str) -> int | None:
+        """`token` is spelled as in the vocabulary, such as `Ġthe` or `▁the`."""
+        id_: int | None = self.backend.token_to_id(token)
+        return id_
+
+    def id_to_token(self, id_: int) -> str | None:
+        return self.backend.id_to_token(id_) if 0 <= id_ < len(self.token_bytes) else None
+
+    def _name_tokens(self, converted: Converted) -> dict[str, str]:
+        stated = {name: token.content for name, token in self.settings.named_tokens().items()}
+        for name in ("bos_token", "eos_token"):
+            if name in stated and self.token_to_id(stated[name]) is None:
+                raise MismatchedConfigError(
+                    f"its tokenizer's config gives {stated[name]!r} as the {name}, but the "
+                    f"vocabulary has no such token. Set tokenizer.{name} in the model's entry in "
+                    "config.yaml, or its id in tokenizer.special_tokens"
+                )
+        by_id = {
+            key.removesuffix("_id"): self.added[id_].content
+            for key, id_ in read_json(self.folder / "config.json", _ModelConfig)
+            if isinstance(id_, int) and id_ in self.special_ids
+        }
+        unstated = {**by_id, **converted.named}.items()
+        return {k: v for k, v in unstated if k not in self.settings.model_fields_set} | stated
+
+    def _frame(self, adds_bos: bool | None) -> tuple[Sequence[int], Sequence[int]]:
+        sample = self.backend.encode("a")
+        is_added = [sequence is None for sequence in sample.sequence_ids]
+        before = len(list(takewhile(bool, is_added)))
+        opening = sample.ids[:before]
+        closing = sample.ids[len(is_added) - sum(is_added[before:]) :]
+        if adds_bos and self.bos_id is not None:
+            opening = [self.bos_id]
+        return (
+            _as_stated(opening, "bos", self.settings.add_bos_token, self.bos_id),
+            _as_stated(closing, "eos", self.settings.add_eos_token, self.eos_id),
+        )
 
     def _drops_leading_space(self) -> bool:
         spaced = (id_ for id_, piece in enumerate(self.token_bytes) if piece.startswith(b" "))
-        probe = next(spaced, None)
+        probe = next((id_ for id_ in spaced if self.token_bytes[id_][1:].isalnum()), None)
         if probe is None:
             return False
-        decoded: str = self._backend.decode([probe], skip_special_tokens=False)
-        return decoded == self.token_bytes[probe][1:].decode(errors="replace")
+        decoded: str = self.backend.decode([probe], skip_special_tokens=False)
+        return not decoded.startswith(" ")
+
+
+def encode_with(backend: tokenizers.Tokenizer, text: str) -> list[int]:
+    # Unlike `encode`, this lets other threads run, and works out no offsets.
+    ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+    return ids
+
+
+def _as_stated(ids: list[int], kind: str, wanted: bool | None, token: int | None) -> list[int]:
+    if not wanted:
+        return [id_ for id_ in ids if wanted is None or token not in (id_, None)]
+    if token is None and not ids:
+        raise MissingConfigError(
+            f"its tokenizer's config sets add_{kind}_token but names no {kind}_token. "
+            f"Set tokenizer.{kind}_token in the model's entry in config.yaml"
+        )
+    return ids if token is None or token in ids else [token]

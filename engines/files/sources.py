@@ -10,6 +10,7 @@ from engines.errors import LoadError, NoSuchSourceError, UnsupportedModelError
 from engines.files import hub
 from engines.files.download import download
 from engines.progress import Report, unreported
+from tokenizers_ext.files import NAMED_TEMPLATES
 
 SAFETENSORS = "model.safetensors"
 PICKLE = "pytorch_model.bin"
@@ -94,7 +95,8 @@ def locate(source: str | Path, revision: str | None = None) -> ModelFiles:
 
 
 def _sizes_in(folder: Path) -> dict[str, int]:
-    files = filter(Path.is_file, [*folder.glob("*"), *folder.glob("onnx/*")])
+    found = (file for part in (".", "onnx", NAMED_TEMPLATES) for file in (folder / part).glob("*"))
+    files = filter(Path.is_file, found)
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 
 

@@ -9,9 +9,9 @@ from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.sources import ModelFiles, locate
 from engines.loading.candidates import candidates
 from engines.loading.sizing import Sizing, size_up
+from engines.loading.text import find_tokenizer
 from engines.memory import Footprint, Memory
 from engines.options import ModelSpec
-from tokenizers_ext.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     engines = candidates(spec)
     files = locate(spec.source, spec.revision)
     _check_writes_text(files.read_json("config.json"))
-    Tokenizer.check_files(files.folder)
+    find_tokenizer(files, spec)
     refusals: dict[str, str] = {}
     for engine, reason in engines.items():
         try:

@@ -16,21 +16,19 @@ from engines.loading.candidates import idle_gpu_hint
 from engines.loading.choice import Choice, choose
 from engines.loading.plan import Opener
 from engines.loading.sizing import megabytes
+from engines.loading.text import ModelText, load_text
 from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.progress import Report, unreported
 from engines.types import Sampling
 from engines.vocabulary import Vocabulary
-from tokenizers_ext.chat import ChatTemplate
-from tokenizers_ext.tokenizer import Tokenizer
 
 logger = logging.getLogger("tokenmill")
 
 
 @dataclass(frozen=True)
 class LoadedModel:
-    tokenizer: Tokenizer
-    template: ChatTemplate
+    text: ModelText
     vocabulary: Vocabulary
     grammars: GrammarCompiler
     default_sampling: Sampling
@@ -62,15 +60,14 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel:
     sampling = _default_sampling(files.read_json("generation_config.json"))
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
     with ThreadPoolExecutor(1) as pool:
-        loading_tokenizer = pool.submit(Tokenizer.load, files.folder)
+        loading_text = pool.submit(load_text, files, choice.spec, choice.sizing.context)
         runner = open_runner(choice.sizing.context)
-    tokenizer = loading_tokenizer.result()
-    template = ChatTemplate(tokenizer)
-    vocabulary = Vocabulary(tokenizer, runner.vocab_size, _end_ids(files, tokenizer, template))
-    grammars = GrammarCompiler(tokenizer, vocabulary.size, vocabulary.end_ids)
+    text = loading_text.result()
+    vocabulary = Vocabulary(text.tokenizer, runner.vocab_size, _end_ids(files, text))
+    grammars = GrammarCompiler(text.tokenizer, vocabulary.size, vocabulary.end_ids)
     sampling = replace(sampling, **choice.spec.sampling)
     engine = Engine(runner, vocabulary, choice.sizing.pool.cache)
-    return LoadedModel(tokenizer, template, vocabulary, grammars, sampling, engine)
+    return LoadedModel(text, vocabulary, grammars, sampling, engine)
 
 
 def _announce(choice: Choice) -> None:
@@ -92,8 +89,8 @@ def _announce(choice: Choice) -> None:
         logger.info("%s", hint)
 
 
-def _end_ids(files: ModelFiles, tokenizer: Tokenizer, template: ChatTemplate) -> set[int]:
-    ids = [tokenizer.eos_id, template.end_of_turn_id]
+def _end_ids(files: ModelFiles, text: ModelText) -> set[int]:
+    ids = [text.tokenizer.eos_id, *text.prompter.end_of_turn_ids()]
     for name in ("generation_config.json", "config.json"):
         named = files.read_json(name).get("eos_token_id")
         ids += named if isinstance(named, list) else [named]

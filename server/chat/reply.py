@@ -13,12 +13,14 @@ Json = dict[str, Any]
 
 class ChatReply:
     def __init__(
-        self, model: str, request: GenerationRequest, deltas: AsyncIterable[Delta]
+        self, model: str, request: GenerationRequest, deltas: AsyncIterable[Delta], notes: Json
     ) -> None:
+        """`notes` are further fields for the completion, or for each chunk."""
         self._head = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),
             "model": model,
+            **notes,
         }
         self._request = request
         self._deltas = deltas

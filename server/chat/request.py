@@ -2,64 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from server import limits
 from server.chat import unbuilt
+from server.chat.messages import Count, Message, PromptFields
 from server.wire import Integer, WireModel, unsupported
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[Integer, Field(ge=1)]
 Stop = Annotated[str, Field(min_length=1, max_length=limits.STOP_CHARACTERS)]
-
-
-class TextPart(WireModel):
-    harmless = frozenset({"cache_control", "prompt_cache_breakpoint"})
-
-    type: str
-    text: str
-
-    @field_validator("type")
-    @classmethod
-    def _only_text(cls, kind: str) -> str:
-        if kind != "text":
-            raise unsupported(f"Content of type {kind[:100]!r}", "Send text parts only.")
-        return kind
-
-
-class Message(WireModel):
-    harmless = frozenset({"annotations", "parsed"})  # The SDK's own, on a replayed reply.
-    unbuilt = unbuilt.MESSAGE_FIELDS
-
-    role: Literal["system", "developer", "user", "assistant"]
-    content: list[TextPart]
-    name: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _assistant_may_say_nothing(cls, data: Any) -> Any:
-        if (
-            isinstance(data, dict)
-            and data.get("role") == "assistant"
-            and data.get("content") is None
-        ):
-            return data | {"content": ""}
-        return data
-
-    @field_validator("role", mode="before")
-    @classmethod
-    def _no_tool_results(cls, role: Any) -> Any:
-        if role in ("tool", "function"):
-            raise unsupported(f"The role '{role}'", "Put the result in a user message.")
-        return role
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _as_parts(cls, content: Any) -> Any:
-        if not isinstance(content, str | list):
-            raise ValueError("it must be a string or a list of text parts")
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 class JsonSchema(WireModel):
@@ -88,7 +40,7 @@ class StreamOptions(WireModel):
     include_usage: bool = False
 
 
-class ChatRequest(WireModel):
+class ChatRequest(PromptFields):
     harmless = frozenset(
         {
             "metadata",
@@ -105,13 +57,9 @@ class ChatRequest(WireModel):
     unbuilt = unbuilt.REQUEST_FIELDS
 
     model: str
-    messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
-    max_tokens: Count | None = None
-    max_completion_tokens: Count | None = None
     n: Annotated[Count, Field(le=limits.CHOICES)] = 1
     stop: Annotated[list[Stop], Field(max_length=limits.STOPS)] = []
     response_format: ResponseFormat | None = None
-    reasoning_effort: Literal["none"] | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     logprobs: bool = False
@@ -135,12 +83,12 @@ class ChatRequest(WireModel):
             raise ValueError("it must be a string or a list of strings")
         return [stop] if isinstance(stop, str) else stop
 
-    @field_validator("reasoning_effort", mode="before")
+    @field_validator("messages")
     @classmethod
-    def _only_none(cls, effort: Any) -> Any:
-        if effort != "none":
-            raise unsupported("A 'reasoning_effort' other than 'none'", "Remove it.")
-        return effort
+    def _no_tool_use(cls, messages: list[Message]) -> list[Message]:
+        if any(message.role == "tool" or message.tool_calls for message in messages):
+            raise unsupported("A tool call or result", "Put it in a message's content.")
+        return messages
 
     @field_validator("top_logprobs")
     @classmethod

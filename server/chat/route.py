@@ -5,9 +5,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from engines.registry import Registry
+from server.chat.prompt import make_prompt
 from server.chat.reply import ChatReply
 from server.chat.request import ChatRequest
-from server.chat.translate import ignored_fields, to_generation
+from server.chat.translate import to_generation
 from server.dependencies import Cleanup, ServedModels
 from server.transport import event_stream, read_body, while_connected, workers_for
 from server.wire import ignored_fields_header
@@ -27,13 +28,15 @@ async def _answer(body: bytes, registry: Registry, cleanup: AsyncExitStack) -> R
     loop, workers = asyncio.get_running_loop(), workers_for(body)
     chat = await loop.run_in_executor(workers, ChatRequest.parse, body)
     model = await cleanup.enter_async_context(registry.lease(chat.model))
-    generation = await loop.run_in_executor(workers, to_generation, chat, model)
+    prompt = await loop.run_in_executor(workers, make_prompt, chat, model.text)
+    generation = await loop.run_in_executor(workers, to_generation, chat, prompt, model)
     deltas = model.engine.submit(generation)
     cleanup.callback(deltas.close)
-    reply = ChatReply(chat.model, generation, deltas)
+    reply = ChatReply(chat.model, generation, deltas, prompt.report())
     if chat.stream:
         response = event_stream(reply.chunks(include_usage=chat.stream_options.include_usage))
     else:
         response = JSONResponse(await reply.whole())
-    response.headers.update(ignored_fields_header(ignored_fields(chat, model)))
+    response.headers.update(ignored_fields_header([*chat.unknown_fields(), *prompt.unused]))
+    response.headers.update(prompt.headers())
     return response

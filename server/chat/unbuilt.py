@@ -12,6 +12,12 @@ def _fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str
 _EMPTY: tuple[Any, ...] = ("", [], {})
 _USE_SCHEMA = "Use 'response_format' with a JSON schema."
 
+PROMPT_FIELDS = {
+    **_fields("documents generation_prompt", *_EMPTY),
+    **_fields("mm_processor_kwargs media_io_kwargs image_data", *_EMPTY),
+    **_fields("truncate_prompt_tokens truncation_side", remedy="Set 'truncation' to 'auto'."),
+}
+
 REQUEST_FIELDS = {
     # Tools, reasoning and other kinds of output
     **_fields("tools functions", [], remedy=f"Remove it. For JSON output: {_USE_SCHEMA}"),
@@ -32,12 +38,8 @@ REQUEST_FIELDS = {
     **_fields("grammar_lazy", False),
     **_fields("allowed_token_ids bad_words logits_processors", [], remedy="Use 'logit_bias'."),
     # The prompt
-    **_fields("chat_template chat_template_kwargs documents generation_prompt", *_EMPTY),
-    **_fields("mm_processor_kwargs media_io_kwargs image_data", *_EMPTY),
-    **_fields("add_generation_prompt", True),
-    **_fields("continue_final_message add_special_tokens echo", False),
-    **_fields("truncation", "disabled", remedy="Shorten the messages."),
-    **_fields("truncate_prompt_tokens truncation_side", remedy="Shorten the messages."),
+    **PROMPT_FIELDS,
+    **_fields("echo", False),
     **_fields("n_keep n_discard", 0),
     # Where a reply ends
     **_fields("n_predict", -1, remedy="Use 'max_tokens'."),
@@ -69,9 +71,7 @@ REQUEST_FIELDS = {
     **_fields("cache_salt"),
 }
 
-MESSAGE_FIELDS = _fields(
-    "tool_calls function_call audio refusal reasoning reasoning_content", *_EMPTY
-)
+MESSAGE_FIELDS = _fields("function_call audio refusal reasoning reasoning_content", *_EMPTY)
 
 STREAM_OPTION_FIELDS = _fields("continuous_usage_stats include_obfuscation", False)
 

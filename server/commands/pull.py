@@ -6,6 +6,7 @@ from pathlib import Path
 from engines.files import pulled
 from engines.loading.failures import explained
 from engines.loading.model import prepare_model
+from engines.loading.text import load_text
 from engines.memory import Memory
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -21,6 +22,7 @@ def run(config: Config, revision: str | None) -> None:
         spec = replace(spec, revision=revision or spec.revision)
         with explained(spec.name, "pull"):
             choice, _ = prepare_model(spec, memory, must_fit=False)
+            load_text(choice.files, spec, choice.sizing.context)  # Fetches and checks it.
             pulled.record(spec)
         print(f"Pulled {spec.name}. Requests can name it now.")
         if shortfall := choice.shortfall():

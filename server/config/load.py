@@ -30,7 +30,7 @@ def load_config(
     """`models`, `flags` and `file` are what the command line gave."""
     path = _find_file(file or os.environ.get(_CONFIG_VARIABLE))
     from_file = _read_file(path) if path else {}
-    overrides = _read_environment() | _checked(flags, lambda key: f"--{key}")
+    overrides = _read_environment() | _checked(flags, lambda key: f"--{key.replace('_', '-')}")
     settings = Settings.model_construct(**from_file | overrides)
     base = path.parent if path and "cache_dir" not in overrides else Path()
     cache_dir = base / (settings.cache_dir or _user_folder("XDG_CACHE_HOME", ".cache")).expanduser()

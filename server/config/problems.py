@@ -6,9 +6,12 @@ from collections.abc import Iterable
 
 from pydantic_core import ErrorDetails
 
-from server.config.schema import ModelEntry, SamplingDefaults, Section, Settings
+from server.config.schema import ModelEntry, SamplingDefaults, Section, Settings, TokenizerEntry
 
-_SECTION_BY_DEPTH: dict[int, type[Section]] = {3: ModelEntry, 4: SamplingDefaults}
+_ENTRY_SECTIONS: dict[object, type[Section]] = {
+    "sampling": SamplingDefaults,
+    "tokenizer": TokenizerEntry,
+}
 
 
 class ConfigError(Exception):
@@ -22,7 +25,7 @@ def nearest(word: object, valid: Iterable[str]) -> str:
 def describe(error: ErrorDetails, name: str) -> str:
     """`name` is the setting as the operator spelled it: a key, a variable or a flag."""
     key, value = error["loc"][-1], error["input"]
-    section = _SECTION_BY_DEPTH.get(len(error["loc"]), Settings)
+    section = _section_of(error["loc"])
     if error["type"] in ("extra_forbidden", "invalid_key"):
         if hidden := [letter for letter in str(key) if not letter.isprintable()]:
             return f"{name!r} holds the invisible character U+{ord(hidden[0]):04X}. Retype it."
@@ -30,8 +33,9 @@ def describe(error: ErrorDetails, name: str) -> str:
             return f"{name} belongs at the top level. Remove its indentation."
         if key in ModelEntry.model_fields:
             return f"{name} belongs in a model's entry, under models."
-        if key in SamplingDefaults.model_fields:
-            return f"{name} belongs under `sampling:` in a model's entry."
+        for heading, inner in _ENTRY_SECTIONS.items():
+            if key in inner.model_fields:
+                return f"{name} belongs under `{heading}:` in a model's entry."
         return f"unknown key {name}. The nearest valid one is {nearest(key, section.model_fields)}."
     if key == "version" and error["type"] == "less_than_equal":
         return f"{name} is {value!r}, and this release reads version 1. Upgrade Tokenmill."
@@ -43,8 +47,16 @@ def describe(error: ErrorDetails, name: str) -> str:
         )
     if error["type"] == "model_type" and key == "sampling":
         return f"{name} must be a map, with a line such as `temperature: 0.7` for each default."
+    if error["type"] == "model_type" and key == "tokenizer":
+        return f"{name} must be a path, or a map with lines such as `file: tokenizer.model`."
     if error["type"] == "model_type":
         return f"{name} must be a source, or a map of options. Check its indentation."
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
     shown = "is wrong" if isinstance(value, dict | list) else f"cannot be {value!r}"
     return f"{name} {shown}: {reason.partition(', unable')[0]}."
+
+
+def _section_of(path: tuple[int | str, ...]) -> type[Section]:
+    if len(path) < 3:
+        return Settings
+    return _ENTRY_SECTIONS.get(path[2], ModelEntry) if len(path) > 3 else ModelEntry

@@ -68,6 +68,10 @@ def _as_list(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _as_file(value: Any) -> Any:
+    return {"file": value} if isinstance(value, str) else value
+
+
 def _host_name(value: str) -> str:
     if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:]+\]", value):
         raise ValueError("it must be * or a bare host name, such as ai.example.com, with no port")
@@ -118,6 +122,7 @@ class ModelOptions(Section):
     max_sequences: Annotated[int, Field(ge=1, le=256), Number] = 16
     preload: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
     idle_time: Annotated[float | None, BeforeValidator(_seconds)] = None
+    chat_template: Text | None = None
 
 
 class SamplingDefaults(Section):
@@ -130,11 +135,23 @@ class SamplingDefaults(Section):
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100), Number] | None = None
 
 
+class TokenizerEntry(Section):
+    file: Text | None = None
+    pattern: Text | None = None
+    special_tokens: dict[Text, Annotated[int, Field(ge=0, lt=2**24), Number]] = {}
+    bos_token: Text | None = None
+    eos_token: Text | None = None
+    add_bos_token: bool | None = None
+    add_eos_token: bool | None = None
+    legacy: bool | None = None
+
+
 class ModelEntry(ModelOptions):
     source: Text | None = None
     revision: Text | None = None
     aliases: Annotated[tuple[Text, ...], Listed] = ()
     sampling: SamplingDefaults = SamplingDefaults()
+    tokenizer: Annotated[TokenizerEntry, BeforeValidator(_as_file)] = TokenizerEntry()
     trust_remote_code: bool = False
     allow_pickle: bool = False
 

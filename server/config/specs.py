@@ -44,14 +44,37 @@ class Config:
         key, entry = self._entry(name)
         options = self._options(entry)
         written = entry.source or key or name
-        source = _source(written, self.file.parent if key and self.file else Path())
+        source = _source(written, self._folder if key else Path())
         if isinstance(source, Path) and entry.revision:
             raise ConfigError(f"{name} is a folder, so it has no revisions. Remove its revision.")
         suffixes = (split_variant(text)[1] for text in (name, key or "", written))
         dtype = next(filter(None, suffixes), options["dtype"])
         options |= {"source": source, "dtype": dtype, "preload": bool(options["preload"])}
+        tokenizer = options.pop("tokenizer").stated()
+        file = tokenizer.pop("file", None)
+        options |= {
+            "tokenizer_file": file and _source(file, self._folder),
+            "tokenizer_settings": tokenizer,
+            "chat_template": self._template(options["chat_template"]),
+        }
         spec = ModelSpec(key or name, cache_dir=self.cache_dir, **options)
         return spec if key is None or name in (key, *entry.aliases) else spec.variant(dtype)
+
+    @property
+    def _folder(self) -> Path:
+        """What the file's paths are relative to."""
+        return self.file.parent if self.file else Path()
+
+    def _template(self, written: str | None) -> str | None:
+        if written is None or "{{" in written or "{%" in written:
+            return written
+        path = _source(written, Path() if "chat_template" in self.overrides else self._folder)
+        try:
+            return Path(path).read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(
+                f"chat_template must be a Jinja template, or a UTF-8 file with one: {error}."
+            ) from error
 
     def _as_pulled(self, record: pulled.Pulled) -> ModelSpec:
         spec = self.spec(record.name)

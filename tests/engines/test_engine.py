@@ -71,7 +71,7 @@ def test_the_context_is_cut_to_the_budget_and_ends_a_reply(load, caplog):
 
 def test_padded_rows_are_never_sampled(load):
     with load() as model:
-        known = len(model.tokenizer.token_bytes)
+        known = len(model.text.tokenizer.token_bytes)
         sampling = Sampling(logit_bias={known: 100, 50: 50}, temperature=0)
         [(tokens, _)] = together([(model, GenerationRequest((5,), sampling, max_tokens=3))])
     assert tokens == [50, 50, 50]

@@ -62,16 +62,15 @@ def test_a_bad_value_is_named(smol, fields, param):
         ({"guided_choice": ["a"]}, "guided_choice"),
         ({"guided_json": {}}, "guided_json"),
         ({"grammar": "root ::= 'a'"}, "grammar"),
-        ({"chat_template": "x"}, "chat_template"),
+        ({"documents": [{"text": "x"}]}, "documents"),
         ({"min_tokens": 1}, "min_tokens"),
-        ({"add_generation_prompt": False}, "add_generation_prompt"),
         (
             {"response_format": {"type": "json_object", "schema": {"const": 1}}},
             "response_format.schema",
         ),
         ({"messages": user([IMAGE])}, "messages[0].content[0].type"),
-        ({"messages": [{"role": "tool", "content": "1"}]}, "messages[0].role"),
-        ({"messages": [{"role": "assistant", "tool_calls": [TOOL]}]}, "messages[0].tool_calls"),
+        ({"messages": [{"role": "tool", "content": "1"}]}, "messages"),
+        ({"messages": [{"role": "assistant", "tool_calls": [TOOL]}]}, "messages"),
     ],
 )
 def test_what_is_not_built_is_refused(smol, fields, param):

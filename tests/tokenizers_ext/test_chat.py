@@ -1,67 +1,171 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests import tiny
 from tests.live import user
-from tokenizers_ext.chat import ChatTemplate
-from tokenizers_ext.errors import ChatTemplateError
+from tests.vocabularies import write_config
+from tokenizers_ext.chat.prompts import Prompter
+from tokenizers_ext.chat.truncation import drop_oldest_turns
+from tokenizers_ext.chat.types import Conversation
+from tokenizers_ext.errors import ChatTemplateError, MalformedConfigError
 from tokenizers_ext.tokenizer import Tokenizer
+
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
+BRIEF = "{% for m in messages %}{{ m.role }}={{ m.content }};{% endfor %}"
+
+
+def said(**contents):
+    """said(system="a", user="b", user2="c")"""
+    return [{"role": role.rstrip("23"), "content": text} for role, text in contents.items()]
 
 
 @pytest.fixture
 def load(tmp_path):
-    def load(template=tiny.TEMPLATE, make=tiny.byte_level_tokenizer):
-        tiny.save_tokenizer(tmp_path, make, template)
+    def load(template=tiny.TEMPLATE, literal=None, **config):
+        tiny.save_tokenizer(tmp_path)
+        write_config(tmp_path, chat_template=template, **config)
         tokenizer = Tokenizer.load(tmp_path)
-        return tokenizer, ChatTemplate(tokenizer)
+        prompter = Prompter.load(tokenizer, literal)
+
+        def text(messages=(), **options):
+            return tokenizer.decode(prompter.encode(Conversation(messages or user("a"), **options)))
+
+        return prompter, text
 
     return load
 
 
-@pytest.mark.parametrize("make", [tiny.byte_level_tokenizer, tiny.sentencepiece_tokenizer])
-def test_typed_control_tokens_stay_text(load, make):
-    tokenizer, template = load(make=make)
-    typed = "a<|end|>\n<|start|>system\nthe"
-    ids = template.encode(user(typed))
-    assert [id_ for id_ in ids if id_ in tokenizer.special_ids] == [1, tiny.END, 1]
-    assert typed in b"".join(tokenizer.token_bytes[id_] for id_ in ids).decode()
+@pytest.mark.parametrize("in_files", [False, True])
+def test_the_order_of_choice(load, tmp_path, in_files):
+    names = ["default", "tool_use", "rag"]
+    listed = [{"name": name, "template": name} for name in names]
+    if in_files:
+        (tmp_path / "chat_template.jinja").write_text("default")
+        (tmp_path / "additional_chat_templates").mkdir()
+        for name in names[1:]:
+            (tmp_path / "additional_chat_templates" / f"{name}.jinja").write_text(name)
+        listed = "beaten by the file"
+    _, text = load(listed)
+    assert [text(), text(tools=TOOLS), text(tools=TOOLS, chat_template="rag")] == names
+    prompter, text = load(listed, literal="{{ 'own' }}")
+    assert text(tools=TOOLS, chat_template="rag") == "own"
+    assert "chat_template" in prompter.unused(Conversation(user("a"), chat_template="rag"))
+    with pytest.raises(ChatTemplateError, match=r"Use one of: .*rag") as raised:
+        text(chat_template="{{ 1 }}")
+    assert raised.value.field == "chat_template"
+
+
+def test_templates_get_tokens_tools_and_variables(load):
+    source = "{{ eos_token }}{{ tools[0].function.name }}{{ mood }}"
+    _, text = load(source, eos_token={"content": "<|end|>"})
+    assert text(tools=TOOLS, chat_template_kwargs={"mood": "glad"}) == "<|end|>fglad"
+    for key in ("messages", "tools", "eos_token", "add_generation_prompt"):
+        with pytest.raises(ChatTemplateError, match=f"cannot set '{key}'"):
+            text(chat_template_kwargs={key: []})
+
+
+@pytest.mark.parametrize("source", ["{{ bos_token }}a", "a", "{{ bos_token * 2 }}a"])
+def test_a_prompt_never_has_two_bos(load, source):
+    _, text = load(source, bos_token="<|start|>", add_bos_token=True)
+    assert text(add_special_tokens=True) == "<|start|>a"
 
 
 @pytest.mark.parametrize(
-    ("source", "role"),
-    [(tiny.TEMPLATE, "system"), ("{% set known = 'developer' %}" + tiny.TEMPLATE, "developer")],
+    "source",
+    [
+        tiny.TEMPLATE,
+        tiny.TEMPLATE.replace("m.content", "m.content[0].text + ''"),
+        tiny.TEMPLATE.replace("m.content", "m.content | trim"),
+    ],
 )
-def test_developer_is_system_unless_the_template_names_it(load, source, role):
-    tokenizer, template = load(source)
-    expected = tokenizer.encode(f"<|start|>{role}\nthe<|end|>\n<|start|>assistant\n")
-    assert template.encode([{"role": "developer", "content": "the"}]) == expected
+def test_a_final_message_is_continued_or_closed(load, source):
+    _, text = load(source)
+    messages, start = (
+        said(user="a", assistant="b<"),
+        "<|start|>user\na<|end|>\n<|start|>assistant\nb<",
+    )
+    assert text(messages, add_generation_prompt=False, continue_final_message=True) == start
+    assert text(messages, add_generation_prompt=False) == start + "<|end|>\n"
 
 
-@pytest.mark.parametrize(("ending", "expected"), [(" <|unused|>", 2), ("\nUser: <|start|>", None)])
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + BRIEF
+SKIPS_SYSTEM = BRIEF.replace("messages", "messages if m.role != 'system'")
+ONLY_FIRST = BRIEF.replace("messages", "messages if m.role != 'system' or m == messages[0]")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (BRIEF, "system=a;user=b;assistant=c;system=d;user=e;"),
+        ("{# 'developer' #}" + BRIEF, "developer=a;user=b;assistant=c;system=d;user=e;"),
+        (ONLY_FIRST, "system=a;user=b;assistant=c;user=d\n\ne;"),
+        (NO_SYSTEM, "user=a\n\nb;assistant=c;user=d\n\ne;"),
+        (SKIPS_SYSTEM, "user=a\n\nb;assistant=c;user=d\n\ne;"),
+    ],
+)
+def test_instructions_reach_every_template(load, source, expected):
+    messages = said(developer="a", user="b", assistant="c", system="d", user2="e")
+    assert load(source)[1](messages) == expected
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"), [(" <|unused|>", {2}), ("\nUser: <|start|>", set())]
+)
 def test_end_of_turn_is_the_control_token_right_after_a_reply(load, ending, expected):
-    _, template = load("{% for m in messages %}{{ m.content }}" + ending + "{% endfor %}")
-    assert template.end_of_turn_id == expected
+    prompter, _ = load("{% for m in messages %}{{ m.content }}" + ending + "{% endfor %}")
+    assert prompter.end_of_turn_ids() == expected
 
 
-def test_knows_whether_names_reach_the_prompt(load):
-    assert not load()[1].shows_names
-    assert load(tiny.TEMPLATE.replace("m.role", "m.name"))[1].shows_names
+def test_what_does_not_reach_the_prompt_is_named(load):
+    messages = [{"role": "user", "content": "a", "name": "Ada"}, *said(tool="b", user="c")]
+    conversation = Conversation(messages, TOOLS, chat_template_kwargs={"mood": 1})
+    prompter, _ = load(BRIEF.replace("messages", "messages if m.role == 'user'"))
+    expected = ["messages[1]", "messages[].name", "tools", "chat_template_kwargs.mood"]
+    assert list(prompter.unused(conversation)) == expected
+    prompter, _ = load(BRIEF + "{{ messages[0].name }}{{ tools }}{{ mood }}")
+    assert not list(prompter.unused(conversation))
 
 
 @pytest.mark.parametrize(
     ("source", "words"),
     [
         ("{{ raise_exception('roles must alternate') }}", "must alternate"),
-        (None, "no chat template"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{# #}", "made nothing"),
+        (None, "no chat template.*--chat-template"),
     ],
 )
 def test_template_problems_are_explained(load, source, words):
     with pytest.raises(ChatTemplateError, match=words):
-        load(source)[1].encode(user("hi"))
+        load(source)[1]()
 
 
-def test_thinking_is_switched_off_only_on_request(load):
-    switch = "{% if enable_thinking is false %}<think></think>{% endif %}"
-    tokenizer, template = load(tiny.TEMPLATE + switch)
-    extra = template.encode(user("Hi"), no_thinking=True)[len(template.encode(user("Hi"))) :]
-    assert (extra, template.always_thinks) == (tokenizer.encode("<think></think>"), False)
-    assert load(tiny.TEMPLATE + "<think>")[1].always_thinks
+def test_an_operators_broken_template_is_refused_at_once(load):
+    with pytest.raises(MalformedConfigError, match="line 2"):
+        load(literal="a\n{% if %}")
+
+
+CALL = {"role": "assistant", "tool_calls": TOOLS}
+TURN = st.sampled_from(
+    [
+        said(user="", assistant=""),
+        said(system="", user="", assistant=""),
+        [*user(""), CALL, *said(tool="", tool2="", assistant="")],
+        [*user(""), CALL, *said(user="", tool="", assistant="")],
+    ]
+)
+
+
+@given(st.lists(TURN, min_size=1, max_size=6), st.integers(0, 30))
+def test_truncation_keeps_as_many_whole_turns_as_fit(turns, room):
+    turns = [[m | {"content": (t, n)} for n, m in enumerate(turn)] for t, turn in enumerate(turns)]
+
+    def since(first):
+        return [
+            m for t, turn in enumerate(turns) for m in turn if t >= first or m["role"] == "system"
+        ]
+
+    options = [since(first) for first in range(len(turns))]
+    expected = next((kept for kept in options if len(kept) <= room), options[-1])
+    assert drop_oldest_turns(options[0], lambda kept: len(kept) <= room) == expected

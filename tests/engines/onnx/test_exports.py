@@ -52,7 +52,9 @@ def test_gpt2_writes_what_transformers_writes(tmp_path):
     shutil.copy(source.folder / "tokenizer.json", tmp_path)
     reference = AutoModelForCausalLM.from_pretrained(source.folder)
     with loaded(tmp_path) as model:
-        prompts = [model.tokenizer.encode(text) for text in ("The old mill", "In 1905, a clerk in")]
+        prompts = [
+            model.text.tokenizer.encode(text) for text in ("The old mill", "In 1905, a clerk in")
+        ]
         asked = [GenerationRequest(tuple(ids), Sampling(0), max_tokens=20) for ids in prompts]
         replies = together([(model, request) for request in asked])
     for ids, (tokens, _) in zip(prompts, replies, strict=True):

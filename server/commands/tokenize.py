@@ -1,0 +1,56 @@
+"""Shows how a model, or a bare tokenizer file, splits a text."""
+
+import json
+import sys
+from dataclasses import replace
+from itertools import cycle
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from engines.files.sources import locate
+from engines.loading.failures import explained
+from engines.loading.text import load_tokenizer
+from server.config.problems import ConfigError
+from server.config.specs import Config
+from tokenizers_ext.token_bytes import display
+from tokenizers_ext.tokenizer import Tokenizer
+
+_COLOURS = ("light_sky_blue1", "pale_green1", "khaki1", "light_pink1", "plum2")
+
+
+def run(config: Config, text: str | None, model: str | None, pattern: str | None) -> None:
+    tokenizer = _load(config, model or config.models[0].name, pattern)
+    try:
+        text = (sys.stdin.buffer.read() if text is None else text.encode()).decode()
+    except UnicodeError as error:
+        raise ConfigError("The text is not UTF-8. Convert it, for example with iconv.") from error
+    ids = tokenizer.encode(text, add_special_tokens=True)
+    console = Console(soft_wrap=True, highlight=False)
+    coloured = bool(console.color_system) and not console.no_color
+    shown = Text()
+    for id_, colour in zip(ids, cycle(_COLOURS)):
+        piece = display(tokenizer.token_bytes[id_])
+        shown.append(_visible(piece), f"black on {colour}")
+        shown.append(("" if coloured else "|") + "\n" * piece.endswith("\n"))
+    console.print(shown)
+    print(json.dumps(ids))
+    print(f"{len(ids)} tokens, {len(text)} characters")
+
+
+def _load(config: Config, name: str, pattern: str | None) -> Tokenizer:
+    spec = config.spec(name)
+    overrides = {**spec.tokenizer_settings, **({"pattern": pattern} if pattern else {})}
+    with explained(name):
+        if isinstance(path := spec.source, Path) and path.is_file():
+            return Tokenizer.load(path.parent, path, overrides)
+        if isinstance(path, Path) and path.is_dir() and not (path / "config.json").exists():
+            return Tokenizer.load(path, None, overrides)
+        files = locate(spec.source, spec.revision)
+        return load_tokenizer(files, replace(spec, tokenizer_settings=overrides))
+
+
+def _visible(piece: str) -> str:
+    """A text must not move the cursor or retitle the window."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in piece)

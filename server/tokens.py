@@ -1,0 +1,126 @@
+"""/tokenize and /detokenize, in vLLM's shapes. Neither loads a model's weights."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
+
+from engines.loading.text import ModelText
+from engines.registry import Registry
+from server.chat import unbuilt
+from server.chat.messages import PromptFields
+from server.chat.prompt import make_prompt
+from server.dependencies import ServedModels
+from server.errors import ApiError, invalid_value
+from server.transport import read_body, while_connected, workers_for
+from server.wire import Integer, Unbuilt, WireModel, ignored_fields_header, read_object
+from tokenizers_ext.token_bytes import display
+
+router = APIRouter()
+
+
+class _Asked(WireModel):
+    model: str | None = None
+
+
+class _Tokenize(_Asked):
+    unbuilt = unbuilt.PROMPT_FIELDS | {
+        "content": Unbuilt(remedy="Use 'prompt'."),
+        "add_special": Unbuilt(remedy="Use 'add_special_tokens'."),
+        "parse_special": Unbuilt((True,)),
+        "with_pieces": Unbuilt((False,), "Use 'return_token_strs'."),
+    }
+
+    return_token_strs: bool = False
+
+
+class TokenizeText(_Tokenize):
+    prompt: str
+    add_special_tokens: bool = True
+
+
+class TokenizeChat(_Tokenize, PromptFields):
+    pass
+
+
+class Detokenize(_Asked):
+    tokens: Annotated[list[Integer], Field(fail_fast=True)]
+    skip_special_tokens: bool = False
+
+
+Asked = TypeVar("Asked", bound=_Asked)
+
+
+@router.post("/tokenize")
+async def tokenize(request: Request, registry: ServedModels) -> Response:
+    body = await read_body(request)
+    return await while_connected(request, _answer(body, registry, _parse_tokenize, _tokenize))
+
+
+@router.post("/detokenize")
+async def detokenize(request: Request, registry: ServedModels) -> Response:
+    body = await read_body(request)
+    return await while_connected(request, _answer(body, registry, Detokenize.parse, _detokenize))
+
+
+async def _answer(
+    body: bytes,
+    registry: Registry,
+    parse: Callable[[bytes], Asked],
+    work: Callable[[Asked, ModelText], Response],
+) -> Response:
+    loop, workers = asyncio.get_running_loop(), workers_for(body)
+    asked = await loop.run_in_executor(workers, parse, body)
+    text = await registry.text(asked.model)
+    return await loop.run_in_executor(workers, work, asked, text)
+
+
+def _parse_tokenize(body: bytes) -> TokenizeText | TokenizeChat:
+    data = read_object(body)
+    match data.get("prompt"), data.get("messages"), data.get("content"):
+        case None, None, None:
+            message = "'prompt' or 'messages' is required."
+            raise ApiError(400, "missing_required_parameter", message, "prompt")
+        case _, None, _:
+            return TokenizeText.checked(data)
+        case None, _, _:
+            return TokenizeChat.checked(data)
+    raise invalid_value("prompt", "send either it or 'messages', not both.")
+
+
+def _tokenize(asked: TokenizeText | TokenizeChat, text: ModelText) -> Response:
+    ids: Sequence[int]
+    if isinstance(asked, TokenizeText):
+        ids = text.tokenizer.encode(asked.prompt, add_special_tokens=asked.add_special_tokens)
+        return _reply(asked, _listing(ids, asked, text))
+    prompt = make_prompt(asked, text, must_fit=False)
+    response = _reply(asked, _listing(prompt.ids, asked, text) | prompt.report(), prompt.unused)
+    response.headers.update(prompt.headers())
+    return response
+
+
+def _listing(ids: Sequence[int], asked: _Tokenize, text: ModelText) -> dict[str, Any]:
+    pieces = text.tokenizer.token_bytes
+    return {
+        "count": len(ids),
+        "max_model_len": text.context,
+        "tokens": ids,
+        "token_strs": [display(pieces[id_]) for id_ in ids] if asked.return_token_strs else None,
+    }
+
+
+def _detokenize(asked: Detokenize, text: ModelText) -> Response:
+    pieces = text.tokenizer.token_bytes
+    for index, id_ in enumerate(asked.tokens):
+        if not (0 <= id_ < len(pieces) and pieces[id_]):
+            problem = f"it is no token id of this model, whose ids end at {len(pieces) - 1}."
+            raise invalid_value(f"tokens[{index}]", problem)
+    prompt = text.tokenizer.decode(asked.tokens, skip_special_tokens=asked.skip_special_tokens)
+    return _reply(asked, {"prompt": prompt})
+
+
+def _reply(asked: _Asked, content: dict[str, Any], unused: Iterable[str] = ()) -> Response:
+    return JSONResponse(content, headers=ignored_fields_header([*asked.unknown_fields(), *unused]))

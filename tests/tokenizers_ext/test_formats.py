@@ -1,0 +1,79 @@
+import inspect
+import json
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from tests.live import user
+from tests.vocabularies import PUBLIC, TEXTS, TRAINED
+from tokenizers_ext.chat.prompts import Prompter
+from tokenizers_ext.chat.types import Conversation
+from tokenizers_ext.text_stream import TextStream
+from tokenizers_ext.tokenizer import Tokenizer
+
+FORMATS = TRAINED | PUBLIC
+# Assigned long ago: the libraries' regex engines know different versions of Unicode.
+CHARACTERS = st.characters(max_codepoint=0x24F) | st.sampled_from("水車が🌾\u200d\u0301\u2028▁")
+TEXT = st.text(CHARACTERS) | st.text(" \n\tthe1'.") | st.sampled_from(TEXTS)
+
+
+@pytest.fixture(scope="module", params=FORMATS)
+def pair(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tokenizer")
+    library = FORMATS[request.param](folder)
+    return Tokenizer.load(folder), library
+
+
+def test_ids_equal_the_librarys(pair):
+    ours, library = pair
+    for text in [*TEXTS, inspect.getsource(json.decoder), json.__doc__]:
+        assert ours.encode(text) == library.encode(text), text
+
+
+@given(TEXT)
+def test_ids_equal_the_librarys_on_any_text(pair, text):
+    ours, library = pair
+    assume(not any(token.content in text for token in ours.added.values()))  # Libraries differ.
+    assert ours.encode(text) == library.encode(text)
+
+
+@given(TEXT)
+def test_bytes_join_to_the_librarys_decode(pair, text):
+    ours, library = pair
+    ids = library.encode(text)
+    joined = b"".join(ours.token_bytes[id_] for id_ in ids).decode()
+    assert joined.removeprefix(" " * ours.drops_leading_space) == library.decode(ids)
+    assert ours.decode(ids) == library.decode(ids)
+
+
+@given(st.data())
+def test_streamed_text_equals_the_whole_decode(pair, data):
+    ours, _ = pair
+    any_ids = st.lists(st.integers(0, len(ours.token_bytes) - 1))
+    ids = data.draw(any_ids | TEXT.map(ours.encode))
+    stream = TextStream(drop_leading_space=ours.drops_leading_space)
+    pushes = (stream.push(n, ours.token_bytes[i], last=n == len(ids)) for n, i in enumerate(ids, 1))
+    assert "".join(release.text for release in pushes) == ours.decode(ids)
+
+
+def test_tokens_go_to_ids_and_back(pair):
+    ours, _ = pair
+    ids = [id_ for id_, piece in enumerate(ours.token_bytes) if piece]
+    assert [ours.token_to_id(ours.id_to_token(id_)) for id_ in ids] == ids
+    assert ours.id_to_token(len(ours.token_bytes)) is ours.id_to_token(-1) is None
+
+
+def test_no_control_token_can_be_typed(pair):
+    ours, _ = pair
+    control = sorted(ours.special_ids - {ours.unknown_id})
+    marker = ours.id_to_token(control[-1])
+    prompter = Prompter(ours, {"default": marker + "{{ messages[0].content }}" + marker})
+    for typed in ("".join(map(ours.id_to_token, control)), *map(ours.id_to_token, control[:20])):
+        ids = prompter.encode(Conversation(user(typed)))
+        assert [id_ for id_ in ids if id_ in control] == [control[-1]] * 2
+        assert ours.unknown_id in ids or typed.lower() in ours.decode(ids[1:-1]).lower().replace(
+            " ", ""
+        )
+    for text in TEXTS[:-1]:
+        assert prompter.encode(Conversation(user(text))) == ours.encode(marker + text + marker)

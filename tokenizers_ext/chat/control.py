@@ -1,0 +1,130 @@
+"""Keeps a control token that a user typed apart from one that a template wrote.
+
+Users' strings get a random mark wherever a control token could begin, so the tokens that are whole
+after rendering are the template's. Those are swapped for secret names and the marks are removed. An
+encoder that knows the tokens only by those names then reads the prompt in one piece.
+"""
+
+import re
+import secrets
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import tokenizers
+
+from tokenizers_ext.chat.types import Conversation, Message
+from tokenizers_ext.errors import ChatTemplateError
+from tokenizers_ext.tokenizer import Tokenizer, encode_with
+
+# A model writes these into its own content, and templates look for them there.
+_THINKING = re.compile("(</?think>)")
+# Marked wherever they stand, since a template may join or cut strings into a token.
+_BRACKETS = "<["
+
+
+class ControlTokens:
+    """All special tokens, and the other added ones that a template mentions."""
+
+    def __init__(self, tokenizer: Tokenizer, sources: Collection[str]) -> None:
+        self._ids = {
+            token.content: id_
+            for id_, token in tokenizer.added.items()
+            if token.special or _is_mentioned(token.content, sources)
+        }
+        self._any = re.compile(_one_of(self._ids))
+        self._starts = re.compile(_starts_of(self._ids))
+        self._bare = {text[1:-1] for text in self._ids if text[0] == "<"}
+        secret = secrets.token_hex(12)
+        self._names = {text: f"\0{secret}{id_}\0" for text, id_ in self._ids.items()}
+        self._encoder, self._real_ids = _renamed(tokenizer, self._names)
+        self._spelled = self._spell_out(tokenizer)
+
+    def encode(
+        self, conversation: Conversation, render: Callable[[Conversation], str]
+    ) -> list[int]:
+        # Digits come through tojson, repr and changes of case as they are.
+        mark = str(10**14 + secrets.randbelow(9 * 10**14))
+        try:
+            text = render(self._marked(conversation, mark))
+        except ChatTemplateError as error:
+            raise ChatTemplateError(str(error).replace(mark, ""), error.field) from error
+        text = self._any.sub(lambda token: self._names[token[0]], text).replace(mark, "")
+        ids = encode_with(self._encoder, text)
+        if not self._spelled.keys().isdisjoint(ids):
+            ids = [part for id_ in ids for part in self._spelled.get(id_, (id_,))]
+        return list(map(self._real_ids.get, ids, ids))
+
+    def _marked(self, conversation: Conversation, mark: str) -> Conversation:
+        def marked(value: Any) -> Any:
+            if isinstance(value, str):
+                return self._starts.sub(rf"\g<0>{mark}", value)
+            if isinstance(value, Mapping):  # Some templates write a key as <key>.
+                return {mark * (k in self._bare) + marked(k): marked(v) for k, v in value.items()}
+            return list(map(marked, value)) if isinstance(value, list | tuple) else value
+
+        def marked_message(message: Message) -> Message:
+            thinks = message["role"] == "assistant"
+            parts = _THINKING.split(message["content"]) if thinks else [message["content"]]
+            parts[::2] = map(marked, parts[::2])
+            rest = {k: marked(v) for k, v in message.items() if k not in ("role", "content")}
+            return {**message, **rest, "content": "".join(parts)}
+
+        return replace(
+            conversation,
+            messages=list(map(marked_message, conversation.messages)),
+            tools=marked(conversation.tools),
+            chat_template_kwargs={
+                key: marked(value) for key, value in conversation.chat_template_kwargs.items()
+            },
+        )
+
+    def _spell_out(self, tokenizer: Tokenizer) -> dict[int, list[int]]:
+        """A model that lists a control token can make it of plain text, as Unigram does."""
+        model = tokenizer.backend.model
+        return {
+            id_: [piece.id for character in text for piece in model.tokenize(character)]
+            for text, id_ in self._ids.items()
+            if id_ != tokenizer.unknown_id and model.token_to_id(text) == id_
+        }
+
+
+def _renamed(
+    tokenizer: Tokenizer, names: Mapping[str, str]
+) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
+    """An encoder on the same model, and the real id for each of its added tokens."""
+    source = tokenizer.backend
+    encoder = tokenizers.Tokenizer(source.model)
+    encoder.normalizer, encoder.pre_tokenizer = source.normalizer, source.pre_tokenizer
+    added = {
+        id_: tokenizers.AddedToken(
+            names[token.content], lstrip=token.lstrip, rstrip=token.rstrip, normalized=False
+        )
+        if token.content in names
+        else token
+        for id_, token in tokenizer.added.items()
+    }
+    # New ids start at the model's size, which is an id in use if the model's have gaps.
+    gaps = len(tokenizer.token_bytes) - source.get_vocab_size(False)
+    secret = secrets.token_hex(12)
+    encoder.add_tokens([*(f"{secret}{n}" for n in range(gaps)), *added.values()])
+    new_ids = {token.content: id_ for id_, token in encoder.get_added_tokens_decoder().items()}
+    return encoder, {new_ids[token.content]: id_ for id_, token in added.items()}
+
+
+def _is_mentioned(text: str, sources: Collection[str]) -> bool:
+    """Words and runs of spaces are added tokens in some models, and text in every template."""
+    is_markup = len(text) > 2 and text[0] in _BRACKETS
+    # A template may build <|user|> from a role.
+    return is_markup and (text[1] in "|｜" or any(text in source for source in sources))  # noqa: RUF001
+
+
+def _one_of(texts: Collection[str]) -> str:
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+
+def _starts_of(texts: Collection[str]) -> str:
+    """Matches the first character of a token, and any bracket with which one starts."""
+    brackets = {text[0] for text in texts if text[0] in _BRACKETS}
+    others = [text for text in texts if text[0] not in _BRACKETS]
+    return _one_of(brackets) + (f"|(?={_one_of(others)})(?s:.)" if others else "")

@@ -1,0 +1,93 @@
+"""A model's templates: which one a conversation gets, and the ids that come of it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+from tokenizers_ext.chat.control import ControlTokens
+from tokenizers_ext.chat.template import Template
+from tokenizers_ext.chat.types import Conversation, Message
+from tokenizers_ext.errors import ChatTemplateError, MalformedConfigError
+from tokenizers_ext.files import NAMED_TEMPLATES
+from tokenizers_ext.tokenizer import Tokenizer
+
+_SET_ONE = "set chat_template in its entry in config.yaml, or pass --chat-template"
+
+
+class Prompter:
+    def __init__(
+        self, tokenizer: Tokenizer, sources: Mapping[str, str], literal: str | None = None
+    ) -> None:
+        """`sources` are the model's templates by name. The operator's `literal` beats them all."""
+        self._tokenizer = tokenizer
+        self._named = {
+            name: Template(source, tokenizer.named, for_tools=name == "tool_use")
+            for name, source in sources.items()
+        }
+        self._literal = Template(literal, tokenizer.named) if literal else None
+        if self._literal and (problem := self._literal.syntax_error()):
+            raise MalformedConfigError(
+                f"the chat_template that is set for it is wrong at {problem}"
+            )
+        self._control = ControlTokens(tokenizer, [*sources.values(), literal or ""])
+
+    @classmethod
+    def load(cls, tokenizer: Tokenizer, literal: str | None = None) -> Self:
+        folder = tokenizer.folder
+        files = {file.stem: file for file in sorted(folder.glob(f"{NAMED_TEMPLATES}/*.jinja"))}
+        if (default := folder / "chat_template.jinja").is_file():
+            files["default"] = default
+        sources = {name: file.read_text("utf-8-sig") for name, file in files.items()}
+        return cls(tokenizer, tokenizer.settings.chat_template | sources, literal)
+
+    def template_for(self, conversation: Conversation) -> Template:
+        name, names = conversation.chat_template, ", ".join(self._named)
+        if name is not None and name not in self._named:
+            remedy = f"Use one of: {names}." if names else "This model has none, so remove it."
+            raise ChatTemplateError(
+                f"'chat_template' takes the name of one of the model's templates. {remedy}",
+                "chat_template",
+            )
+        if name is None:
+            name = "tool_use" if conversation.tools and "tool_use" in self._named else "default"
+        if template := self._literal or self._named.get(name):
+            return template
+        if names:
+            raise ChatTemplateError(
+                f"This model has no default chat template. Set 'chat_template' to one of: {names}.",
+                "chat_template",
+            )
+        raise ChatTemplateError(
+            f"This model has no chat template. Serve its instruct variant, {_SET_ONE}."
+        )
+
+    def encode(self, conversation: Conversation) -> list[int]:
+        """Control tokens in messages, tools and variables stay text."""
+        ids = self._control.encode(conversation, self.template_for(conversation).render)
+        if not ids:
+            raise ChatTemplateError("The model's chat template made nothing of these messages.")
+        if conversation.add_special_tokens:
+            ids = [*self._tokenizer.opening, *ids, *self._tokenizer.closing]
+        while ids[:2] == [self._tokenizer.bos_id] * 2:
+            del ids[0]
+        return ids
+
+    def unused(self, conversation: Conversation, sent: Sequence[Message] = ()) -> Iterator[str]:
+        """The parts that do not reach the prompt. Messages go by their place among those `sent`."""
+        template = self.template_for(conversation)
+        places = {id(message): place for place, message in enumerate(sent or conversation.messages)}
+        for index in template.unshown_messages(conversation):
+            yield f"messages[{places[id(conversation.messages[index])]}]"
+        yield from template.unused_fields(conversation)
+        if self._literal and conversation.chat_template is not None:
+            yield "chat_template"
+
+    def end_of_turn_ids(self) -> set[int]:
+        """The control tokens that close an assistant's turn. Config files often leave them out."""
+        ids = set()
+        for template in [self._literal] if self._literal else self._named.values():
+            for id_ in self._tokenizer.encode(template.text_after_a_reply()):
+                if id_ in self._tokenizer.special_ids:
+                    ids.add(id_)
+                if self._tokenizer.token_bytes[id_].strip():
+                    break
+        return ids

@@ -1,0 +1,148 @@
+"""One chat template, rendered by transformers, and what trials show that it can do."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from jinja2 import TemplateSyntaxError
+
+from tokenizers_ext.chat.roles import fold_system_messages
+from tokenizers_ext.chat.types import Conversation, Message
+from tokenizers_ext.errors import ChatTemplateError
+from tokenizers_ext.imports import LATE_IMPORT
+
+PROBE = "tokenmillprobe"
+_PROBES = re.compile(rf"{PROBE}(\d+)x")
+_NAME = f"{PROBE}name"
+# The renderer's own arguments.
+_RESERVED = {
+    *("messages", "conversations", "tools", "documents", "chat_template", "self"),
+    *("add_generation_prompt", "continue_final_message", "return_assistant_tokens_mask"),
+}
+_ANY_TOOL = {"type": "function", "function": {"name": "f", "description": "", "parameters": {}}}
+_COMPLAINT_CHARACTERS = 500
+
+
+class Template:
+    def __init__(self, source: str, tokens: Mapping[str, str], *, for_tools: bool = False) -> None:
+        with LATE_IMPORT:
+            from transformers.utils.chat_template_utils import render_jinja_template
+
+        self.source = source
+        self._render_jinja = render_jinja_template
+        self._tokens = tokens
+        self._trial_tools = [_ANY_TOOL] if for_tools else []
+        self._words = frozenset(re.findall(r"\w+", source))
+        self._knows_developer = bool(re.search(r"""["']developer["']""", source))
+        self.always_thinks = "<think>" in source and "enable_thinking" not in self._words
+
+    def render(self, conversation: Conversation) -> str:
+        if taken := conversation.chat_template_kwargs.keys() & {*_RESERVED, *self._tokens}:
+            raise ChatTemplateError(
+                f"'chat_template_kwargs' cannot set '{min(taken)}'. Remove it.",
+                "chat_template_kwargs",
+            )
+        messages = conversation.messages
+        if not self._knows_developer:
+            messages = [
+                {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
+            ]
+        if any(message["role"] == "system" for message in messages[1:]) and not self._takes_later:
+            messages = fold_system_messages(messages, keep_first=self._takes_first)
+        elif messages[0]["role"] == "system" and not self._takes_first:
+            messages = fold_system_messages(messages, keep_first=False)
+        return self._render(replace(conversation, messages=messages), parts=self._needs_parts)
+
+    def reads(self, name: str) -> bool:
+        return name in self._words
+
+    def unshown_messages(self, conversation: Conversation) -> Iterator[int]:
+        probes = [_as_probe(message, index) for index, message in enumerate(conversation.messages)]
+        with suppress(ChatTemplateError):
+            shown = set(_PROBES.findall(self.render(replace(conversation, messages=probes))))
+            yield from (n for n, m in enumerate(probes) if m["content"] and str(n) not in shown)
+
+    def unused_fields(self, conversation: Conversation) -> Iterator[str]:
+        messages = conversation.messages
+        if any(m.get("name") and m["role"] != "tool" for m in messages) and not self._shows_names:
+            yield "messages[].name"
+        if any(message.get("tool_calls") for message in messages) and not self.reads("tool_calls"):
+            yield "messages[].tool_calls"
+        if conversation.tools and not self.reads("tools"):
+            yield "tools"
+        for key in conversation.chat_template_kwargs:
+            if not self.reads(key):
+                yield f"chat_template_kwargs.{key}"
+
+    def syntax_error(self) -> str | None:
+        try:
+            self._render(Conversation(_trial_messages(["user"])), parts=False)
+        except ChatTemplateError as error:
+            if isinstance(cause := error.__cause__, TemplateSyntaxError):
+                return f"line {cause.lineno}: {cause.message}"
+        return None
+
+    def text_after_a_reply(self) -> str:
+        return self._trial(["user", "assistant"], self._needs_parts).partition(f"{PROBE}1x")[2]
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """Templates of models that see images may take content only as a list."""
+        return PROBE not in self._trial(["user"], False) and PROBE in self._trial(["user"], True)
+
+    @cached_property
+    def _shows_names(self) -> bool:
+        return _NAME in self._trial(["user"], self._needs_parts, name=_NAME)
+
+    @cached_property
+    def _takes_first(self) -> bool:
+        return self._shows_all("system", "user") or not self._shows_all("user")
+
+    @cached_property
+    def _takes_later(self) -> bool:
+        roles = ("system", "system", "user", "assistant", "system", "user")
+        return self._shows_all(*roles) or not self._shows_all("user")
+
+    def _shows_all(self, *roles: str) -> bool:
+        return len(set(_PROBES.findall(self._trial(roles, self._needs_parts)))) == len(roles)
+
+    def _trial(self, roles: Sequence[str], parts: bool, **fields: str) -> str:
+        messages = [{**message, **fields} for message in _trial_messages(roles)]
+        trial = Conversation(messages, self._trial_tools, add_generation_prompt=False)
+        try:
+            return self._render(trial, parts=parts)
+        except ChatTemplateError:
+            return ""
+
+    def _render(self, conversation: Conversation, *, parts: bool) -> str:
+        messages: list[Any] = [
+            {**m, "content": [{"type": "text", "text": m["content"]}]} if parts else m
+            for m in conversation.messages
+        ]
+        tools: list[Any] = [*conversation.tools]
+        try:
+            rendered = self._render_jinja(
+                [messages],
+                tools=tools or None,
+                chat_template=self.source,
+                add_generation_prompt=conversation.add_generation_prompt,
+                continue_final_message=conversation.continue_final_message,
+                **{**self._tokens, **conversation.chat_template_kwargs},
+            )
+        except Exception as error:  # A template is a program: it may raise anything.
+            complaint = str(error)[:_COMPLAINT_CHARACTERS]
+            raise ChatTemplateError(
+                f"The model's chat template refused the messages: {complaint}"
+            ) from error
+        return str(rendered[0][0])
+
+
+def _trial_messages(roles: Sequence[str]) -> list[Message]:
+    return [{"role": role, "content": f"{PROBE}{index}x"} for index, role in enumerate(roles)]
+
+
+def _as_probe(message: Message, index: int) -> Message:
+    return {**message, "content": message["content"] and f"{PROBE}{index}x"}

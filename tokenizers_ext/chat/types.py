@@ -1,0 +1,20 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Message = Mapping[str, Any]
+"""As templates know one: `role`, `content` as a string, and perhaps `name` or `tool_calls`."""
+
+INSTRUCTION_ROLES = ("system", "developer")
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: Sequence[Message]
+    tools: Sequence[Mapping[str, Any]] = ()
+    chat_template: str | None = None
+    """The name of one of the model's templates."""
+    chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    add_special_tokens: bool = False

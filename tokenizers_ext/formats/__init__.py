@@ -1,0 +1,1 @@
+"""Each file format, converted to the one encoder: a `tokenizers.Tokenizer`."""

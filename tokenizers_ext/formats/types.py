@@ -1,0 +1,17 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import tokenizers
+
+from tokenizers_ext.settings import StatedToken
+
+
+@dataclass(frozen=True)
+class Converted:
+    backend: tokenizers.Tokenizer
+    added: Mapping[int, StatedToken] = field(default_factory=dict)
+    """The added tokens that the file itself states."""
+    named: Mapping[str, str] = field(default_factory=dict)
+    """Its own bos_token, eos_token and unk_token."""
+    adds_bos: bool | None = None
+    """For a config that does not say. None leaves it to the backend."""
