@@ -1,5 +1,6 @@
 """Grammars to token masks, by llguidance."""
 
+import json
 import threading
 from collections.abc import Collection
 from typing import Self
@@ -50,10 +51,15 @@ class GrammarCompiler:
         self._tokenizer = tokenizer
         self._vocab_size = vocab_size
         self._end_ids = end_ids
+        self._spells_spaces = b" " in tokenizer.token_bytes
         self._trie: LLTokenizer | None = None
         self._trie_lock = threading.Lock()
 
     def compile(self, grammar: str) -> Constraint:
+        if not self._spells_spaces:  # Forced text could end in one, as with WordPiece.
+            [inner] = json.loads(grammar)["grammars"]
+            outer = {"lark_grammar": '%llguidance {"no_forcing": true}\nstart: @inner'}
+            grammar = json.dumps({"grammars": [outer, inner | {"name": "inner"}]})
         matcher = LLMatcher(self._token_trie(), grammar, log_level=0, limits=_LIMITS)
         if warnings := matcher.get_grammar_warnings():
             raise ConstraintError("; ".join(warnings))  # Each is something left unenforced.

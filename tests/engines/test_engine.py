@@ -126,7 +126,7 @@ def test_broken_logits_end_only_their_own_request(load, monkeypatch):
 
 def test_the_engine_outlives_a_failed_forward_pass(load):
     with load() as model:
-        [error] = together([(model, GenerationRequest((tiny.VOCAB_SIZE + 1,)))])
+        [error] = together([(model, GenerationRequest((-tiny.VOCAB_SIZE - 1,)))])
         [(_, finish)] = together([(model, GenerationRequest((5,), max_tokens=1))])
     assert isinstance(error, GenerationError)
     assert finish.completion_tokens == 1
