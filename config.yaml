@@ -25,6 +25,8 @@ context: auto             # most tokens in a prompt and its reply; auto is the m
 max_sequences: 16         # replies written at once; more wait their turn
 preload: auto             # load at start: true, false, or auto for the first model only
 idle_time: never          # unload after this long without a request, such as 15m
+tool_format: auto         # auto, hermes, qwen-xml, llama3, mistral or generic
+schema_in_prompt: auto    # show the model a request's JSON schema: auto, true or false
 # chat_template: ./chat.jinja   # Jinja, or its file, in place of the model's own template
 
 # Served name -> source and options.

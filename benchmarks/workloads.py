@@ -27,13 +27,13 @@ class Timing:
 class Client:
     def __init__(self, url: str, model: str) -> None:
         self.http = httpx.Client(base_url=url, timeout=600, trust_env=False)
-        self._model = model
+        self.model = model
 
     def ask_for_essay(self, max_tokens: int = REPLY_TOKENS) -> Timing:
         # The number keeps the prompt out of the cache.
         question = f"Task {random.getrandbits(24)}: write a long essay on {random.choice(_TOPICS)}."
         body = {
-            "model": self._model,
+            "model": self.model,
             "messages": [{"role": "user", "content": question}],
             "max_tokens": max_tokens,
             "temperature": 0.7,

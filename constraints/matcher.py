@@ -1,75 +1,69 @@
 """Grammars to token masks, by llguidance."""
 
 import json
-import threading
-from collections.abc import Collection
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer
-from numpy.typing import NDArray
+from llguidance import LLMatcher
 
-from constraints.token_trie import build_token_trie
-from constraints.types import Constraint, ConstraintError
-from tokenizers_ext.tokenizer import Tokenizer
+from constraints.errors import ConstraintError
+from constraints.pieces import Pieces
+from constraints.schema.grammar import LIMITS
+from constraints.types import Logits, Mask
 
-# Verbose errors quote the whole grammar and the text so far.
-_LIMITS = LLParserLimits(verbose_errors=False)
+Grammars = Sequence[dict[str, Any]]
+"""In llguidance's words. The first is Lark, and may name the others."""
 
 
-class GrammarConstraint:
-    def __init__(self, matcher: LLMatcher, vocab_size: int) -> None:
+class Matcher:
+    """A constraint that a grammar alone enforces."""
+
+    held = 0
+
+    def __init__(self, matcher: LLMatcher, size: int) -> None:
         self._matcher = matcher
-        self._vocab_size = vocab_size
+        self._size = size
+
+    @classmethod
+    def build(cls, grammars: Grammars, pieces: Pieces) -> Self:
+        first, *others = grammars
+        if not pieces.spells_spaces:  # As in WordPiece. Forced text could end in one.
+            first = {"lark_grammar": first["lark_grammar"] + '\n%llguidance {"no_forcing": true}'}
+        grammar = json.dumps({"grammars": [first, *others]})
+        inner = LLMatcher(pieces.trie, grammar, log_level=0, limits=LIMITS)
+        if warnings := inner.get_grammar_warnings():
+            raise ConstraintError("; ".join(warnings))  # Each is something left unenforced.
+        matcher = cls(inner, pieces.size)
+        matcher.mask()  # Raises now, not in mid-reply, if the grammar is broken or empty.
+        return matcher
 
     @property
     def done(self) -> bool:
         return self._matcher.is_stopped()
 
-    def mask(self) -> NDArray[np.bool_]:
+    def mask(self) -> Mask:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         self._check()
-        return np.unpackbits(bits, count=self._vocab_size, bitorder="little").view(np.bool_)
+        return np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
 
-    def advance(self, token: int) -> None:
+    def advance(self, token: int, logits: Logits | None = None) -> int:
         self._matcher.consume_token(token)
         self._check()
+        return 0
+
+    def take_back(self, count: int) -> None:
+        self._matcher.rollback(count)
+        self._check()
+
+    def follow(self, tokens: list[int]) -> bool:
+        """Whether it could move past them all."""
+        return self._matcher.try_consume_tokens(tokens) == len(tokens)
 
     def fork(self) -> Self:
-        return type(self)(self._matcher.deep_copy(), self._vocab_size)
+        return type(self)(self._matcher.deep_copy(), self._size)
 
     def _check(self) -> None:
         # A matcher never raises, and one that has failed also reads as stopped.
         if self._matcher.is_error():
             raise ConstraintError(self._matcher.get_error().partition("\n")[0])
-
-
-class GrammarCompiler:
-    """Compiles grammars for one model. `vocab_size` counts its logits, padded rows included."""
-
-    def __init__(self, tokenizer: Tokenizer, vocab_size: int, end_ids: Collection[int]) -> None:
-        self._tokenizer = tokenizer
-        self._vocab_size = vocab_size
-        self._end_ids = end_ids
-        self._spells_spaces = b" " in tokenizer.token_bytes
-        self._trie: LLTokenizer | None = None
-        self._trie_lock = threading.Lock()
-
-    def compile(self, grammar: str) -> Constraint:
-        if not self._spells_spaces:  # Forced text could end in one, as with WordPiece.
-            [inner] = json.loads(grammar)["grammars"]
-            outer = {"lark_grammar": '%llguidance {"no_forcing": true}\nstart: @inner'}
-            grammar = json.dumps({"grammars": [outer, inner | {"name": "inner"}]})
-        matcher = LLMatcher(self._token_trie(), grammar, log_level=0, limits=_LIMITS)
-        if warnings := matcher.get_grammar_warnings():
-            raise ConstraintError("; ".join(warnings))  # Each is something left unenforced.
-        constraint = GrammarConstraint(matcher, self._vocab_size)
-        constraint.mask()  # Raises now, not in mid-reply, if the grammar is broken or empty.
-        return constraint
-
-    def _token_trie(self) -> LLTokenizer:
-        # Built on first use: it costs time and memory that plain chat does not need.
-        with self._trie_lock:
-            if self._trie is None:
-                self._trie = build_token_trie(self._tokenizer, self._vocab_size, self._end_ids)
-            return self._trie

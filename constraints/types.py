@@ -3,23 +3,30 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-
-class ConstraintError(Exception):
-    """A constraint cannot be enforced, from the start or any further."""
+Mask = NDArray[np.bool_]
+"""One flag for each of the model's logits."""
+Logits = NDArray[np.float32]
 
 
 class Constraint(Protocol):
-    """One reply's position in a grammar."""
+    """One reply's position in what it may say."""
 
     @property
     def done(self) -> bool:
         """Whether the text is complete and nothing may follow it."""
 
-    def mask(self) -> NDArray[np.bool_]:
-        """Which tokens may come next: one flag for each of the model's logits."""
+    @property
+    def held(self) -> int:
+        """How many of the last tokens may yet be taken back, and so must not be shown."""
 
-    def advance(self, token: int) -> None:
-        """Move past a token that the mask allowed."""
+    def mask(self) -> Mask | None:
+        """Which tokens may come next. None allows all."""
+
+    def advance(self, token: int, logits: Logits | None = None) -> int:
+        """Move past a token that the mask allowed. Returns how many of the last to take back.
+
+        `logits` are those that it was drawn from. They show where the model had another idea.
+        """
 
     def fork(self) -> Self:
         """An independent copy, at the same position."""

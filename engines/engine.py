@@ -2,12 +2,14 @@
 
 import logging
 import threading
+from contextlib import suppress
 
-from constraints.types import ConstraintError
+from constraints.errors import ConstraintError, RetriesExhaustedError
 from engines.errors import (
     ContextLengthError,
     EngineError,
     GenerationError,
+    OutOfRetriesError,
     ShuttingDownError,
     UnsupportedModelError,
 )
@@ -114,22 +116,30 @@ class Engine:
         except Exception as error:
             sequence.stream.put(_explain(error))
             return
+        if delta:
+            sequence.stream.put(delta)
         if delta.finish:
             self._scheduler.remove(sequence)
-        if delta.text or delta.tokens or delta.finish:
-            sequence.stream.put(delta)
+        else:
+            self._scheduler.rewind(sequence)
 
     def _fail_all(self, error: EngineError) -> None:
         for sequence in self._scheduler.jobs:
             sequence.stream.put(error)
-            self._scheduler.remove(sequence)
+            with suppress(
+                Exception
+            ):  # The cache may be what failed. The slot is free all the same.
+                self._scheduler.remove(sequence)
         self._slots.stop_waiting()
 
 
 def _explain(error: Exception) -> EngineError:
     if isinstance(error, EngineError):
         return error
+    if isinstance(error, RetriesExhaustedError):
+        remedy = "Say in the prompt what the schema asks there, or loosen it."
+        return OutOfRetriesError(f"The model did not meet the schema: {error}. {remedy}")
     if isinstance(error, ConstraintError):
-        return GenerationError(f"The output format could not be enforced any further: {error}")
+        return GenerationError(f"The output format could not be met: {error}.")
     logger.error("Generation failed", exc_info=error)
     return GenerationError("Generation failed. The server's log has the cause.")

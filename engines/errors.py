@@ -52,12 +52,17 @@ class ContextLengthError(EngineError):
         count = prompt_tokens if exact else f"at least {prompt_tokens}"
         super().__init__(
             f"This model's maximum context length is {context} tokens, including the reply. "
-            f"However, the prompt has {count} tokens. Shorten it."
+            f"However, the prompt has {count} tokens. Shorten it, or set 'truncation' to "
+            "'auto' to drop old turns."
         )
 
 
 class GenerationError(EngineError):
     """A reply broke off."""
+
+
+class OutOfRetriesError(GenerationError):
+    """A reply could not be brought to fit its schema."""
 
 
 class ShuttingDownError(EngineError):

@@ -33,6 +33,9 @@ class ModelSpec:
     tokenizer_settings: Mapping[str, Any] = field(default_factory=dict)
     chat_template: str | None = None
     """Jinja, in place of the model's own templates."""
+    tool_format: str = "auto"
+    schema_in_prompt: bool | None = None
+    """None shows a schema where the messages leave out some of what it says."""
     preload: bool = False
     idle_time: float | None = None
     """Seconds without a request, after which the model is unloaded."""

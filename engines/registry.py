@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+from engines.background import in_background
 from engines.catalog import Catalog
 from engines.entry import Entry
 from engines.errors import ShuttingDownError, UnsupportedModelError
@@ -16,7 +17,7 @@ from engines.loading.model import LoadedModel, prepare_model
 from engines.loading.text import ModelText
 from engines.memory import Memory
 from engines.progress import Progress
-from engines.residents import Residents, in_background
+from engines.residents import Residents
 from engines.texts import Texts
 
 logger = logging.getLogger("tokenmill")
@@ -28,8 +29,10 @@ class Registry:
         self._memory = memory
         self._entries: dict[str, Entry] = {}
         self._residents = Residents()
-        self._texts = Texts(memory)
+        self._texts = Texts()
         self._closed = False
+        self.is_preloading = False
+        """Then a failure ends the server, which says why itself."""
         for spec in catalog.listed:
             with explained(spec.name):
                 check_name(spec.source)
@@ -120,8 +123,12 @@ class Registry:
     def _start_load(self, entry: Entry) -> asyncio.Task[None]:
         if not entry.load:
             entry.load = asyncio.create_task(self._load(entry))
-            entry.load.add_done_callback(_log_failure)
+            entry.load.add_done_callback(self._log_failure)
         return entry.load
+
+    def _log_failure(self, load: asyncio.Task[None]) -> None:
+        if not load.cancelled() and (error := load.exception()) and not self.is_preloading:
+            logger.warning("%s", error)
 
     async def _load(self, entry: Entry) -> None:
         spec, started = entry.spec, time.perf_counter()
@@ -158,8 +165,3 @@ async def _outcome(load: asyncio.Task[None]) -> None:
     if load.cancelled():
         raise ShuttingDownError
     load.result()
-
-
-def _log_failure(load: asyncio.Task[None]) -> None:
-    if not load.cancelled() and (error := load.exception()):
-        logger.warning("%s", error)

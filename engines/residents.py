@@ -4,10 +4,9 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
 
+from engines.background import in_background
 from engines.entry import Entry
 from engines.errors import InsufficientMemoryError, ModelBusyError
 from engines.loading.choice import Choice
@@ -18,16 +17,9 @@ from engines.progress import Progress
 
 logger = logging.getLogger("tokenmill")
 
-T = TypeVar("T")
 
 # A client can have its whole reply a moment before its request lets go of the model.
 _GRACE_SECONDS = 1.0
-# Not the loop's own threads: requests need those, and its shutdown waits for them.
-_THREADS = ThreadPoolExecutor(32, "load")
-
-
-async def in_background(work: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.wrap_future(_THREADS.submit(work, *arguments))
 
 
 class Residents:

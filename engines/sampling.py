@@ -22,7 +22,7 @@ class Sampler:
         self._sampling = sampling
         seed = None if sampling.seed is None else [sampling.seed % 2**64, choice]
         self._rng = np.random.default_rng(seed)
-        self._seen = set(prompt) if sampling.repetition_penalty != 1 else set()
+        self._prompt = set(prompt) if sampling.repetition_penalty != 1 else set()
         self._written: Counter[int] = Counter()
         self._biased = np.fromiter(sampling.logit_bias.keys(), np.intp)
         self._biases = np.fromiter(sampling.logit_bias.values(), np.float32)
@@ -34,14 +34,17 @@ class Sampler:
             token = int(logits.argmax())
         else:
             token = draw(filtered_weights(logits, self._sampling), self._rng)
-        self._seen.add(token)
         self._written[token] += 1
         return token
+
+    def forget(self, tokens: Iterable[int]) -> None:
+        """For those that were taken back."""
+        self._written -= Counter(tokens)
 
     def _adjust(self, logits: Logits) -> None:
         sampling = self._sampling
         if (penalty := sampling.repetition_penalty) != 1:
-            ids = np.fromiter(self._seen, np.intp)
+            ids = np.fromiter(self._prompt.union(self._written), np.intp)
             logits[ids] *= np.where(logits[ids] > 0, 1 / penalty, penalty)
         if sampling.presence_penalty or sampling.frequency_penalty:
             ids = np.fromiter(self._written.keys(), np.intp)

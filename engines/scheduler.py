@@ -49,6 +49,12 @@ class Scheduler(Generic[J]):
         else:
             self._waiting.remove(job)
 
+    def rewind(self, job: J) -> None:
+        """If a job has taken tokens back, its last one runs again, for the logits."""
+        slot = self._running[job]
+        if len(slot.tokens) >= len(job.tokens):
+            self._slots.rewind(slot, len(job.tokens) - 1)
+
     def schedule(self) -> dict[J, Span]:
         self._make_room()
         self._admit()

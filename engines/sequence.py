@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from engines.errors import GenerationError
+from engines.reply_text import ReplyText
 from engines.sampling import Sampler, best_ids, log_softmax
 from engines.scheduler import Job
 from engines.stream import DeltaStream
 from engines.types import Delta, Finish, FinishReason, GenerationRequest, Logits, Token
 from engines.vocabulary import Vocabulary
-from tokenizers_ext.text_stream import TextStream
 
 
 class Sequence(Job):
@@ -29,23 +29,34 @@ class Sequence(Job):
         self._vocabulary = vocabulary
         self._length_limit = min(context, len(request.prompt) + (request.max_tokens or context))
         self._sampler = Sampler(request.sampling, request.prompt, choice)
-        self._constraint = request.constraint and request.constraint.fork()
-        drops_space = vocabulary.drops_leading_space and not request.continues_text
-        self._text = TextStream[Token](request.stops, drop_leading_space=drops_space)
+        self._constraint = request.form.constraint and request.form.constraint.fork()
+        self._held: list[Token] = []
+        self._text = ReplyText(request, choice, drops_space=vocabulary.drops_leading_space)
 
     def advance(self, logits: Logits) -> Delta:
-        """Sample the next token, and return what can be shown now."""
+        """Sample the next token, and return what can be shown now. May shorten `tokens`."""
         token = self._sample(logits)
         self.tokens.append(token.id)
+        self._held.append(token)
+        if self._constraint and (count := self._constraint.advance(token.id, logits)):
+            self._sampler.forget(self.tokens[-count:])
+            del self.tokens[-count:], self._held[-count:]
+            return Delta(self._choice)
         reason = self._finish_reason(token.id)
-        release = self._text.push(token, token.piece, last=reason is not None)
+        certain = len(self._held) - (
+            self._constraint.held if self._constraint and not reason else 0
+        )
+        delta = self._text.push(self._held[:certain], last=reason is not None)
+        del self._held[:certain]
         if self._text.stopped:
-            # Cut short, a constrained reply is not valid and must not read as complete.
-            reason = "length" if self._constraint else "stop"
-        tokens = tuple(replace(shown, piece=piece) for shown, piece in release.tokens)
+            # Cut short, constrained content is not valid and must not read as complete.
+            reason = "length" if self._request.form.must_be_whole else "stop"
+        elif reason == "stop" and self._text.call_count:
+            reason = "tool_calls"
+        if not reason:
+            return delta
         written = len(self.tokens) - len(self._request.prompt)
-        finish = Finish(reason, written, self.cached_tokens or 0) if reason else None
-        return Delta(self._choice, release.text, tokens, finish)
+        return replace(delta, finish=Finish(reason, written, self.cached_tokens or 0))
 
     def _sample(self, logits: Logits) -> Token:
         if not np.isfinite(logits).all():
@@ -53,8 +64,8 @@ class Sequence(Job):
         alternatives = self._request.top_logprobs
         logprobs = None if alternatives is None else log_softmax(logits)
         logits[self._vocabulary.unused_ids] = -np.inf
-        if self._constraint:
-            logits[~self._constraint.mask()] = -np.inf
+        if self._constraint and (mask := self._constraint.mask()) is not None:
+            np.putmask(logits, ~mask, -np.inf)
         chosen = self._sampler.sample(logits)
         pieces = self._vocabulary.pieces
         if logprobs is None:
@@ -66,10 +77,6 @@ class Sequence(Job):
         return Token(chosen, pieces[chosen], logprob, others)
 
     def _finish_reason(self, token: int) -> FinishReason | None:
-        if self._constraint:
-            self._constraint.advance(token)
-            if self._constraint.done:
-                return "stop"
-        if token in self._vocabulary.end_ids:
+        if token in self._vocabulary.end_ids or (self._constraint and self._constraint.done):
             return "stop"
         return "length" if len(self.tokens) >= self._length_limit else None

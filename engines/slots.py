@@ -137,10 +137,14 @@ class SlotTable:
     def grow(self, slot: Slot, tokens: int) -> bool:
         return self._budget.grow(slot, tokens)
 
+    def rewind(self, slot: Slot, length: int) -> None:
+        """A runner that cannot go on from a prefix computes it again."""
+        del slot.tokens[length if self.reusable else 0 :]
+
     def release(self, slot: Slot) -> None:
         with self._budget.lock:
-            slot.trim(len(slot.tokens) if self.reusable else 0)
             slot.busy, slot.last_used = False, next(_clock)
+            slot.trim(len(slot.tokens) if self.reusable else 0)
 
     def stop_waiting(self) -> None:
         with self._budget.lock:
@@ -159,8 +163,11 @@ class SlotTable:
         # While we make room, the source must not be what gives way.
         was_busy, source.busy = source.busy, True
         slot.busy = True
-        self._budget.grow(slot, room)
-        if slot is not source:
-            source.busy = was_busy
-            self._cache.copy(source.index, slot.index, shared)
-            slot.tokens = prefix
+        try:
+            self._budget.grow(slot, room)
+            if slot is not source:
+                self._cache.copy(source.index, slot.index, shared)
+                slot.tokens = prefix
+        finally:  # A GPU may run out of memory here.
+            source.busy, slot.busy = was_busy, False
+        slot.busy = True

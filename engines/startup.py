@@ -26,8 +26,10 @@ async def prepare_models(registry: Registry, listed: Sequence[ModelSpec]) -> Non
 
 async def _preload(registry: Registry, names: Sequence[str]) -> None:
     async with AsyncExitStack() as leases:  # Held to the end, or one might unload another.
+        registry.is_preloading = True
         for name in names:
             await leases.enter_async_context(registry.lease(name))
+        registry.is_preloading = False
 
 
 async def _find(registry: Registry, name: str) -> str | None:

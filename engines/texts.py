@@ -2,27 +2,28 @@
 
 import asyncio
 
+from engines.background import in_background
 from engines.entry import Entry
-from engines.loading.choice import choose
+from engines.files.sources import locate
+from engines.loading.choice import Choice
 from engines.loading.failures import explained
+from engines.loading.shape import Shape
+from engines.loading.sizing import wanted_context
 from engines.loading.text import ModelText, load_text
-from engines.memory import Memory
 from engines.options import ModelSpec
-from engines.residents import in_background
 
 # A large vocabulary takes hundreds of megabytes.
 _KEPT = 3
 
 
 class Texts:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self) -> None:
         self._recent: dict[Entry, tuple[ModelSpec, asyncio.Task[ModelText]]] = {}
 
     async def get(self, entry: Entry) -> ModelText:
         spec, reading = self._recent.pop(entry, (None, None))
         if not reading or spec != entry.spec or (reading.done() and reading.exception()):
-            reading = asyncio.create_task(in_background(self._read, entry.spec))
+            reading = asyncio.create_task(in_background(_read, entry.spec, entry.choice))
         self._recent[entry] = entry.spec, reading
         if len(self._recent) > _KEPT:
             self.forget(next(iter(self._recent)))
@@ -31,7 +32,11 @@ class Texts:
     def forget(self, entry: Entry) -> None:
         self._recent.pop(entry, None)
 
-    def _read(self, spec: ModelSpec) -> ModelText:
-        with explained(spec.name):
-            choice = choose(spec, self._memory)
+
+def _read(spec: ModelSpec, choice: Choice | None) -> ModelText:
+    with explained(spec.name):
+        if choice:
             return load_text(choice.files, spec, choice.sizing.context)
+        files = locate(spec.source, spec.revision)
+        trained = Shape(files.read_json("config.json")).context
+        return load_text(files, spec, wanted_context(spec, trained))

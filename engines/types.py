@@ -7,10 +7,10 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from constraints.types import Constraint
+from constraints.form import Form
 
 Logits = NDArray[np.float32]
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,10 @@ class GenerationRequest:
     sampling: Sampling = field(default_factory=Sampling)
     max_tokens: int | None = None
     stops: tuple[str, ...] = ()
-    constraint: Constraint | None = None
-    """Never advanced: each choice works on a fork."""
+    form: Form = field(default_factory=Form)
     top_logprobs: int | None = None
     """How many alternatives to report with each token. None asks for no logprobs at all."""
     choices: int = 1
-    continues_text: bool = False
-    """The prompt ends inside a text, so a space with which the reply starts is part of it."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +56,26 @@ class Finish:
 
 
 @dataclass(frozen=True)
+class CallDelta:
+    number: int
+    name: str | None
+    """Only in a call's first."""
+    arguments: str
+
+
+@dataclass(frozen=True)
 class Delta:
-    """More of one choice's text. Over a whole reply, the tokens' pieces join to the text."""
+    """More of one choice. Over a whole reply, the tokens' pieces join to the text."""
 
     choice: int
-    text: str
-    tokens: tuple[Token, ...]
+    text: str = ""
+    tokens: tuple[Token, ...] = ()
+    reasoning: str = ""
+    calls: tuple[CallDelta, ...] = ()
     finish: Finish | None = None
+
+    def __bool__(self) -> bool:
+        return any((self.text, self.tokens, self.reasoning, self.calls, self.finish))
 
 
 @dataclass(frozen=True)

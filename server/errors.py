@@ -20,6 +20,7 @@ _ENGINE_ERRORS: dict[type, tuple[int, str, str | None]] = {
     errors.ModelBusyError: (409, "model_busy", "model"),
     errors.LoadError: (500, "load_failed", "model"),
     errors.ShuttingDownError: (503, "shutting_down", None),
+    errors.OutOfRetriesError: (422, "retries_exhausted", None),
     errors.EngineError: (500, "generation_failed", None),
 }
 _CLIENT_WENT_AWAY = 499

@@ -9,7 +9,10 @@ from tokenizers_ext.errors import MismatchedConfigError
 from tokenizers_ext.formats.types import Converted
 from tokenizers_ext.settings import Settings, StatedToken
 
-_SAME_MODEL = "Use tokenizer files that belong to one model"
+_SAME_MODEL = (
+    "Use a tokenizer_config.json that belongs to the vocabulary, "
+    "or replace its tokens with tokenizer.special_tokens in config.yaml"
+)
 
 
 def with_added_tokens(converted: Converted, settings: Settings) -> tokenizers.Tokenizer:

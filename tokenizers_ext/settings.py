@@ -61,7 +61,7 @@ class Settings(BaseModel):
     add_eos_token: bool | None = None
     add_prefix_space: bool | None = None
     legacy: bool | None = None
-    pattern: str | None = Field(None, validation_alias=AliasChoices("pattern", "pat_str"))
+    pattern: str | None = Field(default=None, validation_alias=AliasChoices("pattern", "pat_str"))
     chat_template: Annotated[dict[str, str], BeforeValidator(_by_name)] = {}
 
     def named_tokens(self) -> dict[str, StatedToken]:
@@ -92,10 +92,11 @@ def read_settings(folder: Path, overrides: Mapping[str, Any]) -> Settings:
             id_: StatedToken(content=text, special=text in special, normalized=text not in special)
             for text, id_ in added.items()
         }
-    stated["added_tokens_decoder"] |= {
-        id_: StatedToken(content=text, special=True)
-        for text, id_ in overrides.get("special_tokens", {}).items()
-    }
+    if special_ids := overrides.get("special_tokens"):  # In place of all that the config names.
+        stated = {key: value for key, value in stated.items() if "_token" not in key}
+        stated["added_tokens_decoder"] = {
+            id_: StatedToken(content=text, special=True) for text, id_ in special_ids.items()
+        }
     return Settings(**{**stated, **overrides})
 
 

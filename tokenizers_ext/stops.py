@@ -19,7 +19,7 @@ class StopScanner:
             self.stopped, self._held = True, b""
             _, start = min(matches)
             return pending[:start]
-        cut = min((_open_match(pending, stop) for stop in self._stops), default=len(pending))
+        cut = min((open_match(pending, stop) for stop in self._stops), default=len(pending))
         self._held = pending[cut:]
         return pending[:cut]
 
@@ -28,7 +28,7 @@ class StopScanner:
         return held
 
 
-def _open_match(text: bytes, stop: bytes) -> int:
+def open_match(text: bytes, stop: bytes) -> int:
     """Where the longest ending of `text` that could grow into `stop` starts."""
     at = text.find(stop[0], max(0, len(text) - len(stop)))
     while at >= 0 and not stop.startswith(text[at:]):

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -13,6 +14,7 @@ from tokenizers_ext.errors import (
     MissingConfigError,
 )
 from tokenizers_ext.files import find_vocabulary
+from tokenizers_ext.formats.native import read_native
 from tokenizers_ext.formats.read import read_vocabulary
 from tokenizers_ext.formats.types import Converted
 from tokenizers_ext.settings import Settings, read_json, read_settings
@@ -30,6 +32,7 @@ class Tokenizer:
     def __init__(self, converted: Converted, settings: Settings, folder: Path) -> None:
         self.folder = folder
         self.settings = settings
+        self._doubles_first_space = converted.doubles_first_space
         self.backend = with_added_tokens(converted, settings)
         self.token_bytes = spell_vocabulary(self.backend)
         """Each id's bytes. A gap in the ids has none."""
@@ -56,12 +59,27 @@ class Tokenizer:
         """`file` is the vocabulary, if it is not to be looked for. `overrides` beat the config."""
         file = file or folder / find_vocabulary([path.name for path in folder.iterdir()])
         settings = read_settings(folder, overrides)
-        return cls(read_vocabulary(file, folder, settings), settings, folder)
+        converted = read_vocabulary(file, folder, settings)
+        if "pattern" in overrides and not converted.takes_pattern:
+            raise MismatchedConfigError(f"{file.name} has its own pattern. Remove the one given")
+        return cls(converted, settings, folder)
+
+    @classmethod
+    def of(cls, backend: tokenizers.Tokenizer) -> Self:
+        """For one that another library has loaded."""
+        return cls(read_native(backend.to_str().encode(), Settings()), Settings(), Path(os.devnull))
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         """Control tokens in the text count as such."""
-        ids = encode_with(self.backend, text)
+        ids = self.encode_with(self.backend, text)
         return [*self.opening, *ids, *self.closing] if add_special_tokens else ids
+
+    def encode_with(self, backend: tokenizers.Tokenizer, text: str) -> list[int]:
+        if self._doubles_first_space and text.startswith((" ", "▁")):
+            text = f" {text}"
+        # Unlike `encode`, this lets other threads run, and works out no offsets.
+        ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return ids
 
     def decode(self, ids: Iterable[int], *, skip_special_tokens: bool = False) -> str:
         skipped = self.special_ids if skip_special_tokens else ()
@@ -113,12 +131,6 @@ class Tokenizer:
             return False
         decoded: str = self.backend.decode([probe], skip_special_tokens=False)
         return not decoded.startswith(" ")
-
-
-def encode_with(backend: tokenizers.Tokenizer, text: str) -> list[int]:
-    # Unlike `encode`, this lets other threads run, and works out no offsets.
-    ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
-    return ids
 
 
 def _as_stated(ids: list[int], kind: str, wanted: bool | None, token: int | None) -> list[int]:

@@ -23,7 +23,7 @@ _SMALL_FILES = [
 ]
 _MISTYPED = (
     "it is neither a folder here nor a model that Hugging Face will give us. "
-    "Check the spelling (owner/name); for a private model, set HF_TOKEN"
+    "Check the spelling (owner/name) and any revision; for a private model, set HF_TOKEN"
 )
 
 

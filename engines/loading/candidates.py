@@ -11,7 +11,7 @@ from engines.machine import has_nvidia_gpu
 from engines.options import CPU_PROVIDER, ModelSpec
 from tokenizers_ext.imports import LATE_IMPORT
 
-_INSTALL_TORCH = "Install it with `pip install '.[torch]'` in Tokenmill's folder, or `make torch`"
+_INSTALL_TORCH = "Install it with `pip install torch`, or `make torch` in a clone"
 
 
 @dataclass(frozen=True)

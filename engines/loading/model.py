@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from constraints.matcher import GrammarCompiler
+from constraints.compiler import Compiler
 from engines.engine import Engine
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.sources import ModelFiles
@@ -30,7 +30,7 @@ logger = logging.getLogger("tokenmill")
 class LoadedModel:
     text: ModelText
     vocabulary: Vocabulary
-    grammars: GrammarCompiler
+    compiler: Compiler
     default_sampling: Sampling
     engine: Engine
 
@@ -49,6 +49,8 @@ def prepare_model(
         if must_fit and (shortfall := choice.shortfall()):
             raise shortfall
         _announce(choice)
+        if not all(map(choice.files.has_fetched, choice.sizing.plan.files)):
+            load_text(choice.files, spec, choice.sizing.context)  # Fails before a long download.
         try:
             return choice, choice.sizing.plan.prepare(report)
         except UnsupportedModelError as error:
@@ -64,10 +66,10 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel:
         runner = open_runner(choice.sizing.context)
     text = loading_text.result()
     vocabulary = Vocabulary(text.tokenizer, runner.vocab_size, _end_ids(files, text))
-    grammars = GrammarCompiler(text.tokenizer, vocabulary.size, vocabulary.end_ids)
+    compiler = Compiler(text.tokenizer, vocabulary.size, vocabulary.end_ids)
     sampling = replace(sampling, **choice.spec.sampling)
     engine = Engine(runner, vocabulary, choice.sizing.pool.cache)
-    return LoadedModel(text, vocabulary, grammars, sampling, engine)
+    return LoadedModel(text, vocabulary, compiler, sampling, engine)
 
 
 def _announce(choice: Choice) -> None:
@@ -90,11 +92,15 @@ def _announce(choice: Choice) -> None:
 
 
 def _end_ids(files: ModelFiles, text: ModelText) -> set[int]:
-    ids = [text.tokenizer.eos_id, *text.prompter.end_of_turn_ids()]
-    for name in ("generation_config.json", "config.json"):
+    def stated_in(name: str) -> set[int]:
         named = files.read_json(name).get("eos_token_id")
-        ids += named if isinstance(named, list) else [named]
-    return {id_ for id_ in ids if isinstance(id_, int)}
+        return {i for i in (named if isinstance(named, list) else [named]) if isinstance(i, int)}
+
+    # config.json often keeps a base model's id, which may be an ordinary token here.
+    stated, older = stated_in("generation_config.json"), stated_in("config.json")
+    stated |= older & text.tokenizer.special_ids if stated else older
+    own = [] if text.tokenizer.eos_id is None else [text.tokenizer.eos_id]
+    return stated.union(own, text.prompter.end_of_turn_ids())
 
 
 class _GenerationConfig(BaseModel):

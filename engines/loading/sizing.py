@@ -78,11 +78,14 @@ class Sizing:
         return f"Raise kv_cache_memory to {size}MB for all of it"
 
 
+def wanted_context(spec: ModelSpec, trained: int | None) -> int:
+    return min(filter(None, [spec.context, trained]), default=_UNSTATED_CONTEXT)
+
+
 def size_up(plan: Plan, spec: ModelSpec, memory: Memory) -> Sizing:
     """The context is the one asked for, within the model's own and the cache's limit."""
     pool = memory.pool(plan.memory)
-    limits = filter(None, [spec.context, plan.trained_context])
-    wanted = min(limits, default=_UNSTATED_CONTEXT)
+    wanted = wanted_context(spec, plan.trained_context)
     context = min(wanted, plan.layout.tokens_in(pool.cache_limit))
     footprint = Footprint(plan.weight_bytes, plan.layout.bytes_for(context))
     return Sizing(plan, pool, wanted, context, footprint)

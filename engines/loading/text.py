@@ -13,6 +13,7 @@ from tokenizers_ext.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class ModelText:
+    spec: ModelSpec
     tokenizer: Tokenizer
     prompter: Prompter
     context: int
@@ -44,4 +45,4 @@ def load_tokenizer(files: ModelFiles, spec: ModelSpec) -> Tokenizer:
 
 def load_text(files: ModelFiles, spec: ModelSpec, context: int) -> ModelText:
     tokenizer = load_tokenizer(files, spec)
-    return ModelText(tokenizer, Prompter.load(tokenizer, spec.chat_template), context)
+    return ModelText(spec, tokenizer, Prompter.load(tokenizer, spec.chat_template), context)

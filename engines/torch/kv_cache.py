@@ -1,6 +1,8 @@
 """Keys and values for packed batches: a tensor for each slot and layer."""
 
 import math
+import mmap
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -25,6 +27,7 @@ class TensorKVCache:
         self._context = context
         self._mapped = mapped
         self._layers: list[dict[int, Tensor]] = [{} for _ in range(slots)]
+        self._maps = WeakValueDictionary[tuple[int, int], mmap.mmap]()
 
     def write(self, slot: int, layer: int, start: int, new: Tensor) -> Tensor:
         """Put `new` at `start`, and return all positions up to its end."""
@@ -32,7 +35,7 @@ class TensorKVCache:
         stored = self._layers[slot].get(layer)
         if stored is None or stored.shape[2] < end:
             kept = new[:, :, :0] if stored is None else stored[:, :, :start]
-            stored = self._layers[slot][layer] = self._copy_of(kept, end)
+            stored = self._layers[slot][layer] = self._copy_of(kept, end, (slot, layer))
         stored[:, :, start:end] = new
         return stored[:, :, :end]
 
@@ -41,17 +44,26 @@ class TensorKVCache:
     def copy(self, source: int, target: int, tokens: int) -> None:
         layers = self._layers[target] = dict(self._layers[source]) if tokens else {}
         for layer in layers:  # One by one, so that a trim never needs a whole slot twice.
-            layers[layer] = self._copy_of(layers[layer][:, :, :tokens], tokens)
+            layers[layer] = self._copy_of(layers[layer][:, :, :tokens], tokens, (target, layer))
 
     def trim(self, slot: int, tokens: int) -> None:
-        self.copy(slot, slot, tokens)
+        if not (self._mapped and tokens):
+            return self.copy(slot, slot, tokens)
+        for layer, stored in self._layers[slot].items():
+            memory, row = self._maps[slot, layer], stored.stride(1) * stored.itemsize
+            for start in range(0, len(memory), row):
+                first = start + tokens * stored.stride(2) * stored.itemsize
+                first, end = first + -first % mmap.PAGESIZE, start + row
+                if (length := end - end % mmap.PAGESIZE - first) > 0:
+                    memory.madvise(mmap.MADV_DONTNEED, first, length)
+        return None
 
-    def _copy_of(self, kept: Tensor, room: int) -> Tensor:
+    def _copy_of(self, kept: Tensor, room: int, place: tuple[int, int]) -> Tensor:
         pair, heads, length, head_dim = kept.shape
         capacity = self._context if self._mapped else room + -room % self.layout.block_tokens
         shape = (pair, heads, capacity, head_dim)
         if self._mapped:
-            memory = reserve_memory(math.prod(shape) * kept.itemsize)
+            memory = self._maps[place] = reserve_memory(math.prod(shape) * kept.itemsize)
             fresh = torch.frombuffer(memory, dtype=kept.dtype).view(shape)
         else:
             fresh = kept.new_empty(shape)

@@ -1,11 +1,15 @@
 """The wire types of a conversation, for every route that makes a prompt of one."""
 
+from collections import Counter
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
-from pydantic_core import from_json
+from pydantic import AliasChoices, Field, ValidationInfo, field_validator, model_validator
 
+from constraints.specs import Output
 from server.chat import unbuilt
+from server.chat.output import ResponseFormat, StructuredOutputs
+from server.chat.tools import Tool, ToolCall, ToolChoice
 from server.wire import Integer, WireModel, unsupported
 
 Count = Annotated[Integer, Field(ge=1)]
@@ -25,54 +29,6 @@ class TextPart(WireModel):
         return kind
 
 
-class OfFunction(WireModel):
-    type: str = "function"
-
-    @field_validator("type")
-    @classmethod
-    def _only_functions(cls, kind: str) -> str:
-        if kind != "function":
-            raise unsupported(f"A tool of type {kind[:100]!r}", "Use tools of type 'function'.")
-        return kind
-
-
-class Function(WireModel):
-    name: Annotated[str, Field(min_length=1)]
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
-    strict: bool | None = None
-
-
-class Tool(OfFunction):
-    harmless = frozenset({"cache_control"})
-
-    function: Function
-
-
-class CalledFunction(WireModel):
-    harmless = frozenset({"parsed_arguments"})  # The SDK's own, on a replayed reply.
-
-    name: str
-    arguments: dict[str, Any] = {}
-
-    @field_validator("arguments", mode="before")
-    @classmethod
-    def _as_object(cls, arguments: Any) -> Any:
-        if not isinstance(arguments, str):
-            return arguments
-        try:
-            return from_json(arguments.strip() or "{}", allow_inf_nan=False)
-        except ValueError as error:
-            raise ValueError(f"it must hold a JSON object ({error})") from error
-
-
-class ToolCall(OfFunction):
-    harmless = frozenset({"index"})
-
-    id: str | None = None
-    function: CalledFunction
-
-
 class Message(WireModel):
     harmless = frozenset({"annotations", "parsed"})  # The SDK's own, on a replayed reply.
     unbuilt = unbuilt.MESSAGE_FIELDS
@@ -82,6 +38,9 @@ class Message(WireModel):
     name: str | None = None
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
+    reasoning_content: str | None = Field(
+        None, validation_alias=AliasChoices("reasoning_content", "reasoning")
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -121,15 +80,39 @@ class PromptFields(WireModel):
 
     messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
     tools: Annotated[list[Tool], Field(fail_fast=True)] = []
+    tool_choice: ToolChoice = ToolChoice.model_validate("auto")
+    parallel_tool_calls: bool = True
+    response_format: ResponseFormat | None = None
+    structured_outputs: StructuredOutputs | None = None
+    schema_in_prompt: bool | None = None
     chat_template: str = ""
     chat_template_kwargs: dict[str, Any] = {}
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
     add_special_tokens: bool = False
-    reasoning_effort: Literal["none"] | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
     truncation: Literal["auto", "disabled"] = "disabled"
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
+
+    @property
+    def output(self) -> Output | None:
+        stated = self.structured_outputs or self.response_format
+        return stated.output() if stated else None
+
+    @property
+    def continues_text(self) -> bool:
+        last = self.messages[-1]
+        is_empty = last.role == "assistant" and not any(part.text for part in last.content)
+        return self.continue_final_message and not is_empty
+
+    @cached_property
+    def callable_tools(self) -> list[Tool]:
+        choice = self.tool_choice
+        names = {t.function.name for t in (self.tools if choice.tools is None else choice.tools)}
+        return [t for t in self.tools if t.function.name in names and choice.mode != "none"]
 
     @property
     def reply_limit(self) -> int | None:
@@ -142,9 +125,28 @@ class PromptFields(WireModel):
             raise ValueError("it starts a new message, so remove it or 'continue_final_message'")
         return starts
 
-    @field_validator("reasoning_effort", mode="before")
+    @field_validator("tools")
     @classmethod
-    def _only_none(cls, effort: Any) -> Any:
-        if effort != "none":
-            raise unsupported("A 'reasoning_effort' other than 'none'", "Remove it.")
-        return effort
+    def _names_differ(cls, tools: list[Tool]) -> list[Tool]:
+        counts = Counter(tool.function.name for tool in tools)
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            raise ValueError(f"two of them are named '{repeated[0]}', so rename one")
+        return tools
+
+    @field_validator("tool_choice")
+    @classmethod
+    def _chooses_among_tools(cls, choice: ToolChoice, info: ValidationInfo) -> ToolChoice:
+        names = {tool.function.name for tool in info.data.get("tools", ())}
+        for tool in choice.tools or ():
+            if tool.function.name not in names:
+                raise ValueError(f"'tools' has no function named '{tool.function.name}'")
+        if choice.mode == "required" and (not names or choice.tools == []):
+            raise ValueError("'required' needs at least one tool")
+        return choice
+
+    @field_validator("structured_outputs")
+    @classmethod
+    def _one_constraint(cls, outputs: StructuredOutputs, info: ValidationInfo) -> Any:
+        if (other := info.data.get("response_format")) and other.output():
+            raise ValueError("a reply takes one constraint, so remove it or 'response_format'")
+        return outputs

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from constraints.tools.formats import CallFormat
 from engines.errors import ContextLengthError
 from engines.loading.text import ModelText
+from server.chat.instructions import Instructions
 from server.chat.messages import Message, PromptFields
-from server.errors import ApiError, invalid_value
+from server.errors import ApiError
 from server.wire import DROPPED_MESSAGES_HEADER
 from tokenizers_ext.chat import types as chat
+from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.truncation import drop_oldest_turns
 from tokenizers_ext.errors import ChatTemplateError
 
@@ -21,6 +24,8 @@ _TEMPLATE_BYTES_A_MESSAGE = 32
 @dataclass(frozen=True)
 class Prompt:
     ids: tuple[int, ...]
+    template: Template
+    call_format: CallFormat | None
     unused: Sequence[str]
     """The request's fields that did not reach it."""
     dropped_messages: int | None
@@ -36,39 +41,39 @@ class Prompt:
 def make_prompt(fields: PromptFields, text: ModelText, *, must_fit: bool = True) -> Prompt:
     """May take long, so run it off the event loop."""
     try:
-        whole = _conversation(fields, text)
-        kept = _truncated(whole, fields, text) if fields.truncation == "auto" else whole
+        kept = whole = _conversation(fields)
+        instructions = Instructions(fields, whole, text)
+        if fields.truncation == "auto":
+            kept = _truncated(whole, instructions, fields.reply_limit, text)
         if must_fit and (fewest := _fewest_tokens(kept.messages, text)) >= text.context:
             raise ContextLengthError(fewest, text.context, exact=False)
-        ids = tuple(text.prompter.encode(kept))
-        unused = list(text.prompter.unused(kept, whole.messages))
+        final = instructions.apply(kept)
+        ids = tuple(text.prompter.encode(final))
+        unused = [
+            *text.prompter.unused(kept, whole.messages, instructions.apply),
+            *instructions.unused(),
+        ]
     except ChatTemplateError as error:
         raise ApiError(400, "chat_template_error", str(error), error.field) from error
     dropped = len(whole.messages) - len(kept.messages) if fields.truncation == "auto" else None
-    return Prompt(ids, unused, dropped)
+    return Prompt(ids, text.prompter.template_for(final), instructions.call_format, unused, dropped)
 
 
-def _conversation(fields: PromptFields, text: ModelText) -> chat.Conversation:
-    starts = fields.add_generation_prompt is not False and not fields.continue_final_message
-    conversation = chat.Conversation(
-        messages=list(map(_message, fields.messages)),
+def _conversation(fields: PromptFields) -> chat.Conversation:
+    messages, continues = list(map(_message, fields.messages)), fields.continues_text
+    starts = fields.add_generation_prompt is not False and not continues
+    if fields.continue_final_message and not continues and len(messages) > 1:
+        messages.pop()  # Templates trim an empty message's header. A new one is the same.
+        starts = True
+    return chat.Conversation(
+        messages=messages,
         tools=[tool.known_fields() for tool in fields.tools],
         chat_template=fields.chat_template or None,
         chat_template_kwargs=fields.chat_template_kwargs,
         add_generation_prompt=starts,
-        continue_final_message=fields.continue_final_message,
+        continue_final_message=continues,
         add_special_tokens=fields.add_special_tokens,
     )
-    if fields.reasoning_effort != "none":
-        return conversation
-    template = text.prompter.template_for(conversation)
-    if template.always_thinks:
-        raise invalid_value("reasoning_effort", "this model's template always thinks. Remove it.")
-    if fields.chat_template_kwargs.get("enable_thinking"):
-        problem = "'none' contradicts 'chat_template_kwargs.enable_thinking'. Remove one."
-        raise invalid_value("reasoning_effort", problem)
-    switch = {"enable_thinking": False} if template.reads("enable_thinking") else {}
-    return replace(conversation, chat_template_kwargs=fields.chat_template_kwargs | switch)
 
 
 def _message(message: Message) -> dict[str, Any]:
@@ -77,15 +82,16 @@ def _message(message: Message) -> dict[str, Any]:
 
 
 def _truncated(
-    whole: chat.Conversation, fields: PromptFields, text: ModelText
+    whole: chat.Conversation, instructions: Instructions, reply_limit: int | None, text: ModelText
 ) -> chat.Conversation:
-    reply_room = min(fields.reply_limit or text.context // 8, text.context // 2)
+    reply_room = min(reply_limit or text.context // 8, text.context // 2)
     room = text.context - max(1, reply_room)
 
     def fits(messages: Sequence[chat.Message]) -> bool:
         return (
             _fewest_tokens(messages, text) <= room
-            and len(text.prompter.encode(replace(whole, messages=messages))) <= room
+            and len(text.prompter.encode(instructions.apply(replace(whole, messages=messages))))
+            <= room
         )
 
     return replace(whole, messages=drop_oldest_turns(whole.messages, fits))

@@ -2,10 +2,11 @@
 
 import time
 import uuid
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from typing import Any
 
-from engines.types import Delta, Finish, GenerationRequest, Token
+from constraints.tools.reading import CallReading
+from engines.types import CallDelta, Delta, Finish, GenerationRequest, Token
 from tokenizers_ext.token_bytes import display
 
 Json = dict[str, Any]
@@ -33,11 +34,7 @@ class ChatReply:
         choices = [
             {
                 "index": index,
-                "message": {
-                    "role": "assistant",
-                    "content": "".join(delta.text for delta in deltas),
-                    "refusal": None,
-                },
+                "message": _message(deltas),
                 "logprobs": self._logprobs(token for delta in deltas for token in delta.tokens),
                 "finish_reason": self._finishes[index].reason,
             }
@@ -61,12 +58,25 @@ class ChatReply:
             } | rest
             return head | {"choices": [choice]} | ({"usage": None} if include_usage else {})
 
+        # With tools, content stays null until there is some, as in the plain reply.
+        may_call = isinstance(self._request.form.reading, CallReading)
+        unspoken = set(range(self._request.choices))
         for index in range(self._request.choices):
-            yield chunk(index, {"role": "assistant", "content": ""})
+            yield chunk(index, {"role": "assistant", "content": None if may_call else ""})
         async for delta in self._read():
             logprobs = self._logprobs(delta.tokens)
-            if delta.text or (logprobs and delta.tokens):
+            if delta.reasoning:
+                yield chunk(delta.choice, {"reasoning_content": delta.reasoning})
+            if delta.text or delta.calls:
+                unspoken.discard(delta.choice)
+            is_empty = may_call and delta.finish and delta.choice in unspoken
+            if delta.text or (logprobs and delta.tokens) or is_empty:
                 yield chunk(delta.choice, {"content": delta.text}, logprobs=logprobs)
+            for call in delta.calls:
+                if call.name or call.arguments:
+                    yield chunk(
+                        delta.choice, {"tool_calls": [{"index": call.number, **_call(call)}]}
+                    )
             if delta.finish:
                 yield chunk(delta.choice, {}, finish_reason=delta.finish.reason)
         if include_usage:
@@ -98,6 +108,26 @@ class ChatReply:
             "total_tokens": prompt + completion,
             "prompt_tokens_details": {"cached_tokens": cached},
         }
+
+
+def _message(deltas: Sequence[Delta]) -> Json:
+    calls: list[Json] = []
+    for call in (call for delta in deltas for call in delta.calls):
+        if call.name:
+            calls.append(_call(call))
+        else:
+            calls[call.number]["function"]["arguments"] += call.arguments
+    content = "".join(delta.text for delta in deltas)
+    message = {"role": "assistant", "content": content or (None if calls else ""), "refusal": None}
+    extras = {"reasoning_content": "".join(d.reasoning for d in deltas), "tool_calls": calls}
+    return message | {key: value for key, value in extras.items() if value}
+
+
+def _call(call: CallDelta) -> Json:
+    if not call.name:
+        return {"function": {"arguments": call.arguments}}
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
 
 
 def _logprob(token: Token) -> Json:

@@ -1,37 +1,17 @@
 """The request's wire types."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from server import limits
 from server.chat import unbuilt
-from server.chat.messages import Count, Message, PromptFields
-from server.wire import Integer, WireModel, unsupported
+from server.chat.messages import Count, PromptFields
+from server.wire import Integer, WireModel
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Stop = Annotated[str, Field(min_length=1, max_length=limits.STOP_CHARACTERS)]
-
-
-class JsonSchema(WireModel):
-    harmless = frozenset({"name", "strict"})  # A schema is always enforced.
-
-    body: dict[str, Any] = Field(alias="schema")
-
-
-class ResponseFormat(WireModel):
-    unbuilt = unbuilt.RESPONSE_FORMAT_FIELDS
-
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: JsonSchema | None = Field(None, validate_default=True)
-
-    @field_validator("json_schema")
-    @classmethod
-    def _goes_with_its_type(cls, value: JsonSchema | None, info: ValidationInfo) -> Any:
-        if (info.data.get("type") == "json_schema") != (value is not None):
-            raise ValueError("it must be given when 'type' is 'json_schema', and only then")
-        return value
 
 
 class StreamOptions(WireModel):
@@ -44,7 +24,6 @@ class ChatRequest(PromptFields):
     harmless = frozenset(
         {
             "metadata",
-            "parallel_tool_calls",
             "prompt_cache_key",
             "prompt_cache_options",
             "prompt_cache_retention",
@@ -59,7 +38,6 @@ class ChatRequest(PromptFields):
     model: str
     n: Annotated[Count, Field(le=limits.CHOICES)] = 1
     stop: Annotated[list[Stop], Field(max_length=limits.STOPS)] = []
-    response_format: ResponseFormat | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     logprobs: bool = False
@@ -82,13 +60,6 @@ class ChatRequest(PromptFields):
         if not isinstance(stop, str | list):
             raise ValueError("it must be a string or a list of strings")
         return [stop] if isinstance(stop, str) else stop
-
-    @field_validator("messages")
-    @classmethod
-    def _no_tool_use(cls, messages: list[Message]) -> list[Message]:
-        if any(message.role == "tool" or message.tool_calls for message in messages):
-            raise unsupported("A tool call or result", "Put it in a message's content.")
-        return messages
 
     @field_validator("top_logprobs")
     @classmethod

@@ -1,10 +1,12 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from engines.registry import Registry
+from server.chat.form import unused_fields
 from server.chat.prompt import make_prompt
 from server.chat.reply import ChatReply
 from server.chat.request import ChatRequest
@@ -14,6 +16,8 @@ from server.transport import event_stream, read_body, while_connected, workers_f
 from server.wire import ignored_fields_header
 
 router = APIRouter()
+# These wait for seconds on a slow schema, which must not keep plain requests waiting too.
+_COMPILING = ThreadPoolExecutor(32, "compile")
 
 
 @router.post("/v1/chat/completions")
@@ -29,6 +33,7 @@ async def _answer(body: bytes, registry: Registry, cleanup: AsyncExitStack) -> R
     chat = await loop.run_in_executor(workers, ChatRequest.parse, body)
     model = await cleanup.enter_async_context(registry.lease(chat.model))
     prompt = await loop.run_in_executor(workers, make_prompt, chat, model.text)
+    workers = _COMPILING if chat.output or chat.tools else workers
     generation = await loop.run_in_executor(workers, to_generation, chat, prompt, model)
     deltas = model.engine.submit(generation)
     cleanup.callback(deltas.close)
@@ -37,6 +42,10 @@ async def _answer(body: bytes, registry: Registry, cleanup: AsyncExitStack) -> R
         response = event_stream(reply.chunks(include_usage=chat.stream_options.include_usage))
     else:
         response = JSONResponse(await reply.whole())
-    response.headers.update(ignored_fields_header([*chat.unknown_fields(), *prompt.unused]))
+    response.headers.update(
+        ignored_fields_header(
+            [*chat.unknown_fields(), *prompt.unused, *unused_fields(chat, generation.form)]
+        )
+    )
     response.headers.update(prompt.headers())
     return response

@@ -10,7 +10,8 @@ def _fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str
 
 
 _EMPTY: tuple[Any, ...] = ("", [], {})
-_USE_SCHEMA = "Use 'response_format' with a JSON schema."
+_USE_SCHEMA = "Use 'response_format' or 'structured_outputs'."
+_USE_EFFORT = "Use 'reasoning_effort'."
 
 PROMPT_FIELDS = {
     **_fields("documents generation_prompt", *_EMPTY),
@@ -20,18 +21,19 @@ PROMPT_FIELDS = {
 
 REQUEST_FIELDS = {
     # Tools, reasoning and other kinds of output
-    **_fields("tools functions", [], remedy=f"Remove it. For JSON output: {_USE_SCHEMA}"),
-    **_fields("tool_choice function_call", "none", "auto"),
+    **_fields("functions", [], remedy="Use 'tools'."),
+    **_fields("function_call", "none", "auto", remedy="Use 'tool_choice'."),
     **_fields("modalities", ["text"]),
-    **_fields("audio prediction moderation reasoning thinking thinking_token_budget"),
-    **_fields("thinking_budget_tokens"),
-    **_fields("reasoning_budget", -1),
-    **_fields("reasoning_format", "none"),
+    **_fields("audio prediction moderation"),
+    **_fields("reasoning thinking", remedy=_USE_EFFORT),
+    **_fields("thinking_token_budget thinking_budget_tokens", remedy=_USE_EFFORT),
+    **_fields("reasoning_budget", -1, remedy=_USE_EFFORT),
+    **_fields("reasoning_format", "auto", "deepseek"),
     **_fields("include_reasoning", True),
     **_fields("verbosity", "medium"),
     **_fields("web_search_options"),
     # Constraints
-    **_fields("structured_outputs structural_tag json_schema", remedy=_USE_SCHEMA),
+    **_fields("structural_tag json_schema", remedy=_USE_SCHEMA),
     **_fields("guided_json guided_regex guided_choice guided_grammar", remedy=_USE_SCHEMA),
     **_fields("guided_decoding_backend guided_whitespace_pattern"),
     **_fields("grammar grammar_triggers", "", [], remedy=_USE_SCHEMA),
@@ -71,7 +73,12 @@ REQUEST_FIELDS = {
     **_fields("cache_salt"),
 }
 
-MESSAGE_FIELDS = _fields("function_call audio refusal reasoning reasoning_content", *_EMPTY)
+MESSAGE_FIELDS = _fields("function_call audio refusal", *_EMPTY)
+
+STRUCTURED_OUTPUT_FIELDS = {
+    **_fields("structural_tag whitespace_pattern"),
+    **_fields("disable_any_whitespace disable_additional_properties", False),
+}
 
 STREAM_OPTION_FIELDS = _fields("continuous_usage_stats include_obfuscation", False)
 

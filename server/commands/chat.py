@@ -34,6 +34,7 @@ def run(config: Config, model: str | None, url: str | None, system: str | None) 
         .rstrip("/")
         .removesuffix("/v1")
     )
+    url = url if "://" in url else f"http://{url}"
     try:
         with httpx.Client(
             base_url=url, timeout=httpx.Timeout(None, connect=5), trust_env=False
@@ -67,6 +68,8 @@ def _converse(http: httpx.Client, model: str, opening: list[Json]) -> None:
                 return
             if line == "/clear":
                 messages = list(opening)
+            elif line == "/help":
+                print(_HELP, file=sys.stderr)
             elif line:
                 asked = [*messages, {"role": "user", "content": line}]
                 if reply := _show_reply(http, model, asked):
@@ -82,13 +85,21 @@ def _converse(http: httpx.Client, model: str, opening: list[Json]) -> None:
 def _show_reply(http: httpx.Client, model: str, messages: list[Json]) -> str:
     """Returns as much as was shown."""
     reply, note = "", ""
-    body = {"model": model, "messages": messages, "stream": True}
+    body = {"model": model, "messages": messages, "stream": True, "truncation": "auto"}
     events = _events(http, "/v1/chat/completions", body)
     try:
         for event in events:
             choice = event["choices"][0]
-            reply += (text := choice["delta"].get("content", ""))
+            reply += (text := choice["delta"].get("content") or "")
             print(_CONTROL.sub("", text), end="", flush=True)
+            print(
+                _CONTROL.sub("", choice["delta"].get("reasoning_content", "")),
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+            if event["dropped_messages"]:
+                note = f" [{event['dropped_messages']} old messages no longer fit]"
             if choice["finish_reason"] == "length":
                 note = " [the context is full]"
     except KeyboardInterrupt:

@@ -26,13 +26,15 @@ def run(config: Config) -> None:
             for name in forgotten:
                 pulled.forget(config.cache_dir, name)
         if sharing:
-            print(f"Kept the files of {spec.name} for {', '.join(sharing)}. Name both to delete.")
+            print(
+                f"Kept the files of {spec.name} for {', '.join(sharing)}. Name those too to delete."
+            )
         elif freed or forgotten or spec.source in emptied:
             emptied.append(spec.source)
             print(f"Removed {spec.name}, which frees {megabytes(freed)} MB.")
         else:
             raise ConfigError(f"Nothing is stored for {spec.name}. See `tokenmill models`.")
-        if config.has_entry(spec.name):
+        if config.has_entry(spec.name) and not sharing:
             print(f"{config.file} still lists it, so it is fetched again when it is next used.")
 
 

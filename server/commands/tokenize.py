@@ -43,7 +43,7 @@ def _load(config: Config, name: str, pattern: str | None) -> Tokenizer:
     spec = config.spec(name)
     overrides = {**spec.tokenizer_settings, **({"pattern": pattern} if pattern else {})}
     with explained(name):
-        if isinstance(path := spec.source, Path) and path.is_file():
+        if isinstance(path := spec.source, Path) and not path.is_dir():
             return Tokenizer.load(path.parent, path, overrides)
         if isinstance(path, Path) and path.is_dir() and not (path / "config.json").exists():
             return Tokenizer.load(path, None, overrides)

@@ -55,6 +55,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except MarkedYAMLError as error:
         problem = error.problem.replace("character '\\t'", "a tab (indent with spaces)")
+        if "flow" in (error.context or "") or "escape" in problem or "unhashable" in problem:
+            problem += ". Put a template or a pattern in 'single quotes'"
         raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: {problem}.") from error
     except (YAMLError, ValueError) as error:
         raise ConfigError(f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}") from error

@@ -36,7 +36,10 @@ def describe(error: ErrorDetails, name: str) -> str:
         for heading, inner in _ENTRY_SECTIONS.items():
             if key in inner.model_fields:
                 return f"{name} belongs under `{heading}:` in a model's entry."
-        return f"unknown key {name}. The nearest valid one is {nearest(key, section.model_fields)}."
+        meant = "file" if (section, key) == (TokenizerEntry, "path") else key
+        return (
+            f"unknown key {name}. The nearest valid one is {nearest(meant, section.model_fields)}."
+        )
     if key == "version" and error["type"] == "less_than_equal":
         return f"{name} is {value!r}, and this release reads version 1. Upgrade Tokenmill."
     if error["type"] == "literal_error":

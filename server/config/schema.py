@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from constraints.tools.formats import FormatName
 from engines.options import CPU_PROVIDER, Dtype, EngineName
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -123,6 +124,8 @@ class ModelOptions(Section):
     preload: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
     idle_time: Annotated[float | None, BeforeValidator(_seconds)] = None
     chat_template: Text | None = None
+    tool_format: Annotated[Literal["auto", FormatName], AnyCase] = "auto"
+    schema_in_prompt: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
 
 
 class SamplingDefaults(Section):

@@ -69,12 +69,13 @@ class Config:
         if written is None or "{{" in written or "{%" in written:
             return written
         path = _source(written, Path() if "chat_template" in self.overrides else self._folder)
+        remedy = "It must be Jinja, or the path of a .jinja file in UTF-8."
+        if str(path).endswith(".json"):
+            raise ConfigError(f"chat_template cannot be the JSON file {written}. {remedy}")
         try:
             return Path(path).read_text("utf-8-sig")
         except (OSError, UnicodeError) as error:
-            raise ConfigError(
-                f"chat_template must be a Jinja template, or a UTF-8 file with one: {error}."
-            ) from error
+            raise ConfigError(f"chat_template {written} cannot be read. {remedy}") from error
 
     def _as_pulled(self, record: pulled.Pulled) -> ModelSpec:
         spec = self.spec(record.name)

@@ -1,109 +1,231 @@
 import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
-import numpy as np
+import jsonschema_rs
 import pytest
 
-from constraints.json_schema import grammar_for_schema
-from constraints.matcher import GrammarCompiler
-from constraints.types import ConstraintError
+from constraints.compiler import Compiler
+from constraints.errors import ConstraintError, RetriesExhaustedError
+from constraints.specs import Output
+from constraints.workers import Workers
 from engines.files.sources import locate
 from tests import tiny
+from tests.forms import Bench, folded
 from tests.live import SMOL
 from tokenizers_ext.tokenizer import Tokenizer
 
-OBJECT = {"type": "object"}
-ORDER = {
-    "type": "object",
-    "properties": {
-        "item": {"type": "string", "maxLength": 8},
-        "count": {"type": "integer", "minimum": 1, "maximum": 20},
-        "marker": {"const": "<|end|>"},
-        "accent": {"const": "e\u0301"},
-        "tags": {"type": "array", "items": {"enum": ["水", "the"]}, "maxItems": 3},
-    },
-    "required": ["item", "count", "marker", "accent"],
-    "additionalProperties": False,
-}
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+OBJECT, DIGIT = {"type": "object"}, {"type": "integer", "minimum": 0, "maximum": 9}
+WORD = {"type": "string", "maxLength": 3}
+
+
+def record(*, closed=True, **properties):
+    return OBJECT | {"properties": properties} | ({"additionalProperties": False} if closed else {})
+
+
+def array(items, **keywords):
+    return {"type": "array", "items": items, "maxItems": 6} | keywords
+
+
+PAIR = record(z=DIGIT, a=WORD)
+TREE = {"$defs": {"t": record(n=DIGIT, more=array({"$ref": "#/$defs/t"}, maxItems=1))}}
+SHAPES = {"$defs": {"r": record(r=WORD, closed=False), "w": record(w=WORD, closed=False)}}
+# Each with texts that are valid, and texts that are not.
+BY_THE_MASK = [
+    (
+        record(a={"const": "<|end|>"}, b={"const": "e\u0301"}),
+        ['{"a": "<|end|>", "b": "e\u0301"}'],
+        [],
+    ),
+    (PAIR, ['{"z": 1, "a": "x"}', '{\n  "z": 1\n}'], ['{"a": "x", "z": 1}', "{  }", "{\n\n}"]),
+    (record(b={}, a=DIGIT), ['{"b": 1, "a": 1}'], ['{"a": 1, "b": 1}']),
+    (PAIR | {"x-guidance": {"whitespace_pattern": " *"}}, [], ["{   }"]),
+    (record(a=DIGIT, closed=False), ['{"b": "\\u00e9"}'], ['{"\\u0061": "x"}']),
+    ({"type": "number"}, ["1" * 24, "-0.5e-12"], ["1" * 25, "1e999", "0." + "3" * 25]),
+    ({"type": "integer", "maximum": 2**63 - 1}, [str(2**62)], [str(2**63)]),
+    (
+        PAIR | {"oneOf": [{"required": ["a"]}, {"required": ["z"]}]},
+        ['{"z": 1}'],
+        ["{}", '{"z": 1, "a": ""}'],
+    ),
+    (WORD | {"not": {"enum": ["a", "a.", ""]}}, ['"ab"', '"a.."'], ['"a"', '"a."', '""']),
+    (PAIR | {"dependentRequired": {"z": ["a"]}}, ["{}", '{"z": 1, "a": ""}'], ['{"z": 1}']),
+    (DRAFT_4 | PAIR | {"dependencies": {"a": {"required": ["z"]}}}, ['{"z": 1}'], ['{"a": ""}']),
+    (
+        PAIR
+        | {
+            "if": {"properties": {"z": {"minimum": 5}}},
+            "then": {"required": ["a"]},
+            "else": record(z={}),
+        },
+        ['{"z": 4}', '{"z": 5, "a": ""}'],
+        ['{"z": 5}', '{"z": 4, "a": ""}'],
+    ),
+    (DRAFT_4 | DIGIT | {"exclusiveMaximum": True}, ["8"], ["9"]),
+    (
+        {"type": "array", "items": [DIGIT, WORD], "additionalItems": False},
+        ['[1, ""]'],
+        ['[1, "", 1]'],
+    ),
+    (TREE | {"$ref": "#/$defs/t"}, ['{"more": [{"more": [{"n": 1}]}]}'], ['{"more": [{"n": ""}]}']),
+    (
+        SHAPES | {"oneOf": [{"$ref": "#/$defs/r"}, {"$ref": "#/$defs/w"}]},
+        ['{"r": "", "w": 1}'],
+        ["{}"],
+    ),
+    (
+        OBJECT | {"allOf": [record(a=DIGIT, closed=False)], "unevaluatedProperties": False},
+        ['{"a": 1}'],
+        ['{"b": 1}'],
+    ),
+    (
+        OBJECT | {"propertyNames": {"pattern": "^a{1,3}$"}, "additionalProperties": DIGIT},
+        ['{"aa": 1}'],
+        ['{"b": 1}'],
+    ),
+    (
+        record(a=DIGIT) | {"patternProperties": {"^[0-9]$": WORD}},
+        ['{"a": 1, "1": ""}'],
+        ['{"b": 1}'],
+    ),
+    (record(a=DIGIT, closed=False) | {"minProperties": 1}, ['{"b": 1}', '{"a": 1}'], ["{}"]),
+    (WORD | {"format": "postcode"}, ['"a"'], ["1"]),
+    ({"type": "string", "format": "date"}, ['"2024-02-29"', '"2000-02-29"'], ['"1900-02-29"']),
+]
+BY_THE_VALIDATOR = [
+    (
+        array({"enum": ["red", "red wine", "rose"]}, uniqueItems=True, minItems=3),
+        ['["red wine", "red", "rose"]'],
+        ['["red", "red", "rose"]'],
+    ),
+    (array(DIGIT, uniqueItems=True, minItems=6), ["[1, 2, 3, 4, 5, 6]"], ["[1, 2, 3, 4, 5, 1]"]),
+    (array(PAIR, uniqueItems=True, minItems=4), [], ['[{}, {"z": 1}, {"z": 2}, { }]']),
+    (array(WORD, contains={"const": "the"}), ['["a", "the"]'], ["[]", '["a"]']),
+    (
+        array(DIGIT, contains={"minimum": 3}, maxContains=1, minItems=3),
+        ["[1, 5, 2]"],
+        ["[5, 5, 2]"],
+    ),
+    ({"oneOf": [DIGIT, {"type": "number", "minimum": 0, "maximum": 9}]}, ["1.5"], ["1", "1.0"]),
+    ({"type": "string", "pattern": "^(?=.*1)(?!a)[a-c1]{3}$"}, ['"b1a"'], ['"a1b"', '"bbb"']),
+    ({"type": "string", "format": "regex", "maxLength": 4}, ['"a+"'], ['"a("']),
+    (
+        record(a=DIGIT, b=DIGIT, c=DIGIT, d=DIGIT) | {"minProperties": 2, "maxProperties": 2},
+        ['{"a": 1, "d": 1}'],
+        ['{"a": 1}', '{"a": 1, "b": 1, "c": 1}'],
+    ),
+    (
+        OBJECT
+        | {
+            "patternProperties": {"^[ab]$": DIGIT, "^[bc]$": {"enum": [1, "x"]}},
+            "additionalProperties": False,
+        },
+        ['{"b": 1, "c": "x"}'],
+        ['{"b": 2}'],
+    ),
+    (
+        record(first=DIGIT, tags={"anyOf": [array(DIGIT, uniqueItems=True), {"type": "null"}]}),
+        ['{"tags": null}'],
+        ['{"tags": [1, 1]}'],
+    ),
+]
 
 
 @pytest.fixture(scope="module", params=[tiny.byte_level_tokenizer, tiny.sentencepiece_tokenizer])
-def tokenizer(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tokenizer")
-    tiny.save_tokenizer(folder, request.param)
-    return Tokenizer.load(folder)
+def bench(request):
+    return Bench(request.param())
 
 
-def constraint_for(schema, tokenizer):
-    compiler = GrammarCompiler(tokenizer, tiny.VOCAB_SIZE, [tiny.END])
-    return compiler.compile(grammar_for_schema(schema))
+def form_of(bench, schema):
+    return bench.compiler.compile(Output("json", schema))
 
 
-def accepts(schema, text, tokenizer):
-    constraint = constraint_for(schema, tokenizer)
-    try:
-        for byte in text.encode():
-            constraint.advance(tokenizer.token_bytes.index(bytes([byte])))
-    except ConstraintError:
-        return False
-    return constraint.mask()[tiny.END]
+@pytest.mark.parametrize(("schema", "valid", "invalid"), BY_THE_MASK + BY_THE_VALIDATOR)
+def test_accepts_and_rejects(bench, schema, valid, invalid):
+    form = form_of(bench, schema)
+    assert form.may_take_back == ((schema, valid, invalid) in BY_THE_VALIDATOR)
+    assert [text for text in valid + invalid if bench.accepts(form, text)] == valid
 
 
-@pytest.mark.parametrize(
-    ("schema", "text", "valid"),
-    [
-        (OBJECT, '{"a": [1, {"b": null}]}', True),
-        (OBJECT, '{\n  "a": [\n    1\n  ]\n}', True),
-        (OBJECT, "[1]", False),
-        (OBJECT, '{"a": 1', False),
-        (OBJECT, "{  }", False),
-        (OBJECT, "{\n\n}", False),
-        (OBJECT, "{\n" + " " * 33 + "}", False),
-        (OBJECT | {"x-guidance": {"whitespace_pattern": " *"}}, "{   }", False),
-        ({"type": "integer", "maximum": 20}, "20", True),
-        ({"type": "integer", "maximum": 20}, "21", False),
-    ],
-)
-def test_accepts_and_rejects(tokenizer, schema, text, valid):
-    assert accepts(schema, text, tokenizer) == valid
+@pytest.mark.parametrize("schema", [schema for schema, _, _ in BY_THE_MASK + BY_THE_VALIDATOR])
+def test_whatever_a_model_writes_is_valid(bench, schema):
+    is_old = isinstance(schema.get("items"), list)
+    judge = jsonschema.Draft7Validator if is_old else jsonschema.validators.validator_for(schema)
+    replies = [folded(bench.ramble(form_of(bench, schema), seed)) for seed in range(8)]
+    finished = [text for text, _, _, reason in replies if reason == "stop"]
+    assert len(finished) >= 6
+    for text in finished:
+        judge(schema).validate(json.loads(text))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_any_walk_through_the_masks_is_valid(tokenizer, seed):
-    rng, constraint, text = np.random.default_rng(seed), constraint_for(ORDER, tokenizer), b""
-    while not constraint.done:
-        mask = constraint.mask()
-        assert len(mask) == tiny.VOCAB_SIZE
-        assert not mask[len(tokenizer.token_bytes) :].any()
-        assert not mask[list(tokenizer.special_ids)].any()
-        token = int(rng.choice(np.flatnonzero(mask)))
-        constraint.advance(token)
-        text += tokenizer.token_bytes[token]
-    jsonschema.validate(json.loads(text), ORDER)
+@pytest.mark.parametrize("name", sorted(set(jsonschema_rs.known_formats(20)) - {"regex"}))
+def test_every_format_is_masked_to_valid_values(bench, name):
+    form = form_of(bench, schema := {"type": "string", "format": name})
+    assert not form.may_take_back
+    for seed in range(10):
+        value = json.loads(folded(bench.ramble(form, seed))[0])
+        assert jsonschema_rs.is_valid(schema, value, validate_formats=True), value
+
+
+def test_only_what_is_certain_is_shown(bench):
+    schema = record(a=WORD, b=array(DIGIT, uniqueItems=True), c=WORD)
+    deltas = bench.replay(form_of(bench, schema), '{"a": "xy", "b": [1, 1, 2], "c": "xy"}')
+    shown = [delta.text for delta in deltas if delta.text]
+    [held] = [text for text in shown if "[" in text]
+    assert len(set(numbers := json.loads(re.search(r"\[.*\]", held, re.S)[0]))) == len(numbers)
+    assert shown.count("x") + shown.count("y") >= 2
+
+
+def test_retries_are_bounded(bench):
+    never = {"type": "string", "pattern": r"^([a-z]{9})\1$"}
+    with pytest.raises(RetriesExhaustedError, match=r"'pattern' fails .* #/a, after 65 tries"):
+        bench.ramble(form_of(bench, record(a=never) | {"required": ["a"]}), 0)
 
 
 @pytest.mark.parametrize(
-    ("schema", "named"),
+    ("schema", "words"),
     [
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
-        ({"not": {"type": "null"}, "x-guidance": {"lenient": True}}, "not"),
-        ({"type": "string", "format": "postcode"}, "postcode"),
-        ({"type": "strng"}, "strng"),
-        ({"$ref": "#/$defs/absent"}, "absent"),
-        ({"type": "integer", "minimum": 2, "maximum": 1}, "(?i)unsatisfiable"),
+        (record(a={"type": "strng"}), "#/properties/a/type.*strng"),
+        (record(a={"pattern": "("}), "#/properties/a/pattern"),
+        (record(a={"$ref": "#/$defs/absent"}), r"'\$ref' at #/properties/a .*absent"),
+        (record(a={"$ref": "http://127.0.0.1:9/a.json"}), r"at #/properties/a .*ever fetched"),
+        (record(a=DIGIT | {"minimum": 10}) | {"required": ["a"]}, "'minimum'.* at #/properties/a"),
+        (record(a={"$ref": "#"}) | {"required": ["a"]}, "no value"),
+        ({"const": 2**63 + 1}, "too large"),
+        ({"description": "a" * 2**20}, "over the limit"),
     ],
 )
-def test_what_cannot_be_enforced_is_refused(tokenizer, schema, named):
-    with pytest.raises(ConstraintError, match=named):
-        constraint_for(schema, tokenizer)
+def test_what_cannot_be_enforced_is_refused(bench, schema, words):
+    with pytest.raises(ConstraintError, match=words):
+        form_of(bench, schema)
+
+
+def test_keywords_that_do_nothing_are_named(bench):
+    schema = record(a={"requried": [], "x-note": 1}, b={"format": "postcode"}, c={"const": 1})
+    expected = ["/properties/a/requried", "/properties/b/format", "/properties/c/const"]
+    assert [pointer for _, pointer in form_of(bench, DRAFT_4 | schema).unknown] == expected
+
+
+def test_slow_or_crashing_work_is_stopped_and_harms_no_other():
+    workers = Workers(seconds=0.5)
+    with ThreadPoolExecutor() as pool:
+        endless, crash = (
+            pool.submit(workers.run, sum, range(10**15)),
+            pool.submit(workers.run, os.abort),
+        )
+        assert workers.run(sum, [1, 2]) == 3
+    assert "takes over 0.5 s" in str(endless.exception())
+    assert "too intricate" in str(crash.exception())
 
 
 def test_text_that_the_vocabulary_cannot_spell_ends_in_a_plain_error():
     tokenizer = Tokenizer.load(locate(SMOL).folder)  # It has no token for the byte 0xF1.
-    compiler = GrammarCompiler(tokenizer, len(tokenizer.token_bytes), [tokenizer.eos_id])
-    properties = {"a": {"type": "boolean"}, "b": {"const": "a\U00040000"}}
-    schema = ORDER | {"properties": properties, "required": ["a", "b"]}
-    constraint = compiler.compile(grammar_for_schema(schema))
+    compiler = Compiler(tokenizer, len(tokenizer.token_bytes), [tokenizer.eos_id])
+    schema = record(a={"type": "boolean"}, b={"const": "a\U00040000"}) | {"required": ["a", "b"]}
+    constraint = compiler.compile(Output("json", schema)).constraint.fork()
     with pytest.raises(ConstraintError, match=r"^(?!.*(KeyError|Traceback))[^\n]*$"):
         while not constraint.done:
             constraint.advance(int(constraint.mask().nonzero()[0][-1]))

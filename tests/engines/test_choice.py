@@ -110,7 +110,7 @@ def test_without_torch_the_log_and_the_error_say_how_to_get_it(folder, monkeypat
     caplog.set_level(logging.INFO, "tokenmill")
     prepared(folder)
     assert "GPU is idle, since torch is missing" in caplog.text
-    with pytest.raises(UnsupportedModelError, match=r"pip install .*\[torch\]"):
+    with pytest.raises(UnsupportedModelError, match=r"pip install torch"):
         chosen(folder, dtype="bf16")
 
 

@@ -81,9 +81,10 @@ def test_every_end_id_ends_a_reply(load, tiny_folder, tmp_path):
     folder = shutil.copytree(tiny_folder, tmp_path / "model")
     tiny.save_tokenizer(folder, template=tiny.TEMPLATE.replace("<|end|>", "<|unused|>"))
     tiny.edit_json(folder / "generation_config.json", eos_token_id=[70, 71])
-    tiny.edit_json(folder / "config.json", eos_token_id=72)
+    tiny.edit_json(folder / "config.json", eos_token_id=[1, 72])
     with load(folder=folder) as model:
-        for end in (tiny.END, 2, 70, 71, 72):
+        assert 72 not in model.vocabulary.end_ids  # Ordinary, and left over from a base model.
+        for end in (tiny.END, 2, 70, 71, 1):
             request = GenerationRequest((5,), Sampling(logit_bias={end: 100}), max_tokens=9)
             [(tokens, finish)] = together([(model, request)])
             assert (tokens, finish.reason, finish.completion_tokens) == ([], "stop", 1)
@@ -130,6 +131,20 @@ def test_the_engine_outlives_a_failed_forward_pass(load):
         [(_, finish)] = together([(model, GenerationRequest((5,), max_tokens=1))])
     assert isinstance(error, GenerationError)
     assert finish.completion_tokens == 1
+
+
+@pytest.mark.parametrize("broken", ["copy", "trim"])
+def test_the_engine_outlives_a_failing_cache(load, monkeypatch, broken):
+    def out_of_memory(*_):
+        raise MemoryError
+
+    with load(max_sequences=2) as model:
+        asked = [(model, request) for request in requests(6)]
+        together(asked[:2])
+        with monkeypatch.context() as patch:
+            patch.setattr(f"engines.onnx.fused.kv_cache.MappedKVCache.{broken}", out_of_memory)
+            assert any(isinstance(reply, GenerationError) for reply in together(asked[2:]))
+        assert all(isinstance(reply, tuple) for reply in together(asked))
 
 
 def test_closing_the_engine_fails_open_requests(load):

@@ -127,7 +127,13 @@ def every_format(tmp_path_factory, cache_dir):
     models["named"] = models["bpe"] | {"tokenizer": other | {"special_tokens": special}}
     tiny.save_model(root / "small", vocab_size=280)
     models["small"] = str(root / "small")
-    config = {"models": models, "preload": False, "chat_template": tiny.TEMPLATE, "dtype": "fp32"}
+    config = {
+        "models": models,
+        "preload": False,
+        "schema_in_prompt": False,
+        "chat_template": tiny.TEMPLATE,
+        "dtype": "fp32",
+    }
     with running_server(config=json.dumps(config), cache_dir=cache_dir, ready=False) as server:
         yield server
 
@@ -147,7 +153,7 @@ def test_a_schema_holds_on_every_format(every_format, model):
     wanted = {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
     options = {"response_format": wanted, "temperature": 1, "seed": 0, "max_tokens": 200, "n": 8}
     for choice in every_format.chat(model=model, **options).choices:
-        assert choice.finish_reason == "stop"
+        assert choice.finish_reason == "stop", choice.message.content
         jsonschema.validate(json.loads(choice.message.content), schema)
 
 
@@ -167,7 +173,9 @@ def test_thinking_is_switched_off_only_on_request(every_format):
         {"chat_template_kwargs": {"enable_thinking": False}},
     ):
         assert prompt_of(every_format, messages=user("a"), **fields) == plain + "<think></think>"
-    response = every_format.post(model="unigram", reasoning_effort="none")
+    response = every_format.post(
+        reasoning_effort="none", chat_template_kwargs={"enable_thinking": True}
+    )
     assert refusal(response) == (400, "invalid_value", "reasoning_effort")
     response = every_format.post(chat_template_kwargs={"enable_thinkng": False})
     assert response.headers[IGNORED_FIELDS_HEADER] == "chat_template_kwargs.enable_thinkng"

@@ -46,6 +46,22 @@ def refusal(response):
         ({"messages": user(5)}, "messages[0].content"),
         ({"response_format": {"type": "yaml"}}, "response_format.type"),
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
+        ({"response_format": {"type": "regex"}}, "response_format.regex"),
+        ({"structured_outputs": {"regex": "a", "choice": ["a"]}}, "structured_outputs"),
+        ({"structured_outputs": {"json": "{"}}, "structured_outputs.json"),
+        (
+            {"structured_outputs": {"regex": "a"}, "response_format": {"type": "json_object"}},
+            "structured_outputs",
+        ),
+        (
+            {"response_format": {"type": "json_object"}, "continue_final_message": True},
+            "continue_final_message",
+        ),
+        ({"tools": [TOOL, TOOL]}, "tools"),
+        ({"tools": [{"function": {"name": 'a"'}}]}, "tools[0].function.name"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tool_choice": TOOL}, "tool_choice"),
+        ({"tools": [TOOL], "tool_choice": "any"}, "tool_choice"),
     ],
 )
 def test_a_bad_value_is_named(smol, fields, param):
@@ -55,10 +71,10 @@ def test_a_bad_value_is_named(smol, fields, param):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"tools": [TOOL]}, "tools"),
-        ({"tool_choice": "required"}, "tool_choice"),
+        ({"functions": [{"name": "f"}]}, "functions"),
+        ({"tools": [{"type": "custom"}]}, "tools[0].type"),
         ({"web_search_options": {}}, "web_search_options"),
-        ({"structured_outputs": {"regex": "a"}}, "structured_outputs"),
+        ({"structured_outputs": {"structural_tag": "a"}}, "structured_outputs.structural_tag"),
         ({"guided_choice": ["a"]}, "guided_choice"),
         ({"guided_json": {}}, "guided_json"),
         ({"grammar": "root ::= 'a'"}, "grammar"),
@@ -69,8 +85,7 @@ def test_a_bad_value_is_named(smol, fields, param):
             "response_format.schema",
         ),
         ({"messages": user([IMAGE])}, "messages[0].content[0].type"),
-        ({"messages": [{"role": "tool", "content": "1"}]}, "messages"),
-        ({"messages": [{"role": "assistant", "tool_calls": [TOOL]}]}, "messages"),
+        ({"messages": [{"role": "function", "content": "1"}]}, "messages[0].role"),
     ],
 )
 def test_what_is_not_built_is_refused(smol, fields, param):
@@ -139,13 +154,51 @@ def test_an_unknown_model_lists_those_served(smol):
         assert (raised.value.code, raised.value.param) == ("model_not_found", "model")
 
 
-def test_a_schema_that_cannot_be_enforced(smol):
-    schema = {"name": "s", "schema": {"type": "array", "uniqueItems": True}}
-    response = smol.post(
-        response_format={"type": "json_schema", "json_schema": schema}, stream=True
-    )
-    assert refusal(response) == (400, "invalid_schema", "response_format")
-    assert "uniqueItems" in response.text
+@pytest.mark.parametrize(
+    ("fields", "code", "param", "words"),
+    [
+        (
+            {"structured_outputs": {"json": False}},
+            "invalid_schema",
+            "structured_outputs",
+            "no value",
+        ),
+        (
+            {"structured_outputs": {"regex": "a/b(c"}},
+            "invalid_regex",
+            "structured_outputs",
+            "position 3",
+        ),
+        (
+            {"response_format": {"type": "regex", "regex": r"a\bc"}},
+            "invalid_regex",
+            "response_format",
+            "position 1",
+        ),
+        (
+            {"structured_outputs": {"grammar": "start: a"}},
+            "invalid_grammar",
+            "structured_outputs",
+            "unknown name",
+        ),
+        (
+            {"structured_outputs": {"grammar": "a b c"}},
+            "invalid_grammar",
+            "structured_outputs",
+            "GBNF",
+        ),
+        (
+            {"tools": [TOOL, {"function": {"name": "g", "parameters": {"required": 1}}}]},
+            "invalid_schema",
+            "tools[1].function.parameters",
+            "#/required",
+        ),
+    ],
+)
+def test_a_constraint_that_cannot_be_enforced(smol, fields, code, param, words):
+    response = smol.post(**fields, stream=True)
+    assert refusal(response) == (400, code, param)
+    assert words in response.text
 
 
 def test_wrong_routes_and_methods(smol):

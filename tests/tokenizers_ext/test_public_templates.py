@@ -83,6 +83,13 @@ def test_instructions_reach_the_prompt(family):
     assert (text.count("Be brief."), text.count("Be kind.")) == (1, 1)
 
 
+def test_instructions_reach_a_continued_prompt(family):
+    tokenizer, prompter, tools = family
+    messages = [{"role": "system", "content": "Be brief."}, *conversation(tools=None).messages[:2]]
+    asked = Conversation(messages, conversation(tools=tools).tools, add_generation_prompt=False)
+    assert "Be brief." in tokenizer.decode(prompter.encode(asked))
+
+
 def test_typed_control_tokens_stay_text(family):
     tokenizer, prompter, tools = family
     typed = "".join(token.content for token in tokenizer.added.values())

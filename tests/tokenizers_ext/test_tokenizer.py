@@ -64,6 +64,14 @@ def test_legacy_puts_a_space_after_special_tokens(tmp_path, kind, legacy):
     )
 
 
+@pytest.mark.parametrize("legacy", [True, False, None])
+def test_only_a_text_that_starts_with_a_space_gets_a_second_one(tmp_path, legacy):
+    library = TRAINED["sentencepiece-bpe"](tmp_path)
+    ours = Tokenizer.load(tmp_path, None, {"legacy": legacy})
+    assert ours.encode("  the") == library.encode("  the")
+    assert "".join(pieces(ours, " the</s> the")) == "▁▁the</s>▁the"
+
+
 def test_text_is_never_cleaned_up(tmp_path):
     formats.bpe(tmp_path)
     write_config(tmp_path, clean_up_tokenization_spaces=True)
@@ -104,6 +112,7 @@ def config(**content):
         (None, {"vocab.txt": "a"}, errors.UnsupportedTokenizerError, "only a vocab.txt"),
         ("tiktoken", config(), errors.MissingConfigError, "tokenizer.pattern"),
         ("tiktoken", config(pattern="("), errors.MalformedConfigError, "pattern"),
+        ("tiktoken", config(pattern="cl100k_base"), errors.MalformedConfigError, "skips"),
         ("bpe", config(add_bos_token=True), errors.MissingConfigError, "no bos_token"),
         ("bpe", {"tokenizer_config.json": "["}, errors.MalformedConfigError, "tokenizer_config"),
         ("bpe", config(eos_token="</s>"), errors.MismatchedConfigError, "no such token"),

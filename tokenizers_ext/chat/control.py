@@ -15,7 +15,7 @@ import tokenizers
 
 from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError
-from tokenizers_ext.tokenizer import Tokenizer, encode_with
+from tokenizers_ext.tokenizer import Tokenizer
 
 # A model writes these into its own content, and templates look for them there.
 _THINKING = re.compile("(</?think>)")
@@ -27,6 +27,7 @@ class ControlTokens:
     """All special tokens, and the other added ones that a template mentions."""
 
     def __init__(self, tokenizer: Tokenizer, sources: Collection[str]) -> None:
+        self._tokenizer = tokenizer
         self._ids = {
             token.content: id_
             for id_, token in tokenizer.added.items()
@@ -50,7 +51,7 @@ class ControlTokens:
         except ChatTemplateError as error:
             raise ChatTemplateError(str(error).replace(mark, ""), error.field) from error
         text = self._any.sub(lambda token: self._names[token[0]], text).replace(mark, "")
-        ids = encode_with(self._encoder, text)
+        ids = self._tokenizer.encode_with(self._encoder, text)
         if not self._spelled.keys().isdisjoint(ids):
             ids = [part for id_ in ids for part in self._spelled.get(id_, (id_,))]
         return list(map(self._real_ids.get, ids, ids))

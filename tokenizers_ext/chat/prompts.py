@@ -1,6 +1,6 @@
 """A model's templates: which one a conversation gets, and the ids that come of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 from tokenizers_ext.chat.control import ControlTokens
@@ -19,10 +19,7 @@ class Prompter:
     ) -> None:
         """`sources` are the model's templates by name. The operator's `literal` beats them all."""
         self._tokenizer = tokenizer
-        self._named = {
-            name: Template(source, tokenizer.named, for_tools=name == "tool_use")
-            for name, source in sources.items()
-        }
+        self._named = {name: Template(source, tokenizer.named) for name, source in sources.items()}
         self._literal = Template(literal, tokenizer.named) if literal else None
         if self._literal and (problem := self._literal.syntax_error()):
             raise MalformedConfigError(
@@ -71,13 +68,19 @@ class Prompter:
             del ids[0]
         return ids
 
-    def unused(self, conversation: Conversation, sent: Sequence[Message] = ()) -> Iterator[str]:
+    def unused(
+        self,
+        conversation: Conversation,
+        sent: Sequence[Message] = (),
+        adapt: Callable[[Conversation], Conversation] = lambda conversation: conversation,
+    ) -> Iterator[str]:
         """The parts that do not reach the prompt. Messages go by their place among those `sent`."""
-        template = self.template_for(conversation)
+        final = adapt(conversation)
+        template = self.template_for(final)
         places = {id(message): place for place, message in enumerate(sent or conversation.messages)}
-        for index in template.unshown_messages(conversation):
+        for index in template.unshown_messages(conversation, adapt):
             yield f"messages[{places[id(conversation.messages[index])]}]"
-        yield from template.unused_fields(conversation)
+        yield from template.unused_fields(final)
         if self._literal and conversation.chat_template is not None:
             yield "chat_template"
 

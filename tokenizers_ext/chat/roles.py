@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from tokenizers_ext.chat.types import Message
+from tokenizers_ext.chat.types import INSTRUCTION_ROLES, Message
 
 
 def fold_system_messages(messages: Sequence[Message], *, keep_first: bool) -> list[Message]:
@@ -23,6 +23,13 @@ def fold_system_messages(messages: Sequence[Message], *, keep_first: bool) -> li
             folded.append(message)
     _place(waiting, folded)
     return folded
+
+
+def with_instruction(messages: Sequence[Message], text: str) -> list[Message]:
+    """Adds to the system message, or puts one in front."""
+    if messages[0]["role"] in INSTRUCTION_ROLES:
+        return [_joined(messages[0], [messages[0], {"content": text}]), *messages[1:]]
+    return [{"role": "system", "content": text}, *messages]
 
 
 def _place(waiting: list[Message], folded: list[Message]) -> None:

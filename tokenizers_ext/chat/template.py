@@ -1,7 +1,7 @@
 """One chat template, rendered by transformers, and what trials show that it can do."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -27,23 +27,25 @@ _COMPLAINT_CHARACTERS = 500
 
 
 class Template:
-    def __init__(self, source: str, tokens: Mapping[str, str], *, for_tools: bool = False) -> None:
+    def __init__(self, source: str, tokens: Mapping[str, str]) -> None:
         with LATE_IMPORT:
             from transformers.utils.chat_template_utils import render_jinja_template
 
         self.source = source
         self._render_jinja = render_jinja_template
         self._tokens = tokens
-        self._trial_tools = [_ANY_TOOL] if for_tools else []
         self._words = frozenset(re.findall(r"\w+", source))
         self._knows_developer = bool(re.search(r"""["']developer["']""", source))
-        self.always_thinks = "<think>" in source and "enable_thinking" not in self._words
 
     def render(self, conversation: Conversation) -> str:
         if taken := conversation.chat_template_kwargs.keys() & {*_RESERVED, *self._tokens}:
             raise ChatTemplateError(
                 f"'chat_template_kwargs' cannot set '{min(taken)}'. Remove it.",
                 "chat_template_kwargs",
+            )
+        if self._needs_tools and not conversation.tools:
+            raise ChatTemplateError(
+                "This chat template is only for requests with 'tools'.", "tools"
             )
         messages = conversation.messages
         if not self._knows_developer:
@@ -52,17 +54,21 @@ class Template:
             ]
         if any(message["role"] == "system" for message in messages[1:]) and not self._takes_later:
             messages = fold_system_messages(messages, keep_first=self._takes_first)
-        elif messages[0]["role"] == "system" and not self._takes_first:
+        is_answered = messages[-1]["role"] != "user"
+        takes_first = self._takes_first_when_answered if is_answered else self._takes_first
+        if messages[0]["role"] == "system" and not takes_first:
             messages = fold_system_messages(messages, keep_first=False)
         return self._render(replace(conversation, messages=messages), parts=self._needs_parts)
 
     def reads(self, name: str) -> bool:
         return name in self._words
 
-    def unshown_messages(self, conversation: Conversation) -> Iterator[int]:
+    def unshown_messages(
+        self, conversation: Conversation, adapt: Callable[[Conversation], Conversation]
+    ) -> Iterator[int]:
         probes = [_as_probe(message, index) for index, message in enumerate(conversation.messages)]
         with suppress(ChatTemplateError):
-            shown = set(_PROBES.findall(self.render(replace(conversation, messages=probes))))
+            shown = set(_PROBES.findall(self.render(adapt(replace(conversation, messages=probes)))))
             yield from (n for n, m in enumerate(probes) if m["content"] and str(n) not in shown)
 
     def unused_fields(self, conversation: Conversation) -> Iterator[str]:
@@ -89,6 +95,14 @@ class Template:
         return self._trial(["user", "assistant"], self._needs_parts).partition(f"{PROBE}1x")[2]
 
     @cached_property
+    def _needs_tools(self) -> bool:
+        for tools in ([], [_ANY_TOOL]):
+            with suppress(ChatTemplateError):
+                self._render(Conversation(_trial_messages(["user"]), tools), parts=False)
+                return bool(tools)
+        return False
+
+    @cached_property
     def _needs_parts(self) -> bool:
         """Templates of models that see images may take content only as a list."""
         return PROBE not in self._trial(["user"], False) and PROBE in self._trial(["user"], True)
@@ -102,6 +116,11 @@ class Template:
         return self._shows_all("system", "user") or not self._shows_all("user")
 
     @cached_property
+    def _takes_first_when_answered(self) -> bool:
+        """Mistral Nemo's shows a system message only if the user spoke last."""
+        return self._shows_all("system", "user", "assistant") or not self._shows_all("user")
+
+    @cached_property
     def _takes_later(self) -> bool:
         roles = ("system", "system", "user", "assistant", "system", "user")
         return self._shows_all(*roles) or not self._shows_all("user")
@@ -111,7 +130,7 @@ class Template:
 
     def _trial(self, roles: Sequence[str], parts: bool, **fields: str) -> str:
         messages = [{**message, **fields} for message in _trial_messages(roles)]
-        trial = Conversation(messages, self._trial_tools, add_generation_prompt=False)
+        trial = Conversation(messages, [_ANY_TOOL] * self._needs_tools, add_generation_prompt=False)
         try:
             return self._render(trial, parts=parts)
         except ChatTemplateError:

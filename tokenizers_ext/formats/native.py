@@ -65,7 +65,11 @@ def _set_prefix_space(backend: tokenizers.Tokenizer, settings: Settings) -> None
         backend.normalizer = normalizers.Sequence(kept)
         prefix = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
         backend.pre_tokenizer = pre_tokenizers.Sequence([prefix, *splitters])
-    for step in splitters:
+    set_prefix_scheme(backend, scheme)
+
+
+def set_prefix_scheme(backend: tokenizers.Tokenizer, scheme: str) -> None:
+    for step in _steps(backend.pre_tokenizer, pre_tokenizers.Sequence):
         if isinstance(step, pre_tokenizers.Metaspace) and step.prepend_scheme != "never":
             step.prepend_scheme = scheme
 

@@ -39,7 +39,11 @@ def _for_oniguruma(pattern: str) -> str:
 
     try:
         rewritten = _ATOM.sub(rewrite, pattern)
-        tokenizers.Regex(rewritten)
+        splitter = tokenizers.pre_tokenizers.Split(tokenizers.Regex(rewritten), "removed")
+        if left := splitter.pre_tokenize_str("A mill, 12."):
+            raise ValueError(
+                f"it must be a regex for all pieces of a text, and skips {left[0][0]!r}"
+            )
     except Exception as error:
         raise MalformedConfigError(f"its tokenizer's pattern cannot be used: {error}") from error
     return rewritten

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tokenizers_ext.errors import UnsupportedTokenizerError
+from tokenizers_ext.formats.native import set_prefix_scheme
 from tokenizers_ext.formats.types import Converted
 from tokenizers_ext.imports import LATE_IMPORT
 from tokenizers_ext.settings import Settings, StatedToken
@@ -37,12 +38,13 @@ def read_sentencepiece(data: bytes, settings: Settings) -> Converted:
             added[id_] = StatedToken(content=piece.piece, special=True)
     if settings.add_prefix_space is False:
         proto.normalizer_spec.add_dummy_prefix = False
-    backend = SpmConverter.build_tokenizer_from_spm_proto(
-        proto, _vocabulary(proto), legacy=settings.legacy is not False
-    )
+    backend = SpmConverter.build_tokenizer_from_spm_proto(proto, _vocabulary(proto), legacy=False)
+    if settings.legacy is not False:
+        set_prefix_scheme(backend, "always")
     ids = {"bos_token": trainer.bos_id, "eos_token": trainer.eos_id, "unk_token": trainer.unk_id}
     named = {name: added[id_].content for name, id_ in ids.items() if id_ in added}
-    return Converted(backend, added, named, (settings.tokenizer_class or "").startswith(_ADD_BOS))
+    adds_bos = (settings.tokenizer_class or "").startswith(_ADD_BOS)
+    return Converted(backend, added, named, adds_bos, proto.normalizer_spec.add_dummy_prefix)
 
 
 def _vocabulary(proto: Any) -> dict[str, int] | list[tuple[str, float]]:

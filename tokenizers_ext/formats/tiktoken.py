@@ -24,7 +24,7 @@ def read_tiktoken(data: bytes, folder: Path, settings: Settings) -> Converted:
             "it. Set tokenizer.pattern in the model's entry in config.yaml, or give the tokenize "
             "command a --pattern"
         )
-    return Converted(from_ranks(ranks, patterns.pop()))
+    return Converted(from_ranks(ranks, patterns.pop()), takes_pattern=True)
 
 
 def _stated_patterns(folder: Path) -> Iterator[str]:

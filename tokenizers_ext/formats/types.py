@@ -15,3 +15,6 @@ class Converted:
     """Its own bos_token, eos_token and unk_token."""
     adds_bos: bool | None = None
     """For a config that does not say. None leaves it to the backend."""
+    doubles_first_space: bool = False
+    """SentencePiece puts its ▁ even before a space that starts a text. The backend does not."""
+    takes_pattern: bool = False

@@ -1,0 +1,112 @@
+"""JSON under a grammar and a validator: what the validator refuses is taken back."""
+
+import copy
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from constraints.errors import ConstraintError
+from constraints.json_text import Closed, JsonText, path_to
+from constraints.matcher import Matcher
+from constraints.pieces import Pieces
+from constraints.reading import Reading
+from constraints.retries import Retries, Taken
+from constraints.runs import without_runs
+from constraints.schema.check import Checker, Fault
+from constraints.schema.holds import is_held
+from constraints.types import Logits, Mask
+
+_TRIES_BEFORE_NARROWING = 3
+
+
+class Failure(NamedTuple):
+    fault: Fault
+    value: Closed
+
+
+class Checked:
+    def __init__(
+        self,
+        matcher: Matcher,
+        narrow: Matcher | None,
+        reading: Reading,
+        checkers: Mapping[str | None, Checker],
+        pieces: Pieces,
+    ) -> None:
+        """`checkers` go by tool. None has the one for content."""
+        self._matcher = matcher
+        self._narrow = narrow
+        self._reading = reading
+        self._checkers = checkers
+        self._pieces = pieces
+        self._settled: list[int] = []
+        self._retries = Retries(pieces)
+        self._mask: Mask | None = None
+
+    @property
+    def done(self) -> bool:
+        return self._matcher.done
+
+    @property
+    def held(self) -> int:
+        return len(self._retries.taken)
+
+    def mask(self) -> Mask:
+        if self._mask is None:
+            allowed = without_runs(self._matcher.mask(), self._reading.json, self._pieces)
+            self._mask = self._retries.without_failures(allowed)
+        return self._mask
+
+    def advance(self, token: int, logits: Logits | None = None) -> int:
+        before, self._mask = self._reading, None
+        self._matcher.advance(token)
+        self._reading = before.feed(self._pieces.bytes[token], last=self._matcher.done)
+        json, checker = self._reading.json, self._checkers.get(self._reading.tool)
+        if not (json and checker):
+            return self._settle(token)
+        failure = self._failure(json, checker)
+        is_open = any(is_held(checker.holds, path) for path, _ in json.open_values())
+        if not (failure or is_open):
+            return self._settle(token)
+        self._retries.note(Taken(token, before, logits))
+        count = self._retries.after_failure(*failure, json) if failure else 0
+        if failure and self._narrow and self._retries.count >= _TRIES_BEFORE_NARROWING:
+            narrow, self._narrow = self._narrow.fork(), None
+            if narrow.follow(self._settled):
+                count, self._matcher = self.held, narrow
+                self._reading = self._retries.start_over()
+                return count
+        return self._take_back(count)
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._matcher, twin._retries = self._matcher.fork(), self._retries.fork()
+        twin._settled = self._settled.copy()
+        return twin
+
+    def _failure(self, json: JsonText, checker: Checker) -> Failure | None:
+        for value in json.closed:
+            path = path_to(value.inside)
+            if is_held(checker.holds, path):
+                if fault := checker.fault(json.up_to(value), path):
+                    return Failure(fault, value)
+            elif not path and (fault := checker.fault(json.up_to(value))):
+                raise ConstraintError(str(fault))  # The mask let it by, and it has been shown.
+        return None
+
+    def _settle(self, token: int) -> int:
+        self._settled += [*(taken.token for taken in self._retries.taken), token]
+        if self._retries.taken or self._retries.count:
+            self._retries = Retries(self._pieces)
+        return 0
+
+    def _take_back(self, count: int) -> int:
+        """And further, from any place at which every way on has failed."""
+        total = 0
+        while True:
+            if count:
+                self._matcher.take_back(count)
+                self._reading, self._mask = self._retries.take_back(count), None
+                total += count
+            if not self._retries.count or self.mask().any():
+                return total
+            count = self._retries.after_dead_end()

@@ -1,0 +1,25 @@
+"""The form of a reply: what it may say, and how it divides into thoughts, content and calls."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from constraints.reading import PlainReading, Reading
+from constraints.thinking import Thoughts
+from constraints.types import Constraint
+
+
+@dataclass(frozen=True)
+class Form:
+    constraint: Constraint | None = None
+    """Never advanced: each choice works on a fork."""
+    reading: Reading = field(default_factory=PlainReading)
+    markers: Mapping[int, bytes] = field(default_factory=dict)
+    """The special tokens that `reading` must see."""
+    thoughts: Thoughts | None = None
+    must_be_whole: bool = False
+    """Content that a stop string cuts is not valid."""
+    keeps_leading_space: bool = False
+    """Even where the tokenizer would take it for the start of a text."""
+    may_take_back: bool = False
+    unknown: Sequence[tuple[int | None, str]] = ()
+    """Schemas' keywords that constrain nothing: a tool's index or None, and a pointer."""

@@ -1,0 +1,130 @@
+"""Strings: patterns, formats and excluded values."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from itertools import groupby
+
+from jsonschema_rs.canonical import StringView
+
+from constraints.schema.grammar import refusal
+from constraints.schema.read import FORMATS
+from constraints.schema.walk import Schema
+
+_FOURTH = "(0[48]|[2468][048]|[13579][26])"
+_DATE = (
+    r"((\d{3}[1-9]|\d\d[1-9]0|\d[1-9]00|[1-9]000)-"
+    r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    rf"|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
+)
+_CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"({_CLOCK}:[0-5]\d(\.\d{{1,12}})?([zZ]|[+-]{_CLOCK})|23:59:60Z)"
+_LABEL = "[a-zA-Z0-9](-?[a-zA-Z0-9]){0,30}"
+_HOST = rf"{_LABEL}(\.{_LABEL}){{0,7}}"
+_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]"
+_EMAIL = rf"{_ATOM}(\.?{_ATOM}){{0,31}}@{_LABEL}(\.{_LABEL}){{0,3}}"
+_PLAIN = r"([\w.~!$&'()*+,;=-]|%[0-9a-fA-F]{2})"
+_PATH = rf"(/({_PLAIN}|[:@])*)*"
+_ENDING = rf"(\?({_PLAIN}|[:@/?])*)?(#({_PLAIN}|[:@/?])*)?"
+_AUTHORITY = rf"//(({_PLAIN}|:)*@)?{_PLAIN}*(:\d{{0,5}})?{_PATH}"
+_ROOTED = rf"/(({_PLAIN}|[:@])+{_PATH})?"
+_URI = rf"[a-zA-Z][a-zA-Z0-9+.-]*:({_AUTHORITY}|{_ROOTED}|({_PLAIN}|[:@])+{_PATH})?{_ENDING}"
+_REFERENCE = rf"{_URI}|({_AUTHORITY}|{_ROOTED}|({_PLAIN}|@)+{_PATH})?{_ENDING}"
+_POINTER = "(/([^/~]|~[01])*)*"
+_TEMPLATE = r"([\w!#$&()*+,./:;=?@\[\]~-]|%[0-9a-fA-F]{2}|\{[+#./;?&]?\w+\*?(,\w+\*?)*\})*"
+
+# Ours admit only valid values. llguidance's admit 29 February of any year, and names of any length.
+_FORMAT_PATTERNS = {
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}[tT]{_TIME}",
+    "email": _EMAIL,
+    "idn-email": _EMAIL,
+    "hostname": _HOST,
+    "idn-hostname": _HOST,
+    "uri-reference": _REFERENCE,
+    "iri": _URI,
+    "iri-reference": _REFERENCE,
+    "uri-template": _TEMPLATE,
+    "json-pointer": _POINTER,
+    "relative-json-pointer": rf"(0|[1-9]\d*)(#|{_POINTER})",
+}
+_LONGEST_HOST = 253
+_BUILT_IN_FORMATS = ("uri", "duration", "ipv4", "ipv6", "uuid")
+
+_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?<?[=!]|.", re.DOTALL)
+_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$#&~-]")
+
+
+def lower_string(view: StringView) -> tuple[Schema, bool]:
+    """The schema for the mask, and whether it leaves something to the validator."""
+    loose = bool(view.excluded_patterns or view.excluded_formats)
+    loose |= bool(view.content_encodings or view.content_media_types)
+    parts: list[Schema] = []
+    for pattern in view.patterns:
+        taken = maskable(pattern)
+        loose |= taken != (pattern,)
+        parts += ({"pattern": part} for part in taken)
+    longest = view.max_length
+    for name in FORMATS.intersection(view.formats):
+        if name in _FORMAT_PATTERNS:
+            parts.append({"pattern": f"^({_FORMAT_PATTERNS[name]})$"})
+        elif name in _BUILT_IN_FORMATS:
+            parts.append({"format": name})
+        else:
+            loose = True
+        if name.endswith("hostname"):
+            longest = min(_LONGEST_HOST, longest or _LONGEST_HOST)
+    if view.excluded:
+        parts.append({"pattern": f"^{_none_of(view.excluded)}$"})
+    stated = {"type": "string", "minLength": view.min_length, "maxLength": longest}
+    schema: Schema = {key: value for key, value in stated.items() if value is not None}
+    joined = schema | ({"allOf": parts} if len(parts) > 1 else parts[0] if parts else {})
+    if parts and len(schema) + len(parts) > 2 and (refused := refusal(joined)):
+        if refused.startswith("Unsatisfiable"):
+            return {"allOf": [False]}, False
+        return {"type": "string"} | parts[0], True  # They are too intricate together.
+    return joined, loose
+
+
+@lru_cache(1024)
+def maskable(pattern: str) -> tuple[str, ...]:
+    """Patterns that llguidance takes, and that all match whatever this one matches."""
+    if not refusal({"type": "string", "pattern": pattern}):
+        return (pattern,)
+    wider = _without_lookaround(pattern)
+    return tuple(part for part in wider if not refusal({"type": "string", "pattern": part}))
+
+
+def _without_lookaround(pattern: str) -> list[str]:
+    """A lookahead at the start becomes a pattern of its own. Other assertions are left out."""
+    kept, leading = "", []
+    depth = 0
+    inside = ""
+    for piece in _PIECE.findall(pattern):
+        if depth or piece.startswith("(?"):
+            depth += piece.startswith("(") - (piece == ")")
+            inside += piece
+            if not depth:
+                if kept == "^" and inside.startswith("(?="):
+                    leading.append(f"^({inside[3:]}")
+                inside = ""
+        elif piece not in (r"\b", r"\B"):
+            kept += piece
+    return [kept, *(leading if "|" not in _PIECE.findall(kept) else ())]
+
+
+def _none_of(texts: Collection[str]) -> str:
+    """Matches every whole string but these."""
+    firsts = {
+        literal(first): [text[1:] for text in group]
+        for first, group in groupby(sorted(filter(None, texts)), key=lambda text: text[0])
+    }
+    other = f"[^{''.join(firsts)}]" if firsts else r"[\s\S]"
+    options = [rf"{other}[\s\S]*", *(first + _none_of(rest) for first, rest in firsts.items())]
+    return f"({'|'.join(options)}){'' if '' in texts else '?'}"
+
+
+def literal(text: str) -> str:
+    """A regex for a text. Python's own escapes more than Rust's syntax allows."""
+    return _SYNTAX.sub(r"\\\g<0>", text)

@@ -1,0 +1,110 @@
+"""Puts tools, and earlier calls and results, in the form that a template takes."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+from constraints.tools.formats import FORMATS, GENERIC, CallFormat
+from tokenizers_ext.chat.roles import with_instruction
+from tokenizers_ext.chat.template import Template
+from tokenizers_ext.chat.types import Conversation, Message
+from tokenizers_ext.errors import ChatTemplateError
+
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+_OFFER = """You are an expert at calling functions. These are the tools that you can use:
+<tools>{tools}</tools>
+
+To use tools, reply in exactly this format, with arguments of the right types and no other text:
+{example}
+
+What they return comes back in <tool_response> tags. When you have it, or need no tool, \
+answer the user in plain words."""
+_EXAMPLE = [("function_name", {"argument1": "value1", "argument2": "value2"})]
+
+
+@lru_cache(64)
+def own_format(template: Template) -> CallFormat | None:
+    """The one in which a template writes a call, if it also shows the tools and the result."""
+    name, arguments, id_ = "trial_function", {"trial_key": "trial value"}, "a" * 9
+    parameters = {"type": "object", "properties": {"trial_key": {"type": "string"}}}
+    tool = {"name": name, "description": "Trial tool", "parameters": parameters}
+    call = {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
+    messages: list[Message] = [
+        {"role": "user", "content": "a"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "Trial result", "tool_call_id": id_, "name": name},
+    ]
+    with suppress(ChatTemplateError):
+        text = template.render(Conversation(messages, [{"type": "function", "function": tool}]))
+        if "Trial tool" in text and "Trial result" in text:
+            for form in FORMATS.values():
+                written = replace(form, tail="", end="").write([(name, arguments)])
+                if "".join(written.split()) in "".join(text.split()):
+                    return form
+    return None
+
+
+def adapted(
+    conversation: Conversation, template: Template, form: CallFormat, *, offer: bool
+) -> Conversation:
+    """Without `offer`, the tools are not shown where the template can do without them."""
+    tools = [_completed(tool) for tool in conversation.tools]
+    if form != GENERIC and template.reads("tools") and template.reads("tool_calls"):
+        messages = list(_for_template(conversation.messages, form))
+        is_needed = offer or any(message.get("tool_calls") for message in messages)
+        return replace(conversation, messages=messages, tools=tools if is_needed else ())
+    messages = list(_as_text(conversation.messages, form))
+    if tools and offer:
+        listed = json.dumps(tools, ensure_ascii=False)
+        messages = with_instruction(
+            messages, _OFFER.format(tools=listed, example=form.write(_EXAMPLE))
+        )
+    return replace(conversation, messages=messages, tools=())
+
+
+def _completed(tool: Mapping[str, Any]) -> dict[str, Any]:
+    """Some templates fail without a description or parameters."""
+    function = {"name": "", "description": "", "parameters": _NO_PARAMETERS} | tool["function"]
+    return {**tool, "function": function}
+
+
+def _for_template(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:
+    def new_id(id_: str | None) -> str:
+        text = id_ or ""
+        if form.id_length is None or (len(text) == form.id_length and text.isalnum()):
+            return text
+        return hashlib.sha256(text.encode()).hexdigest()[: form.id_length]
+
+    names: dict[str | None, str] = {}
+    for message in messages:
+        if message["role"] == "tool":
+            id_ = message.get("tool_call_id")
+            yield {"name": names.get(id_, ""), **message, "tool_call_id": new_id(id_)}
+        elif calls := message.get("tool_calls"):
+            names |= {call.get("id"): call["function"]["name"] for call in calls}
+            calls = [{**call, "id": new_id(call.get("id"))} for call in calls]
+            for group in [calls] if form.between else [[call] for call in calls]:
+                yield {**message, "tool_calls": group}
+        else:
+            yield message
+
+
+def _as_text(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:
+    for is_result, run in groupby(messages, lambda message: message["role"] == "tool"):
+        if is_result:
+            results = (f"<tool_response>\n{m['content']}\n</tool_response>" for m in run)
+            yield {"role": "user", "content": "\n".join(results)}
+            continue
+        for message in run:
+            if calls := message.get("tool_calls"):
+                text = form.write(
+                    [(c["function"]["name"], c["function"]["arguments"]) for c in calls]
+                )
+                rest = {key: value for key, value in message.items() if key != "tool_calls"}
+                message = rest | {"content": f"{message['content']}\n{text}".lstrip("\n")}
+            yield message

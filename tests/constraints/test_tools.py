@@ -1,0 +1,191 @@
+import json
+from dataclasses import replace
+
+import jsonschema
+import pytest
+
+from constraints.specs import Output, Tools
+from constraints.thinking import Markers, Thinking, Thoughts
+from constraints.tools.formats import FORMATS
+from constraints.tools.prompt import adapted, own_format
+from tests import tiny
+from tests.constraints.test_json_schema import DIGIT, WORD, array, record
+from tests.forms import Bench, folded
+from tests.vocabularies import public
+from tokenizers_ext.chat.template import Template
+from tokenizers_ext.chat.types import Conversation
+
+PARAMETERS = {
+    "weather": record(
+        city={"type": "string"},
+        days=DIGIT,
+        unit={"enum": ["C", "F"]},
+        hours=array(DIGIT, uniqueItems=True),
+        note={"type": ["string", "null"]},
+        code={"type": "string", "pattern": "^[A-Z]{2}$"},
+    )
+    | {"required": ["city"]},
+    "now": None,
+}
+OSLO = {
+    "city": 'Os"lo\n水 </par',
+    "days": 2,
+    "unit": "C",
+    "hours": [1, 2],
+    "note": None,
+    "code": "NO",
+}
+ARGUMENTS = json.dumps(OSLO, ensure_ascii=False)
+# As each family writes it.
+REPLIES = {
+    "hermes": f'Wait.\n<tool_call>\n{{"name": "weather", "arguments": {ARGUMENTS}}}\n</tool_call>\n'
+    '<tool_call>\n{"name": "now", "arguments": {}}\n</tool_call>',
+    "qwen-xml": 'Wait.\n\n<tool_call>\n<function=weather>\n<parameter=city>\nOs"lo\n水 </par\n'
+    "</parameter>\n<parameter=days>\n2\n</parameter>\n<parameter=unit>\nC\n</parameter>\n"
+    "<parameter=hours>\n[1, 2]\n</parameter>\n<parameter=note>\nnull\n</parameter>\n"
+    "<parameter=code>\nNO\n</parameter>\n</function>\n</tool_call>\n"
+    "<tool_call>\n<function=now>\n</function>\n</tool_call>",
+    "llama3": f'{{"name": "weather", "parameters": {ARGUMENTS}}}',
+    "mistral": f'Wait.[TOOL_CALLS][{{"name": "weather", "arguments": {ARGUMENTS}, "id": '
+    '"a12345678"}, {"name": "now", "arguments": {}}]',
+    "generic": f'Wait. <tool_call>[{{"name": "weather", "arguments": {ARGUMENTS}}}, '
+    '{"name": "now", "arguments": {}}]</tool_call>',
+}
+MARKERS = ["<tool_call>", "</tool_call>", "[TOOL_CALLS]", "<|python_tag|>", "<think>", "</think>"]
+
+
+@pytest.fixture(scope="module", params=["spelled", "add_tokens", "add_special_tokens"])
+def bench(request):
+    backend = tiny.byte_level_tokenizer()
+    if request.param != "spelled":
+        getattr(backend, request.param)(MARKERS)
+    return Bench(backend)
+
+
+def form_of(bench, family, output=None, parameters=PARAMETERS, **options):
+    return bench.compiler.compile(output, Tools(FORMATS[family], parameters, **options))
+
+
+def expected_calls(family):
+    return [["weather", ARGUMENTS], ["now", "{}"]][: 1 if family == "llama3" else 2]
+
+
+@pytest.mark.parametrize("family", REPLIES)
+def test_a_reply_is_read_the_same_wherever_it_is_cut(bench, family):
+    text, content = REPLIES[family].encode(), "" if family == "llama3" else "Wait."
+    for cut in range(len(text)):
+        first = form_of(bench, family).reading.feed(text[:cut])
+        second = first.feed(text[cut:], last=True)
+        assert (first.content + second.content).decode() == content
+        for number, (name, arguments) in enumerate(expected_calls(family)):
+            parts = [part for part in (*first.calls, *second.calls) if part.number == number]
+            assert {part.name for part in parts} == {name}
+            assert b"".join(part.arguments for part in parts).decode() == arguments
+
+
+@pytest.mark.parametrize("family", REPLIES)
+def test_a_familys_own_reply_passes_the_mask_and_streams(bench, family):
+    deltas = bench.replay(form_of(bench, family), REPLIES[family], stops=("\n", "lo"))
+    assert folded(deltas)[2:] == (expected_calls(family), "tool_calls")
+    assert sum(bool(delta.calls) for delta in deltas) > 10
+
+
+@pytest.mark.parametrize("family", REPLIES)
+@pytest.mark.parametrize("text", ['A <tool {"a": [1]} \n', '{"nam', "<tool_"])
+def test_free_text_comes_through_whole(bench, family, text):
+    assert folded(bench.replay(form_of(bench, family), text)) == (text, "", [], "stop")
+
+
+@pytest.mark.parametrize("family", REPLIES)
+def test_required_calls_are_valid(bench, family):
+    parameters = {
+        "a": record(w=WORD, u=array(DIGIT, uniqueItems=True)) | {"required": ["u"]},
+        "b": None,
+    }
+    form = form_of(bench, family, parameters=parameters, required=True, parallel=False)
+    for seed in range(10):
+        content, _, [(name, arguments)], reason = folded(bench.ramble(form, seed))
+        assert (content, reason) == ("", "tool_calls")
+        jsonschema.validate(json.loads(arguments), parameters[name] or {"const": {}})
+
+
+@pytest.mark.parametrize("family", REPLIES)
+def test_no_call_opens_under_none_and_no_unknown_one_under_auto(bench, family):
+    assert not bench.accepts(form_of(bench, family, parameters={}), REPLIES[family])
+    assert bench.accepts(form_of(bench, family), REPLIES[family])
+    assert not bench.accepts(form_of(bench, family), REPLIES[family].replace("weather", "whether"))
+
+
+@pytest.mark.parametrize("family", REPLIES)
+def test_with_a_schema_a_reply_is_either_content_or_calls(bench, family):
+    form = form_of(bench, family, Output("json", record(name={"type": "string"})))
+    text = '{"name": "we"}'
+    assert folded(bench.replay(form, text)) == (text, "", [], "stop")
+    calls = REPLIES[family].removeprefix("Wait.").lstrip()
+    assert folded(bench.replay(form, calls)) == ("", "", expected_calls(family), "tool_calls")
+    assert not bench.accepts(form, "Hello")
+
+
+def thinking(bench, form, prompt, budget=None):
+    thoughts = Thoughts.after(
+        bench.tokenizer.encode(prompt), Markers.of(bench.tokenizer, "<think>")
+    )
+    constraint = Thinking(thoughts, form.constraint, budget, tiny.VOCAB_SIZE, [tiny.END])
+    return replace(form, constraint=constraint, thoughts=thoughts)
+
+
+@pytest.mark.parametrize("opened", [True, False])
+@pytest.mark.parametrize("output", [None, Output("json", DIGIT), Output("regex", "[0-9]")])
+def test_thoughts_come_before_the_constraint(bench, opened, output):
+    if not opened and "<think>" not in map(str, bench.tokenizer.added.values()):
+        pytest.skip("only a template can open a block whose marker is no token")
+    form = thinking(bench, bench.compiler.compile(output), "Hi" + "<think>\n" * opened)
+    text = "<think>\n" * (not opened) + "Hm, 水 </th\n\nink\n</think>\n\n7"
+    assert folded(bench.replay(form, text, stops=("m",))) == ("7", "Hm, 水 </th\n\nink", [], "stop")
+
+
+@pytest.mark.parametrize("budget", [0, 5])
+def test_thinking_is_bounded(bench, budget):
+    form = thinking(bench, bench.compiler.compile(Output("choice", ["a"])), "<think>", budget)
+    assert folded(bench.replay(form, "x" * 99)) == ("a", "x" * budget, [], "stop")
+
+
+@pytest.mark.parametrize(
+    ("file", "family"),
+    [
+        ("Qwen-Qwen2.5-7B-Instruct", "hermes"),
+        ("Qwen-Qwen3-0.6B", "hermes"),
+        ("NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "hermes"),
+        ("Qwen3.5-4B", "qwen-xml"),
+        ("meta-llama-Llama-3.2-3B-Instruct", "llama3"),
+        ("mistralai-Mistral-Nemo-Instruct-2407", "mistral"),
+        ("HuggingFaceTB-SmolLM3-3B", None),
+        ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", None),
+        ("google-gemma-2-2b-it", None),
+        ("microsoft-Phi-3.5-mini-instruct", None),
+    ],
+)
+def test_real_templates_are_recognised_and_show_a_whole_loop(file, family):
+    tokens = {"bos_token": "<s>", "eos_token": "</s>"}
+    template = Template(public(f"chat-templates/{file}.jinja").read_text(), tokens)
+    assert own_format(template) == FORMATS.get(family)
+    calls = [
+        {
+            "id": f"call_{n}",
+            "type": "function",
+            "function": {"name": "f", "arguments": {"a": f"in{n}"}},
+        }
+        for n in range(2)
+    ]
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Go."},
+        {"role": "assistant", "content": "", "tool_calls": calls},
+        *({"role": "tool", "content": f"out{n}", "tool_call_id": f"call_{n}"} for n in range(2)),
+    ]
+    tools = [{"type": "function", "function": {"name": name}} for name in ("f", "unused_tool")]
+    asked = adapted(
+        Conversation(messages, tools), template, FORMATS[family or "generic"], offer=True
+    )
+    text = template.render(asked)
+    assert all(word in text for word in ("Be brief.", "unused_tool", "in0", "in1", "out0", "out1"))

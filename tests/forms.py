@@ -1,0 +1,74 @@
+"""Constraints driven by hand, or by random logits, with no model."""
+
+import numpy as np
+
+from constraints.compiler import Compiler
+from engines.sequence import Sequence
+from engines.types import GenerationRequest, Sampling
+from engines.vocabulary import Vocabulary
+from tests import tiny
+from tokenizers_ext.tokenizer import Tokenizer
+
+
+class Bench:
+    def __init__(self, backend):
+        self.tokenizer = Tokenizer.of(backend)
+        self.vocabulary = Vocabulary(self.tokenizer, tiny.VOCAB_SIZE, [tiny.END])
+        self.compiler = Compiler(self.tokenizer, tiny.VOCAB_SIZE, [tiny.END])
+
+    def accepts(self, form, text):
+        constraint, rest, pieces = form.constraint.fork(), text.encode(), self.compiler.pieces.bytes
+        while rest:
+            fitting = [i for i in np.flatnonzero(constraint.mask()) if rest.startswith(pieces[i])]
+            token = max(fitting, key=lambda id_: len(pieces[id_]), default=tiny.END)
+            if token == tiny.END or constraint.advance(token):
+                return False
+            rest = rest[len(pieces[token]) :]
+        return constraint.mask()[tiny.END] and not constraint.advance(tiny.END)
+
+    def deltas(self, form, logits_after, **options):
+        """What a reply shows. `logits_after` gets the tokens so far."""
+        request = GenerationRequest((5,), form=form, **options)
+        sequence, deltas = Sequence(request, 0, None, self.vocabulary, 4000), []
+        while not (deltas and deltas[-1].finish):
+            deltas.append(sequence.advance(logits_after(sequence.tokens[1:])))
+        return deltas
+
+    def replay(self, form, text, **options):
+        """A model that means to write a text and end, in whatever tokens it is allowed."""
+        pieces, wanted = self.tokenizer.token_bytes, text.encode()
+
+        def logits_after(tokens):
+            rest = wanted[len(b"".join(pieces[token] for token in tokens)) :]
+            logits = np.full(tiny.VOCAB_SIZE, -9, np.float32)
+            logits[: len(pieces)] = [len(p) if rest.startswith(p) else -5 for p in pieces]
+            logits[tiny.END] = -1 if rest else 9
+            return logits
+
+        return self.deltas(form, logits_after, sampling=Sampling(temperature=0), **options)
+
+    def ramble(self, form, seed, temperature=1):
+        """A model with fixed whims, and a liking for closing things."""
+        closers = [
+            id_ for id_, p in enumerate(self.tokenizer.token_bytes) if p in (b'"', b"]", b"}")
+        ]
+
+        def logits_after(tokens):
+            rng = np.random.default_rng([seed, len(tokens) // 50, *tokens[-2:]])
+            logits = rng.normal(size=tiny.VOCAB_SIZE).astype(np.float32)
+            logits[closers] += np.float32(
+                [3 if self.tokenizer.token_bytes[i] == b'"' else 1 for i in closers]
+            )
+            return logits
+
+        return self.deltas(form, logits_after, sampling=Sampling(temperature, seed=seed))
+
+
+def folded(deltas):
+    """Content, reasoning, calls and the finish reason."""
+    calls = []
+    for call in (call for delta in deltas for call in delta.calls):
+        calls += [[call.name, ""]] * bool(call.name)
+        calls[call.number][1] += call.arguments
+    texts = ("".join(getattr(delta, key) for delta in deltas) for key in ("text", "reasoning"))
+    return *texts, calls, deltas[-1].finish.reason
