@@ -11,7 +11,7 @@ from constraints.pieces import Pieces
 from constraints.reading import Reading
 from constraints.retries import Retries, Taken
 from constraints.runs import without_runs
-from constraints.schema.check import Checker, Fault
+from constraints.schema.check import UNEXPLAINED, Checker, Fault
 from constraints.schema.holds import is_held
 from constraints.types import Logits, Mask
 
@@ -41,6 +41,8 @@ class Checked:
         self._settled: list[int] = []
         self._retries = Retries(pieces)
         self._mask: Mask | None = None
+        self._unsure = False
+        """A held value could not be judged, so the rest is held too, until the whole one closes."""
 
     @property
     def done(self) -> bool:
@@ -64,7 +66,9 @@ class Checked:
         if not (json and checker):
             return self._settle(token)
         failure = self._failure(json, checker)
-        is_open = any(is_held(checker.holds, path) for path, _ in json.open_values())
+        is_open = any(
+            self._unsure or is_held(checker.holds, path) for path, _ in json.open_values()
+        )
         if not (failure or is_open):
             return self._settle(token)
         self._retries.note(Taken(token, before, logits))
@@ -86,8 +90,11 @@ class Checked:
     def _failure(self, json: JsonText, checker: Checker) -> Failure | None:
         for value in json.closed:
             path = path_to(value.inside)
-            if is_held(checker.holds, path):
-                if fault := checker.fault(json.up_to(value), path):
+            if is_held(checker.holds, path) or (self._unsure and not path):
+                fault = checker.fault(json.up_to(value), path)
+                if fault is UNEXPLAINED and path:
+                    self._unsure = True
+                elif fault:
                     return Failure(fault, value)
             elif not path and (fault := checker.fault(json.up_to(value))):
                 raise ConstraintError(str(fault))  # The mask let it by, and it has been shown.
@@ -95,6 +102,7 @@ class Checked:
 
     def _settle(self, token: int) -> int:
         self._settled += [*(taken.token for taken in self._retries.taken), token]
+        self._unsure = False
         if self._retries.taken or self._retries.count:
             self._retries = Retries(self._pieces)
         return 0

@@ -35,7 +35,7 @@ class ModelSpec:
     """Jinja, in place of the model's own templates."""
     tool_format: str = "auto"
     schema_in_prompt: bool | None = None
-    """None shows a schema where the messages leave out some of what it says."""
+    """None shows a schema that has descriptions which the messages lack."""
     preload: bool = False
     idle_time: float | None = None
     """Seconds without a request, after which the model is unloaded."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import jsonschema_rs as rs
 
+from constraints.schema.cost import ErrorCost
 from constraints.schema.holds import Step
 from constraints.schema.plan import SchemaPlan
 from constraints.schema.read import validator_of
@@ -31,15 +32,24 @@ class Fault:
         return f"'{self.keyword}' fails for the value at #{pointer_to(list(self.path))}"
 
 
+UNEXPLAINED = Fault("$ref", ())
+"""The value is not valid. If it is unfinished, it may yet become so."""
+
+
 class Checker:
     def __init__(self, plan: SchemaPlan) -> None:
         self.holds = plan.holds
         self._original = validator_of(plan.original)
         self._partial = validator_of(plan.checked) if plan.holds else self._original
+        self._original_cost, self._partial_cost = ErrorCost(plan.original), ErrorCost(plan.checked)
 
     def fault(self, text: bytes, last: Sequence[Step] = ()) -> Fault | None:
         """`last` is the path of the value that has just ended. Those around it are still open."""
         value = json.loads(text, parse_float=Decimal)
+        if (self._partial if last else self._original).is_valid(value):
+            return None
+        if not (self._partial_cost if last else self._original_cost).is_bearable(value):
+            return UNEXPLAINED
         if not last:
             return _deepest(map(_cause, self._original.iter_errors(value)))
         return _deepest(_lasting(error, last) for error in self._partial.iter_errors(value))

@@ -16,14 +16,13 @@ from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError
 
 _NO_PARAMETERS = {"type": "object", "properties": {}}
-_OFFER = """You are an expert at calling functions. These are the tools that you can use:
+_OFFER = """You are an expert at calling functions. You have access to these tools:
 <tools>{tools}</tools>
 
-To use tools, reply in exactly this format, with arguments of the right types and no other text:
+If the user's request needs tools, reply in exactly this format, with no other text:
 {example}
 
-What they return comes back in <tool_response> tags. When you have it, or need no tool, \
-answer the user in plain words."""
+If it needs none, or once you have their results, answer the user in plain words."""
 _EXAMPLE = [("function_name", {"argument1": "value1", "argument2": "value2"})]
 
 
@@ -80,13 +79,12 @@ def _for_template(messages: Sequence[Message], form: CallFormat) -> Iterator[Mes
             return text
         return hashlib.sha256(text.encode()).hexdigest()[: form.id_length]
 
-    names: dict[str | None, str] = {}
+    names = _names_by_id(messages)
     for message in messages:
         if message["role"] == "tool":
             id_ = message.get("tool_call_id")
             yield {"name": names.get(id_, ""), **message, "tool_call_id": new_id(id_)}
         elif calls := message.get("tool_calls"):
-            names |= {call.get("id"): call["function"]["name"] for call in calls}
             calls = [{**call, "id": new_id(call.get("id"))} for call in calls]
             for group in [calls] if form.between else [[call] for call in calls]:
                 yield {**message, "tool_calls": group}
@@ -95,9 +93,14 @@ def _for_template(messages: Sequence[Message], form: CallFormat) -> Iterator[Mes
 
 
 def _as_text(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:
+    """Results get no tags: a model that was not trained on them writes them too."""
+    names = _names_by_id(messages)
     for is_result, run in groupby(messages, lambda message: message["role"] == "tool"):
         if is_result:
-            results = (f"<tool_response>\n{m['content']}\n</tool_response>" for m in run)
+            results = (
+                f"{names.get(m.get('tool_call_id'), 'The tool')} returned: {m['content']}"
+                for m in run
+            )
             yield {"role": "user", "content": "\n".join(results)}
             continue
         for message in run:
@@ -108,3 +111,8 @@ def _as_text(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]
                 rest = {key: value for key, value in message.items() if key != "tool_calls"}
                 message = rest | {"content": f"{message['content']}\n{text}".lstrip("\n")}
             yield message
+
+
+def _names_by_id(messages: Sequence[Message]) -> dict[str | None, str]:
+    calls = (call for message in messages for call in message.get("tool_calls", ()))
+    return {call.get("id"): call["function"]["name"] for call in calls}

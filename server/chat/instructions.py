@@ -64,7 +64,7 @@ def _schema_text(fields: PromptFields, conversation: Conversation, text: ModelTe
     if wanted is None:
         said = "\n".join(message["content"] for message in conversation.messages)
         if len(shown) > text.context * _SCHEMA_BYTES_A_TOKEN or not (
-            _description(fields) or any(word not in said for word in _meanings(output.value))
+            _description(fields) or any(words not in said for words in _descriptions(output.value))
         ):
             return None
     return "\n".join(
@@ -77,10 +77,8 @@ def _description(fields: PromptFields) -> str | None:
     return wrapper.description if wrapper else None
 
 
-def _meanings(schema: dict[str, object]) -> Iterator[str]:
-    """What tells a model what to write: the keys and their descriptions."""
+def _descriptions(schema: dict[str, object]) -> Iterator[str]:
+    """The mask spells out the keys, so a schema with nothing else to say only distracts."""
     for _, node in subschemas(schema):
-        if isinstance(keys := node.get("properties"), dict):
-            yield from keys
         if isinstance(description := node.get("description"), str):
             yield description

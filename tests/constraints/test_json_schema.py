@@ -179,6 +179,20 @@ def test_only_what_is_certain_is_shown(bench):
     assert shown.count("x") + shown.count("y") >= 2
 
 
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_deep_values_of_many_recursive_alternatives_are_judged(bench, keyword):
+    """To explain a fault this deep would take 8 ** 12 steps."""
+    term = {"$ref": "#/$defs/term"}
+    steps = [record(of=term, op={"const": n}) | {"required": ["of", "op"]} for n in range(8)]
+    terms = {"$defs": {"term": {keyword: [array(DIGIT, uniqueItems=True), *steps]}}}
+    form = form_of(bench, terms | record(a=term, b=WORD) | {"required": ["a", "b"]})
+    good, bad = (
+        '{"a": ' + '{"of": ' * 12 + leaf + ', "op": 7}' * 12 + ', "b": ""}'
+        for leaf in ("[1, 2]", "[1, 1]")
+    )
+    assert (bench.accepts(form, good), bench.accepts(form, bad)) == (True, False)
+
+
 def test_retries_are_bounded(bench):
     never = {"type": "string", "pattern": r"^([a-z]{9})\1$"}
     with pytest.raises(RetriesExhaustedError, match=r"'pattern' fails .* #/a, after 65 tries"):

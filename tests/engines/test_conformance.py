@@ -1,24 +1,29 @@
 """What every `ModelRunner` promises, on tiny random models in fp32."""
 
+import json
 from functools import partial
 
 import numpy as np
 import pytest
 
+from constraints.specs import Output
 from engines.onnx.export.runner import ExportRunner
 from engines.onnx.fused.runner import FusedRunner
+from engines.sequence import Sequence
 from engines.torch.kv_cache import TensorKVCache
 from engines.torch.packed import PackedRunner
 from engines.torch.stepwise import StepwiseRunner
-from engines.types import Span
+from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
 from tests.exporting import save_traced, save_with_optimum
 from tests.runners import (
     TOKENS,
     assert_matches,
     assert_replies_equal_generate,
+    loaded,
     open_runner,
     reference_logits,
+    together,
 )
 
 
@@ -128,6 +133,25 @@ def test_a_failed_pass_spoils_no_later_one(model, runner):
     with pytest.raises(Exception, match=r"(?i)index|indices"):
         runner.forward([Span(0, 0, [5, tiny.VOCAB_SIZE + 1], 1)])
     assert_last(runner.forward([Span(0, 0, TOKENS[:9], 1)]), model, TOKENS[:9])
+
+
+def test_logits_are_right_after_tokens_are_taken_back(saved, monkeypatch):
+    model, folder, engine, _ = saved
+    schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "minItems": 3, "uniqueItems": True}
+    advance, lengths = Sequence.advance, []
+
+    def checked_advance(sequence, logits):
+        assert_last([logits], model, sequence.tokens)
+        lengths.append(len(sequence.tokens))
+        return advance(sequence, logits)
+
+    monkeypatch.setattr(Sequence, "advance", checked_advance)
+    with loaded(folder, engine=engine) as ours:
+        form = ours.compiler.compile(Output("json", schema))
+        likes_one = Sampling(0, logit_bias={ours.text.tokenizer.token_to_id("1"): 9})
+        [(tokens, _)] = together([(ours, GenerationRequest((5, 6), likes_one, form=form))])
+        assert sorted(json.loads(ours.text.tokenizer.decode(tokens))) == [1, 2, 3]
+    assert len(set(lengths)) < len(lengths)
 
 
 def test_behind_the_engine_greedy_replies_equal_transformers(saved):

@@ -121,7 +121,7 @@ def every_format(tmp_path_factory, cache_dir):
         models[kind] = {"source": str(folder), "tokenizer": {"eos_token": end}}
     (root / "thinking.jinja").write_text(THINKING)
     models["bpe"]["chat_template"] = str(root / "thinking.jinja")
-    models["unigram"]["chat_template"] = tiny.TEMPLATE + "<think>"
+    models["thinks"] = models["tekken"] | {"chat_template": tiny.TEMPLATE + "<think>\n"}
     special = {text: 400 + n for n, text in enumerate(tiny.SPECIAL)}
     other = {"file": str(root / "tiktoken" / "vocab.tiktoken"), "pattern": CL100K_PATTERN}
     models["named"] = models["bpe"] | {"tokenizer": other | {"special_tokens": special}}
@@ -179,6 +179,22 @@ def test_thinking_is_switched_off_only_on_request(every_format):
     assert refusal(response) == (400, "invalid_value", "reasoning_effort")
     response = every_format.post(chat_template_kwargs={"enable_thinkng": False})
     assert response.headers[IGNORED_FIELDS_HEADER] == "chat_template_kwargs.enable_thinkng"
+
+
+def test_thoughts_are_bounded_and_come_apart(every_format):
+    fields = {"model": "thinks", "max_tokens": 200, "reasoning_effort": "minimal"}
+    fields |= {"temperature": 0, "extra_body": {"structured_outputs": {"choice": ["a", "b"]}}}
+    completions = every_format.client.chat.completions
+    plain = completions.create(messages=user("a"), **fields)
+    with completions.stream(messages=user("a"), **fields) as stream:
+        streamed = stream.get_final_completion().choices[0].message
+    message = plain.choices[0].message
+    assert message.content in ("a", "b")
+    assert 128 < plain.usage.completion_tokens < 145
+    assert (streamed.content, streamed.reasoning_content) == (
+        message.content,
+        message.reasoning_content,
+    )
 
 
 def test_a_tokenizer_too_large_for_its_model(every_format):

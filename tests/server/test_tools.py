@@ -63,11 +63,13 @@ def test_running_out_of_retries_is_an_error(smol):
     assert refusal(response) == (422, "retries_exhausted", None)
 
 
-def test_a_schema_is_shown_unless_the_messages_say_it_all(smol):
-    wanted = {"structured_outputs": {"json": {"properties": {"city": {"format": "town"}}}}}
+def test_a_schema_is_shown_for_descriptions_that_the_messages_lack(smol):
+    city = {"format": "town", "description": "Where it rains"}
+    wanted = {"structured_outputs": {"json": {"properties": {"city": city}}}}
     for text, fields, shown in [
         ("Hi", {}, True),
-        ("city", {}, False),
+        ("Where it rains", {}, False),
+        ("Where it rains", {"schema_in_prompt": True}, True),
         ("Hi", {"schema_in_prompt": False}, False),
     ]:
         assert ("town" in prompt_of(smol, messages=user(text), **wanted, **fields)) == shown
