@@ -23,6 +23,7 @@ providers: [CPUExecutionProvider]   # ONNX Runtime's, for ready-made exports
 threads: auto             # auto is one for each physical core
 context: auto             # most tokens in a prompt and its reply; auto is the model's own
 max_sequences: 16         # replies written at once; more wait their turn
+drafting: true            # check guessed tokens several at a time; changes only the speed
 preload: auto             # load at start: true, false, or auto for the first model only
 idle_time: never          # unload after this long without a request, such as 15m
 tool_format: auto         # auto, hermes, qwen-xml, llama3, mistral or generic

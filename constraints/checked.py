@@ -52,6 +52,10 @@ class Checked:
     def held(self) -> int:
         return len(self._retries.taken)
 
+    @property
+    def grammar(self) -> Matcher:
+        return self._matcher
+
     def mask(self) -> Mask:
         if self._mask is None:
             allowed = without_runs(self._matcher.mask(), self._reading.json, self._pieces)

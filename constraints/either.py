@@ -3,6 +3,7 @@ from typing import Self
 
 import numpy as np
 
+from constraints.matcher import Matcher
 from constraints.types import Constraint, Logits, Mask
 
 
@@ -19,6 +20,10 @@ class Either:
     @property
     def held(self) -> int:
         return max(option.held for option in self._options)
+
+    @property
+    def grammar(self) -> Matcher | None:
+        return self._options[0].grammar if len(self._options) == 1 else None
 
     def mask(self) -> Mask | None:
         masks = [option.mask() for option in self._options]

@@ -42,6 +42,10 @@ class Matcher:
     def done(self) -> bool:
         return self._matcher.is_stopped()
 
+    @property
+    def grammar(self) -> Self:
+        return self
+
     def mask(self) -> Mask:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         self._check()

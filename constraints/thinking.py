@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from constraints.matcher import Matcher
 from constraints.types import Constraint, Logits, Mask
 from tokenizers_ext.stops import open_match
 from tokenizers_ext.tokenizer import Tokenizer
@@ -104,6 +105,10 @@ class Thinking:
     @property
     def held(self) -> int:
         return self._answer.held if self._answer else 0
+
+    @property
+    def grammar(self) -> Matcher | None:
+        return self._answer.grammar if self._answer and self._thoughts.stage == "answer" else None
 
     def mask(self) -> Mask | None:
         stage, count = self._thoughts.stage, self._thoughts.length

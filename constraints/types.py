@@ -1,7 +1,10 @@
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from constraints.matcher import Matcher
 
 Mask = NDArray[np.bool_]
 """One flag for each of the model's logits."""
@@ -18,6 +21,10 @@ class Constraint(Protocol):
     @property
     def held(self) -> int:
         """How many of the last tokens may yet be taken back, and so must not be shown."""
+
+    @property
+    def grammar(self) -> "Matcher | None":
+        """What narrows the next tokens, to look ahead with. Take back whatever you feed it."""
 
     def mask(self) -> Mask | None:
         """Which tokens may come next. None allows all."""

@@ -2,9 +2,11 @@
 
 import logging
 import threading
+import time
 from contextlib import suppress
 
 from constraints.errors import ConstraintError, RetriesExhaustedError
+from engines.drafting import least_chance
 from engines.errors import (
     ContextLengthError,
     EngineError,
@@ -13,11 +15,12 @@ from engines.errors import (
     ShuttingDownError,
     UnsupportedModelError,
 )
-from engines.scheduler import Scheduler
+from engines.pace import Pace
+from engines.scheduler import Scheduler, work_of
 from engines.sequence import Sequence
 from engines.slots import CacheBudget, SlotTable
 from engines.stream import DeltaStream
-from engines.types import GenerationRequest, Logits, ModelRunner
+from engines.types import Delta, GenerationRequest, Logits, ModelRunner, Span
 from engines.vocabulary import Vocabulary
 
 logger = logging.getLogger("tokenmill")
@@ -27,8 +30,17 @@ _RETRY_SECONDS = 0.02
 
 
 class Engine:
-    def __init__(self, runner: ModelRunner, vocabulary: Vocabulary, budget: CacheBudget) -> None:
+    def __init__(
+        self,
+        runner: ModelRunner,
+        vocabulary: Vocabulary,
+        budget: CacheBudget,
+        *,
+        drafts: bool = True,
+    ) -> None:
         self.context = runner.context
+        self.drafts = drafts and runner.cache.reusable
+        self._pace = Pace()
         self._runner = runner
         self._vocabulary = vocabulary
         self._slots = SlotTable(runner.cache, budget)
@@ -54,7 +66,7 @@ class Engine:
             )
         stream = DeltaStream(request.choices)
         sequences = [
-            Sequence(request, choice, stream, self._vocabulary, self.context)
+            Sequence(request, choice, stream, self._vocabulary, self.context, drafts=self.drafts)
             for choice in range(request.choices)
         ]
         with self._news:
@@ -93,11 +105,18 @@ class Engine:
         for sequence in self._scheduler.jobs:
             if sequence.stream.closed:
                 self._scheduler.remove(sequence)
-        plan = self._scheduler.schedule()
+        decoding = self._scheduler.decoding
+        for sequence in decoding:
+            try:
+                sequence.make_draft(least_chance(len(decoding)))
+            except Exception as error:
+                sequence.stream.put(_explain(error))
+        plan = self._scheduler.schedule(self._pace.allowance(beside_streams=bool(decoding)))
         if not plan:
             with self._news:
                 self._news.wait(_RETRY_SECONDS)
             return
+        started = time.perf_counter()
         try:
             logits = self._runner.forward(list(plan.values()))
         except Exception as error:
@@ -106,22 +125,26 @@ class Engine:
                 sequence.stream.put(failure)
             return
         self._scheduler.commit(plan)
-        ready = [sequence for sequence, span in plan.items() if span.logit_rows]
-        for sequence, row in zip(ready, logits, strict=True):
-            self._advance(sequence, row)
+        prompt_work = sum(work_of(span) for job, span in plan.items() if job not in decoding)
+        self._pace.record(prompt_work, time.perf_counter() - started)
+        news = []
+        for sequence, span in plan.items():
+            rows, logits = logits[: span.logit_rows], logits[span.logit_rows :]
+            if span.logit_rows and (item := self._advance(sequence, span, rows)):
+                news.append((sequence.stream, item))
+        # Last, so that the event loop works during the next pass, and does not fight for the GIL.
+        for stream, item in news:
+            stream.put(item)
 
-    def _advance(self, sequence: Sequence, logits: Logits) -> None:
+    def _advance(self, sequence: Sequence, span: Span, rows: Logits) -> Delta | EngineError:
         try:
-            delta = sequence.advance(logits)
-        except Exception as error:
-            sequence.stream.put(_explain(error))
-            return
-        if delta:
-            sequence.stream.put(delta)
-        if delta.finish:
-            self._scheduler.remove(sequence)
-        else:
+            delta = sequence.verify(span.tokens[len(span.tokens) - len(rows) + 1 :], rows)
             self._scheduler.rewind(sequence)
+            if delta.finish:
+                self._scheduler.remove(sequence)
+        except Exception as error:
+            return _explain(error)
+        return delta
 
     def _fail_all(self, error: EngineError) -> None:
         for sequence in self._scheduler.jobs:

@@ -23,7 +23,10 @@ def default_threads() -> int:
     """One for each physical core that we may use: a second on the same core only slows both."""
     cores = psutil.cpu_count(logical=False) or 1
     process = psutil.Process()
-    return min(cores, len(process.cpu_affinity())) if hasattr(process, "cpu_affinity") else cores
+    if hasattr(process, "cpu_affinity"):
+        cores = min(cores, len(process.cpu_affinity()))
+    # Rounded down: a thread that the quota pauses holds up all the others.
+    return max(1, int(min([cores, *container_cores()])))
 
 
 def available_memory() -> int:
@@ -35,16 +38,29 @@ def available_memory() -> int:
 
 def container_room(root: Path = Path("/")) -> Iterator[int]:
     """The bytes left under each cgroup limit that applies to this process."""
+    for controller, folder in _cgroups(root):
+        if controller in _CGROUP_FILES:
+            with suppress(OSError, ValueError):  # Hidden from us, or its limit is "max".
+                yield _room_in(folder, *_CGROUP_FILES[controller])
+
+
+def container_cores(root: Path = Path("/")) -> Iterator[float]:
+    """Each cgroup quota of processor time that applies to this process, in cores."""
+    for controller, folder in _cgroups(root):
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controller else ["cpu.max"]
+        with suppress(OSError, ValueError):  # Another controller's, or its limit is "max".
+            quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+            if quota > 0:
+                yield quota / period
+
+
+def _cgroups(root: Path) -> Iterator[tuple[str, Path]]:
     with suppress(FileNotFoundError):  # Not Linux.
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controller, group = line.split(":", 2)
-            if controller not in _CGROUP_FILES:
-                continue
             own = Path(group.lstrip("/"))
             for ancestor in (own, *own.parents):
-                with suppress(OSError, ValueError):  # Hidden from us, or its limit is "max".
-                    folder = root / "sys/fs/cgroup" / controller / ancestor
-                    yield _room_in(folder, *_CGROUP_FILES[controller])
+                yield controller, root / "sys/fs/cgroup" / controller / ancestor
 
 
 def _room_in(folder: Path, limit: str, usage: str, prefix: str) -> int:

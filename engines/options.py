@@ -26,6 +26,7 @@ class ModelSpec:
     context: int | None = None
     threads: int | None = None
     max_sequences: int = 16
+    drafting: bool = True
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `Sampling` that replace the model's own defaults."""
     tokenizer_file: str | Path | None = None

@@ -8,8 +8,8 @@ from engines.slots import Slot, SlotTable, shared_length
 from engines.types import Span
 
 STEP_TOKENS = 256
-# Every stream waits for the whole step, so prompts get less of it while anyone is decoding.
-PROMPT_TOKENS_WHILE_DECODING = 48
+# A token at this position costs about twice what the first does, for its attention.
+_DOUBLING_POSITION = 2048
 # A shared prefix shorter than this is quicker to compute again than to wait for.
 _WORTH_WAITING_FOR = 32
 
@@ -19,6 +19,8 @@ class Job:
 
     def __init__(self, tokens: Iterable[int]) -> None:
         self.tokens = list(tokens)
+        self.draft: list[int] = []
+        """Guesses at what follows. They run with the last known token, where there is room."""
         self.cached_tokens: int | None = None
         """How much of the prompt was already in the cache, once the job has started."""
 
@@ -26,19 +28,27 @@ class Job:
 J = TypeVar("J", bound=Job)
 
 
+def work_of(span: Span) -> int:
+    """In tokens at the start of a text."""
+    return len(span.tokens) * (_DOUBLING_POSITION + span.start) // _DOUBLING_POSITION
+
+
 class Scheduler(Generic[J]):
     """Each step spends one token budget on closing the gaps between known and computed tokens."""
 
-    def __init__(self, slots: SlotTable, step_tokens: int = STEP_TOKENS) -> None:
+    def __init__(self, slots: SlotTable) -> None:
         self._slots = slots
-        self._step_tokens = step_tokens
         self._waiting: deque[J] = deque()
         self._running: dict[J, Slot] = {}  # The oldest comes first.
-        self._turn = 0
 
     @property
     def jobs(self) -> list[J]:
         return [*self._running, *self._waiting]
+
+    @property
+    def decoding(self) -> list[J]:
+        """Those with one token left to compute."""
+        return [j for j, slot in self._running.items() if len(j.tokens) - len(slot.tokens) == 1]
 
     def add(self, job: J) -> None:
         self._waiting.append(job)
@@ -50,26 +60,31 @@ class Scheduler(Generic[J]):
             self._waiting.remove(job)
 
     def rewind(self, job: J) -> None:
-        """If a job has taken tokens back, its last one runs again, for the logits."""
+        """Drops what was drafted wrongly or taken back. The last token must run, for its logits."""
         slot = self._running[job]
         if len(slot.tokens) >= len(job.tokens):
             self._slots.rewind(slot, len(job.tokens) - 1)
 
-    def schedule(self) -> dict[J, Span]:
+    def schedule(self, prompt_work: int = STEP_TOKENS) -> dict[J, Span]:
+        """Decoding jobs come first, then their drafts. Prompts share `prompt_work` evenly."""
         self._make_room()
         self._admit()
-        gaps = {job: len(job.tokens) - len(slot.tokens) for job, slot in self._running.items()}
-        plan = {job: self._span(job, 1) for job, gap in gaps.items() if gap == 1}
-        budget = self._step_tokens - len(plan)
-        if plan:
-            budget = min(budget, PROMPT_TOKENS_WHILE_DECODING)
-        prompts = deque(job for job in gaps if job not in plan)
-        self._turn += 1
-        prompts.rotate(-self._turn)
-        for job in prompts:
-            if budget > 0:
-                plan[job] = self._span(job, min(gaps[job], budget))
-                budget -= gaps[job]
+        plan: dict[J, Span] = {}
+        decoding = self.decoding
+        room = STEP_TOKENS - len(decoding)
+        for job in decoding:
+            plan[job] = self._span(job, 1, room // (2 * len(decoding)))
+        room = STEP_TOKENS - sum(len(span.tokens) for span in plan.values())
+        gaps = {j: len(j.tokens) - len(s.tokens) for j, s in self._running.items() if j not in plan}
+        # The shortest first, so that the others get what it leaves of its share.
+        for served, job in enumerate(sorted(gaps, key=gaps.__getitem__)):
+            sharing, position = len(gaps) - served, len(self._running[job].tokens)
+            affordable = prompt_work * _DOUBLING_POSITION // (_DOUBLING_POSITION + position)
+            if room > 0:
+                share = max(1, min(room, affordable) // sharing)
+                plan[job] = span = self._span(job, min(gaps[job], share), share - gaps[job])
+                room -= len(span.tokens)
+                prompt_work -= work_of(span)
         return plan
 
     def commit(self, plan: dict[J, Span]) -> None:
@@ -77,10 +92,15 @@ class Scheduler(Generic[J]):
         for job, span in plan.items():
             self._running[job].tokens += span.tokens
 
-    def _span(self, job: J, count: int) -> Span:
+    def _span(self, job: J, count: int, most_drafted: int) -> Span:
         slot = self._running[job]
         start, end = len(slot.tokens), len(slot.tokens) + count
-        return Span(slot.index, start, job.tokens[start:end], int(end == len(job.tokens)))
+        if end < len(job.tokens):
+            return Span(slot.index, start, job.tokens[start:end], 0)
+        draft = job.draft[:most_drafted]
+        if draft and not self._slots.grow(slot, end + len(draft)):
+            draft = []
+        return Span(slot.index, start, job.tokens[start:] + draft, 1 + len(draft))
 
     def _make_room(self) -> None:
         """When the cache is full, the youngest jobs go back to waiting so that the oldest end."""

@@ -1,9 +1,11 @@
 """One choice of a request, as the engine thread advances it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from engines.drafting import Drafter
 from engines.errors import GenerationError
 from engines.reply_text import ReplyText
 from engines.sampling import Sampler, best_ids, log_softmax
@@ -21,6 +23,8 @@ class Sequence(Job):
         stream: DeltaStream,
         vocabulary: Vocabulary,
         context: int,
+        *,
+        drafts: bool = False,
     ) -> None:
         super().__init__(request.prompt)
         self.stream = stream
@@ -32,14 +36,35 @@ class Sequence(Job):
         self._constraint = request.form.constraint and request.form.constraint.fork()
         self._held: list[Token] = []
         self._text = ReplyText(request, choice, drops_space=vocabulary.drops_leading_space)
+        self._drafter = Drafter(request.prompt, request.prediction) if drafts else None
+
+    def make_draft(self, least_chance: float) -> None:
+        if self._drafter:
+            room = self._length_limit - len(self.tokens) - 1
+            grammar = self._constraint.grammar if self._constraint else None
+            self.draft = self._drafter.draft(room, least_chance, grammar)
+
+    def verify(self, draft: Iterable[int], rows: Logits) -> Delta:
+        """Samples from each row in turn, for as long as the samples are the drafted tokens."""
+        self.draft, delta = [], Delta(self._choice)
+        for row, guess in zip(rows, [*draft, None], strict=True):
+            known = len(self.tokens)
+            delta += self.advance(row)
+            if delta.finish or self.tokens[known:] != [guess]:
+                break
+        return delta
 
     def advance(self, logits: Logits) -> Delta:
         """Sample the next token, and return what can be shown now. May shorten `tokens`."""
         token = self._sample(logits)
         self.tokens.append(token.id)
         self._held.append(token)
+        if self._drafter:
+            self._drafter.note(token.id)
         if self._constraint and (count := self._constraint.advance(token.id, logits)):
             self._sampler.forget(self.tokens[-count:])
+            if self._drafter:
+                self._drafter.forget(count)
             del self.tokens[-count:], self._held[-count:]
             return Delta(self._choice)
         reason = self._finish_reason(token.id)
@@ -56,7 +81,8 @@ class Sequence(Job):
         if not reason:
             return delta
         written = len(self.tokens) - len(self._request.prompt)
-        return replace(delta, finish=Finish(reason, written, self.cached_tokens or 0))
+        predicted = (self._drafter.accepted, self._drafter.rejected) if self._drafter else (0, 0)
+        return replace(delta, finish=Finish(reason, written, self.cached_tokens or 0, *predicted))
 
     def _sample(self, logits: Logits) -> Token:
         if not np.isfinite(logits).all():

@@ -38,6 +38,8 @@ class GenerationRequest:
     top_logprobs: int | None = None
     """How many alternatives to report with each token. None asks for no logprobs at all."""
     choices: int = 1
+    prediction: tuple[int, ...] = ()
+    """What the reply may well be. It changes only the speed."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Finish:
     reason: FinishReason
     completion_tokens: int
     cached_tokens: int
+    accepted_predictions: int = 0
+    rejected_predictions: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,16 @@ class Delta:
     reasoning: str = ""
     calls: tuple[CallDelta, ...] = ()
     finish: Finish | None = None
+
+    def __add__(self, later: "Delta") -> "Delta":
+        return Delta(
+            self.choice,
+            self.text + later.text,
+            self.tokens + later.tokens,
+            self.reasoning + later.reasoning,
+            self.calls + later.calls,
+            later.finish,
+        )
 
     def __bool__(self) -> bool:
         return any((self.text, self.tokens, self.reasoning, self.calls, self.finish))

@@ -4,7 +4,14 @@ from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from constraints.specs import Output
 from server.chat import unbuilt
@@ -29,12 +36,21 @@ class TextPart(WireModel):
         return kind
 
 
+def _as_parts(content: Any) -> Any:
+    if not isinstance(content, str | list):
+        raise ValueError("it must be a string or a list of text parts")
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+Content = Annotated[list[TextPart], BeforeValidator(_as_parts)]
+
+
 class Message(WireModel):
     harmless = frozenset({"annotations", "parsed"})  # The SDK's own, on a replayed reply.
     unbuilt = unbuilt.MESSAGE_FIELDS
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: list[TextPart]
+    content: Content
     name: str | None = None
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
@@ -59,13 +75,6 @@ class Message(WireModel):
         if role == "function":
             raise unsupported("The role 'function'", "Use the role 'tool'.")
         return role
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _as_parts(cls, content: Any) -> Any:
-        if not isinstance(content, str | list):
-            raise ValueError("it must be a string or a list of text parts")
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
     @field_validator("tool_calls")
     @classmethod

@@ -102,12 +102,19 @@ class ChatReply:
         completion = sum(finish.completion_tokens for finish in self._finishes.values())
         # The least: later choices reuse what the first had to compute.
         cached = min(finish.cached_tokens for finish in self._finishes.values())
-        return {
+        usage = {
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
             "prompt_tokens_details": {"cached_tokens": cached},
         }
+        if self._request.prediction:
+            finishes = self._finishes.values()
+            usage["completion_tokens_details"] = {
+                "accepted_prediction_tokens": sum(f.accepted_predictions for f in finishes),
+                "rejected_prediction_tokens": sum(f.rejected_predictions for f in finishes),
+            }
+        return usage
 
 
 def _message(deltas: Sequence[Delta]) -> Json:

@@ -1,12 +1,12 @@
 """The request's wire types."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from server import limits
 from server.chat import unbuilt
-from server.chat.messages import Count, PromptFields
+from server.chat.messages import Content, Count, PromptFields
 from server.wire import Integer, WireModel
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -18,6 +18,11 @@ class StreamOptions(WireModel):
     unbuilt = unbuilt.STREAM_OPTION_FIELDS
 
     include_usage: bool = False
+
+
+class Prediction(WireModel):
+    type: Literal["content"]
+    content: Content
 
 
 class ChatRequest(PromptFields):
@@ -40,6 +45,7 @@ class ChatRequest(PromptFields):
     stop: Annotated[list[Stop], Field(max_length=limits.STOPS)] = []
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
+    prediction: Prediction | None = None
     logprobs: bool = False
     top_logprobs: Annotated[Integer, Field(ge=0, le=limits.TOP_LOGPROBS)] = 0
 

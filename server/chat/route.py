@@ -42,10 +42,9 @@ async def _answer(body: bytes, registry: Registry, cleanup: AsyncExitStack) -> R
         response = event_stream(reply.chunks(include_usage=chat.stream_options.include_usage))
     else:
         response = JSONResponse(await reply.whole())
-    response.headers.update(
-        ignored_fields_header(
-            [*chat.unknown_fields(), *prompt.unused, *unused_fields(chat, generation.form)]
-        )
-    )
+    ignored = [*chat.unknown_fields(), *prompt.unused, *unused_fields(chat, generation.form)]
+    if chat.prediction and not model.engine.drafts:
+        ignored.append("prediction")
+    response.headers.update(ignored_fields_header(ignored))
     response.headers.update(prompt.headers())
     return response

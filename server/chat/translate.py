@@ -20,7 +20,21 @@ def to_generation(chat: ChatRequest, prompt: Prompt, model: LoadedModel) -> Gene
         form=make_form(chat, prompt, model),
         top_logprobs=chat.top_logprobs if chat.logprobs else None,
         choices=chat.n,
+        prediction=_prediction(chat, model),
     )
+
+
+def _prediction(chat: ChatRequest, model: LoadedModel) -> tuple[int, ...]:
+    if not (chat.prediction and model.engine.drafts):
+        return ()
+    text = "".join(part.text for part in chat.prediction.content)
+    tokens = model.text.tokenizer.encode(text)
+    if len(tokens) > model.text.context:
+        problem = (
+            f"it has {len(tokens)} tokens, and a reply at most {model.text.context}. Shorten it."
+        )
+        raise invalid_value("prediction", problem)
+    return tuple(token for token in tokens if token < model.vocabulary.size)
 
 
 def _sampling(chat: ChatRequest, model: LoadedModel) -> Sampling:

@@ -24,7 +24,7 @@ REQUEST_FIELDS = {
     **_fields("functions", [], remedy="Use 'tools'."),
     **_fields("function_call", "none", "auto", remedy="Use 'tool_choice'."),
     **_fields("modalities", ["text"]),
-    **_fields("audio prediction moderation"),
+    **_fields("audio moderation"),
     **_fields("reasoning thinking", remedy=_USE_EFFORT),
     **_fields("thinking_token_budget thinking_budget_tokens", remedy=_USE_EFFORT),
     **_fields("reasoning_budget", -1, remedy=_USE_EFFORT),

@@ -121,6 +121,7 @@ class ModelOptions(Section):
     threads: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Auto] = None
     context: Annotated[Annotated[int, Field(ge=2)] | None, Auto] = None
     max_sequences: Annotated[int, Field(ge=1, le=256), Number] = 16
+    drafting: bool = True
     preload: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
     idle_time: Annotated[float | None, BeforeValidator(_seconds)] = None
     chat_template: Text | None = None

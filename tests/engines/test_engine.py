@@ -10,7 +10,7 @@ import pytest
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
 from engines.memory import Memory
 from engines.onnx.fused.runner import FusedRunner
-from engines.types import GenerationRequest, Sampling
+from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
 from tests.runners import NEVER_END, loaded, read, requests, together
 
@@ -104,7 +104,7 @@ def test_closing_a_stream_frees_its_slot_at_the_next_step(load, monkeypatch):
         await read(model.engine.submit(GenerationRequest((7, 8), max_tokens=1)))
 
     monkeypatch.setattr(FusedRunner, "forward", closing_forward)
-    with load(max_sequences=1) as model:
+    with load(max_sequences=1, drafting=False) as model:
         asyncio.run(run(model))
     assert steps == [[[5]], [[6]], [[6]], [[7, 8]]]
 
@@ -125,9 +125,12 @@ def test_broken_logits_end_only_their_own_request(load, monkeypatch):
     assert finish.completion_tokens == healthy.max_tokens
 
 
-def test_the_engine_outlives_a_failed_forward_pass(load):
+def test_the_engine_outlives_a_failed_forward_pass(load, monkeypatch):
+    forward = FusedRunner.forward
     with load() as model:
-        [error] = together([(model, GenerationRequest((-tiny.VOCAB_SIZE - 1,)))])
+        with monkeypatch.context() as patch:
+            patch.setattr(FusedRunner, "forward", lambda r, _: forward(r, [Span(0, 0, [10**6], 1)]))
+            [error] = together([(model, GenerationRequest((5,)))])
         [(_, finish)] = together([(model, GenerationRequest((5,), max_tokens=1))])
     assert isinstance(error, GenerationError)
     assert finish.completion_tokens == 1

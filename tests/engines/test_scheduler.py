@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from engines.scheduler import PROMPT_TOKENS_WHILE_DECODING, STEP_TOKENS, Job, Scheduler
+from engines.scheduler import STEP_TOKENS, Job, Scheduler
 from engines.slots import CacheBudget, SlotTable
 from engines.types import CacheLayout
 
@@ -25,7 +25,9 @@ class RecordingCache:
 
 
 class Model:
-    def __init__(self, budget, slots=4):
+    def __init__(self, budget, slots=4, rng=None):
+        """With `rng`, it drafts."""
+        self.rng = rng
         self.cache = RecordingCache(slots)
         self.scheduler = Scheduler(SlotTable(self.cache, budget))
         self.lengths = {}
@@ -36,17 +38,26 @@ class Model:
         self.scheduler.add(job)
         return job
 
-    def step(self):
-        plan = self.scheduler.schedule()
+    def step(self, *prompt_work):
+        for job in self.scheduler.decoding:
+            room = self.lengths[job] - len(job.tokens) - 1
+            job.draft = (
+                self.rng.choices(range(3), k=min(room, self.rng.randrange(5))) if self.rng else []
+            )
+        plan = self.scheduler.schedule(*prompt_work)
         self.scheduler.commit(plan)
         assert len({span.slot for span in plan.values()}) == len(plan)
         assert sum(len(span.tokens) for span in plan.values()) <= STEP_TOKENS
         for job, span in plan.items():
             row = self.cache.rows[span.slot]
             row[span.start :] = span.tokens
-            assert row == job.tokens[: span.start + len(span.tokens)]
+            assert row == (job.tokens + job.draft)[: span.start + len(span.tokens)]
             if span.logit_rows:
-                job.tokens.append(sum(job.tokens) % 3)
+                for guess in [*job.draft[: span.logit_rows - 1], None]:
+                    job.tokens.append(sum(job.tokens) % 3)
+                    if job.tokens[-1] != guess:
+                        break
+                self.scheduler.rewind(job)
                 if len(job.tokens) == self.lengths[job]:
                     self.scheduler.remove(job)
         return {job: len(span.tokens) for job, span in plan.items()}
@@ -62,7 +73,7 @@ class Model:
 def test_two_models_stay_in_one_budget_and_every_job_ends(seed):
     rng = random.Random(seed)
     budget = CacheBudget(rng.choice([120, 200, 1000]))
-    models = [Model(budget, rng.randint(1, 5)) for _ in range(2)]
+    models = [Model(budget, rng.randint(1, 5), rng) for _ in range(2)]
     stems = [rng.choices(range(3), k=70) for _ in range(3)]
     for step in range(2000):
         model = rng.choice(models)
@@ -86,9 +97,19 @@ def test_a_long_prompt_is_read_in_chunks_beside_a_running_reply():
     reply = model.add([1], new_tokens=3)
     model.step()
     long = model.add([2] * 1000)
-    assert model.step() == {reply: 1, long: PROMPT_TOKENS_WHILE_DECODING}
-    model.step()
-    assert model.step() == {long: STEP_TOKENS}
+    assert model.step(48) == {reply: 1, long: 48}
+    model.step(48)
+    assert model.step(10_000) == {long: STEP_TOKENS}
+
+
+def test_chunks_shrink_as_attention_grows():
+    model = Model(CacheBudget(10_000))
+    long = model.add([2] * 5000)
+    chunks = []
+    while long in model.scheduler.jobs:
+        chunks.append(model.step(90)[long])
+    assert chunks == sorted(chunks, reverse=True)
+    assert (chunks[0], chunks[-2]) == (90, 26)
 
 
 def test_a_short_prompt_does_not_wait_for_a_long_one():
@@ -96,7 +117,6 @@ def test_a_short_prompt_does_not_wait_for_a_long_one():
     model.add([1] * 5000)
     model.step()
     short = model.add([2] * 10)
-    model.step()
     model.step()
     assert short not in model.scheduler.jobs
 

@@ -77,6 +77,17 @@ def test_a_schema_is_shown_for_descriptions_that_the_messages_lack(smol):
     assert header == "structured_outputs.properties.city.format"
 
 
+def test_a_prediction_changes_only_the_usage(smol):
+    plain = smol.chat(QUESTION, max_tokens=40)
+    text = plain.choices[0].message.content
+    guess = {"type": "content", "content": text[:60] + " zebra crossing " + text[60:]}
+    predicted = smol.chat(QUESTION, max_tokens=40, prediction=guess)
+    details = predicted.usage.completion_tokens_details
+    assert predicted.choices == plain.choices
+    assert details.accepted_prediction_tokens > 15
+    assert details.rejected_prediction_tokens > 0
+
+
 def without_ids(message):
     calls = [(call.function.name, call.function.arguments) for call in message.tool_calls or ()]
     return message.content, calls

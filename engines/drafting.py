@@ -1,0 +1,142 @@
+"""Guesses at a reply's next tokens, for the model to check in one pass.
+
+A guess never changes what is sampled. No clock is read, so one request always gets the same drafts.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from constraints.matcher import Matcher
+from constraints.types import Mask
+
+LONGEST_DRAFT = 24
+# What one more token in a step costs, as a share of a step with one: high, so that it also holds
+# for CPUs with slow 8-bit arithmetic.
+_TOKEN_COST = 0.2
+# By the length of the match: how often what followed it then follows again, until a reply shows.
+_PRIORS = {1: 0.15, 2: 0.3, 3: 0.45, 4: 0.6, 8: 0.8, 32: 0.9}
+_LIKELY = 0.85
+_PRIOR_WEIGHT, _MEMORY = 3, 0.95
+# A grammar that leaves fewer choices than this is between values, where replies repeat themselves.
+_FEW_CHOICES = 64
+_RECENT_TOKENS = 64
+_REPLY_START = chr(0x10FFFF)
+
+
+class _Kind(NamedTuple):
+    source: Literal["forced", "prediction", "text", "recent"]
+    matched: int = 0
+    few_choices: bool = False
+
+    @property
+    def prior(self) -> float:
+        if self.few_choices or (self.source == "prediction" and self.matched > 1):
+            return _LIKELY
+        return _PRIORS[self.matched] * (2 if self.source == "prediction" else 1)
+
+
+class _Guess(NamedTuple):
+    token: int
+    kind: _Kind
+
+
+def least_chance(decoding: int) -> float:
+    """Below this, a guess takes more time from a step of `decoding` replies than it saves."""
+    return _TOKEN_COST * decoding / (1 + _TOKEN_COST * (decoding - 1))
+
+
+class Drafter:
+    """Keeps tokens as the characters of a string, whose searches are quick and need no index."""
+
+    def __init__(self, prompt: Sequence[int], prediction: Sequence[int] = ()) -> None:
+        self._text = _as_text(prompt)
+        self._prompt_length = len(prompt)
+        self._prediction = _REPLY_START + _as_text(prediction) if prediction else ""
+        self._record: dict[_Kind, tuple[float, float]] = {}
+        self._guesses: deque[_Guess] = deque()
+        self._drafted = 0
+        self.accepted = self.rejected = 0
+        """Of the tokens drafted from the prediction."""
+
+    def draft(self, most: int, least: float, grammar: Matcher | None) -> list[int]:
+        """Tokens with at least that chance of being kept. Leaves `grammar` as it is."""
+        self._guesses.clear()
+        draft: list[int] = []
+        chance, walked = 1.0, 0
+        while guess := self._guess(_as_text(draft), grammar.mask() if grammar else None):
+            self._guesses.append(guess)  # One that is too doubtful to try is still scored.
+            chance *= self._chance(guess.kind)
+            if chance < least or len(draft) >= min(most, LONGEST_DRAFT):
+                break
+            if grammar:
+                walked += 1
+                grammar.advance(guess.token)
+                if grammar.done:  # The last token needs no logits after it.
+                    break
+            draft.append(guess.token)
+        if grammar and walked:
+            grammar.take_back(walked)
+        self._drafted = len(draft)
+        return draft
+
+    def note(self, token: int) -> None:
+        """Call it with each sampled token."""
+        self._text += chr(token)
+        if not self._guesses:
+            return
+        guess = self._guesses[0]
+        hits, tries = self._record.get(guess.kind, (0, 0))
+        self._record[guess.kind] = (_MEMORY * hits + (token == guess.token), _MEMORY * tries + 1)
+        if token == guess.token:
+            self.accepted += self._drafted > 0 and guess.kind.source == "prediction"
+            self._guesses.popleft()
+            self._drafted -= 1
+        else:
+            wasted = list(self._guesses)[: max(0, self._drafted)]
+            self.rejected += sum(guess.kind.source == "prediction" for guess in wasted)
+            self._guesses.clear()
+
+    def forget(self, count: int) -> None:
+        self._text = self._text[:-count]
+        self._guesses.clear()
+
+    def _chance(self, kind: _Kind) -> float:
+        if kind.source == "forced":
+            return 1
+        hits, tries = self._record.get(kind, (0, 0))
+        return (hits + _PRIOR_WEIGHT * kind.prior) / (tries + _PRIOR_WEIGHT)
+
+    def _guess(self, draft: str, allowed: Mask | None) -> _Guess | None:
+        text = self._text + draft
+        choices = _FEW_CHOICES if allowed is None else np.count_nonzero(allowed)
+        if allowed is not None and choices == 1:
+            return _Guess(int(allowed.argmax()), _Kind("forced"))
+        few = bool(choices < _FEW_CHOICES)
+        reply = text[self._prompt_length :]
+        guesses = [
+            _Guess(token, _Kind("prediction", matched, few))
+            for matched, token in _sequels(_REPLY_START + reply, self._prediction, first=True)
+        ]
+        guesses += (_Guess(t, _Kind("text", matched, few)) for matched, t in _sequels(text, text))
+        if few:
+            recent = reversed(reply[-_RECENT_TOKENS:])
+            guesses += (_Guess(ord(character), _Kind("recent", 0, few)) for character in recent)
+        fitting = (guess for guess in guesses if allowed is None or allowed[guess.token])
+        return max(fitting, key=lambda guess: guess.kind.matched, default=None)
+
+
+def _as_text(tokens: Iterable[int]) -> str:
+    return "".join(map(chr, tokens))
+
+
+def _sequels(text: str, source: str, *, first: bool = False) -> Iterator[tuple[int, int]]:
+    """For ever longer endings of `text`: the length, and the token that follows it in `source`."""
+    search = source.find if first else source.rfind
+    for length in _PRIORS:
+        ending = text[-length:]
+        if (found := search(ending, 0, len(source) - 1)) < 0:
+            return
+        yield length, ord(source[found + len(ending)])

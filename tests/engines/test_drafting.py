@@ -1,0 +1,90 @@
+"""Drafts change how many passes a reply takes, and nothing else."""
+
+from dataclasses import replace
+
+import pytest
+
+from constraints.specs import Output
+from engines.drafting import LONGEST_DRAFT, Drafter, least_chance
+from engines.memory import Memory
+from engines.onnx.fused.runner import FusedRunner
+from engines.types import GenerationRequest, Sampling
+from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR
+from tests.engines.test_engine import TOKEN_BYTES
+from tests.runners import NEVER_END, loaded, requests, together
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    batches, forward = [], FusedRunner.forward
+    monkeypatch.setattr(FusedRunner, "forward", lambda r, b: batches.append(b) or forward(r, b))
+    return batches
+
+
+@pytest.fixture
+def with_and_without(tiny_folder, cache_dir, passes):
+    """The replies, which must be equal, and how many times fewer passes drafts took."""
+
+    def run(make_requests, **options):
+        replies, counts = [], []
+        for drafting in (False, True):
+            passes.clear()
+            with loaded(tiny_folder, cache_dir=cache_dir, drafting=drafting, **options) as model:
+                answers = together([(model, request) for request in make_requests(model)])
+            replies.append(
+                [str(a) if isinstance(a, Exception) else (a[0], a[1].reason) for a in answers]
+            )
+            counts.append(len(passes))
+        assert replies[0] == replies[1]
+        return [reply[0] for reply in replies[0]], counts[0] / counts[1]
+
+    return run
+
+
+def test_repetitive_replies_with_penalties_in_a_full_cache(with_and_without):
+    def repetitive(_):
+        for n, request in enumerate(requests(8)):
+            bias = NEVER_END | {50: 9 + n, 51: 8}
+            sampling = replace(request.sampling, logit_bias=bias, frequency_penalty=0.02)
+            yield replace(request, sampling=sampling)
+
+    _, gain = with_and_without(repetitive, memory=Memory(cache_limit=512 * TOKEN_BYTES))
+    assert gain > 1.5
+
+
+def test_constrained_replies_also_when_taken_back(with_and_without):
+    def constrained(model):
+        for seed, (schema, _, _) in enumerate(BY_THE_MASK + BY_THE_VALIDATOR):
+            form = model.compiler.compile(Output("json", schema))
+            yield GenerationRequest((5, 6), Sampling(seed=seed), max_tokens=60, form=form)
+
+    _, gain = with_and_without(constrained, max_sequences=1)
+    assert gain > 1.1
+
+
+def test_forced_text_takes_few_passes_and_ends_at_a_stop_or_the_limit(with_and_without):
+    def forced(model):
+        form = model.compiler.compile(Output("choice", ["0123456789" * 2 + "!" + "9876543210" * 9]))
+        whole = GenerationRequest((5, 6), form=form)
+        return [whole, replace(whole, stops=("!",)), replace(whole, max_tokens=7)]
+
+    replies, gain = with_and_without(forced)
+    assert len(replies[0]) > len(replies[1]) > len(replies[2]) == 7
+    assert gain > 10
+
+
+def test_a_prediction_is_picked_up_again_after_a_difference(with_and_without):
+    request = GenerationRequest((5, 6), Sampling(seed=1, logit_bias=NEVER_END), max_tokens=200)
+    [reply], _ = with_and_without(lambda _: [request])
+    prediction = (*reply[:50], 7, 8, 9, *reply[50:120], *reply[130:])
+    _, gain = with_and_without(lambda _: [replace(request, prediction=prediction)])
+    assert gain > 3
+
+
+def test_drafting_backs_off_where_it_is_wrong_and_returns_where_it_is_right():
+    drafter, drafted = Drafter([1, 2, 3, 1]), []
+    for token in [t for n in range(100, 200) for t in (n, 1)] + [*range(10)] * 20:
+        drafted.append(len(drafter.draft(100, least_chance(1), None)))
+        drafter.note(token)
+    assert sum(drafted[:200]) < 5
+    assert drafted[-1] == LONGEST_DRAFT
