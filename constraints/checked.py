@@ -1,11 +1,12 @@
 """JSON under a grammar and a validator: what the validator refuses is taken back."""
 
 import copy
+import time
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from constraints.errors import ConstraintError
-from constraints.json_text import Closed, JsonText, path_to
+from constraints.json_text import Closed, JsonText, levels, path_to
 from constraints.matcher import Matcher
 from constraints.pieces import Pieces
 from constraints.reading import Reading
@@ -16,6 +17,9 @@ from constraints.schema.holds import is_held
 from constraints.types import Logits, Mask
 
 _TRIES_BEFORE_NARROWING = 3
+_DEEPEST = 128
+# Every stream waits for a check, so a reply's slow ones have a budget.
+_QUICK_CHECK_SECONDS, _SLOW_CHECKS_SECONDS = 0.01, 2.0
 
 
 class Failure(NamedTuple):
@@ -41,6 +45,7 @@ class Checked:
         self._settled: list[int] = []
         self._retries = Retries(pieces)
         self._mask: Mask | None = None
+        self._slow_seconds = 0.0
         self._unsure = False
         """A held value could not be judged, so the rest is held too, until the whole one closes."""
 
@@ -69,13 +74,19 @@ class Checked:
         json, checker = self._reading.json, self._checkers.get(self._reading.tool)
         if not (json and checker):
             return self._settle(token)
+        if len(levels(json.inside)) > _DEEPEST:
+            raise ConstraintError(f"the reply nests more than {_DEEPEST} levels deep")
+        started = time.thread_time()
         failure = self._failure(json, checker)
-        is_open = any(
+        self._slow_seconds += max(0, time.thread_time() - started - _QUICK_CHECK_SECONDS)
+        if self._slow_seconds > _SLOW_CHECKS_SECONDS:
+            raise ConstraintError(f"checking the reply took over {_SLOW_CHECKS_SECONDS:g} s")
+        is_open = checker.holds and any(
             self._unsure or is_held(checker.holds, path) for path, _ in json.open_values()
         )
         if not (failure or is_open):
             return self._settle(token)
-        self._retries.note(Taken(token, before, logits))
+        self._retries.note(Taken(token, before), logits)
         count = self._retries.after_failure(*failure, json) if failure else 0
         if failure and self._narrow and self._retries.count >= _TRIES_BEFORE_NARROWING:
             narrow, self._narrow = self._narrow.fork(), None

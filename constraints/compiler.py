@@ -20,6 +20,7 @@ from constraints.schema.grammar import json_grammar
 from constraints.schema.plan import SchemaPlan, plan_schema
 from constraints.schema.walk import Schema
 from constraints.specs import Output, Tools, lark_for, plan_tools
+from constraints.tools.beside import BesideCalls
 from constraints.tools.grammar import CallGrammar, free_text
 from constraints.tools.parameters import for_tags, text_kinds
 from constraints.tools.reading import CallReading, KnownTools
@@ -117,8 +118,10 @@ class Compiler:
         reading = CallReading(KnownTools(form, heads, kinds, tuple(openers), not text_first))
         checkers: dict[str | None, Checker] = {name: Checker(plan) for name, plan in pairs}
         calls: Constraint = Checked(*self._matchers(plans, grammars), reading, checkers, pieces)
-        if not (text_first or tools.required):
-            calls = Either([content.constraint or Matcher.build(free_text(form), pieces), calls])
+        if content.constraint and not tools.required:
+            calls = Either([BesideCalls(content.constraint, openers, pieces), calls])
+        elif not (text_first or tools.required):
+            calls = Either([Matcher.build(free_text(form), pieces), calls])
         unknown = [(n, pointer) for n, plan in enumerate(plans) for pointer in plan.unknown]
         return replace(
             content,

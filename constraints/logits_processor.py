@@ -8,7 +8,6 @@ import numpy as np
 
 from constraints.compiler import Compiler
 from constraints.errors import ConstraintError
-from constraints.schema.plan import plan_schema
 from constraints.specs import Output
 from constraints.types import Constraint
 from tokenizers_ext.tokenizer import Tokenizer
@@ -38,11 +37,6 @@ class OutputProcessor:
         ]
         if len(outputs := [output for output in outputs if output.value is not None]) != 1:
             raise ConstraintError("Give exactly one of json, regex, choice and grammar.")
-        if json is not None and plan_schema(json).holds:
-            raise ConstraintError(
-                "This schema needs text to be taken back, which generate cannot do. "
-                "Remove keywords such as uniqueItems, or use the server."
-            )
         ends = tokenizer.eos_token_id if eos_token_id is None else eos_token_id
         if ends is None:
             raise ConstraintError("The tokenizer has no end token. Give eos_token_id.")
@@ -50,7 +44,12 @@ class OutputProcessor:
         ours = Tokenizer.of(tokenizer.backend_tokenizer)
         self._size = len(ours.token_bytes)
         compiler = Compiler(ours, self._size, self._end_ids, lambda work, *given: work(*given))
-        self._start = compiler.compile(outputs[0]).constraint
+        if (form := compiler.compile(outputs[0])).may_take_back:
+            raise ConstraintError(
+                "This schema needs text to be taken back, which generate cannot do. "
+                "Remove keywords such as uniqueItems, or use the server."
+            )
+        self._start = form.constraint
         self._rows: dict[Row, Constraint | None] = {}
         """By all of a row's tokens, since beams change places. None once it has ended."""
 

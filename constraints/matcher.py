@@ -70,4 +70,5 @@ class Matcher:
     def _check(self) -> None:
         # A matcher never raises, and one that has failed also reads as stopped.
         if self._matcher.is_error():
-            raise ConstraintError(self._matcher.get_error().partition("\n")[0])
+            problem = self._matcher.get_error().partition("\n")[0]
+            raise ConstraintError("no text can meet it" if "NoExtension" in problem else problem)

@@ -27,7 +27,6 @@ _TRIES_BEFORE_WIDENING = 4
 class Taken:
     token: int
     before: Reading
-    logits: Logits | None
     doubt: float = 0
     """How much of the probability went to other choices."""
 
@@ -59,8 +58,7 @@ class Retries:
         self._fault: Fault | None = None
         self._streak = 0
 
-    def note(self, taken: Taken) -> None:
-        logits, taken.logits = taken.logits, None
+    def note(self, taken: Taken, logits: Logits | None) -> None:
         text, spaces = self._choice(taken), taken.skips_spaces
         if text and logits is not None:
             weights = np.exp(logits - logits.max())

@@ -2,6 +2,7 @@
 
 import re
 
+from constraints.errors import ConstraintError
 from constraints.json_text import JsonText
 from constraints.pieces import Pieces
 from constraints.types import Mask
@@ -9,6 +10,7 @@ from constraints.types import Mask
 _NUMBER_DIGITS, _STRING_DIGITS = 24, 256
 # With three, a number could overflow to infinity.
 _EXPONENT_DIGITS = 2
+_DIGITS_TO_GET_OUT = 200
 _EXPONENT = re.compile(rb"[eE][+-]?(\d*)\Z")
 
 
@@ -26,6 +28,10 @@ def without_runs(mask: Mask, json: JsonText | None, pieces: Pieces) -> Mask:
         kept = mask & ~pieces.only(pieces.starting_with(b"u"))
     elif json.mode in ("word", "string") and (room := _digits_left(json)) < pieces.most_digits:
         kept = mask & (pieces.leading_digits <= max(0, room))
+        if not kept.any():  # As in 0.000 for a number above zero: more zeros are no way out.
+            if room < -_DIGITS_TO_GET_OUT:
+                raise ConstraintError("the model wrote a run of digits that it could not end")
+            kept = mask & ~pieces.only(pieces.starting_with(b"0"))
     return kept if kept is mask or kept.any() else mask
 
 

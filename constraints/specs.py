@@ -17,8 +17,13 @@ from constraints.schema.walk import Schema
 from constraints.tools.formats import CallFormat
 
 _PROBLEM_CHARACTERS = 400
-_UNENFORCED_OPTION = re.compile(r"^\s*[\w-]+\s*\[[^\]]*\b(temperature|stop)\s*=", re.MULTILINE)
+_UNENFORCED_OPTION = re.compile(
+    r"^\s*[\w-]+\s*\[[^\]]*\b(temperature|stop|max_tokens)\s*=", re.MULTILINE
+)
 _PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
+_LARK_START = re.compile(r"^\s*\??start\s*:", re.MULTILINE)
+# Comments, strings and regexes, and then what is left in angle brackets.
+_SPECIAL_TOKEN = re.compile(r'(?://|#).*|"(?:\\.|[^"\\])*"|/(?:\\.|[^/\\])+/|(<[^<>\s]+>)')
 _ASSERTIONS = ("^", "$", r"\b", r"\B")
 
 
@@ -58,6 +63,9 @@ def _as_arguments(schema: Schema | None) -> Schema:
     says_nothing = schema.keys() <= {"type", "properties", "required", "title", "description"}
     if says_nothing and not schema.get("properties") and not schema.get("required"):
         schema = schema | {"additionalProperties": False}
+    if "$ref" in schema:  # Older drafts ignore what stands beside it.
+        schema = schema.copy()
+        schema["allOf"] = [{"$ref": schema.pop("$ref")}, *schema.get("allOf", ())]
     return schema | {"type": "object"}
 
 
@@ -77,12 +85,14 @@ def lark_for(output: Output) -> str:
 
 def _as_lark(grammar: str) -> str:
     try:
-        lark: str = any_to_lark(grammar)
+        lark: str = grammar if _LARK_START.search(grammar) else any_to_lark(grammar)
     except Exception as error:  # Its parser raises bare Exceptions.
         problem = str(error)[:_PROBLEM_CHARACTERS]
         raise ConstraintError(f"it is no Lark with a 'start:' rule, nor GBNF: {problem}") from error
     if option := _UNENFORCED_OPTION.search(lark):
         raise ConstraintError(f"a rule's option '{option[1]}' is not supported")
+    if token := next(filter(None, _SPECIAL_TOKEN.findall(lark)), None):
+        raise ConstraintError(f"it has the special token {token[:50]}, which no reply's text holds")
     return lark
 
 

@@ -13,6 +13,7 @@ from engines.errors import (
     GenerationError,
     OutOfRetriesError,
     ShuttingDownError,
+    UnmetConstraintError,
     UnsupportedModelError,
 )
 from engines.pace import Pace
@@ -163,6 +164,6 @@ def _explain(error: Exception) -> EngineError:
         remedy = "Say in the prompt what the schema asks there, or loosen it."
         return OutOfRetriesError(f"The model did not meet the schema: {error}. {remedy}")
     if isinstance(error, ConstraintError):
-        return GenerationError(f"The output format could not be met: {error}.")
+        return UnmetConstraintError(f"The output format could not be met: {error}. Simplify it.")
     logger.error("Generation failed", exc_info=error)
     return GenerationError("Generation failed. The server's log has the cause.")

@@ -61,6 +61,10 @@ class GenerationError(EngineError):
     """A reply broke off."""
 
 
+class UnmetConstraintError(EngineError):
+    """A reply came to a place from which its constraint cannot be enforced."""
+
+
 class OutOfRetriesError(GenerationError):
     """A reply could not be brought to fit its schema."""
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from constraints.errors import ConstraintError
 from engines.drafting import Drafter
 from engines.errors import GenerationError
 from engines.reply_text import ReplyText
@@ -91,6 +92,8 @@ class Sequence(Job):
         logprobs = None if alternatives is None else log_softmax(logits)
         logits[self._vocabulary.unused_ids] = -np.inf
         if self._constraint and (mask := self._constraint.mask()) is not None:
+            if not mask.any():
+                raise ConstraintError("no token can follow the text so far")
             np.putmask(logits, ~mask, -np.inf)
         chosen = self._sampler.sample(logits)
         pieces = self._vocabulary.pieces

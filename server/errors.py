@@ -21,6 +21,7 @@ _ENGINE_ERRORS: dict[type, tuple[int, str, str | None]] = {
     errors.LoadError: (500, "load_failed", "model"),
     errors.ShuttingDownError: (503, "shutting_down", None),
     errors.OutOfRetriesError: (422, "retries_exhausted", None),
+    errors.UnmetConstraintError: (422, "constraint_failed", None),
     errors.EngineError: (500, "generation_failed", None),
 }
 _CLIENT_WENT_AWAY = 499

@@ -4,10 +4,11 @@ It explains each alternative anew, so k of them that share a recursive member co
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from constraints.schema.order import Document
-from constraints.schema.walk import DEPENDENT, IN_PLACE, Schema, under
+from constraints.schema.walk import DEPENDENT, IN_PLACE, Schema, subschemas, under
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
@@ -17,7 +18,8 @@ _REPEATED_VISITS = 300
 
 class ErrorCost:
     def __init__(self, schema: Schema) -> None:
-        self._document = Document(schema)
+        self._root = schema
+        self._targets: dict[str, list[Schema]] = {}
         self._refers: dict[int, bool] = {}
 
     def is_bearable(self, value: Any) -> bool:
@@ -32,9 +34,21 @@ class ErrorCost:
             return known[key]
 
         try:
-            return visits(self._document.root, value) <= _REPEATED_VISITS + 3 * len(known)
+            return visits(self._root, value) <= _REPEATED_VISITS + 3 * len(known)
         except RecursionError:
             return False
+
+    @cached_property
+    def _documents(self) -> list[Document]:
+        nodes = (node for _, node in subschemas(self._root, anywhere=True))
+        return [Document(n) for n in nodes if n is self._root or n.keys() & {"$id", "id"}]
+
+    def _targets_of(self, reference: str) -> list[Schema]:
+        """Whatever it may mean: a part with an id of its own is the base of those inside it."""
+        if reference not in self._targets:
+            bases = self._documents if reference.startswith("#") else self._documents[:1]
+            self._targets[reference] = [node for base in bases for node in base.find(reference)]
+        return self._targets[reference]
 
     def _has_reference(self, node: Schema) -> bool:
         if id(node) not in self._refers:
@@ -45,7 +59,7 @@ class ErrorCost:
     def _below(self, node: Schema, part: Any) -> Iterator[tuple[Schema, Any]]:
         for keyword, stated in node.items():
             if keyword in _REFERENCES:
-                yield from ((target, part) for target in self._document.find(str(stated)))
+                yield from ((target, part) for target in self._targets_of(str(stated)))
             elif keyword in IN_PLACE or keyword in DEPENDENT:
                 yield from ((member, part) for _, member in under(node, keyword))
             elif keyword in _ITEMS and isinstance(part, list):

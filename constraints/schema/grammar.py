@@ -1,11 +1,12 @@
 """A schema that llguidance takes, as one of its grammars."""
 
 import json
+import re
 from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits
 
-from constraints.schema.walk import Schema
+from constraints.schema.walk import Schema, subschemas
 
 LIMITS = LLParserLimits(
     max_items_in_row=20_000,
@@ -17,14 +18,33 @@ LIMITS = LLParserLimits(
 _OPTIONS = {
     # Between two JSON tokens: a space, or one indented line break. That leaves nothing to spin on.
     # Allowing no line breaks at all derails small models, which expect one after "{".
-    "whitespace_pattern": r" |\n[ \t]{0,32}",
+    "whitespace_pattern": r" |\n( {0,32}|\t{1,8})",
     # Or a model that starts on \u00e9 is steered into a control character.
     "json_allow_general_unicode_escapes": True,
 }
 
+PATTERN_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?<?[=!]|.", re.DOTALL)
+_SPACES = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
+# What these mean in a schema, which is not quite what they mean in Rust.
+_CLASSES = {".": r"[^\n\r\u2028\u2029]", r"\s": f"[{_SPACES}]", r"\S": f"[^{_SPACES}]"}
 
-def json_grammar(schema: Schema, name: str = "json") -> dict[str, Any]:
-    return {"name": name, "json_schema": schema | {"x-guidance": _OPTIONS}}
+
+def json_grammar(schema: Schema, name: str = "json", *, one_line: bool = False) -> dict[str, Any]:
+    copy = json.loads(json.dumps(schema))
+    for _, node in subschemas(copy):
+        if "pattern" in node:
+            node["pattern"] = _in_rust(node["pattern"])
+        if patterns := node.get("patternProperties"):
+            node["patternProperties"] = {_in_rust(key): value for key, value in patterns.items()}
+    options = _OPTIONS | ({"whitespace_pattern": " "} if one_line else {})
+    return {"name": name, "json_schema": copy | {"x-guidance": options}}
+
+
+def _in_rust(pattern: str) -> str:
+    return "".join(
+        _CLASSES.get(piece) or re.sub(r"\\.", lambda m: _CLASSES.get(m[0], m[0]), piece)
+        for piece in PATTERN_PIECE.findall(pattern)
+    )
 
 
 def refusal(schema: Schema) -> str | None:

@@ -21,24 +21,44 @@ def lower_number(view: IntegerView | NumberView) -> tuple[Schema, bool]:
     real = view if isinstance(view, NumberView) else None
     stated = {
         "type": "number" if real else "integer",
-        "exclusiveMinimum" if real and real.exclusive_minimum else "minimum": _inward(
-            view.minimum, 1
-        ),
-        "exclusiveMaximum" if real and real.exclusive_maximum else "maximum": _inward(
-            view.maximum, -1
-        ),
+        **_limit("minimum", view.minimum, 1, bool(real and real.exclusive_minimum)),
+        **_limit("maximum", view.maximum, -1, bool(real and real.exclusive_maximum)),
         "allOf": [{"multipleOf": divisor} for divisor in view.multiple_of] or None,
     }
-    is_loose = bool(view.not_multiple_of or (real and real.excludes_integers))
+    is_loose = bool(
+        view.not_multiple_of or (real and (real.excludes_integers or _admits_its_bound(real)))
+    )
     return {key: value for key, value in stated.items() if value is not None}, is_loose
 
 
 def writable(values: list[Any]) -> list[Any]:
     """An enum, without the integers that would come out rounded."""
-    kept = [v for v in values if not isinstance(v, int) or (abs(v) <= _LARGEST and float(v) == v)]
+    kept = list(filter(_is_exact, values))
     if not kept:
         raise ConstraintError(f"{values[0]} in 'const' or 'enum' is too large to write exactly")
     return kept
+
+
+def _is_exact(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_exact, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, int) or (abs(value) <= _LARGEST and float(value) == value)
+
+
+def _limit(keyword: str, bound: Bound, inward: int, exclusive: bool) -> Schema:
+    if bound is not None and inward * bound > _LARGEST:
+        raise ConstraintError(f"'{keyword}' of {bound} is beyond the 64-bit numbers that we write")
+    return {f"exclusive{keyword.title()}" if exclusive else keyword: _inward(bound, inward)}
+
+
+def _admits_its_bound(view: NumberView) -> bool:
+    """llguidance lets 0 pass for a number above 0 and up to 0.5, and likewise at any integer."""
+    low, high = view.minimum, view.maximum
+    if low is None or high is None or int(low) != int(high):
+        return False
+    return (view.exclusive_minimum and low == int(low)) or (
+        view.exclusive_maximum and high == int(high)
+    )
 
 
 def _inward(bound: Bound, inward: int) -> Bound:

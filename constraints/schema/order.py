@@ -17,7 +17,7 @@ class Document:
         return Place(self, self.find(reference))
 
     def find(self, reference: str) -> list[Schema]:
-        """Loosely: a wrong answer costs only the order."""
+        """Loosely: it takes no account of the base that a nested id sets."""
         address, _, fragment = unquote(reference).partition("#")
         if fragment and not fragment.startswith("/"):
             return [node for name, node in self._named if name.endswith(f"#{fragment}")][:1]

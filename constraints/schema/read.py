@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import takewhile
 from typing import Any
 
 import jsonschema_rs as rs
 
 from constraints.errors import ConstraintError
+from constraints.schema.order import Document
 from constraints.schema.walk import APPLICATORS, Schema, pointer_to, subschemas
 
 _DRAFTS = {
@@ -36,6 +38,13 @@ _ASSERTIONS = APPLICATORS.union(
     ["minItems", "maxItems", "minProperties", "maxProperties"],
 )
 _MESSAGE_CHARACTERS = 300
+_PATTERNS = rs.FancyRegexOptions(backtrack_limit=50_000)
+_UUID = "^[0-9a-f]{8}-[0-9a-f]{4}-V[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$"
+# Formats of Pydantic's own.
+_MEANINGS: dict[str, Schema] = {
+    **{f"uuid{version}": {"pattern": _UUID.replace("V", version)} for version in "1345678"},
+    "ipvanyaddress": {"anyOf": [{"format": "ipv4"}, {"format": "ipv6"}]},
+}
 
 
 def in_its_draft(schema: Schema | bool) -> Schema:
@@ -51,13 +60,34 @@ def in_its_draft(schema: Schema | bool) -> Schema:
         except rs.ValidationError as error:
             errors.append(error)
         else:
+            _spell_out_formats(copy)
+            _refuse_circles(copy)
             return copy | {"$schema": uri}
     raise _broken(errors[0])
 
 
+def _spell_out_formats(schema: Schema) -> None:
+    for _, node in subschemas(schema):
+        if str(node.get("format")) in _MEANINGS:
+            node.setdefault("allOf", []).append(deepcopy(_MEANINGS[node.pop("format")]))
+
+
+def _refuse_circles(schema: Schema) -> None:
+    document = Document(schema)
+    for pointer, node in subschemas(schema):
+        seen: set[int] = set()
+        while str(reference := node.get("$ref")).startswith("#") and id(node) not in seen:
+            seen.add(id(node))
+            node = next(iter(document.find(str(reference))), {})
+        if id(node) in seen:
+            raise ConstraintError(f"'$ref' at {pointer} leads only back to itself")
+
+
 def validator_of(schema: Schema) -> rs.Validator:
     try:
-        return rs.validator_for(schema, validate_formats=True, offline=True)
+        return rs.validator_for(
+            schema, validate_formats=True, offline=True, pattern_options=_PATTERNS
+        )
     except rs.ValidationError as error:
         if isinstance(error.kind, rs.ValidationErrorKind.Referencing):
             raise _bad_reference(schema, error.message) from error

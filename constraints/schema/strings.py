@@ -7,7 +7,7 @@ from itertools import groupby
 
 from jsonschema_rs.canonical import StringView
 
-from constraints.schema.grammar import refusal
+from constraints.schema.grammar import PATTERN_PIECE, refusal
 from constraints.schema.read import FORMATS
 from constraints.schema.walk import Schema
 
@@ -19,6 +19,8 @@ _DATE = (
 )
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"({_CLOCK}:[0-5]\d(\.\d{{1,12}})?([zZ]|[+-]{_CLOCK})|23:59:60Z)"
+_HOURS = "T(#H(#M(#S)?)?|#M(#S)?|#S)"
+_DURATION = f"P((#D|#M(#D)?|#Y(#M(#D)?)?)({_HOURS})?|{_HOURS}|#W)".replace("#", r"\d{1,6}")
 _LABEL = "[a-zA-Z0-9](-?[a-zA-Z0-9]){0,30}"
 _HOST = rf"{_LABEL}(\.{_LABEL}){{0,7}}"
 _ATOM = r"[\w!#$%&'*+/=?^`{|}~-]"
@@ -38,6 +40,7 @@ _FORMAT_PATTERNS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}[tT]{_TIME}",
+    "duration": _DURATION,
     "email": _EMAIL,
     "idn-email": _EMAIL,
     "hostname": _HOST,
@@ -50,9 +53,8 @@ _FORMAT_PATTERNS = {
     "relative-json-pointer": rf"(0|[1-9]\d*)(#|{_POINTER})",
 }
 _LONGEST_HOST = 253
-_BUILT_IN_FORMATS = ("uri", "duration", "ipv4", "ipv6", "uuid")
+_BUILT_IN_FORMATS = ("uri", "ipv4", "ipv6", "uuid")
 
-_PIECE = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\(\?<?[=!]|.", re.DOTALL)
 _SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$#&~-]")
 
 
@@ -101,7 +103,7 @@ def _without_lookaround(pattern: str) -> list[str]:
     kept, leading = "", []
     depth = 0
     inside = ""
-    for piece in _PIECE.findall(pattern):
+    for piece in PATTERN_PIECE.findall(pattern):
         if depth or piece.startswith("(?"):
             depth += piece.startswith("(") - (piece == ")")
             inside += piece
@@ -111,7 +113,7 @@ def _without_lookaround(pattern: str) -> list[str]:
                 inside = ""
         elif piece not in (r"\b", r"\B"):
             kept += piece
-    return [kept, *(leading if "|" not in _PIECE.findall(kept) else ())]
+    return [kept, *(leading if "|" not in PATTERN_PIECE.findall(kept) else ())]
 
 
 def _none_of(texts: Collection[str]) -> str:

@@ -68,7 +68,9 @@ class CallGrammar:
         return f'({tag} {rule} "\\n"){"" if parameter.required else "?"}'
 
     def _json(self, schema: Schema) -> str:
-        self._inner.append(json_grammar(schema, f"json_{len(self._inner)}"))
+        if schema.get("enum") == [{}]:
+            return _text("{}")
+        self._inner.append(json_grammar(schema, f"json_{len(self._inner)}", one_line=True))
         return f"@{self._inner[-1]['name']}"
 
     def _words(self, text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from constraints.errors import ConstraintError
 from constraints.schema.holds import Holds, Step
 from constraints.schema.plan import SchemaPlan
 from constraints.schema.walk import Schema
@@ -49,6 +50,8 @@ def text_kinds(masked: Schema) -> TextKinds:
 def for_tags(plan: SchemaPlan) -> SchemaPlan:
     """Holds what the grammar of tags cannot vouch for."""
     masked = plan.masked
+    if odd := [p.name for p in parameters_of(masked) if ">" in (p.name or "")]:
+        raise ConstraintError(f"this model's format cannot write the '>' in the key {odd[0]!r}")
     unsure = [p for p in parameters_of(masked) if "string" in p.types and not _is_plain_text(p)]
     is_simple = masked.keys().isdisjoint(["$ref", "anyOf", "minProperties", "maxProperties"])
     is_simple &= len(masked.get("enum", ())) < 2

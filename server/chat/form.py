@@ -35,7 +35,8 @@ def make_form(fields: PromptFields, prompt: Prompt, model: LoadedModel) -> Form:
         return form
     room = min(fields.reply_limit or model.text.context, model.text.context - len(prompt.ids))
     effort = fields.reasoning_effort
-    budget = effort and min(_THINKING_TOKENS.get(effort, room), max(0, room * 3 // 4))
+    room = max(0, room * 3 // 4 - len(model.text.tokenizer.encode(f"{markers.closer}\n\n")))
+    budget = effort and min(_THINKING_TOKENS.get(effort, room), room)
     constraint = Thinking(
         thoughts, form.constraint, budget, model.vocabulary.size, model.vocabulary.end_ids
     )

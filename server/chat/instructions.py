@@ -61,7 +61,7 @@ def _schema_text(fields: PromptFields, conversation: Conversation, text: ModelTe
     if wanted is False or not (output and output.kind == "json" and isinstance(output.value, dict)):
         return None
     shown = json.dumps(output.value, ensure_ascii=False)
-    if wanted is None:
+    if wanted is not True:
         said = "\n".join(message["content"] for message in conversation.messages)
         if len(shown) > text.context * _SCHEMA_BYTES_A_TOKEN or not (
             _description(fields) or any(words not in said for words in _descriptions(output.value))

@@ -93,7 +93,7 @@ class PromptFields(WireModel):
     parallel_tool_calls: bool = True
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None
-    schema_in_prompt: bool | None = None
+    schema_in_prompt: bool | Literal["auto"] | None = None
     chat_template: str = ""
     chat_template_kwargs: dict[str, Any] = {}
     continue_final_message: bool = False

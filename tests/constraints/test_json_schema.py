@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import re
@@ -92,10 +93,24 @@ BY_THE_MASK = [
         ['{"b": 1}'],
     ),
     (record(a=DIGIT, closed=False) | {"minProperties": 1}, ['{"b": 1}', '{"a": 1}'], ["{}"]),
+    (WORD | {"pattern": r"^.\S$"}, ['"aé"'], [r'"\ra"', '"\u2028a"', '"a\ufeff"']),
+    (WORD | {"pattern": r"^[\s.]$"}, ['" "', '"."'], ['"\x85"', '"a"']),
+    (
+        {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
+        ["0.999999", "0." + "0" * 24 + "1"],
+        ["0." + "0" * 25 + "1", "1", "0.0"],
+    ),
+    (
+        {"type": "string", "format": "uuid4"},
+        ['"3f2504e0-4f89-41d3-9a0c-0305e82c3301"'],
+        ['"3f2504e0-4f89-11d3-9a0c-0305e82c3301"', '"a"'],
+    ),
+    ({"type": "string", "format": "ipvanyaddress"}, ['"::1"', '"10.0.0.1"'], ['"a"']),
     (WORD | {"format": "postcode"}, ['"a"'], ["1"]),
     ({"type": "string", "format": "date"}, ['"2024-02-29"', '"2000-02-29"'], ['"1900-02-29"']),
 ]
 BY_THE_VALIDATOR = [
+    ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.5}, ["0.25"], ["0", "0.0"]),
     (
         array({"enum": ["red", "red wine", "rose"]}, uniqueItems=True, minItems=3),
         ['["red wine", "red", "rose"]'],
@@ -180,17 +195,41 @@ def test_only_what_is_certain_is_shown(bench):
 
 
 @pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
-def test_deep_values_of_many_recursive_alternatives_are_judged(bench, keyword):
+@pytest.mark.parametrize("bundled", [False, True])
+def test_deep_values_of_many_recursive_alternatives_are_judged(bench, keyword, bundled):
     """To explain a fault this deep would take 8 ** 12 steps."""
     term = {"$ref": "#/$defs/term"}
     steps = [record(of=term, op={"const": n}) | {"required": ["of", "op"]} for n in range(8)]
     terms = {"$defs": {"term": {keyword: [array(DIGIT, uniqueItems=True), *steps]}}}
+    if bundled:
+        term, terms = term | terms | {"$id": "urn:example:term"}, {}
     form = form_of(bench, terms | record(a=term, b=WORD) | {"required": ["a", "b"]})
     good, bad = (
         '{"a": ' + '{"of": ' * 12 + leaf + ', "op": 7}' * 12 + ', "b": ""}'
         for leaf in ("[1, 2]", "[1, 1]")
     )
     assert (bench.accepts(form, good), bench.accepts(form, bad)) == (True, False)
+
+
+def test_nesting_and_slow_checks_are_bounded(bench, monkeypatch):
+    with pytest.raises(ConstraintError, match="128 levels"):
+        bench.accepts(form_of(bench, {}), "[" * 200)
+    monkeypatch.setattr("time.thread_time", itertools.count().__next__)
+    with pytest.raises(ConstraintError, match="took over 2 s"):
+        bench.accepts(form_of(bench, {}), "[1, 2, 3]")
+
+
+@pytest.mark.parametrize(
+    ("grammar", "words"),
+    [
+        ('start: a "!"\na[max_tokens=2]: /[a-z]{30}/', "max_tokens"),
+        ('start: "<a>" /<b>/ <|end|> "b"', r"special token <\|end"),
+        ("?start: start", "no text can meet it"),
+    ],
+)
+def test_grammars_that_cannot_be_enforced_are_refused(bench, grammar, words):
+    with pytest.raises(ConstraintError, match=words):
+        bench.compiler.compile(Output("grammar", grammar))
 
 
 def test_retries_are_bounded(bench):
@@ -208,7 +247,9 @@ def test_retries_are_bounded(bench):
         (record(a={"$ref": "http://127.0.0.1:9/a.json"}), r"at #/properties/a .*ever fetched"),
         (record(a=DIGIT | {"minimum": 10}) | {"required": ["a"]}, "'minimum'.* at #/properties/a"),
         (record(a={"$ref": "#"}) | {"required": ["a"]}, "no value"),
-        ({"const": 2**63 + 1}, "too large"),
+        ({"const": {"id": [2**53 + 1]}}, "too large"),
+        (DIGIT | {"minimum": 10**30, "maximum": 10**31}, "'minimum' of 1000.* 64-bit"),
+        (record(a={"$ref": "#/properties/a"}), "#/properties/a leads only back"),
         ({"description": "a" * 2**20}, "over the limit"),
     ],
 )

@@ -126,6 +126,23 @@ def test_with_a_schema_a_reply_is_either_content_or_calls(bench, family):
     assert not bench.accepts(form, "Hello")
 
 
+@pytest.mark.parametrize("family", REPLIES)
+def test_loose_content_cannot_pass_for_a_call(bench, family):
+    form = form_of(bench, family, Output("regex", "(?s).{3,400}"))
+    wrong = FORMATS[family].write([("weather", {"town": 5})])
+    assert not bench.accepts(form, wrong)
+    assert bench.accepts(form, f"See {wrong}")
+
+
+@pytest.mark.parametrize("family", REPLIES)
+def test_arguments_are_an_object_also_behind_an_old_reference(bench, family):
+    old = {"$schema": "http://json-schema.org/draft-07/schema#", "definitions": {"a": {}}}
+    form = form_of(bench, family, parameters={"f": old | {"$ref": "#/definitions/a"}})
+    assert bench.accepts(form, call := FORMATS[family].write([("f", {})]))
+    assert not form.unknown
+    assert "{}" not in call or not bench.accepts(form, call.replace("{}", "5"))
+
+
 def thinking(bench, form, prompt, budget=None):
     thoughts = Thoughts.after(
         bench.tokenizer.encode(prompt), Markers.of(bench.tokenizer, "<think>")
