@@ -3,48 +3,65 @@
 import argparse
 import os
 from collections.abc import Callable, Iterator, Sequence
+from random import Random
 from statistics import median
 
+from benchmarks import load
 from benchmarks.accuracy import mean_kl
-from benchmarks.bare_graph import one_stream_speed, open_runner
+from benchmarks.bare_model import one_stream_speed, open_runner
 from benchmarks.launch import launched
 from benchmarks.text import longest_pause, streaming_microseconds
-from benchmarks.workloads import chat_speed, crowd_speed
+from benchmarks.workloads import Figures, crowd, essay
 from engines.files.sources import locate
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from server.config.load import load_config
 from server.config.schema import DEFAULT_MODEL
 
-Figures = dict[str, float]
-
 
 def speed(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
-    """The bare graph and the server take turns, so that the machine's drift hits both."""
+    """The bare model and the server take turns, so that the machine's drift hits both."""
     runner = open_runner(spec)
     with launched(spec) as server:
         for _ in range(rounds):
-            timing = server.client.ask_for_essay()
+            timing = server.client.ask(essay(Random()), max_tokens=96)
             bare = one_stream_speed(runner, timing.prompt_tokens, timing.completion_tokens)
-            chat, crowd = chat_speed(timing), crowd_speed(server.client)
             yield {
-                "bare graph, tokens/s": bare,
-                "chat, tokens/s": chat,
-                "crowd, tokens/s": crowd,
-                "chat / bare graph": chat / bare,
-                "crowd / chat": crowd / chat,
-            }
+                "bare model, tokens/s": bare,
+                "chat, tokens/s": timing.writing_speed,
+                "chat / bare model": timing.writing_speed / bare,
+            } | crowd(server.client, Random())
+
+
+def growth(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
+    """Each on a new server, so that its memory is its own."""
+    for _ in range(rounds):
+        figures: Figures = {}
+        for measure, sizes in [
+            (load.with_clients, load.CLIENTS),
+            (load.with_context, load.CONTEXTS),
+        ]:
+            for size in sizes:
+                with launched(spec) as server:
+                    figures |= measure(server, size)
+        yield figures
+
+
+def fairness(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
+    with launched(spec) as server:
+        for _ in range(rounds):
+            yield load.beside_a_long_prompt(server)
 
 
 def start(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
     open_runner(spec)  # Converts it.
     for _ in range(rounds):
         with launched(spec) as server:
-            server.client.ask_for_essay()
+            server.client.ask(essay(Random()), max_tokens=96)
             yield {
                 "start to /health, s": server.health_seconds,
                 "start to first token, s": server.first_token_seconds,
-                "resident after a chat, MB": server.process.memory_info().rss / 1e6,
+                "resident after a chat, MB": server.megabytes,
             }
 
 
@@ -66,7 +83,7 @@ def text(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
 
 
 PARTS: dict[str, Callable[[ModelSpec, int], Iterator[Figures]]] = {
-    part.__name__: part for part in (speed, start, accuracy, text)
+    part.__name__: part for part in (speed, start, accuracy, text, growth, fairness)
 }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.bare_graph import open_runner
+from benchmarks.bare_model import open_runner
 from engines.files.sources import locate
 from engines.options import ModelSpec
 from engines.sampling import log_softmax
@@ -19,7 +19,7 @@ TEXTS = Path(__file__).with_name("accuracy.json")
 
 def mean_kl(spec: ModelSpec) -> float:
     """KL(fp32 ‖ the spec's dtype) of the next token, in nats, over every position of the texts."""
-    exact = _logprobs(replace(spec, dtype="fp32"))
+    exact = _logprobs(replace(spec, engine="auto", dtype="fp32"))
     return float((np.exp(exact) * (exact - _logprobs(spec))).sum(axis=1).mean())
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from benchmarks.workloads import Client
+from benchmarks.client import Client
 from engines.options import ModelSpec
 
 
@@ -22,6 +22,11 @@ class Launch:
     process: psutil.Process
     health_seconds: float
     first_token_seconds: float
+
+    @property
+    def megabytes(self) -> float:
+        """Resident, now."""
+        return float(self.process.memory_info().rss / 1e6)
 
 
 @contextmanager
@@ -37,7 +42,7 @@ def launched(spec: ModelSpec) -> Iterator[Launch]:
         try:
             _wait_for_health(client, process)
             health = time.perf_counter() - started
-            first_token = client.ask_for_essay(max_tokens=1).first_token_at - started
+            first_token = client.ask("Hello.", max_tokens=1).first_token_at - started
             yield Launch(client, psutil.Process(process.pid), health, first_token)
         finally:
             process.terminate()

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from benchmarks.client import Client
 from benchmarks.launch import launched
-from benchmarks.workloads import CROWD, Client
+from benchmarks.workloads import CROWD
 from server.config.load import load_config
 from server.config.schema import DEFAULT_MODEL
 

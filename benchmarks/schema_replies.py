@@ -12,9 +12,10 @@ from pathlib import Path
 
 import jsonschema
 
+from benchmarks.client import Client
 from benchmarks.launch import launched
 from benchmarks.schemas import Case, read_cases
-from benchmarks.workloads import CROWD, Client
+from benchmarks.workloads import CROWD
 from constraints.errors import ConstraintError
 from constraints.schema.plan import plan_schema
 from constraints.schema.read import in_its_draft

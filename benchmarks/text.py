@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice, pairwise
 
-from benchmarks.workloads import Client
+from benchmarks.client import Client
 from tokenizers_ext.text_stream import TextStream
 from tokenizers_ext.tokenizer import Tokenizer
 
@@ -33,7 +33,7 @@ def longest_pause(client: Client, text_bytes: int) -> float:
     """The most milliseconds between a stream's tokens while another client tokenizes."""
     text = (_SAMPLE.encode() * 10)[:text_bytes].decode(errors="ignore")
     with ThreadPoolExecutor(1) as pool:
-        streaming = pool.submit(client.ask_for_essay)
+        streaming = pool.submit(client.ask, essay(Random()), max_tokens=96)
         while text and not streaming.done():
             client.http.post("/tokenize", json={"prompt": text}).raise_for_status()
     return max(b - a for a, b in pairwise(streaming.result().token_times)) * 1e3

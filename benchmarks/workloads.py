@@ -1,62 +1,94 @@
-"""Timed requests to a server on loopback."""
+"""What people ask of a server. Each draws new prompts from its generator, so none is cached."""
 
 import json
-import random
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from pathlib import Path
+from random import Random
 
-import httpx
+from benchmarks.client import Client, Timing
 
-REPLY_TOKENS = 96
+Figures = dict[str, float]
+
 CROWD = 8
 _TOPICS = ["lighthouses", "paper", "monsoons", "clocks", "canals", "salt", "comets", "violins"]
+_WORDS = json.loads(Path(__file__).with_name("accuracy.json").read_bytes())["prose"].split()
+_TOKENS_A_WORD = 1.17
+_LOAN: dict[str, list[str] | list[int] | list[bool]] = {
+    "borrower": ["Ines Costa", "Li Wen", "Sam Adler", "Noor Haddad"],
+    "book_title": ["Salt Roads", "The Last Mill", "Winter Bees", "Low Tide"],
+    "library_branch": ["Eastgate", "Harbour", "Old Town"],
+    "loan_days": [7, 14, 21, 30],
+    "binding": ["paperback", "hardcover"],
+    "is_overdue": [True, False],
+}
 
 
-@dataclass(frozen=True)
-class Timing:
-    prompt_tokens: int
-    completion_tokens: int
-    token_times: list[float]
-
-    @property
-    def first_token_at(self) -> float:
-        return self.token_times[0]
+def filler(rng: Random, tokens: int) -> str:
+    return " ".join(rng.choices(_WORDS, k=int(tokens / _TOKENS_A_WORD)))
 
 
-class Client:
-    def __init__(self, url: str, model: str) -> None:
-        self.http = httpx.Client(base_url=url, timeout=600, trust_env=False)
-        self.model = model
-
-    def ask_for_essay(self, max_tokens: int = REPLY_TOKENS) -> Timing:
-        # The number keeps the prompt out of the cache.
-        question = f"Task {random.getrandbits(24)}: write a long essay on {random.choice(_TOPICS)}."
-        body = {
-            "model": self.model,
-            "messages": [{"role": "user", "content": question}],
-            "max_tokens": max_tokens,
-            "temperature": 0.7,
-            "top_p": 0.9,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        with self.http.stream("POST", "/v1/chat/completions", json=body) as response:
-            lines = response.raise_for_status().iter_lines()
-            events = [(time.perf_counter(), line) for line in lines if line.startswith("data: {")]
-        usage = json.loads(events[-1][1].removeprefix("data: "))["usage"]
-        times = [at for at, _ in events[1:]]  # The first event holds only the role.
-        return Timing(usage["prompt_tokens"], usage["completion_tokens"], times)
+def essay(rng: Random) -> str:
+    return f"Task {rng.getrandbits(24)}: write a long essay on {rng.choice(_TOPICS)}."
 
 
-def chat_speed(timing: Timing) -> float:
-    """Tokens a second, after the first."""
-    return (timing.completion_tokens - 1) / (timing.token_times[-1] - timing.first_token_at)
-
-
-def crowd_speed(client: Client) -> float:
-    """Tokens a second over all clients, their prompts' time included."""
+def at_once(
+    client: Client, questions: Sequence[str], system: str | None, max_tokens: int
+) -> tuple[list[Timing], float]:
     started = time.perf_counter()
-    with ThreadPoolExecutor(CROWD) as pool:
-        timings = list(pool.map(client.ask_for_essay, [REPLY_TOKENS] * CROWD))
-    return sum(timing.completion_tokens for timing in timings) / (time.perf_counter() - started)
+    with ThreadPoolExecutor(len(questions)) as pool:
+        timings = list(pool.map(lambda q: client.ask(q, system, max_tokens=max_tokens), questions))
+    return timings, time.perf_counter() - started
+
+
+def chat(client: Client, rng: Random) -> Figures:
+    return {"chat, tokens/s": client.ask(essay(rng), max_tokens=96).writing_speed}
+
+
+def prefill(client: Client, rng: Random) -> Figures:
+    timing = client.ask("Say more.", filler(rng, 1500), max_tokens=1)
+    return {"prefill, tokens/s": timing.prompt_tokens / (timing.first_token_at - timing.asked_at)}
+
+
+def deep(client: Client, rng: Random) -> Figures:
+    timing = client.ask(essay(rng), filler(rng, 3000), max_tokens=64)
+    return {"deep, tokens/s": timing.writing_speed}
+
+
+def crowd(client: Client, rng: Random, clients: int = CROWD) -> Figures:
+    timings, seconds = at_once(client, [essay(rng) for _ in range(clients)], None, 96)
+    return {"crowd, tokens/s": sum(timing.completion_tokens for timing in timings) / seconds}
+
+
+def agents(client: Client, rng: Random) -> Figures:
+    _, seconds = at_once(client, [essay(rng) for _ in range(CROWD)], filler(rng, 800), 24)
+    return {"agents, requests/min": 60 * CROWD / seconds}
+
+
+def extract(client: Client, rng: Random, notes: int = 5) -> Figures:
+    kinds = {str: "string", int: "integer", bool: "boolean"}
+    properties = {key: {"type": kinds[type(values[0])]} for key, values in _LOAN.items()}
+    schema = {"type": "object", "properties": properties, "required": list(_LOAN)}
+    wanted = {"name": "loan", "schema": schema | {"additionalProperties": False}}
+    right, started = 0, time.perf_counter()
+    for _ in range(notes):
+        truth = {key: values[rng.randrange(len(values))] for key, values in _LOAN.items()}
+        note = '{} borrowed "{}" from the {} branch for {} days, in {}.'.format(*truth.values())
+        reply = client.ask(
+            f"{note} It is {'' if truth['is_overdue'] else 'not '}overdue.",
+            f"Record the loan as JSON with the keys {', '.join(_LOAN)}.",
+            temperature=0,
+            max_tokens=200,
+            response_format={"type": "json_schema", "json_schema": wanted},
+        )
+        right += len(json.loads(reply.text).items() & truth.items())
+    return {
+        "extract, records/min": 60 * notes / (time.perf_counter() - started),
+        "fields right, %": 100 * right / notes / len(_LOAN),
+    }
+
+
+WORKLOADS: dict[str, Callable[[Client, Random], Figures]] = {
+    workload.__name__: workload for workload in (chat, prefill, deep, crowd, agents, extract)
+}

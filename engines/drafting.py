@@ -3,6 +3,7 @@
 A guess never changes what is sampled. No clock is read, so one request always gets the same drafts.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -13,9 +14,6 @@ from constraints.matcher import Matcher
 from constraints.types import Mask
 
 LONGEST_DRAFT = 24
-# What one more token in a step costs, as a share of a step with one: high, so that it also holds
-# for CPUs with slow 8-bit arithmetic.
-_TOKEN_COST = 0.2
 # By the length of the match: how often what followed it then follows again, until a reply shows.
 _PRIORS = {1: 0.15, 2: 0.3, 3: 0.45, 4: 0.6, 8: 0.8, 32: 0.9}
 _LIKELY = 0.85
@@ -23,6 +21,7 @@ _PRIOR_WEIGHT, _MEMORY = 3, 0.95
 # A grammar that leaves fewer choices than this is between values, where replies repeat themselves.
 _FEW_CHOICES = 64
 _RECENT_TOKENS = 64
+_PUNCTUATION = re.compile(rb"[^\w\s]")
 _REPLY_START = chr(0x10FFFF)
 
 
@@ -43,15 +42,18 @@ class _Guess(NamedTuple):
     kind: _Kind
 
 
-def least_chance(decoding: int) -> float:
+def least_chance(decoding: int, token_cost: float) -> float:
     """Below this, a guess takes more time from a step of `decoding` replies than it saves."""
-    return _TOKEN_COST * decoding / (1 + _TOKEN_COST * (decoding - 1))
+    return token_cost * decoding / (1 + token_cost * (decoding - 1))
 
 
 class Drafter:
     """Keeps tokens as the characters of a string, whose searches are quick and need no index."""
 
-    def __init__(self, prompt: Sequence[int], prediction: Sequence[int] = ()) -> None:
+    def __init__(
+        self, prompt: Sequence[int], prediction: Sequence[int], pieces: Sequence[bytes]
+    ) -> None:
+        self._pieces = pieces
         self._text = _as_text(prompt)
         self._prompt_length = len(prompt)
         self._prediction = _REPLY_START + _as_text(prediction) if prediction else ""
@@ -122,8 +124,9 @@ class Drafter:
         ]
         guesses += (_Guess(t, _Kind("text", matched, few)) for matched, t in _sequels(text, text))
         if few:
-            recent = reversed(reply[-_RECENT_TOKENS:])
-            guesses += (_Guess(ord(character), _Kind("recent", 0, few)) for character in recent)
+            recent = map(ord, reversed(reply[-_RECENT_TOKENS:]))
+            marks = (token for token in recent if _PUNCTUATION.search(self._pieces[token]))
+            guesses += (_Guess(token, _Kind("recent", 0, few)) for token in marks)
         fitting = (guess for guess in guesses if allowed is None or allowed[guess.token])
         return max(fitting, key=lambda guess: guess.kind.matched, default=None)
 

@@ -37,10 +37,12 @@ class Engine:
         vocabulary: Vocabulary,
         budget: CacheBudget,
         *,
-        drafts: bool = True,
+        draft_cost: float | None,
     ) -> None:
+        """`draft_cost` is the plan's `token_cost`, or None for no drafts."""
         self.context = runner.context
-        self.drafts = drafts and runner.cache.reusable
+        self.drafts = draft_cost is not None and runner.cache.reusable
+        self._draft_cost = draft_cost or 1
         self._pace = Pace()
         self._runner = runner
         self._vocabulary = vocabulary
@@ -109,7 +111,7 @@ class Engine:
         decoding = self._scheduler.decoding
         for sequence in decoding:
             try:
-                sequence.make_draft(least_chance(len(decoding)))
+                sequence.make_draft(least_chance(len(decoding), self._draft_cost))
             except Exception as error:
                 sequence.stream.put(_explain(error))
         plan = self._scheduler.schedule(self._pace.allowance(beside_streams=bool(decoding)))

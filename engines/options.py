@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-EngineName = Literal["auto", "onnx", "onnx-export", "torch"]
+EngineName = Literal["auto", "native", "onnx", "onnx-export", "torch"]
 Dtype = Literal["auto", "q8", "q4", "fp32", "fp16", "bf16", "int8", "uint8", "bnb4", "q4f16"]
 DTYPES: tuple[Dtype, ...] = get_args(Dtype)
 CPU_PROVIDER = "CPUExecutionProvider"

@@ -6,15 +6,16 @@ from pathlib import Path
 from huggingface_hub import scan_cache_dir
 from huggingface_hub.errors import CacheNotFound
 
+from engines.decoder.store import ENGINES, conversions_of
 from engines.onnx.export.layout import export_files
-from engines.onnx.fused.store import conversions_of
 from engines.options import ModelSpec
 
 
 def delete_files(spec: ModelSpec, dtype: str | None) -> int:
     """All of them, or only those that one dtype alone uses. Returns the bytes freed."""
     origin = spec.source if isinstance(spec.source, str) else str(spec.source.resolve())
-    freed = _delete_folder(conversions_of(spec.cache_dir, origin, spec.revision) / (dtype or ""))
+    folders = (conversions_of(spec.cache_dir, e, origin, spec.revision) for e in ENGINES)
+    freed = sum(_delete_folder(folder / (dtype or "")) for folder in folders)
     if isinstance(spec.source, str):
         freed += _delete_download(spec.source, spec.revision or "main", dtype)
     return freed

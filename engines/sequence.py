@@ -37,7 +37,9 @@ class Sequence(Job):
         self._constraint = request.form.constraint and request.form.constraint.fork()
         self._held: list[Token] = []
         self._text = ReplyText(request, choice, drops_space=vocabulary.drops_leading_space)
-        self._drafter = Drafter(request.prompt, request.prediction) if drafts else None
+        self._drafter = (
+            Drafter(request.prompt, request.prediction, vocabulary.pieces) if drafts else None
+        )
 
     def make_draft(self, least_chance: float) -> None:
         if self._drafter:

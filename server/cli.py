@@ -11,7 +11,7 @@ from typing import NoReturn
 _SETTINGS = {
     "host": "the server's address (default: 127.0.0.1)",
     "port": "the server's port (default: 8000)",
-    "engine": "auto, onnx, onnx-export or torch (default: auto)",
+    "engine": "auto, native, onnx, onnx-export or torch (default: auto)",
     "dtype": "auto, q8, q4, fp32, fp16, bf16, or an export's own (default: auto)",
     "device": "auto, cpu, cuda, cuda:N or mps (default: auto)",
     "threads": "threads for each model (default: one for each physical core)",

@@ -23,11 +23,14 @@ class Candidate:
     def planner(self) -> Planner:
         if self is TORCH and not find_spec("torch"):
             raise UnsupportedModelError(f"torch is not installed. {_INSTALL_TORCH}")
+        if self is NATIVE and not find_spec("llvmlite"):
+            raise UnsupportedModelError("it runs on Linux on x86-64 only. Use engine: auto")
         with LATE_IMPORT:  # A runtime is imported with its first model.
             planner: Planner = importlib.import_module(self.module).plans
         return planner
 
 
+NATIVE = Candidate("native", "engines.native.loader", ("q8", "q4"))
 FUSED = Candidate("onnx", "engines.onnx.fused.loader", ("q8", "q4", "fp32"))
 EXPORT = Candidate(
     "onnx-export",
@@ -36,7 +39,9 @@ EXPORT = Candidate(
 )
 TORCH = Candidate("torch", "engines.torch.loader", ("fp32", "fp16", "bf16"))
 _BY_SETTING = {
-    "auto": (FUSED, EXPORT, TORCH),
+    # llvmlite is installed only where there are kernels for it to compile.
+    "auto": (NATIVE, FUSED, EXPORT, TORCH) if find_spec("llvmlite") else (FUSED, EXPORT, TORCH),
+    "native": (NATIVE,),
     "onnx": (FUSED, EXPORT),
     "onnx-export": (EXPORT,),
     "torch": (TORCH,),

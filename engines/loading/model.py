@@ -68,7 +68,8 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel:
     vocabulary = Vocabulary(text.tokenizer, runner.vocab_size, _end_ids(files, text))
     compiler = Compiler(text.tokenizer, vocabulary.size, vocabulary.end_ids)
     sampling = replace(sampling, **choice.spec.sampling)
-    engine = Engine(runner, vocabulary, choice.sizing.pool.cache, drafts=choice.spec.drafting)
+    draft_cost = choice.sizing.plan.token_cost if choice.spec.drafting else None
+    engine = Engine(runner, vocabulary, choice.sizing.pool.cache, draft_cost=draft_cost)
     return LoadedModel(text, vocabulary, compiler, sampling, engine)
 
 

@@ -29,6 +29,8 @@ class Plan:
     """Whose memory it takes. A Mac's GPU shares the host's."""
     automatic: bool = True
     """Whether `dtype: auto` may pick it."""
+    token_cost: float = 0.25
+    """What one more token adds to a step of one, as a share of its time. Rather too high."""
     note: str | None = None
     """A limit that the operator should know of."""
 

@@ -101,7 +101,10 @@ def test_a_cuda_gpu_brings_torch_forward_unless_it_lacks_the_dtype(folder, monke
         "there is a CUDA GPU",
     )
     for options in ({"dtype": "q8"}, {"device": "cpu"}):
-        assert next(iter(candidates.candidates(replace(spec, **options)))) is candidates.FUSED
+        assert next(iter(candidates.candidates(replace(spec, **options)))) in (
+            candidates.NATIVE,
+            candidates.FUSED,
+        )
 
 
 def test_without_torch_the_log_and_the_error_say_how_to_get_it(folder, monkeypatch, caplog):

@@ -82,9 +82,9 @@ def test_a_prediction_is_picked_up_again_after_a_difference(with_and_without):
 
 
 def test_drafting_backs_off_where_it_is_wrong_and_returns_where_it_is_right():
-    drafter, drafted = Drafter([1, 2, 3, 1]), []
+    drafter, drafted = Drafter([1, 2, 3, 1], (), []), []
     for token in [t for n in range(100, 200) for t in (n, 1)] + [*range(10)] * 20:
-        drafted.append(len(drafter.draft(100, least_chance(1), None)))
+        drafted.append(len(drafter.draft(100, least_chance(1, 0.2), None)))
         drafter.note(token)
     assert sum(drafted[:200]) < 5
     assert drafted[-1] == LONGEST_DRAFT

@@ -182,7 +182,7 @@ def test_a_request_downloads_only_what_is_listed_and_shows_its_progress(hub, opt
     done = [(s["stage"], s["file"], s["loaded"]) for s in steps if s["percent"] == 100]
     assert done[:2] == [
         ("downloading", "model.safetensors", size),
-        ("converting", "model.onnx", size),
+        ("converting", "model.safetensors", size),
     ]
     assert (steps[-1]["stage"], last["state"]) == ("loading", "loaded")
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from engines.onnx.fused.architecture import Architecture, Layer
-from engines.onnx.fused.checkpoint import Checkpoint
-from engines.onnx.fused.quantize import Quantization, quantize
+from engines.decoder.architecture import Architecture, Layer
+from engines.decoder.checkpoint import Checkpoint
+from engines.decoder.quantize import Quantization, quantize
 from engines.onnx.fused.writer import GraphWriter
 
 # The layers' products, then the head's: 4 bits there would cost the most accuracy of all.
@@ -174,6 +174,8 @@ class DecoderGraph:
             stored = graph.weight(weight.astype(np.float32, copy=False))
             return graph.op("Gemm", x, stored, bias, output=output, transB=1)
         codes, scales = quantize(weight, scheme)
+        if scheme.bits == 4:
+            codes = codes[..., 0::2] | (codes[..., 1::2] << np.uint8(4))
         return graph.op(
             "MatMulNBits",
             *(x, graph.weight(codes), graph.weight(scales), "", "", bias),

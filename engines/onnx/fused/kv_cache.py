@@ -5,8 +5,8 @@ import mmap
 
 import numpy as np
 
+from engines.decoder.architecture import Architecture
 from engines.machine import reserve_memory
-from engines.onnx.fused.architecture import Architecture
 from engines.types import CacheLayout
 
 _FLOAT_BYTES = 4

@@ -2,13 +2,14 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from engines.decoder.architecture import Architecture, read_architecture
+from engines.decoder.checkpoint import converting
+from engines.decoder.store import converted
 from engines.errors import UnsupportedModelError
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
-from engines.onnx.fused.architecture import Architecture, read_architecture
 from engines.onnx.fused.kv_cache import cache_layout
 from engines.onnx.fused.runner import FusedRunner
-from engines.onnx.fused.store import converted_graph
 from engines.options import ModelSpec
 from engines.progress import Report
 from tokenizers_ext.imports import LATE_IMPORT
@@ -16,6 +17,7 @@ from tokenizers_ext.imports import LATE_IMPORT
 # Bytes in memory for each weight of the layers and of the head, with their blocks' scales.
 _WEIGHT_BYTES = {"q8": (1.3, 1.3), "q4": (0.8, 1.3), "fp32": (4, 4)}
 _EMBEDDING_BYTES = 2
+_GRAPH = "model.onnx"
 
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
@@ -24,13 +26,14 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         raise UnsupportedModelError("it has no weights in safetensors")
 
     def prepare(dtype: str, report: Report) -> Opener:
-        def write(path: Path) -> None:
+        def write(folder: Path) -> None:
             with LATE_IMPORT:  # A cached model is spared importing onnx.
                 from engines.onnx.fused.convert import convert
 
-            convert(files.fetch(shards, report), model, dtype, path, report)
+            with converting(files.fetch(shards, report), dtype, report) as checkpoint:
+                convert(checkpoint, model, dtype, folder / _GRAPH)
 
-        graph = converted_graph(spec.cache_dir, files, dtype, write)
+        graph = converted(spec.cache_dir, files, "onnx", dtype, write) / _GRAPH
         return partial(FusedRunner, graph, model, slots=spec.max_sequences, threads=spec.threads)
 
     return [

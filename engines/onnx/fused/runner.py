@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from engines.onnx.fused.architecture import Architecture
+from engines.decoder.architecture import Architecture
 from engines.onnx.fused.kv_cache import MappedKVCache
 from engines.onnx.session import open_session, session_options
 from engines.options import CPU_PROVIDER

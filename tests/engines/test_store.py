@@ -7,21 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from engines.decoder import store
 from engines.errors import FetchError
 from engines.files.sources import locate
-from engines.onnx.fused import store
 from tests import tiny
 
 KILLED_WHILE_CONVERTING = """
 import os, pathlib, sys
-from engines.onnx.fused.store import converted_graph
+from engines.decoder.store import converted
 from engines.files.sources import locate
 
-def convert(path):
-    path.write_text("half")
+def convert(folder):
+    (folder / "model.onnx").write_text("half")
     os.kill(os.getpid(), 9)
 
-converted_graph(pathlib.Path(sys.argv[1]), locate(pathlib.Path(sys.argv[2])), "q8", convert)
+converted(pathlib.Path(sys.argv[1]), locate(pathlib.Path(sys.argv[2])), "onnx", "q8", convert)
 """
 
 
@@ -30,9 +30,9 @@ class Cache:
         self.root, self.folder, self.conversions = root, folder, 0
 
     def graph(self, dtype="q8", convert=None):
-        return store.converted_graph(
-            self.root, locate(self.folder), dtype, convert or self._convert
-        )
+        write, files = convert or self._convert, locate(self.folder)
+        entry = store.converted(self.root, files, "onnx", dtype, lambda f: write(f / "model.onnx"))
+        return entry / "model.onnx"
 
     def _convert(self, path):
         self.conversions += 1

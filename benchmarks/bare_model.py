@@ -1,4 +1,4 @@
-"""The graph's speed with no server around it: no scheduler, sampler, text or HTTP."""
+"""A runner's speed with no server around it: no scheduler, sampler, text or HTTP."""
 
 import time
 

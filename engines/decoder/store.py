@@ -15,22 +15,22 @@ from engines.errors import FetchError, LoadError
 from engines.files.sources import ModelFiles
 
 FORMAT_VERSION = 1
-_GRAPH = "model.onnx"
+ENGINES = ("native", "onnx")
 _MANIFEST = "manifest.json"
 
 
-def conversions_of(cache_dir: Path, origin: str, revision: str | None) -> Path:
+def conversions_of(cache_dir: Path, engine: str, origin: str, revision: str | None) -> Path:
     """The folder that holds a folder for each converted dtype."""
     label = re.sub(r"[^\w.-]", "-", Path(origin).name)[:64]
     identity = f"{origin}@{revision}" if revision else origin
-    return cache_dir / "onnx" / f"{label}-{_digest(identity)}"
+    return cache_dir / engine / f"{label}-{_digest(identity)}"
 
 
-def converted_graph(
-    cache_dir: Path, files: ModelFiles, dtype: str, convert: Callable[[Path], None]
+def converted(
+    cache_dir: Path, files: ModelFiles, engine: str, dtype: str, convert: Callable[[Path], None]
 ) -> Path:
-    """The path of a model's graph. Calls `convert` to write it, unless a current one is here."""
-    entry = conversions_of(cache_dir, files.origin, files.revision) / dtype
+    """A converted model's folder. Calls `convert` to fill it, unless a current one is here."""
+    entry = conversions_of(cache_dir, engine, files.origin, files.revision) / dtype
     key = f"{FORMAT_VERSION}/{_digest(files.fingerprint())}"
     if not _is_current(entry, key):
         try:
@@ -43,7 +43,7 @@ def converted_graph(
             raise kind(
                 f"its conversion failed ({error}). Set cache_dir to a writable folder with room"
             ) from error
-    return entry / _GRAPH
+    return entry
 
 
 def _build(entry: Path, key: str, convert: Callable[[Path], None]) -> None:
@@ -52,7 +52,7 @@ def _build(entry: Path, key: str, convert: Callable[[Path], None]) -> None:
         shutil.rmtree(leftover, ignore_errors=True)
     partial.mkdir()
     try:
-        convert(partial / _GRAPH)
+        convert(partial)
         sizes = {file.name: file.stat().st_size for file in partial.iterdir()}
         (partial / _MANIFEST).write_text(json.dumps({"key": key, "sizes": sizes}))
         for file in partial.iterdir():

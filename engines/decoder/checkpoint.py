@@ -1,6 +1,7 @@
 """Reads a model's tensors one at a time, and keeps track of those that nobody asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from engines.errors import LoadError, UnsupportedModelError
+from engines.progress import Report, reporting_bar
 
 
 class Checkpoint:
@@ -47,5 +49,15 @@ class Checkpoint:
     def check_all_read(self) -> None:
         if self._unread:
             raise UnsupportedModelError(
-                f"its weights hold {min(self._unread)}, which the ONNX graph would leave out"
+                f"its weights hold {min(self._unread)}, which this engine would leave out"
             )
+
+
+@contextmanager
+def converting(shards: Sequence[Path], dtype: str, report: Report) -> Iterator[Checkpoint]:
+    """Reports how much of it has been read."""
+    bar_class = reporting_bar("converting", shards[0].name, f"Converting to {dtype}", report)
+    total = sum(shard.stat().st_size for shard in shards)
+    with bar_class(total=total) as bar:
+        yield Checkpoint(shards, bar.update)
+        bar.update(total - bar.n)  # The files' headers.

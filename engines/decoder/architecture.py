@@ -1,4 +1,4 @@
-"""What config.json says that a model computes, or why our graph would get it wrong.
+"""What config.json says that a model computes, or why our engines would get it wrong.
 
 transformers' own config classes are no help here, since importing one imports torch.
 """
@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
+from engines.decoder.rope import SLOWED_SHARE, Rope
 from engines.errors import LoadError, UnsupportedModelError
-from engines.onnx.fused.rope import SLOWED_SHARE, Rope
 
 # Each family's class, and what it assumes where config.json is silent.
 _FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -168,4 +168,4 @@ def _refuse_what_would_be_wrong(config: _Config, model: Architecture) -> None:
     }
     for feature, present in unsupported.items():
         if present:
-            raise UnsupportedModelError(f"it uses {feature}, which the ONNX graph cannot compute")
+            raise UnsupportedModelError(f"it uses {feature}, which this engine cannot compute")

@@ -1,10 +1,10 @@
-"""Block quantisation, in the layout that MatMulNBits reads."""
+"""Block quantisation, with codes that count from the most negative value."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 _ROWS_AT_ONCE = 1024  # Bounds the float32 copies of a large matrix.
 
@@ -13,12 +13,11 @@ _ROWS_AT_ONCE = 1024  # Bounds the float32 copies of a large matrix.
 class Quantization:
     bits: int
     block: int
+    scale_type: DTypeLike = np.float32
 
 
-def quantize(
-    weight: NDArray[Any], scheme: Quantization
-) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """Codes of shape [rows, blocks, bytes] and scales of shape [rows, blocks]."""
+def quantize(weight: NDArray[Any], scheme: Quantization) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    """Codes of shape [rows, blocks, block], a byte each, and scales of shape [rows, blocks]."""
     parts = [
         _quantize_rows(weight[start : start + _ROWS_AT_ONCE].astype(np.float32), scheme)
         for start in range(0, len(weight), _ROWS_AT_ONCE)
@@ -28,15 +27,12 @@ def quantize(
 
 def _quantize_rows(
     rows: NDArray[np.float32], scheme: Quantization
-) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+) -> tuple[NDArray[np.uint8], NDArray[Any]]:
     padded = np.pad(rows, [(0, 0), (0, -rows.shape[1] % scheme.block)])
     blocks = padded.reshape(len(rows), -1, scheme.block)
     zero = 1 << (scheme.bits - 1)
     # Codes reach one step further below zero than above, so the largest weight goes there.
     extreme = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2, keepdims=True), axis=2)
-    scales = extreme / -zero
-    steps = np.rint(blocks / np.where(scales == 0, 1, scales))
-    codes = np.clip(steps + zero, 0, 2 * zero - 1).astype(np.uint8)
-    if scheme.bits == 4:
-        codes = codes[..., 0::2] | (codes[..., 1::2] << 4)
-    return codes, scales[..., 0].astype(np.float32)
+    scales = (extreme / -zero).astype(scheme.scale_type)
+    steps = np.rint(blocks / np.where(scales == 0, 1, scales.astype(np.float32)))
+    return np.clip(steps + zero, 0, 2 * zero - 1).astype(np.uint8), scales[..., 0]

@@ -1,0 +1,1 @@
+"""Our own kernels, compiled by LLVM for this CPU and this model when it loads."""

@@ -1,0 +1,1 @@
+"""Python that writes the kernels. Its own loops unroll; `Code.loop` is one in the kernel."""
