@@ -5,7 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice, pairwise
 
+from random import Random
+
 from benchmarks.client import Client
+from benchmarks.workloads import essay
 from tokenizers_ext.text_stream import TextStream
 from tokenizers_ext.tokenizer import Tokenizer
 
