@@ -46,4 +46,8 @@ models:
   #   trust_remote_code: false
   #   allow_pickle: false
 
+  # text-embedding-3-small:
+  #   source: Xenova/all-MiniLM-L6-v2
+  #   embedding: {pooling: mean, normalize: true}   # where the model's files do not say
+
   # mine: ./models/my-fine-tune   # a folder, relative to this file

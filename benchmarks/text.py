@@ -4,7 +4,6 @@ import inspect
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice, pairwise
-
 from random import Random
 
 from benchmarks.client import Client

@@ -1,6 +1,6 @@
 """Guesses at a reply's next tokens, for the model to check in one pass.
 
-A guess never changes what is sampled. No clock is read, so one request always gets the same drafts.
+A guess never changes what is sampled.
 """
 
 import re
@@ -81,8 +81,11 @@ class Drafter:
             draft.append(guess.token)
         if grammar and walked:
             grammar.take_back(walked)
-        self._drafted = len(draft)
         return draft
+
+    def begin_check(self, count: int) -> None:
+        """That many of the drafted tokens have run."""
+        self._drafted = count
 
     def note(self, token: int) -> None:
         """Call it with each sampled token."""

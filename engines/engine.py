@@ -18,6 +18,7 @@ from engines.errors import (
 )
 from engines.pace import Pace
 from engines.scheduler import Scheduler, work_of
+from engines.scoring import Scoring
 from engines.sequence import Sequence
 from engines.slots import CacheBudget, SlotTable
 from engines.stream import DeltaStream
@@ -28,6 +29,8 @@ logger = logging.getLogger("tokenmill")
 
 # How often to look again while other models hold all of the cache's memory.
 _RETRY_SECONDS = 0.02
+
+Work = Sequence | Scoring
 
 
 class Engine:
@@ -47,8 +50,8 @@ class Engine:
         self._runner = runner
         self._vocabulary = vocabulary
         self._slots = SlotTable(runner.cache, budget)
-        self._scheduler = Scheduler[Sequence](self._slots)
-        self._arrivals: list[Sequence] = []
+        self._scheduler = Scheduler[Work](self._slots)
+        self._arrivals: list[Work] = []
         self._closing = False
         self._news = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
@@ -60,6 +63,21 @@ class Engine:
 
     def submit(self, request: GenerationRequest) -> DeltaStream:
         """Start generating. Call it on the event loop that will read the stream."""
+        stream = DeltaStream(request.choices)
+        sequences = [
+            Sequence(request, choice, stream, self._vocabulary, self.context, drafts=self.drafts)
+            for choice in range(request.choices)
+        ]
+        self._enqueue(request, *sequences)
+        return stream
+
+    def score(self, request: GenerationRequest) -> DeltaStream:
+        """Like `submit`, but the stream has the prompt's own logprobs, and nothing is written."""
+        stream = DeltaStream(1)
+        self._enqueue(request, Scoring(request, stream, self._vocabulary))
+        return stream
+
+    def _enqueue(self, request: GenerationRequest, *sequences: Work) -> None:
         if len(request.prompt) >= self.context:
             raise ContextLengthError(len(request.prompt), self.context)
         if (highest := max(request.prompt)) >= self._vocabulary.size:
@@ -67,17 +85,11 @@ class Engine:
                 f"The prompt has the token {highest}, for which the model has no weights. "
                 "Use the tokenizer and template that it was trained with."
             )
-        stream = DeltaStream(request.choices)
-        sequences = [
-            Sequence(request, choice, stream, self._vocabulary, self.context, drafts=self.drafts)
-            for choice in range(request.choices)
-        ]
         with self._news:
             if self._closing:
                 raise ShuttingDownError
             self._arrivals += sequences
             self._news.notify()
-        return stream
 
     def close(self) -> None:
         """End every open request with an error, and wait for the thread to stop."""
@@ -128,8 +140,9 @@ class Engine:
                 sequence.stream.put(failure)
             return
         self._scheduler.commit(plan)
-        prompt_work = sum(work_of(span) for job, span in plan.items() if job not in decoding)
-        self._pace.record(prompt_work, time.perf_counter() - started)
+        if len(plan) > len(decoding):
+            work = sum(map(work_of, plan.values())) - len(decoding)
+            self._pace.record(work, time.perf_counter() - started)
         news = []
         for sequence, span in plan.items():
             rows, logits = logits[: span.logit_rows], logits[span.logit_rows :]
@@ -139,13 +152,15 @@ class Engine:
         for stream, item in news:
             stream.put(item)
 
-    def _advance(self, sequence: Sequence, span: Span, rows: Logits) -> Delta | EngineError:
+    def _advance(self, sequence: Work, span: Span, rows: Logits) -> Delta | EngineError:
         try:
-            delta = sequence.verify(span.tokens[len(span.tokens) - len(rows) + 1 :], rows)
+            delta = sequence.take(span, rows)
             self._scheduler.rewind(sequence)
             if delta.finish:
                 self._scheduler.remove(sequence)
         except Exception as error:
+            if isinstance(error, GenerationError):  # NaN may have reached the tokens before it.
+                self._scheduler.discard(sequence)
             return _explain(error)
         return delta
 

@@ -2,6 +2,7 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Literal
 
+from engines.embedding.embedder import Embedder
 from engines.loading.choice import Choice
 from engines.loading.model import LoadedModel
 from engines.options import ModelSpec
@@ -15,7 +16,7 @@ class Entry:
     spec: ModelSpec
     choice: Choice | None = None
     """How it runs, or would. None until its files have been looked at."""
-    model: LoadedModel | None = None
+    model: LoadedModel | Embedder | None = None
     load: asyncio.Task[None] | None = None
     progress: Progress | None = None
     listeners: list[asyncio.Queue[Progress | None]] = field(default_factory=list)

@@ -29,6 +29,8 @@ class ModelSpec:
     drafting: bool = True
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `Sampling` that replace the model's own defaults."""
+    embedding: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of an embedding model's `Recipe` that replace its own."""
     tokenizer_file: str | Path | None = None
     """One of the model's files by name, or a file or folder elsewhere."""
     tokenizer_settings: Mapping[str, Any] = field(default_factory=dict)

@@ -23,7 +23,7 @@ class Pace:
         return max(4 * _LEAST_WORK, int(self._work_a_second * _ALONE_SECONDS))
 
     def record(self, work: int, seconds: float) -> None:
-        if work >= _LEAST_WORK:
+        if work >= _LEAST_WORK // 2:  # Rounding keeps a step below its allowance.
             speed = work / seconds
             # Quick to slow down, and slow to speed up.
             self._work_a_second = min(speed, (speed + (self._work_a_second or speed)) / 2)

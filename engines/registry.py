@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 from engines.background import in_background
 from engines.catalog import Catalog
+from engines.embedding.embedder import Embedder
+from engines.embedding.recipe import is_embedding_model
 from engines.entry import Entry
 from engines.errors import ShuttingDownError, UnsupportedModelError
 from engines.files.sources import check_name, locate
@@ -74,12 +76,21 @@ class Registry:
         return entry.model.text if entry.model else await self._texts.get(entry)
 
     @asynccontextmanager
-    async def lease(self, name: str) -> AsyncIterator[LoadedModel]:
+    async def lease(self, name: str) -> AsyncIterator[LoadedModel | Embedder]:
         """A model, loaded if need be. It stays loaded for as long as the lease lasts."""
         with self._using(name) as entry:
             while not entry.model:
                 await _outcome(self._start_load(entry))
             yield entry.model
+
+    async def embeds(self, name: str) -> bool:
+        """Whether it is an embedding model. Fetches no weights."""
+        entry = self.entry(name)
+        if entry.choice:
+            return bool(entry.choice.recipe)
+        with explained(entry.spec.name):
+            files = await in_background(locate, entry.spec.source, entry.spec.revision)
+            return is_embedding_model(files, entry.spec)
 
     async def load(self, name: str) -> AsyncIterator[Progress]:
         """Load a model, or follow the load that is under way."""
@@ -106,7 +117,7 @@ class Registry:
             if entry.load:
                 entry.load.cancel()
             if entry.model:
-                await in_background(entry.model.engine.close)
+                await in_background(entry.model.close)
 
     @contextmanager
     def _using(self, name: str) -> Iterator[Entry]:

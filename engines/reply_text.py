@@ -21,7 +21,7 @@ class ReplyText:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unread: deque[Token] = deque()
         """Of the answer, with the bytes that have not come out as content."""
-        self.call_count = 0
+        self.call_count = self.thought_count = 0
 
     @property
     def stopped(self) -> bool:
@@ -38,6 +38,7 @@ class ReplyText:
         if self._thoughts and self._thoughts.stage != "answer":
             self._thoughts = thoughts = self._thoughts.feed(token.id, last=last)
             if thoughts.stage != "answer":
+                self.thought_count += 1
                 text = self._decoder.decode(thoughts.released, last or thoughts.stage == "ended")
                 return replace(delta, reasoning=delta.reasoning + text)
         self._reading = self._reading.feed(self._markers.get(token.id, token.piece), last=last)

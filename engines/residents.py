@@ -104,7 +104,7 @@ class Residents:
 
     async def _unload(self, entry: Entry, why: str) -> None:
         if entry.model:
-            closing = in_background(entry.model.engine.close)
+            closing = in_background(entry.model.close)
             entry.model = None
             await closing
             await self._free(self._sizings.pop(entry))

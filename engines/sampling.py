@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from engines.errors import GenerationError
 from engines.types import Logits, Sampling
 
 Weights = NDArray[np.float32]
@@ -87,6 +88,11 @@ def draw(weights: Weights, rng: np.random.Generator) -> int:
     start = int((groups / rng.standard_exponential(len(groups))).argmax()) * _GROUP
     members = weights[start : start + _GROUP]
     return start + int((members / rng.standard_exponential(_GROUP)[: len(members)]).argmax())
+
+
+def check_finite(logits: Logits) -> None:
+    if not np.isfinite(logits).all():
+        raise GenerationError("The model gave non-finite logits. Its weights may be damaged.")
 
 
 def log_softmax(logits: Logits) -> Logits:

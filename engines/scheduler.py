@@ -20,9 +20,14 @@ class Job:
     def __init__(self, tokens: Iterable[int]) -> None:
         self.tokens = list(tokens)
         self.draft: list[int] = []
-        """Guesses at what follows. They run with the last known token, where there is room."""
+        """Guesses at what follows. They run while it is decoding, where there is room."""
         self.cached_tokens: int | None = None
         """How much of the prompt was already in the cache, once the job has started."""
+
+    @property
+    def first_wanted(self) -> int:
+        """The first position whose logits it still needs. No cache can stand in for those."""
+        return len(self.tokens) - 1
 
 
 J = TypeVar("J", bound=Job)
@@ -59,32 +64,38 @@ class Scheduler(Generic[J]):
         else:
             self._waiting.remove(job)
 
+    def discard(self, job: J) -> None:
+        """For a job whose cache must not be reused."""
+        self._slots.rewind(self._running[job], 0)
+
     def rewind(self, job: J) -> None:
         """Drops what was drafted wrongly or taken back. The last token must run, for its logits."""
         slot = self._running[job]
-        if len(slot.tokens) >= len(job.tokens):
-            self._slots.rewind(slot, len(job.tokens) - 1)
+        if len(slot.tokens) > job.first_wanted:
+            self._slots.rewind(slot, job.first_wanted)
 
-    def schedule(self, prompt_work: int = STEP_TOKENS) -> dict[J, Span]:
-        """Decoding jobs come first, then their drafts. Prompts share `prompt_work` evenly."""
+    def schedule(self, allowance: int = STEP_TOKENS) -> dict[J, Span]:
+        """Decoding jobs come first, then their drafts. Prompts share what is left evenly."""
         self._make_room()
         self._admit()
         plan: dict[J, Span] = {}
         decoding = self.decoding
-        room = STEP_TOKENS - len(decoding)
+        for_drafts = min((STEP_TOKENS - len(decoding)) // 2, allowance)
         for job in decoding:
-            plan[job] = self._span(job, 1, room // (2 * len(decoding)))
+            plan[job] = self._span(job, 1, for_drafts // len(decoding))
+        drafted = sum(len(span.tokens) - 1 for span in plan.values())
+        allowance -= min(drafted, allowance // 2)
         room = STEP_TOKENS - sum(len(span.tokens) for span in plan.values())
         gaps = {j: len(j.tokens) - len(s.tokens) for j, s in self._running.items() if j not in plan}
         # The shortest first, so that the others get what it leaves of its share.
         for served, job in enumerate(sorted(gaps, key=gaps.__getitem__)):
             sharing, position = len(gaps) - served, len(self._running[job].tokens)
-            affordable = prompt_work * _DOUBLING_POSITION // (_DOUBLING_POSITION + position)
+            affordable = allowance * _DOUBLING_POSITION // (_DOUBLING_POSITION + position)
             if room > 0:
                 share = max(1, min(room, affordable) // sharing)
-                plan[job] = span = self._span(job, min(gaps[job], share), share - gaps[job])
+                plan[job] = span = self._span(job, min(gaps[job], share), 0)
                 room -= len(span.tokens)
-                prompt_work -= work_of(span)
+                allowance -= work_of(span)
         return plan
 
     def commit(self, plan: dict[J, Span]) -> None:
@@ -95,12 +106,11 @@ class Scheduler(Generic[J]):
     def _span(self, job: J, count: int, most_drafted: int) -> Span:
         slot = self._running[job]
         start, end = len(slot.tokens), len(slot.tokens) + count
-        if end < len(job.tokens):
-            return Span(slot.index, start, job.tokens[start:end], 0)
+        rows = max(0, end - max(start, job.first_wanted))
         draft = job.draft[:most_drafted]
         if draft and not self._slots.grow(slot, end + len(draft)):
             draft = []
-        return Span(slot.index, start, job.tokens[start:] + draft, 1 + len(draft))
+        return Span(slot.index, start, job.tokens[start:end] + draft, rows + len(draft))
 
     def _make_room(self) -> None:
         """When the cache is full, the youngest jobs go back to waiting so that the oldest end."""
@@ -120,7 +130,7 @@ class Scheduler(Generic[J]):
             if self._prefix_is_coming(job):
                 promised += 1
                 continue
-            if (slot := self._slots.acquire(job.tokens)) is None:
+            if (slot := self._slots.acquire(job.tokens, job.first_wanted)) is None:
                 return
             self._waiting.remove(job)
             self._running[job] = slot
@@ -134,12 +144,13 @@ class Scheduler(Generic[J]):
             return False
         coming = max(
             (
-                shared_length(job.tokens, other.tokens)
+                min(shared_length(job.tokens, other.tokens), job.first_wanted)
                 for other, slot in self._running.items()
                 if len(other.tokens) - len(slot.tokens) >= _WORTH_WAITING_FOR
             ),
             default=0,
         )
-        return (
-            coming > 0 and coming - self._slots.longest_prefix(job.tokens)[0] >= _WORTH_WAITING_FOR
-        )
+        if not coming:
+            return False
+        cached, _ = self._slots.longest_prefix(job.tokens, job.first_wanted)
+        return coming - cached >= _WORTH_WAITING_FOR

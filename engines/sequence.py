@@ -1,18 +1,16 @@
 """One choice of a request, as the engine thread advances it."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from constraints.errors import ConstraintError
 from engines.drafting import Drafter
-from engines.errors import GenerationError
 from engines.reply_text import ReplyText
-from engines.sampling import Sampler, best_ids, log_softmax
+from engines.sampling import Sampler, best_ids, check_finite, log_softmax
 from engines.scheduler import Job
 from engines.stream import DeltaStream
-from engines.types import Delta, Finish, FinishReason, GenerationRequest, Logits, Token
+from engines.types import Delta, Finish, FinishReason, GenerationRequest, Logits, Span, Token
 from engines.vocabulary import Vocabulary
 
 
@@ -37,9 +35,8 @@ class Sequence(Job):
         self._constraint = request.form.constraint and request.form.constraint.fork()
         self._held: list[Token] = []
         self._text = ReplyText(request, choice, drops_space=vocabulary.drops_leading_space)
-        self._drafter = (
-            Drafter(request.prompt, request.prediction, vocabulary.pieces) if drafts else None
-        )
+        prediction = [token for token in request.prediction if token < vocabulary.size]
+        self._drafter = Drafter(request.prompt, prediction, vocabulary.pieces) if drafts else None
 
     def make_draft(self, least_chance: float) -> None:
         if self._drafter:
@@ -47,8 +44,11 @@ class Sequence(Job):
             grammar = self._constraint.grammar if self._constraint else None
             self.draft = self._drafter.draft(room, least_chance, grammar)
 
-    def verify(self, draft: Iterable[int], rows: Logits) -> Delta:
+    def take(self, span: Span, rows: Logits) -> Delta:
         """Samples from each row in turn, for as long as the samples are the drafted tokens."""
+        draft = span.tokens[len(span.tokens) - len(rows) + 1 :]
+        if self._drafter:
+            self._drafter.begin_check(len(draft))
         self.draft, delta = [], Delta(self._choice)
         for row, guess in zip(rows, [*draft, None], strict=True):
             known = len(self.tokens)
@@ -75,6 +75,8 @@ class Sequence(Job):
             self._constraint.held if self._constraint and not reason else 0
         )
         delta = self._text.push(self._held[:certain], last=reason is not None)
+        if self._request.top_logprobs is not None:
+            delta = replace(delta, sampled=tuple(self._held[:certain]))
         del self._held[:certain]
         if self._text.stopped:
             # Cut short, constrained content is not valid and must not read as complete.
@@ -85,11 +87,15 @@ class Sequence(Job):
             return delta
         written = len(self.tokens) - len(self._request.prompt)
         predicted = (self._drafter.accepted, self._drafter.rejected) if self._drafter else (0, 0)
-        return replace(delta, finish=Finish(reason, written, self.cached_tokens or 0, *predicted))
+        return replace(
+            delta,
+            finish=Finish(
+                reason, written, self.cached_tokens or 0, self._text.thought_count, *predicted
+            ),
+        )
 
     def _sample(self, logits: Logits) -> Token:
-        if not np.isfinite(logits).all():
-            raise GenerationError("The model gave non-finite logits. Its weights may be damaged.")
+        check_finite(logits)
         alternatives = self._request.top_logprobs
         logprobs = None if alternatives is None else log_softmax(logits)
         logits[self._vocabulary.unused_ids] = -np.inf

@@ -101,17 +101,15 @@ class SlotTable:
     def idle(self) -> int:
         return sum(not slot.busy for slot in self._slots)
 
-    def longest_prefix(self, tokens: Sequence[int]) -> tuple[int, Slot]:
-        """How many of `tokens` are cached, and where. The last must always run, for its logits."""
+    def longest_prefix(self, tokens: Sequence[int], most: int) -> tuple[int, Slot]:
+        """How many of the first `most` tokens are cached, and where."""
         if not self.reusable:
             return 0, self._slots[0]
         with self._budget.lock:
-            found = [
-                (min(shared_length(s.tokens, tokens), len(tokens) - 1), s) for s in self._slots
-            ]
+            found = [(min(shared_length(s.tokens, tokens), most), s) for s in self._slots]
             return max(found, key=lambda pair: (pair[0], not pair[1].busy, -len(pair[1].tokens)))
 
-    def acquire(self, tokens: Sequence[int]) -> Slot | None:
+    def acquire(self, tokens: Sequence[int], most_reused: int) -> Slot | None:
         """A slot with room for `tokens` and their longest cached prefix in it, or None for now."""
         budget, size = self._budget, self._cache.layout.bytes_for(len(tokens))
         with budget.lock:
@@ -122,7 +120,7 @@ class SlotTable:
             if next(iter(budget.queue)) is not self or size > budget.spare:
                 return None
             self.stop_waiting()
-            shared, source = self.longest_prefix(tokens)
+            shared, source = self.longest_prefix(tokens, most_reused)
             slot = min(idle, key=lambda slot: (bool(slot.tokens), slot.last_used))
             disposable = len(source.tokens) - shared <= min(_DISPOSABLE_TAIL, shared)
             left_for_source = self._cache.layout.tokens_in(budget.spare - size)

@@ -1,6 +1,6 @@
 """What crosses the engine's two boundaries: requests and deltas above, batches below."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -55,6 +55,7 @@ class Finish:
     reason: FinishReason
     completion_tokens: int
     cached_tokens: int
+    reasoning_tokens: int = 0
     accepted_predictions: int = 0
     rejected_predictions: int = 0
 
@@ -77,6 +78,8 @@ class Delta:
     reasoning: str = ""
     calls: tuple[CallDelta, ...] = ()
     finish: Finish | None = None
+    sampled: tuple[Token, ...] = ()
+    """With logprobs: every token, also those that add nothing to the text."""
 
     def __add__(self, later: "Delta") -> "Delta":
         return Delta(
@@ -86,10 +89,11 @@ class Delta:
             self.reasoning + later.reasoning,
             self.calls + later.calls,
             later.finish,
+            self.sampled + later.sampled,
         )
 
     def __bool__(self) -> bool:
-        return any((self.text, self.tokens, self.reasoning, self.calls, self.finish))
+        return any((self.text, self.tokens, self.reasoning, self.calls, self.finish, self.sampled))
 
 
 @dataclass(frozen=True)
@@ -157,3 +161,12 @@ class ModelRunner(Protocol):
 
     def forward(self, batch: Batch) -> Logits:
         """One row for each position that asked, in the batch's order. The caller may modify it."""
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """An embedding model's runner."""
+
+    run: Callable[[NDArray[np.int64], NDArray[np.int64]], NDArray[np.float32]]
+    """From ids and their mask, each [texts, tokens], to the last hidden states."""
+    batches: bool = True

@@ -2,10 +2,15 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from engines.registry import Registry
-from server import errors, models, tokens
+from server import embeddings, errors, models, status, tokens
 from server.chat import route as chat
+from server.completions import route as completions
 from server.config.schema import Settings
 from server.guards import guarded
+from server.responses import route as responses
+from server.responses.store import ResponseStore
+
+ROUTERS = [m.router for m in (chat, completions, responses, embeddings, models, tokens, status)]
 
 
 def create_app(registry: Registry, settings: Settings, *, loopback: bool) -> ASGIApp:
@@ -14,14 +19,9 @@ def create_app(registry: Registry, settings: Settings, *, loopback: bool) -> ASG
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.registry = registry
-    app.include_router(chat.router)
-    app.include_router(models.router)
-    app.include_router(tokens.router)
-    app.add_api_route("/health", _health, methods=["GET", "HEAD"])
+    app.state.responses = ResponseStore()
+    for router in ROUTERS:
+        app.include_router(router)
     errors.install(app)
     # Around the whole app, so that even a 500 has its CORS headers.
     return guarded(app, settings, loopback=loopback)
-
-
-async def _health() -> dict[str, str]:
-    return {"status": "ok"}

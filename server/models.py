@@ -3,21 +3,18 @@
 import time
 from collections.abc import AsyncIterator
 from dataclasses import asdict
-from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
 from engines.entry import Entry
 from engines.registry import Registry
-from server.dependencies import ServedModels
-from server.transport import event_stream_once_begun, read_body, while_connected
-from server.wire import WireModel, ignored_fields_header
+from server.exchange import Current, Exchange
+from server.transport import event_stream_once_begun, read_body
+from server.wire import Json, WireModel, ignored_fields_header
 
 router = APIRouter()
 _STARTED = int(time.time())
-
-Json = dict[str, Any]
 
 
 class ModelRequest(WireModel):
@@ -25,32 +22,36 @@ class ModelRequest(WireModel):
 
 
 @router.get("/v1/models")
-async def list_models(registry: ServedModels) -> Json:
-    rows = [_describe(name, entry) for name, entry in registry.entries().items()]
+async def list_models(exchange: Current) -> Json:
+    rows = [_describe(name, entry) for name, entry in exchange.registry.entries().items()]
     return {"object": "list", "data": rows}
 
 
 @router.get("/v1/models/{name:path}")
-async def retrieve_model(name: str, registry: ServedModels) -> Json:
-    return _describe(name, registry.entry(name)) if name else await list_models(registry)
+async def retrieve_model(name: str, exchange: Current) -> Json:
+    return _describe(name, exchange.registry.entry(name)) if name else await list_models(exchange)
 
 
 @router.post("/v1/models/load")
-async def load_model(request: Request, registry: ServedModels) -> Response:
-    asked = ModelRequest.parse(await read_body(request))
-    events = _load_events(asked.model, registry)
-    response = await while_connected(request, event_stream_once_begun(events))
-    response.headers.update(ignored_fields_header(asked.unknown_fields()))
-    return response
+async def load_model(exchange: Current) -> Response:
+    return await exchange.answer(_load)
 
 
 @router.post("/v1/models/unload")
-async def unload_model(request: Request, registry: ServedModels) -> Response:
-    asked = ModelRequest.parse(await read_body(request))
-    entry = registry.entry(asked.model)
-    await registry.unload(asked.model)
+async def unload_model(exchange: Current) -> Response:
+    exchange.body = await read_body(exchange.request)
+    asked = await exchange.parse(ModelRequest.checked)
+    entry = exchange.registry.entry(asked.model)
+    await exchange.registry.unload(asked.model)  # Not to be cancelled half-way.
     headers = ignored_fields_header(asked.unknown_fields())
     return JSONResponse(_describe(asked.model, entry), headers=headers)
+
+
+async def _load(exchange: Exchange) -> Response:
+    asked = await exchange.parse(ModelRequest.checked)
+    response = await event_stream_once_begun(_load_events(asked.model, exchange.registry))
+    response.headers.update(ignored_fields_header(asked.unknown_fields()))
+    return response
 
 
 async def _load_events(name: str, registry: Registry) -> AsyncIterator[Json]:
@@ -71,9 +72,12 @@ def _describe(name: str, entry: Entry) -> Json:
         "state": entry.state,
     }
     if not choice:
-        return row | dict.fromkeys(["engine", "dtype", "device", "context_length", "memory"])
+        return row | dict.fromkeys(
+            ["task", "engine", "dtype", "device", "context_length", "memory"]
+        )
     sizing = choice.sizing
     return row | {
+        "task": "embedding" if choice.recipe else "generation",
         "engine": choice.engine,
         "dtype": sizing.plan.dtype,
         "device": sizing.plan.device_name,
@@ -81,6 +85,6 @@ def _describe(name: str, entry: Entry) -> Json:
         "memory": {
             "needed_bytes": sizing.footprint.total,
             "weights_bytes": sizing.footprint.weights,
-            "cache_bytes": entry.model.engine.cache_bytes if entry.model else 0,
+            "cache_bytes": entry.model.cache_bytes if entry.model else 0,
         },
     }

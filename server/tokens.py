@@ -1,22 +1,20 @@
 """/tokenize and /detokenize, in vLLM's shapes. Neither loads a model's weights."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from engines.loading.text import ModelText
-from engines.registry import Registry
 from server.chat import unbuilt
 from server.chat.messages import PromptFields
 from server.chat.prompt import make_prompt
-from server.dependencies import ServedModels
 from server.errors import ApiError, invalid_value
-from server.transport import read_body, while_connected, workers_for
-from server.wire import Integer, Unbuilt, WireModel, ignored_fields_header, read_object
+from server.exchange import Current, Exchange
+from server.wire import Integer, Json, Unbuilt, WireModel, ignored_fields_header
 from tokenizers_ext.token_bytes import display
 
 router = APIRouter()
@@ -55,31 +53,23 @@ Asked = TypeVar("Asked", bound=_Asked)
 
 
 @router.post("/tokenize")
-async def tokenize(request: Request, registry: ServedModels) -> Response:
-    body = await read_body(request)
-    return await while_connected(request, _answer(body, registry, _parse_tokenize, _tokenize))
+async def tokenize(exchange: Current) -> Response:
+    return await exchange.answer(partial(_answer, _parse_tokenize, _tokenize))
 
 
 @router.post("/detokenize")
-async def detokenize(request: Request, registry: ServedModels) -> Response:
-    body = await read_body(request)
-    return await while_connected(request, _answer(body, registry, Detokenize.parse, _detokenize))
+async def detokenize(exchange: Current) -> Response:
+    return await exchange.answer(partial(_answer, Detokenize.checked, _detokenize))
 
 
 async def _answer(
-    body: bytes,
-    registry: Registry,
-    parse: Callable[[bytes], Asked],
-    work: Callable[[Asked, ModelText], Response],
+    parse: Callable[[Json], Asked], work: Callable[[Asked, ModelText], Response], exchange: Exchange
 ) -> Response:
-    loop, workers = asyncio.get_running_loop(), workers_for(body)
-    asked = await loop.run_in_executor(workers, parse, body)
-    text = await registry.text(asked.model)
-    return await loop.run_in_executor(workers, work, asked, text)
+    asked = await exchange.parse(parse)
+    return await exchange.off_loop(work, asked, await exchange.registry.text(asked.model))
 
 
-def _parse_tokenize(body: bytes) -> TokenizeText | TokenizeChat:
-    data = read_object(body)
+def _parse_tokenize(data: Json) -> TokenizeText | TokenizeChat:
     match data.get("prompt"), data.get("messages"), data.get("content"):
         case None, None, None:
             message = "'prompt' or 'messages' is required."

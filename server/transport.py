@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from engines.errors import EngineError
 from server import limits
 from server.errors import ApiError, as_api_error
+from server.wire import Json
 
 logger = logging.getLogger("tokenmill")
 
@@ -53,7 +54,7 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
         leaving.cancel()
 
 
-def event_stream(events: AsyncIterator[dict[str, Any]]) -> Response:
+def event_stream(events: AsyncIterator[Json]) -> Response:
     """Ends with [DONE] or, after a fault, with an error event."""
 
     async def encoded() -> AsyncIterator[str]:
@@ -61,11 +62,28 @@ def event_stream(events: AsyncIterator[dict[str, Any]]) -> Response:
             async for event in events:
                 yield _ascii_json(event)
         except Exception as error:
-            if not isinstance(error, EngineError):
-                logger.exception("A stream failed")
-            yield _ascii_json(as_api_error(error).body())
+            yield _ascii_json(_reported(error).body())
         else:
             yield "[DONE]"
+
+    return EventSourceResponse(encoded(), sep="\n")
+
+
+def typed_event_stream(
+    events: AsyncIterator[Json], failure: Callable[[ApiError], Iterable[Json]]
+) -> Response:
+    """Each event is named after its type. `failure` gives the last ones, after a fault."""
+
+    def named(event: Json) -> Json:
+        return {"event": event["type"], "data": _ascii_json(event)}
+
+    async def encoded() -> AsyncIterator[Json]:
+        try:
+            async for event in events:
+                yield named(event)
+        except Exception as error:
+            for event in failure(_reported(error)):
+                yield named(event)
 
     return EventSourceResponse(encoded(), sep="\n")
 
@@ -80,6 +98,12 @@ async def event_stream_once_begun(events: AsyncIterator[dict[str, Any]]) -> Resp
             yield event
 
     return event_stream(from_the_start())
+
+
+def _reported(error: Exception) -> ApiError:
+    if not isinstance(error, EngineError):
+        logger.exception("A stream failed")
+    return as_api_error(error)
 
 
 def _ascii_json(event: dict[str, Any]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import quote
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 
 from server.errors import ApiError, invalid_value
@@ -18,6 +18,8 @@ Integer = Annotated[
     int, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)
 ]
 """JSON has one kind of number, so 5.0 is 5."""
+Count = Annotated[Integer, Field(ge=1)]
+Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,6 @@ class WireModel(BaseModel):
     harmless: ClassVar[frozenset[str]] = frozenset()
     """Fields that cannot change a reply."""
     unbuilt: ClassVar[Mapping[str, Unbuilt]] = {}
-
-    @classmethod
-    def parse(cls, body: bytes) -> Self:
-        return cls.checked(read_object(body))
 
     @classmethod
     def checked(cls, data: dict[str, Any]) -> Self:

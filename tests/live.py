@@ -22,6 +22,11 @@ def user(text):
     return [{"role": "user", "content": text}]
 
 
+def events_of(response):
+    lines = response.raise_for_status().text.splitlines()
+    return [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
+
+
 def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -68,8 +73,7 @@ class Server:
 
     def load(self, model):
         """The events of a load."""
-        text = self.http.post("/v1/models/load", json={"model": model}).raise_for_status().text
-        return [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: {")]
+        return events_of(self.http.post("/v1/models/load", json={"model": model}))
 
     def unload(self, model):
         return self.http.post("/v1/models/unload", json={"model": model})

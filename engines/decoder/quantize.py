@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from engines.errors import LoadError
+
 _ROWS_AT_ONCE = 1024  # Bounds the float32 copies of a large matrix.
 
 
@@ -28,6 +30,8 @@ def quantize(weight: NDArray[Any], scheme: Quantization) -> tuple[NDArray[np.uin
 def _quantize_rows(
     rows: NDArray[np.float32], scheme: Quantization
 ) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    if not np.isfinite(rows).all():
+        raise LoadError("its weights hold NaN or infinity. Download it again")
     padded = np.pad(rows, [(0, 0), (0, -rows.shape[1] % scheme.block)])
     blocks = padded.reshape(len(rows), -1, scheme.block)
     zero = 1 << (scheme.bits - 1)

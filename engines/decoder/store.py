@@ -53,8 +53,8 @@ def _build(entry: Path, key: str, convert: Callable[[Path], None]) -> None:
     partial.mkdir()
     try:
         convert(partial)
-        sizes = {file.name: file.stat().st_size for file in partial.iterdir()}
-        (partial / _MANIFEST).write_text(json.dumps({"key": key, "sizes": sizes}))
+        stamps = {file.name: [*_stamp(file), _checksum(file)] for file in partial.iterdir()}
+        (partial / _MANIFEST).write_text(json.dumps({"key": key, "files": stamps}))
         for file in partial.iterdir():
             with file.open("rb") as written:
                 os.fsync(written.fileno())  # A power cut must not keep the rename and lose these.
@@ -66,10 +66,22 @@ def _build(entry: Path, key: str, convert: Callable[[Path], None]) -> None:
 def _is_current(entry: Path, key: str) -> bool:
     try:
         manifest = json.loads((entry / _MANIFEST).read_bytes())
-        sizes = {name: (entry / name).stat().st_size for name in manifest["sizes"]}
+        # Only a file that was written to or copied since is worth reading through.
+        return manifest["key"] == key and all(
+            _stamp(entry / name) == stamp or _checksum(entry / name) == checksum
+            for name, (*stamp, checksum) in manifest["files"].items()
+        )
     except (OSError, ValueError, LookupError, TypeError):
         return False
-    return bool(manifest == {"key": key, "sizes": sizes})
+
+
+def _stamp(file: Path) -> list[int]:
+    return [file.stat().st_size, file.stat().st_mtime_ns]
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _digest(text: str) -> str:

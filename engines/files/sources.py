@@ -95,7 +95,8 @@ def locate(source: str | Path, revision: str | None = None) -> ModelFiles:
 
 
 def _sizes_in(folder: Path) -> dict[str, int]:
-    found = (file for part in (".", "onnx", NAMED_TEMPLATES) for file in (folder / part).glob("*"))
+    patterns = ("*", "onnx/*", f"{NAMED_TEMPLATES}/*", "*_Pooling/*")
+    found = (file for pattern in patterns for file in folder.glob(pattern))
     files = filter(Path.is_file, found)
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 

@@ -19,14 +19,17 @@ class Candidate:
     name: str
     module: str
     dtypes: tuple[str, ...]
+    encoder_module: str | None = None
 
-    def planner(self) -> Planner:
+    def planner(self, *, embeds: bool) -> Planner:
+        if not (module := self.encoder_module if embeds else self.module):
+            raise UnsupportedModelError("it is for models that write text")
         if self is TORCH and not find_spec("torch"):
             raise UnsupportedModelError(f"torch is not installed. {_INSTALL_TORCH}")
         if self is NATIVE and not find_spec("llvmlite"):
             raise UnsupportedModelError("it runs on Linux on x86-64 only. Use engine: auto")
         with LATE_IMPORT:  # A runtime is imported with its first model.
-            planner: Planner = importlib.import_module(self.module).plans
+            planner: Planner = importlib.import_module(module).plans
         return planner
 
 
@@ -36,8 +39,11 @@ EXPORT = Candidate(
     "onnx-export",
     "engines.onnx.export.loader",
     ("fp32", "fp16", "q8", "int8", "uint8", "q4", "bnb4", "q4f16"),
+    "engines.onnx.export.encoder",
 )
-TORCH = Candidate("torch", "engines.torch.loader", ("fp32", "fp16", "bf16"))
+TORCH = Candidate(
+    "torch", "engines.torch.loader", ("fp32", "fp16", "bf16"), "engines.torch.encoder"
+)
 _BY_SETTING = {
     # llvmlite is installed only where there are kernels for it to compile.
     "auto": (NATIVE, FUSED, EXPORT, TORCH) if find_spec("llvmlite") else (FUSED, EXPORT, TORCH),

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from engines.embedding.recipe import Recipe, is_embedding_model, read_recipe
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.sources import ModelFiles, locate
 from engines.loading.candidates import candidates
@@ -23,6 +24,8 @@ class Choice:
     sizing: Sizing
     alternatives: Sequence[Sizing]
     """Every dtype that the engine offers."""
+    recipe: Recipe | None
+    """Of an embedding model."""
 
     def shortfall(self, beside: Collection[Footprint] = ()) -> InsufficientMemoryError | None:
         return self.sizing.shortfall(beside, self.alternatives)
@@ -32,19 +35,26 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     """`refused` gives the reasons of engines that have turned the model down already."""
     engines = candidates(spec)
     files = locate(spec.source, spec.revision)
-    _check_writes_text(files.read_json("config.json"))
+    recipe = read_recipe(files, spec) if is_embedding_model(files, spec) else None
+    if recipe:
+        engines = {e: why for e, why in engines.items() if e.encoder_module} or engines
+    else:
+        _check_writes_text(files.read_json("config.json"))
     find_tokenizer(files, spec)
     refusals: dict[str, str] = {}
     for engine, reason in engines.items():
         try:
             if engine.name in refused:
                 raise UnsupportedModelError(refused[engine.name])
-            offers = [size_up(plan, spec, memory) for plan in engine.planner()(files, spec)]
+            plans = engine.planner(embeds=bool(recipe))(files, spec)
+            plans = [replace(p, trained_context=recipe.context) for p in plans] if recipe else plans
+            offers = [size_up(plan, spec, memory) for plan in plans]
             sizing = _pick_dtype(offers, spec.dtype)
         except UnsupportedModelError as error:
             refusals[engine.name] = str(error).rstrip(".")
         else:
-            return Choice(spec, files, engine.name, _listed(refusals) or reason, sizing, offers)
+            why = _listed(refusals) or reason
+            return Choice(spec, files, engine.name, why, sizing, offers, recipe)
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
 
 
@@ -58,7 +68,8 @@ def _check_writes_text(config: Mapping[str, Any]) -> None:
     if config.get("is_encoder_decoder") or both_ways or (classes and not generates):
         kind = classes[0] if classes else config.get("model_type")
         raise UnsupportedModelError(
-            f"it is a {kind}, and no decoder that writes text from left to right. Name a chat model"
+            f"it is a {kind}, and no decoder that writes text from left to right. "
+            "Name a chat model or an embedding model"
         )
 
 

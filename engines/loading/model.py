@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from constraints.compiler import Compiler
+from engines.embedding.embedder import Embedder
 from engines.engine import Engine
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.sources import ModelFiles
@@ -20,7 +21,7 @@ from engines.loading.text import ModelText, load_text
 from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.progress import Report, unreported
-from engines.types import Sampling
+from engines.types import Encoder, Sampling
 from engines.vocabulary import Vocabulary
 
 logger = logging.getLogger("tokenmill")
@@ -33,6 +34,13 @@ class LoadedModel:
     compiler: Compiler
     default_sampling: Sampling
     engine: Engine
+
+    @property
+    def cache_bytes(self) -> int:
+        return self.engine.cache_bytes
+
+    def close(self) -> None:
+        self.engine.close()
 
 
 def prepare_model(
@@ -57,7 +65,7 @@ def prepare_model(
             refused = {**refused, choice.engine: str(error)}
 
 
-def open_model(choice: Choice, open_runner: Opener) -> LoadedModel:
+def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
     files = choice.files
     sampling = _default_sampling(files.read_json("generation_config.json"))
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
@@ -65,6 +73,9 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel:
         loading_text = pool.submit(load_text, files, choice.spec, choice.sizing.context)
         runner = open_runner(choice.sizing.context)
     text = loading_text.result()
+    if isinstance(runner, Encoder):
+        assert choice.recipe
+        return Embedder(text, choice.recipe, runner)
     vocabulary = Vocabulary(text.tokenizer, runner.vocab_size, _end_ids(files, text))
     compiler = Compiler(text.tokenizer, vocabulary.size, vocabulary.end_ids)
     sampling = replace(sampling, **choice.spec.sampling)

@@ -7,9 +7,11 @@ from engines.files.sources import ModelFiles
 from engines.memory import HOST, Device
 from engines.options import ModelSpec
 from engines.progress import Report
-from engines.types import CacheLayout, ModelRunner
+from engines.types import CacheLayout, Encoder, ModelRunner
 
-Opener = Callable[[int], ModelRunner]
+NO_CACHE = CacheLayout(block_tokens=2**20, block_bytes=1)
+
+Opener = Callable[[int], ModelRunner | Encoder]
 """Loads the weights, for a context of the given length."""
 
 

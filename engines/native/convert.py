@@ -1,5 +1,6 @@
 """From safetensors files to the weights that the kernels read, one tensor at a time."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,7 @@ def convert(checkpoint: Checkpoint, model: Architecture, bits: int, folder: Path
     checkpoint.check_all_read()
     # Left in its stored type: exact, and only a step's own rows are read.
     save_file({"table": table}, folder / EMBEDDINGS)
+    shutil.copymode(folder / WEIGHTS, folder / EMBEDDINGS)  # safetensors ignores the umask.
 
 
 def _layer(

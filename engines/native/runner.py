@@ -2,6 +2,7 @@
 
 import mmap
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,6 @@ class NativeRunner:
         self.context = context
         self.vocab_size = model.vocab_size
         self.cache = PagedKVCache(model, slots)
-        self._hidden_size = model.hidden_size
         self._threads = threads or default_threads()
         self._helpers = ThreadPoolExecutor(self._threads, "kernel")
         layout = Layout(model, bits)
@@ -67,7 +67,10 @@ class NativeRunner:
         logit_rows: list[int] = []
         runs: list[tuple[int, int, int, int]] = []
         pages: list[int] = []
-        self._embed(batch)
+        self._check(batch)
+        residual = self._arrays["residual"].reshape(STEP_TOKENS, -1)
+        for row, token in enumerate(token for span in batch for token in span.tokens):
+            residual[row] = self._embeddings[token]
         for span in batch:
             first, count = len(positions), len(span.tokens)
             runs += (
@@ -84,8 +87,10 @@ class NativeRunner:
         arrays |= {"counters": np.zeros(COUNTERS, np.int64)}
         given = self._fixed | counts | _addresses(arrays | {"logits": logits})
         arguments = [given[name] for name in PARAMETERS]
-        for _ in range(self._threads - 1):
-            self._helpers.submit(self._help, arguments, arrays["counters"])
+        # A helper may be queued though no thread could start, so the step must run in any case.
+        with suppress(RuntimeError):
+            for _ in range(self._threads - 1):
+                self._helpers.submit(self._help, arguments, arrays["counters"])
         self._step.run(*arguments)
         return logits[:, : self.vocab_size]
 
@@ -93,15 +98,16 @@ class NativeRunner:
         """It may start after the step has ended. It then reads the counters, and nothing else."""
         self._step.run(*arguments)
 
-    def _embed(self, batch: Batch) -> None:
-        """Also checks all that would make the kernels step outside their arrays."""
-        rows = self._arrays["residual"].reshape(STEP_TOKENS, self._hidden_size)
-        if any(span.start + len(span.tokens) > self.context for span in batch):
-            raise IndexError("a span ends past the last index of the context")
-        for row, token in enumerate(token for span in batch for token in span.tokens):
-            if not 0 <= token < self.vocab_size:
-                raise IndexError(f"token {token} is no index into the vocabulary")
-            rows[row] = self._embeddings[token]
+    def _check(self, batch: Batch) -> None:
+        """All that would make the kernels step outside their arrays."""
+        if sum(len(span.tokens) for span in batch) > STEP_TOKENS:
+            raise IndexError(f"a step has at most {STEP_TOKENS} tokens")
+        for span in batch:
+            count = len(span.tokens)
+            if not (0 <= span.start <= self.context - count and 0 <= span.logit_rows <= count):
+                raise IndexError("a span lies outside the context, or asks for too many logits")
+            if not 0 <= min(span.tokens) <= max(span.tokens) < self.vocab_size:
+                raise IndexError("a token is no index into the vocabulary")
 
 
 def _addresses(arrays: dict[str, NDArray[Any]]) -> dict[str, int]:
@@ -116,7 +122,7 @@ def _floats(count: int) -> NDArray[np.float32]:
 def _read_weights(path: Path, size: int) -> NDArray[np.uint8]:
     """Into huge pages: with small ones, each step walks the page tables for all of them."""
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
+    with suppress(OSError):  # The system may have none.
         memory.madvise(mmap.MADV_HUGEPAGE)
     with path.open("rb") as file:
         file.readinto(memory)

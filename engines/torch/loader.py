@@ -34,7 +34,7 @@ from engines.types import ModelRunner
 from tokenizers_ext.imports import LATE_IMPORT
 
 # transformers changes torch's global defaults while it builds a model.
-_BUILDING = threading.Lock()
+BUILDING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class _Recipe:
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     device = pick_device(spec.device)
-    weights = _weight_files(files, spec)
-    with _BUILDING, LATE_IMPORT:  # Each architecture's code is imported on first use.
+    weights = weight_files(files, spec)
+    with BUILDING, LATE_IMPORT:  # Each architecture's code is imported on first use.
         config = _read_config(files, spec)
         skeleton = _skeleton(config, spec)
     shape = Shape(config.to_dict())
@@ -76,7 +76,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     ]
 
 
-def _weight_files(files: ModelFiles, spec: ModelSpec) -> list[str]:
+def weight_files(files: ModelFiles, spec: ModelSpec) -> list[str]:
     weights = files.shards(SAFETENSORS) or files.shards(PICKLE)
     if not weights:
         raise UnsupportedModelError(f"it has neither {SAFETENSORS} nor {PICKLE}")
@@ -148,7 +148,7 @@ def _prepare(recipe: _Recipe, dtype: torch.dtype, report: Report) -> Opener:
 @on_passing_thread
 def _open(recipe: _Recipe, dtype: torch.dtype, context: int) -> ModelRunner:
     spec = recipe.spec
-    with _BUILDING:
+    with BUILDING:
         try:
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 recipe.files.folder,

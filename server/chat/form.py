@@ -9,11 +9,11 @@ from constraints.specs import Tools
 from constraints.thinking import Markers, Thinking, Thoughts
 from engines.loading.model import LoadedModel
 from server.chat.messages import PromptFields
+from server.chat.output import refusal
 from server.chat.prompt import Prompt
-from server.errors import ApiError, invalid_value
+from server.errors import invalid_value
 
 _THINKING_TOKENS = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192}
-_NOUNS = {"json": "schema", "regex": "regex", "choice": "choice", "grammar": "grammar"}
 
 
 def make_form(fields: PromptFields, prompt: Prompt, model: LoadedModel) -> Form:
@@ -25,7 +25,7 @@ def make_form(fields: PromptFields, prompt: Prompt, model: LoadedModel) -> Form:
     try:
         form = model.compiler.compile(fields.output, tools)
     except ConstraintError as error:
-        raise _refusal(error, fields) from error
+        raise refusal(error, fields.output, _field(fields, error.tool)) from error
     if fields.continues_text:
         form = replace(form, keeps_leading_space=True)
     if not (markers := Markers.of(model.text.tokenizer, prompt.template.source)):
@@ -62,12 +62,4 @@ def _tools(fields: PromptFields, prompt: Prompt) -> Tools | None:
 def _field(fields: PromptFields, tool: int | None) -> str:
     if tool is not None:
         return f"tools[{fields.tools.index(fields.callable_tools[tool])}].function.parameters"
-    if not fields.output:
-        return "tools"
-    return "structured_outputs" if fields.structured_outputs else "response_format"
-
-
-def _refusal(error: ConstraintError, fields: PromptFields) -> ApiError:
-    noun = _NOUNS[fields.output.kind] if fields.output and error.tool is None else "schema"
-    message = f"The {noun} cannot be enforced: {str(error)[:600]}. Correct or remove that part."
-    return ApiError(400, f"invalid_{noun}", message, _field(fields, error.tool))
+    return fields.output_field if fields.output else "tools"

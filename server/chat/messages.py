@@ -7,19 +7,19 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AliasChoices,
     BeforeValidator,
+    ConfigDict,
     Field,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from constraints.specs import Output
 from server.chat import unbuilt
-from server.chat.output import ResponseFormat, StructuredOutputs
+from server.chat.output import OutputFields
 from server.chat.tools import Tool, ToolCall, ToolChoice
-from server.wire import Integer, WireModel, unsupported
+from server.wire import Count, WireModel, unsupported
 
-Count = Annotated[Integer, Field(ge=1)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class TextPart(WireModel):
@@ -42,10 +42,13 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-Content = Annotated[list[TextPart], BeforeValidator(_as_parts)]
+Content = Annotated[list[TextPart], BeforeValidator(_as_parts, str | list[TextPart])]
 
 
 class Message(WireModel):
+    """Only an assistant's can be without content."""
+
+    model_config = ConfigDict(json_schema_extra={"required": ["role"]})
     harmless = frozenset({"annotations", "parsed"})  # The SDK's own, on a replayed reply.
     unbuilt = unbuilt.MESSAGE_FIELDS
 
@@ -84,32 +87,23 @@ class Message(WireModel):
         return calls
 
 
-class PromptFields(WireModel):
+class PromptFields(OutputFields):
     """Every field of a request that shapes its prompt."""
 
     messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
     tools: Annotated[list[Tool], Field(fail_fast=True)] = []
-    tool_choice: ToolChoice = ToolChoice.model_validate("auto")
+    tool_choice: ToolChoice = Field(default_factory=lambda: ToolChoice.model_validate("auto"))
     parallel_tool_calls: bool = True
-    response_format: ResponseFormat | None = None
-    structured_outputs: StructuredOutputs | None = None
     schema_in_prompt: bool | Literal["auto"] | None = None
     chat_template: str = ""
     chat_template_kwargs: dict[str, Any] = {}
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
     add_special_tokens: bool = False
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
+    reasoning_effort: Effort | None = None
     truncation: Literal["auto", "disabled"] = "disabled"
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
-
-    @property
-    def output(self) -> Output | None:
-        stated = self.structured_outputs or self.response_format
-        return stated.output() if stated else None
 
     @property
     def continues_text(self) -> bool:
@@ -152,10 +146,3 @@ class PromptFields(WireModel):
         if choice.mode == "required" and (not names or choice.tools == []):
             raise ValueError("'required' needs at least one tool")
         return choice
-
-    @field_validator("structured_outputs")
-    @classmethod
-    def _one_constraint(cls, outputs: StructuredOutputs, info: ValidationInfo) -> Any:
-        if (other := info.data.get("response_format")) and other.output():
-            raise ValueError("a reply takes one constraint, so remove it or 'response_format'")
-        return outputs

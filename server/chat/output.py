@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 from pydantic_core import from_json
 
+from constraints.errors import ConstraintError
 from constraints.specs import Output
 from server.chat import unbuilt
+from server.errors import ApiError
 from server.wire import WireModel
 
 _ANY_OBJECT = Output("json", {"type": "object"})
@@ -80,3 +82,30 @@ class StructuredOutputs(WireModel):
             Output("grammar", self.grammar),
         ]
         return [o for o in stated if o.value is not None] + [_ANY_OBJECT] * self.json_object
+
+
+class OutputFields(WireModel):
+    response_format: ResponseFormat | None = None
+    structured_outputs: StructuredOutputs | None = None
+
+    @property
+    def output(self) -> Output | None:
+        stated = self.structured_outputs or self.response_format
+        return stated.output() if stated else None
+
+    @property
+    def output_field(self) -> str:
+        return "structured_outputs" if self.structured_outputs else "response_format"
+
+    @field_validator("structured_outputs")
+    @classmethod
+    def _one_constraint(cls, outputs: StructuredOutputs, info: ValidationInfo) -> Any:
+        if (other := info.data.get("response_format")) and other.output():
+            raise ValueError("a reply takes one constraint, so remove it or 'response_format'")
+        return outputs
+
+
+def refusal(error: ConstraintError, output: Output | None, field: str) -> ApiError:
+    noun = output.kind if output and output.kind != "json" and error.tool is None else "schema"
+    message = f"The {noun} cannot be enforced: {str(error)[:600]}. Correct or remove that part."
+    return ApiError(400, f"invalid_{noun}", message, field)

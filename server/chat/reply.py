@@ -7,9 +7,8 @@ from typing import Any
 
 from constraints.tools.reading import CallReading
 from engines.types import CallDelta, Delta, Finish, GenerationRequest, Token
+from server.wire import Json
 from tokenizers_ext.token_bytes import display
-
-Json = dict[str, Any]
 
 
 class ChatReply:
@@ -91,11 +90,7 @@ class ChatReply:
     def _logprobs(self, tokens: Iterable[Token]) -> Json | None:
         if self._request.top_logprobs is None:
             return None
-        content = [
-            _logprob(token) | {"top_logprobs": [_logprob(other) for other in token.alternatives]}
-            for token in tokens
-        ]
-        return {"content": content, "refusal": None}
+        return {"content": logprob_entries(tokens), "refusal": None}
 
     def _usage(self) -> Json:
         prompt = len(self._request.prompt)
@@ -135,6 +130,10 @@ def _call(call: CallDelta) -> Json:
         return {"function": {"arguments": call.arguments}}
     function = {"name": call.name, "arguments": call.arguments}
     return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
+
+
+def logprob_entries(tokens: Iterable[Token]) -> list[Json]:
+    return [_logprob(t) | {"top_logprobs": list(map(_logprob, t.alternatives))} for t in tokens]
 
 
 def _logprob(token: Token) -> Json:

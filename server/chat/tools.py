@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 from pydantic_core import from_json
 
-from server.wire import WireModel, unsupported
+from server.wire import Json, WireModel, unsupported
 
 
 class OfFunction(WireModel):
@@ -39,6 +39,12 @@ class ToolChoice(WireModel):
     mode: Literal["none", "auto", "required", "one"]
     tools: list[Tool] | None = None
 
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: Any) -> Json:
+        named = {"type": "object", "required": ["function"]}
+        allowed = {"type": "object", "required": ["type", "allowed_tools"]}
+        return {"anyOf": [{"enum": ["none", "auto", "required"]}, named, allowed]}
+
     @model_validator(mode="before")
     @classmethod
     def _from_any_spelling(cls, choice: Any) -> Any:
@@ -61,9 +67,9 @@ class CalledFunction(WireModel):
     name: str
     arguments: dict[str, Any] = {}
 
-    @field_validator("arguments", mode="before")
+    @field_validator("arguments", mode="before", json_schema_input_type=str | dict[str, Any])
     @classmethod
-    def _as_object(cls, arguments: Any) -> Any:
+    def as_object(cls, arguments: Any) -> Any:
         if not isinstance(arguments, str):
             return arguments
         try:

@@ -1,20 +1,43 @@
 """A chat request, in the engine's terms."""
 
-from dataclasses import fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from engines.loading.model import LoadedModel
-from engines.types import GenerationRequest, Sampling
-from server.chat.form import make_form
-from server.chat.prompt import Prompt
+from engines.stream import DeltaStream
+from engines.types import GenerationRequest
+from server.chat.form import make_form, unused_fields
+from server.chat.prompt import Prompt, make_prompt
 from server.chat.request import ChatRequest
-from server.errors import invalid_value
+from server.exchange import Exchange
+
+_MOST_CHARACTERS_A_TOKEN = 8
 
 
-def to_generation(chat: ChatRequest, prompt: Prompt, model: LoadedModel) -> GenerationRequest:
-    """May take long, so run it off the event loop."""
+@dataclass(frozen=True)
+class Started:
+    generation: GenerationRequest
+    deltas: DeltaStream
+    prompt: Prompt
+    unused: Sequence[str]
+    """The request's fields that have no effect."""
+
+
+async def start_chat(exchange: Exchange, chat: ChatRequest) -> Started:
+    model = await exchange.generator(chat.model)
+    prompt = await exchange.off_loop(make_prompt, chat, model.text)
+    compiles = bool(chat.output or chat.tools)
+    generation = await exchange.off_loop(_generation, chat, prompt, model, compiles=compiles)
+    unused = [*chat.unknown_fields(), *prompt.unused, *unused_fields(chat, generation.form)]
+    if chat.prediction and not generation.prediction:
+        unused.append("prediction")
+    return Started(generation, exchange.submit(model.engine.submit, generation), prompt, unused)
+
+
+def _generation(chat: ChatRequest, prompt: Prompt, model: LoadedModel) -> GenerationRequest:
     return GenerationRequest(
         prompt=prompt.ids,
-        sampling=_sampling(chat, model),
+        sampling=chat.sampling_for(model),
         max_tokens=chat.reply_limit,
         stops=tuple(chat.stop),
         form=make_form(chat, prompt, model),
@@ -28,26 +51,6 @@ def _prediction(chat: ChatRequest, model: LoadedModel) -> tuple[int, ...]:
     if not (chat.prediction and model.engine.drafts):
         return ()
     text = "".join(part.text for part in chat.prediction.content)
-    tokens = model.text.tokenizer.encode(text)
-    if len(tokens) > model.text.context:
-        problem = (
-            f"it has {len(tokens)} tokens, and a reply at most {model.text.context}. Shorten it."
-        )
-        raise invalid_value("prediction", problem)
-    return tuple(token for token in tokens if token < model.vocabulary.size)
-
-
-def _sampling(chat: ChatRequest, model: LoadedModel) -> Sampling:
-    stated = chat.model_dump(include={field.name for field in fields(Sampling)}, exclude_none=True)
-    stated["logit_bias"] = {_token_id(key, model): bias for key, bias in chat.logit_bias.items()}
-    if chat.seed == -1:  # As in llama-server and vLLM.
-        del stated["seed"]
-    return replace(model.default_sampling, **stated)
-
-
-def _token_id(key: str, model: LoadedModel) -> int:
-    count = min(len(model.text.tokenizer.token_bytes), model.vocabulary.size)
-    if not (key.isdecimal() and len(key) < 10 and int(key) < count):
-        problem = f"{key[:40]!r} is no token id of this model. Use ids from 0 to {count - 1}."
-        raise invalid_value("logit_bias", problem)
-    return int(key)
+    # No reply gets further than this, and more would be slow to tokenize.
+    within_reach = text[: model.text.context * _MOST_CHARACTERS_A_TOKEN]
+    return tuple(model.text.tokenizer.encode(within_reach))

@@ -73,6 +73,30 @@ REQUEST_FIELDS = {
     **_fields("cache_salt"),
 }
 
+COMPLETION_FIELDS = {
+    **{key: value for key, value in REQUEST_FIELDS.items() if key != "echo"},
+    **_fields("suffix prompt_embeds", ""),
+    **_fields("truncate_prompt_tokens truncation_side", remedy="Shorten the prompt."),
+    **_fields("n_probs prompt_logprobs", 0, remedy="Use 'logprobs', with 'echo' for the prompt's."),
+}
+
+RESPONSE_FIELDS = {
+    **{key: value for key, value in REQUEST_FIELDS.items() if key != "reasoning"},
+    **_fields("background", False),
+    **_fields("conversation", remedy="Use 'previous_response_id'."),
+    **_fields("prompt context_management max_tool_calls", []),
+    **_fields("messages", remedy="Use 'input'."),
+    **_fields("max_tokens max_completion_tokens", remedy="Use 'max_output_tokens'."),
+    **_fields("response_format", remedy="Use 'text.format'."),
+    **_fields("reasoning_effort", remedy="Use 'reasoning.effort'."),
+}
+
+EMBEDDING_FIELDS = {
+    **_fields("truncate_prompt_tokens truncation_side", remedy="Set 'truncation' to 'auto'."),
+    **_fields("normalize embd_normalize", remedy="Set it in the model's entry in config.yaml."),
+    **_fields("add_special_tokens", True),
+}
+
 MESSAGE_FIELDS = _fields("function_call audio refusal", *_EMPTY)
 
 STRUCTURED_OUTPUT_FIELDS = {

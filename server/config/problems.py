@@ -1,16 +1,24 @@
 """Words for what is wrong with a setting."""
 
 import difflib
-import typing
+import re
 from collections.abc import Iterable
 
 from pydantic_core import ErrorDetails
 
-from server.config.schema import ModelEntry, SamplingDefaults, Section, Settings, TokenizerEntry
+from server.config.schema import (
+    EmbeddingEntry,
+    ModelEntry,
+    SamplingDefaults,
+    Section,
+    Settings,
+    TokenizerEntry,
+)
 
 _ENTRY_SECTIONS: dict[object, type[Section]] = {
     "sampling": SamplingDefaults,
     "tokenizer": TokenizerEntry,
+    "embedding": EmbeddingEntry,
 }
 
 
@@ -43,7 +51,7 @@ def describe(error: ErrorDetails, name: str) -> str:
     if key == "version" and error["type"] == "less_than_equal":
         return f"{name} is {value!r}, and this release reads version 1. Upgrade Tokenmill."
     if error["type"] == "literal_error":
-        valid = typing.get_args(section.model_fields[str(key)].annotation)
+        valid = re.findall(r"'([^']*)'", error["ctx"]["expected"])
         return (
             f"{name} cannot be {value!r}. The nearest valid value is {nearest(value, valid)}; "
             f"the choices are {', '.join(valid)}."
@@ -52,6 +60,8 @@ def describe(error: ErrorDetails, name: str) -> str:
         return f"{name} must be a map, with a line such as `temperature: 0.7` for each default."
     if error["type"] == "model_type" and key == "tokenizer":
         return f"{name} must be a path, or a map with lines such as `file: tokenizer.model`."
+    if error["type"] == "model_type" and key == "embedding":
+        return f"{name} must be a map, with lines such as `pooling: mean`."
     if error["type"] == "model_type":
         return f"{name} must be a source, or a map of options. Check its indentation."
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")

@@ -18,6 +18,7 @@ from pydantic import (
 
 from constraints.tools.formats import FormatName
 from engines.options import CPU_PROVIDER, Dtype, EngineName
+from engines.scheduler import STEP_TOKENS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -120,7 +121,7 @@ class ModelOptions(Section):
     providers: Annotated[tuple[Text, ...], Field(min_length=1), Listed] = (CPU_PROVIDER,)
     threads: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Auto] = None
     context: Annotated[Annotated[int, Field(ge=2)] | None, Auto] = None
-    max_sequences: Annotated[int, Field(ge=1, le=256), Number] = 16
+    max_sequences: Annotated[int, Field(ge=1, le=STEP_TOKENS), Number] = 16
     drafting: bool = True
     preload: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
     idle_time: Annotated[float | None, BeforeValidator(_seconds)] = None
@@ -150,11 +151,18 @@ class TokenizerEntry(Section):
     legacy: bool | None = None
 
 
+class EmbeddingEntry(Section):
+    pooling: Annotated[Literal["mean", "cls", "last", "max"], AnyCase] | None = None
+    normalize: bool | None = None
+    dimensions: Annotated[tuple[Annotated[int, Field(ge=1), Number], ...], Listed] = ()
+
+
 class ModelEntry(ModelOptions):
     source: Text | None = None
     revision: Text | None = None
     aliases: Annotated[tuple[Text, ...], Listed] = ()
     sampling: SamplingDefaults = SamplingDefaults()
+    embedding: EmbeddingEntry = EmbeddingEntry()
     tokenizer: Annotated[TokenizerEntry, BeforeValidator(_as_file)] = TokenizerEntry()
     trust_remote_code: bool = False
     allow_pickle: bool = False

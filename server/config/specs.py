@@ -96,6 +96,7 @@ class Config:
         overrides = {key: value for key, value in self.overrides.items() if key in shared}
         options = dict(entry) | shared | entry.stated() | overrides
         options["sampling"] = entry.sampling.stated()
+        options["embedding"] = entry.embedding.stated()
         return options
 
 

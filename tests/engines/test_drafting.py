@@ -88,3 +88,17 @@ def test_drafting_backs_off_where_it_is_wrong_and_returns_where_it_is_right():
         drafter.note(token)
     assert sum(drafted[:200]) < 5
     assert drafted[-1] == LONGEST_DRAFT
+
+
+def test_a_fair_guess_is_tried_alone_but_not_in_a_crowd():
+    drafter = Drafter([1, 2, 3, 4, 9, 1, 2], (), [])
+    assert drafter.draft(1, least_chance(1, 0.2), None) == [3]
+    assert drafter.draft(1, least_chance(8, 0.2), None) == []
+
+
+def test_what_was_taken_back_is_not_guessed_from():
+    drafter = Drafter([1, 2, 3, 7, 8, 9, 1, 2], (), [])
+    for token in (7, 8):
+        drafter.note(token)
+    drafter.forget(2)
+    assert drafter.draft(1, 0.1, None) == [3]

@@ -4,9 +4,10 @@ import random
 
 import pytest
 
-from engines.scheduler import STEP_TOKENS, Job, Scheduler
+from engines.pace import Pace
+from engines.scheduler import STEP_TOKENS, Job, Scheduler, work_of
 from engines.slots import CacheBudget, SlotTable
-from engines.types import CacheLayout
+from engines.types import CacheLayout, Span
 
 
 class RecordingCache:
@@ -110,6 +111,29 @@ def test_chunks_shrink_as_attention_grows():
         chunks.append(model.step(90)[long])
     assert chunks == sorted(chunks, reverse=True)
     assert (chunks[0], chunks[-2]) == (90, 26)
+
+
+@pytest.mark.parametrize(("allowance", "most"), [(10_000, STEP_TOKENS), (32, 16 + 32)])
+def test_drafts_keep_within_the_step_and_the_allowance(allowance, most):
+    model = Model(CacheBudget(10_000), slots=16)
+    jobs = [model.add([token], new_tokens=99) for token in range(16)]
+    model.step()
+    for job in jobs:
+        job.draft = [1] * 24
+    plan = model.scheduler.schedule(allowance)
+    assert 16 < sum(len(span.tokens) for span in plan.values()) <= most
+
+
+def test_the_pace_keeps_steps_short_and_recovers_from_a_stall():
+    model, pace, times = Model(CacheBudget(10_000)), Pace(), []
+    long = model.add([2] * 4000)
+    while long in model.scheduler.jobs:
+        start = len(model.cache.rows[0])
+        count = model.step(pace.allowance(beside_streams=True))[long]
+        times.append(2 if len(times) == 9 else 0.01 + count * (1 + start / 1500) / 800)
+        pace.record(work_of(Span(0, start, [2] * count, 0)), times[-1])
+    assert sorted(times)[-2] < 0.2
+    assert len(times) < 120
 
 
 def test_a_short_prompt_does_not_wait_for_a_long_one():

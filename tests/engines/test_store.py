@@ -74,7 +74,9 @@ def test_a_full_disk_is_reported_and_leaves_nothing(cache):
     assert not list(cache.root.rglob("*.onnx"))
 
 
-@pytest.mark.parametrize("change", ["weights", "config", "version", "truncated", "manifest"])
+@pytest.mark.parametrize(
+    "change", ["weights", "config", "version", "truncated", "changed", "manifest"]
+)
 def test_a_stale_or_damaged_entry_is_rebuilt(cache, change, monkeypatch):
     graph = cache.graph()
     {
@@ -82,6 +84,7 @@ def test_a_stale_or_damaged_entry_is_rebuilt(cache, change, monkeypatch):
         "config": lambda: tiny.edit_json(cache.folder / "config.json", rms_norm_eps=0.1),
         "version": lambda: monkeypatch.setattr(store, "FORMAT_VERSION", store.FORMAT_VERSION + 1),
         "truncated": lambda: graph.write_text("who"),
+        "changed": lambda: graph.write_text("whale"),
         "manifest": lambda: graph.with_name("manifest.json").write_text("[]"),
     }[change]()
     assert (cache.graph().read_text(), cache.conversions) == ("whole", 2)

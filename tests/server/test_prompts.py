@@ -197,6 +197,19 @@ def test_thoughts_are_bounded_and_come_apart(every_format):
     )
 
 
+def test_thoughts_are_an_item_of_a_response(every_format):
+    fields = {"model": "thinks", "input": "a", "max_output_tokens": 200, "temperature": 0}
+    fields |= {"reasoning": {"effort": "minimal"}}
+    fields["extra_body"] = {"structured_outputs": {"choice": ["a", "b"]}}
+    with every_format.client.responses.stream(**fields) as stream:
+        response = stream.get_final_response()
+    assert [item.type for item in response.output] == ["reasoning", "message"]
+    assert response.output[0].content[0].text
+    assert (
+        128 <= response.usage.output_tokens_details.reasoning_tokens < response.usage.output_tokens
+    )
+
+
 def test_a_tokenizer_too_large_for_its_model(every_format):
     with pytest.raises(openai.BadRequestError, match=r"ids up to 299, but .* only up to 279"):
         every_format.chat(model="small")

@@ -55,6 +55,7 @@ class Attention:
         self._code, self._model, self._isa, self._layer = code, model, isa, layer
         self._size, self._group = model.head_dim, model.heads // model.kv_heads
         self._state_size = partial_size(model, isa)
+        self._sums_at, self._top_at = self._size, self._size + isa.lanes
         self._rows = code.integers["tokens"] * self._group
 
     def run(self, index: Value) -> Run:
@@ -90,8 +91,8 @@ class Attention:
         start = (run.position + 1 - window).at_least(0) // PAGE_TOKENS
         end = (run.position + run.count + (PAGE_TOKENS - 1)) // PAGE_TOKENS
         with code.when(part < end), code.loop(0, rows) as row:
-            states[row].clear(size + code.lanes)
-            states[row][size + code.lanes] = _LOWEST
+            states[row].clear(self._top_at)
+            states[row][self._top_at] = _LOWEST
         with code.loop(start + (part - start) % PARTS, end, PARTS) as page:
             keys = Rows(self._page(run, page, group), PAGE_TOKENS)
             values = Rows(keys[size], size)
@@ -111,40 +112,40 @@ class Attention:
     def merge(self, token: Value, position: Value, packed: PackedRow) -> None:
         code, size = self._code, self._size
         parts = (position // PAGE_TOKENS + 1).at_most(PARTS)
-        sums = code.scratch(F32, size + code.lanes)
+        sums = code.scratch(F32, self._top_at)
         with code.loop(0, self._model.heads) as head:
             group, row = head // self._group, token * self._group + head % self._group
             top = Variable(code.constant(_LOWEST, F32))
             with code.loop(0, parts) as part:
-                top.value = top.value.at_least(self._state(group, part, row)[size + code.lanes])
-            offsets = range(0, size + code.lanes, code.lanes)
-            sums.clear(size + code.lanes)
+                top.value = top.value.at_least(self._state(group, part, row)[self._top_at])
+            offsets = range(0, self._top_at, code.lanes)
+            sums.clear(self._top_at)
             with code.loop(0, parts) as part:
                 state = self._state(group, part, row)
-                share = exp2(state[size + code.lanes] - top.value)
+                share = exp2(state[self._top_at] - top.value)
                 for at in offsets:
                     sums[at] = multiply_add(state.vector(at), share, sums.vector(at))
-            inverse = code.constant(1, F32) / sums.vector(size).fold(Value.__add__)
+            inverse = code.constant(1, F32) / sums.vector(self._sums_at).fold(Value.__add__)
             packed.put(head * size, size, lambda at: sums.vector(at) * inverse)
 
     def _soften(self, scores: Array, state: Array, place: Value, window: Value) -> None:
         """Turns scores into weights, and rescales the state to the new top score."""
-        code, size, offsets = self._code, self._size, range(0, PAGE_TOKENS, self._code.lanes)
+        code, offsets = self._code, range(0, PAGE_TOKENS, self._code.lanes)
         lanes = Value(code, vector(I32, code.lanes)(list(range(code.lanes))))
         ages = [(place - at).cast("trunc", I32) - lanes for at in offsets]
         seen = [(age > -1) & (age < window.cast("trunc", I32)) for age in ages]
         masked = [s.choose(scores.vector(at), _LOWEST) for s, at in zip(seen, offsets, strict=True)]
-        before = state[size + code.lanes]
+        before = state[self._top_at]
         top = reduce(Value.at_least, masked).fold(Value.at_least).at_least(before)
         weights = [s.choose(exp2(m - top), 0) for s, m in zip(seen, masked, strict=True)]
         for at, weight in zip(offsets, weights, strict=True):
             scores[at] = weight
         with code.when(top > before):
             shrink = exp2(before - top)
-            for at in range(0, size + code.lanes, code.lanes):
+            for at in range(0, self._top_at, code.lanes):
                 state[at] = state.vector(at) * shrink
-        state[size] = reduce(Value.__add__, weights, state.vector(size))
-        state[size + code.lanes] = top
+        state[self._sums_at] = reduce(Value.__add__, weights, state.vector(self._sums_at))
+        state[self._top_at] = top
 
     def _rotate(
         self,

@@ -49,7 +49,7 @@ class _Step:
         gain, weights = ((head + offset).of(F32) for offset in layout.head.offsets.values())
         matrix, rows = layout.head.matrices["logits"], code.integers["logit_count"]
         self._pack(rows, matrix, self._norm(gain, code.arrays["logit_rows"].__getitem__))
-        self._multiply(rows, matrix, weights, "logits")
+        self._multiply(rows, matrix, weights, "logits", adds=False)
         self._tasks.wait()
         code.end()
 
@@ -57,10 +57,12 @@ class _Step:
         code, groups = self._code, self._model.kv_heads
         attention, runs = Attention(code, self._model, self._isa, index), code.integers["run_count"]
 
-        def linear(name: str, fill: Callable[[Value, PackedRow], None], out: str) -> None:
+        def linear(name: str, fill: Callable[[Value, PackedRow], None], *, adds: bool) -> None:
             matrix = self._layout.layer.matrices[name]
             self._pack(self._tokens, matrix, fill)
-            self._multiply(self._tokens, matrix, weights(name), out)
+            self._multiply(
+                self._tokens, matrix, weights(name), "residual" if adds else "wide", adds=adds
+            )
 
         def merge(row: Value, packed: PackedRow) -> None:
             attention.merge(row, code.arrays["positions"][row], packed)
@@ -70,7 +72,7 @@ class _Step:
             gates = code.arrays["wide"] + row * (2 * size)
             packed.put(0, size, gated(gates, gates + size))
 
-        linear("qkv", self._norm(weights("input_layernorm")), "wide")
+        linear("qkv", self._norm(weights("input_layernorm")), adds=False)
         with self._tasks.phase(runs * groups) as task:
             attention.store(attention.run(task // groups), task % groups, weights)
         # Runs change fastest, so that pages which sequences share are still in the CPU's cache.
@@ -78,9 +80,9 @@ class _Step:
             window = weights("window").of(I32)[0].cast("zext", I64)
             group, part = task // runs // PARTS, task // runs % PARTS
             attention.attend(attention.run(task % runs), group, part, window)
-        linear("output", merge, "residual")
-        linear("gate_and_up", self._norm(weights("post_attention_layernorm")), "wide")
-        linear("down", gate, "residual")
+        linear("output", merge, adds=True)
+        linear("gate_and_up", self._norm(weights("post_attention_layernorm")), adds=False)
+        linear("down", gate, adds=True)
 
     def _norm(
         self, gain: Array, token_of: Callable[[Value], Value] = lambda row: row
@@ -100,7 +102,9 @@ class _Step:
         ):
             fill(row, PackedRow(code.arrays["packed"], row, tile, matrix))
 
-    def _multiply(self, rows: Value, matrix: Matrix, weights: Array, out: str) -> None:
+    def _multiply(
+        self, rows: Value, matrix: Matrix, weights: Array, out: str, *, adds: bool
+    ) -> None:
         code = self._code
         count = (rows > 0).choose(
             (code.integers["threads"] * _TASKS_A_THREAD).at_most(matrix.panels), 0
@@ -111,5 +115,5 @@ class _Step:
                 write_product(self._module, self._isa, matrix.bits), VOID,
                 code.arrays["packed"], rows,
                 weights.of(I8) + first * (matrix.size // matrix.panels), matrix.blocks, end - first,
-                code.arrays[out] + first * PANEL, matrix.panels * PANEL, int(out == "residual"),
+                code.arrays[out] + first * PANEL, matrix.panels * PANEL, int(adds),
             )  # fmt: skip

@@ -17,7 +17,7 @@ from engines.progress import Report
 from engines.types import ModelRunner
 
 # They round all of a batch's activations on one scale, so neighbours would change a reply.
-_DYNAMICALLY_QUANTISED = ("q8", "int8", "uint8")
+DYNAMICALLY_QUANTISED = ("q8", "int8", "uint8")
 # Memory for each byte of the files. A CPU widens half-precision weights when it loads them.
 _GROWTH = {"fp16": 2.2, "q4f16": 2.2}
 _USUAL_GROWTH = 1.3
@@ -43,14 +43,14 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
 
     def open_runner(dtype: str, context: int) -> ModelRunner:
         graph = ExportedGraph(files.folder / exports[dtype][0], shape, spec)
-        slots = 1 if dtype in _DYNAMICALLY_QUANTISED else spec.max_sequences
+        slots = 1 if dtype in DYNAMICALLY_QUANTISED else spec.max_sequences
         whole = graph.needs_whole_prompts or shape.rope_depends_on_length
         return ExportRunner(graph, layout, context, slots=slots, whole_prompts=whole)
 
     def plan(dtype: str) -> Plan:
         names = exports[dtype]
         size = sum(files.sizes[name] for name in names) * _GROWTH.get(dtype, _USUAL_GROWTH)
-        note = "one reply at a time" if dtype in _DYNAMICALLY_QUANTISED else None
+        note = "one reply at a time" if dtype in DYNAMICALLY_QUANTISED else None
         preparing = partial(prepare, dtype)
         return Plan(dtype, names, int(size), layout, shape.context, preparing, note=note)
 

@@ -109,16 +109,34 @@ def test_what_would_leave_the_arrays_never_reaches_the_kernels(folder, span):
         open_runner(folder, **NATIVE).forward([span])
 
 
-def test_a_damaged_row_ends_its_own_request_and_spoils_no_later_one(tmp_path):
+@pytest.mark.parametrize("before", [(5,), (5, 6), (5, 6, 7)])
+def test_a_damaged_row_ends_its_own_request_and_spoils_no_later_one(tmp_path, before):
     tiny.save_model(tmp_path, head_dim=32)
     tensors = load_file(tmp_path / "model.safetensors")
     tensors["model.embed_tokens.weight"][9] = np.nan
     save_file(tensors, tmp_path / "model.safetensors")
     with loaded(tmp_path, **NATIVE, max_sequences=1) as model:
-        bad, good = (GenerationRequest(p, max_tokens=1) for p in [(5, 6, 7, 9, 8), (5, 6, 4)])
+        bad, good = (GenerationRequest(p, max_tokens=1) for p in [(*before, 9, 8), (*before, 4)])
         error, (_, finish) = together([(model, bad), (model, good)])
     assert isinstance(error, GenerationError)
-    assert finish.cached_tokens == 2
+    assert finish.completion_tokens == 1
+
+
+def test_values_beyond_fp16_stay_finite(tmp_path):
+    tiny.save_model(tmp_path, head_dim=32)
+    tensors = load_file(tmp_path / "model.safetensors")
+    tensors["model.layers.0.self_attn.v_proj.weight"] *= 1e5
+    save_file(tensors, tmp_path / "model.safetensors")
+    assert np.isfinite(logits_of(open_runner(tmp_path, **NATIVE))).all()
+
+
+def test_a_step_is_done_alone_where_no_thread_can_start(folder, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    expected, runner = logits_of(open_runner(folder, **NATIVE)), open_runner(folder, **NATIVE)
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    np.testing.assert_array_equal(logits_of(runner), expected)
 
 
 def test_shared_pages_take_memory_once_and_until_the_last_slot_lets_go(folder):

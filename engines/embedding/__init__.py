@@ -1,0 +1,1 @@
+"""Embedding models: how a text's hidden states become its vector."""

@@ -1,0 +1,82 @@
+"""What sentence-transformers' files, or the config entry, say of a model. Nothing is guessed."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from engines.errors import UnsupportedModelError
+from engines.files.sources import ModelFiles
+from engines.loading.shape import Shape
+from engines.options import ModelSpec
+
+Pooling = Literal["mean", "cls", "last", "max"]
+
+_MODULES = "modules.json"
+_OWN_NAMES = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "last", "max_tokens": "max"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    pooling: Pooling
+    normalize: bool
+    context: int | None
+    lower_case: bool = False
+    prefix: str = ""
+    dimensions: tuple[int, ...] = ()
+    """The shorter sizes that it was trained for."""
+
+
+def is_embedding_model(files: ModelFiles, spec: ModelSpec) -> bool:
+    config = files.read_json("config.json")
+    classes = config.get("architectures") or ()
+    is_bare = any(re.fullmatch(r"(?!.*LMHead).*Model", str(name)) for name in classes)
+    is_bare &= not (config.get("auto_map") or config.get("is_encoder_decoder"))
+    return bool(spec.embedding) or _MODULES in files.sizes or is_bare
+
+
+def read_recipe(files: ModelFiles, spec: ModelSpec) -> Recipe:
+    def read(name: str) -> dict[str, Any]:
+        files.fetch([name] if name in files.sizes else [])
+        return files.read_json(name)
+
+    modules = _modules(files)
+    if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
+        raise UnsupportedModelError(f"it ends in a {min(others)} module, which we do not compute")
+    own, pooled = read("sentence_bert_config.json"), read(f"{modules.get('Pooling')}/config.json")
+    prompts = read("config_sentence_transformers.json")
+    prefix = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name"), "")
+    if prefix and pooled.get("include_prompt") is False:
+        raise UnsupportedModelError("it leaves its prompt out of the pooling, which we do not")
+    limits = [own.get("max_seq_length"), Shape(files.read_json("config.json")).context]
+    limits.append(None if limits[0] else read("tokenizer_config.json").get("model_max_length"))
+    stated: dict[str, Any] = {"normalize": "Normalize" in modules} if modules else {}
+    stated |= spec.embedding
+    stated["pooling"] = stated.get("pooling") or _pooling(pooled)
+    if not stated["pooling"] or "normalize" not in stated:
+        raise UnsupportedModelError(
+            "it is an embedding model whose files do not say how to pool. In its entry in "
+            "config.yaml, set what its model card says, such as "
+            "embedding: {pooling: mean, normalize: true}"
+        )
+    context = min((int(limit) for limit in limits if limit), default=None)
+    return Recipe(
+        **stated, context=context, lower_case=bool(own.get("do_lower_case")), prefix=prefix
+    )
+
+
+def _modules(files: ModelFiles) -> dict[str, str]:
+    """Each one's folder, by its class."""
+    if _MODULES not in files.sizes:
+        return {}
+    [path] = files.fetch([_MODULES])
+    return {m["type"].rpartition(".")[2]: m["path"] for m in json.loads(path.read_bytes())}
+
+
+def _pooling(config: dict[str, Any]) -> str | None:
+    flags = [key.removeprefix("pooling_mode_") for key, on in config.items() if on is True]
+    named = config.get("pooling_mode") or [flag for flag in flags if flag != "include_prompt"]
+    modes = [_OWN_NAMES.get(name, name) for name in ([named] if isinstance(named, str) else named)]
+    if modes and (len(modes) > 1 or modes[0] not in get_args(Pooling)):
+        raise UnsupportedModelError(f"it pools by {' and '.join(modes)}, which we do not compute")
+    return next(iter(modes), None)

@@ -1,0 +1,1 @@
+"""/v1/completions: plain text in, with no template."""

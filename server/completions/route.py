@@ -1,0 +1,40 @@
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+
+from server.completions.reply import CompletionReply, Running
+from server.completions.request import CompletionRequest, prepare
+from server.exchange import Current, Exchange
+from server.transport import event_stream
+from server.wire import ignored_fields_header
+
+router = APIRouter()
+
+
+@router.post("/v1/completions")
+async def create_completion(exchange: Current) -> Response:
+    return await exchange.answer(_answer)
+
+
+async def _answer(exchange: Exchange) -> Response:
+    asked = await exchange.parse(CompletionRequest.checked)
+    model = await exchange.generator(asked.model)
+    prompts = await exchange.off_loop(prepare, asked, model, compiles=bool(asked.output))
+    scores = asked.echo and asked.logprobs is not None
+    running = [
+        # The scheduler lets the reply wait for the scores' pass, and reuse it.
+        Running(
+            prompted,
+            exchange.submit(model.engine.score, prompted.generation) if scores else None,
+            exchange.submit(model.engine.submit, prompted.generation) if asked.max_tokens else None,
+        )
+        for prompted in prompts
+    ]
+    reply = CompletionReply(asked, running, model.text.tokenizer)
+    response = event_stream(reply.chunks()) if asked.stream else JSONResponse(await reply.whole())
+    pointers = (pointer for _, pointer in prompts[0].generation.form.unknown)
+    unused = [asked.output_field + pointer.replace("/", ".") for pointer in pointers]
+    wrapper = asked.response_format and asked.response_format.json_schema
+    if wrapper and wrapper.description:
+        unused.append("response_format.json_schema.description")
+    response.headers.update(ignored_fields_header([*asked.unknown_fields(), *unused]))
+    return response

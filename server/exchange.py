@@ -1,0 +1,81 @@
+"""One request, from its body to its last byte: what it leases, and the streams that it follows."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Request, Response
+
+from engines.embedding.embedder import Embedder
+from engines.loading.model import LoadedModel
+from engines.registry import Registry
+from engines.stream import DeltaStream
+from engines.types import GenerationRequest
+from server.errors import ApiError
+from server.transport import read_body, while_connected, workers_for
+from server.wire import Json, read_object
+
+T = TypeVar("T")
+
+# These wait for seconds on a slow schema, which must not keep plain requests waiting too.
+_COMPILING = ThreadPoolExecutor(32, "compile")
+
+
+class Exchange:
+    def __init__(self, request: Request, cleanup: AsyncExitStack) -> None:
+        self.request = request
+        self.registry: Registry = request.app.state.registry
+        self.body = b""
+        self._cleanup = cleanup
+
+    async def answer(self, work: Callable[["Exchange"], Coroutine[Any, Any, Response]]) -> Response:
+        """Reads the body. `work` is cancelled if the client goes away."""
+        self.body = await read_body(self.request)
+        return await while_connected(self.request, work(self))
+
+    async def parse(self, check: Callable[[Json], T]) -> T:
+        return await self.off_loop(lambda: check(read_object(self.body)))
+
+    async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
+        workers = _COMPILING if compiles else workers_for(self.body)
+        return await asyncio.get_running_loop().run_in_executor(workers, work, *arguments)
+
+    async def generator(self, name: str) -> LoadedModel:
+        if not await self.registry.embeds(name) and isinstance(
+            model := await self._lease(name), LoadedModel
+        ):
+            return model
+        message = f"{name} is an embedding model, and writes no text. Use it at /v1/embeddings."
+        raise ApiError(400, "wrong_kind_of_model", message, "model")
+
+    async def embedder(self, name: str) -> Embedder:
+        if await self.registry.embeds(name) and isinstance(
+            model := await self._lease(name), Embedder
+        ):
+            return model
+        message = (
+            f"{name} writes text, and is no embedding model. Serve and name one, such as "
+            "sentence-transformers/all-MiniLM-L6-v2."
+        )
+        raise ApiError(400, "wrong_kind_of_model", message, "model")
+
+    def submit(
+        self, start: Callable[[GenerationRequest], DeltaStream], generation: GenerationRequest
+    ) -> DeltaStream:
+        stream = start(generation)
+        self._cleanup.callback(stream.close)
+        return stream
+
+    async def _lease(self, name: str) -> LoadedModel | Embedder:
+        return await self._cleanup.enter_async_context(self.registry.lease(name))
+
+
+async def _exchange(request: Request) -> AsyncIterator[Exchange]:
+    async with AsyncExitStack() as cleanup:
+        yield Exchange(request, cleanup)
+
+
+Current = Annotated[Exchange, Depends(_exchange, scope="request")]
+"""Unwound after the response's last byte, or when the client goes away."""

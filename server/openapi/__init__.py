@@ -1,0 +1,1 @@
+"""/openapi.json. Routes read their bodies themselves, so FastAPI cannot describe them."""

@@ -1,0 +1,218 @@
+"""The shapes of replies. A test holds real ones to them."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Problem(Reply):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class Error(Reply):
+    error: Problem
+
+
+class Status(Reply):
+    status: str
+
+
+class Usage(Reply):
+    prompt_tokens: int
+    total_tokens: int
+    completion_tokens: int = 0
+    prompt_tokens_details: dict[str, int] = {}
+    completion_tokens_details: dict[str, int] = {}
+
+
+class Logprob(Reply):
+    token: str
+    logprob: float
+    bytes: list[int]
+    top_logprobs: list["Logprob"] = []
+
+
+class ChatLogprobs(Reply):
+    content: list[Logprob]
+    refusal: None
+
+
+class Call(Reply):
+    function: dict[Literal["name", "arguments"], str]
+    id: str = ""
+    type: Literal["function"] = "function"
+    index: int = 0
+
+
+class Said(Reply):
+    role: Literal["assistant"] = "assistant"
+    content: str | None = None
+    refusal: None = None
+    reasoning_content: str = ""
+    tool_calls: list[Call] = []
+
+
+class _Choice(Reply):
+    index: int
+    finish_reason: Literal["stop", "length", "tool_calls"] | None
+
+
+class ChatChoice(_Choice):
+    message: Said
+    logprobs: ChatLogprobs | None
+
+
+class ChunkChoice(_Choice):
+    delta: Said
+    logprobs: ChatLogprobs | None
+
+
+class TextLogprobs(Reply):
+    tokens: list[str]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
+    text_offset: list[int]
+
+
+class TextChoice(_Choice):
+    text: str
+    logprobs: TextLogprobs | None
+
+
+class _Completion(Reply):
+    id: str
+    created: int
+    model: str
+    usage: Usage | None = None
+
+
+class ChatCompletion(_Completion):
+    object: Literal["chat.completion"]
+    choices: list[ChatChoice]
+    dropped_messages: int = 0
+
+
+class ChatChunk(_Completion):
+    object: Literal["chat.completion.chunk"]
+    choices: list[ChunkChoice]
+    dropped_messages: int = 0
+
+
+class TextCompletion(_Completion):
+    object: Literal["text_completion"]
+    choices: list[TextChoice]
+
+
+class OutputPart(Reply):
+    type: Literal["output_text", "reasoning_text"]
+    text: str
+    annotations: list[None] = []
+    logprobs: list[Logprob] = []
+
+
+class OutputItem(Reply):
+    id: str
+    type: Literal["message", "reasoning", "function_call"]
+    status: Literal["in_progress", "completed", "incomplete"]
+    role: Literal["assistant"] = "assistant"
+    content: list[OutputPart] = []
+    summary: list[None] = []
+    call_id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+class Response(Reply):
+    """Also repeats the request's options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: str
+    object: Literal["response"]
+    created_at: int
+    model: str
+    status: Literal["in_progress", "completed", "incomplete", "failed"]
+    error: dict[str, str] | None
+    incomplete_details: dict[str, str] | None
+    output: list[OutputItem]
+    usage: dict[str, int | dict[str, int]] | None
+
+
+class ResponseEvent(Reply):
+    """Its other fields go by its type, as in OpenAI's API."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    sequence_number: int
+    response: Response | None = None
+    item: OutputItem | None = None
+    part: OutputPart | None = None
+
+
+class Deleted(Reply):
+    id: str
+    object: Literal["response"]
+    deleted: Literal[True]
+
+
+class Embedding(Reply):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str
+
+
+class Embeddings(Reply):
+    object: Literal["list"]
+    model: str
+    data: list[Embedding]
+    usage: Usage
+    truncated_inputs: list[int] = []
+
+
+class Model(Reply):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+    alias_of: str | None
+    state: Literal["unloaded", "loading", "loaded"]
+    task: Literal["generation", "embedding"] | None
+    engine: str | None
+    dtype: str | None
+    device: str | None
+    context_length: int | None
+    memory: dict[str, int] | None
+
+
+class Models(Reply):
+    object: Literal["list"]
+    data: list[Model]
+
+
+class Progress(Reply):
+    object: Literal["model.progress"]
+    model: str
+    stage: str
+    file: str | None
+    loaded: int
+    total: int
+    percent: float
+
+
+class Tokens(Reply):
+    count: int
+    max_model_len: int
+    tokens: list[int]
+    token_strs: list[str] | None
+
+
+class Text(Reply):
+    prompt: str

@@ -1,0 +1,1 @@
+"""/v1/responses: a translation onto chat, and a store of recent responses."""

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from engines.embedding.recipe import read_recipe
+from engines.errors import UnsupportedModelError
+from engines.files.sources import locate
+from engines.options import ModelSpec
+from tests.live import user
+from tests.server.test_refusals import refusal
+
+MINI = "sentence-transformers/all-MiniLM-L6-v2"
+TEXTS = [
+    "A mill.",
+    "",
+    "Ünïcode 水車 and CAPITALS",
+    "word " * 200,
+    *(f"Line {n}." for n in range(300)),
+]
+
+
+def embed(server, model, texts, **fields):
+    return server.http.post("/v1/embeddings", json={"model": model, "input": texts} | fields)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    folder = locate(MINI).fetch(["model.safetensors"])[0].parent
+    inputs = AutoTokenizer.from_pretrained(folder)(TEXTS[:9], padding=True, return_tensors="pt")
+    with torch.no_grad():
+        states = AutoModel.from_pretrained(folder)(**inputs).last_hidden_state
+    sums = (states * inputs.attention_mask[..., None]).sum(1)
+    return torch.nn.functional.normalize(sums).numpy()
+
+
+@pytest.mark.parametrize("model", ["onnx", "torch"])
+def test_vectors_equal_transformers_in_both_encodings(embedders, expected, model):
+    packed = embedders.client.embeddings.create(model=model, input=TEXTS)
+    plain = embed(embedders, model, TEXTS).json()
+    assert [row.index for row in packed.data] == list(range(len(TEXTS)))
+    assert [row.embedding for row in packed.data] == [row["embedding"] for row in plain["data"]]
+    np.testing.assert_allclose([row.embedding for row in packed.data[:9]], expected, atol=1e-5)
+
+
+def test_dimensions_only_where_the_entry_lists_them(embedders, expected):
+    [row] = embed(embedders, "onnx", TEXTS[0], dimensions=128).json()["data"]
+    start = expected[0, :128]
+    np.testing.assert_allclose(row["embedding"], start / np.linalg.norm(start), atol=1e-5)
+    assert embed(embedders, "torch", "a", dimensions=384).status_code == 200
+    assert refusal(embed(embedders, "torch", "a", dimensions=128))[2] == "dimensions"
+
+
+def test_too_long_is_an_error_unless_truncation_is_asked_for(embedders):
+    texts = ["word " * 254, "word " * 255]
+    assert refusal(embed(embedders, "torch", texts)) == (400, "context_length_exceeded", "input[1]")
+    reply = embed(embedders, "torch", texts, truncation="auto").json()
+    assert (reply["truncated_inputs"], reply["usage"]["prompt_tokens"]) == ([1], 512)
+    np.testing.assert_allclose(*(row["embedding"] for row in reply["data"]), atol=1e-6)
+
+
+def test_refusals_say_what_to_do(embedders):
+    for response, words in [
+        (embed(embedders, "onnx", [[1, 2]]), "check_embedding_ctx_length=False"),
+        (embed(embedders, "chat", "a"), "no embedding model"),
+        (embed(embedders, "unsaid", "a"), "embedding: {pooling: mean"),
+        (embedders.post(model="onnx", messages=user("a")), "/v1/embeddings"),
+    ]:
+        assert (response.status_code, words in response.json()["error"]["message"]) == (400, True)
+    assert embedders.models()["chat"].state == "unloaded"
+
+
+@pytest.mark.parametrize(
+    ("last", "pooling", "outcome"),
+    [
+        ("Normalize", '{"pooling_mode_cls_token": true, "include_prompt": true}', "cls"),
+        ("Normalize", '{"pooling_mode": "lasttoken"}', "last"),
+        ("Normalize", '{"pooling_mode_weightedmean_tokens": true}', "pools by weightedmean"),
+        ("Dense", '{"pooling_mode": "mean"}', "Dense module"),
+    ],
+)
+def test_pooling_is_read_from_the_models_files_or_refused(tmp_path, last, pooling, outcome):
+    modules = f'[{{"type": "a.Pooling", "path": "1_Pooling"}}, {{"type": "a.{last}", "path": "2"}}]'
+    (tmp_path / "1_Pooling").mkdir()
+    for name, text in {
+        "config.json": "{}",
+        "modules.json": modules,
+        "1_Pooling/config.json": pooling,
+    }.items():
+        (tmp_path / name).write_text(text)
+    try:
+        found = read_recipe(locate(tmp_path), ModelSpec("m", tmp_path, tmp_path)).pooling
+    except UnsupportedModelError as error:
+        found = str(error)
+    assert found == outcome or (" " in outcome and outcome in found)
