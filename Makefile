@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test test-exports bench
+.PHONY: serve torch test test-exports test-clients bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -22,6 +22,11 @@ test: .venv/installed-dev
 
 test-exports: .venv/installed-dev .venv/optimum/installed
 	$(BIN)/pytest -m optimum $(ARGS)
+
+# Needs Node.js and Chromium.
+test-clients: .venv/installed-dev .venv/clients/installed
+	TESTED_COMMAND=$(abspath $(BIN))/tokenmill .venv/clients/bin/python -m pytest \
+		--confcutdir tests/clients tests/clients -o addopts= $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -43,4 +48,11 @@ $(BIN)/pip:
 .venv/optimum/installed: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/optimum
 	.venv/optimum/bin/pip install --quiet torch==2.13.0 'optimum-onnx[onnxruntime]==0.1.0'
+	@touch $@
+
+# Apart too, so that each client gets the versions that it asks for.
+.venv/clients/installed: tests/clients/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv .venv/clients
+	.venv/clients/bin/pip install --quiet --requirement $<
+	cd tests/clients/js && npm install --no-package-lock --no-audit --no-fund --no-update-notifier
 	@touch $@

@@ -2,7 +2,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from engines.registry import Registry
-from server import embeddings, errors, models, status, tokens
+from server import embeddings, errors, models, page, status, tokens
 from server.chat import route as chat
 from server.completions import route as completions
 from server.config.schema import Settings
@@ -10,7 +10,7 @@ from server.guards import guarded
 from server.responses import route as responses
 from server.responses.store import ResponseStore
 
-ROUTERS = [m.router for m in (chat, completions, responses, embeddings, models, tokens, status)]
+ROUTERS = [m.router for m in (chat, completions, responses, embeddings, models, tokens, status, page)]
 
 
 def create_app(registry: Registry, settings: Settings, *, loopback: bool) -> ASGIApp:

@@ -18,7 +18,7 @@ _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCI
 
 
 def guarded(app: ASGIApp, settings: Settings, *, loopback: bool) -> ASGIApp:
-    app = _OriginGuard(app, settings.allowed_origins)
+    app = _OriginGuard(app, settings.allowed_origins, settings.allowed_hosts)
     hosts = settings.allowed_hosts
     # Beyond loopback we cannot know the machine's names, unless they are listed.
     return _HostGuard(app, hosts) if (loopback or hosts) and "*" not in hosts else app
@@ -44,7 +44,8 @@ class _HostGuard:
 class _OriginGuard(CORSMiddleware):
     """CORS alone only hides replies. This also refuses to do the work."""
 
-    def __init__(self, app: ASGIApp, listed: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, listed: Collection[str], hosts: Collection[str]) -> None:
+        self._hosts = hosts
         super().__init__(
             app,
             allow_origins=listed,
@@ -60,12 +61,19 @@ class _OriginGuard(CORSMiddleware):
         return local_page or scheme in _DESKTOP_SCHEMES or super().is_allowed_origin(origin.lower())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        origin = Headers(scope=scope).get("origin")
-        if origin is None or self.is_allowed_origin(origin):
+        headers = Headers(scope=scope)
+        origin = headers.get("origin")
+        if origin is None or self.is_allowed_origin(origin) or self._is_our_page(origin, headers):
             await super().__call__(scope, receive, send)
         else:
             message = f"The origin {origin[:200]!r} is not allowed. Add it to allowed_origins."
             await ApiError(403, "origin_not_allowed", message).response()(scope, receive, send)
+
+    def _is_our_page(self, origin: str, headers: Headers) -> bool:
+        """Under an address or a listed name. Any other name may be a stranger's, rebound to us."""
+        host = headers.get("host", "")
+        name = _host_name(host)
+        return origin.partition("://")[2] == host and (name in self._hosts or bool(_address(name)))
 
 
 def _host_name(authority: str) -> str:
@@ -73,8 +81,13 @@ def _host_name(authority: str) -> str:
     return match[1] or match[2] if match else ""
 
 
-def _is_loopback(name: str) -> bool:
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(name).is_loopback
+        return ipaddress.ip_address(name)
     except ValueError:
-        return name == "localhost" or name.endswith(".localhost")
+        return None
+
+
+def _is_loopback(name: str) -> bool:
+    address = _address(name)
+    return address.is_loopback if address else name == "localhost" or name.endswith(".localhost")

@@ -33,6 +33,7 @@ class _Tokenize(_Asked):
     }
 
     return_token_strs: bool = False
+    return_token_bytes: bool = False
 
 
 class TokenizeText(_Tokenize):
@@ -99,7 +100,7 @@ def _listing(ids: Sequence[int], asked: _Tokenize, text: ModelText) -> dict[str,
         "max_model_len": text.context,
         "tokens": ids,
         "token_strs": [display(pieces[id_]) for id_ in ids] if asked.return_token_strs else None,
-    }
+    } | ({"token_bytes": [list(pieces[id_]) for id_ in ids]} if asked.return_token_bytes else {})
 
 
 def _detokenize(asked: Detokenize, text: ModelText) -> Response:

@@ -14,7 +14,7 @@ import httpx
 import openai
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TOKENMILL = str(Path(sys.executable).with_name("tokenmill"))
+TOKENMILL = os.environ.get("TESTED_COMMAND") or str(Path(sys.executable).with_name("tokenmill"))
 CHAT = "/v1/chat/completions"
 
 

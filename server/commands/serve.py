@@ -83,6 +83,6 @@ class _Server(uvicorn.Server):
 def _greeting(address: str, port: int, model: str) -> str:
     body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello!"}]})
     return (
-        f"Tokenmill is listening on {url(address, port)}. Try:\n\n"
+        f"Tokenmill is listening on {url(address, port)}. Open that in a browser, or try:\n\n"
         f"  curl {local_url(address, port)}/v1/chat/completions -d {shlex.quote(body)}\n"
     )

@@ -212,6 +212,7 @@ class Tokens(Reply):
     max_model_len: int
     tokens: list[int]
     token_strs: list[str] | None
+    token_bytes: list[list[int]] = []
 
 
 class Text(Reply):

@@ -1,0 +1,24 @@
+const record = (properties) => ({
+  type: "object", properties, required: Object.keys(properties), additionalProperties: false,
+});
+const schema = (value) => ({ format: "json", constraint: JSON.stringify(value, null, 2) });
+const name = { type: "string", maxLength: 40 };
+
+export const EXAMPLES = {
+  "A note as JSON": {
+    question: "Record this as JSON: Ines Costa, 34, lives in Porto and plays the cello.",
+    ...schema(record({ name, age: { type: "integer", minimum: 0, maximum: 120 }, city: name, instrument: name })),
+  },
+  "Three different colours": {
+    question: "Which colours does a sunset have? Answer with a JSON list.",
+    ...schema({
+      type: "array", items: { enum: ["red", "orange", "pink", "purple", "gold"] },
+      minItems: 3, maxItems: 3, uniqueItems: true,
+    }),
+  },
+  "A date, by regex": {
+    question: "Write 20 July 1969 as YYYY-MM-DD.",
+    format: "regex",
+    constraint: "[0-9]{4}-[0-9]{2}-[0-9]{2}",
+  },
+};
