@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test test-exports test-clients bench
+.PHONY: serve torch test test-exports test-clients test-ray bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -27,6 +27,9 @@ test-exports: .venv/installed-dev .venv/optimum/installed
 test-clients: .venv/installed-dev .venv/clients/installed
 	TESTED_COMMAND=$(abspath $(BIN))/tokenmill .venv/clients/bin/python -m pytest \
 		--confcutdir tests/clients tests/clients -o addopts= $(ARGS)
+
+test-ray: .venv/ray/installed
+	.venv/ray/bin/python -m pytest --confcutdir tests/ray tests/ray -o addopts= $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -55,4 +58,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv/clients
 	.venv/clients/bin/pip install --quiet --requirement $<
 	cd tests/clients/js && npm install --no-package-lock --no-audit --no-fund --no-update-notifier
+	@touch $@
+
+.venv/ray/installed: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv .venv/ray
+	.venv/ray/bin/pip install --quiet --editable '.[ray]' openai pytest
 	@touch $@

@@ -6,10 +6,26 @@
 
 version: 1                # the format of this file
 
-host: 127.0.0.1           # 0.0.0.0 lets in other machines, with no key asked
+host: 127.0.0.1           # 0.0.0.0 lets in other machines: set api_keys too
 port: 8000
 allowed_hosts: []         # names this server is reached by, besides loopback ones
 allowed_origins: []       # web pages that may call it, such as https://chat.example.com
+api_keys: []              # with any, every request needs one
+admin_keys: []            # with any, loading and unloading need one
+log_format: text          # text or json
+shutdown_time: 30s        # how long replies may go on after SIGTERM
+keep_alive_time: 15s      # between the comments that keep a waiting stream open
+
+# What one request may ask for. docs/operations.md explains each limit.
+max_body_size: 8MiB
+max_json_depth: 128
+max_messages: 10000
+max_inputs: 2048
+max_tools: 512
+max_choices: 16
+max_stops: 32
+max_top_logprobs: 20
+max_stall_time: 60s
 
 max_memory: auto          # for all models together, such as 8GB; auto is whatever is free
 kv_cache_memory: auto     # the most of it that caches take; auto is 1/4 of free memory
@@ -23,6 +39,10 @@ providers: [CPUExecutionProvider]   # ONNX Runtime's, for ready-made exports
 threads: auto             # auto is one for each physical core
 context: auto             # most tokens in a prompt and its reply; auto is the model's own
 max_sequences: 16         # replies written at once; more wait their turn
+max_queue_length: 256     # requests that may wait; more get a 429
+max_queue_time: 10m
+max_schema_size: 1MiB
+max_compile_time: 5s
 drafting: true            # check guessed tokens several at a time; changes only the speed
 preload: auto             # load at start: true, false, or auto for the first model only
 idle_time: never          # unload after this long without a request, such as 15m

@@ -3,11 +3,13 @@
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import httpx
 import psutil
@@ -38,9 +40,12 @@ def launched(spec: ModelSpec) -> Iterator[Launch]:
     command += ["--engine", spec.engine, "--dtype", spec.dtype]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     started = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log) as process,
+    ):
         try:
-            _wait_for_health(client, process)
+            _wait_for_health(client, process, log)
             health = time.perf_counter() - started
             first_token = client.ask("Hello.", max_tokens=1).first_token_at - started
             yield Launch(client, psutil.Process(process.pid), health, first_token)
@@ -48,11 +53,12 @@ def launched(spec: ModelSpec) -> Iterator[Launch]:
             process.terminate()
 
 
-def _wait_for_health(client: Client, process: subprocess.Popen[bytes]) -> None:
+def _wait_for_health(client: Client, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
     while process.poll() is None:
         try:
             client.http.get("/health").raise_for_status()
             return
         except httpx.TransportError:
             time.sleep(0.02)
-    sys.exit(process.communicate()[1].decode())
+    log.seek(0)
+    sys.exit(log.read().decode())

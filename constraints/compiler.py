@@ -25,12 +25,10 @@ from constraints.tools.grammar import CallGrammar, free_text
 from constraints.tools.parameters import for_tags, text_kinds
 from constraints.tools.reading import CallReading, KnownTools
 from constraints.types import Constraint
-from constraints.workers import Workers
+from constraints.workers import WORKERS
 from tokenizers_ext.tokenizer import Tokenizer
 
-SOURCE_BYTES = 2**20
 _CACHED_FORMS, _CACHED_BYTES = 64, 2**21
-_WORKERS = Workers()
 
 
 class Compiler:
@@ -39,11 +37,13 @@ class Compiler:
         tokenizer: Tokenizer,
         size: int,
         end_ids: Collection[int],
-        run: Callable[..., Any] = _WORKERS.run,
+        run: Callable[..., Any] = WORKERS.run,
+        most_bytes: int = 2**20,
     ) -> None:
         """`size` counts the model's logits. `run` calls a function that may take long."""
         self._build_pieces = partial(Pieces, tokenizer, size, end_ids)
         self._run = run
+        self._most_bytes = most_bytes
         self._pieces: Pieces | None = None
         self._recent = OrderedDict[str, Form]()
         self._lock = threading.Lock()
@@ -59,8 +59,10 @@ class Compiler:
         if not (output or tools):
             return Form()
         key = json.dumps([part and vars(part) for part in (output, tools)], default=asdict)
-        if len(key) > SOURCE_BYTES:
-            raise ConstraintError(f"it is over the limit of {SOURCE_BYTES} bytes")
+        if len(key) > self._most_bytes:
+            raise ConstraintError(
+                f"it is over the limit of {self._most_bytes:d} bytes (max_schema_size)"
+            )
         with self._lock:
             form = self._recent.get(key)
         if not form:

@@ -3,12 +3,17 @@
 import os
 import pickle
 import queue
+import resource
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import IO, Any, TypeVar
+
+import psutil
 
 from constraints.errors import ConstraintError
 
@@ -19,25 +24,29 @@ COMPILE_SECONDS = 5.0
 _WORKERS = 4
 _KEPT = 1
 _NICENESS = 5
+_MEMORY_BYTES = 2**30
 
 
 class Workers:
-    def __init__(self, seconds: float = COMPILE_SECONDS) -> None:
-        self._seconds = seconds
+    def __init__(self) -> None:
         self._idle = queue.LifoQueue[subprocess.Popen[bytes]](_KEPT)
         self._places = threading.Semaphore(_WORKERS)
 
-    def run(self, work: Callable[..., T], *arguments: Any) -> T:
+    def run(self, work: Callable[..., T], *arguments: Any, seconds: float = COMPILE_SECONDS) -> T:
         with self._places:
             worker = self._take()
             assert worker.stdin and worker.stdout
             try:
-                _send((self._seconds, work, arguments), worker.stdin)
+                _send((seconds, work, arguments), worker.stdin)
                 outcome: T | ConstraintError = pickle.load(worker.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
                 worker.communicate()
                 late = worker.returncode == -signal.SIGPROF
-                why = f"takes over {self._seconds:g} s to compile" if late else "is too intricate"
+                why = (
+                    f"takes over {seconds:g} s to compile (max_compile_time)"
+                    if late
+                    else "is too intricate"
+                )
                 raise ConstraintError(f"it {why}") from None
             try:
                 self._idle.put_nowait(worker)
@@ -58,9 +67,20 @@ class Workers:
         return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet)
 
 
+WORKERS = Workers()
+
+
 def _send(message: object, pipe: IO[bytes]) -> None:
     pipe.write(pickle.dumps(message))
     pipe.flush()
+
+
+@cache
+def _limit_memory() -> None:
+    """On top of what the imports have taken. Running out ends the process, or the work."""
+    with suppress(ValueError, OSError):  # A lower limit is set already, or the system has none.
+        most = psutil.Process().memory_info().vms + _MEMORY_BYTES
+        resource.setrlimit(resource.RLIMIT_AS, (most, most))
 
 
 def _serve() -> None:
@@ -68,6 +88,7 @@ def _serve() -> None:
     os.nice(_NICENESS)
     while True:
         seconds, work, arguments = pickle.load(sys.stdin.buffer)
+        _limit_memory()
         signal.setitimer(signal.ITIMER_PROF, seconds)  # Unhandled, the signal ends the process.
         try:
             outcome = work(*arguments)

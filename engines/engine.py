@@ -1,6 +1,7 @@
 """The thread that runs one loaded model."""
 
 import logging
+import math
 import threading
 import time
 from contextlib import suppress
@@ -12,6 +13,7 @@ from engines.errors import (
     EngineError,
     GenerationError,
     OutOfRetriesError,
+    OverloadedError,
     ShuttingDownError,
     UnmetConstraintError,
     UnsupportedModelError,
@@ -22,7 +24,7 @@ from engines.scoring import Scoring
 from engines.sequence import Sequence
 from engines.slots import CacheBudget, SlotTable
 from engines.stream import DeltaStream
-from engines.types import Delta, GenerationRequest, Logits, ModelRunner, Span
+from engines.types import Delta, GenerationRequest, Logits, ModelRunner, Span, Watcher
 from engines.vocabulary import Vocabulary
 
 logger = logging.getLogger("tokenmill")
@@ -41,11 +43,13 @@ class Engine:
         budget: CacheBudget,
         *,
         draft_cost: float | None,
+        queue_seconds: float | None,
     ) -> None:
         """`draft_cost` is the plan's `token_cost`, or None for no drafts."""
         self.context = runner.context
         self.drafts = draft_cost is not None and runner.cache.reusable
         self._draft_cost = draft_cost or 1
+        self._queue_seconds = queue_seconds or math.inf
         self._pace = Pace()
         self._runner = runner
         self._vocabulary = vocabulary
@@ -61,9 +65,15 @@ class Engine:
     def cache_bytes(self) -> int:
         return self._slots.used
 
-    def submit(self, request: GenerationRequest) -> DeltaStream:
+    @property
+    def occupancy(self) -> tuple[int, int]:
+        """How many sequences have a slot, and how many wait for one."""
+        running, waiting = self._scheduler.counts
+        return running, waiting + len(self._arrivals)
+
+    def submit(self, request: GenerationRequest, watcher: Watcher | None = None) -> DeltaStream:
         """Start generating. Call it on the event loop that will read the stream."""
-        stream = DeltaStream(request.choices)
+        stream = DeltaStream(request.choices, watcher)
         sequences = [
             Sequence(request, choice, stream, self._vocabulary, self.context, drafts=self.drafts)
             for choice in range(request.choices)
@@ -71,9 +81,9 @@ class Engine:
         self._enqueue(request, *sequences)
         return stream
 
-    def score(self, request: GenerationRequest) -> DeltaStream:
+    def score(self, request: GenerationRequest, watcher: Watcher | None = None) -> DeltaStream:
         """Like `submit`, but the stream has the prompt's own logprobs, and nothing is written."""
-        stream = DeltaStream(1)
+        stream = DeltaStream(1, watcher)
         self._enqueue(request, Scoring(request, stream, self._vocabulary))
         return stream
 
@@ -116,10 +126,21 @@ class Engine:
             self._arrivals.clear()
             return not self._closing
 
-    def _step(self) -> None:
+    def _drop_unwanted(self) -> None:
+        now = time.monotonic()
         for sequence in self._scheduler.jobs:
-            if sequence.stream.closed:
+            stream = sequence.stream
+            if sequence.cached_tokens is not None:
+                stream.waiting_since = None
+            elif now - (stream.waiting_since or now) > self._queue_seconds and not stream.closed:
+                problem = f"The request waited {self._queue_seconds:g} s for its turn."
+                remedy = "Try again soon, or raise max_queue_time in the server's config."
+                stream.put(OverloadedError(f"{problem} {remedy}"))
+            if stream.closed:
                 self._scheduler.remove(sequence)
+
+    def _step(self) -> None:
+        self._drop_unwanted()
         decoding = self._scheduler.decoding
         for sequence in decoding:
             try:

@@ -47,6 +47,10 @@ class ModelBusyError(EngineError):
         super().__init__(f"{name} is loading or serving requests. Unload it when they have ended.")
 
 
+class OverloadedError(EngineError):
+    """Too many requests are waiting, or one has waited too long."""
+
+
 class ContextLengthError(EngineError):
     def __init__(self, prompt_tokens: int, context: int, *, exact: bool = True) -> None:
         count = prompt_tokens if exact else f"at least {prompt_tokens}"

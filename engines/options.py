@@ -39,6 +39,11 @@ class ModelSpec:
     tool_format: str = "auto"
     schema_in_prompt: bool | None = None
     """None shows a schema that has descriptions which the messages lack."""
+    max_schema_size: int = 2**20
+    max_compile_time: float = 5
+    max_queue_length: int = 256
+    """Requests beyond `max_sequences`."""
+    max_queue_time: float | None = 600
     preload: bool = False
     idle_time: float | None = None
     """Seconds without a request, after which the model is unloaded."""

@@ -11,7 +11,7 @@ from engines.catalog import Catalog
 from engines.embedding.embedder import Embedder
 from engines.embedding.recipe import is_embedding_model
 from engines.entry import Entry
-from engines.errors import ShuttingDownError, UnsupportedModelError
+from engines.errors import OverloadedError, ShuttingDownError, UnsupportedModelError
 from engines.files.sources import check_name, locate
 from engines.loading.choice import choose
 from engines.loading.failures import explained
@@ -32,7 +32,8 @@ class Registry:
         self._entries: dict[str, Entry] = {}
         self._residents = Residents()
         self._texts = Texts()
-        self._closed = False
+        self.is_closing = False
+        """Then new requests are refused."""
         self.is_preloading = False
         """Then a failure ends the server, which says why itself."""
         for spec in catalog.listed:
@@ -112,7 +113,7 @@ class Registry:
 
     async def close(self) -> None:
         """End all requests, loading or generating, with an error."""
-        self._closed = True
+        self.is_closing = True
         for entry in list(self._entries.values()):
             if entry.load:
                 entry.load.cancel()
@@ -122,8 +123,13 @@ class Registry:
     @contextmanager
     def _using(self, name: str) -> Iterator[Entry]:
         entry = self.entry(name)
-        if self._closed:
+        if self.is_closing:
             raise ShuttingDownError
+        if entry.leases >= entry.spec.max_sequences + entry.spec.max_queue_length:
+            raise OverloadedError(
+                f"{entry.spec.name} has {entry.leases} requests already, which fill its queue. "
+                "Try again soon, or raise max_queue_length in the server's config."
+            )
         entry.leases += 1
         try:
             yield entry

@@ -17,8 +17,9 @@ _WORTH_WAITING_FOR = 32
 class Job:
     """Tokens that are known, of which the cache may hold only the first few."""
 
-    def __init__(self, tokens: Iterable[int]) -> None:
+    def __init__(self, tokens: Iterable[int], owner: str = "") -> None:
         self.tokens = list(tokens)
+        self.owner = owner
         self.draft: list[int] = []
         """Guesses at what follows. They run while it is decoding, where there is room."""
         self.cached_tokens: int | None = None
@@ -49,6 +50,11 @@ class Scheduler(Generic[J]):
     @property
     def jobs(self) -> list[J]:
         return [*self._running, *self._waiting]
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Running and waiting. Any thread may ask."""
+        return len(self._running), len(self._waiting)
 
     @property
     def decoding(self) -> list[J]:
@@ -130,7 +136,7 @@ class Scheduler(Generic[J]):
             if self._prefix_is_coming(job):
                 promised += 1
                 continue
-            if (slot := self._slots.acquire(job.tokens, job.first_wanted)) is None:
+            if (slot := self._slots.acquire(job.tokens, job.first_wanted, job.owner)) is None:
                 return
             self._waiting.remove(job)
             self._running[job] = slot
@@ -146,11 +152,12 @@ class Scheduler(Generic[J]):
             (
                 min(shared_length(job.tokens, other.tokens), job.first_wanted)
                 for other, slot in self._running.items()
-                if len(other.tokens) - len(slot.tokens) >= _WORTH_WAITING_FOR
+                if other.owner == job.owner
+                and len(other.tokens) - len(slot.tokens) >= _WORTH_WAITING_FOR
             ),
             default=0,
         )
         if not coming:
             return False
-        cached, _ = self._slots.longest_prefix(job.tokens, job.first_wanted)
+        cached, _ = self._slots.longest_prefix(job.tokens, job.first_wanted, job.owner)
         return coming - cached >= _WORTH_WAITING_FOR

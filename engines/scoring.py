@@ -11,7 +11,7 @@ class Scoring(Job):
     def __init__(
         self, request: GenerationRequest, stream: DeltaStream, vocabulary: Vocabulary
     ) -> None:
-        super().__init__(request.prompt)
+        super().__init__(request.prompt, request.owner)
         self.stream = stream
         self._alternatives = request.top_logprobs or 0
         self._vocabulary = vocabulary

@@ -1,5 +1,6 @@
 """One choice of a request, as the engine thread advances it."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,16 @@ from engines.reply_text import ReplyText
 from engines.sampling import Sampler, best_ids, check_finite, log_softmax
 from engines.scheduler import Job
 from engines.stream import DeltaStream
-from engines.types import Delta, Finish, FinishReason, GenerationRequest, Logits, Span, Token
+from engines.types import (
+    Advance,
+    Delta,
+    Finish,
+    FinishReason,
+    GenerationRequest,
+    Logits,
+    Span,
+    Token,
+)
 from engines.vocabulary import Vocabulary
 
 
@@ -25,7 +35,8 @@ class Sequence(Job):
         *,
         drafts: bool = False,
     ) -> None:
-        super().__init__(request.prompt)
+        super().__init__(request.prompt, request.owner)
+        self._last_step: float | None = None
         self.stream = stream
         self._request = request
         self._choice = choice
@@ -49,13 +60,21 @@ class Sequence(Job):
         draft = span.tokens[len(span.tokens) - len(rows) + 1 :]
         if self._drafter:
             self._drafter.begin_check(len(draft))
-        self.draft, delta = [], Delta(self._choice)
+        self.draft, delta, before = [], Delta(self._choice), len(self.tokens)
         for row, guess in zip(rows, [*draft, None], strict=True):
             known = len(self.tokens)
             delta += self.advance(row)
             if delta.finish or self.tokens[known:] != [guess]:
                 break
+        self._report(max(0, len(self.tokens) - before), len(draft))
         return delta
+
+    def _report(self, written: int, drafted: int) -> None:
+        last, self._last_step = self._last_step, time.monotonic()
+        # Later choices reuse what the first had to compute.
+        cached = 0 if last or self._choice else self.cached_tokens or 0
+        if self.stream.watcher:
+            self.stream.watcher(Advance(written, drafted, cached, last and self._last_step - last))
 
     def advance(self, logits: Logits) -> Delta:
         """Sample the next token, and return what can be shown now. May shorten `tokens`."""

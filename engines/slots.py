@@ -25,6 +25,7 @@ class Slot:
     cache: KVCache
     index: int
     tokens: list[int] = field(default_factory=list)
+    owner: str = ""
     size: int = 0
     """The bytes that count against the budget."""
     busy: bool = False
@@ -101,15 +102,18 @@ class SlotTable:
     def idle(self) -> int:
         return sum(not slot.busy for slot in self._slots)
 
-    def longest_prefix(self, tokens: Sequence[int], most: int) -> tuple[int, Slot]:
+    def longest_prefix(self, tokens: Sequence[int], most: int, owner: str) -> tuple[int, Slot]:
         """How many of the first `most` tokens are cached, and where."""
         if not self.reusable:
             return 0, self._slots[0]
         with self._budget.lock:
-            found = [(min(shared_length(s.tokens, tokens), most), s) for s in self._slots]
+            found = [
+                (min(shared_length(s.tokens, tokens), most) * (s.owner == owner), s)
+                for s in self._slots
+            ]
             return max(found, key=lambda pair: (pair[0], not pair[1].busy, -len(pair[1].tokens)))
 
-    def acquire(self, tokens: Sequence[int], most_reused: int) -> Slot | None:
+    def acquire(self, tokens: Sequence[int], most_reused: int, owner: str) -> Slot | None:
         """A slot with room for `tokens` and their longest cached prefix in it, or None for now."""
         budget, size = self._budget, self._cache.layout.bytes_for(len(tokens))
         with budget.lock:
@@ -120,7 +124,7 @@ class SlotTable:
             if next(iter(budget.queue)) is not self or size > budget.spare:
                 return None
             self.stop_waiting()
-            shared, source = self.longest_prefix(tokens, most_reused)
+            shared, source = self.longest_prefix(tokens, most_reused, owner)
             slot = min(idle, key=lambda slot: (bool(slot.tokens), slot.last_used))
             disposable = len(source.tokens) - shared <= min(_DISPOSABLE_TAIL, shared)
             left_for_source = self._cache.layout.tokens_in(budget.spare - size)
@@ -130,6 +134,7 @@ class SlotTable:
                 elif slot is not source:
                     source.trim(left_for_source)
             self._fill(slot, source, shared, len(tokens))
+            slot.owner = owner
             return slot
 
     def grow(self, slot: Slot, tokens: int) -> bool:

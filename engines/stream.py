@@ -1,15 +1,19 @@
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from engines.errors import EngineError
-from engines.types import Delta
+from engines.types import Delta, Watcher
 
 
 class DeltaStream:
     """Carries a request's deltas from the engine thread to the event loop that submitted it."""
 
-    def __init__(self, choices: int) -> None:
+    def __init__(self, choices: int, watcher: Watcher | None) -> None:
+        self.watcher = watcher
+        self.waiting_since: float | None = time.monotonic()
+        """None once any of its choices has run."""
         self._loop = asyncio.get_running_loop()
         self._queue: asyncio.Queue[Delta | EngineError] = asyncio.Queue()
         self._unfinished = choices

@@ -40,6 +40,22 @@ class GenerationRequest:
     choices: int = 1
     prediction: tuple[int, ...] = ()
     """What the reply may well be. It changes only the speed."""
+    owner: str = ""
+    """Only requests of one owner reuse each other's prefixes."""
+
+
+@dataclass(frozen=True)
+class Advance:
+    """What one step did for one choice."""
+
+    written: int
+    drafted: int
+    cached: int
+    pause: float | None
+    """Seconds since its last step. None for its first token."""
+
+
+Watcher = Callable[[Advance], None]
 
 
 @dataclass(frozen=True)

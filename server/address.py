@@ -6,7 +6,7 @@ import socket
 from server.config.problems import ConfigError
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, stall_seconds: float) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host.strip("[]"), port), family=family)
@@ -21,6 +21,11 @@ def listen(host: str, port: int) -> socket.socket:
         raise ConfigError(problem) from error
     # Connections inherit this. Without it, a token waits for the last one to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # The system then drops a client that has stopped reading, with all that waits for it.
+        listener.setsockopt(
+            socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * stall_seconds)
+        )
     return listener
 
 

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 _SETTINGS = {
     "host": "the server's address (default: 127.0.0.1)",
+    "log_format": "text or json (default: text)",
     "port": "the server's port (default: 8000)",
     "engine": "auto, native, onnx, onnx-export or torch (default: auto)",
     "dtype": "auto, q8, q4, fp32, fp16, bf16, or an export's own (default: auto)",
@@ -35,7 +36,8 @@ def main() -> NoReturn:
     from server.config.problems import ConfigError
 
     command = importlib.import_module(f"server.commands.{arguments.pop('command')}")
-    flags = {key: value for key in _SETTINGS if (value := arguments.pop(key, None)) is not None}
+    settings = (*_SETTINGS, "api_keys", "admin_keys")
+    flags = {key: value for key in settings if (value := arguments.pop(key, None)) is not None}
     with logging_redirect_tqdm([logging.getLogger("tokenmill")]):  # Lines go above progress bars.
         try:
             config = load_config(arguments.pop("models", ()), flags, arguments.pop("config"))
@@ -70,6 +72,14 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     serve = add("serve", "serve models over HTTP", *_SETTINGS)
+    for kind, use in [("api", "any route"), ("admin", "loading and unloading")]:
+        serve.add_argument(
+            f"--{kind}-key",
+            dest=f"{kind}_keys",
+            action="append",
+            metavar="KEY",
+            help=f"a key for {use}; may be repeated",
+        )
     pull = add("pull", "download and convert models, and serve them", "engine", "dtype", "device")
     pull.add_argument("--revision", help="a branch, tag or commit (default: main)")
     models = add(
@@ -83,6 +93,13 @@ def _parser() -> argparse.ArgumentParser:
     remove.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
     chat = add("chat", "chat with a running server", "host", "port")
     chat.add_argument("model", nargs="?", metavar="MODEL", help="default: the first one served")
+    chat.add_argument(
+        "--api-key",
+        dest="api_keys",
+        action="append",
+        metavar="KEY",
+        help="default: the first in the config",
+    )
     chat.add_argument("--url", help="the server, in place of its host and port")
     chat.add_argument("--system", help="a system prompt")
     tokenize = add("tokenize", "show a text's tokens")

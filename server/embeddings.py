@@ -8,7 +8,6 @@ from pydantic import Field, field_validator
 from pydantic_core import to_json
 
 from engines.embedding.embedder import Embedder, Vectors
-from server import limits
 from server.chat import unbuilt
 from server.errors import ApiError, invalid_value
 from server.exchange import Current, Exchange
@@ -22,7 +21,7 @@ class EmbeddingRequest(WireModel):
     unbuilt = unbuilt.EMBEDDING_FIELDS
 
     model: str
-    input: Annotated[list[str], Field(min_length=1, max_length=limits.INPUTS, fail_fast=True)]
+    input: Annotated[list[str], Field(min_length=1, fail_fast=True)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
     truncation: Literal["auto", "disabled"] = "disabled"
@@ -52,6 +51,7 @@ async def _answer(exchange: Exchange) -> Response:
         remedy = "If it was trained for others, list them under embedding.dimensions in its entry"
         raise invalid_value("dimensions", f"this model has {', '.join(map(str, sizes))}. {remedy}.")
     texts, truncated = await exchange.off_loop(_tokens, asked, model)
+    exchange.record.read(sum(map(len, texts)))
     vectors = await model.embed(texts, asked.dimensions)
     body = await exchange.off_loop(_body, asked, vectors, sum(map(len, texts)), truncated)
     headers = ignored_fields_header(asked.unknown_fields())

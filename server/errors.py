@@ -1,5 +1,6 @@
 """Every failure, in OpenAI's shape."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,13 +19,18 @@ _ENGINE_ERRORS: dict[type, tuple[int, str, str | None]] = {
     errors.FetchError: (503, "fetch_failed", "model"),
     errors.InsufficientMemoryError: (503, "insufficient_memory", "model"),
     errors.ModelBusyError: (409, "model_busy", "model"),
+    errors.OverloadedError: (429, "overloaded", None),
     errors.LoadError: (500, "load_failed", "model"),
     errors.ShuttingDownError: (503, "shutting_down", None),
     errors.OutOfRetriesError: (422, "retries_exhausted", None),
     errors.UnmetConstraintError: (422, "constraint_failed", None),
     errors.EngineError: (500, "generation_failed", None),
 }
-_CLIENT_WENT_AWAY = 499
+CLIENT_WENT_AWAY = 499
+_RETRY_AFTER = {"retry-after": "5"}
+# Their causes come from libraries, which name files. The log has them whole.
+_MAY_NAME_FILES = (errors.LoadError, errors.FetchError, errors.UnsupportedModelError)
+_FOLDERS = re.compile(r"(?<![\w.:/#|-])/(?:[^/'\"\s,:;()]+(?: [^/'\"\s,:;()]+)?/)+")
 
 
 class ApiError(Exception):
@@ -36,12 +42,15 @@ class ApiError(Exception):
 
     def body(self) -> dict[str, Any]:
         kind = "invalid_request_error" if self.status < 500 else "server_error"
+        kind = "rate_limit_error" if self.status == 429 else kind
         return {
             "error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}
         }
 
     def response(self, headers: Mapping[str, str] | None = None) -> Response:
-        return JSONResponse(self.body(), self.status, headers)
+        return JSONResponse(
+            self.body(), self.status, _RETRY_AFTER if self.status == 429 else headers
+        )
 
 
 def invalid_value(param: str, problem: str) -> ApiError:
@@ -54,7 +63,10 @@ def as_api_error(error: Exception) -> ApiError:
     for kind in type(error).__mro__:
         if kind in _ENGINE_ERRORS:
             status, code, param = _ENGINE_ERRORS[kind]
-            return ApiError(status, code, str(error), param)
+            hides = isinstance(error, _MAY_NAME_FILES)
+            return ApiError(
+                status, code, _FOLDERS.sub("", str(error)) if hides else str(error), param
+            )
     return ApiError(500, "internal_error", "The server failed. Its log has the cause.")
 
 
@@ -80,4 +92,4 @@ async def _answer_routing_error(request: Request, error: HTTPException) -> Respo
 
 
 async def _answer_nobody(_: Request, __: Exception) -> Response:
-    return Response(status_code=_CLIENT_WENT_AWAY)
+    return Response(status_code=CLIENT_WENT_AWAY)

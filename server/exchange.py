@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
@@ -12,8 +13,11 @@ from engines.embedding.embedder import Embedder
 from engines.loading.model import LoadedModel
 from engines.registry import Registry
 from engines.stream import DeltaStream
-from engines.types import GenerationRequest
+from engines.types import GenerationRequest, Watcher
+from server.config.schema import Settings
 from server.errors import ApiError
+from server.limits import check_limits
+from server.records import CURRENT
 from server.transport import read_body, while_connected, workers_for
 from server.wire import Json, read_object
 
@@ -27,16 +31,23 @@ class Exchange:
     def __init__(self, request: Request, cleanup: AsyncExitStack) -> None:
         self.request = request
         self.registry: Registry = request.app.state.registry
+        self.settings: Settings = request.app.state.settings
+        self.record = CURRENT.get()
+        self.owner: str = request.state.owner
         self.body = b""
         self._cleanup = cleanup
 
     async def answer(self, work: Callable[["Exchange"], Coroutine[Any, Any, Response]]) -> Response:
         """Reads the body. `work` is cancelled if the client goes away."""
-        self.body = await read_body(self.request)
+        self.body = await read_body(self.request, self.settings)
         return await while_connected(self.request, work(self))
 
     async def parse(self, check: Callable[[Json], T]) -> T:
-        return await self.off_loop(lambda: check(read_object(self.body)))
+        def read() -> T:
+            check_limits(data := read_object(self.body), self.settings)
+            return check(data)
+
+        return await self.off_loop(read)
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
         workers = _COMPILING if compiles else workers_for(self.body)
@@ -62,13 +73,16 @@ class Exchange:
         raise ApiError(400, "wrong_kind_of_model", message, "model")
 
     def submit(
-        self, start: Callable[[GenerationRequest], DeltaStream], generation: GenerationRequest
+        self,
+        start: Callable[[GenerationRequest, Watcher], DeltaStream],
+        generation: GenerationRequest,
     ) -> DeltaStream:
-        stream = start(generation)
+        stream = start(replace(generation, owner=self.owner), self.record.advance)
         self._cleanup.callback(stream.close)
         return stream
 
     async def _lease(self, name: str) -> LoadedModel | Embedder:
+        self.record.model = self.registry.entry(name).spec.name
         return await self._cleanup.enter_async_context(self.registry.lease(name))
 
 

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from server.config.schema import Settings
 from server.errors import ApiError
-from server.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER
+from server.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, REQUEST_ID_HEADER
 
 # Only installed programs can have these origins. "null" is absent: any page can produce it.
 _DESKTOP_SCHEMES = {"app", "capacitor", "file", "tauri", "vscode-file", "vscode-webview"}
@@ -52,7 +52,12 @@ class _OriginGuard(CORSMiddleware):
             allow_methods=["*"],
             allow_headers=["*"],
             allow_private_network=True,
-            expose_headers=[IGNORED_FIELDS_HEADER, DROPPED_MESSAGES_HEADER],
+            expose_headers=[
+                IGNORED_FIELDS_HEADER,
+                DROPPED_MESSAGES_HEADER,
+                REQUEST_ID_HEADER,
+                "retry-after",
+            ],
         )
 
     def is_allowed_origin(self, origin: str) -> bool:

@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse
 from engines.entry import Entry
 from engines.registry import Registry
 from server.exchange import Current, Exchange
+from server.keys import require_admin
 from server.transport import event_stream_once_begun, read_body
 from server.wire import Json, WireModel, ignored_fields_header
 
@@ -34,12 +35,14 @@ async def retrieve_model(name: str, exchange: Current) -> Json:
 
 @router.post("/v1/models/load")
 async def load_model(exchange: Current) -> Response:
+    require_admin(exchange.request)
     return await exchange.answer(_load)
 
 
 @router.post("/v1/models/unload")
 async def unload_model(exchange: Current) -> Response:
-    exchange.body = await read_body(exchange.request)
+    require_admin(exchange.request)
+    exchange.body = await read_body(exchange.request, exchange.settings)
     asked = await exchange.parse(ModelRequest.checked)
     entry = exchange.registry.entry(asked.model)
     await exchange.registry.unload(asked.model)  # Not to be cancelled half-way.
@@ -49,7 +52,9 @@ async def unload_model(exchange: Current) -> Response:
 
 async def _load(exchange: Exchange) -> Response:
     asked = await exchange.parse(ModelRequest.checked)
-    response = await event_stream_once_begun(_load_events(asked.model, exchange.registry))
+    response = await event_stream_once_begun(
+        _load_events(asked.model, exchange.registry), exchange.settings
+    )
     response.headers.update(ignored_fields_header(asked.unknown_fields()))
     return response
 

@@ -7,15 +7,16 @@ from pydantic import Field, field_validator
 
 from engines.loading.model import LoadedModel
 from engines.types import Sampling
-from server import limits
 from server.chat import unbuilt
 from server.errors import invalid_value
 from server.wire import Count, Integer, WireModel
 
+STOP_CHARACTERS = 256
+
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Stop = Annotated[str, Field(min_length=1, max_length=limits.STOP_CHARACTERS)]
-Alternatives = Annotated[Integer, Field(ge=0, le=limits.TOP_LOGPROBS)]
+Stop = Annotated[str, Field(min_length=1, max_length=STOP_CHARACTERS)]
+Alternatives = Annotated[Integer, Field(ge=0)]
 
 
 class StreamOptions(WireModel):
@@ -39,8 +40,8 @@ class SamplingFields(WireModel):
     )
 
     model: str
-    n: Annotated[Count, Field(le=limits.CHOICES)] = 1
-    stop: Annotated[list[Stop], Field(max_length=limits.STOPS)] = []
+    n: Count = 1
+    stop: list[Stop] = []
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 

@@ -1,7 +1,11 @@
 """How the server is doing, and what it offers."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from engines.errors import ShuttingDownError
+from server.errors import ApiError
+from server.exchange import Current
 from server.openapi.document import document
 from server.wire import Json
 
@@ -11,6 +15,20 @@ router = APIRouter()
 @router.api_route("/health", methods=["GET", "HEAD"])
 async def health() -> Json:
     return {"status": "ok"}
+
+
+@router.get("/ready")
+async def ready(exchange: Current) -> Json:
+    if exchange.registry.is_closing:
+        raise ShuttingDownError
+    if exchange.registry.is_preloading:
+        raise ApiError(503, "not_ready", "The first models are still loading. Ask again soon.")
+    return {"status": "ready"}
+
+
+@router.get("/metrics")
+async def metrics(request: Request) -> Response:
+    return Response(request.app.state.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/openapi.json", include_in_schema=False)

@@ -12,8 +12,9 @@ from sse_starlette import EventSourceResponse
 from starlette.requests import ClientDisconnect
 
 from engines.errors import EngineError
-from server import limits
+from server.config.schema import Settings
 from server.errors import ApiError, as_api_error
+from server.records import CURRENT
 from server.wire import Json
 
 logger = logging.getLogger("tokenmill")
@@ -24,14 +25,22 @@ _LARGE_BODY_BYTES = 2**18
 _LARGE_BODIES = ThreadPoolExecutor(1, "large")
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, settings: Settings) -> bytes:
     """Whatever its content type: `curl -d` calls JSON a form."""
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limits.BODY_BYTES:
-            message = f"The body is over the limit of {limits.BODY_BYTES} bytes. Send less text."
-            raise ApiError(413, "request_too_large", message)
+    body, stated = bytearray(), int(request.headers.get("content-length", 0))
+    try:
+        async with asyncio.timeout(settings.max_stall_time):
+            async for chunk in request.stream():
+                body += chunk
+                if max(stated, len(body)) > settings.max_body_size:
+                    message = (
+                        f"The body is over the limit of {settings.max_body_size:d} bytes. "
+                        "Send less, or raise max_body_size in the server's config."
+                    )
+                    raise ApiError(413, "request_too_large", message)
+    except TimeoutError:
+        message = f"The body did not arrive within {settings.max_stall_time:g} s. Send it again."
+        raise ApiError(408, "request_timeout", message) from None
     return bytes(body)
 
 
@@ -54,7 +63,7 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
         leaving.cancel()
 
 
-def event_stream(events: AsyncIterator[Json]) -> Response:
+def event_stream(events: AsyncIterator[Json], settings: Settings) -> Response:
     """Ends with [DONE] or, after a fault, with an error event."""
 
     async def encoded() -> AsyncIterator[str]:
@@ -66,11 +75,11 @@ def event_stream(events: AsyncIterator[Json]) -> Response:
         else:
             yield "[DONE]"
 
-    return EventSourceResponse(encoded(), sep="\n")
+    return EventSourceResponse(encoded(), sep="\n", ping=settings.keep_alive_time)
 
 
 def typed_event_stream(
-    events: AsyncIterator[Json], failure: Callable[[ApiError], Iterable[Json]]
+    events: AsyncIterator[Json], failure: Callable[[ApiError], Iterable[Json]], settings: Settings
 ) -> Response:
     """Each event is named after its type. `failure` gives the last ones, after a fault."""
 
@@ -85,10 +94,10 @@ def typed_event_stream(
             for event in failure(_reported(error)):
                 yield named(event)
 
-    return EventSourceResponse(encoded(), sep="\n")
+    return EventSourceResponse(encoded(), sep="\n", ping=settings.keep_alive_time)
 
 
-async def event_stream_once_begun(events: AsyncIterator[dict[str, Any]]) -> Response:
+async def event_stream_once_begun(events: AsyncIterator[Json], settings: Settings) -> Response:
     """Waits for the first event, so that a failure before it gets its own status."""
     first = await anext(events)
 
@@ -97,13 +106,15 @@ async def event_stream_once_begun(events: AsyncIterator[dict[str, Any]]) -> Resp
         async for event in events:
             yield event
 
-    return event_stream(from_the_start())
+    return event_stream(from_the_start(), settings)
 
 
 def _reported(error: Exception) -> ApiError:
     if not isinstance(error, EngineError):
         logger.exception("A stream failed")
-    return as_api_error(error)
+    reported = as_api_error(error)
+    CURRENT.get().late_status = reported.status
+    return reported
 
 
 def _ascii_json(event: dict[str, Any]) -> str:

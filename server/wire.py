@@ -12,6 +12,7 @@ from server.errors import ApiError, invalid_value
 
 IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
 DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
+REQUEST_ID_HEADER = "x-request-id"
 _HEADER_CHARACTERS = 1000
 
 Integer = Annotated[

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import openai
+from prometheus_client.parser import text_string_to_metric_families
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENMILL = os.environ.get("TESTED_COMMAND") or str(Path(sys.executable).with_name("tokenmill"))
@@ -20,6 +21,10 @@ CHAT = "/v1/chat/completions"
 
 def user(text):
     return [{"role": "user", "content": text}]
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def events_of(response):
@@ -53,10 +58,12 @@ class Server:
 
         return wait_until(found)
 
-    def connect(self):
+    def connect(self, key=None):
         self.url = "http://127.0.0.1:" + self.wait_for(r"listening on \S+:(\d+)")[1]
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
+        self.http = httpx.Client(
+            base_url=self.url, timeout=120, trust_env=False, headers=bearer(key)
+        )
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0)
         self.model = self.client.models.list().data[0].id
 
     def chat(self, text="Hello!", **options):
@@ -80,6 +87,13 @@ class Server:
 
     def models(self):
         return {model.id: model for model in self.client.models.list()}
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (
+            s for family in families for s in family.samples if s.name == f"tokenmill_{name}"
+        )
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def post(self, headers=None, **fields):
         body = {"model": self.model, "messages": user("Hello!"), "max_tokens": 1} | fields
@@ -109,9 +123,9 @@ def started(*arguments, cache_dir, env=None, config=None, command="serve"):
 
 
 @contextmanager
-def running_server(*arguments, ready=True, **options):
-    with started(*arguments, **options) as server:
-        server.connect()
+def running_server(*arguments, ready=True, key=None, **options):
+    with started(*arguments, *(["--api-key", key] if key else []), **options) as server:
+        server.connect(key)
         with server.http, server.client:
             if ready:
                 server.wait_for("is ready")

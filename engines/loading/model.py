@@ -4,11 +4,13 @@ import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from constraints.compiler import Compiler
+from constraints.workers import WORKERS
 from engines.embedding.embedder import Embedder
 from engines.engine import Engine
 from engines.errors import LoadError, UnsupportedModelError
@@ -77,10 +79,19 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         assert choice.recipe
         return Embedder(text, choice.recipe, runner)
     vocabulary = Vocabulary(text.tokenizer, runner.vocab_size, _end_ids(files, text))
-    compiler = Compiler(text.tokenizer, vocabulary.size, vocabulary.end_ids)
+    run = partial(WORKERS.run, seconds=choice.spec.max_compile_time)
+    compiler = Compiler(
+        text.tokenizer, vocabulary.size, vocabulary.end_ids, run, choice.spec.max_schema_size
+    )
     sampling = replace(sampling, **choice.spec.sampling)
     draft_cost = choice.sizing.plan.token_cost if choice.spec.drafting else None
-    engine = Engine(runner, vocabulary, choice.sizing.pool.cache, draft_cost=draft_cost)
+    engine = Engine(
+        runner,
+        vocabulary,
+        choice.sizing.pool.cache,
+        draft_cost=draft_cost,
+        queue_seconds=choice.spec.max_queue_time,
+    )
     return LoadedModel(text, vocabulary, compiler, sampling, engine)
 
 

@@ -21,7 +21,9 @@ async def _answer(exchange: Exchange) -> Response:
     started = await start_chat(exchange, chat)
     reply = ChatReply(chat.model, started.generation, started.deltas, started.prompt.report())
     if chat.stream:
-        response = event_stream(reply.chunks(include_usage=chat.stream_options.include_usage))
+        response = event_stream(
+            reply.chunks(include_usage=chat.stream_options.include_usage), exchange.settings
+        )
     else:
         response = JSONResponse(await reply.whole())
     response.headers.update(ignored_fields_header(started.unused) | started.prompt.headers())

@@ -31,6 +31,7 @@ async def start_chat(exchange: Exchange, chat: ChatRequest) -> Started:
     unused = [*chat.unknown_fields(), *prompt.unused, *unused_fields(chat, generation.form)]
     if chat.prediction and not generation.prediction:
         unused.append("prediction")
+    exchange.record.read(len(prompt.ids))
     return Started(generation, exchange.submit(model.engine.submit, generation), prompt, unused)
 
 

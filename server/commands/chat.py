@@ -25,6 +25,10 @@ class _RefusedError(Exception):
     pass
 
 
+class _NoAdminError(_RefusedError):
+    pass
+
+
 def run(config: Config, model: str | None, url: str | None, system: str | None) -> None:
     with suppress(ImportError):
         import readline  # noqa: F401  Gives `input` editing and history.
@@ -35,12 +39,15 @@ def run(config: Config, model: str | None, url: str | None, system: str | None) 
         .removesuffix("/v1")
     )
     url = url if "://" in url else f"http://{url}"
+    keys = [*config.settings.api_keys, *config.settings.admin_keys]
+    headers = {"authorization": f"Bearer {keys[0]}"} if keys else {}
     try:
         with httpx.Client(
-            base_url=url, timeout=httpx.Timeout(None, connect=5), trust_env=False
+            base_url=url, headers=headers, timeout=httpx.Timeout(None, connect=5), trust_env=False
         ) as http:
             model = model or _checked(http.get("/v1/models")).json()["data"][0]["id"]
-            _load(http, model)
+            with suppress(_NoAdminError):  # The first message loads it, with no progress shown.
+                _load(http, model)
             print(f"Chatting with {model}. {_HELP}", file=sys.stderr)
             signal.signal(signal.SIGINT, signal.default_int_handler)
             _converse(http, model, [{"role": "system", "content": system}] if system else [])
@@ -123,5 +130,7 @@ def _events(http: httpx.Client, path: str, body: Json) -> Generator[Json]:
 def _checked(response: httpx.Response) -> httpx.Response:
     if response.is_error:
         with suppress(ValueError, LookupError, TypeError):  # Not ours, such as a proxy's page.
-            raise _RefusedError(json.loads(response.read())["error"]["message"])
+            error = json.loads(response.read())["error"]
+            kind = _NoAdminError if error.get("code") == "admin_key_required" else _RefusedError
+            raise kind(error["message"])
     return response.raise_for_status()

@@ -4,10 +4,14 @@ import asyncio
 import ipaddress
 import json
 import logging
+import math
+import os
 import shlex
+import signal
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
+from types import FrameType
 
 import uvicorn
 from sse_starlette.sse import AppStatus
@@ -21,10 +25,11 @@ from engines.startup import prepare_models
 from server.address import listen, local_url, url
 from server.app import create_app
 from server.config.specs import Config
+from server.logs import log_as_json
 
 logger = logging.getLogger("tokenmill")
 
-_SHUTDOWN_SECONDS = 3  # For clients to read their last event.
+_LAST_EVENT_SECONDS = 3  # For clients to read it.
 
 
 def run(config: Config) -> None:
@@ -33,10 +38,25 @@ def run(config: Config) -> None:
     memory = Memory(settings.max_memory, settings.kv_cache_memory)
     catalog = config.catalog()
     registry = Registry(catalog, memory)
-    listener = listen(settings.host, settings.port)
+    listener = listen(settings.host, settings.port, settings.max_stall_time)
     address, port = listener.getsockname()[:2]
-    app = create_app(registry, settings, loopback=ipaddress.ip_address(address).is_loopback)
-    print(_greeting(address, port, catalog.listed[0].name), flush=True)
+    loopback = ipaddress.ip_address(address).is_loopback
+    options = uvicorn.Config(
+        create_app(registry, settings, loopback=loopback),
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=math.ceil(settings.shutdown_time + _LAST_EVENT_SECONDS),
+    )
+    if settings.log_format == "json":
+        log_as_json()
+    print(_greeting(address, port, catalog.listed[0].name, bool(settings.api_keys)), flush=True)
+    if not (loopback or settings.api_keys):
+        logger.warning(
+            "Warning: anyone who can reach port %d can use this server. "
+            "To ask for a key, give --api-key.",
+            port,
+        )
     logger.info(
         "Config file: %s. Memory for models: %d MB, of which up to %d MB for the KV cache.",
         config.file or "none",
@@ -46,10 +66,7 @@ def run(config: Config) -> None:
 
     # Otherwise a signal ends streams quietly, before they can say why.
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
-    options = uvicorn.Config(
-        app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
-    )
-    server = _Server(options, registry, catalog.listed)
+    server = _Server(options, registry, catalog.listed, settings.shutdown_time)
     server.run([listener])
     if server.failure:
         raise server.failure
@@ -57,10 +74,12 @@ def run(config: Config) -> None:
 
 class _Server(uvicorn.Server):
     def __init__(
-        self, options: uvicorn.Config, registry: Registry, listed: Sequence[ModelSpec]
+        self, options: uvicorn.Config, registry: Registry, listed: Sequence[ModelSpec], grace: float
     ) -> None:
         super().__init__(options)
         self._listed = listed
+        self._grace = grace
+        self._is_draining = False
         self._registry = registry
         self.failure: EngineError | None = None
 
@@ -68,9 +87,24 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         self._preparing = asyncio.create_task(self._prepare_models())
 
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self.should_exit:
+            os._exit(128 + sig)
+        if sig == signal.SIGTERM:
+            self._is_draining = self.should_exit = True
+        else:  # Whoever presses Ctrl-C does not want to wait.
+            super().handle_exit(sig, frame)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._registry.is_closing = True
+        if self._is_draining:
+            logger.info(
+                "Stopping. Replies have %g s to end; a second signal ends them now.", self._grace
+            )
+        connections_closed = asyncio.create_task(super().shutdown(sockets))
+        await asyncio.wait([connections_closed], timeout=self._grace * self._is_draining)
         await self._registry.close()
-        await super().shutdown(sockets)
+        await connections_closed
 
     async def _prepare_models(self) -> None:
         try:
@@ -80,9 +114,10 @@ class _Server(uvicorn.Server):
             self.failure, self.should_exit = error, True
 
 
-def _greeting(address: str, port: int, model: str) -> str:
+def _greeting(address: str, port: int, model: str, needs_key: bool) -> str:
+    key = ' -H "Authorization: Bearer $KEY"' if needs_key else ""
     body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello!"}]})
     return (
         f"Tokenmill is listening on {url(address, port)}. Open that in a browser, or try:\n\n"
-        f"  curl {local_url(address, port)}/v1/chat/completions -d {shlex.quote(body)}\n"
+        f"  curl {local_url(address, port)}/v1/chat/completions{key} -d {shlex.quote(body)}\n"
     )

@@ -7,7 +7,6 @@ from pydantic import Field, field_validator
 from constraints.errors import ConstraintError
 from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest
-from server import limits
 from server.chat import unbuilt
 from server.chat.output import OutputFields, refusal
 from server.errors import ApiError, invalid_value
@@ -18,7 +17,7 @@ from server.wire import Integer
 class CompletionRequest(SamplingFields, OutputFields):
     unbuilt = unbuilt.COMPLETION_FIELDS
 
-    prompt: Annotated[list[str | list[int]], Field(min_length=1, max_length=limits.PROMPTS)]
+    prompt: Annotated[list[str | list[int]], Field(min_length=1)]
     max_tokens: Annotated[Integer, Field(ge=0)] = 16
     echo: bool = False
     logprobs: Alternatives | None = None

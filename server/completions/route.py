@@ -4,6 +4,7 @@ from fastapi.responses import JSONResponse
 from server.completions.reply import CompletionReply, Running
 from server.completions.request import CompletionRequest, prepare
 from server.exchange import Current, Exchange
+from server.limits import check_limit
 from server.transport import event_stream
 from server.wire import ignored_fields_header
 
@@ -17,6 +18,7 @@ async def create_completion(exchange: Current) -> Response:
 
 async def _answer(exchange: Exchange) -> Response:
     asked = await exchange.parse(CompletionRequest.checked)
+    check_limit("prompt", len(asked.prompt) * asked.n, "max_inputs", exchange.settings)
     model = await exchange.generator(asked.model)
     prompts = await exchange.off_loop(prepare, asked, model, compiles=bool(asked.output))
     scores = asked.echo and asked.logprobs is not None
@@ -29,8 +31,13 @@ async def _answer(exchange: Exchange) -> Response:
         )
         for prompted in prompts
     ]
+    exchange.record.read(sum(len(prompted.generation.prompt) for prompted in prompts))
     reply = CompletionReply(asked, running, model.text.tokenizer)
-    response = event_stream(reply.chunks()) if asked.stream else JSONResponse(await reply.whole())
+    response = (
+        event_stream(reply.chunks(), exchange.settings)
+        if asked.stream
+        else JSONResponse(await reply.whole())
+    )
     pointers = (pointer for _, pointer in prompts[0].generation.form.unknown)
     unused = [asked.output_field + pointer.replace("/", ".") for pointer in pointers]
     wrapper = asked.response_format and asked.response_format.json_schema

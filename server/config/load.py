@@ -21,6 +21,8 @@ _VARIABLES = {
     for key in Settings.model_fields
     if key not in ("models", "version")
 }
+# Were these only warned of, a slip would leave the server open.
+_VARIABLES |= {"TOKENMILL_API_KEY": "api_keys", "TOKENMILL_ADMIN_KEY": "admin_keys"}
 _CONFIG_VARIABLE = "TOKENMILL_CONFIG"
 
 
@@ -30,7 +32,9 @@ def load_config(
     """`models`, `flags` and `file` are what the command line gave."""
     path = _find_file(file or os.environ.get(_CONFIG_VARIABLE))
     from_file = _read_file(path) if path else {}
-    overrides = _read_environment() | _checked(flags, lambda key: f"--{key.replace('_', '-')}")
+    overrides = _read_environment() | _checked(
+        flags, lambda key: f"--{key.replace('_', '-').replace('-keys', '-key')}"
+    )
     settings = Settings.model_construct(**from_file | overrides)
     base = path.parent if path and "cache_dir" not in overrides else Path()
     cache_dir = base / (settings.cache_dir or _user_folder("XDG_CACHE_HOME", ".cache")).expanduser()

@@ -65,7 +65,8 @@ def describe(error: ErrorDetails, name: str) -> str:
     if error["type"] == "model_type":
         return f"{name} must be a source, or a map of options. Check its indentation."
     reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-    shown = "is wrong" if isinstance(value, dict | list) else f"cannot be {value!r}"
+    is_secret = str(key).endswith("_keys")
+    shown = "is wrong" if isinstance(value, dict | list) or is_secret else f"cannot be {value!r}"
     return f"{name} {shown}: {reason.partition(', unable')[0]}."
 
 

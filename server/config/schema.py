@@ -1,14 +1,11 @@
 """Every key of config.yaml, with its default."""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ByteSize,
     ConfigDict,
     Field,
@@ -19,83 +16,28 @@ from pydantic import (
 from constraints.tools.formats import FormatName
 from engines.options import CPU_PROVIDER, Dtype, EngineName
 from engines.scheduler import STEP_TOKENS
+from server.config.values import (
+    AnyCase,
+    Auto,
+    BoolOrAuto,
+    Bytes,
+    Device,
+    FileOrMap,
+    HostName,
+    Keys,
+    Listed,
+    Number,
+    Origin,
+    Penalty,
+    Positive,
+    Seconds,
+    SecondsOrNever,
+    Share,
+    Size,
+    Text,
+)
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it must be a number")
-    return value
-
-
-def _lowered(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _auto_as_none(value: Any) -> Any:
-    return None if _lowered(value) == "auto" else value
-
-
-def _count_or_auto(value: Any) -> Any:
-    if isinstance(value, bool) or not re.fullmatch(r"auto|-?\d+(\.0)?", str(value).lower().strip()):
-        raise ValueError("it must be auto, or a whole number")
-    return _auto_as_none(value)
-
-
-def _with_unit(value: Any) -> Any:
-    # A bare "4" may mean gigabytes, and is never a useful number of bytes.
-    if not re.fullmatch(r"auto|[\d.]+ ?[KMGT]i?B?", str(value), re.IGNORECASE):
-        raise ValueError("it must be auto, or a size with its unit, such as 2GB or 512MiB")
-    return _auto_as_none(value)
-
-
-def _seconds(value: Any) -> float | None:
-    text = str(value).lower()
-    if text == "never":
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|)", text)
-    if not (match and float(match[1])):
-        raise ValueError("it must be never, or a time above zero, such as 90s, 15m or 2h")
-    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1)
-
-
-def _device(value: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", value.lower()):
-        raise ValueError("it must be auto, cpu, mps, cuda, or a numbered GPU such as cuda:1")
-    return value.lower()
-
-
-def _as_list(value: Any) -> Any:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
-def _as_file(value: Any) -> Any:
-    return {"file": value} if isinstance(value, str) else value
-
-
-def _host_name(value: str) -> str:
-    if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:]+\]", value):
-        raise ValueError("it must be * or a bare host name, such as ai.example.com, with no port")
-    return value.lower().strip("[]")
-
-
-def _origin(value: str) -> str:
-    origin = value.lower().removesuffix("/")
-    if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
-        raise ValueError("it must be * or a scheme and host, such as https://chat.example.com")
-    # Browsers leave default ports out of the Origin header.
-    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin)
-
-
-Number = BeforeValidator(_not_boolean)
-Auto = BeforeValidator(_count_or_auto)
-AnyCase = BeforeValidator(_lowered)
-Listed = BeforeValidator(_as_list)
-Text = Annotated[str, Field(min_length=1)]
-Size = Annotated[Annotated[ByteSize, Field(gt=0)] | None, BeforeValidator(_with_unit)]
-Share = Annotated[float, Field(ge=0, le=1), Number]
-Penalty = Annotated[float, Field(ge=-2, le=2), Number]
 
 
 class Section(BaseModel):
@@ -117,17 +59,21 @@ class ModelOptions(Section):
 
     engine: Annotated[EngineName, AnyCase] = "auto"
     dtype: Annotated[Dtype, AnyCase] = "auto"
-    device: Annotated[str, AfterValidator(_device)] = "auto"
+    device: Device = "auto"
     providers: Annotated[tuple[Text, ...], Field(min_length=1), Listed] = (CPU_PROVIDER,)
     threads: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Auto] = None
     context: Annotated[Annotated[int, Field(ge=2)] | None, Auto] = None
     max_sequences: Annotated[int, Field(ge=1, le=STEP_TOKENS), Number] = 16
     drafting: bool = True
-    preload: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
-    idle_time: Annotated[float | None, BeforeValidator(_seconds)] = None
+    preload: BoolOrAuto = None
+    idle_time: SecondsOrNever = None
     chat_template: Text | None = None
     tool_format: Annotated[Literal["auto", FormatName], AnyCase] = "auto"
-    schema_in_prompt: Annotated[bool | None, BeforeValidator(_auto_as_none)] = None
+    schema_in_prompt: BoolOrAuto = None
+    max_schema_size: Bytes = ByteSize(2**20)
+    max_compile_time: Seconds = 5
+    max_queue_length: Annotated[int, Field(ge=0), Number] = 256
+    max_queue_time: SecondsOrNever = 600
 
 
 class SamplingDefaults(Section):
@@ -163,7 +109,7 @@ class ModelEntry(ModelOptions):
     aliases: Annotated[tuple[Text, ...], Listed] = ()
     sampling: SamplingDefaults = SamplingDefaults()
     embedding: EmbeddingEntry = EmbeddingEntry()
-    tokenizer: Annotated[TokenizerEntry, BeforeValidator(_as_file)] = TokenizerEntry()
+    tokenizer: Annotated[TokenizerEntry, FileOrMap] = TokenizerEntry()
     trust_remote_code: bool = False
     allow_pickle: bool = False
 
@@ -172,8 +118,22 @@ class Settings(ModelOptions):
     version: Annotated[int, Field(ge=1, le=1), Number] = 1
     host: Text = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535), Number] = 8000
-    allowed_hosts: Annotated[list[Annotated[str, AfterValidator(_host_name)]], Listed] = []
-    allowed_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], Listed] = []
+    allowed_hosts: Annotated[list[HostName], Listed] = []
+    allowed_origins: Annotated[list[Origin], Listed] = []
+    api_keys: Keys = []
+    admin_keys: Keys = []
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
+    shutdown_time: Seconds = 30
+    keep_alive_time: Seconds = 15
+    max_stall_time: Seconds = 60
+    max_body_size: Bytes = ByteSize(8 * 2**20)
+    max_json_depth: Annotated[Positive, Field(le=190)] = 128  # The parser gives up near 200.
+    max_messages: Positive = 10_000
+    max_inputs: Positive = 2048
+    max_tools: Positive = 512
+    max_choices: Positive = 16
+    max_stops: Positive = 32
+    max_top_logprobs: Positive = 20
     max_memory: Size = None
     kv_cache_memory: Size = None
     cache_dir: Path | None = None

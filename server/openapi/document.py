@@ -69,6 +69,8 @@ OPERATIONS = (
     Operation("post", "/tokenize", "A text's tokens", TokenizeText | TokenizeChat, replies.Tokens),
     Operation("post", "/detokenize", "Tokens as text", Detokenize, replies.Text),
     Operation("get", "/health", "Whether the process answers", reply=replies.Status),
+    Operation("get", "/ready", "Whether it should be sent work", reply=replies.Status),
+    Operation("get", "/metrics", "In Prometheus's text format"),
 )
 
 
@@ -114,7 +116,11 @@ def document() -> Json:
             "description": f"Unknown fields pass, and are named in {IGNORED_FIELDS_HEADER}.",
         },
         "paths": paths,
-        "components": {"schemas": shared["$defs"]},
+        "components": {
+            "schemas": shared["$defs"],
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{}, {"key": []}],
     }
 
 
@@ -129,7 +135,7 @@ def _describe(operation: Operation, schemas: dict[Any, Json]) -> Json:
     described: Json = {
         "summary": operation.summary,
         "responses": {
-            "200": {"description": "Success", "content": content},
+            "200": {"description": "Success", "content": content or {"text/plain": {}}},
             "default": {"description": "An error", "content": as_json(replies.Error)},
         },
     }

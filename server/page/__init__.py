@@ -7,7 +7,12 @@ from fastapi.responses import FileResponse
 
 _FOLDER = Path(__file__).with_name("static")
 FILES = {f"/static/{file.name}": file for file in _FOLDER.iterdir()} | {"/": _FOLDER / "index.html"}
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _HEADERS = {
     "content-security-policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
     "x-content-type-options": "nosniff",

@@ -44,5 +44,8 @@ def browser():
 
     path = shutil.which("chromium") or shutil.which("google-chrome")
     assert path, "These tests need chromium on PATH."
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as browser:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=path) as browser,
+    ):
         yield browser

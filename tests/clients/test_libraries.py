@@ -31,13 +31,19 @@ def test_the_async_sdk(server):
     async def run(client):
         asked = {"model": "chat", "messages": user(QUESTION), "temperature": 0}
         async with client.chat.completions.stream(**asked, response_format=City) as stream:
-            assert (await stream.get_final_completion()).choices[0].message.parsed == City(name="Tokyo")
+            assert (await stream.get_final_completion()).choices[0].message.parsed == City(
+                name="Tokyo"
+            )
         tools = {"tools": [openai.pydantic_function_tool(City)], "tool_choice": "required"}
         called = await client.chat.completions.parse(**asked, **tools, parallel_tool_calls=False)
         assert isinstance(called.choices[0].message.tool_calls[0].function.parsed_arguments, City)
-        typed = await client.responses.parse(model="chat", input=QUESTION, text_format=City, temperature=0)
+        typed = await client.responses.parse(
+            model="chat", input=QUESTION, text_format=City, temperature=0
+        )
         assert typed.output_parsed == City(name="Tokyo")
-        assert len((await client.embeddings.create(model="embed", input="a")).data[0].embedding) == 384
+        assert (
+            len((await client.embeddings.create(model="embed", input="a")).data[0].embedding) == 384
+        )
         with pytest.raises(openai.BadRequestError):
             await client.embeddings.create(model="chat", input="a")
 
@@ -120,6 +126,8 @@ def test_lm_eval_scores_as_on_its_own_back_end(server, tmp_path):
         }
 
     gpt2 = "openai-community/gpt2"
-    ours = scores("local-completions", f"base_url={server.url}/v1/completions,model=exact,tokenizer={gpt2}")
+    ours = scores(
+        "local-completions", f"base_url={server.url}/v1/completions,model=exact,tokenizer={gpt2}"
+    )
     assert ours == pytest.approx(scores("hf", f"pretrained={gpt2},dtype=float32"), rel=1e-4)
     assert 0 < ours["write", "exact_match,none"] < 1

@@ -84,7 +84,8 @@ def test_a_picked_model_loads_and_its_reasoning_is_folded(page):
 
 
 def test_markdown_becomes_elements_and_nothing_else_does(page):
-    text = f"# A\n**b** *c* `<d>` 2*3*4\n\n1. e\n   - f\n2. g\n\n| h |\n|---|\n| i |\n\n{HOSTILE}\n```\n<j>"
+    text = "# A\n**b** *c* `<d>` 2*3*4\n\n1. e\n   - f\n2. g\n\n"
+    text += f"| h |\n|---|\n| i |\n\n{HOSTILE}\n```\n<j>"
     tags = page.evaluate(
         """async (text) => {
             const box = document.createElement("div");
@@ -97,7 +98,10 @@ def test_markdown_becomes_elements_and_nothing_else_does(page):
     page.get_by_label("Most tokens").fill("5")
     say(page, HOSTILE)
     reply(page)
-    assert (page.locator(".user").inner_text(), page.locator("#messages img").count()) == (HOSTILE, 0)
+    assert (page.locator(".user").inner_text(), page.locator("#messages img").count()) == (
+        HOSTILE,
+        0,
+    )
 
 
 def test_copied_code_runs_and_gives_the_same_reply(page):
@@ -128,11 +132,16 @@ def test_a_texts_tokens_on_a_narrow_screen(page):
     assert page.evaluate("document.documentElement.scrollWidth") == 340
     page.get_by_role("button", name="Tokens").click()
     page.get_by_label("Text", exact=True).fill("A mill")
-    expect(page.locator("#tokens td")).to_have_text(["A", "49", "41", "mill", "1663", "20 6d 69 6c 6c"])
+    expect(page.locator("#tokens td")).to_have_text(
+        ["A", "49", "41", "mill", "1663", "20 6d 69 6c 6c"]
+    )
 
 
 def test_it_asks_for_the_key(browser, converted):
-    with running_server(SMOL, cache_dir=converted, key="right") as server, browser.new_context() as context:
+    with (
+        running_server(SMOL, cache_dir=converted, key="right") as server,
+        browser.new_context() as context,
+    ):
         page = context.new_page()
         page.goto(server.url)
         for key, words in [("wrong", "needs a key"), ("right", "refused that key")]:

@@ -33,7 +33,7 @@ def output_of(*command, **options):
 
 def assert_stops(server):
     """It would take minutes to fill the context."""
-    wait_until(lambda: server.unload("chat").status_code == 200, seconds=5)
+    wait_until(lambda: server.metric("running_sequences") == 0, seconds=5)
 
 
 @pytest.mark.parametrize("client", snippets("python"))
@@ -43,15 +43,25 @@ def test_python(server, client):
 
 def test_javascript(server):
     [code] = snippets("js").values()
-    assert "Tokyo" in output_of("node", "--input-type=module", "-e", aimed(code, server), cwd=HERE / "js")
-    output_of("node", "--test", "sdk.test.mjs", cwd=HERE / "js", env=os.environ | {"BASE_URL": f"{server.url}/v1"})
+    assert "Tokyo" in output_of(
+        "node", "--input-type=module", "-e", aimed(code, server), cwd=HERE / "js"
+    )
+    output_of(
+        "node",
+        "--test",
+        "sdk.test.mjs",
+        cwd=HERE / "js",
+        env=os.environ | {"BASE_URL": f"{server.url}/v1"},
+    )
 
 
 def test_llm_streams_a_chat_and_stops_in_mid_reply(server, tmp_path):
     (tmp_path / "extra-openai-models.yaml").write_text(aimed(snippets("yaml")["llm"], server))
     environment = os.environ | {"LLM_USER_PATH": str(tmp_path)}
     chat = [sys.executable, "-m", "llm", "chat", "-m", "tokenmill", "-o", "temperature", "0"]
-    assert "Tokyo" in output_of(*chat, input="What is the capital of Japan?\nexit\n", env=environment)
+    assert "Tokyo" in output_of(
+        *chat, input="What is the capital of Japan?\nexit\n", env=environment
+    )
     endless = [*chat, "-o", "logit_bias", '{"1663": 100}']
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(endless, env=environment, **pipes) as process:

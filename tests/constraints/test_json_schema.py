@@ -265,15 +265,17 @@ def test_keywords_that_do_nothing_are_named(bench):
 
 
 def test_slow_or_crashing_work_is_stopped_and_harms_no_other():
-    workers = Workers(seconds=0.5)
+    workers = Workers()
     with ThreadPoolExecutor() as pool:
         endless, crash = (
-            pool.submit(workers.run, sum, range(10**15)),
+            pool.submit(workers.run, sum, range(10**15), seconds=0.5),
             pool.submit(workers.run, os.abort),
         )
         assert workers.run(sum, [1, 2]) == 3
     assert "takes over 0.5 s" in str(endless.exception())
     assert "too intricate" in str(crash.exception())
+    with pytest.raises(ConstraintError, match="MemoryError"):
+        workers.run(bytearray, 2**31)
 
 
 def test_text_that_the_vocabulary_cannot_spell_ends_in_a_plain_error():

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from constraints.specs import Output
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
 from engines.memory import Memory
 from engines.onnx.fused.runner import FusedRunner
@@ -121,6 +122,18 @@ def test_broken_logits_end_only_their_own_request(load, monkeypatch):
     [healthy] = requests(1)
     with load() as model:
         (_, finish), error = together([(model, healthy), (model, GenerationRequest((9, 9, 9)))])
+    assert isinstance(error, GenerationError)
+    assert finish.completion_tokens == healthy.max_tokens
+
+
+@pytest.mark.parametrize("broken", ["mask", "advance"])
+def test_a_broken_constraint_ends_only_its_own_request(load, monkeypatch, broken):
+    [healthy] = requests(1)
+    with load() as model:
+        form = model.compiler.compile(Output("regex", "[a-z]{30}"))
+        monkeypatch.setattr(f"constraints.matcher.Matcher.{broken}", lambda *_: 1 / 0)
+        pairs = [(model, healthy), (model, GenerationRequest((9,), form=form))]
+        (_, finish), error = together(pairs)
     assert isinstance(error, GenerationError)
     assert finish.completion_tokens == healthy.max_tokens
 

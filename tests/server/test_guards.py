@@ -58,7 +58,9 @@ def test_listed_hosts_and_origins_pass(tiny_folder, cache_dir):
 
 
 def test_our_own_page_works_under_an_address_but_not_under_a_strangers_name(tiny_folder, cache_dir):
-    with running_server(tiny_folder, config='allowed_hosts: ["*", mill]', cache_dir=cache_dir) as server:
+    with running_server(
+        tiny_folder, config='allowed_hosts: ["*", mill]', cache_dir=cache_dir
+    ) as server:
         for host, expected in [("192.0.2.7:8000", 200), ("mill", 200), ("example.com:8000", 403)]:
             assert status(server, host=host, origin=f"http://{host}") == expected
         assert status(server, host="192.0.2.7", origin="http://192.0.2.8") == 403

@@ -3,8 +3,9 @@ import json
 import openai
 import pytest
 
-from server import limits
 from server.chat.request import ChatRequest
+from server.config.schema import Settings
+from server.sampling import STOP_CHARACTERS
 from server.wire import IGNORED_FIELDS_HEADER
 from tests.live import CHAT, SMOL, user
 
@@ -30,13 +31,13 @@ def refusal(response):
         ({"max_tokens": 0}, "max_tokens"),
         ({"max_tokens": True}, "max_tokens"),
         ({"seed": 2**64}, "seed"),
-        ({"n": limits.CHOICES + 1}, "n"),
+        ({"n": Settings().max_choices + 1}, "n"),
         ({"stream": "yes"}, "stream"),
-        ({"stop": ["a"] * (limits.STOPS + 1)}, "stop"),
+        ({"stop": ["a"] * (Settings().max_stops + 1)}, "stop"),
         ({"stop": ["a", ""]}, "stop[1]"),
-        ({"stop": "a" * (limits.STOP_CHARACTERS + 1)}, "stop[0]"),
+        ({"stop": "a" * (STOP_CHARACTERS + 1)}, "stop[0]"),
         ({"top_logprobs": 2}, "top_logprobs"),
-        ({"logprobs": True, "top_logprobs": limits.TOP_LOGPROBS + 1}, "top_logprobs"),
+        ({"logprobs": True, "top_logprobs": Settings().max_top_logprobs + 1}, "top_logprobs"),
         ({"logit_bias": {"49152": 1}}, "logit_bias"),
         ({"logit_bias": {"-1": 1}}, "logit_bias"),
         ({"logit_bias": {"5": 101}}, "logit_bias.5"),
@@ -135,7 +136,7 @@ def test_the_content_type_does_not_matter(smol, headers):
 
 
 def test_a_huge_body_with_or_without_a_length(smol):
-    body = b" " * (limits.BODY_BYTES + 1)
+    body = b" " * (Settings().max_body_size + 1)
     for content in (body, iter([body])):
         assert refusal(smol.http.post(CHAT, content=content)) == (413, "request_too_large", None)
 

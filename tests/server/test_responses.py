@@ -56,10 +56,10 @@ def test_only_stored_responses_can_be_fetched_and_only_until_deleted(smol):
 def test_the_store_is_bounded():
     store = ResponseStore()
     for id_ in "abc":
-        store.put({"id": id_}, [{"content": "x" * 2**24 * (1 + (id_ == "c"))}])
-    assert store.get("b")[0] == {"id": "b"}
+        store.put("", {"id": id_}, [{"content": "x" * 2**24 * (1 + (id_ == "c"))}])
+    assert store.get("", "b")[0] == {"id": "b"}
     with pytest.raises(ApiError):
-        store.get("a")
+        store.get("", "a")
 
 
 @pytest.mark.parametrize(

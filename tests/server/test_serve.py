@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -102,17 +101,6 @@ def test_serving_on_onnx_never_imports_torch(smol):
     libraries = " ".join(m.path for m in psutil.Process(smol.process.pid).memory_maps())
     assert "onnxruntime" in libraries
     assert "libtorch" not in libraries
-
-
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_streams_with_an_error_event(tiny_folder, cache_dir, sign):
-    with running_server(tiny_folder, cache_dir=cache_dir) as server:
-        stream = server.chat(stream=True, **ENDLESS)
-        server.process.send_signal(sign)
-        with pytest.raises(openai.APIError, match="shutting down"):
-            list(stream)
-        server.process.wait(60)
-        assert "Traceback" not in server.log
 
 
 def test_a_port_in_use(tiny_folder, cache_dir):

@@ -1,0 +1,42 @@
+"""schemathesis, on our own OpenAPI document."""
+
+import sys
+from pathlib import Path
+
+from tests.clients.test_snippets import output_of
+from tests.live import SMOL, running_server
+
+CONFIG = f"""
+models:
+  small: {{source: {SMOL}, context: 64}}
+  embed: sentence-transformers/all-MiniLM-L6-v2
+"""
+# A made-up name would end each request at a 404.
+HOOKS = """
+import schemathesis
+
+@schemathesis.hook
+def map_case(context, case):
+    if isinstance(case.body, dict) and isinstance(case.body.get("model"), str):
+        case.body["model"] = "embed" if "embeddings" in case.path else "small"
+    return case
+"""
+
+
+def test_no_request_gets_a_500_or_an_undescribed_reply(converted, tmp_path):
+    (tmp_path / "hooks.py").write_text(HOOKS)
+    (tmp_path / "schemathesis.toml").write_text('hooks = "hooks.py"')
+    with running_server(cache_dir=converted, config=CONFIG) as server:
+        output_of(
+            Path(sys.executable).with_name("schemathesis"),
+            *("run", f"{server.url}/openapi.json", "--seed", "1", "--max-examples", "40"),
+            *("--phases", "fuzzing", "--suppress-health-check", "all"),
+            *(
+                "--checks",
+                "not_a_server_error,content_type_conformance,response_schema_conformance",
+            ),
+            cwd=tmp_path,
+        )
+        assert server.metric("requests_total", outcome="failed") == 0
+        for route in ("chat/completions", "completions", "responses", "embeddings"):
+            assert server.metric("requests_total", outcome="ok", route=f"/v1/{route}")

@@ -1,0 +1,153 @@
+"""Each limit, on a server whose memory is capped."""
+
+import json
+import resource
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tests.live import CHAT, events_of, running_server, user, wait_until
+from tests.server.test_refusals import refusal
+from tests.server.test_serve import ENDLESS
+
+CONFIG = """
+max_body_size: 200KB
+max_json_depth: 20
+max_messages: 3
+max_inputs: 4
+max_tools: 2
+max_choices: 2
+max_stops: 40
+max_top_logprobs: 30
+max_stall_time: 1s
+max_schema_size: 20KB
+max_compile_time: 0.5s
+max_sequences: 1
+max_queue_length: 1
+max_queue_time: 1.5s
+keep_alive_time: 0.2s
+drafting: false
+"""
+TOOLS = [{"type": "function", "function": {"name": name}} for name in "abc"]
+
+
+def intricate(count):
+    """Small, and each added choice doubles the work."""
+    choices = [{"oneOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(count)]
+    return {"properties": {f"p{n}": {"allOf": choices, "minProperties": n} for n in range(20)}}
+
+
+@pytest.fixture(scope="module")
+def server(tiny_folder, cache_dir):
+    with running_server(tiny_folder, cache_dir=cache_dir, config=CONFIG) as server:
+        process = psutil.Process(server.process.pid)
+        if hasattr(process, "rlimit"):
+            process.rlimit(resource.RLIMIT_DATA, (process.memory_info().data + 2**30,) * 2)
+        server.http.timeout = 20
+        yield server
+        assert "Traceback" not in server.log
+
+
+@pytest.fixture(autouse=True)
+def still_answers(server):
+    yield
+    wait_until(lambda: server.metric("open_requests") == 0, seconds=20)
+    assert server.post().status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("setting", "within", "past"),
+    [
+        ("max_messages", {"messages": user("a") * 3}, {"messages": user("a") * 4}),
+        ("max_tools", {"tools": TOOLS[:2]}, {"tools": TOOLS}),
+        ("max_choices", {"n": 2}, {"n": 3.0}),
+        ("max_choices", {"n": 2.0}, {"n": 10**400}),
+        ("max_stops", {"stop": ["a"] * 40}, {"stop": ["a"] * 41}),
+        ("max_top_logprobs", {"logprobs": True, "top_logprobs": 30}, {"top_logprobs": 31}),
+        ("max_json_depth", *({"a": json.loads("[" * n + "]" * n)} for n in (19, 20))),
+        ("max_body_size", {"a": "x" * 199_000}, {"a": "x" * 200_000}),
+        (
+            "max_schema_size",
+            *({"structured_outputs": {"json": {"title": "x" * n}}} for n in (19_000, 20_000)),
+        ),
+        ("max_compile_time", *({"structured_outputs": {"json": intricate(n)}} for n in (1, 12))),
+    ],
+)
+def test_each_limit_is_the_configs(server, setting, within, past):
+    assert server.post(**within).status_code == 200
+    response = server.post(**past)
+    assert refusal(response)[0] == (413 if setting == "max_body_size" else 400)
+    assert setting in response.json()["error"]["message"]
+
+
+def test_prompts_count_with_their_choices(server):
+    body = {"model": server.model, "prompt": ["a", "b", "c"], "max_tokens": 1}
+    assert server.http.post("/v1/completions", json=body).status_code == 200
+    assert "max_inputs" in server.http.post("/v1/completions", json=body | {"n": 2}).text
+
+
+def test_a_chunked_body_is_limited_too(server):
+    assert server.http.post(CHAT, content=iter([b" " * 50_000] * 5)).status_code == 413
+
+
+@pytest.mark.parametrize(
+    "value", [r'"\ud800"', "NaN", "-Infinity", "1e999", "9" * 5000, "[" * 9999]
+)
+@pytest.mark.parametrize(
+    "field", ["temperature", "max_tokens", "stop", "metadata", "structured_outputs"]
+)
+def test_odd_json_is_never_a_500(server, field, value):
+    value = f'{{"json": {{"const": {value}}}}}' if field == "structured_outputs" else value
+    body = json.dumps({"model": server.model, "messages": user("a"), "prompt": "a", "input": "a"})
+    for path in (CHAT, "/v1/completions"):
+        content = f'{body[:-1]}, "max_tokens": 1, "{field}": {value}}}'
+        assert server.http.post(path, content=content).status_code in (200, 400)
+
+
+def test_the_queue_has_a_length_and_a_time_and_keeps_streams_alive(server):
+    with server.chat(stream=True, n=2, **ENDLESS) as running, ThreadPoolExecutor() as pool:
+        pool.submit(_read_until_closed, running)
+        waiting = pool.submit(server.post, stream=True)
+        wait_until(lambda: server.metric("open_requests") == 2)
+        too_many, waited = server.post(), waiting.result()
+        wait_until(lambda: server.metric("open_requests") == 1)
+        too_late = server.post()
+        running.stop = True
+    for response, setting in [(too_many, "max_queue_length"), (too_late, "max_queue_time")]:
+        assert (refusal(response)[0], response.headers["retry-after"]) == (429, "5")
+        assert setting in response.text
+    assert events_of(waited)[-1]["error"]["code"] == "overloaded"
+    assert waited.text.count("\n: ping") > 2
+
+
+def _read_until_closed(stream):
+    for _ in stream:
+        if hasattr(stream, "stop"):
+            return
+
+
+def connection(server, body, missing=0):
+    client = socket.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.connect(("127.0.0.1", server.http.base_url.port))
+    head = f"POST {CHAT} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body) + missing}"
+    client.sendall(f"{head}\r\n\r\n{body}".encode())
+    return client
+
+
+def test_a_client_that_stops_sending_is_told(server):
+    with connection(server, "{", missing=5) as client:
+        assert client.recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="only Linux has it")
+def test_a_client_that_stops_reading_is_dropped(server):
+    body = {"model": server.model, "messages": user("a"), "stream": True, "n": 2, **ENDLESS}
+    before = server.metric("requests_total", outcome="cancelled")
+    with connection(server, json.dumps(body)):
+        wait_until(
+            lambda: server.metric("requests_total", outcome="cancelled") > before, seconds=20
+        )
+        wait_until(lambda: server.metric("running_sequences") == 0, seconds=5)
