@@ -7,6 +7,7 @@ from llvmlite import binding
 from engines.errors import UnsupportedModelError
 
 _AVX2 = ("avx2", "fma", "f16c")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512vl")
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,10 @@ class InstructionSet:
 
 
 _FASTEST_FIRST = (
-    InstructionSet(
-        "AVX-512 VNNI", (*_AVX2, "avx512f", "avx512bw", "avx512vl", "avx512vnni"), 16, True, 6
-    ),
+    InstructionSet("AVX-512 VNNI", (*_AVX512, "avx512vnni"), 16, True, 6),
     InstructionSet("AVX-VNNI", (*_AVX2, "avxvnni"), 8, True, 3),
-    InstructionSet("AVX2", _AVX2, 8, False, 3),
+    InstructionSet("AVX-512", _AVX512, 16, False, 6),
+    InstructionSet("AVX2", _AVX2, 8, False, 4),
 )
 
 

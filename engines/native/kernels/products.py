@@ -9,6 +9,9 @@ from engines.native.kernels.arithmetic import multiply_add
 from engines.native.layout import BIAS_BYTES, BLOCK, LINE, PANEL, block_bytes
 
 _PREFETCH_BYTES = 8192
+# By lanes: multiply, and add neighbours.
+_BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
+_WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _PARAMETERS = {
     "packed": I8, "rows": None, "weights": I8, "blocks": None, "panels": None,
     "out": F32, "out_stride": None, "adds": None,
@@ -54,8 +57,8 @@ class _Tile:
             tile = packed + block * (self._isa.tile_rows * RECORD_BYTES)
             records = [tile + row * RECORD_BYTES for row in self._rows]
             scales = (weights + (size - 2 * PANEL)).of(I16)
-            for pair in zip(self._columns[::2], self._columns[1::2], strict=True):
-                for (row, column), whole in self._sums(records, weights, pair).items():
+            for columns in self._passes():
+                for (row, column), whole in self._sums(records, weights, columns).items():
                     scale = (scales.vector(column).cast("zext", I32) << 16).cast("bitcast", F32)
                     scale *= (records[row] + SCALE_AT).of(F32)[0]
                     total = totals[row, column]
@@ -66,46 +69,54 @@ class _Tile:
                 total.value += out.vector(at)
             out[at] = total.value
 
+    def _passes(self) -> list[range]:
+        """The columns that go together: as many as the registers hold sums for."""
+        width = 2 if self._isa.has_dot or self._bits == 4 else 1
+        return [self._columns[at : at + width] for at in range(0, len(self._columns), width)]
+
     def _sums(
-        self, records: list[Array], weights: Array, columns: tuple[int, int]
+        self, records: list[Array], weights: Array, columns: range
     ) -> dict[tuple[int, int], Value]:
         """Of one block, in integers, by row and column."""
-        lanes = self._isa.lanes
-        sums = {
-            (row, column): self._correction(records[row]).spread(lanes)
-            for row in self._rows
-            for column in columns
-        }
+        lanes, has_dot = self._isa.lanes, self._isa.has_dot
+        starts = [(record + CORRECTION_AT).of(I32)[0].spread(lanes) for record in records]
+        nothing = self._code.constant(0, I16).spread(2 * lanes)
+        sums: dict[tuple[int, int, int], Value] = {}
         for group in range(BLOCK // 4):
-            codes = {column: self._codes(weights, group, column) for column in columns}
+            digits = {column: self._digits(weights, group, column) for column in columns}
             for row in self._rows:
                 inputs = records[row].of(I32)[group].spread(lanes).bits_as(I8, 4 * lanes)
                 for column in columns:
-                    sums[row, column] = self._dot(sums[row, column], codes[column], inputs)
-        return sums
+                    for worth, digit in digits[column].items():
+                        so_far = sums.get((row, column, worth), starts[row] if has_dot else nothing)
+                        sums[row, column, worth] = self._add_products(so_far, digit, inputs)
+        wholes: dict[tuple[int, int], Value] = {}
+        for (row, column, worth), total in sums.items():
+            if not has_dot:
+                total = wholes.get((row, column), starts[row]) + self._widened(total, worth)
+            wholes[row, column] = total
+        return wholes
 
-    def _codes(self, weights: Array, group: int, column: int) -> Value:
+    def _digits(self, weights: Array, group: int, column: int) -> dict[int, Value]:
+        """A group's codes, by what they are worth.
+
+        Without a dot instruction, products are summed in 16 bits. A whole byte's would overflow
+        that at once, and a half byte's just fit for a block: 16 * 15 * 127 is 30,480.
+        """
         stored = weights.vector(4 * (group * self._bits // 8 * PANEL + column), 4 * self._isa.lanes)
-        return stored if self._bits == 8 else (stored >> 4 * (group % 2)) & 15
+        if self._bits == 4:
+            return {1: (stored >> 4 * (group % 2)) & 15}
+        return {1: stored} if self._isa.has_dot else {1: stored & 15, 16: stored >> 4}
 
-    @property
-    def _moves_signs(self) -> bool:
-        """Without a dot instruction, two products of an unsigned byte can overflow 16 bits."""
-        return self._bits == 8 and not self._isa.has_dot
-
-    def _correction(self, record: Array) -> Value:
-        stored = (record + CORRECTION_AT).of(I32)[0]
-        return stored * 0 if self._moves_signs else stored
-
-    def _dot(self, total: Value, codes: Value, inputs: Value) -> Value:
-        code, lanes = self._code, self._isa.lanes
+    def _add_products(self, total: Value, codes: Value, inputs: Value) -> Value:
         if self._isa.has_dot:
-            name = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
-            return code.call(name, total.raw.type, total, codes, inputs)
-        if self._moves_signs:
-            signed = codes ^ -128
-            inputs = code.call("llvm.x86.avx2.psign.b", inputs.raw.type, inputs, signed)
-            codes = (signed < 0).choose(signed * -1, signed)
-        pairs = code.call("llvm.x86.avx2.pmadd.ub.sw", vector(I16, 2 * lanes), codes, inputs)
-        ones = code.constant(1, I16).spread(2 * lanes)
-        return total + code.call("llvm.x86.avx2.pmadd.wd", total.raw.type, pairs, ones)
+            name = f"llvm.x86.avx512.vpdpbusd.{32 * self._isa.lanes}"
+            return self._code.call(name, total.raw.type, total, codes, inputs)
+        pairs = self._code.call(_BYTE_PAIRS[self._isa.lanes], total.raw.type, codes, inputs)
+        # It never saturates. LLVM would reorder plain additions, and run out of registers.
+        return total.intrinsic("sadd.sat", pairs)
+
+    def _widened(self, total: Value, worth: int) -> Value:
+        lanes = self._isa.lanes
+        factors = self._code.constant(worth, I16).spread(2 * lanes)
+        return self._code.call(_WORD_PAIRS[lanes], vector(I32, lanes), total, factors)
