@@ -33,7 +33,8 @@ def create_app(
         app.include_router(router)
     errors.install(app)
     # Around the whole app, so that even a 500 has its CORS headers.
-    served = Recorder(guarded(KeyGuard(app, settings), settings, loopback=loopback), metrics)
+    served = guarded(KeyGuard(app, settings), settings, loopback=loopback)
+    served = Recorder(served, metrics, returns_id=not is_replica)  # Ray's proxy returns it.
 
     async def only_http(scope: Scope, receive: Receive, send: Send) -> None:
         await (served if scope["type"] == "http" else app)(scope, receive, send)

@@ -8,6 +8,8 @@ import signal
 import sys
 from typing import NoReturn
 
+from server import logs
+
 _SETTINGS = {
     "host": "the server's address (default: 127.0.0.1)",
     "log_format": "text or json (default: text)",
@@ -25,7 +27,7 @@ _MODEL = "a Hugging Face id, a folder or a name from the config; add '|dtype' fo
 def main() -> NoReturn:
     arguments = vars(_parser().parse_args())
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is no reason for a traceback.
-    _set_up_output()
+    logs.set_up()
 
     # Imported late, to keep --help quick.
     from tqdm import tqdm
@@ -107,13 +109,3 @@ def _parser() -> argparse.ArgumentParser:
     tokenize.add_argument("--model", help="a model or a tokenizer file (default: the first model)")
     tokenize.add_argument("--pattern", help="the split pattern, for a tiktoken file")
     return parser
-
-
-def _set_up_output() -> None:
-    logger = logging.getLogger("tokenmill")
-    logger.addHandler(logging.StreamHandler())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It warns that torch is missing.

@@ -18,7 +18,7 @@ from server.config.schema import Settings
 from server.errors import ApiError
 from server.limits import check_limits
 from server.records import CURRENT
-from server.transport import read_body, while_connected, workers_for
+from server.transport import read_body, waiting_event_stream, while_connected, workers_for
 from server.wire import Json, read_object
 
 T = TypeVar("T")
@@ -35,19 +35,30 @@ class Exchange:
         self.record = CURRENT.get()
         self.owner: str = request.state.owner
         self.body = b""
+        self._streams = False
         self._cleanup = cleanup
 
     async def answer(self, work: Callable[["Exchange"], Coroutine[Any, Any, Response]]) -> Response:
         """Reads the body. `work` is cancelled if the client goes away."""
         self.body = await read_body(self.request, self.settings)
-        return await while_connected(self.request, work(self))
+        working = asyncio.create_task(work(self))
+        self._cleanup.callback(working.cancel)
+        return await while_connected(self.request, self._kept_alive(working))
+
+    async def _kept_alive(self, working: asyncio.Task[Response]) -> Response:
+        await asyncio.wait([working], timeout=self.settings.keep_alive_time)
+        if self._streams and not working.done():
+            return waiting_event_stream(working, self.settings)
+        return await working
 
     async def parse(self, check: Callable[[Json], T]) -> T:
         def read() -> T:
             check_limits(data := read_object(self.body), self.settings)
             return check(data)
 
-        return await self.off_loop(read)
+        asked = await self.off_loop(read)
+        self._streams = getattr(asked, "stream", False)
+        return asked
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
         workers = _COMPILING if compiles else workers_for(self.body)

@@ -34,7 +34,7 @@ class _HostGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         host = Headers(scope=scope).get("host", "")
         name = _host_name(host)
-        if name in self._listed or _is_loopback(name):
+        if name in self._listed or is_loopback(name):
             await self._app(scope, receive, send)
         else:
             message = f"The host {host[:200]!r} is not allowed. Add its name to allowed_hosts."
@@ -62,7 +62,7 @@ class _OriginGuard(CORSMiddleware):
 
     def is_allowed_origin(self, origin: str) -> bool:
         scheme, _, authority = origin.partition("://")
-        local_page = scheme in ("http", "https") and _is_loopback(_host_name(authority))
+        local_page = scheme in ("http", "https") and is_loopback(_host_name(authority))
         return local_page or scheme in _DESKTOP_SCHEMES or super().is_allowed_origin(origin.lower())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -93,6 +93,6 @@ def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-def _is_loopback(name: str) -> bool:
+def is_loopback(name: str) -> bool:
     address = _address(name)
     return address.is_loopback if address else name == "localhost" or name.endswith(".localhost")

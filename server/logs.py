@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 from datetime import UTC, datetime
 
 
@@ -12,6 +13,16 @@ class _JsonLines(logging.Formatter):
         return json.dumps(
             line | (getattr(record, "fields", None) or {"message": super().format(record)})
         )
+
+
+def set_up() -> None:
+    logger = logging.getLogger("tokenmill")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It warns that torch is missing.
 
 
 def log_as_json() -> None:

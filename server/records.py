@@ -87,8 +87,8 @@ CURRENT = ContextVar[Record]("record")
 
 
 class Recorder:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+    def __init__(self, app: ASGIApp, metrics: Metrics, *, returns_id: bool) -> None:
+        self._app, self._metrics, self._returns_id = app, metrics, returns_id
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get(REQUEST_ID_HEADER, "")
@@ -99,7 +99,8 @@ class Recorder:
         async def recorded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 record.status = message["status"]
-                MutableHeaders(scope=message)[REQUEST_ID_HEADER] = record.id
+                if self._returns_id:
+                    MutableHeaders(scope=message)[REQUEST_ID_HEADER] = record.id
             else:
                 record.is_complete = not message.get("more_body")
             await send(message)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -97,6 +97,25 @@ def typed_event_stream(
     return EventSourceResponse(encoded(), sep="\n", ping=settings.keep_alive_time)
 
 
+def waiting_event_stream(stream: Awaitable[Response], settings: Settings) -> Response:
+    """For a stream that is slow to begin. Its headers come as comments, a refusal as an event."""
+
+    async def relayed() -> AsyncIterator[Any]:
+        try:
+            begun = await stream
+        except Exception as error:
+            yield _ascii_json({"type": "error"} | _reported(error).body())
+            return
+        assert isinstance(begun, EventSourceResponse)
+        for name, value in begun.headers.items():
+            if name.startswith("x-tokenmill-"):
+                yield {"comment": f"{name}: {value}"}
+        async for event in begun.body_iterator:
+            yield event
+
+    return EventSourceResponse(relayed(), sep="\n", ping=settings.keep_alive_time)
+
+
 async def event_stream_once_begun(events: AsyncIterator[Json], settings: Settings) -> Response:
     """Waits for the first event, so that a failure before it gets its own status."""
     first = await anext(events)
@@ -110,7 +129,7 @@ async def event_stream_once_begun(events: AsyncIterator[Json], settings: Setting
 
 
 def _reported(error: Exception) -> ApiError:
-    if not isinstance(error, EngineError):
+    if not isinstance(error, EngineError | ApiError):
         logger.exception("A stream failed")
     reported = as_api_error(error)
     CURRENT.get().late_status = reported.status

@@ -58,8 +58,9 @@ class Server:
 
         return wait_until(found)
 
-    def connect(self, key=None):
-        self.url = "http://127.0.0.1:" + self.wait_for(r"listening on \S+:(\d+)")[1]
+    def connect(self, key=None, port=None):
+        port = port or self.wait_for(r"listening on \S+:(\d+)")[1]
+        self.url = f"http://127.0.0.1:{port}"
         self.http = httpx.Client(
             base_url=self.url, timeout=120, trust_env=False, headers=bearer(key)
         )

@@ -22,7 +22,8 @@ class Checkpoint:
                 with safe_open(file, "numpy") as tensors:
                     self._file_of |= dict.fromkeys(tensors.keys(), file)
             except SafetensorError as error:
-                raise LoadError(f"{file.name} is damaged ({error}). Download it again") from error
+                remedy = "Get it again: `tokenmill rm` deletes a download"
+                raise LoadError(f"{file.name} is damaged ({error}). {remedy}") from error
         # Older checkpoints store the rotary frequencies, which follow from the config.
         self._unread = {name for name in self._file_of if not name.endswith(".inv_freq")}
 

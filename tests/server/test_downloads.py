@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import threading
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 
 from tests import tiny
 from tests.exporting import save_traced
-from tests.live import failure_of, output_of, running_server, started, wait_until
+from tests.live import CHAT, failure_of, output_of, running_server, started, user, wait_until
 
 COMMIT = "c" * 40
 TOKEN = "hf_test"
@@ -215,3 +216,33 @@ def test_a_pulled_model_is_served_until_it_is_removed(hub, options, tiny_folder,
         assert server.post(model="acme/plain").status_code == 404
     assert not [*tmp_path.glob("hub/models--*"), *tmp_path.glob("converted/onnx/plain-*")]
     assert "Nothing is stored" in failure_of("acme/plain", command="rm", **options())
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has it")
+def test_a_full_disk_and_a_damaged_download_are_reported_and_mended(hub, options, tmp_path):
+    blob = tmp_path / "hub/models--acme--plain/blobs"
+    blob /= _digest(hub.repos["acme/plain"]["model.safetensors"])
+    blob.parent.mkdir(parents=True)
+    blob.with_suffix(".incomplete").symlink_to("/dev/full")
+    assert "No space left" in failure_of("acme/plain", **options())
+    blob.with_suffix(".incomplete").unlink()
+    blob.write_text("damaged")
+    assert "tokenmill rm" in failure_of("acme/plain", **options())
+    output_of("rm", "acme/plain", **options())
+    assert "Pulled acme/plain" in output_of("pull", "acme/plain", **options())
+
+
+def test_a_stream_is_kept_alive_while_its_model_downloads(hub, options):
+    config = "preload: no\nkeep_alive_time: 0.1s\nmodels: {acme/stalled: }"
+    body = {"model": "acme/stalled", "messages": user("Hi"), "max_tokens": 2, "stream": True}
+    with running_server(config=config, ready=False, **options()) as server, ExitStack() as streams:
+        good, bad = (
+            streams.enter_context(server.http.stream("POST", CHAT, json=body | more)).iter_lines()
+            for more in ({"tempreature": 1}, {"structured_outputs": {"regex": "("}})
+        )
+        assert next(good).startswith(": ping")
+        hub.closing.set()  # The connection breaks, and the download goes on.
+        good, bad = ([line for line in lines if line] for lines in (good, bad))
+    assert ": x-tokenmill-ignored-fields: tempreature" in good
+    assert good[-1] == "data: [DONE]"
+    assert json.loads(bad[-1].removeprefix("data:"))["error"]["code"] == "invalid_regex"

@@ -1,0 +1,61 @@
+"""The same app as Ray Serve replicas: `serve run server.ray:build replicas=2`."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+from ray import serve
+from starlette.types import ASGIApp
+
+from engines.machine import default_threads
+from engines.memory import Memory
+from engines.registry import Registry
+from engines.startup import prepare_models
+from server import logs
+from server.app import create_app
+from server.config.load import load_config
+from server.config.specs import Config
+from server.guards import is_loopback
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    config: str | None = None
+    replicas: PositiveInt | None = None
+    """Left out, Ray's own `num_replicas` or `autoscaling_config` decides."""
+
+
+class Tokenmill:
+    async def __init__(self, config: Config) -> None:  # type: ignore[misc]
+        """Ray sends no request until this returns, and so none before the models are ready."""
+        self._settings = settings = config.settings
+        logs.set_up()
+        if settings.log_format == "json":
+            logs.log_as_json()
+        catalog = config.catalog()
+        self._registry = Registry(catalog, Memory(settings.max_memory, settings.kv_cache_memory))
+        await prepare_models(self._registry, catalog.listed)
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        loopback = is_loopback(self._settings.host)
+        return create_app(self._registry, self._settings, loopback=loopback, is_replica=True)
+
+    async def __del__(self) -> None:
+        await self._registry.close()
+
+
+def build(arguments: Arguments) -> Any:
+    """The settings are read once, here, so that every replica has the same keys and limits."""
+    config = load_config(file=arguments.config)
+    models = config.models
+    options = {
+        "ray_actor_options": {"num_cpus": max(m.threads or default_threads() for m in models)},
+        # Ray's default of 5 would starve the batches, and hide our queue and its 429.
+        "max_ongoing_requests": sum(2 * (m.max_sequences + m.max_queue_length) for m in models),
+        "graceful_shutdown_timeout_s": config.settings.shutdown_time,
+        # Its own line for each request would double ours.
+        "logging_config": {"enable_access_log": False},
+    }
+    if arguments.replicas:
+        options["num_replicas"] = arguments.replicas
+    return serve.deployment(**options)(serve.ingress()(Tokenmill)).bind(config)
