@@ -95,7 +95,7 @@ def _plain(value: Any) -> Any:
 
 
 def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
-    names = ", ".join(quote(name, safe="[]") for name in dict.fromkeys(fields))
+    names = ", ".join(quote(name, safe="[]") or '""' for name in dict.fromkeys(fields))
     if len(names) > _HEADER_CHARACTERS:
         names = names[:_HEADER_CHARACTERS] + "..."
     return {IGNORED_FIELDS_HEADER: names} if names else {}

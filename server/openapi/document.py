@@ -130,7 +130,11 @@ def _describe(operation: Operation, schemas: dict[Any, Json]) -> Json:
 
     content = as_json(operation.reply)
     if operation.event:
-        data = {"contentMediaType": "application/json", "contentSchema": schemas[operation.event]}
+        data: Json = {
+            "contentMediaType": "application/json",
+            "contentSchema": schemas[operation.event],
+        }
+        data = {"anyOf": [data, {"const": "[DONE]"}]}
         content["text/event-stream"] = {"schema": {"properties": {"data": data}}}
     described: Json = {
         "summary": operation.summary,

@@ -11,14 +11,25 @@ models:
   small: {{source: {SMOL}, context: 64}}
   embed: sentence-transformers/all-MiniLM-L6-v2
 """
-# A made-up name would end each request at a 404.
+# Left alone, nearly every case would end at its first bad field, or at a 404 for its model.
 HOOKS = """
+from random import Random
+
 import schemathesis
+
+NEEDED = {
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi."}]},
+    "/v1/completions": {"prompt": "Hi."},
+    "/v1/responses": {"input": "Hi."},
+}
 
 @schemathesis.hook
 def map_case(context, case):
-    if isinstance(case.body, dict) and isinstance(case.body.get("model"), str):
-        case.body["model"] = "embed" if "embeddings" in case.path else "small"
+    if isinstance(body := case.body, dict):
+        rng = Random(repr(body))
+        if case.path in NEEDED and rng.random() < 0.8:
+            body = NEEDED[case.path] | dict(rng.sample(list(body.items()), min(2, len(body))))
+        case.body = body | {"model": "embed" if "embeddings" in case.path else "small"}
     return case
 """
 
@@ -29,7 +40,7 @@ def test_no_request_gets_a_500_or_an_undescribed_reply(converted, tmp_path):
     with running_server(cache_dir=converted, config=CONFIG) as server:
         output_of(
             Path(sys.executable).with_name("schemathesis"),
-            *("run", f"{server.url}/openapi.json", "--seed", "1", "--max-examples", "40"),
+            *("run", f"{server.url}/openapi.json", "--seed", "1", "--max-examples", "100"),
             *("--phases", "fuzzing", "--suppress-health-check", "all"),
             *(
                 "--checks",
@@ -38,5 +49,6 @@ def test_no_request_gets_a_500_or_an_undescribed_reply(converted, tmp_path):
             cwd=tmp_path,
         )
         assert server.metric("requests_total", outcome="failed") == 0
+        assert "Traceback" not in server.log
         for route in ("chat/completions", "completions", "responses", "embeddings"):
             assert server.metric("requests_total", outcome="ok", route=f"/v1/{route}")

@@ -131,7 +131,7 @@ def test_a_texts_tokens_on_a_narrow_screen(page):
     page.set_viewport_size({"width": 340, "height": 640})
     assert page.evaluate("document.documentElement.scrollWidth") == 340
     page.get_by_role("button", name="Tokens").click()
-    page.get_by_label("Text", exact=True).fill("A mill")
+    page.get_by_role("textbox", name="Text").fill("A mill")
     expect(page.locator("#tokens td")).to_have_text(
         ["A", "49", "41", "mill", "1663", "20 6d 69 6c 6c"]
     )

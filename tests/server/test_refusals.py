@@ -205,3 +205,8 @@ def test_a_constraint_that_cannot_be_enforced(smol, fields, code, param, words):
 def test_wrong_routes_and_methods(smol):
     assert refusal(smol.http.post("/chat/completions")) == (404, "unknown_route", None)
     assert refusal(smol.http.get(CHAT)) == (405, "method_not_allowed", None)
+
+
+def test_a_field_with_no_name_is_reported_too(smol):
+    response = smol.post(**{"a": 1, "": 1})
+    assert response.headers["x-tokenmill-ignored-fields"] == 'a, ""'

@@ -17,7 +17,7 @@ export const EXAMPLES = {
     }),
   },
   "A date, by regex": {
-    question: "Write 20 July 1969 as YYYY-MM-DD.",
+    question: "Convert July 20, 1969 to an ISO date.",
     format: "regex",
     constraint: "[0-9]{4}-[0-9]{2}-[0-9]{2}",
   },
