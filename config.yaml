@@ -25,6 +25,7 @@ max_tools: 512
 max_choices: 16
 max_stops: 32
 max_top_logprobs: 20
+max_echoed_logprobs: 1000000
 max_stall_time: 60s
 
 max_memory: auto          # for all models together, such as 8GB; auto is whatever is free

@@ -88,7 +88,7 @@ class Engine:
         return stream
 
     def _enqueue(self, request: GenerationRequest, *sequences: Work) -> None:
-        if len(request.prompt) >= self.context:
+        if len(request.prompt) + isinstance(sequences[0], Sequence) > self.context:
             raise ContextLengthError(len(request.prompt), self.context)
         if (highest := max(request.prompt)) >= self._vocabulary.size:
             raise UnsupportedModelError(
@@ -188,9 +188,8 @@ class Engine:
     def _fail_all(self, error: EngineError) -> None:
         for sequence in self._scheduler.jobs:
             sequence.stream.put(error)
-            with suppress(
-                Exception
-            ):  # The cache may be what failed. The slot is free all the same.
+            # The cache may be what failed. The slot is free all the same.
+            with suppress(Exception):
                 self._scheduler.remove(sequence)
         self._slots.stop_waiting()
 

@@ -25,8 +25,7 @@ class Sampler:
         self._rng = np.random.default_rng(seed)
         self._prompt = set(prompt) if sampling.repetition_penalty != 1 else set()
         self._written: Counter[int] = Counter()
-        self._biased = np.fromiter(sampling.logit_bias.keys(), np.intp)
-        self._biases = np.fromiter(sampling.logit_bias.values(), np.float32)
+        self._biased, self._biases = sampling.bias_arrays
 
     def sample(self, logits: Logits) -> int:
         """Pick the next token. Modifies `logits`, in which forbidden tokens are -inf."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, Protocol
 
 import numpy as np
@@ -26,6 +27,12 @@ class Sampling:
     repetition_penalty: float = 1.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     seed: int | None = None
+
+    @cached_property
+    def bias_arrays(self) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+        """The ids and their biases, made once for all of a request's choices."""
+        bias = self.logit_bias
+        return np.fromiter(bias.keys(), np.intp), np.fromiter(bias.values(), np.float32)
 
 
 @dataclass(frozen=True)

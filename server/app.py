@@ -3,6 +3,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from engines.registry import Registry
 from server import embeddings, errors, models, page, status, tokens
+from server.bodies import Bodies
 from server.chat import route as chat
 from server.completions import route as completions
 from server.config.schema import Settings
@@ -16,6 +17,7 @@ from server.responses.store import ResponseStore
 ROUTERS = [
     m.router for m in (chat, completions, responses, embeddings, models, tokens, status, page)
 ]
+_PATHS = {getattr(route, "path", "") for router in ROUTERS for route in router.routes}
 
 
 def create_app(
@@ -27,6 +29,7 @@ def create_app(
     )
     app.state.registry = registry
     app.state.settings = settings
+    app.state.bodies = Bodies(settings)
     app.state.metrics = metrics = Metrics(registry)
     app.state.responses = None if is_replica else ResponseStore()
     for router in ROUTERS:
@@ -34,7 +37,7 @@ def create_app(
     errors.install(app)
     # Around the whole app, so that even a 500 has its CORS headers.
     served = guarded(KeyGuard(app, settings), settings, loopback=loopback)
-    served = Recorder(served, metrics, returns_id=not is_replica)  # Ray's proxy returns it.
+    served = Recorder(served, metrics, _PATHS, returns_id=not is_replica)  # Ray returns it.
 
     async def only_http(scope: Scope, receive: Receive, send: Send) -> None:
         await (served if scope["type"] == "http" else app)(scope, receive, send)

@@ -46,7 +46,7 @@ def main() -> NoReturn:
             command.run(config, **arguments)
         except (ConfigError, EngineError) as error:
             with tqdm.external_write_mode(sys.stderr):
-                print(f"error: {error}", file=sys.stderr, flush=True)
+                print(logs.error_line(f"error: {error}"), file=sys.stderr, flush=True)
                 _exit(1)
     _exit(0)
 

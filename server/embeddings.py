@@ -26,7 +26,11 @@ class EmbeddingRequest(WireModel):
     dimensions: Count | None = None
     truncation: Literal["auto", "disabled"] = "disabled"
 
-    @field_validator("input", mode="before", json_schema_input_type=str | list[str])
+    @field_validator(
+        "input",
+        mode="before",
+        json_schema_input_type=str | Annotated[list[str], Field(min_length=1)],
+    )
     @classmethod
     def _only_texts(cls, given: Any) -> Any:
         if isinstance(given, list) and given and isinstance(given[0], int | list):

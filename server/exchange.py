@@ -14,11 +14,12 @@ from engines.loading.model import LoadedModel
 from engines.registry import Registry
 from engines.stream import DeltaStream
 from engines.types import GenerationRequest, Watcher
+from server.bodies import workers_for
 from server.config.schema import Settings
 from server.errors import ApiError
 from server.limits import check_limits
 from server.records import CURRENT
-from server.transport import read_body, waiting_event_stream, while_connected, workers_for
+from server.transport import error_chunk, waiting_event_stream, while_connected
 from server.wire import Json, read_object
 
 T = TypeVar("T")
@@ -34,26 +35,37 @@ class Exchange:
         self.settings: Settings = request.app.state.settings
         self.record = CURRENT.get()
         self.owner: str = request.state.owner
-        self.body = b""
-        self._streams = False
+        self._body = b""
+        self.size = 0
+        """Of all the text that it brings."""
+        self._streams = self._has_submitted = False
         self._cleanup = cleanup
 
-    async def answer(self, work: Callable[["Exchange"], Coroutine[Any, Any, Response]]) -> Response:
+    async def read(self) -> None:
+        self._body = await self.request.app.state.bodies.read(self.request, self._cleanup)
+        self.size = len(self._body)
+
+    async def answer(
+        self,
+        work: Callable[["Exchange"], Coroutine[Any, Any, Response]],
+        late_refusal: Callable[[ApiError], Json] = error_chunk,
+    ) -> Response:
         """Reads the body. `work` is cancelled if the client goes away."""
-        self.body = await read_body(self.request, self.settings)
+        await self.read()
         working = asyncio.create_task(work(self))
         self._cleanup.callback(working.cancel)
-        return await while_connected(self.request, self._kept_alive(working))
 
-    async def _kept_alive(self, working: asyncio.Task[Response]) -> Response:
-        await asyncio.wait([working], timeout=self.settings.keep_alive_time)
-        if self._streams and not working.done():
-            return waiting_event_stream(working, self.settings)
-        return await working
+        async def kept_alive() -> Response:
+            await asyncio.wait([working], timeout=self.settings.keep_alive_time)
+            if self._streams and not working.done():
+                return waiting_event_stream(working, late_refusal, self.settings)
+            return await working
+
+        return await while_connected(self.request, kept_alive())
 
     async def parse(self, check: Callable[[Json], T]) -> T:
         def read() -> T:
-            check_limits(data := read_object(self.body), self.settings)
+            check_limits(data := read_object(self._body), self.settings)
             return check(data)
 
         asked = await self.off_loop(read)
@@ -61,7 +73,7 @@ class Exchange:
         return asked
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
-        workers = _COMPILING if compiles else workers_for(self.body)
+        workers = _COMPILING if compiles else workers_for(self.size)
         return await asyncio.get_running_loop().run_in_executor(workers, work, *arguments)
 
     async def generator(self, name: str) -> LoadedModel:
@@ -90,6 +102,9 @@ class Exchange:
     ) -> DeltaStream:
         stream = start(replace(generation, owner=self.owner), self.record.advance)
         self._cleanup.callback(stream.close)
+        if self._has_submitted:  # It may wait behind the first, which is no overload.
+            stream.waiting_since = None
+        self._has_submitted = True
         return stream
 
     async def _lease(self, name: str) -> LoadedModel | Embedder:

@@ -36,7 +36,7 @@ def check_limits(data: Json, settings: Settings) -> None:
 
 def check_limit(field: str, amount: float, setting: str, settings: Settings) -> None:
     if amount > (limit := getattr(settings, setting)):
-        raise invalid_value(field, f"the limit is {limit}. {_remedy(setting)}")
+        raise invalid_value(field, f"it is past the limit of {limit}. {_remedy(setting)}")
 
 
 def _remedy(setting: str) -> str:

@@ -26,7 +26,16 @@ def set_up() -> None:
 
 
 def log_as_json() -> None:
-    """Call it after uvicorn has set up its own logger."""
+    """Call it after uvicorn has set up its own logger. Progress bars would break the lines."""
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()  # Ours and transformers' follow it.
     for name in ("tokenmill", "uvicorn"):
         for handler in logging.getLogger(name).handlers:
             handler.setFormatter(_JsonLines())
+
+
+def error_line(message: str) -> str:
+    """In the log's format. For a caller that must print it with no progress bar after it."""
+    record = logging.makeLogRecord({"msg": message, "levelname": "ERROR"})
+    return logging.getLogger("tokenmill").handlers[0].format(record)

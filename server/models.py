@@ -11,7 +11,7 @@ from engines.entry import Entry
 from engines.registry import Registry
 from server.exchange import Current, Exchange
 from server.keys import require_admin
-from server.transport import event_stream_once_begun, read_body
+from server.transport import event_stream_once_begun
 from server.wire import Json, WireModel, ignored_fields_header
 
 router = APIRouter()
@@ -42,7 +42,7 @@ async def load_model(exchange: Current) -> Response:
 @router.post("/v1/models/unload")
 async def unload_model(exchange: Current) -> Response:
     require_admin(exchange.request)
-    exchange.body = await read_body(exchange.request, exchange.settings)
+    await exchange.read()
     asked = await exchange.parse(ModelRequest.checked)
     entry = exchange.registry.entry(asked.model)
     await exchange.registry.unload(asked.model)  # Not to be cancelled half-way.

@@ -4,6 +4,7 @@ import logging
 import re
 import time
 import uuid
+from collections.abc import Container
 from contextvars import ContextVar
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -58,7 +59,7 @@ class Record:
                 counter.labels(model).inc(count)
 
     def close(self, method: str, route: str) -> None:
-        outcome = self._outcome()
+        outcome = "refused" if (route, self.status) == ("/ready", 503) else self._outcome()
         self._metrics.requests.labels(route, outcome).inc()
         if route in _PROBES and outcome == "ok":
             return
@@ -87,7 +88,10 @@ CURRENT = ContextVar[Record]("record")
 
 
 class Recorder:
-    def __init__(self, app: ASGIApp, metrics: Metrics, *, returns_id: bool) -> None:
+    def __init__(
+        self, app: ASGIApp, metrics: Metrics, paths: Container[str], *, returns_id: bool
+    ) -> None:
+        self._paths = paths
         self._app, self._metrics, self._returns_id = app, metrics, returns_id
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -110,7 +114,10 @@ class Recorder:
             await self._app(scope, receive, recorded)
         finally:
             CURRENT.reset(with_record)
-            record.close(scope["method"][:16], getattr(scope.get("route"), "path_format", "other"))
+            # A guard's refusal has met no route, and an unknown path may hold any text.
+            path: str = scope["path"] if scope["path"] in self._paths else "other"
+            route = scope.get("route")
+            record.close(scope["method"][:16], route.path_format if route else path)
 
 
 def _ms(seconds: float) -> int:

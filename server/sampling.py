@@ -9,11 +9,12 @@ from engines.loading.model import LoadedModel
 from engines.types import Sampling
 from server.chat import unbuilt
 from server.errors import invalid_value
-from server.wire import Count, Integer, WireModel
+from server.wire import Count, Integer, Many, WireModel
 
 STOP_CHARACTERS = 256
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
+Bias = Annotated[float, Field(ge=-100, le=100)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Stop = Annotated[str, Field(min_length=1, max_length=STOP_CHARACTERS)]
 Alternatives = Annotated[Integer, Field(ge=0)]
@@ -41,7 +42,7 @@ class SamplingFields(WireModel):
 
     model: str
     n: Count = 1
-    stop: list[Stop] = []
+    stop: Many[Stop] = []
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
@@ -53,7 +54,7 @@ class SamplingFields(WireModel):
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
-    logit_bias: dict[str, Annotated[float, Field(ge=-100, le=100)]] = {}
+    logit_bias: dict[str, Bias] = Field({}, fail_fast=True)
     seed: Annotated[Integer, Field(ge=-(2**63), lt=2**64)] | None = None
 
     @field_validator("stop", mode="before", json_schema_input_type=Stop | list[Stop])

@@ -17,7 +17,7 @@ async def health() -> Json:
     return {"status": "ok"}
 
 
-@router.get("/ready")
+@router.api_route("/ready", methods=["GET", "HEAD"])
 async def ready(exchange: Current) -> Json:
     if exchange.registry.is_closing:
         raise ShuttingDownError

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
-from pydantic import Field
 
 from engines.loading.text import ModelText
 from server.chat import unbuilt
@@ -14,7 +13,7 @@ from server.chat.messages import PromptFields
 from server.chat.prompt import make_prompt
 from server.errors import ApiError, invalid_value
 from server.exchange import Current, Exchange
-from server.wire import Integer, Json, Unbuilt, WireModel, ignored_fields_header
+from server.wire import Integer, Json, Many, Unbuilt, WireModel, ignored_fields_header
 from tokenizers_ext.token_bytes import display
 
 router = APIRouter()
@@ -46,7 +45,7 @@ class TokenizeChat(_Tokenize, PromptFields):
 
 
 class Detokenize(_Asked):
-    tokens: Annotated[list[Integer], Field(fail_fast=True)]
+    tokens: Many[Integer]
     skip_special_tokens: bool = False
 
 

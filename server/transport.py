@@ -1,10 +1,9 @@
-"""Reading a request, noticing that its client has gone, and streaming events to it."""
+"""Noticing that a client has gone, and streaming events to it."""
 
 import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
@@ -20,33 +19,6 @@ from server.wire import Json
 logger = logging.getLogger("tokenmill")
 
 T = TypeVar("T")
-
-_LARGE_BODY_BYTES = 2**18
-_LARGE_BODIES = ThreadPoolExecutor(1, "large")
-
-
-async def read_body(request: Request, settings: Settings) -> bytes:
-    """Whatever its content type: `curl -d` calls JSON a form."""
-    body, stated = bytearray(), int(request.headers.get("content-length", 0))
-    try:
-        async with asyncio.timeout(settings.max_stall_time):
-            async for chunk in request.stream():
-                body += chunk
-                if max(stated, len(body)) > settings.max_body_size:
-                    message = (
-                        f"The body is over the limit of {settings.max_body_size:d} bytes. "
-                        "Send less, or raise max_body_size in the server's config."
-                    )
-                    raise ApiError(413, "request_too_large", message)
-    except TimeoutError:
-        message = f"The body did not arrive within {settings.max_stall_time:g} s. Send it again."
-        raise ApiError(408, "request_timeout", message) from None
-    return bytes(body)
-
-
-def workers_for(body: bytes) -> Executor | None:
-    """Large bodies queue apart: each takes seconds and much memory, and would hold up the rest."""
-    return _LARGE_BODIES if len(body) > _LARGE_BODY_BYTES else None
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
@@ -78,13 +50,18 @@ def event_stream(events: AsyncIterator[Json], settings: Settings) -> Response:
     return EventSourceResponse(encoded(), sep="\n", ping=settings.keep_alive_time)
 
 
+def named(event: Json) -> Json:
+    return {"event": event["type"], "data": _ascii_json(event)}
+
+
+def error_chunk(error: ApiError) -> Json:
+    return {"data": _ascii_json(error.body())}
+
+
 def typed_event_stream(
     events: AsyncIterator[Json], failure: Callable[[ApiError], Iterable[Json]], settings: Settings
 ) -> Response:
     """Each event is named after its type. `failure` gives the last ones, after a fault."""
-
-    def named(event: Json) -> Json:
-        return {"event": event["type"], "data": _ascii_json(event)}
 
     async def encoded() -> AsyncIterator[Json]:
         try:
@@ -97,14 +74,16 @@ def typed_event_stream(
     return EventSourceResponse(encoded(), sep="\n", ping=settings.keep_alive_time)
 
 
-def waiting_event_stream(stream: Awaitable[Response], settings: Settings) -> Response:
+def waiting_event_stream(
+    stream: Awaitable[Response], refusal: Callable[[ApiError], Json], settings: Settings
+) -> Response:
     """For a stream that is slow to begin. Its headers come as comments, a refusal as an event."""
 
     async def relayed() -> AsyncIterator[Any]:
         try:
             begun = await stream
         except Exception as error:
-            yield _ascii_json({"type": "error"} | _reported(error).body())
+            yield refusal(_reported(error))
             return
         assert isinstance(begun, EventSourceResponse)
         for name, value in begun.headers.items():

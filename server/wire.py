@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 from urllib.parse import quote
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -21,6 +21,9 @@ Integer = Annotated[
 """JSON has one kind of number, so 5.0 is 5."""
 Count = Annotated[Integer, Field(ge=1)]
 Json = dict[str, Any]
+T = TypeVar("T")
+Many = Annotated[list[T], Field(fail_fast=True)]
+"""Stops at the first bad item. A million errors would take seconds to build."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from pydantic import (
 from server.chat import unbuilt
 from server.chat.output import OutputFields
 from server.chat.tools import Tool, ToolCall, ToolChoice
-from server.wire import Count, WireModel, unsupported
+from server.wire import Count, Many, WireModel, unsupported
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -42,7 +42,7 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-Content = Annotated[list[TextPart], BeforeValidator(_as_parts, str | list[TextPart])]
+Content = Annotated[Many[TextPart], BeforeValidator(_as_parts, str | list[TextPart])]
 
 
 class Message(WireModel):
@@ -55,7 +55,7 @@ class Message(WireModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content
     name: str | None = None
-    tool_calls: list[ToolCall] = []
+    tool_calls: Many[ToolCall] = []
     tool_call_id: str | None = None
     reasoning_content: str | None = Field(
         None, validation_alias=AliasChoices("reasoning_content", "reasoning")
@@ -91,7 +91,7 @@ class PromptFields(OutputFields):
     """Every field of a request that shapes its prompt."""
 
     messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
-    tools: Annotated[list[Tool], Field(fail_fast=True)] = []
+    tools: Many[Tool] = []
     tool_choice: ToolChoice = Field(default_factory=lambda: ToolChoice.model_validate("auto"))
     parallel_tool_calls: bool = True
     schema_in_prompt: bool | Literal["auto"] | None = None

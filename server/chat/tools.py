@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 from pydantic_core import from_json
 
-from server.wire import Json, WireModel, unsupported
+from server.wire import Json, Many, WireModel, unsupported
 
 
 class OfFunction(WireModel):
@@ -37,7 +37,7 @@ class ToolChoice(WireModel):
     """Each of OpenAI's spellings is brought to that of `allowed_tools`."""
 
     mode: Literal["none", "auto", "required", "one"]
-    tools: list[Tool] | None = None
+    tools: Many[Tool] | None = None
 
     @classmethod
     def __get_pydantic_json_schema__(cls, *_: Any) -> Json:

@@ -25,6 +25,7 @@ from engines.startup import prepare_models
 from server.address import listen, local_url, url
 from server.app import create_app
 from server.config.specs import Config
+from server.connections import allow_many_connections, impatient_protocol
 from server.logs import log_as_json
 
 logger = logging.getLogger("tokenmill")
@@ -45,6 +46,7 @@ def run(config: Config) -> None:
         create_app(registry, settings, loopback=loopback),
         log_level="warning",
         lifespan="off",
+        http=impatient_protocol(settings.max_stall_time),
         ws="none",
         timeout_graceful_shutdown=math.ceil(settings.shutdown_time + _LAST_EVENT_SECONDS),
     )
@@ -58,8 +60,10 @@ def run(config: Config) -> None:
             port,
         )
     logger.info(
-        "Config file: %s. Memory for models: %d MB, of which up to %d MB for the KV cache.",
+        "Config file: %s. API keys: %s. "
+        "Memory for models: %d MB, of which up to %d MB for the KV cache.",
         config.file or "none",
+        len(settings.api_keys) or "none needed",
         memory.host.room() / 1e6,
         min(memory.host.cache_limit, memory.host.room()) / 1e6,
     )
@@ -84,6 +88,7 @@ class _Server(uvicorn.Server):
         self.failure: EngineError | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        allow_many_connections(asyncio.get_running_loop())
         await super().startup(sockets)
         self._preparing = asyncio.create_task(self._prepare_models())
 

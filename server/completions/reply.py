@@ -1,5 +1,6 @@
 """Deltas, as the chunks of a text completion or folded into one."""
 
+import asyncio
 import codecs
 import time
 import uuid
@@ -23,7 +24,7 @@ class Running:
 
 class CompletionReply:
     def __init__(
-        self, asked: CompletionRequest, running: Sequence[Running], tokenizer: Tokenizer
+        self, asked: CompletionRequest, running: Iterable[Running], tokenizer: Tokenizer
     ) -> None:
         self._head = {
             "id": f"cmpl-{uuid.uuid4().hex}",
@@ -32,7 +33,7 @@ class CompletionReply:
             "model": asked.model,
         }
         self._asked, self._running, self._tokenizer = asked, running, tokenizer
-        self._written = self._cached = 0
+        self._read = self._written = self._cached = 0
 
     async def whole(self) -> Json:
         by_index: dict[int, list[Json]] = {}
@@ -52,6 +53,8 @@ class CompletionReply:
         asked = self._asked
         for number, run in enumerate(self._running):
             first, text = number * asked.n, run.prompted.text
+            self._read += len(run.prompted.generation.prompt)
+            await asyncio.sleep(0)  # Streams that are already full would never let go of the loop.
             if asked.echo:
                 logprobs = await self._prompt_logprobs(run)
                 for index in range(first, first + asked.n):
@@ -97,7 +100,7 @@ class CompletionReply:
         }
 
     def _usage(self) -> Json:
-        prompt = sum(len(run.prompted.generation.prompt) for run in self._running)
+        prompt = self._read
         return {
             "prompt_tokens": prompt,
             "completion_tokens": self._written,

@@ -11,20 +11,24 @@ from server.chat import unbuilt
 from server.chat.output import OutputFields, refusal
 from server.errors import ApiError, invalid_value
 from server.sampling import Alternatives, SamplingFields, token_count
-from server.wire import Integer
+from server.wire import Integer, Many
 
 
 class CompletionRequest(SamplingFields, OutputFields):
     unbuilt = unbuilt.COMPLETION_FIELDS
 
-    prompt: Annotated[list[str | list[int]], Field(min_length=1)]
+    prompt: Annotated[Many[str | Many[int]], Field(min_length=1)]
     max_tokens: Annotated[Integer, Field(ge=0)] = 16
     echo: bool = False
     logprobs: Alternatives | None = None
     add_special_tokens: bool = True
 
     @field_validator(
-        "prompt", mode="before", json_schema_input_type=str | list[int] | list[str | list[int]]
+        "prompt",
+        mode="before",
+        json_schema_input_type=Annotated[
+            str | list[int] | list[str | list[int]], Field(json_schema_extra={"minItems": 1})
+        ],
     )
     @classmethod
     def _as_prompts(cls, prompt: Any) -> Any:
@@ -72,10 +76,11 @@ def _prompts(
     asked: CompletionRequest, model: LoadedModel
 ) -> Iterator[tuple[tuple[int, ...], str, int]]:
     tokenizer, context, count = model.text.tokenizer, model.text.context, token_count(model)
+    longest = context - 1 if asked.max_tokens else context
     for index, prompt in enumerate(asked.prompt):
         field = f"prompt[{index}]" if len(asked.prompt) > 1 else "prompt"
-        if len(prompt) >= context * (tokenizer.longest_token if isinstance(prompt, str) else 1):
-            raise _too_long(field, context, f"at least {context}")
+        if len(prompt) > longest * (tokenizer.longest_token if isinstance(prompt, str) else 1):
+            raise _too_long(field, context, f"over {longest}")
         if isinstance(prompt, str):
             ids, text = tokenizer.encode(prompt), prompt
             opening = list(tokenizer.opening) if asked.add_special_tokens else []
@@ -88,7 +93,7 @@ def _prompts(
             ids, text, opening = prompt, tokenizer.decode(prompt), []
         else:
             raise invalid_value(field, f"this model's token ids go from 0 to {count - 1}.")
-        if len(opening + ids) >= context:
+        if len(opening + ids) > longest:
             raise _too_long(field, context, str(len(opening + ids)))
         yield (*opening, *ids), text, len(opening)
 

@@ -1,8 +1,13 @@
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
 from fastapi import APIRouter, Response
-from fastapi.responses import JSONResponse
+from pydantic_core import to_json
 
 from server.completions.reply import CompletionReply, Running
-from server.completions.request import CompletionRequest, prepare
+from server.completions.request import CompletionRequest, Prompted, prepare
 from server.exchange import Current, Exchange
 from server.limits import check_limit
 from server.transport import event_stream
@@ -22,21 +27,28 @@ async def _answer(exchange: Exchange) -> Response:
     model = await exchange.generator(asked.model)
     prompts = await exchange.off_loop(prepare, asked, model, compiles=bool(asked.output))
     scores = asked.echo and asked.logprobs is not None
-    running = [
+    lengths = [len(prompted.generation.prompt) for prompted in prompts]
+    if scores:
+        entries = sum(lengths) * asked.n * (1 + (asked.logprobs or 0))
+        check_limit("echo", entries, "max_echoed_logprobs", exchange.settings)
+
+    def start(prompted: Prompted) -> Running:
         # The scheduler lets the reply wait for the scores' pass, and reuse it.
-        Running(
+        return Running(
             prompted,
             exchange.submit(model.engine.score, prompted.generation) if scores else None,
             exchange.submit(model.engine.submit, prompted.generation) if asked.max_tokens else None,
         )
-        for prompted in prompts
-    ]
-    exchange.record.read(sum(len(prompted.generation.prompt) for prompted in prompts))
+
+    # Enough to fill the batches, and few enough that other requests get their turn.
+    slots = exchange.registry.entry(asked.model).spec.max_sequences
+    running = _ahead(map(start, prompts), math.ceil(2 * slots / asked.n))
+    exchange.record.read(sum(lengths))
     reply = CompletionReply(asked, running, model.text.tokenizer)
     response = (
         event_stream(reply.chunks(), exchange.settings)
         if asked.stream
-        else JSONResponse(await reply.whole())
+        else Response(to_json(await reply.whole()), media_type="application/json")
     )
     pointers = (pointer for _, pointer in prompts[0].generation.form.unknown)
     unused = [asked.output_field + pointer.replace("/", ".") for pointer in pointers]
@@ -45,3 +57,15 @@ async def _answer(exchange: Exchange) -> Response:
         unused.append("response_format.json_schema.description")
     response.headers.update(ignored_fields_header([*asked.unknown_fields(), *unused]))
     return response
+
+
+def _ahead(running: Iterator[Running], count: int) -> Iterator[Running]:
+    """Starts the first `count` now, and another as each is done with."""
+    started = deque(islice(running, count))
+
+    def in_turn() -> Iterator[Running]:
+        while started:
+            yield started.popleft()
+            started.extend(islice(running, 1))
+
+    return in_turn()

@@ -59,6 +59,10 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except MarkedYAMLError as error:
         problem = error.problem.replace("character '\\t'", "a tab (indent with spaces)")
+        # These would quote a value, which may be a key.
+        problem = problem.partition(" with value ")[0]
+        if "alias" in problem or " tag" in problem:
+            problem = "a value that starts with * or ! must be in 'single quotes'"
         if "flow" in (error.context or "") or "escape" in problem or "unhashable" in problem:
             problem += ". Put a template or a pattern in 'single quotes'"
         raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: {problem}.") from error
@@ -78,7 +82,12 @@ def _read_environment() -> dict[str, Any]:
         if name.startswith("TOKENMILL_"):
             closest = nearest(name, map(str.lower, [*_VARIABLES, _CONFIG_VARIABLE])).upper()
             logger.warning("Ignoring %s. The nearest valid variable is %s.", name, closest)
-    stated = {key: os.environ[name] for name, key in _VARIABLES.items() if os.environ.get(name)}
+    stated: dict[str, Any] = {}
+    for name, key in _VARIABLES.items():
+        if key.endswith("_keys") and name in os.environ:  # Even if it is empty.
+            stated.setdefault(key, []).append(os.environ[name])
+        elif os.environ.get(name):
+            stated[key] = os.environ[name]
     return _checked(stated, lambda key: f"TOKENMILL_{key.upper()}")
 
 

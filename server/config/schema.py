@@ -134,6 +134,7 @@ class Settings(ModelOptions):
     max_choices: Positive = 16
     max_stops: Positive = 32
     max_top_logprobs: Positive = 20
+    max_echoed_logprobs: Positive = 1_000_000
     max_memory: Size = None
     kv_cache_memory: Size = None
     cache_dir: Path | None = None
@@ -146,6 +147,8 @@ class Settings(ModelOptions):
             raise ValueError("it must be a map, with a line such as `name: owner/model` for each")
         if misplaced := sorted(models.keys() & ModelEntry.model_fields.keys()):
             raise ValueError(f"{misplaced[0]} is an option, so indent it under its model's name")
+        if misplaced := sorted(models.keys() & {"api_keys", "admin_keys", "api_key", "admin_key"}):
+            raise ValueError(f"{misplaced[0]} belongs at the top level, so remove its indentation")
         return {
             name: {"source": entry} if entry is None or isinstance(entry, str) else entry
             for name, entry in models.items()

@@ -86,13 +86,16 @@ def _stated_size(value: Any) -> Any:
     raise ValueError("it must be a size with its unit, such as 8MiB")
 
 
-def _keys(value: Any) -> Any:
-    keys = _as_list(value)
-    if not (
-        isinstance(keys, list)
-        and all(isinstance(k, str) and re.fullmatch("[!-~]+", k) for k in keys)
-    ):
-        raise ValueError("each key must be ASCII text with no spaces; put one of digits in quotes")
+def _keys(value: Any) -> list[str]:
+    """A slip here would leave the server open, so nothing is guessed."""
+    given = value if isinstance(value, list) else [value]
+    if not all(isinstance(text, str) for text in given):
+        raise ValueError("each key must be text; put one of digits in quotes")
+    keys = [key.strip() for text in given for key in text.split(",")]
+    if not all(re.fullmatch("[!-~]+", key) for key in keys):
+        raise ValueError("a key must be ASCII with no spaces, and not empty; commas part keys")
+    if any(key.startswith("$") for key in keys):
+        raise ValueError("variables are not expanded here; set TOKENMILL_API_KEYS instead")
     return keys
 
 

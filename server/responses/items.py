@@ -1,12 +1,13 @@
 """The items of a conversation, and the chat messages that they make."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
 from server.chat.tools import CalledFunction
-from server.wire import Json, WireModel, unsupported
+from server.errors import invalid_value
+from server.wire import Json, Many, WireModel, unsupported
 
 _TEXT_KINDS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")
 # The fields that each kind of item needs.
@@ -38,7 +39,7 @@ def _as_parts(content: Any) -> Any:
     return [{"type": "input_text", "text": content}] if isinstance(content, str) else content
 
 
-Parts = Annotated[list[Part], BeforeValidator(_as_parts, str | list[Part])]
+Parts = Annotated[Many[Part], BeforeValidator(_as_parts, str | list[Part])]
 Needed = Field(None, validate_default=True)
 
 
@@ -46,9 +47,10 @@ class Item(WireModel):
     """A message, a function_call, a function_call_output or a reasoning item."""
 
     # What comes back on a replayed item.
-    harmless = frozenset({"id", "status", "phase", "parsed_arguments", "encrypted_content"})
+    harmless = frozenset({"id", "phase", "parsed_arguments", "encrypted_content"})
 
-    type: str = "message"
+    type: Annotated[str, WithJsonSchema({"enum": list(_NEEDS)})] = "message"
+    status: str | None = None
     role: Literal["system", "developer", "user", "assistant"] | None = Needed
     content: Parts | None = Needed
     summary: Parts = []
@@ -72,16 +74,34 @@ class Item(WireModel):
         if (
             value
             and info.field_name == "arguments"
+            and info.data.get("status") != "incomplete"
             and not isinstance(CalledFunction.as_object(value), dict)
         ):
             raise ValueError("it must hold a JSON object")
         return value
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        used = {"type", "status", *(_NEEDS[self.type] or ("content", "summary"))}
+        stated = self.model_fields_set & type(self).model_fields.keys()
+        yield from (prefix + key for key in sorted(stated - used))
+
+
+def check_calls_match(messages: Iterable[Json]) -> None:
+    called = set[str]()
+    for message in messages:
+        called.update(call["id"] for call in message.get("tool_calls", ()))
+        if message["role"] == "tool" and (id_ := message["tool_call_id"]) not in called:
+            problem = f"no function_call before its output has the call_id {id_[:100]!r}."
+            raise invalid_value("input", f"{problem} Send the call, or 'previous_response_id'.")
 
 
 def as_messages(items: Iterable[Item]) -> list[Json]:
     """An assistant's thoughts, words and calls in a row are one message."""
     messages: list[Json] = []
     for item in items:
+        if (item.type, item.status) == ("function_call", "incomplete"):
+            continue  # A template cannot show half a call.
         parts = item.content or item.output or item.summary
         text = "\n".join(part.text for part in parts)
         if item.type == "function_call_output":

@@ -52,8 +52,7 @@ class ResponseReply:
             "error": {"code": "server_error", "message": str(error)},
         }
         yield self._event("failed", response=self.response)
-        # Flat as documented, and nested as the SDKs need in order to raise.
-        yield error.body()["error"] | self._event("") | {"type": "error"} | error.body()
+        yield error_event(error, next(self._numbers))
 
     def _add(self, delta: Delta) -> Iterator[Json]:
         if delta.reasoning:
@@ -150,3 +149,8 @@ def _usage(request: GenerationRequest, finish: Finish) -> Json:
         "output_tokens_details": {"reasoning_tokens": finish.reasoning_tokens},
         "total_tokens": len(request.prompt) + finish.completion_tokens,
     }
+
+
+def error_event(error: ApiError, number: int) -> Json:
+    """Flat as documented, and nested as the SDKs need in order to raise."""
+    return {**error.body()["error"], "type": "error", "sequence_number": number, **error.body()}

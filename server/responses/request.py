@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator
 
 from engines.errors import EngineError
 from server.chat import unbuilt
@@ -15,9 +15,14 @@ from server.chat.tools import Function, OfFunction
 from server.errors import ApiError, as_api_error
 from server.responses.items import Item
 from server.sampling import Alternatives, SamplingFields
-from server.wire import Count, Json, Unbuilt, WireModel, unsupported
+from server.wire import Count, Json, Many, Unbuilt, WireModel, unsupported
 
 LOGPROBS = "message.output_text.logprobs"
+# OpenAI's limits on metadata, which is stored.
+Label = Annotated[str, Field(max_length=64)]
+Note = Annotated[str, Field(max_length=512)]
+_INCLUDABLE = [LOGPROBS, "reasoning.encrypted_content"]
+_CHOICES = {"anyOf": [{"enum": ["auto", "none", "required"]}, {"type": "object"}]}
 _FROM_CHAT = {
     r"^messages\b[\w.\[\]]*": "input",
     r"^response_format(\.json_schema)?": "text.format",
@@ -40,6 +45,13 @@ class TextFormat(WireModel):
     description: str | None = None
     strict: bool | None = None
 
+    @field_validator("body", "description")
+    @classmethod
+    def _goes_with_its_type(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.data.get("type") != "json_schema":
+            raise ValueError("it needs 'type' to be 'json_schema'")
+        return value
+
 
 class TextOptions(WireModel):
     unbuilt = {"verbosity": Unbuilt(("medium",))}
@@ -55,19 +67,19 @@ class ResponseRequest(SamplingFields):
     harmless = SamplingFields.harmless - {"store", "metadata"}
     unbuilt = unbuilt.RESPONSE_FIELDS | {"n": Unbuilt((1,))}
 
-    input: Annotated[list[Item], Field(fail_fast=True)] = []
+    input: Many[Item] = []
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool | None = None
-    metadata: dict[str, str] = {}
+    metadata: dict[Label, Note] = Field({}, max_length=16, fail_fast=True)
     max_output_tokens: Count | None = None
-    tools: Annotated[list[FunctionTool], Field(fail_fast=True)] = []
-    tool_choice: Any = Field("auto", json_schema_extra={"type": ["string", "object"]})
+    tools: Many[FunctionTool] = []
+    tool_choice: Annotated[Any, WithJsonSchema(_CHOICES)] = "auto"
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
     reasoning: Reasoning = Reasoning()
     truncation: Literal["auto", "disabled"] = "disabled"
-    include: list[str] = []
+    include: Many[Annotated[str, WithJsonSchema({"enum": _INCLUDABLE})]] = []
     top_logprobs: Alternatives = 0
     structured_outputs: StructuredOutputs | None = None
     schema_in_prompt: bool | Literal["auto"] | None = None
@@ -83,7 +95,7 @@ class ResponseRequest(SamplingFields):
     @classmethod
     def _can_be_included(cls, names: list[str]) -> list[str]:
         # Thoughts come in the clear, and go back in as they came.
-        if others := set(names) - {LOGPROBS, "reasoning.encrypted_content"}:
+        if others := set(names).difference(_INCLUDABLE):
             raise unsupported(f"Including {min(others)[:100]!r}", "Remove it.")
         return names
 
@@ -103,9 +115,7 @@ class ResponseRequest(SamplingFields):
             "tool_choice": _chat_choice(self.tool_choice),
             "response_format": {
                 "type": form.type,
-                "json_schema": schema
-                if form.type == "json_schema" or form.body is not None
-                else None,
+                "json_schema": schema if form.type == "json_schema" else None,
             },
             "structured_outputs": outputs and outputs.model_dump(by_alias=True),
             "reasoning_effort": self.reasoning.effort,
@@ -129,12 +139,15 @@ def _chat_choice(choice: Any) -> Any:
     match choice:
         case "auto" | "none" | "required":
             return choice
-        case {"type": "function", "name": str(name)}:
+        case {"type": "function", "name": str(name)} if len(choice) == 2:
             return {"function": {"name": name}}
-        case {"type": "allowed_tools", "mode": mode, "tools": list(tools)}:
+        case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": [*tools]}:
             allowed = {"mode": mode, "tools": list(map(_chat_choice, tools))}
             return {"type": "allowed_tools", "allowed_tools": allowed}
-    problem = """'none', 'auto', 'required' or {"type": "function", "name": ...}"""
+    problem = (
+        """'none', 'auto', 'required', {"type": "function", "name": ...} or """
+        """{"type": "allowed_tools", "mode": "auto" or "required", "tools": [...]}"""
+    )
     raise ApiError(
         400, "invalid_value", f"Invalid 'tool_choice': it must be {problem}.", "tool_choice"
     )

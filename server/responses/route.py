@@ -7,11 +7,12 @@ from server.chat.request import ChatRequest
 from server.chat.translate import start_chat
 from server.errors import ApiError
 from server.exchange import Current, Exchange
-from server.responses.items import Item, as_messages
-from server.responses.reply import ResponseReply
+from server.limits import check_limit
+from server.responses.items import Item, as_messages, check_calls_match
+from server.responses.reply import ResponseReply, error_event
 from server.responses.request import ResponseRequest, own_name, with_own_names
 from server.responses.store import ResponseStore
-from server.transport import typed_event_stream
+from server.transport import named, typed_event_stream
 from server.wire import Json, ignored_fields_header
 
 router = APIRouter()
@@ -19,14 +20,15 @@ router = APIRouter()
 
 @router.post("/v1/responses")
 async def create_response(exchange: Current) -> Response:
-    return await exchange.answer(_answer)
+    return await exchange.answer(_answer, lambda error: named(error_event(error, 0)))
 
 
 @router.get("/v1/responses/{response_id}")
 async def retrieve_response(response_id: str, exchange: Current) -> Response:
-    if exchange.request.query_params.get("stream", "false").lower() != "false":
-        message = "Streaming a stored response is not supported. Remove 'stream'."
-        raise ApiError(400, "unsupported_parameter", message, "stream")
+    for name, value in exchange.request.query_params.multi_items():
+        if (name, value.lower()) != ("stream", "false"):
+            message = f"A response comes back as it was stored. Remove {name[:100]!r}."
+            raise ApiError(400, "unsupported_parameter", message, name[:100])
     return JSONResponse(_store(exchange, "response_id").get(exchange.owner, response_id)[0])
 
 
@@ -44,7 +46,10 @@ async def _answer(exchange: Exchange) -> Response:
     if previous := asked.previous_response_id:
         field = "previous_response_id"
         _, messages = _store(exchange, field).get(exchange.owner, previous, field)
+        exchange.size += sum(len(message.get("content", "")) for message in messages)
     messages += await exchange.off_loop(as_messages, asked.input)
+    check_limit("input", len(messages), "max_messages", exchange.settings)
+    check_calls_match(messages)
     with with_own_names():
         chat = await exchange.off_loop(lambda: ChatRequest.checked(asked.as_chat(messages)))
         started = await start_chat(exchange, chat)
@@ -53,9 +58,7 @@ async def _answer(exchange: Exchange) -> Response:
     async def events() -> AsyncIterator[Json]:
         async for event in reply.events():
             if store and event["type"] in ("response.completed", "response.incomplete"):
-                said = as_messages(
-                    map(Item.model_validate, filter(_is_whole, reply.response["output"]))
-                )
+                said = as_messages(map(Item.model_validate, reply.response["output"]))
                 store.put(exchange.owner, reply.response, messages + said)
             yield event
 
@@ -68,11 +71,6 @@ async def _answer(exchange: Exchange) -> Response:
     unused = [*asked.unknown_fields(), *map(own_name, started.unused)]
     response.headers.update(ignored_fields_header(unused) | started.prompt.headers())
     return response
-
-
-def _is_whole(item: Json) -> bool:
-    """A call that was cut short cannot be shown to a model again."""
-    return bool(item["type"] != "function_call" or item["status"] == "completed")
 
 
 def _store(exchange: Exchange, field: str) -> ResponseStore:

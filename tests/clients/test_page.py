@@ -57,6 +57,7 @@ def test_each_example_works_in_one_click(page):
         page.locator("#examples button").nth(index).click()
         shown.append(reply(page).locator("code").inner_text())
         page.get_by_text("New chat").click()
+        expect(page.get_by_label("Reply format")).to_have_value("")
     assert json.loads(shown[0])["age"] == 34
     assert len(set(json.loads(shown[1]))) == 3
     assert shown[2].startswith("1969-")
@@ -162,3 +163,28 @@ def test_fetch_from_another_port_streams_and_stops(browser, server, tmp_path):
         assert " mill" in page.evaluate(f"async () => {{ {code}; return events; }}")
         assert_stops(server)
         other.shutdown()
+
+
+def test_a_schemas_typos_are_shown_and_its_numbers_are_kept(page):
+    page.get_by_label("Reply format").select_option("json")
+    page.get_by_label("Schema or regex").fill('{"const": 9007199254740993, "maximun": 3}')
+    say(page, "Hi")
+    expect(reply(page)).to_contain_text("9007199254740993")
+    expect(reply(page)).to_contain_text("maximun")
+
+
+@pytest.mark.parametrize(
+    ("text", "html"),
+    [
+        ("```a``` b", "<p><code>a</code> b</p>"),
+        ("***a*** __b__", "<p><strong><em>a</em></strong> <strong>b</strong></p>"),
+        ("a\n|b|\n|-|", "<p>a</p><table><tr><th>b</th></tr></table>"),
+        ("[a](https://localhost/b_(c))", 'href="https://localhost/b_(c)"'),
+    ],
+)
+def test_markdown_loses_no_text(page, text, html):
+    assert html in page.evaluate(
+        """async (text) => (await import("./static/markdown.js")).markdown(text)
+            .map((node) => node.outerHTML).join("")""",
+        text,
+    )

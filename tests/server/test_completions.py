@@ -90,3 +90,16 @@ def test_a_constraint_covers_what_is_written(smol):
 def test_refusals(smol, fields, code, param):
     response = smol.http.post("/v1/completions", json={"model": smol.model, "prompt": "a"} | fields)
     assert refusal(response) == (400, code, param)
+
+
+def test_a_whole_context_can_be_scored(smol):
+    reply = complete(smol, [70] * 512, echo=True, logprobs=0, max_tokens=0)
+    assert len(reply.choices[0].logprobs.token_logprobs) == 512
+
+
+def test_a_batch_larger_than_the_slots_keeps_its_order(smol):
+    prompts = [f"{number}," for number in range(40)]
+    reply = complete(smol, prompts, echo=True, max_tokens=1)
+    assert [
+        choice.text[: len(p)] for choice, p in zip(reply.choices, prompts, strict=True)
+    ] == prompts

@@ -155,3 +155,32 @@ def test_errors_spell_a_setting_as_it_was_given(monkeypatch, caplog):
     with pytest.raises(ConfigError, match=r"^TOKENMILL_PORT cannot be 'http'"):
         load_config()
     assert "TOKENMILL_THREDS. The nearest valid variable is TOKENMILL_THREADS" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "api_keys: Bearer SECRET",
+        "api_keys: ${SECRET}",
+        "api_keys: 'SECRET,'",
+        "api_keys: ''",
+        "api_keys: *SECRET",
+        "api_keys: !SECRET",
+        "api_keys: SECRET\napi_keys: SECRET2",
+        "models:\n  a/b:\n  api_keys: SECRET",
+    ],
+)
+def test_a_slip_in_a_key_stops_the_server_and_is_not_shown(text):
+    write(text)
+    with pytest.raises(ConfigError) as refused:
+        load_config()
+    assert "SECRET" not in str(refused.value)
+
+
+def test_both_key_variables_count_and_an_empty_one_is_refused(monkeypatch):
+    monkeypatch.setenv("TOKENMILL_API_KEYS", "a, b")
+    monkeypatch.setenv("TOKENMILL_API_KEY", "c")
+    assert load_config().settings.api_keys == ["a", "b", "c"]
+    monkeypatch.setenv("TOKENMILL_API_KEY", "")
+    with pytest.raises(ConfigError, match="not empty"):
+        load_config()

@@ -246,3 +246,13 @@ def test_a_stream_is_kept_alive_while_its_model_downloads(hub, options):
     assert ": x-tokenmill-ignored-fields: tempreature" in good
     assert good[-1] == "data: [DONE]"
     assert json.loads(bad[-1].removeprefix("data:"))["error"]["code"] == "invalid_regex"
+
+
+def test_it_is_ready_only_after_its_first_model_and_logs_only_json(hub, options):
+    with running_server("acme/stalled", "--log-format", "json", ready=False, **options()) as server:
+        hub.stalling.wait()
+        assert [server.http.get(path).status_code for path in ("/health", "/ready")] == [200, 503]
+        hub.closing.set()
+        wait_until(lambda: server.http.get("/ready").is_success)
+        after_greeting = server.log.partition("]}'\n\n")[2]
+    assert {json.loads(line)["level"] for line in after_greeting.splitlines()} == {"info"}

@@ -4,6 +4,7 @@ import json
 import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -13,7 +14,7 @@ from tests.server.test_refusals import refusal
 from tests.server.test_serve import ENDLESS
 
 CONFIG = """
-max_body_size: 200KB
+max_body_size: 300KB
 max_json_depth: 20
 max_messages: 3
 max_inputs: 4
@@ -21,6 +22,7 @@ max_tools: 2
 max_choices: 2
 max_stops: 40
 max_top_logprobs: 30
+max_echoed_logprobs: 50
 max_stall_time: 1s
 max_schema_size: 20KB
 max_compile_time: 0.5s
@@ -67,7 +69,7 @@ def still_answers(server):
         ("max_stops", {"stop": ["a"] * 40}, {"stop": ["a"] * 41}),
         ("max_top_logprobs", {"logprobs": True, "top_logprobs": 30}, {"top_logprobs": 31}),
         ("max_json_depth", *({"a": json.loads("[" * n + "]" * n)} for n in (19, 20))),
-        ("max_body_size", {"a": "x" * 199_000}, {"a": "x" * 200_000}),
+        ("max_body_size", {"a": "x" * 299_000}, {"a": "x" * 300_000}),
         (
             "max_schema_size",
             *({"structured_outputs": {"json": {"title": "x" * n}}} for n in (19_000, 20_000)),
@@ -89,7 +91,7 @@ def test_prompts_count_with_their_choices(server):
 
 
 def test_a_chunked_body_is_limited_too(server):
-    assert server.http.post(CHAT, content=iter([b" " * 50_000] * 5)).status_code == 413
+    assert server.http.post(CHAT, content=iter([b" " * 50_000] * 7)).status_code == 413
 
 
 @pytest.mark.parametrize(
@@ -151,3 +153,36 @@ def test_a_client_that_stops_reading_is_dropped(server):
             lambda: server.metric("requests_total", outcome="cancelled") > before, seconds=20
         )
         wait_until(lambda: server.metric("running_sequences") == 0, seconds=5)
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nhost: loc"])
+def test_a_client_that_sends_no_headers_is_dropped(server, sent):
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port), timeout=20) as client:
+        client.sendall(sent)
+        assert client.recv(1) == b""
+
+
+def test_large_bodies_are_limited_together_and_small_ones_still_pass(tiny_folder, cache_dir):
+    options = {"cache_dir": cache_dir, "config": "max_body_size: 300KB"}
+    with running_server(tiny_folder, **options) as server, ExitStack() as clients:
+        for _ in range(32):
+            clients.enter_context(connection(server, " " * 299_000, missing=1))
+        wait_until(lambda: server.post(a="x" * 290_000).status_code == 429, seconds=20)
+        assert server.post().status_code == 200
+
+
+def test_a_batch_does_not_time_out_behind_itself(server):
+    body = {"model": server.model, "prompt": list("abcd"), **ENDLESS, "max_tokens": 1}
+    while (response := server.http.post("/v1/completions", json=body)).elapsed.seconds < 4:
+        assert response.status_code == 200
+        body["max_tokens"] *= 3
+    assert response.json()["usage"]["completion_tokens"] == 4 * body["max_tokens"]
+
+
+def test_echoed_logprobs_and_a_responses_messages_are_limited(server):
+    scored = {"model": server.model, "prompt": [70] * 10, "echo": True, "max_tokens": 0}
+    assert server.http.post("/v1/completions", json=scored | {"logprobs": 4}).status_code == 200
+    too_many = server.http.post("/v1/completions", json=scored | {"logprobs": 5})
+    assert "max_echoed_logprobs" in too_many.text
+    asked = {"model": server.model, "input": user("a") * 4}
+    assert "max_messages" in server.http.post("/v1/responses", json=asked).text

@@ -44,7 +44,7 @@ def check_reply(response, path):
     events = events_of(response)
     assert events
     for event in events:
-        check(event, schema["properties"]["data"]["contentSchema"])
+        check(event, schema["properties"]["data"]["anyOf"][0]["contentSchema"])
     return None
 
 
@@ -57,7 +57,8 @@ def test_it_lists_exactly_the_routes(smol):
     served = {(route.path_format, method.lower()) for route in routes for method in route.methods}
     paths = smol.http.get("/openapi.json").json()["paths"]
     assert {(path, method) for path in paths for method in paths[path]} == served - {
-        ("/health", "head")
+        ("/health", "head"),
+        ("/ready", "head"),
     }
 
 

@@ -86,7 +86,7 @@ def test_a_reply_is_continued(smol):
     assert reply["message"]["content"].startswith(" " + " ".join(words[3:]))
 
 
-@pytest.mark.parametrize("size", [60, 30_000])
+@pytest.mark.parametrize("size", [60, 4900])
 def test_truncation_drops_the_oldest_turns_and_says_how_many(smol, size):
     system = {"role": "system", "content": "Be brief."}
     turn = [*user("mill " * 30), {"role": "assistant", "content": "Yes."}]

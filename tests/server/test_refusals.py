@@ -5,6 +5,7 @@ import pytest
 
 from server.chat.request import ChatRequest
 from server.config.schema import Settings
+from server.openapi.document import OPERATIONS
 from server.sampling import STOP_CHARACTERS
 from server.wire import IGNORED_FIELDS_HEADER
 from tests.live import CHAT, SMOL, user
@@ -210,3 +211,18 @@ def test_wrong_routes_and_methods(smol):
 def test_a_field_with_no_name_is_reported_too(smol):
     response = smol.post(**{"a": 1, "": 1})
     assert response.headers["x-tokenmill-ignored-fields"] == 'a, ""'
+
+
+def test_every_collection_stops_at_its_first_bad_item():
+    def slow(schema):
+        if isinstance(schema, dict):
+            member = schema.get("items_schema") or schema.get("values_schema") or {"type": "any"}
+            if member["type"] != "any" and not schema.get("fail_fast"):
+                yield member["type"]
+            schema = [part for key, part in schema.items() if key != "json_schema_input_schema"]
+        for part in schema if isinstance(schema, list) else ():
+            yield from slow(part)
+
+    bodies = [operation.body for operation in OPERATIONS if isinstance(operation.body, type)]
+    assert len(bodies) > 4
+    assert [(body, kind) for body in bodies for kind in slow(body.__pydantic_core_schema__)] == []

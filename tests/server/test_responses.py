@@ -53,11 +53,13 @@ def test_only_stored_responses_can_be_fetched_and_only_until_deleted(smol):
         assert refusal(post(smol, previous_response_id=id_))[2] == "previous_response_id"
 
 
-def test_the_store_is_bounded():
+def test_the_store_is_bounded_at_the_cost_of_the_key_that_fills_it():
     store = ResponseStore()
+    store.put("other", {"id": "old"}, [])
     for id_ in "abc":
         store.put("", {"id": id_}, [{"content": "x" * 2**24 * (1 + (id_ == "c"))}])
     assert store.get("", "b")[0] == {"id": "b"}
+    assert store.get("other", "old")[0] == {"id": "old"}
     with pytest.raises(ApiError):
         store.get("", "a")
 
@@ -166,3 +168,19 @@ def test_a_fault_ends_a_stream_with_an_error(smol):
 )
 def test_refusals_name_this_routes_fields(smol, fields, code, param):
     assert refusal(post(smol, **fields)) == (400, code, param)
+
+
+def test_a_cut_call_can_be_sent_back_and_an_output_needs_its_call(smol):
+    cut = {"type": "function_call", "call_id": "c", "name": "weather", "arguments": '{"ci'}
+    replayed = [*user("Hi"), cut | {"status": "incomplete"}, *user("Go on")]
+    assert post(smol, input=replayed, max_output_tokens=1).status_code == 200
+    orphan = {"type": "function_call_output", "call_id": "c", "output": "x"}
+    assert "previous_response_id" in post(smol, input=[orphan]).json()["error"]["message"]
+
+
+def test_what_has_no_place_is_refused_or_reported(smol):
+    named = post(smol, input=[user("Hi")[0] | {"name": "Ada"}], max_output_tokens=1)
+    assert named.headers[IGNORED_FIELDS_HEADER] == "input[].name"
+    assert refusal(smol.http.get(f"/v1/responses/{named.json()['id']}?include[]=a"))[0] == 400
+    described = {"format": {"type": "json_object", "description": "In French"}}
+    assert refusal(post(smol, text=described))[2] == "text.format.description"

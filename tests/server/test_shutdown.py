@@ -5,6 +5,7 @@ import openai
 import pytest
 
 from tests.live import running_server, wait_until
+from tests.server.test_limits import connection
 from tests.server.test_serve import ENDLESS
 
 
@@ -49,3 +50,11 @@ def test_a_second_signal_exits_at_once(serve):
         server.wait_for("Stopping")
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(20) == 128 + signal.SIGTERM
+
+
+def test_sigterm_does_not_wait_for_an_upload(serve):
+    with serve("shutdown_time: 1h") as server, connection(server, "{", missing=9):
+        assert server.post().status_code == 200
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(20) == 0
+        assert "Traceback" not in server.log

@@ -27,7 +27,9 @@ async function send() {
   try {
     const request = chatRequest([...turns, asked(text)]);
     loadModel();
-    for await (const chunk of events(await call("v1/chat/completions", { ...request, ...STREAMED }, signal))) {
+    const response = await call("v1/chat/completions", { ...request, ...STREAMED }, signal);
+    reply.warn(response.headers.get("x-tokenmill-ignored-fields"));
+    for await (const chunk of events(response)) {
       reply.add(chunk);
       drawSoon(reply);
     }
@@ -81,6 +83,8 @@ async function copy(asCode) {
   }
 }
 
+const samples = Object.values(EXAMPLES);
+const isOwnConstraint = () => options.constraint.value && !samples.some((e) => e.constraint === options.constraint.value);
 const showConstraint = () => (byId("constraint").hidden = !options.format.value);
 
 for (const [title, example] of Object.entries(EXAMPLES)) {
@@ -94,9 +98,7 @@ for (const [title, example] of Object.entries(EXAMPLES)) {
   byId("examples").append(element("button", { onclick }, [title]));
 }
 options.format.onchange = () => {
-  const samples = Object.values(EXAMPLES);
-  const isOwn = options.constraint.value && !samples.some((e) => e.constraint === options.constraint.value);
-  if (!isOwn) options.constraint.value = samples.find((e) => e.format === options.format.value)?.constraint ?? "";
+  if (!isOwnConstraint()) options.constraint.value = samples.find((e) => e.format === options.format.value)?.constraint ?? "";
   showConstraint();
 };
 byId("composer").onsubmit = byId("options").onsubmit = (event) => {
@@ -113,6 +115,8 @@ addEventListener("keydown", (event) => event.key === "Escape" && running?.abort(
 byId("clear").onclick = () => {
   running?.abort();
   history = [];
+  if (!isOwnConstraint()) options.format.value = "";
+  showConstraint();
   welcome.hidden = false;
   log.replaceChildren(welcome);
   showProblem();

@@ -2,7 +2,7 @@
 
 import { element } from "./dom.js";
 
-const FENCE = /^\s*(`{3,}|~{3,})/;
+const FENCE = /^\s*(`{3,}(?!.*`)|~{3,})/;
 const HEADING = /^(#{1,6}) +(.*)/;
 const RULE = /^(-{3,}|\*{3,}|_{3,})\s*$/;
 const QUOTE = /^> ?/;
@@ -12,10 +12,10 @@ const DEEPEST = 12;
 const INLINE = new RegExp(
   [
     /\\(?<escaped>[^\w\s])/,
-    /`(?<code>[^`]+)`/,
-    /\*\*(?<strong>\S.{0,500}?)\*\*/,
+    /(?<ticks>`{1,3})(?<code>[^`]+)\k<ticks>/,
+    /(?<pair>\*\*|(?<!\w)__)(?<strong>\S.{0,500}?)\k<pair>(?![*_])/,
     /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_](?:[^*_]*[^\s*_])?)\k<mark>(?![\w*])/,
-    /\[(?<label>[^\][]+)\]\((?<href>https?:\/\/[^\s)]+)\)/,
+    /\[(?<label>[^\][]+)\]\((?<href>https?:\/\/(?:[^\s()]|\([^\s()]*\))+)\)/,
   ].map((part) => part.source).join("|"),
   "g",
 );
@@ -24,7 +24,7 @@ export const markdown = (text) => [...blocks(text.split("\n"), 0)];
 
 function* blocks(lines, depth) {
   const takeWhile = (belongs) => {
-    const end = lines.findIndex((line) => !belongs(line));
+    const end = lines.findIndex((line, index) => !belongs(line, lines[index + 1]));
     return lines.splice(0, end < 0 ? lines.length : end);
   };
   while (lines.length) {
@@ -47,15 +47,18 @@ function* blocks(lines, depth) {
       const isSibling = (next) => ITEM.test(next) && !next.match(ITEM)[1] === !found[1];
       const listed = [line, ...takeWhile((next) => isSibling(next) || /^( {2}|\t|$)/.test(next))];
       yield element(found[1] ? "ol" : "ul", { start: found[1] ?? 1 }, items(listed, depth));
-    } else if (line.includes("|") && TABLE_RULE.test(lines[0] ?? "")) {
+    } else if (startsTable(line, lines[0])) {
       const [, ...rows] = takeWhile((next) => next.includes("|"));
       yield element("table", {}, [tableRow(line, "th"), ...rows.map((row) => tableRow(row, "td"))]);
     } else {
-      const goesOn = (next) => next.trim() && ![FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(next));
+      const goesOn = (next, after) =>
+        next.trim() && !startsTable(next, after) && ![FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(next));
       yield element("p", {}, inline([line, ...takeWhile(goesOn)].join("\n")));
     }
   }
 }
+
+const startsTable = (line, next = "") => line.includes("|") && TABLE_RULE.test(next);
 
 export const codeBlock = (text) => element("pre", {}, [element("code", {}, [text])]);
 

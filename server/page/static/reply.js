@@ -26,10 +26,7 @@ export class Reply {
   add({ choices: [choice], usage, dropped_messages: dropped }) {
     if (dropped) this.#notes.add(`${dropped} old messages no longer fit`);
     if (choice?.finish_reason === "length") this.#notes.add("cut at the token limit");
-    if (usage?.completion_tokens > 1 && this.#firstAt) {
-      const speed = (1000 * (usage.completion_tokens - 1)) / (performance.now() - this.#firstAt);
-      this.#notes.add(`${usage.completion_tokens} tokens at ${speed.toFixed(1)} tokens/s`);
-    }
+    if (usage && this.#firstAt) this.#notes.add(this.#pace(usage.completion_tokens));
     const { content, reasoning_content: thought } = choice?.delta ?? {};
     if ((content || thought) && !this.#firstAt) {
       this.#firstAt = performance.now();
@@ -41,6 +38,17 @@ export class Reply {
     }
     this.text += content ?? "";
     this.#shaded.append(...(choice?.logprobs?.content ?? []).map(shadedToken));
+  }
+
+  warn(ignored) {
+    if (ignored) this.#notes.add(`ignored: ${ignored}`);
+  }
+
+  /** A schema can hold text back, and a speed taken from its first token would then be false. */
+  #pace(count) {
+    const now = performance.now();
+    if (this.#isConstrained || count < 2) return `${count} tokens in ${((now - this.#askedAt) / 1000).toFixed(1)} s`;
+    return `${count} tokens at ${((1000 * (count - 1)) / (now - this.#firstAt)).toFixed(1)} tokens/s`;
   }
 
   draw() {

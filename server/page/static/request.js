@@ -10,16 +10,22 @@ export function chatRequest(messages) {
   const request = { model: byId("model").value, messages: [...system, ...messages] };
   for (const input of byId("options").querySelectorAll("input")) {
     if (!input.validity.valid) throw new Error(`${input.labels[0].textContent.trim()}: ${input.validationMessage}`);
-    if (input.value) request[input.name] = input.valueAsNumber;
+    if (input.value) request[input.name] = exactly(input.valueAsNumber, input.value);
   }
   if (options.format.value) request.response_format = responseFormat(options.constraint.value);
   return request;
 }
 
+/** JavaScript would round a long integer. */
+function exactly(value, written) {
+  const isLong = Number.isInteger(value) && !Number.isSafeInteger(value) && /^-?[1-9]\d*$/.test(written);
+  return isLong && JSON.rawJSON ? JSON.rawJSON(written) : value;
+}
+
 function responseFormat(text) {
   if (options.format.value === "regex") return { type: "regex", regex: text };
   try {
-    return { type: "json_schema", json_schema: { name: "reply", schema: JSON.parse(text) } };
+    return { type: "json_schema", json_schema: { name: "reply", schema: JSON.parse(text, (_, value, { source } = {}) => exactly(value, source)) } };
   } catch (error) {
     throw new Error(`The schema is not JSON: ${error.message}`);
   }
@@ -47,7 +53,7 @@ export function asPython(request) {
 
 function python(value) {
   if (Array.isArray(value)) return `[${value.map(python).join(", ")}]`;
-  if (value && typeof value === "object") {
+  if (value && typeof value === "object" && !JSON.isRawJSON?.(value)) {
     return `{${Object.entries(value).map((pair) => pair.map(python).join(": ")).join(", ")}}`;
   }
   const json = JSON.stringify(value);
