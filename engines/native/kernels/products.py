@@ -41,23 +41,44 @@ def write_product(module: Any, isa: InstructionSet, bits: int) -> str:
     return name
 
 
+def _in_groups(columns: range, size: int) -> list[range]:
+    return [columns[at : at + size] for at in range(0, len(columns), size)]
+
+
 class _Tile:
     def __init__(self, code: Code, isa: InstructionSet, bits: int, rows: int) -> None:
         self._code, self._isa, self._bits, self._rows = code, isa, bits, range(rows)
         self._columns = range(0, PANEL, isa.lanes)
 
     def write(self, packed: Array, panel: Array, out: Array, ahead: Array, share: Value) -> None:
+        # Without a dot instruction the sums take more registers, so a sweep has fewer columns.
+        is_wide = self._bits == 4 or 2 * len(self._rows) <= self._isa.tile_rows
+        width = len(self._columns) if self._isa.has_dot else 1 + is_wide
+        for index, columns in enumerate(_in_groups(self._columns, width)):
+            self._sweep(columns, packed, panel, out, None if index else (ahead, share))
+
+    def _sweep(
+        self,
+        swept: range,
+        packed: Array,
+        panel: Array,
+        out: Array,
+        fetch: tuple[Array, Value] | None,
+    ) -> None:
+        """Through all of the panel's blocks, for some of its columns."""
         code, size = self._code, block_bytes(self._bits)
-        places = [(row, column) for row in self._rows for column in self._columns]
+        places = [(row, column) for row in self._rows for column in swept]
         totals = {(row, column): Variable(panel.of(F32).vector(column)) for row, column in places}
         with code.loop(0, code.integers["blocks"]) as block:
-            with code.loop(0, share, LINE) as line:
-                (ahead + (block * share + line)).prefetch()
+            if fetch:
+                ahead, share = fetch
+                with code.loop(0, share, LINE) as line:
+                    (ahead + (block * share + line)).prefetch()
             weights = panel + (block * size + BIAS_BYTES)
             tile = packed + block * (self._isa.tile_rows * RECORD_BYTES)
             records = [tile + row * RECORD_BYTES for row in self._rows]
             scales = (weights + (size - 2 * PANEL)).of(I16)
-            for columns in self._passes():
+            for columns in _in_groups(swept, 2):
                 for (row, column), whole in self._sums(records, weights, columns).items():
                     scale = (scales.vector(column).cast("zext", I32) << 16).cast("bitcast", F32)
                     scale *= (records[row] + SCALE_AT).of(F32)[0]
@@ -68,11 +89,6 @@ class _Tile:
             with code.when(code.integers["adds"] > 0):
                 total.value += out.vector(at)
             out[at] = total.value
-
-    def _passes(self) -> list[range]:
-        """The columns that go together: as many as the registers hold sums for."""
-        width = 2 if self._isa.has_dot or self._bits == 4 else 1
-        return [self._columns[at : at + width] for at in range(0, len(self._columns), width)]
 
     def _sums(
         self, records: list[Array], weights: Array, columns: range
