@@ -3,6 +3,7 @@ import os
 # Before anything imports the libraries that read these.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
 os.environ["OMP_WAIT_POLICY"] = "passive"  # Spinning threads would starve the other test process.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Else each server compiles the source anew.
 for variable in [name for name in os.environ if name.startswith("TOKENMILL_")]:
     del os.environ[variable]
 

@@ -2,6 +2,7 @@
 
 import json
 import resource
+import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -165,9 +166,9 @@ def test_a_client_that_sends_no_headers_is_dropped(server, sent):
 def test_large_bodies_are_limited_together_and_small_ones_still_pass(tiny_folder, cache_dir):
     options = {"cache_dir": cache_dir, "config": "max_body_size: 300KB"}
     with running_server(tiny_folder, **options) as server, ExitStack() as clients:
-        for _ in range(32):
-            clients.enter_context(connection(server, " " * 299_000, missing=1))
-        wait_until(lambda: server.post(a="x" * 290_000).status_code == 429, seconds=20)
+        large = [clients.enter_context(connection(server, " " * 299_000, 1)) for _ in range(33)]
+        answered, _, _ = select.select(large, [], [], 20)
+        assert answered[0].recv(12) == b"HTTP/1.1 429"
         assert server.post().status_code == 200
 
 
