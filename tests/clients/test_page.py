@@ -167,9 +167,11 @@ def test_fetch_from_another_port_streams_and_stops(browser, server, tmp_path):
 
 def test_a_schemas_typos_are_shown_and_its_numbers_are_kept(page):
     page.get_by_label("Reply format").select_option("json")
-    page.get_by_label("Schema or regex").fill('{"const": 9007199254740993, "maximun": 3}')
+    page.get_by_label("Seed").fill("9007199254740993")
+    page.get_by_label("Schema or regex").fill('{"const": 4, "maximun": 3}')
+    page.get_by_text("Copy as Python").click()
+    assert "seed=9007199254740993," in page.locator("#snippet").input_value()
     say(page, "Hi")
-    expect(reply(page)).to_contain_text("9007199254740993")
     expect(reply(page)).to_contain_text("maximun")
 
 
