@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.bare_model import open_runner
 from engines.files.sources import locate
+from engines.generation.sampling import log_softmax
+from engines.generation.scheduler import STEP_TOKENS
 from engines.options import ModelSpec
-from engines.sampling import log_softmax
-from engines.scheduler import STEP_TOKENS
 from engines.types import Logits, Span
 from tokenizers_ext.tokenizer import Tokenizer
 

@@ -1,18 +1,21 @@
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from engines.registry import Registry
-from server import embeddings, errors, models, page, status, tokens
-from server.bodies import Bodies
-from server.chat import route as chat
-from server.completions import route as completions
+from engines.registry.registry import Registry
+from server import page
+from server.admin import models, status
+from server.apis.openai import embeddings, tokens
+from server.apis.openai.chat import route as chat
+from server.apis.openai.completions import route as completions
+from server.apis.openai.responses import route as responses
+from server.apis.openai.responses.store import ResponseStore
 from server.config.schema import Settings
-from server.guards import guarded
-from server.keys import KeyGuard
-from server.metrics import Metrics
-from server.records import Recorder
-from server.responses import route as responses
-from server.responses.store import ResponseStore
+from server.http import errors
+from server.http.bodies import Bodies
+from server.http.guards import guarded
+from server.http.keys import KeyGuard
+from server.http.records import Recorder
+from server.monitoring.metrics import Metrics
 
 ROUTERS = [
     m.router for m in (chat, completions, responses, embeddings, models, tokens, status, page)

@@ -8,7 +8,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from server import logs
+from server.monitoring import logs
 
 _SETTINGS = {
     "host": "the server's address (default: 127.0.0.1)",

@@ -6,15 +6,15 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from ray import serve
 from starlette.types import ASGIApp
 
-from engines.machine import default_threads
-from engines.memory import Memory
-from engines.registry import Registry
-from engines.startup import prepare_models
-from server import logs
+from engines.loading.memory import Memory
+from engines.registry.registry import Registry
+from engines.registry.startup import prepare_models
+from engines.system.machine import default_threads
 from server.app import create_app
 from server.config.load import load_config
 from server.config.specs import Config
-from server.guards import is_loopback
+from server.http.guards import is_loopback
+from server.monitoring import logs
 
 
 class Arguments(BaseModel):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from constraints.compiler import Compiler
-from engines.sequence import Sequence
+from engines.generation.sequence import Sequence
+from engines.generation.vocabulary import Vocabulary
 from engines.types import GenerationRequest, Sampling
-from engines.vocabulary import Vocabulary
 from tests import tiny
 from tokenizers_ext.tokenizer import Tokenizer
 

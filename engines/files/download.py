@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from engines.errors import FetchError
 from engines.files import hub
-from engines.progress import Report, reporting_bar
+from engines.files.progress import Report, reporting_bar
 
 
 def download(repo: str, snapshot: Path, name: str, report: Report) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from engines.errors import LoadError, NoSuchSourceError, UnsupportedModelError
 from engines.files import hub
 from engines.files.download import download
-from engines.progress import Report, unreported
+from engines.files.progress import Report, unreported
 from tokenizers_ext.files import NAMED_TEMPLATES
 
 SAFETENSORS = "model.safetensors"

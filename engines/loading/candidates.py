@@ -7,8 +7,8 @@ from importlib.util import find_spec
 
 from engines.errors import UnsupportedModelError
 from engines.loading.plan import Planner
-from engines.machine import has_nvidia_gpu
 from engines.options import CPU_PROVIDER, ModelSpec
+from engines.system.machine import has_nvidia_gpu
 from tokenizers_ext.imports import LATE_IMPORT
 
 _INSTALL_TORCH = "Install it with `pip install torch`, or `make torch` in a clone"

@@ -9,9 +9,9 @@ from engines.embedding.recipe import Recipe, is_embedding_model, read_recipe
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.sources import ModelFiles, locate
 from engines.loading.candidates import candidates
+from engines.loading.memory import Footprint, Memory
 from engines.loading.sizing import Sizing, size_up
 from engines.loading.text import find_tokenizer
-from engines.memory import Footprint, Memory
 from engines.options import ModelSpec
 
 

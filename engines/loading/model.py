@@ -12,19 +12,19 @@ from pydantic import BaseModel, Field, ValidationError
 from constraints.compiler import Compiler
 from constraints.workers import WORKERS
 from engines.embedding.embedder import Embedder
-from engines.engine import Engine
 from engines.errors import LoadError, UnsupportedModelError
+from engines.files.progress import Report, unreported
 from engines.files.sources import ModelFiles
+from engines.generation.engine import Engine
+from engines.generation.vocabulary import Vocabulary
 from engines.loading.candidates import idle_gpu_hint
 from engines.loading.choice import Choice, choose
+from engines.loading.memory import Memory
 from engines.loading.plan import Opener
 from engines.loading.sizing import megabytes
 from engines.loading.text import ModelText, load_text
-from engines.memory import Memory
 from engines.options import ModelSpec
-from engines.progress import Report, unreported
 from engines.types import Encoder, Sampling
-from engines.vocabulary import Vocabulary
 
 logger = logging.getLogger("tokenmill")
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from engines.files.progress import Report
 from engines.files.sources import ModelFiles
-from engines.memory import HOST, Device
+from engines.loading.memory import HOST, Device
 from engines.options import ModelSpec
-from engines.progress import Report
 from engines.types import CacheLayout, Encoder, ModelRunner
 
 NO_CACHE = CacheLayout(block_tokens=2**20, block_bytes=1)

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from engines.errors import InsufficientMemoryError
+from engines.loading.memory import Footprint, Memory, MemoryPool
 from engines.loading.plan import Plan
-from engines.memory import Footprint, Memory, MemoryPool
 from engines.options import ModelSpec
 
 logger = logging.getLogger("tokenmill")

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from llvmlite import binding
 
-from engines.decoder.architecture import Architecture
+from engines.models.architecture import Architecture
 from engines.native.cpu import InstructionSet
 from engines.native.kernels.step import ENTRY, PARAMETERS, write_step
 

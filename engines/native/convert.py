@@ -10,10 +10,10 @@ from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-from engines.decoder.architecture import Architecture, Layer
-from engines.decoder.checkpoint import Checkpoint
-from engines.decoder.quantize import Quantization, quantize
+from engines.models.architecture import Architecture, Layer
 from engines.native.layout import BLOCK, PANEL, Layout, padded
+from engines.weights.checkpoint import Checkpoint
+from engines.weights.quantize import Quantization, quantize
 
 WEIGHTS, EMBEDDINGS = "weights", "embeddings.safetensors"
 NO_WINDOW = 2**31 - 1

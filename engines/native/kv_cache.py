@@ -4,7 +4,7 @@ import mmap
 
 import numpy as np
 
-from engines.decoder.architecture import Architecture
+from engines.models.architecture import Architecture
 from engines.native.kernels.attention import PAGE_TOKENS
 from engines.types import CacheLayout
 

@@ -2,19 +2,19 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from engines.decoder.architecture import read_architecture
-from engines.decoder.checkpoint import converting
-from engines.decoder.store import converted
 from engines.errors import UnsupportedModelError
+from engines.files.progress import Report
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
+from engines.models.architecture import read_architecture
 from engines.native.convert import convert
 from engines.native.cpu import check_can_run_code, instruction_sets
 from engines.native.kv_cache import cache_layout
 from engines.native.layout import BITS, BLOCK, Layout
 from engines.native.runner import NativeRunner
 from engines.options import ModelSpec
-from engines.progress import Report
+from engines.weights.checkpoint import converting
+from engines.weights.store import converted
 
 _EMBEDDING_BYTES = 2
 

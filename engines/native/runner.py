@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from engines.decoder.architecture import Architecture
-from engines.machine import default_threads
+from engines.generation.scheduler import STEP_TOKENS
+from engines.models.architecture import Architecture
 from engines.native.compile import compiled_step
 from engines.native.convert import EMBEDDINGS, WEIGHTS
 from engines.native.cpu import InstructionSet
@@ -22,7 +22,7 @@ from engines.native.kernels.step import PARAMETERS
 from engines.native.kernels.tasks import COUNTERS
 from engines.native.kv_cache import PagedKVCache
 from engines.native.layout import Layout, padded
-from engines.scheduler import STEP_TOKENS
+from engines.system.machine import default_threads
 from engines.types import Batch, Logits
 
 

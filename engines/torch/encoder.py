@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from transformers import CONFIG_MAPPING, AutoModel
 
 from engines.errors import LoadError, UnsupportedModelError
+from engines.files.progress import Report
 from engines.files.sources import ModelFiles
 from engines.loading.plan import NO_CACHE, Opener, Plan
-from engines.machine import default_threads
 from engines.options import ModelSpec
-from engines.progress import Report
+from engines.system.machine import default_threads
 from engines.torch.devices import DTYPES, memory_of, pick_device
 from engines.torch.loader import BUILDING, weight_files
 from engines.torch.threads import CPU_THREAD, on_passing_thread

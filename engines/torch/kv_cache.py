@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from engines.machine import reserve_memory
+from engines.system.machine import reserve_memory
 from engines.torch.threads import on_passing_thread
 from engines.types import CacheLayout
 

@@ -19,12 +19,12 @@ from transformers import (
 from transformers import __version__ as transformers_version
 
 from engines.errors import LoadError, UnsupportedModelError
+from engines.files.progress import Report
 from engines.files.sources import PICKLE, SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
 from engines.loading.shape import Shape
-from engines.machine import default_threads
 from engines.options import ModelSpec
-from engines.progress import Report
+from engines.system.machine import default_threads
 from engines.torch.attention import PACKED_ATTENTION
 from engines.torch.devices import DTYPES, fast_dtypes, memory_of, pick_device
 from engines.torch.packed import PackedRunner, can_pack

@@ -10,9 +10,9 @@ from typing import Any
 
 import httpx
 
-from server.address import local_url
 from server.config.problems import ConfigError
 from server.config.specs import Config
+from server.http.address import local_url
 
 Json = dict[str, Any]
 

@@ -5,8 +5,8 @@ import logging
 from engines.errors import EngineError
 from engines.loading.choice import Choice, choose
 from engines.loading.failures import explained
+from engines.loading.memory import Memory
 from engines.loading.sizing import megabytes
-from engines.memory import Memory
 from server.config.specs import Config
 
 logger = logging.getLogger("tokenmill")

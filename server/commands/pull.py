@@ -5,9 +5,9 @@ from pathlib import Path
 
 from engines.files import pulled
 from engines.loading.failures import explained
+from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
 from engines.loading.text import load_text
-from engines.memory import Memory
 from server.config.problems import ConfigError
 from server.config.specs import Config
 

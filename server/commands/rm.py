@@ -4,7 +4,7 @@ from engines.files import pulled
 from engines.loading.failures import explained
 from engines.loading.sizing import megabytes
 from engines.options import ModelSpec, split_variant
-from engines.removal import delete_files
+from engines.registry.removal import delete_files
 from server.config.problems import ConfigError
 from server.config.specs import Config
 

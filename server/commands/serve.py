@@ -17,16 +17,16 @@ import uvicorn
 from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
-from engines.machine import use_one_heap
-from engines.memory import Memory
+from engines.loading.memory import Memory
 from engines.options import ModelSpec
-from engines.registry import Registry
-from engines.startup import prepare_models
-from server.address import listen, local_url, url
+from engines.registry.registry import Registry
+from engines.registry.startup import prepare_models
+from engines.system.machine import use_one_heap
 from server.app import create_app
 from server.config.specs import Config
-from server.connections import allow_many_connections, impatient_protocol
-from server.logs import log_as_json
+from server.http.address import listen, local_url, url
+from server.http.connections import allow_many_connections, impatient_protocol
+from server.monitoring.logs import log_as_json
 
 logger = logging.getLogger("tokenmill")
 

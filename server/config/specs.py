@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from engines.catalog import Catalog
 from engines.files import pulled
 from engines.options import ModelSpec, split_variant
+from engines.registry.catalog import Catalog
 from server.config.problems import ConfigError
 from server.config.schema import DEFAULT_MODEL, ModelEntry, ModelOptions, Settings
 

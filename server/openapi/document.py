@@ -7,14 +7,14 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import ModelSchema
 
-from server.chat.request import ChatRequest
-from server.completions.request import CompletionRequest
-from server.embeddings import EmbeddingRequest
-from server.models import ModelRequest
+from server.admin.models import ModelRequest
+from server.apis.openai.chat.request import ChatRequest
+from server.apis.openai.completions.request import CompletionRequest
+from server.apis.openai.embeddings import EmbeddingRequest
+from server.apis.openai.responses.request import ResponseRequest
+from server.apis.openai.tokens import Detokenize, TokenizeChat, TokenizeText
+from server.http.wire import IGNORED_FIELDS_HEADER, Json, WireModel
 from server.openapi import replies
-from server.responses.request import ResponseRequest
-from server.tokens import Detokenize, TokenizeChat, TokenizeText
-from server.wire import IGNORED_FIELDS_HEADER, Json, WireModel
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from engines.catalog import Catalog
 from engines.errors import UnsupportedModelError
 from engines.loading import candidates
 from engines.loading.choice import choose
-from engines.memory import Memory
+from engines.loading.memory import Memory
 from engines.options import ModelSpec
-from engines.registry import Registry
+from engines.registry.catalog import Catalog
+from engines.registry.registry import Registry
 from tests import tiny
 from tests.exporting import trace
 from tests.runners import assert_matches, open_runner, prepared

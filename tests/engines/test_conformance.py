@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from constraints.specs import Output
+from engines.generation.sequence import Sequence
 from engines.onnx.export.runner import ExportRunner
 from engines.onnx.fused.runner import FusedRunner
-from engines.sequence import Sequence
 from engines.torch.kv_cache import TensorKVCache
 from engines.torch.packed import PackedRunner
 from engines.torch.stepwise import StepwiseRunner

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from constraints.specs import Output
-from engines.drafting import LONGEST_DRAFT, Drafter, least_chance
-from engines.memory import Memory
+from engines.generation.drafting import LONGEST_DRAFT, Drafter, least_chance
+from engines.loading.memory import Memory
 from engines.onnx.fused.runner import FusedRunner
 from engines.types import GenerationRequest, Sampling
 from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR

@@ -9,7 +9,7 @@ import pytest
 
 from constraints.specs import Output
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
-from engines.memory import Memory
+from engines.loading.memory import Memory
 from engines.onnx.fused.runner import FusedRunner
 from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny

@@ -1,6 +1,6 @@
 import pytest
 
-from engines.machine import container_cores, container_room
+from engines.system.machine import container_cores, container_room
 
 VERSION_1 = {
     "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "150000\n",

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from engines import registry as registry_module
-from engines.catalog import Catalog
 from engines.errors import (
     InsufficientMemoryError,
     LoadError,
@@ -15,10 +13,12 @@ from engines.errors import (
     UnknownModelError,
 )
 from engines.loading.choice import choose
-from engines.memory import Memory
+from engines.loading.memory import Memory
 from engines.options import ModelSpec
-from engines.registry import Registry
-from engines.startup import prepare_models
+from engines.registry import registry as registry_module
+from engines.registry.catalog import Catalog
+from engines.registry.registry import Registry
+from engines.registry.startup import prepare_models
 from engines.types import GenerationRequest, Sampling
 from tests import tiny
 from tests.live import wait_until

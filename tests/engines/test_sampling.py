@@ -5,7 +5,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.sampling import Sampler, best_ids, draw, filtered_weights
+from engines.generation.sampling import Sampler, best_ids, draw, filtered_weights
 from engines.types import Sampling
 
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from engines.pace import Pace
-from engines.scheduler import STEP_TOKENS, Job, Scheduler, work_of
-from engines.slots import CacheBudget, SlotTable
+from engines.cache.slots import CacheBudget, SlotTable
+from engines.generation.pace import Pace
+from engines.generation.scheduler import STEP_TOKENS, Job, Scheduler, work_of
 from engines.types import CacheLayout, Span
 
 

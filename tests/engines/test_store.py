@@ -6,15 +6,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
 from engines.decoder import store
+
 from engines.errors import FetchError
 from engines.files.sources import locate
 from tests import tiny
 
 KILLED_WHILE_CONVERTING = """
 import os, pathlib, sys
-from engines.decoder.store import converted
+from engines.weights.store import converted
 from engines.files.sources import locate
 
 def convert(folder):

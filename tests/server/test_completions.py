@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from engines.files.sources import locate
-from engines.sampling import log_softmax
+from engines.generation.sampling import log_softmax
 from tests.live import SMOL
 from tests.runners import reference_logits
 from tests.server.test_refusals import refusal

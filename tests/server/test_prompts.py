@@ -7,7 +7,7 @@ import openai
 import pytest
 from transformers import PreTrainedTokenizerFast
 
-from server.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER
+from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER
 from tests import tiny
 from tests.live import SMOL, failure_of, output_of, running_server, user
 from tests.server.test_refusals import refusal

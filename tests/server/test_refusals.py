@@ -3,11 +3,11 @@ import json
 import openai
 import pytest
 
-from server.chat.request import ChatRequest
+from server.apis.openai.chat.request import ChatRequest
+from server.apis.openai.sampling import STOP_CHARACTERS
 from server.config.schema import Settings
+from server.http.wire import IGNORED_FIELDS_HEADER
 from server.openapi.document import OPERATIONS
-from server.sampling import STOP_CHARACTERS
-from server.wire import IGNORED_FIELDS_HEADER
 from tests.live import CHAT, SMOL, user
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}

@@ -5,10 +5,10 @@ import pytest
 from openai.types.responses import ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from server.errors import ApiError
-from server.responses.items import Item, as_messages
-from server.responses.store import ResponseStore
-from server.wire import IGNORED_FIELDS_HEADER
+from server.apis.openai.responses.items import Item, as_messages
+from server.apis.openai.responses.store import ResponseStore
+from server.http.errors import ApiError
+from server.http.wire import IGNORED_FIELDS_HEADER
 from tests.live import events_of, user
 from tests.server.test_refusals import refusal
 

@@ -8,7 +8,7 @@ import pytest
 import regex
 from pydantic import BaseModel
 
-from server.wire import IGNORED_FIELDS_HEADER
+from server.http.wire import IGNORED_FIELDS_HEADER
 from tests.live import user
 from tests.server.test_prompts import prompt_of
 from tests.server.test_refusals import refusal

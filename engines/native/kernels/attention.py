@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
-from engines.decoder.architecture import Architecture
+from engines.models.architecture import Architecture
 from engines.native.code import (
     F16,
     F32,

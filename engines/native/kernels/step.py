@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from engines.decoder.architecture import Architecture
+from engines.models.architecture import Architecture
 from engines.native.code import F32, I8, I32, I64, VOID, Array, Code, Value
 from engines.native.cpu import InstructionSet
 from engines.native.kernels.activations import PackedRow, gated, normalised

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.errors import UnsupportedModelError
+from engines.files.progress import Report
 from engines.files.sources import ModelFiles
 from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.onnx.export import loader
 from engines.onnx.session import open_session, session_options
 from engines.options import ModelSpec
-from engines.progress import Report
 from engines.types import Encoder
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")

@@ -6,6 +6,7 @@ from functools import partial
 import onnxruntime
 
 from engines.errors import UnsupportedModelError
+from engines.files.progress import Report
 from engines.files.sources import ModelFiles
 from engines.loading.plan import Opener, Plan
 from engines.loading.shape import Shape
@@ -13,7 +14,6 @@ from engines.onnx.export.graph import ExportedGraph
 from engines.onnx.export.layout import SUFFIXES, export_files
 from engines.onnx.export.runner import ExportRunner
 from engines.options import ModelSpec
-from engines.progress import Report
 from engines.types import ModelRunner
 
 # They round all of a batch's activations on one scale, so neighbours would change a reply.

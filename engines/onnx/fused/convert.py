@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from engines.decoder.architecture import Architecture
-from engines.decoder.checkpoint import Checkpoint
+from engines.models.architecture import Architecture
 from engines.onnx.fused.graph import DecoderGraph
 from engines.onnx.fused.writer import GraphWriter
+from engines.weights.checkpoint import Checkpoint
 
 
 def convert(checkpoint: Checkpoint, model: Architecture, dtype: str, graph_path: Path) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from engines.decoder.architecture import Architecture, Layer
-from engines.decoder.checkpoint import Checkpoint
-from engines.decoder.quantize import Quantization, quantize
+from engines.models.architecture import Architecture, Layer
 from engines.onnx.fused.writer import GraphWriter
+from engines.weights.checkpoint import Checkpoint
+from engines.weights.quantize import Quantization, quantize
 
 # The layers' products, then the head's: 4 bits there would cost the most accuracy of all.
 _QUANTIZATION: dict[str, tuple[Quantization | None, Quantization | None]] = {

@@ -5,8 +5,8 @@ import mmap
 
 import numpy as np
 
-from engines.decoder.architecture import Architecture
-from engines.machine import reserve_memory
+from engines.models.architecture import Architecture
+from engines.system.machine import reserve_memory
 from engines.types import CacheLayout
 
 _FLOAT_BYTES = 4

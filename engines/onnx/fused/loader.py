@@ -2,16 +2,16 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from engines.decoder.architecture import Architecture, read_architecture
-from engines.decoder.checkpoint import converting
-from engines.decoder.store import converted
 from engines.errors import UnsupportedModelError
+from engines.files.progress import Report
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
+from engines.models.architecture import Architecture, read_architecture
 from engines.onnx.fused.kv_cache import cache_layout
 from engines.onnx.fused.runner import FusedRunner
 from engines.options import ModelSpec
-from engines.progress import Report
+from engines.weights.checkpoint import converting
+from engines.weights.store import converted
 from tokenizers_ext.imports import LATE_IMPORT
 
 # Bytes in memory for each weight of the layers and of the head, with their blocks' scales.

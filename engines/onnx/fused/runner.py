@@ -7,11 +7,11 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from engines.decoder.architecture import Architecture
+from engines.generation.scheduler import STEP_TOKENS
+from engines.models.architecture import Architecture
 from engines.onnx.fused.kv_cache import MappedKVCache
 from engines.onnx.session import open_session, session_options
 from engines.options import CPU_PROVIDER
-from engines.scheduler import STEP_TOKENS
 from engines.types import Batch, Logits
 
 

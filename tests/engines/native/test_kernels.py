@@ -11,8 +11,8 @@ from safetensors.numpy import load_file, save_file
 pytest.importorskip("llvmlite", reason="the kernels are for Linux on x86-64")
 
 from engines.errors import GenerationError, UnsupportedModelError
+from engines.generation.sampling import log_softmax
 from engines.native.cpu import instruction_sets
-from engines.sampling import log_softmax
 from engines.types import GenerationRequest, Span
 from tests import tiny
 from tests.engines.onnx.test_graph import MODELS

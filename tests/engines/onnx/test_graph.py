@@ -8,11 +8,11 @@ from safetensors.numpy import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from engines.errors import LoadError, UnsupportedModelError
+from engines.files.progress import unreported
 from engines.files.sources import locate
+from engines.generation.sampling import log_softmax
 from engines.onnx.fused.loader import plans
 from engines.options import ModelSpec
-from engines.progress import unreported
-from engines.sampling import log_softmax
 from engines.types import Span
 from tests import tiny
 from tests.runners import TOKENS, assert_matches, reference_logits

@@ -3,8 +3,8 @@ import sys
 import psutil
 import pytest
 
-from engines.decoder.architecture import read_architecture
 from engines.files.sources import locate
+from engines.models.architecture import read_architecture
 from engines.onnx.fused.kv_cache import MappedKVCache
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from engines.sampling import log_softmax
+from engines.generation.sampling import log_softmax
 from engines.torch.packed import PACKED_FAMILIES, PackedRunner
 from engines.torch.stepwise import StepwiseRunner
 from engines.types import Span

@@ -1,0 +1,1 @@
+"""What the caches of all models hold, under one budget."""

@@ -1,1 +1,0 @@
-"""Llama-like decoders, as the two engines that convert them from safetensors see them."""

@@ -1,0 +1,1 @@
+"""From a request to its tokens: the engine thread, scheduling, drafting and sampling."""

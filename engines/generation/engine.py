@@ -1,0 +1,206 @@
+"""The thread that runs one loaded model."""
+
+import logging
+import math
+import threading
+import time
+from contextlib import suppress
+
+from constraints.errors import ConstraintError, RetriesExhaustedError
+from engines.cache.slots import CacheBudget, SlotTable
+from engines.errors import (
+    ContextLengthError,
+    EngineError,
+    GenerationError,
+    OutOfRetriesError,
+    OverloadedError,
+    ShuttingDownError,
+    UnmetConstraintError,
+    UnsupportedModelError,
+)
+from engines.generation.drafting import least_chance
+from engines.generation.pace import Pace
+from engines.generation.scheduler import Scheduler, work_of
+from engines.generation.scoring import Scoring
+from engines.generation.sequence import Sequence
+from engines.generation.stream import DeltaStream
+from engines.generation.vocabulary import Vocabulary
+from engines.types import Delta, GenerationRequest, Logits, ModelRunner, Span, Watcher
+
+logger = logging.getLogger("tokenmill")
+
+# How often to look again while other models hold all of the cache's memory.
+_RETRY_SECONDS = 0.02
+
+Work = Sequence | Scoring
+
+
+class Engine:
+    def __init__(
+        self,
+        runner: ModelRunner,
+        vocabulary: Vocabulary,
+        budget: CacheBudget,
+        *,
+        draft_cost: float | None,
+        queue_seconds: float | None,
+    ) -> None:
+        """`draft_cost` is the plan's `token_cost`, or None for no drafts."""
+        self.context = runner.context
+        self.drafts = draft_cost is not None and runner.cache.reusable
+        self._draft_cost = draft_cost or 1
+        self._queue_seconds = queue_seconds or math.inf
+        self._pace = Pace()
+        self._runner = runner
+        self._vocabulary = vocabulary
+        self._slots = SlotTable(runner.cache, budget)
+        self._scheduler = Scheduler[Work](self._slots)
+        self._arrivals: list[Work] = []
+        self._closing = False
+        self._news = threading.Condition()
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def cache_bytes(self) -> int:
+        return self._slots.used
+
+    @property
+    def occupancy(self) -> tuple[int, int]:
+        """How many sequences have a slot, and how many wait for one."""
+        running, waiting = self._scheduler.counts
+        return running, waiting + len(self._arrivals)
+
+    def submit(self, request: GenerationRequest, watcher: Watcher | None = None) -> DeltaStream:
+        """Start generating. Call it on the event loop that will read the stream."""
+        stream = DeltaStream(request.choices, watcher)
+        sequences = [
+            Sequence(request, choice, stream, self._vocabulary, self.context, drafts=self.drafts)
+            for choice in range(request.choices)
+        ]
+        self._enqueue(request, *sequences)
+        return stream
+
+    def score(self, request: GenerationRequest, watcher: Watcher | None = None) -> DeltaStream:
+        """Like `submit`, but the stream has the prompt's own logprobs, and nothing is written."""
+        stream = DeltaStream(1, watcher)
+        self._enqueue(request, Scoring(request, stream, self._vocabulary))
+        return stream
+
+    def _enqueue(self, request: GenerationRequest, *sequences: Work) -> None:
+        if len(request.prompt) + isinstance(sequences[0], Sequence) > self.context:
+            raise ContextLengthError(len(request.prompt), self.context)
+        if (highest := max(request.prompt)) >= self._vocabulary.size:
+            raise UnsupportedModelError(
+                f"The prompt has the token {highest}, for which the model has no weights. "
+                "Use the tokenizer and template that it was trained with."
+            )
+        with self._news:
+            if self._closing:
+                raise ShuttingDownError
+            self._arrivals += sequences
+            self._news.notify()
+
+    def close(self) -> None:
+        """End every open request with an error, and wait for the thread to stop."""
+        with self._news:
+            self._closing = True
+            self._news.notify()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while self._take_arrivals():
+            try:
+                self._step()
+            except Exception as error:
+                self._fail_all(_explain(error))
+        self._fail_all(ShuttingDownError())
+        self._slots.close()
+
+    def _take_arrivals(self) -> bool:
+        """Sleep until there is work. False means that the engine is closing."""
+        with self._news:
+            self._news.wait_for(lambda: self._arrivals or self._scheduler.jobs or self._closing)
+            for sequence in self._arrivals:
+                self._scheduler.add(sequence)
+            self._arrivals.clear()
+            return not self._closing
+
+    def _drop_unwanted(self) -> None:
+        now = time.monotonic()
+        for sequence in self._scheduler.jobs:
+            stream = sequence.stream
+            if sequence.cached_tokens is not None:
+                stream.waiting_since = None
+            elif now - (stream.waiting_since or now) > self._queue_seconds and not stream.closed:
+                problem = f"The request waited {self._queue_seconds:g} s for its turn."
+                remedy = "Try again soon, or raise max_queue_time in the server's config."
+                stream.put(OverloadedError(f"{problem} {remedy}"))
+            if stream.closed:
+                self._scheduler.remove(sequence)
+
+    def _step(self) -> None:
+        self._drop_unwanted()
+        decoding = self._scheduler.decoding
+        for sequence in decoding:
+            try:
+                sequence.make_draft(least_chance(len(decoding), self._draft_cost))
+            except Exception as error:
+                sequence.stream.put(_explain(error))
+        plan = self._scheduler.schedule(self._pace.allowance(beside_streams=bool(decoding)))
+        if not plan:
+            with self._news:
+                self._news.wait(_RETRY_SECONDS)
+            return
+        started = time.perf_counter()
+        try:
+            logits = self._runner.forward(list(plan.values()))
+        except Exception as error:
+            failure = _explain(error)
+            for sequence in plan:
+                sequence.stream.put(failure)
+            return
+        self._scheduler.commit(plan)
+        if len(plan) > len(decoding):
+            work = sum(map(work_of, plan.values())) - len(decoding)
+            self._pace.record(work, time.perf_counter() - started)
+        news = []
+        for sequence, span in plan.items():
+            rows, logits = logits[: span.logit_rows], logits[span.logit_rows :]
+            if span.logit_rows and (item := self._advance(sequence, span, rows)):
+                news.append((sequence.stream, item))
+        # Last, so that the event loop works during the next pass, and does not fight for the GIL.
+        for stream, item in news:
+            stream.put(item)
+
+    def _advance(self, sequence: Work, span: Span, rows: Logits) -> Delta | EngineError:
+        try:
+            delta = sequence.take(span, rows)
+            self._scheduler.rewind(sequence)
+            if delta.finish:
+                self._scheduler.remove(sequence)
+        except Exception as error:
+            if isinstance(error, GenerationError):  # NaN may have reached the tokens before it.
+                self._scheduler.discard(sequence)
+            return _explain(error)
+        return delta
+
+    def _fail_all(self, error: EngineError) -> None:
+        for sequence in self._scheduler.jobs:
+            sequence.stream.put(error)
+            # The cache may be what failed. The slot is free all the same.
+            with suppress(Exception):
+                self._scheduler.remove(sequence)
+        self._slots.stop_waiting()
+
+
+def _explain(error: Exception) -> EngineError:
+    if isinstance(error, EngineError):
+        return error
+    if isinstance(error, RetriesExhaustedError):
+        remedy = "Say in the prompt what the schema asks there, or loosen it."
+        return OutOfRetriesError(f"The model did not meet the schema: {error}. {remedy}")
+    if isinstance(error, ConstraintError):
+        return UnmetConstraintError(f"The output format could not be met: {error}. Simplify it.")
+    logger.error("Generation failed", exc_info=error)
+    return GenerationError("Generation failed. The server's log has the cause.")

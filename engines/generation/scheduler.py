@@ -1,0 +1,163 @@
+"""Decides which tokens run in each step. Deals in integers only."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from engines.cache.slots import Slot, SlotTable, shared_length
+from engines.types import Span
+
+STEP_TOKENS = 256
+# A token at this position costs about twice what the first does, for its attention.
+_DOUBLING_POSITION = 2048
+# A shared prefix shorter than this is quicker to compute again than to wait for.
+_WORTH_WAITING_FOR = 32
+
+
+class Job:
+    """Tokens that are known, of which the cache may hold only the first few."""
+
+    def __init__(self, tokens: Iterable[int], owner: str = "") -> None:
+        self.tokens = list(tokens)
+        self.owner = owner
+        self.draft: list[int] = []
+        """Guesses at what follows. They run while it is decoding, where there is room."""
+        self.cached_tokens: int | None = None
+        """How much of the prompt was already in the cache, once the job has started."""
+
+    @property
+    def first_wanted(self) -> int:
+        """The first position whose logits it still needs. No cache can stand in for those."""
+        return len(self.tokens) - 1
+
+
+J = TypeVar("J", bound=Job)
+
+
+def work_of(span: Span) -> int:
+    """In tokens at the start of a text."""
+    return len(span.tokens) * (_DOUBLING_POSITION + span.start) // _DOUBLING_POSITION
+
+
+class Scheduler(Generic[J]):
+    """Each step spends one token budget on closing the gaps between known and computed tokens."""
+
+    def __init__(self, slots: SlotTable) -> None:
+        self._slots = slots
+        self._waiting: deque[J] = deque()
+        self._running: dict[J, Slot] = {}  # The oldest comes first.
+
+    @property
+    def jobs(self) -> list[J]:
+        return [*self._running, *self._waiting]
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Running and waiting. Any thread may ask."""
+        return len(self._running), len(self._waiting)
+
+    @property
+    def decoding(self) -> list[J]:
+        """Those with one token left to compute."""
+        return [j for j, slot in self._running.items() if len(j.tokens) - len(slot.tokens) == 1]
+
+    def add(self, job: J) -> None:
+        self._waiting.append(job)
+
+    def remove(self, job: J) -> None:
+        if job in self._running:
+            self._slots.release(self._running.pop(job))
+        else:
+            self._waiting.remove(job)
+
+    def discard(self, job: J) -> None:
+        """For a job whose cache must not be reused."""
+        self._slots.rewind(self._running[job], 0)
+
+    def rewind(self, job: J) -> None:
+        """Drops what was drafted wrongly or taken back. The last token must run, for its logits."""
+        slot = self._running[job]
+        if len(slot.tokens) > job.first_wanted:
+            self._slots.rewind(slot, job.first_wanted)
+
+    def schedule(self, allowance: int = STEP_TOKENS) -> dict[J, Span]:
+        """Decoding jobs come first, then their drafts. Prompts share what is left evenly."""
+        self._make_room()
+        self._admit()
+        plan: dict[J, Span] = {}
+        decoding = self.decoding
+        for_drafts = min((STEP_TOKENS - len(decoding)) // 2, allowance)
+        for job in decoding:
+            plan[job] = self._span(job, 1, for_drafts // len(decoding))
+        drafted = sum(len(span.tokens) - 1 for span in plan.values())
+        allowance -= min(drafted, allowance // 2)
+        room = STEP_TOKENS - sum(len(span.tokens) for span in plan.values())
+        gaps = {j: len(j.tokens) - len(s.tokens) for j, s in self._running.items() if j not in plan}
+        # The shortest first, so that the others get what it leaves of its share.
+        for served, job in enumerate(sorted(gaps, key=gaps.__getitem__)):
+            sharing, position = len(gaps) - served, len(self._running[job].tokens)
+            affordable = allowance * _DOUBLING_POSITION // (_DOUBLING_POSITION + position)
+            if room > 0:
+                share = max(1, min(room, affordable) // sharing)
+                plan[job] = span = self._span(job, min(gaps[job], share), 0)
+                room -= len(span.tokens)
+                allowance -= work_of(span)
+        return plan
+
+    def commit(self, plan: dict[J, Span]) -> None:
+        """Record that a plan's tokens are now in the cache."""
+        for job, span in plan.items():
+            self._running[job].tokens += span.tokens
+
+    def _span(self, job: J, count: int, most_drafted: int) -> Span:
+        slot = self._running[job]
+        start, end = len(slot.tokens), len(slot.tokens) + count
+        rows = max(0, end - max(start, job.first_wanted))
+        draft = job.draft[:most_drafted]
+        if draft and not self._slots.grow(slot, end + len(draft)):
+            draft = []
+        return Span(slot.index, start, job.tokens[start:end] + draft, rows + len(draft))
+
+    def _make_room(self) -> None:
+        """When the cache is full, the youngest jobs go back to waiting so that the oldest end."""
+        for job in list(self._running):
+            while job in self._running and not self._slots.grow(
+                self._running[job], len(job.tokens)
+            ):
+                youngest, slot = self._running.popitem()
+                self._slots.release(slot)
+                self._waiting.appendleft(youngest)
+
+    def _admit(self) -> None:
+        promised = 0  # A job that waits for a prefix keeps its claim to a slot.
+        for job in list(self._waiting):
+            if promised >= self._slots.idle:
+                break
+            if self._prefix_is_coming(job):
+                promised += 1
+                continue
+            if (slot := self._slots.acquire(job.tokens, job.first_wanted, job.owner)) is None:
+                return
+            self._waiting.remove(job)
+            self._running[job] = slot
+            if job.cached_tokens is None:
+                job.cached_tokens = len(slot.tokens)
+        self._slots.stop_waiting()
+
+    def _prefix_is_coming(self, job: J) -> bool:
+        """Whether a running job is about to compute a good part of this one's prompt."""
+        if not self._slots.reusable:
+            return False
+        coming = max(
+            (
+                min(shared_length(job.tokens, other.tokens), job.first_wanted)
+                for other, slot in self._running.items()
+                if other.owner == job.owner
+                and len(other.tokens) - len(slot.tokens) >= _WORTH_WAITING_FOR
+            ),
+            default=0,
+        )
+        if not coming:
+            return False
+        cached, _ = self._slots.longest_prefix(job.tokens, job.first_wanted, job.owner)
+        return coming - cached >= _WORTH_WAITING_FOR

@@ -1,0 +1,1 @@
+"""Which models are served, and which of them are in memory."""

@@ -1,0 +1,38 @@
+import asyncio
+from dataclasses import dataclass, field
+from typing import Literal
+
+from engines.embedding.embedder import Embedder
+from engines.files.progress import Progress
+from engines.loading.choice import Choice
+from engines.loading.model import LoadedModel
+from engines.options import ModelSpec
+
+
+@dataclass(eq=False)
+class Entry:
+    """Where one model stands. Only the event loop touches it."""
+
+    spec: ModelSpec
+    choice: Choice | None = None
+    """How it runs, or would. None until its files have been looked at."""
+    model: LoadedModel | Embedder | None = None
+    load: asyncio.Task[None] | None = None
+    progress: Progress | None = None
+    listeners: list[asyncio.Queue[Progress | None]] = field(default_factory=list)
+    leases: int = 0
+    last_used: float = 0
+    idle_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def state(self) -> Literal["unloaded", "loading", "loaded"]:
+        return "loaded" if self.model else "loading" if self.load else "unloaded"
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.leases or self.load)
+
+    def publish(self, progress: Progress) -> None:
+        self.progress = progress
+        for listener in self.listeners:
+            listener.put_nowait(progress)

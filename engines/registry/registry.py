@@ -1,0 +1,184 @@
+"""The models that are served. Each loads on first use, once, however many ask."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from engines.embedding.embedder import Embedder
+from engines.embedding.recipe import is_embedding_model
+from engines.errors import OverloadedError, ShuttingDownError, UnsupportedModelError
+from engines.files.progress import Progress
+from engines.files.sources import check_name, locate
+from engines.loading.choice import choose
+from engines.loading.failures import explained
+from engines.loading.memory import Memory
+from engines.loading.model import LoadedModel, prepare_model
+from engines.loading.text import ModelText
+from engines.registry.background import in_background
+from engines.registry.catalog import Catalog
+from engines.registry.entry import Entry
+from engines.registry.residents import Residents
+from engines.registry.texts import Texts
+
+logger = logging.getLogger("tokenmill")
+
+
+class Registry:
+    def __init__(self, catalog: Catalog, memory: Memory) -> None:
+        self._catalog = catalog
+        self._memory = memory
+        self._entries: dict[str, Entry] = {}
+        self._residents = Residents()
+        self._texts = Texts()
+        self.is_closing = False
+        """Then new requests are refused."""
+        self.is_preloading = False
+        """Then a failure ends the server, which says why itself."""
+        for spec in catalog.listed:
+            with explained(spec.name):
+                check_name(spec.source)
+
+    def entries(self) -> dict[str, Entry]:
+        """By every name in the catalog, and then the variants that are loading or loaded."""
+        named = {name: self.entry(name) for name in self._catalog.all()}
+        active = {name: e for name, e in self._entries.items() if e.state != "unloaded"}
+        return named | active | named
+
+    def entry(self, name: str) -> Entry:
+        known = self._entries.get(name)
+        if known and known.state != "unloaded":  # Even if it has been removed since.
+            return known
+        spec = self._catalog.resolve(name)
+        entry = self._entries.setdefault(spec.name, Entry(spec))
+        if entry.state == "unloaded" and entry.spec != spec:  # Pulled again, in another way.
+            entry.spec, entry.choice = spec, None
+        return entry
+
+    async def check_source(self, name: str) -> None:
+        """Raise if a model's source cannot be found. Fetches no weights."""
+        spec = self.entry(name).spec
+        with explained(spec.name):
+            await in_background(locate, spec.source, spec.revision)
+
+    async def plan(self, name: str) -> None:
+        """Work out how a model would run, and raise if it would not. Fetches no weights."""
+        entry = self.entry(name)
+        with explained(entry.spec.name):
+            choice = await in_background(choose, entry.spec, self._memory)
+            entry.choice = entry.choice or choice
+            if shortfall := choice.shortfall():
+                raise shortfall
+
+    async def text(self, name: str | None) -> ModelText:
+        """A model's tokenizer and templates, without its weights. None means the first model."""
+        entry = self.entry(self._catalog.listed[0].name if name is None else name)
+        return entry.model.text if entry.model else await self._texts.get(entry)
+
+    @asynccontextmanager
+    async def lease(self, name: str) -> AsyncIterator[LoadedModel | Embedder]:
+        """A model, loaded if need be. It stays loaded for as long as the lease lasts."""
+        with self._using(name) as entry:
+            while not entry.model:
+                await _outcome(self._start_load(entry))
+            yield entry.model
+
+    async def embeds(self, name: str) -> bool:
+        """Whether it is an embedding model. Fetches no weights."""
+        entry = self.entry(name)
+        if entry.choice:
+            return bool(entry.choice.recipe)
+        with explained(entry.spec.name):
+            files = await in_background(locate, entry.spec.source, entry.spec.revision)
+            return is_embedding_model(files, entry.spec)
+
+    async def load(self, name: str) -> AsyncIterator[Progress]:
+        """Load a model, or follow the load that is under way."""
+        with self._using(name) as entry:
+            if entry.model:
+                return
+            load = self._start_load(entry)
+        updates = asyncio.Queue[Progress | None]()
+        if entry.progress:
+            updates.put_nowait(entry.progress)
+        entry.listeners.append(updates)
+        load.add_done_callback(lambda _: updates.put_nowait(None))
+        while progress := await updates.get():
+            yield progress
+        await _outcome(load)
+
+    async def unload(self, name: str) -> None:
+        await self._residents.unload(self.entry(name))
+
+    async def close(self) -> None:
+        """End all requests, loading or generating, with an error."""
+        self.is_closing = True
+        for entry in list(self._entries.values()):
+            if entry.load:
+                entry.load.cancel()
+            if entry.model:
+                await in_background(entry.model.close)
+
+    @contextmanager
+    def _using(self, name: str) -> Iterator[Entry]:
+        entry = self.entry(name)
+        if self.is_closing:
+            raise ShuttingDownError
+        if entry.leases >= entry.spec.max_sequences + entry.spec.max_queue_length:
+            raise OverloadedError(
+                f"{entry.spec.name} has {entry.leases} requests already, which fill its queue. "
+                "Try again soon, or raise max_queue_length in the server's config."
+            )
+        entry.leases += 1
+        try:
+            yield entry
+        finally:
+            entry.leases -= 1
+            self._residents.note_use(entry)
+
+    def _start_load(self, entry: Entry) -> asyncio.Task[None]:
+        if not entry.load:
+            entry.load = asyncio.create_task(self._load(entry))
+            entry.load.add_done_callback(self._log_failure)
+        return entry.load
+
+    def _log_failure(self, load: asyncio.Task[None]) -> None:
+        if not load.cancelled() and (error := load.exception()) and not self.is_preloading:
+            logger.warning("%s", error)
+
+    async def _load(self, entry: Entry) -> None:
+        spec, started = entry.spec, time.perf_counter()
+        logger.info("Loading %s", spec.name)
+        try:
+            with explained(spec.name):
+                await self._try_engines(entry)
+            self._texts.forget(entry)
+            logger.info("%s is ready (%.1f s)", spec.name, time.perf_counter() - started)
+        finally:  # After a failure, the next request tries again.
+            entry.load, entry.progress, entry.listeners = None, None, []
+            self._residents.note_use(entry)
+
+    async def _try_engines(self, entry: Entry) -> None:
+        """An engine may find out only from the weights that it cannot run a model."""
+        loop = asyncio.get_running_loop()
+
+        def report(progress: Progress) -> None:
+            loop.call_soon_threadsafe(entry.publish, progress)
+
+        refused: dict[str, str] = {}
+        while not entry.model:
+            entry.choice, opener = await in_background(
+                prepare_model, entry.spec, self._memory, report, refused
+            )
+            try:
+                await self._residents.open(entry, entry.choice, opener)
+            except UnsupportedModelError as error:
+                refused[entry.choice.engine] = str(error)
+
+
+async def _outcome(load: asyncio.Task[None]) -> None:
+    await asyncio.wait([load])  # Unlike `await load`, a caller that leaves cancels nothing.
+    if load.cancelled():
+        raise ShuttingDownError
+    load.result()

@@ -1,0 +1,42 @@
+"""The tokenizers of models that are not loaded."""
+
+import asyncio
+
+from engines.files.sources import locate
+from engines.loading.choice import Choice
+from engines.loading.failures import explained
+from engines.loading.shape import Shape
+from engines.loading.sizing import wanted_context
+from engines.loading.text import ModelText, load_text
+from engines.options import ModelSpec
+from engines.registry.background import in_background
+from engines.registry.entry import Entry
+
+# A large vocabulary takes hundreds of megabytes.
+_KEPT = 3
+
+
+class Texts:
+    def __init__(self) -> None:
+        self._recent: dict[Entry, tuple[ModelSpec, asyncio.Task[ModelText]]] = {}
+
+    async def get(self, entry: Entry) -> ModelText:
+        spec, reading = self._recent.pop(entry, (None, None))
+        if not reading or spec != entry.spec or (reading.done() and reading.exception()):
+            reading = asyncio.create_task(in_background(_read, entry.spec, entry.choice))
+        self._recent[entry] = entry.spec, reading
+        if len(self._recent) > _KEPT:
+            self.forget(next(iter(self._recent)))
+        return await asyncio.shield(reading)
+
+    def forget(self, entry: Entry) -> None:
+        self._recent.pop(entry, None)
+
+
+def _read(spec: ModelSpec, choice: Choice | None) -> ModelText:
+    with explained(spec.name):
+        if choice:
+            return load_text(choice.files, spec, choice.sizing.context)
+        files = locate(spec.source, spec.revision)
+        trained = Shape(files.read_json("config.json")).context
+        return load_text(files, spec, wanted_context(spec, trained))

@@ -1,0 +1,1 @@
+"""A folder for each API that the server speaks."""

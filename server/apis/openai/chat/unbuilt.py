@@ -1,0 +1,111 @@
+"""Fields to which OpenAI, vLLM or llama-server gives an effect, and that we do not enforce."""
+
+from typing import Any
+
+from server.http.wire import Unbuilt
+
+
+def _fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str, Unbuilt]:
+    return dict.fromkeys(names.split(), Unbuilt(neutral, remedy))
+
+
+_EMPTY: tuple[Any, ...] = ("", [], {})
+_USE_SCHEMA = "Use 'response_format' or 'structured_outputs'."
+_USE_EFFORT = "Use 'reasoning_effort'."
+
+PROMPT_FIELDS = {
+    **_fields("documents generation_prompt", *_EMPTY),
+    **_fields("mm_processor_kwargs media_io_kwargs image_data", *_EMPTY),
+    **_fields("truncate_prompt_tokens truncation_side", remedy="Set 'truncation' to 'auto'."),
+}
+
+REQUEST_FIELDS = {
+    # Tools, reasoning and other kinds of output
+    **_fields("functions", [], remedy="Use 'tools'."),
+    **_fields("function_call", "none", "auto", remedy="Use 'tool_choice'."),
+    **_fields("modalities", ["text"]),
+    **_fields("audio moderation"),
+    **_fields("reasoning thinking", remedy=_USE_EFFORT),
+    **_fields("thinking_token_budget thinking_budget_tokens", remedy=_USE_EFFORT),
+    **_fields("reasoning_budget", -1, remedy=_USE_EFFORT),
+    **_fields("reasoning_format", "auto", "deepseek"),
+    **_fields("include_reasoning", True),
+    **_fields("verbosity", "medium"),
+    **_fields("web_search_options"),
+    # Constraints
+    **_fields("structural_tag json_schema", remedy=_USE_SCHEMA),
+    **_fields("guided_json guided_regex guided_choice guided_grammar", remedy=_USE_SCHEMA),
+    **_fields("guided_decoding_backend guided_whitespace_pattern"),
+    **_fields("grammar grammar_triggers", "", [], remedy=_USE_SCHEMA),
+    **_fields("grammar_lazy", False),
+    **_fields("allowed_token_ids bad_words logits_processors", [], remedy="Use 'logit_bias'."),
+    # The prompt
+    **PROMPT_FIELDS,
+    **_fields("echo", False),
+    **_fields("n_keep n_discard", 0),
+    # Where a reply ends
+    **_fields("n_predict", -1, remedy="Use 'max_tokens'."),
+    **_fields("stop_token_ids", [], remedy="Use 'stop'."),
+    **_fields("min_tokens n_indent", 0),
+    **_fields("t_max_predict_ms", 0, -1),
+    **_fields("ignore_eos include_stop_str_in_output", False),
+    **_fields("repetition_detection"),
+    # Sampling
+    **_fields("repeat_penalty", 1, remedy="Use 'repetition_penalty'."),
+    **_fields("repeat_last_n", -1, remedy="Penalties cover the whole context; remove it."),
+    **_fields("n_cmpl best_of", 1, remedy="Use 'n'."),
+    **_fields("typical_p tfs_z length_penalty", 1),
+    **_fields("mirostat dry_multiplier xtc_probability dynatemp_range min_keep", 0),
+    **_fields("top_n_sigma adaptive_target", -1),
+    **_fields("use_beam_search", False),
+    **_fields("samplers lora vllm_xargs kv_transfer_params speculative", *_EMPTY),
+    **_fields("speculative.n_max speculative.n_min speculative.p_min"),
+    # What a reply holds
+    **_fields("n_probs", 0, remedy="Use 'logprobs' and 'top_logprobs'."),
+    **_fields("prompt_logprobs logprob_token_ids response_fields preserved_tokens", []),
+    **_fields("skip_special_tokens spaces_between_special_tokens", True),
+    **_fields("return_token_ids return_tokens_as_token_ids return_tokens", False),
+    **_fields("post_sampling_probs timings_per_token return_progress", False),
+    # Scheduling and the cache
+    **_fields("priority n_cache_reuse", 0),
+    **_fields("id_slot", -1),
+    **_fields("cache_prompt", True),
+    **_fields("cache_salt"),
+}
+
+COMPLETION_FIELDS = {
+    **{key: value for key, value in REQUEST_FIELDS.items() if key != "echo"},
+    **_fields("suffix prompt_embeds", ""),
+    **_fields("truncate_prompt_tokens truncation_side", remedy="Shorten the prompt."),
+    **_fields("n_probs prompt_logprobs", 0, remedy="Use 'logprobs', with 'echo' for the prompt's."),
+}
+
+RESPONSE_FIELDS = {
+    **{key: value for key, value in REQUEST_FIELDS.items() if key != "reasoning"},
+    **_fields("background", False),
+    **_fields("conversation", remedy="Use 'previous_response_id'."),
+    **_fields("prompt context_management max_tool_calls", []),
+    **_fields("messages", remedy="Use 'input'."),
+    **_fields("max_tokens max_completion_tokens", remedy="Use 'max_output_tokens'."),
+    **_fields("response_format", remedy="Use 'text.format'."),
+    **_fields("reasoning_effort", remedy="Use 'reasoning.effort'."),
+}
+
+EMBEDDING_FIELDS = {
+    **_fields("truncate_prompt_tokens truncation_side", remedy="Set 'truncation' to 'auto'."),
+    **_fields("normalize embd_normalize", remedy="Set it in the model's entry in config.yaml."),
+    **_fields("add_special_tokens", True),
+}
+
+MESSAGE_FIELDS = _fields("function_call audio refusal", *_EMPTY)
+
+STRUCTURED_OUTPUT_FIELDS = {
+    **_fields("structural_tag whitespace_pattern"),
+    **_fields("disable_any_whitespace disable_additional_properties", False),
+}
+
+STREAM_OPTION_FIELDS = _fields("continuous_usage_stats include_obfuscation", False)
+
+RESPONSE_FORMAT_FIELDS = _fields(
+    "schema", remedy="Set 'type' to 'json_schema', and put the schema in 'json_schema.schema'."
+)

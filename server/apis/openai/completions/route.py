@@ -1,0 +1,71 @@
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
+from fastapi import APIRouter, Response
+from pydantic_core import to_json
+
+from server.apis.openai.completions.reply import CompletionReply, Running
+from server.apis.openai.completions.request import CompletionRequest, Prompted, prepare
+from server.http.exchange import Current, Exchange
+from server.http.limits import check_limit
+from server.http.transport import event_stream
+from server.http.wire import ignored_fields_header
+
+router = APIRouter()
+
+
+@router.post("/v1/completions")
+async def create_completion(exchange: Current) -> Response:
+    return await exchange.answer(_answer)
+
+
+async def _answer(exchange: Exchange) -> Response:
+    asked = await exchange.parse(CompletionRequest.checked)
+    check_limit("prompt", len(asked.prompt) * asked.n, "max_inputs", exchange.settings)
+    model = await exchange.generator(asked.model)
+    prompts = await exchange.off_loop(prepare, asked, model, compiles=bool(asked.output))
+    scores = asked.echo and asked.logprobs is not None
+    lengths = [len(prompted.generation.prompt) for prompted in prompts]
+    if scores:
+        entries = sum(lengths) * asked.n * (1 + (asked.logprobs or 0))
+        check_limit("echo", entries, "max_echoed_logprobs", exchange.settings)
+
+    def start(prompted: Prompted) -> Running:
+        # The scheduler lets the reply wait for the scores' pass, and reuse it.
+        return Running(
+            prompted,
+            exchange.submit(model.engine.score, prompted.generation) if scores else None,
+            exchange.submit(model.engine.submit, prompted.generation) if asked.max_tokens else None,
+        )
+
+    # Enough to fill the batches, and few enough that other requests get their turn.
+    slots = exchange.registry.entry(asked.model).spec.max_sequences
+    running = _ahead(map(start, prompts), math.ceil(2 * slots / asked.n))
+    exchange.record.read(sum(lengths))
+    reply = CompletionReply(asked, running, model.text.tokenizer)
+    response = (
+        event_stream(reply.chunks(), exchange.settings)
+        if asked.stream
+        else Response(to_json(await reply.whole()), media_type="application/json")
+    )
+    pointers = (pointer for _, pointer in prompts[0].generation.form.unknown)
+    unused = [asked.output_field + pointer.replace("/", ".") for pointer in pointers]
+    wrapper = asked.response_format and asked.response_format.json_schema
+    if wrapper and wrapper.description:
+        unused.append("response_format.json_schema.description")
+    response.headers.update(ignored_fields_header([*asked.unknown_fields(), *unused]))
+    return response
+
+
+def _ahead(running: Iterator[Running], count: int) -> Iterator[Running]:
+    """Starts the first `count` now, and another as each is done with."""
+    started = deque(islice(running, count))
+
+    def in_turn() -> Iterator[Running]:
+        while started:
+            yield started.popleft()
+            started.extend(islice(running, 1))
+
+    return in_turn()

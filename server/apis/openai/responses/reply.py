@@ -1,0 +1,156 @@
+"""Deltas, as the typed events of a response. The last event has the whole of it."""
+
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from copy import deepcopy
+from itertools import count
+from typing import Any
+
+from engines.types import Delta, Finish, GenerationRequest
+from server.apis.openai.chat.reply import logprob_entries
+from server.apis.openai.chat.translate import Started
+from server.http.errors import ApiError
+from server.http.wire import Json
+
+_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc"}
+
+
+class ResponseReply:
+    def __init__(self, echoed: Json, started: Started) -> None:
+        sampling = started.generation.sampling
+        self.response: Json = {
+            "id": f"resp_{uuid.uuid4().hex}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "output": [],
+            "usage": None,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            **echoed,
+            **started.prompt.report(),
+        }
+        self._started = started
+        self._numbers = count()
+        self._open: Json | None = None
+        self._pieces: list[str] = []
+        self._logprobs: list[Json] = []
+
+    async def events(self) -> AsyncIterator[Json]:
+        for kind in ("created", "in_progress"):
+            yield self._event(kind, response=deepcopy(self.response))
+        async for delta in self._started.deltas:
+            for event in self._add(delta):
+                yield event
+
+    def failure(self, error: ApiError) -> Iterator[Json]:
+        self.response |= {
+            "status": "failed",
+            "error": {"code": "server_error", "message": str(error)},
+        }
+        yield self._event("failed", response=self.response)
+        yield error_event(error, next(self._numbers))
+
+    def _add(self, delta: Delta) -> Iterator[Json]:
+        if delta.reasoning:
+            yield from self._turn_to("reasoning", summary=[], content=[])
+            yield self._more("reasoning_text", delta.reasoning, content_index=0)
+        has_logprobs = self._started.generation.top_logprobs is not None
+        if delta.text or (has_logprobs and delta.tokens):
+            yield from self._turn_to("message", role="assistant", content=[])
+            logprobs = logprob_entries(delta.tokens) if has_logprobs else []
+            self._logprobs += logprobs
+            yield self._more("output_text", delta.text, content_index=0, logprobs=logprobs)
+        for call in delta.calls:
+            if call.name:
+                yield from self._close("completed")
+                call_id = f"call_{uuid.uuid4().hex[:24]}"
+                yield from self._turn_to(
+                    "function_call", call_id=call_id, name=call.name, arguments=""
+                )
+            if call.arguments:
+                yield self._more("function_call_arguments", call.arguments)
+        if delta.finish:
+            if not self.response["output"]:
+                yield from self._turn_to("message", role="assistant", content=[])
+            status = "incomplete" if delta.finish.reason == "length" else "completed"
+            yield from self._close(status)
+            self.response |= {
+                "status": status,
+                "usage": _usage(self._started.generation, delta.finish),
+            }
+            if status == "incomplete":
+                self.response["incomplete_details"] = {"reason": "max_output_tokens"}
+            yield self._event(status, response=self.response)
+
+    def _turn_to(self, kind: str, **fields: Any) -> Iterator[Json]:
+        if self._open and self._open["type"] == kind:
+            return
+        yield from self._close("completed")
+        id_ = f"{_PREFIXES[kind]}_{uuid.uuid4().hex}"
+        self._open = item = {"id": id_, "type": kind, "status": "in_progress", **fields}
+        self.response["output"].append(item)
+        yield self._event("output_item.added", output_index=self._index, item=dict(item))
+        if kind != "function_call":
+            yield self._item_event("content_part.added", content_index=0, part=self._part(""))
+
+    def _more(self, kind: str, text: str, **fields: Any) -> Json:
+        self._pieces.append(text)
+        return self._item_event(f"{kind}.delta", delta=text, **fields)
+
+    def _close(self, status: str) -> Iterator[Json]:
+        if not (item := self._open):
+            return
+        text = "".join(self._pieces)
+        if item["type"] == "function_call":
+            item["arguments"] = text
+            yield self._item_event(
+                "function_call_arguments.done", name=item["name"], arguments=text
+            )
+        else:
+            item["content"] = [part := self._part(text)]
+            fields = {key: part[key] for key in ("text", "logprobs") if key in part}
+            yield self._item_event(f"{part['type']}.done", content_index=0, **fields)
+            yield self._item_event("content_part.done", content_index=0, part=part)
+        item["status"] = status
+        yield self._event("output_item.done", output_index=self._index, item=item)
+        self._open, self._pieces, self._logprobs = None, [], []
+
+    def _part(self, text: str) -> Json:
+        if self.response["output"][-1]["type"] == "reasoning":
+            return {"type": "reasoning_text", "text": text}
+        return {
+            "type": "output_text",
+            "text": text,
+            "annotations": [],
+            "logprobs": [*self._logprobs],
+        }
+
+    @property
+    def _index(self) -> int:
+        return len(self.response["output"]) - 1
+
+    def _item_event(self, kind: str, **fields: Any) -> Json:
+        id_ = self.response["output"][-1]["id"]
+        return self._event(kind, item_id=id_, output_index=self._index, **fields)
+
+    def _event(self, kind: str, **fields: Any) -> Json:
+        return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
+
+
+def _usage(request: GenerationRequest, finish: Finish) -> Json:
+    return {
+        "input_tokens": len(request.prompt),
+        "input_tokens_details": {"cached_tokens": finish.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": finish.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": finish.reasoning_tokens},
+        "total_tokens": len(request.prompt) + finish.completion_tokens,
+    }
+
+
+def error_event(error: ApiError, number: int) -> Json:
+    """Flat as documented, and nested as the SDKs need in order to raise."""
+    return {**error.body()["error"], "type": "error", "sequence_number": number, **error.body()}

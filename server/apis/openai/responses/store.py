@@ -1,0 +1,49 @@
+"""Recent responses, in memory. The key that holds the most gives up its least recently used."""
+
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Sequence
+
+from pydantic_core import from_json, to_json
+
+from server.http.errors import ApiError
+from server.http.wire import Json
+
+_MOST_BYTES = 64 * 2**20
+_LEAST_COST = _MOST_BYTES // 1000  # Bounds their number too.
+
+
+class ResponseStore:
+    def __init__(self) -> None:
+        self._records = defaultdict[str, OrderedDict[str, bytes]](OrderedDict)
+        self._sizes = Counter[str]()
+
+    def put(self, owner: str, response: Json, messages: Sequence[Json]) -> None:
+        """`messages` are the whole conversation, so that it outlives the responses before it."""
+        record = to_json([response, messages])
+        while (total := self._sizes.total()) and total + _cost(record) > _MOST_BYTES:
+            [(largest, _)] = self._sizes.most_common(1)
+            self.delete(largest, next(iter(self._records[largest])))
+        self._records[owner][response["id"]] = record
+        self._sizes[owner] += _cost(record)
+
+    def get(self, owner: str, id_: str, field: str = "response_id") -> tuple[Json, list[Json]]:
+        response, messages = from_json(self._record(owner, id_, field))
+        self._records[owner].move_to_end(id_)
+        return response, messages
+
+    def delete(self, owner: str, id_: str) -> None:
+        self._sizes[owner] -= _cost(self._record(owner, id_, "response_id"))
+        del self._records[owner][id_]
+
+    def _record(self, owner: str, id_: str, field: str) -> bytes:
+        if id_ not in self._records[owner]:
+            message = (
+                f"There is no response {id_[:100]!r}. Only recent ones are kept, until the server "
+                "restarts. Send the whole conversation as 'input'."
+            )
+            raise ApiError(404, "response_not_found", message, field)
+        return self._records[owner][id_]
+
+
+def _cost(record: bytes) -> int:
+    return max(len(record), _LEAST_COST)

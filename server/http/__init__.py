@@ -1,0 +1,1 @@
+"""What every route shares: the port, guards, keys, bodies, limits, errors and streams."""

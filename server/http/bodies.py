@@ -1,0 +1,54 @@
+"""Reads requests' bodies, within limits on each and on all that are held at once."""
+
+import asyncio
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AsyncExitStack
+
+from fastapi import Request
+
+from server.config.schema import Settings
+from server.http.errors import ApiError
+
+_LARGE_BYTES = 2**18
+_LARGEST_AT_ONCE = 32
+_FOR_LARGE = ThreadPoolExecutor(1, "large")
+
+
+class Bodies:
+    def __init__(self, settings: Settings) -> None:
+        self._largest, self._seconds = settings.max_body_size, settings.max_stall_time
+        self._held = 0
+
+    async def read(self, request: Request, cleanup: AsyncExitStack) -> bytes:
+        """Whatever its content type: `curl -d` calls JSON a form."""
+        body, stated = bytearray(), int(request.headers.get("content-length", 0))
+        cleanup.callback(self._release, body)
+        try:
+            async with asyncio.timeout(self._seconds):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._held += len(chunk)
+                    self._check(max(stated, len(body)))
+        except TimeoutError:
+            message = f"The body did not arrive within {self._seconds:g} s. Send it again."
+            raise ApiError(408, "request_timeout", message) from None
+        return bytes(body)
+
+    def _release(self, body: bytearray) -> None:
+        self._held -= len(body)
+
+    def _check(self, size: int) -> None:
+        if size > self._largest:
+            message = (
+                f"The body is over the limit of {self._largest:d} bytes. "
+                "Send less, or raise max_body_size in the server's config."
+            )
+            raise ApiError(413, "request_too_large", message)
+        if size > _LARGE_BYTES and self._held > _LARGEST_AT_ONCE * self._largest:
+            message = "The server holds too many large requests. Try again soon."
+            raise ApiError(429, "overloaded", message)
+
+
+def workers_for(size: int) -> Executor | None:
+    """Large bodies queue apart: each takes seconds and much memory, and would hold up the rest."""
+    return _FOR_LARGE if size > _LARGE_BYTES else None

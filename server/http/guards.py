@@ -1,0 +1,98 @@
+"""Keeps web pages that the user happens to visit away from their server."""
+
+import ipaddress
+import re
+from collections.abc import Collection
+
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from server.config.schema import Settings
+from server.http.errors import ApiError
+from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, REQUEST_ID_HEADER
+
+# Only installed programs can have these origins. "null" is absent: any page can produce it.
+_DESKTOP_SCHEMES = {"app", "capacitor", "file", "tauri", "vscode-file", "vscode-webview"}
+_AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCII)
+
+
+def guarded(app: ASGIApp, settings: Settings, *, loopback: bool) -> ASGIApp:
+    app = _OriginGuard(app, settings.allowed_origins, settings.allowed_hosts)
+    hosts = settings.allowed_hosts
+    # Beyond loopback we cannot know the machine's names, unless they are listed.
+    return _HostGuard(app, hosts) if (loopback or hosts) and "*" not in hosts else app
+
+
+class _HostGuard:
+    """Stops DNS rebinding, by which a page reaches loopback under its own site's name."""
+
+    def __init__(self, app: ASGIApp, listed: Collection[str]) -> None:
+        self._app = app
+        self._listed = {*listed, "host.docker.internal"}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        host = Headers(scope=scope).get("host", "")
+        name = _host_name(host)
+        if name in self._listed or is_loopback(name):
+            await self._app(scope, receive, send)
+        else:
+            message = f"The host {host[:200]!r} is not allowed. Add its name to allowed_hosts."
+            await ApiError(403, "host_not_allowed", message).response()(scope, receive, send)
+
+
+class _OriginGuard(CORSMiddleware):
+    """CORS alone only hides replies. This also refuses to do the work."""
+
+    def __init__(self, app: ASGIApp, listed: Collection[str], hosts: Collection[str]) -> None:
+        self._hosts = hosts
+        super().__init__(
+            app,
+            allow_origins=listed,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=[
+                IGNORED_FIELDS_HEADER,
+                DROPPED_MESSAGES_HEADER,
+                REQUEST_ID_HEADER,
+                "retry-after",
+            ],
+        )
+
+    def is_allowed_origin(self, origin: str) -> bool:
+        scheme, _, authority = origin.partition("://")
+        local_page = scheme in ("http", "https") and is_loopback(_host_name(authority))
+        return local_page or scheme in _DESKTOP_SCHEMES or super().is_allowed_origin(origin.lower())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        origin = headers.get("origin")
+        if origin is None or self.is_allowed_origin(origin) or self._is_our_page(origin, headers):
+            await super().__call__(scope, receive, send)
+        else:
+            message = f"The origin {origin[:200]!r} is not allowed. Add it to allowed_origins."
+            await ApiError(403, "origin_not_allowed", message).response()(scope, receive, send)
+
+    def _is_our_page(self, origin: str, headers: Headers) -> bool:
+        """Under an address or a listed name. Any other name may be a stranger's, rebound to us."""
+        host = headers.get("host", "")
+        name = _host_name(host)
+        return origin.partition("://")[2] == host and (name in self._hosts or bool(_address(name)))
+
+
+def _host_name(authority: str) -> str:
+    match = _AUTHORITY.fullmatch(authority.lower())
+    return match[1] or match[2] if match else ""
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(name)
+    except ValueError:
+        return None
+
+
+def is_loopback(name: str) -> bool:
+    address = _address(name)
+    return address.is_loopback if address else name == "localhost" or name.endswith(".localhost")

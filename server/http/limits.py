@@ -1,0 +1,43 @@
+"""Holds a request's JSON to the operator's limits, before any time is spent on it."""
+
+from typing import Any
+
+from server.config.schema import Settings
+from server.http.errors import ApiError, invalid_value
+from server.http.wire import Json
+
+# A list counts by its length.
+_BY_FIELD = {
+    "messages": "max_messages",
+    "input": "max_inputs",
+    "tools": "max_tools",
+    "n": "max_choices",
+    "stop": "max_stops",
+    "top_logprobs": "max_top_logprobs",
+    "logprobs": "max_top_logprobs",
+}
+
+
+def check_limits(data: Json, settings: Settings) -> None:
+    for field, setting in _BY_FIELD.items():
+        value = data.get(field)
+        if isinstance(value, list):
+            check_limit(field, len(value), setting, settings)
+        elif isinstance(value, int | float) and field in ("n", "top_logprobs", "logprobs"):
+            check_limit(field, value, setting, settings)
+    level: list[Any] = [data]
+    for _ in range(settings.max_json_depth):
+        members = (m for part in level for m in (part.values() if isinstance(part, dict) else part))
+        if not (level := [member for member in members if isinstance(member, dict | list)]):
+            return
+    problem = f"The body nests more than {settings.max_json_depth} levels deep."
+    raise ApiError(400, "invalid_json", f"{problem} {_remedy('max_json_depth')}")
+
+
+def check_limit(field: str, amount: float, setting: str, settings: Settings) -> None:
+    if amount > (limit := getattr(settings, setting)):
+        raise invalid_value(field, f"it is past the limit of {limit}. {_remedy(setting)}")
+
+
+def _remedy(setting: str) -> str:
+    return f"Ask for less, or raise {setting} in the server's config."

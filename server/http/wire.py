@@ -1,0 +1,123 @@
+"""How every request body is read: strictly, with nothing dropped in silence."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError, from_json
+
+from server.http.errors import ApiError, invalid_value
+
+IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
+DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
+REQUEST_ID_HEADER = "x-request-id"
+_HEADER_CHARACTERS = 1000
+
+Integer = Annotated[
+    int, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)
+]
+"""JSON has one kind of number, so 5.0 is 5."""
+Count = Annotated[Integer, Field(ge=1)]
+Json = dict[str, Any]
+T = TypeVar("T")
+Many = Annotated[list[T], Field(fail_fast=True)]
+"""Stops at the first bad item. A million errors would take seconds to build."""
+
+
+@dataclass(frozen=True)
+class Unbuilt:
+    """A field that has an effect on other servers and would have none here."""
+
+    neutral: tuple[Any, ...] = ()
+    """Values that ask for nothing, besides null."""
+    remedy: str = "Remove it."
+
+
+def unsupported(what: str, remedy: str, field: str | None = None) -> PydanticCustomError:
+    """For a validator to raise. `field` is the key at fault inside the value being validated."""
+    context = {"message": f"{what} is not supported. {remedy}", "field": field}
+    return PydanticCustomError("unsupported", "{message}", context)
+
+
+class WireModel(BaseModel):
+    model_config = ConfigDict(strict=True, extra="allow", allow_inf_nan=False)
+
+    harmless: ClassVar[frozenset[str]] = frozenset()
+    """Fields that cannot change a reply."""
+    unbuilt: ClassVar[Mapping[str, Unbuilt]] = {}
+
+    @classmethod
+    def checked(cls, data: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise _explain(error.errors(include_url=False)[0]) from error
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sift(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        stated = {key: value for key, value in data.items() if value is not None}
+        for key, value in stated.items():
+            if key in cls.unbuilt and value not in cls.unbuilt[key].neutral:
+                raise unsupported(f"'{key}'", cls.unbuilt[key].remedy, key)
+        return {k: v for k, v in stated.items() if k not in cls.harmless and k not in cls.unbuilt}
+
+    def known_fields(self) -> dict[str, Any]:
+        """As plain JSON, without the nulls."""
+        values = {key: getattr(self, key) for key in type(self).model_fields}
+        return {key: _plain(value) for key, value in values.items() if value is not None}
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from (prefix + key for key in self.model_extra or ())
+        for key in type(self).model_fields:
+            value = getattr(self, key)
+            path = f"{prefix}{key}[]." if isinstance(value, list) else f"{prefix}{key}."
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, WireModel):
+                    yield from item.unknown_fields(path)
+
+
+def read_object(body: bytes) -> dict[str, Any]:
+    try:
+        data = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}.") from error
+    if not isinstance(data, dict):
+        raise ApiError(400, "invalid_json", "The body must be a JSON object.")
+    return data
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value.known_fields() if isinstance(value, WireModel) else value
+
+
+def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
+    names = ", ".join(quote(name, safe="[]") or '""' for name in dict.fromkeys(fields))
+    if len(names) > _HEADER_CHARACTERS:
+        names = names[:_HEADER_CHARACTERS] + "..."
+    return {IGNORED_FIELDS_HEADER: names} if names else {}
+
+
+def _explain(error: ErrorDetails) -> ApiError:
+    context = error.get("ctx", {})
+    path = [*error["loc"], *filter(None, [context.get("field")])]
+    param = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:100]}" for p in path).lstrip(".")
+    match error["type"]:
+        case "unsupported":
+            return ApiError(400, "unsupported_parameter", error["msg"], param)
+        case "missing":
+            return ApiError(400, "missing_required_parameter", f"'{param}' is required.", param)
+        case "model_type" | "dict_type":
+            return invalid_value(param, "it must be a JSON object.")
+        case "too_long":
+            return invalid_value(param, f"it must have at most {context['max_length']} items.")
+        case "too_short" | "string_too_short":
+            return invalid_value(param, "it must not be empty.")
+    problem = error["msg"].removeprefix("Value error, ")
+    return invalid_value(param, problem.replace("Input should", "it must") + ".")

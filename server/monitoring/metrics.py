@@ -1,0 +1,80 @@
+"""What /metrics shows. A label is a route's pattern, an outcome or a served model's name."""
+
+from collections.abc import Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from engines.loading.model import LoadedModel
+from engines.registry.registry import Registry
+
+_FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_BETWEEN_TOKENS_SECONDS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 1, 3)
+
+
+class Metrics:
+    def __init__(self, models: Registry) -> None:
+        self._registry = registry = CollectorRegistry()
+        registry.register(_Models(models))
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"tokenmill_{name}", meaning, labels or ["model"], registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(
+                f"tokenmill_{name}", meaning, ["model"], registry=registry, buckets=buckets
+            )
+
+        self.requests = counter("requests", "Requests that have ended", "route", "outcome")
+        self.prompt_tokens = counter("prompt_tokens", "Tokens in prompts")
+        self.cached_tokens = counter("cached_tokens", "Tokens of prompts that were reused")
+        self.completion_tokens = counter("completion_tokens", "Tokens written")
+        self.drafted_tokens = counter("drafted_tokens", "Guessed tokens that were checked")
+        self.accepted_tokens = counter("accepted_tokens", "Guessed tokens that were right")
+        self.first_token = histogram(
+            "first_token_seconds", "From a request's arrival", _FIRST_TOKEN_SECONDS
+        )
+        self.between_tokens = histogram(
+            "between_tokens_seconds",
+            "From one step of a reply to its next",
+            _BETWEEN_TOKENS_SECONDS,
+        )
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+
+class _Models(Collector):
+    def __init__(self, models: Registry) -> None:
+        self._models = models
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        meanings = {
+            "open_requests": "Requests that are using a model, or waiting for it",
+            "running_sequences": "Slots in use",
+            "queued_sequences": "Replies that wait for a slot or for memory",
+            "cache_bytes": "The KV cache, as its budget counts it",
+            "weights_bytes": "Estimated; 0 for a model that is not loaded",
+        }
+        gauges = [
+            GaugeMetricFamily(f"tokenmill_{n}", m, labels=["model"]) for n, m in meanings.items()
+        ]
+        for entry in dict.fromkeys(self._models.entries().values()):
+            model, choice = entry.model, entry.choice
+            values = (
+                entry.leases,
+                *(model.engine.occupancy if isinstance(model, LoadedModel) else (0, 0)),
+                model.cache_bytes if model else 0,
+                choice.sizing.footprint.weights if model and choice else 0,
+            )
+            for gauge, value in zip(gauges, values, strict=True):
+                gauge.add_metric([entry.spec.name], value)
+        yield from gauges
