@@ -20,6 +20,10 @@ class UnknownModelError(EngineError):
 class UnsupportedModelError(EngineError):
     """No engine would compute this model correctly."""
 
+    @classmethod
+    def feature(cls, name: str) -> Self:
+        return cls(f"it uses {name}, which this engine cannot compute")
+
 
 class FetchError(EngineError):
     """The model's files are out of reach."""

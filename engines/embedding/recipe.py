@@ -1,13 +1,11 @@
 """What sentence-transformers' files, or the config entry, say of a model. Nothing is guessed."""
 
 import json
-import re
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from engines.errors import UnsupportedModelError
 from engines.files.sources import ModelFiles
-from engines.loading.shape import Shape
 from engines.options import ModelSpec
 
 Pooling = Literal["mean", "cls", "last", "max"]
@@ -28,11 +26,7 @@ class Recipe:
 
 
 def is_embedding_model(files: ModelFiles, spec: ModelSpec) -> bool:
-    config = files.read_json("config.json")
-    classes = config.get("architectures") or ()
-    is_bare = any(re.fullmatch(r"(?!.*LMHead).*Model", str(name)) for name in classes)
-    is_bare &= not (config.get("auto_map") or config.get("is_encoder_decoder"))
-    return bool(spec.embedding) or _MODULES in files.sizes or is_bare
+    return bool(spec.embedding) or _MODULES in files.sizes or files.config.is_bare_encoder
 
 
 def read_recipe(files: ModelFiles, spec: ModelSpec) -> Recipe:
@@ -48,7 +42,7 @@ def read_recipe(files: ModelFiles, spec: ModelSpec) -> Recipe:
     prefix = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name"), "")
     if prefix and pooled.get("include_prompt") is False:
         raise UnsupportedModelError("it leaves its prompt out of the pooling, which we do not")
-    limits = [own.get("max_seq_length"), Shape(files.read_json("config.json")).context]
+    limits = [own.get("max_seq_length"), files.config.context]
     limits.append(None if limits[0] else read("tokenizer_config.json").get("model_max_length"))
     stated: dict[str, Any] = {"normalize": "Normalize" in modules} if modules else {}
     stated |= spec.embedding

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from engines.errors import LoadError, NoSuchSourceError, UnsupportedModelError
 from engines.files import hub
 from engines.files.download import download
 from engines.files.progress import Report, unreported
+from engines.models.config import ModelConfig
 from tokenizers_ext.files import NAMED_TEMPLATES
 
 SAFETENSORS = "model.safetensors"
@@ -29,6 +31,10 @@ class ModelFiles:
     @property
     def origin(self) -> str:
         return self.repo or str(self.folder)
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        return ModelConfig(self.read_json("config.json"))
 
     def read_json(self, name: str) -> dict[str, Any]:
         """A JSON file's object; an empty one where the model has no such file."""

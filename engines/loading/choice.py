@@ -1,9 +1,7 @@
 """Picks a model's engine and dtype, without fetching any weights."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from engines.embedding.recipe import Recipe, is_embedding_model, read_recipe
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
@@ -12,6 +10,7 @@ from engines.loading.candidates import candidates
 from engines.loading.memory import Footprint, Memory
 from engines.loading.sizing import Sizing, size_up
 from engines.loading.text import find_tokenizer
+from engines.models.config import ModelConfig
 from engines.options import ModelSpec
 
 
@@ -39,7 +38,7 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     if recipe:
         engines = {e: why for e, why in engines.items() if e.encoder_module} or engines
     else:
-        _check_writes_text(files.read_json("config.json"))
+        _check_writes_text(files.config)
     find_tokenizer(files, spec)
     refusals: dict[str, str] = {}
     for engine, reason in engines.items():
@@ -58,15 +57,9 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
 
 
-def _check_writes_text(config: Mapping[str, Any]) -> None:
-    """transformers would run an encoder such as BERT too, and write nonsense."""
-    classes = [*(config.get("architectures") or ())]
-    generates = re.search("CausalLM|LMHead|Generation", f"{classes} {config.get('auto_map')}")
-    both_ways = (
-        config.get("use_bidirectional_attention") is True or config.get("is_causal") is False
-    )
-    if config.get("is_encoder_decoder") or both_ways or (classes and not generates):
-        kind = classes[0] if classes else config.get("model_type")
+def _check_writes_text(config: ModelConfig) -> None:
+    if not config.writes_text:
+        kind = next(iter(config.classes), config.model_type)
         raise UnsupportedModelError(
             f"it is a {kind}, and no decoder that writes text from left to right. "
             "Name a chat model or an embedding model"

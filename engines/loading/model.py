@@ -23,6 +23,7 @@ from engines.loading.memory import Memory
 from engines.loading.plan import Opener
 from engines.loading.sizing import megabytes
 from engines.loading.text import ModelText, load_text
+from engines.models.config import end_ids_in
 from engines.options import ModelSpec
 from engines.types import Encoder, Sampling
 
@@ -115,12 +116,8 @@ def _announce(choice: Choice) -> None:
 
 
 def _end_ids(files: ModelFiles, text: ModelText) -> set[int]:
-    def stated_in(name: str) -> set[int]:
-        named = files.read_json(name).get("eos_token_id")
-        return {i for i in (named if isinstance(named, list) else [named]) if isinstance(i, int)}
-
     # config.json often keeps a base model's id, which may be an ordinary token here.
-    stated, older = stated_in("generation_config.json"), stated_in("config.json")
+    stated, older = end_ids_in(files.read_json("generation_config.json")), files.config.end_ids
     stated |= older & text.tokenizer.special_ids if stated else older
     own = [] if text.tokenizer.eos_id is None else [text.tokenizer.eos_id]
     return stated.union(own, text.prompter.end_of_turn_ids())

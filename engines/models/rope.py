@@ -1,4 +1,4 @@
-"""Rotary position tables, for the kinds of scaling that are fixed once a model is loaded."""
+"""Rotary positions. Each kind of scaling is fixed once a model is loaded."""
 
 import math
 from collections.abc import Callable
@@ -16,44 +16,68 @@ class Rope(BaseModel, frozen=True):
     rope_type: str = Field("default", validation_alias=AliasChoices("rope_type", "type"))
     rope_theta: PositiveFloat
     original_max_position_embeddings: PositiveInt
-    partial_rotary_factor: float = 1
+    partial_rotary_factor: float = Field(1, gt=0, le=1)
+    interleaved: bool = False
+    """Whether neighbours turn together, and not the two halves."""
     factor: PositiveFloat
+    attention_factor: float | None = None
     # llama3
     low_freq_factor: PositiveFloat = 1
     high_freq_factor: PositiveFloat = 4
     # yarn
-    attention_factor: float | None = None
     mscale: float | None = None
     mscale_all_dim: float | None = None
     beta_fast: PositiveFloat = 32
     beta_slow: PositiveFloat = 1
     truncate: bool = True
+    # longrope
+    short_factor: tuple[PositiveFloat, ...] = ()
+    long_factor: tuple[PositiveFloat, ...] = ()
 
-    def tables(self, head_dim: int, positions: int) -> tuple[NDArray[np.float32], ...]:
-        """Cosines and sines, each of shape [positions, head_dim / 2]."""
-        unscaled = self.rope_theta ** -(np.arange(0, head_dim, 2) / head_dim)
-        slowed = SLOWED_SHARE[self.rope_type](self, unscaled)
-        frequencies = unscaled * (1 - slowed + slowed / self.factor)
+    def dims(self, head_dim: int) -> int:
+        """How many of a head's dimensions turn."""
+        return int(head_dim * self.partial_rotary_factor)
+
+    def frequencies(self, head_dim: int, context: int) -> NDArray[np.float32]:
+        """One for each pair of dimensions."""
+        dims = self.dims(head_dim)
+        unscaled = self.rope_theta ** -(np.arange(0, dims, 2) / dims)
+        return SCALINGS[self.rope_type](self, unscaled, context).astype(np.float32)
+
+    def tables(
+        self, frequencies: NDArray[np.float32], positions: NDArray[np.int64]
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Cosines and sines, each of shape [positions, pairs]."""
         # In float32, rounding and all, as in training.
-        angles = np.outer(np.arange(positions, dtype=np.float32), frequencies.astype(np.float32))
-        gain = np.float32(self._yarn_gain() if self.rope_type == "yarn" else 1)
+        angles = np.outer(positions.astype(np.float32), frequencies)
+        gain = np.float32(self._gain())
         return np.cos(angles) * gain, np.sin(angles) * gain
 
-    def _yarn_gain(self) -> float:
+    def _gain(self) -> float:
+        if self.rope_type not in ("yarn", "longrope"):
+            return 1
         if self.attention_factor is not None:
             return self.attention_factor
-        growth = 0.1 * math.log(max(self.factor, 1))
+        growth = math.log(max(self.factor, 1))
+        if self.rope_type == "longrope":
+            return math.sqrt(1 + growth / math.log(self.original_max_position_embeddings))
         if self.mscale and self.mscale_all_dim:
-            return (1 + self.mscale * growth) / (1 + self.mscale_all_dim * growth)
-        return 1 + growth
+            return (1 + 0.1 * self.mscale * growth) / (1 + 0.1 * self.mscale_all_dim * growth)
+        return 1 + 0.1 * growth
 
 
-def _llama3_share(rope: Rope, frequencies: Frequencies) -> Frequencies:
+def _slowed(rope: Rope, frequencies: Frequencies, share: Frequencies) -> Frequencies:
+    """A share of 0 keeps a frequency, and 1 divides it by `factor`."""
+    return frequencies * (1 - share + share / rope.factor)
+
+
+def _llama3(rope: Rope, frequencies: Frequencies, _context: int) -> Frequencies:
     turns = frequencies * rope.original_max_position_embeddings / math.tau
-    return np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [1, 0])
+    share = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [1, 0])
+    return _slowed(rope, frequencies, share)
 
 
-def _yarn_share(rope: Rope, frequencies: Frequencies) -> Frequencies:
+def _yarn(rope: Rope, frequencies: Frequencies, _context: int) -> Frequencies:
     pairs = len(frequencies)
     # The pairs that turn beta_fast and beta_slow times over the original context.
     first, last = (
@@ -63,13 +87,22 @@ def _yarn_share(rope: Rope, frequencies: Frequencies) -> Frequencies:
     if rope.truncate:
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, 2 * pairs - 1)
-    return np.clip((np.arange(pairs) - first) / (last - first or 1e-3), 0, 1)
+    share = np.clip((np.arange(pairs) - first) / (last - first or 1e-3), 0, 1)
+    return _slowed(rope, frequencies, share)
 
 
-SLOWED_SHARE: dict[str, Callable[[Rope, Frequencies], Frequencies]] = {
-    "default": lambda _, frequencies: np.zeros_like(frequencies),
-    "linear": lambda _, frequencies: np.ones_like(frequencies),
-    "llama3": _llama3_share,
-    "yarn": _yarn_share,
+def _longrope(rope: Rope, frequencies: Frequencies, context: int) -> Frequencies:
+    """By the context. By each text's length, a reply would stall midway to redo its cache."""
+    is_long = context > rope.original_max_position_embeddings
+    return frequencies / np.array(rope.long_factor if is_long else rope.short_factor, np.float64)
+
+
+SCALINGS: dict[str, Callable[[Rope, Frequencies, int], Frequencies]] = {
+    "default": lambda _rope, frequencies, _context: frequencies,
+    # It begins to scale only past the model's own context, which no sequence reaches.
+    "dynamic": lambda _rope, frequencies, _context: frequencies,
+    "linear": lambda rope, frequencies, _context: frequencies / rope.factor,
+    "llama3": _llama3,
+    "yarn": _yarn,
+    "longrope": _longrope,
 }
-"""How far each kind moves each frequency: 0 keeps it, and 1 divides it by `factor`."""

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from llvmlite import binding
 
-from engines.models.architecture import Architecture
 from engines.native.cpu import InstructionSet
 from engines.native.kernels.step import ENTRY, PARAMETERS, write_step
+from engines.onnx.fused.architecture import Architecture
 
 _COMPILING = threading.Lock()
 

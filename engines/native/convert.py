@@ -10,8 +10,8 @@ from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-from engines.models.architecture import Architecture, Layer
 from engines.native.layout import BLOCK, PANEL, Layout, padded
+from engines.onnx.fused.architecture import Architecture, Layer
 from engines.weights.checkpoint import Checkpoint
 from engines.weights.quantize import Quantization, quantize
 

@@ -4,8 +4,8 @@ import mmap
 
 import numpy as np
 
-from engines.models.architecture import Architecture
 from engines.native.kernels.attention import PAGE_TOKENS
+from engines.onnx.fused.architecture import Architecture
 from engines.types import CacheLayout
 
 _HALF_BYTES = 2

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from engines.models.architecture import Architecture
+from engines.onnx.fused.architecture import Architecture
 
 PANEL = BLOCK = 32
 LINE = 64

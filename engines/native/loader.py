@@ -6,12 +6,12 @@ from engines.errors import UnsupportedModelError
 from engines.files.progress import Report
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
-from engines.models.architecture import read_architecture
 from engines.native.convert import convert
 from engines.native.cpu import check_can_run_code, instruction_sets
 from engines.native.kv_cache import cache_layout
 from engines.native.layout import BITS, BLOCK, Layout
 from engines.native.runner import NativeRunner
+from engines.onnx.fused.architecture import read_architecture
 from engines.options import ModelSpec
 from engines.weights.checkpoint import converting
 from engines.weights.store import converted
@@ -20,7 +20,7 @@ _EMBEDDING_BYTES = 2
 
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
-    model = read_architecture(files.read_json("config.json"))
+    model = read_architecture(files.config)
     if not (shards := files.shards(SAFETENSORS)):
         raise UnsupportedModelError("it has no weights in safetensors")
     if model.head_dim % BLOCK or model.hidden_size % BLOCK:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from engines.generation.scheduler import STEP_TOKENS
-from engines.models.architecture import Architecture
 from engines.native.compile import compiled_step
 from engines.native.convert import EMBEDDINGS, WEIGHTS
 from engines.native.cpu import InstructionSet
@@ -22,6 +21,7 @@ from engines.native.kernels.step import PARAMETERS
 from engines.native.kernels.tasks import COUNTERS
 from engines.native.kv_cache import PagedKVCache
 from engines.native.layout import Layout, padded
+from engines.onnx.fused.architecture import Architecture
 from engines.system.machine import default_threads
 from engines.types import Batch, Logits
 
@@ -47,7 +47,9 @@ class NativeRunner:
         reading = self._helpers.submit(_read_weights, folder / WEIGHTS, layout.size)
         self._step = compiled_step(model, bits, isa)
         self._embeddings = safe_open(folder / EMBEDDINGS, "numpy").get_slice("table")
-        cos, sin = model.rope.tables(model.head_dim, context)
+        cos, sin = model.rope.tables(
+            model.rope.frequencies(model.head_dim, context), np.arange(context)
+        )
         matrices = layout.layer.matrices.values()
         blocks = max(matrix.blocks for matrix in matrices)
         self._arrays: dict[str, NDArray[Any]] = {

@@ -5,7 +5,6 @@ import asyncio
 from engines.files.sources import locate
 from engines.loading.choice import Choice
 from engines.loading.failures import explained
-from engines.loading.shape import Shape
 from engines.loading.sizing import wanted_context
 from engines.loading.text import ModelText, load_text
 from engines.options import ModelSpec
@@ -38,5 +37,4 @@ def _read(spec: ModelSpec, choice: Choice | None) -> ModelText:
         if choice:
             return load_text(choice.files, spec, choice.sizing.context)
         files = locate(spec.source, spec.revision)
-        trained = Shape(files.read_json("config.json")).context
-        return load_text(files, spec, wanted_context(spec, trained))
+        return load_text(files, spec, wanted_context(spec, files.config.context))

@@ -24,16 +24,13 @@ from tokenizers_ext.imports import LATE_IMPORT
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     device, weights = pick_device(spec.device), weight_files(files, spec)
-    config = files.read_json("config.json")
-    if not spec.trust_remote_code and (
-        config.get("auto_map") or str(config.get("model_type")) not in CONFIG_MAPPING
-    ):
+    config = files.config
+    if not spec.trust_remote_code and (config.own_code or config.model_type not in CONFIG_MAPPING):
         raise UnsupportedModelError(
             "transformers does not have its code. If you trust its makers, "
             "set trust_remote_code: true in its entry in config.yaml"
         )
-    stored_bytes = 2 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 4
-    parameters = sum(files.sizes[name] for name in weights) // stored_bytes
+    parameters = sum(files.sizes[name] for name in weights) // config.stored_bytes
 
     def prepare(dtype: torch.dtype, report: Report) -> Opener:
         code = [name for name in files.sizes if name.endswith(".py") and spec.trust_remote_code]

@@ -22,7 +22,7 @@ from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import Report
 from engines.files.sources import PICKLE, SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
-from engines.loading.shape import Shape
+from engines.models.config import ModelConfig
 from engines.options import ModelSpec
 from engines.system.machine import default_threads
 from engines.torch.attention import PACKED_ATTENTION
@@ -53,8 +53,8 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     with BUILDING, LATE_IMPORT:  # Each architecture's code is imported on first use.
         config = _read_config(files, spec)
         skeleton = _skeleton(config, spec)
-    shape = Shape(config.to_dict())
-    attention = PACKED_ATTENTION if can_pack(skeleton, shape) else _stock_attention(skeleton)
+    resolved = ModelConfig(config.to_dict())  # With transformers' defaults filled in.
+    attention = PACKED_ATTENTION if can_pack(skeleton, resolved) else _stock_attention(skeleton)
     recipe = _Recipe(files, spec, weights, config, attention, device)
     parameters = sum(parameter.numel() for parameter in skeleton.parameters())
     stored = next((name for name, dtype in DTYPES.items() if dtype == config.dtype), "fp32")
@@ -64,8 +64,8 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             name,
             weights,
             parameters * DTYPES[name].itemsize,
-            shape.cache_layout(DTYPES[name].itemsize),
-            shape.context,
+            resolved.cache_layout(DTYPES[name].itemsize),
+            resolved.context,
             partial(_prepare, recipe, DTYPES[name]),
             device_name=str(device),
             memory=memory_of(device),
@@ -89,10 +89,9 @@ def weight_files(files: ModelFiles, spec: ModelSpec) -> list[str]:
 
 
 def _read_config(files: ModelFiles, spec: ModelSpec) -> PreTrainedConfig:
-    stated = files.read_json("config.json")
-    family = str(stated.get("model_type"))
+    family = files.config.model_type
     known = family in CONFIG_MAPPING
-    has_code = "AutoModelForCausalLM" in (stated.get("auto_map") or {})
+    has_code = "AutoModelForCausalLM" in files.config.own_code
     if has_code and spec.trust_remote_code:
         files.fetch([name for name in files.sizes if name.endswith(".py")])
     elif known and CONFIG_MAPPING[family] in MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -163,7 +162,7 @@ def _open(recipe: _Recipe, dtype: torch.dtype, context: int) -> ModelRunner:
     if found["missing_keys"]:  # transformers would fill them with random numbers.
         raise UnsupportedModelError(f"its weights lack the tensor {min(found['missing_keys'])}")
     model.requires_grad_(False).to(recipe.device)
-    layout = Shape(recipe.config.to_dict()).cache_layout(dtype.itemsize)
+    layout = ModelConfig(recipe.config.to_dict()).cache_layout(dtype.itemsize)
     threads = spec.threads or default_threads()
     if recipe.attention == PACKED_ATTENTION:
         return PackedRunner(model, layout, context, slots=spec.max_sequences, threads=threads)

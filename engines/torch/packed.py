@@ -3,7 +3,7 @@
 import torch
 from transformers import PreTrainedModel
 
-from engines.loading.shape import Shape
+from engines.models.config import ModelConfig
 from engines.torch.attention import PackedStep
 from engines.torch.kv_cache import TensorKVCache
 from engines.torch.onednn import use_onednn
@@ -21,12 +21,12 @@ PACKED_FAMILIES = frozenset(
 )
 
 
-def can_pack(model: PreTrainedModel, shape: Shape) -> bool:
+def can_pack(model: PreTrainedModel, config: ModelConfig) -> bool:
     return (
         model.config.model_type in PACKED_FAMILIES
         and type(model).__module__.startswith("transformers.models.")
         and not getattr(model.config, "quantization_config", None)
-        and not shape.rope_depends_on_length
+        and not config.rope_depends_on_length
     )
 
 

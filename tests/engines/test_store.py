@@ -6,10 +6,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from engines.decoder import store
 
 from engines.errors import FetchError
 from engines.files.sources import locate
+from engines.weights import store
 from tests import tiny
 
 KILLED_WHILE_CONVERTING = """

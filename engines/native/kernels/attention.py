@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
-from engines.models.architecture import Architecture
 from engines.native.code import (
     F16,
     F32,
@@ -27,6 +26,7 @@ from engines.native.cpu import InstructionSet
 from engines.native.kernels.activations import PackedRow, Values, normalised
 from engines.native.kernels.arithmetic import LOG2_E, exp2, multiply_add
 from engines.native.kernels.half_products import Rows, accumulate
+from engines.onnx.fused.architecture import Architecture
 
 PAGE_TOKENS = 64
 PARTS = 4

@@ -5,7 +5,6 @@ from typing import Any
 
 from llvmlite import ir
 
-from engines.models.architecture import Architecture
 from engines.native.code import F32, I8, I32, I64, VOID, Array, Code, Value
 from engines.native.cpu import InstructionSet
 from engines.native.kernels.activations import PackedRow, gated, normalised
@@ -13,6 +12,7 @@ from engines.native.kernels.attention import PARTS, Attention
 from engines.native.kernels.products import write_product
 from engines.native.kernels.tasks import Tasks
 from engines.native.layout import PANEL, Layout, Matrix, padded
+from engines.onnx.fused.architecture import Architecture
 
 ENTRY = "step"
 PARAMETERS = {

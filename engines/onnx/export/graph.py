@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.errors import UnsupportedModelError
-from engines.loading.shape import Shape
+from engines.models.config import ModelConfig
 from engines.onnx.session import open_session, session_options
 from engines.options import ModelSpec
 from engines.types import Logits
@@ -32,7 +32,7 @@ _OTHER_INPUTS = {
 
 
 class ExportedGraph:
-    def __init__(self, path: Path, shape: Shape, spec: ModelSpec) -> None:
+    def __init__(self, path: Path, config: ModelConfig, spec: ModelSpec) -> None:
         options = session_options(spec.threads)
         # The cache is a new size at every step, and an arena would keep each size's memory.
         options.enable_cpu_mem_arena = False
@@ -51,7 +51,7 @@ class ExportedGraph:
             raise UnsupportedModelError(f"{path.name} is no decoder: it has no {min(absent)}")
         self._types = {name: _TYPES[node.type] for name, node in inputs.items()}
         self._cache_names = list(cache)
-        self.empty_past: Past = [_empty(inputs[name], shape) for name in cache]
+        self.empty_past: Past = [_empty(inputs[name], config) for name in cache]
         # A merged decoder's branch with a past takes one token.
         self.needs_whole_prompts = "use_cache_branch" in inputs or not cache
         self.half_precision = np.float16 in self._types.values()
@@ -77,7 +77,9 @@ class ExportedGraph:
         return logits[:, logits.shape[1] - logit_rows :].astype(np.float32), present
 
 
-def _empty(node: Any, shape: Shape) -> NDArray[Any]:
+def _empty(node: Any, config: ModelConfig) -> NDArray[Any]:
     """Where the graph leaves a size open, config.json has it."""
     _, heads, _, head_dim = (size if isinstance(size, int) else None for size in node.shape)
-    return np.empty((1, heads or shape.kv_heads, 0, head_dim or shape.head_dim), _TYPES[node.type])
+    return np.empty(
+        (1, heads or config.kv_heads, 0, head_dim or config.head_dim), _TYPES[node.type]
+    )

@@ -9,7 +9,6 @@ from engines.errors import UnsupportedModelError
 from engines.files.progress import Report
 from engines.files.sources import ModelFiles
 from engines.loading.plan import Opener, Plan
-from engines.loading.shape import Shape
 from engines.onnx.export.graph import ExportedGraph
 from engines.onnx.export.layout import SUFFIXES, export_files
 from engines.onnx.export.runner import ExportRunner
@@ -33,18 +32,18 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             f"this build of ONNX Runtime has no {missing[0]}. "
             f"Install one that has, or set providers to any of: {', '.join(available)}"
         )
-    shape = Shape(files.read_json("config.json"))
+    config = files.config
     # Four bytes a value, twice over: each step copies the past into the present.
-    layout = shape.cache_layout(8)
+    layout = config.cache_layout(8)
 
     def prepare(dtype: str, report: Report) -> Opener:
         files.fetch(exports[dtype], report)
         return partial(open_runner, dtype)
 
     def open_runner(dtype: str, context: int) -> ModelRunner:
-        graph = ExportedGraph(files.folder / exports[dtype][0], shape, spec)
+        graph = ExportedGraph(files.folder / exports[dtype][0], config, spec)
         slots = 1 if dtype in DYNAMICALLY_QUANTISED else spec.max_sequences
-        whole = graph.needs_whole_prompts or shape.rope_depends_on_length
+        whole = graph.needs_whole_prompts or config.rope_depends_on_length
         return ExportRunner(graph, layout, context, slots=slots, whole_prompts=whole)
 
     def plan(dtype: str) -> Plan:
@@ -52,6 +51,6 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         size = sum(files.sizes[name] for name in names) * _GROWTH.get(dtype, _USUAL_GROWTH)
         note = "one reply at a time" if dtype in DYNAMICALLY_QUANTISED else None
         preparing = partial(prepare, dtype)
-        return Plan(dtype, names, int(size), layout, shape.context, preparing, note=note)
+        return Plan(dtype, names, int(size), layout, config.context, preparing, note=note)
 
     return [plan(dtype) for dtype in exports]

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from engines.models.architecture import Architecture
+from engines.onnx.fused.architecture import Architecture
 from engines.onnx.fused.graph import DecoderGraph
 from engines.onnx.fused.writer import GraphWriter
 from engines.weights.checkpoint import Checkpoint

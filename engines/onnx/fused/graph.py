@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from engines.models.architecture import Architecture, Layer
+from engines.onnx.fused.architecture import Architecture, Layer
 from engines.onnx.fused.writer import GraphWriter
 from engines.weights.checkpoint import Checkpoint
 from engines.weights.quantize import Quantization, quantize

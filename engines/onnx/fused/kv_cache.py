@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from engines.models.architecture import Architecture
+from engines.onnx.fused.architecture import Architecture
 from engines.system.machine import reserve_memory
 from engines.types import CacheLayout
 

@@ -6,7 +6,7 @@ from engines.errors import UnsupportedModelError
 from engines.files.progress import Report
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
-from engines.models.architecture import Architecture, read_architecture
+from engines.onnx.fused.architecture import Architecture, read_architecture
 from engines.onnx.fused.kv_cache import cache_layout
 from engines.onnx.fused.runner import FusedRunner
 from engines.options import ModelSpec
@@ -21,7 +21,7 @@ _GRAPH = "model.onnx"
 
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
-    model = read_architecture(files.read_json("config.json"))
+    model = read_architecture(files.config)
     if not (shards := files.shards(SAFETENSORS)):
         raise UnsupportedModelError("it has no weights in safetensors")
 

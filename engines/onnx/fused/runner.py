@@ -8,7 +8,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from engines.generation.scheduler import STEP_TOKENS
-from engines.models.architecture import Architecture
+from engines.onnx.fused.architecture import Architecture
 from engines.onnx.fused.kv_cache import MappedKVCache
 from engines.onnx.session import open_session, session_options
 from engines.options import CPU_PROVIDER
@@ -28,7 +28,8 @@ class FusedRunner:
         # Attention wants room for the step's longest span behind every slot's end.
         self.cache = MappedKVCache(model, slots, context + STEP_TOKENS)
         self._binding = self._session.io_binding()
-        self._tables = model.rope.tables(model.head_dim, self.cache.capacity)
+        frequencies = model.rope.frequencies(model.head_dim, context)
+        self._tables = model.rope.tables(frequencies, np.arange(self.cache.capacity))
         for name, table in zip(("cos", "sin"), self._tables, strict=True):
             self._binding.bind_cpu_input(name, table)
         self._bound_slots = range(0)

@@ -4,13 +4,13 @@ import psutil
 import pytest
 
 from engines.files.sources import locate
-from engines.models.architecture import read_architecture
+from engines.onnx.fused.architecture import read_architecture
 from engines.onnx.fused.kv_cache import MappedKVCache
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems reclaim pages lazily")
 def test_memory_is_committed_as_used_and_returned_on_trim(tiny_folder):
-    model = read_architecture(locate(tiny_folder).read_json("config.json"))
+    model = read_architecture(locate(tiny_folder).config)
     before = psutil.Process().memory_info().rss
 
     def assert_holds(tokens):

@@ -1,0 +1,99 @@
+"""What config.json says of any model, whichever engine runs it.
+
+transformers' own config classes are no help here, since importing one imports torch.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from engines.types import CacheLayout
+
+_BLOCK_TOKENS = 64
+# Their frequencies follow the longest sequence in a batch, so one request would change another.
+_LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope", "su")
+
+
+def end_ids_in(stated: Mapping[str, Any]) -> set[int]:
+    named = stated.get("eos_token_id")
+    return {i for i in (named if isinstance(named, list) else [named]) if isinstance(i, int)}
+
+
+class ModelConfig:
+    def __init__(self, stated: Mapping[str, Any]) -> None:
+        self.stated = stated
+        """For the model's family to read."""
+        self._text = stated.get("text_config") or stated
+        self.model_type = str(stated.get("model_type"))
+        self.classes = [str(name) for name in stated.get("architectures") or ()]
+        self.own_code: Mapping[str, Any] = stated.get("auto_map") or {}
+        """By the class of transformers that it stands in for."""
+        self.end_ids = end_ids_in(stated)
+
+    @property
+    def is_bare_encoder(self) -> bool:
+        has_no_head = any(re.fullmatch(r"(?!.*LMHead).*Model", name) for name in self.classes)
+        return has_no_head and not (self.own_code or self.stated.get("is_encoder_decoder"))
+
+    @property
+    def writes_text(self) -> bool:
+        """transformers would run an encoder such as BERT too, and write nonsense."""
+        generates = re.search("CausalLM|LMHead|Generation", f"{self.classes} {self.own_code}")
+        looks_ahead = (
+            self.stated.get("use_bidirectional_attention") is True
+            or self.stated.get("is_causal") is False
+            or self.stated.get("is_encoder_decoder")
+        )
+        return not looks_ahead and bool(generates or not self.classes)
+
+    @property
+    def quantization(self) -> str | None:
+        """The method, if the weights are stored quantised."""
+        if stated := self.stated.get("quantization_config"):
+            return str(stated.get("quant_method", "quantization_config"))
+        return None
+
+    @property
+    def stored_bytes(self) -> int:
+        """Of one weight."""
+        return 2 if "16" in str(self.stated.get("dtype") or self.stated.get("torch_dtype")) else 4
+
+    @property
+    def context(self) -> int | None:
+        names = "max_position_embeddings n_positions max_seq_len context_length seq_length"
+        return self._count(names) or None
+
+    @property
+    def kv_heads(self) -> int:
+        if self._text.get("multi_query") and not self._text.get("new_decoder_architecture"):
+            return 1
+        return self._count("num_key_value_heads num_kv_heads") or self._heads
+
+    @property
+    def head_dim(self) -> int:
+        width = self._count("hidden_size n_embd n_embed d_model")
+        return self._count("head_dim qk_head_dim") or width // (self._heads or 1)
+
+    @property
+    def rope_depends_on_length(self) -> bool:
+        rope = self._text.get("rope_scaling") or self._text.get("rope_parameters") or {}
+        kinds = [rope, *(value for value in rope.values() if isinstance(value, dict))]
+        return any(k.get("rope_type", k.get("type")) in _LENGTH_DEPENDENT_ROPE for k in kinds)
+
+    def cache_layout(self, value_bytes: int) -> CacheLayout:
+        """Counts every layer in full: too much for windowed and recurrent ones."""
+        layers = self._count("num_hidden_layers n_layer n_layers num_layers")
+        token_bytes = 2 * layers * self.kv_heads * self.head_dim * value_bytes
+        return CacheLayout(_BLOCK_TOKENS, _BLOCK_TOKENS * max(1, token_bytes))
+
+    @property
+    def _heads(self) -> int:
+        return self._count("num_attention_heads n_head n_heads attention_heads")
+
+    def _count(self, names: str) -> int:
+        """The first of a size's spellings that is stated, else 0. A list has one for each layer."""
+        for value in map(self._text.get, names.split()):
+            count = max(value, default=0) if isinstance(value, list) else value
+            if isinstance(count, int) and count > 0:
+                return count
+        return 0

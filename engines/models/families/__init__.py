@@ -1,0 +1,30 @@
+"""A file for each family, named after its `model_type`. It defines `Config`, a `Family`."""
+
+import importlib
+import pkgutil
+
+from pydantic import ValidationError
+
+from engines.errors import LoadError, UnsupportedModelError
+from engines.models.config import ModelConfig
+from engines.models.description import Decoder
+from engines.models.family import Family
+
+FAMILIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
+
+
+def describe(config: ModelConfig, families: tuple[str, ...] = FAMILIES) -> Decoder:
+    """Raises UnsupportedModelError wherever the description would be wrong."""
+    if config.model_type not in families:
+        raise UnsupportedModelError(
+            f"its architecture, {config.model_type}, is none of {', '.join(families)}"
+        )
+    family: type[Family] = importlib.import_module(f"{__name__}.{config.model_type}").Config
+    if config.quantization:
+        raise UnsupportedModelError(f"its weights are already quantised ({config.quantization})")
+    if others := set(config.classes).difference(family.CLASSES):
+        raise UnsupportedModelError.feature(f"the class {', '.join(sorted(others))}")
+    try:
+        return family.model_validate(config.stated).describe()
+    except ValidationError as error:
+        raise LoadError.in_file("config.json", error) from error

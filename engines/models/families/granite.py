@@ -1,0 +1,33 @@
+"""Granite 3: a Llama with four multipliers."""
+
+from dataclasses import replace
+
+from pydantic import PositiveFloat
+
+from engines.models.description import Block, Embedding, Head, Residual
+from engines.models.family import LlamaLike
+
+
+class Config(LlamaLike):
+    CLASSES = ("GraniteForCausalLM",)
+
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    embedding_multiplier: float = 1
+    attention_multiplier: float = 1
+    residual_multiplier: float = 1
+    logits_scaling: PositiveFloat = 1
+
+    def embedding(self) -> Embedding:
+        return Embedding(scale=self.embedding_multiplier)
+
+    def block(self, index: int) -> Block:
+        attention = self.attention(bias=self.attention_bias, scale=self.attention_multiplier)
+        mlp, scale = self.mlp(bias=self.mlp_bias), self.residual_multiplier
+        return Block(
+            Residual(self.norm("input_layernorm"), attention, scale=scale),
+            Residual(self.norm("post_attention_layernorm"), mlp, scale=scale),
+        )
+
+    def head(self) -> Head:
+        return replace(super().head(), scale=1 / self.logits_scaling)

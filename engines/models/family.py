@@ -1,0 +1,176 @@
+"""What a family is, and the keys and parts that most of them share."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
+
+from engines.errors import LoadError, UnsupportedModelError
+from engines.models.description import (
+    Activation,
+    Attention,
+    Block,
+    Decoder,
+    Embedding,
+    GatedMLP,
+    Head,
+    Heads,
+    Naming,
+    Norm,
+    RMSNorm,
+    linear,
+)
+from engines.models.rope import SCALINGS, Rope
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "silu": "silu",
+    "swish": "silu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+}
+_SLIDING, _FULL = "sliding_attention", "full_attention"
+
+
+def activation_named(key: str, name: str) -> Activation:
+    if name not in _ACTIVATIONS:
+        raise UnsupportedModelError.feature(f"{key} {name}")
+    return _ACTIVATIONS[name]
+
+
+class Family(BaseModel):
+    """Its fields are config.json's keys, with the defaults that transformers has for them."""
+
+    CLASSES: ClassVar[tuple[str, ...]]
+    """What `architectures` may name."""
+
+    @abstractmethod
+    def describe(self) -> Decoder: ...
+
+
+class LlamaLike(Family):
+    """Llama's keys and tensor names. A subclass says how its blocks are put together."""
+
+    HAS_PARTIAL_ROPE: ClassVar[bool] = False
+
+    vocab_size: PositiveInt
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    num_key_value_heads: PositiveInt | None = None
+    head_dim: PositiveInt | None = None
+    max_position_embeddings: PositiveInt = 2048
+    original_max_position_embeddings: PositiveInt | None = None
+    hidden_act: str = "silu"
+    rms_norm_eps: PositiveFloat = 1e-6
+    tie_word_embeddings: bool = False
+    rope_theta: PositiveFloat = 10000
+    rope_scaling: dict[str, Any] | None = None
+    rope_parameters: dict[str, Any] | None = None
+    rope_interleaved: bool = False
+    partial_rotary_factor: float | None = None
+    sliding_window: NonNegativeInt | None = None
+    layer_types: list[str] | None = None
+
+    @abstractmethod
+    def block(self, index: int) -> Block: ...
+
+    def embedding(self) -> Embedding:
+        return Embedding()
+
+    def head(self) -> Head:
+        return Head(self.norm("model.norm"), self.tie_word_embeddings)
+
+    def describe(self) -> Decoder:
+        if others := set(self.layer_types or ()) - {_SLIDING, _FULL}:
+            raise UnsupportedModelError.feature(f"the layer type {', '.join(sorted(others))}")
+        return Decoder(
+            self.vocab_size,
+            self.hidden_size,
+            self.max_position_embeddings,
+            self.embedding(),
+            tuple(map(self.block, range(self.num_hidden_layers))),
+            self.head(),
+            Naming(),
+        )
+
+    def norm(self, name: str) -> Norm:
+        return RMSNorm(name, self.rms_norm_eps)
+
+    def attention(
+        self, *, bias: bool = False, output_bias: bool | None = None, **differences: Any
+    ) -> Attention:
+        """Llama's, but for the given fields. `bias` is for all projections, unless told apart."""
+        usual: dict[str, Any] = {
+            "qkv": linear("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", bias=bias),
+            "output": linear("self_attn.o_proj", bias=bias if output_bias is None else output_bias),
+            "rope": None if "rope" in differences else self.rope(),
+        }
+        return Attention(self.heads(), **usual | differences)
+
+    def mlp(self, *, bias: bool = False, fused: bool = False) -> GatedMLP:
+        names = ["mlp.gate_up_proj"] if fused else ["mlp.gate_proj", "mlp.up_proj"]
+        gate_up, down = linear(*names, bias=bias), linear("mlp.down_proj", bias=bias)
+        return GatedMLP(self.intermediate_size, self.activation(), gate_up, down)
+
+    def heads(self) -> Heads:
+        count = self.num_attention_heads
+        if count % (kv_count := self.num_key_value_heads or count):
+            raise UnsupportedModelError.feature("num_key_value_heads that do not divide the heads")
+        return Heads(count, kv_count, self.head_dim or self.hidden_size // count)
+
+    def activation(self) -> Activation:
+        return activation_named("hidden_act", self.hidden_act)
+
+    def of_layer(self, key: str, index: int) -> Any:
+        """From a list that has an entry for each layer."""
+        if len(entries := getattr(self, key)) != self.num_hidden_layers:
+            counts = f"{len(entries)} entries for {self.num_hidden_layers} layers"
+            raise LoadError(f"{key} in its config.json has {counts}")
+        return entries[index]
+
+    def slides(self, index: int, *, by_default: bool) -> bool:
+        return self.of_layer("layer_types", index) == _SLIDING if self.layer_types else by_default
+
+    def window(self, slides: bool = True) -> int | None:
+        return (self.sliding_window or None) if slides else None
+
+    def rope(self, **fixed: Any) -> Rope:
+        """For a family whose layers all have the same."""
+        stated = self.rope_scaling or self.rope_parameters or {}
+        if any(isinstance(value, dict) for value in stated.values()):
+            raise UnsupportedModelError.feature("rope_parameters that differ by layer")
+        return self._rope(self.rope_theta, {**stated, **fixed})
+
+    def rope_by_layer(self, slides: bool, theta: float) -> Rope:
+        """For a family in which `rope_scaling` is only for the layers with no window."""
+        stated = (self.rope_parameters or {}).get(_SLIDING if slides else _FULL) or {}
+        return self._rope(theta, stated if slides else stated | (self.rope_scaling or {}))
+
+    def _rope(self, theta: float, stated: Mapping[str, Any]) -> Rope:
+        parameters = {
+            "rope_theta": theta,
+            "partial_rotary_factor": self.partial_rotary_factor or 1,
+            "original_max_position_embeddings": self.max_position_embeddings,
+        } | {key: value for key, value in stated.items() if value is not None}
+        if self.original_max_position_embeddings:
+            parameters["original_max_position_embeddings"] = self.original_max_position_embeddings
+        rope = Rope.model_validate({"factor": 1} | parameters)
+        if "factor" not in parameters:
+            stretch = self.max_position_embeddings / rope.original_max_position_embeddings
+            rope = rope.model_copy(update={"factor": stretch})
+        self._check(rope)
+        return rope
+
+    def _check(self, rope: Rope) -> None:
+        if rope.rope_type not in SCALINGS:
+            raise UnsupportedModelError.feature(f"RoPE scaling of type {rope.rope_type}")
+        if rope.partial_rotary_factor != 1 and not self.HAS_PARTIAL_ROPE:
+            raise UnsupportedModelError.feature("partial_rotary_factor")
+        if self.rope_interleaved:
+            raise UnsupportedModelError.feature("rope_interleaved")
+        pairs = rope.dims(self.heads().dim) // 2
+        counts = {len(rope.short_factor), len(rope.long_factor)}
+        if rope.rope_type == "longrope" and counts != {pairs}:
+            raise UnsupportedModelError.feature(f"longrope without {pairs} short and long factors")
