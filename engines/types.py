@@ -1,5 +1,7 @@
 """What crosses the engine's two boundaries: requests and deltas above, batches below."""
 
+from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +14,7 @@ from constraints.form import Form
 
 Logits = NDArray[np.float32]
 FinishReason = Literal["stop", "length", "tool_calls"]
+_MORE_THAN_ANY_CONTEXT = 2**40
 
 
 @dataclass(frozen=True)
@@ -135,33 +138,50 @@ Batch = Sequence[Span]
 
 
 @dataclass(frozen=True)
+class WindowBlocks:
+    """What the layers with one window add to each block, for no more than `most` blocks."""
+
+    block_bytes: int
+    most: int
+
+
+@dataclass(frozen=True)
 class CacheLayout:
     """A slot's memory is committed in blocks of `block_tokens` positions."""
 
     block_tokens: int
     block_bytes: int
+    windows: tuple[WindowBlocks, ...] = ()
 
     def bytes_for(self, tokens: int) -> int:
-        return -(-tokens // self.block_tokens) * self.block_bytes
+        blocks = -(-tokens // self.block_tokens)
+        windowed = sum(min(blocks, window.most) * window.block_bytes for window in self.windows)
+        return blocks * self.block_bytes + windowed
 
     def tokens_in(self, size: int) -> int:
-        return size // self.block_bytes * self.block_tokens
+        """Where every layer has a window, that may be more than any context."""
+        lengths = range(self.block_tokens, _MORE_THAN_ANY_CONTEXT, self.block_tokens)
+        return bisect_right(lengths, size, key=self.bytes_for) * self.block_tokens
 
 
-class KVCache(Protocol):
-    @property
-    def layout(self) -> CacheLayout: ...
+class KVCache(ABC):
+    layout: CacheLayout
+    slots: int
+    reusable: bool
+    """Whether a new prompt can go on from a cached prefix. If not, nothing is copied."""
 
-    @property
-    def slots(self) -> int: ...
+    def resumable(self, slot: int, tokens: int) -> int:
+        """The latest place, within a slot's first `tokens` positions, at which a span can start."""
+        return tokens if self.reusable else 0
 
-    @property
-    def reusable(self) -> bool:
-        """Whether a new prompt can go on from a cached prefix. If not, nothing is copied."""
+    def bookmark(self, slot: int, position: int) -> None:  # noqa: B027  Most forget nothing.
+        """A cache that forgets should stay resumable near here, until the next bookmark."""
 
+    @abstractmethod
     def copy(self, source: int, target: int, tokens: int) -> None:
         """Give slot `target` the first `tokens` positions of slot `source`."""
 
+    @abstractmethod
     def trim(self, slot: int, tokens: int) -> None:
         """Return the memory past a slot's first `tokens` positions to the system.
 

@@ -4,6 +4,7 @@ import asyncio
 import random
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,11 +16,12 @@ from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
 
 TOKENS = np.random.default_rng(0).integers(0, tiny.VOCAB_SIZE, 90).tolist()
+EXACT = 3e-4
 NEVER_END = {tiny.END: -100}
 
 
 def prepared(folder, memory=None, **options):
-    defaults = {"cache_dir": folder / "converted", "dtype": "fp32", "threads": 1}
+    defaults = {"cache_dir": Path(folder, "converted"), "dtype": "fp32", "threads": 1}
     return prepare_model(ModelSpec("tiny", folder, **defaults | options), memory or Memory())
 
 
@@ -42,7 +44,7 @@ def reference_logits(model, tokens):
         return model(torch.tensor([tokens])).logits[0].numpy()
 
 
-def assert_matches(model, runner):
+def assert_matches(model, runner, tolerance=EXACT):
     """Two sequences, cut at different places, with an idle slot between them if there is room."""
     texts = {1: TOKENS, 3: TOKENS[::-1]} if runner.cache.slots > 3 else {0: TOKENS}
     ours = {slot: [] for slot in texts}
@@ -56,7 +58,7 @@ def assert_matches(model, runner):
             ours[span.slot] += [logits.pop(0) for _ in span.tokens]
         assert not logits
     for slot, tokens in texts.items():
-        np.testing.assert_allclose(ours[slot], reference_logits(model, tokens), atol=3e-4)
+        np.testing.assert_allclose(ours[slot], reference_logits(model, tokens), atol=tolerance)
 
 
 def requests(count):
@@ -88,20 +90,21 @@ def together(pairs):
     return asyncio.run(run())
 
 
-def assert_replies_equal_generate(model, folder, **options):
-    """Greedy, first alone and then all at once."""
+def assert_replies_equal_generate(model, folder, tolerance=EXACT, **options):
+    """Greedy, first alone and then all at once. Rounded weights may turn a near tie."""
     textless = [*range(len(tiny.SPECIAL)), *range(290, tiny.VOCAB_SIZE)]
     sampling = Sampling(temperature=0, logit_bias=dict.fromkeys(textless, -100))
     asked = [replace(r, sampling=sampling, max_tokens=10 + n) for n, r in enumerate(requests(4))]
-    expected = [
-        model.generate(
-            torch.tensor([request.prompt]),
-            do_sample=False,
-            max_new_tokens=request.max_tokens,
-            suppress_tokens=textless,
-        )[0, len(request.prompt) :].tolist()
-        for request in asked
-    ]
     with loaded(folder, **options) as ours:
-        replies = together([(ours, asked[0])]) + together([(ours, request) for request in asked])
-    assert [tokens for tokens, _ in replies] == [expected[0], *expected]
+        [(alone, _)] = together([(ours, asked[0])])
+        replies = [tokens for tokens, _ in together([(ours, request) for request in asked])]
+    assert alone == replies[0]
+    for request, reply in zip(asked, replies, strict=True):
+        if tolerance == EXACT:
+            limits = {"max_new_tokens": request.max_tokens, "suppress_tokens": textless}
+            expected = model.generate(torch.tensor([request.prompt]), do_sample=False, **limits)
+            assert reply == expected[0, len(request.prompt) :].tolist()
+        else:
+            logits = reference_logits(model, [*request.prompt, *reply[:-1]])[-request.max_tokens :]
+            logits[:, textless] = -np.inf
+            assert (logits.max(axis=1) - logits[range(len(logits)), reply]).max() < tolerance

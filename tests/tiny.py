@@ -7,6 +7,15 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 SPECIAL = ["<|end|>", "<|start|>", "<|unused|>"]
 END = 0
 VOCAB_SIZE = 448  # More than the tokenizers have, so that some rows are padding.
+SIZES = {
+    "vocab_size": VOCAB_SIZE,
+    "hidden_size": 64,
+    "intermediate_size": 88,  # No multiple of a quantisation block.
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+}
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
@@ -57,29 +66,33 @@ def save_tokenizer(folder, make=byte_level_tokenizer, template=TEMPLATE):
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
-def save_model(folder, family="llama", *, stored="float32", shard="1GB", seed=0, **overrides):
+def save_model(folder, family="llama", *, stored="float32", shard="1GB", **overrides):
     """Returns the model in float32, with exactly the weights that were saved."""
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
 
-    options = {
-        "vocab_size": VOCAB_SIZE,
-        "hidden_size": 64,
-        "intermediate_size": 88,  # No multiple of a quantisation block.
-        "num_hidden_layers": 4,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 512,
-        "bos_token_id": None,
-        "pad_token_id": None,
-        "eos_token_id": END,
-    }
-    torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **options | overrides))
+    # A Llama gets the smallest head that the default engine takes.
+    options = SIZES | ({"head_dim": 32} if family == "llama" else {}) | overrides
+    return save_config(folder, AutoConfig.for_model(family, **options), stored=stored, shard=shard)
+
+
+def save_config(folder, config, *, stored="float32", shard="1GB", even_spread=False):
+    """With `even_spread`, a matrix keeps the size of its inputs, however many they are."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    config.bos_token_id, config.pad_token_id, config.eos_token_id = None, None, END
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config)
     with torch.no_grad():
         # Stock initialisation leaves biases at 0 and gains at 1, which would hide their loss.
         for name, parameter in model.named_parameters():
-            parameter.normal_(1.0 if "norm" in name or "ln_" in name else 0.0, 0.15)
+            if even_spread and parameter.ndim == 2:
+                inputs = parameter.shape[0 if ".c_" in name else 1]  # GPT-2 transposes.
+                parameter.normal_(0, inputs**-0.5)
+            elif even_spread:
+                parameter.normal_(parameter.mean().item(), 0.05 if "bias" in name else 0.3)
+            else:
+                parameter.normal_(1.0 if "norm" in name or "ln_" in name else 0.0, 0.15)
     model.to(getattr(torch, stored)).save_pretrained(folder, max_shard_size=shard)
     save_tokenizer(folder)
     return AutoModelForCausalLM.from_pretrained(

@@ -31,8 +31,13 @@ class Slot:
     busy: bool = False
     last_used: int = -1
 
+    def rewind(self, length: int) -> None:
+        """To that length, or as far before it as the cache needs."""
+        if length < len(self.tokens):
+            del self.tokens[self.cache.resumable(self.index, length) :]
+
     def trim(self, length: int) -> None:
-        del self.tokens[length:]
+        self.rewind(length)
         size = self.cache.layout.bytes_for(len(self.tokens))
         if size < self.size:
             self.cache.trim(self.index, len(self.tokens))
@@ -107,10 +112,11 @@ class SlotTable:
         if not self.reusable:
             return 0, self._slots[0]
         with self._budget.lock:
-            found = [
+            shared = (
                 (min(shared_length(s.tokens, tokens), most) * (s.owner == owner), s)
                 for s in self._slots
-            ]
+            )
+            found = [(self._cache.resumable(slot.index, length), slot) for length, slot in shared]
             return max(found, key=lambda pair: (pair[0], not pair[1].busy, -len(pair[1].tokens)))
 
     def acquire(self, tokens: Sequence[int], most_reused: int, owner: str) -> Slot | None:
@@ -135,14 +141,12 @@ class SlotTable:
                     source.trim(left_for_source)
             self._fill(slot, source, shared, len(tokens))
             slot.owner = owner
+            # A retry, a regenerated reply and a template that rewrites the reply all go back there.
+            self._cache.bookmark(slot.index, len(tokens))
             return slot
 
     def grow(self, slot: Slot, tokens: int) -> bool:
         return self._budget.grow(slot, tokens)
-
-    def rewind(self, slot: Slot, length: int) -> None:
-        """A runner that cannot go on from a prefix computes it again."""
-        del slot.tokens[length if self.reusable else 0 :]
 
     def release(self, slot: Slot) -> None:
         with self._budget.lock:

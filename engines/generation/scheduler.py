@@ -72,13 +72,11 @@ class Scheduler(Generic[J]):
 
     def discard(self, job: J) -> None:
         """For a job whose cache must not be reused."""
-        self._slots.rewind(self._running[job], 0)
+        self._running[job].rewind(0)
 
     def rewind(self, job: J) -> None:
         """Drops what was drafted wrongly or taken back. The last token must run, for its logits."""
-        slot = self._running[job]
-        if len(slot.tokens) > job.first_wanted:
-            self._slots.rewind(slot, job.first_wanted)
+        self._running[job].rewind(job.first_wanted)
 
     def schedule(self, allowance: int = STEP_TOKENS) -> dict[J, Span]:
         """Decoding jobs come first, then their drafts. Prompts share what is left evenly."""
@@ -150,10 +148,12 @@ class Scheduler(Generic[J]):
             return False
         coming = max(
             (
-                min(shared_length(job.tokens, other.tokens), job.first_wanted)
+                shared
                 for other, slot in self._running.items()
                 if other.owner == job.owner
                 and len(other.tokens) - len(slot.tokens) >= _WORTH_WAITING_FOR
+                and (shared := min(shared_length(job.tokens, other.tokens), job.first_wanted))
+                > len(slot.tokens)
             ),
             default=0,
         )

@@ -19,6 +19,8 @@ class Linear:
     bias: bool = False
     transposed: bool = False
     """Stored as [inputs, outputs]."""
+    smoothed_by: str | None = None
+    """The norm before it, if a few of its gains are so large that 8-bit inputs would suffer."""
 
 
 def linear(*names: str, bias: bool = False, transposed: bool = False) -> Linear:
@@ -124,9 +126,10 @@ class Embedding:
 @dataclass(frozen=True)
 class Head:
     norm: Norm
-    tied: bool
-    """Whether the embedding serves, in a checkpoint that lacks the head's own tensor."""
-    name: str = "lm_head"
+    vocab_size: int
+    tied_to: str | None
+    """The embedding that serves, in a checkpoint that lacks the head's own tensor."""
+    projection: Linear = Linear(("lm_head",))
     scale: float = 1
     softcap: float | None = None
 
@@ -142,7 +145,6 @@ class Naming:
 
 @dataclass(frozen=True)
 class Decoder:
-    vocab_size: int
     width: int
     context: int
     embedding: Embedding

@@ -80,13 +80,13 @@ class LlamaLike(Family):
         return Embedding()
 
     def head(self) -> Head:
-        return Head(self.norm("model.norm"), self.tie_word_embeddings)
+        tied_to = self.embedding().name if self.tie_word_embeddings else None
+        return Head(self.norm("model.norm"), self.vocab_size, tied_to)
 
     def describe(self) -> Decoder:
         if others := set(self.layer_types or ()) - {_SLIDING, _FULL}:
             raise UnsupportedModelError.feature(f"the layer type {', '.join(sorted(others))}")
         return Decoder(
-            self.vocab_size,
             self.hidden_size,
             self.max_position_embeddings,
             self.embedding(),

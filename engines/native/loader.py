@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -6,56 +7,73 @@ from engines.errors import UnsupportedModelError
 from engines.files.progress import Report
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
-from engines.native.convert import convert
-from engines.native.cpu import check_can_run_code, instruction_sets
+from engines.models.description import Attention, Decoder
+from engines.models.families import describe
+from engines.native.compiler.jit import check_can_run_code
+from engines.native.convert import convert, layout_of
+from engines.native.formats.dtypes import DTYPES
 from engines.native.kv_cache import cache_layout
-from engines.native.layout import BITS, BLOCK, Layout
+from engines.native.ops.embedding import embedding_shapes
+from engines.native.program import Program
 from engines.native.runner import NativeRunner
-from engines.onnx.fused.architecture import read_architecture
+from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
 from engines.weights.checkpoint import converting
 from engines.weights.store import converted
 
-_EMBEDDING_BYTES = 2
-
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
-    model = read_architecture(files.config)
+    decoder = describe(files.config)
     if not (shards := files.shards(SAFETENSORS)):
         raise UnsupportedModelError("it has no weights in safetensors")
-    if model.head_dim % BLOCK or model.hidden_size % BLOCK:
-        raise UnsupportedModelError(f"its head_dim or hidden_size is no multiple of {BLOCK}")
-    if not (isas := instruction_sets()):
+    programs = {dtype: Program(decoder, formats) for dtype, formats in DTYPES.items()}
+    if not (targets := host_targets()):
         raise UnsupportedModelError("this CPU has no AVX2")
     check_can_run_code()
 
     def prepare(dtype: str, report: Report) -> Opener:
-        def write(folder: Path) -> None:
-            with converting(files.fetch(shards, report), dtype, report) as checkpoint:
-                convert(checkpoint, model, BITS[dtype], folder)
+        program = programs[dtype]
 
-        folder = converted(spec.cache_dir, files, "native", dtype, write)
+        def write(folder: Path) -> None:
+            fetched = files.fetch(shards, report)
+            with converting(fetched, decoder.naming, dtype, report) as checkpoint:
+                convert(checkpoint, program, folder)
+
+        folder = converted(spec.cache_dir, files, "native", dtype, write, layout_of(program))
         return partial(
             NativeRunner,
             folder,
-            model,
-            BITS[dtype],
-            isas[0],
+            program,
+            targets[0],
             slots=spec.max_sequences,
             threads=spec.threads,
         )
 
-    table_bytes = model.vocab_size * model.hidden_size * _EMBEDDING_BYTES
+    embeddings = sum(map(math.prod, embedding_shapes(decoder).values())) * files.config.stored_bytes
     return [
         Plan(
             dtype,
             shards,
-            Layout(model, bits).size + table_bytes,
-            cache_layout(model),
-            model.context,
+            program.weight_bytes + embeddings,
+            cache_layout(program.page_bytes),
+            decoder.context,
             partial(prepare, dtype),
             automatic=dtype == "q8",
-            token_cost=0.1 if isas[0].has_dot else 0.25,
+            token_cost=targets[0].token_cost,
+            note=_longrope_note(decoder, spec),
         )
-        for dtype, bits in BITS.items()
+        for dtype, program in programs.items()
     ]
+
+
+def _longrope_note(decoder: Decoder, spec: ModelSpec) -> str | None:
+    mixer = decoder.blocks[0].mixer.body
+    if not (isinstance(mixer, Attention) and mixer.rope and mixer.rope.rope_type == "longrope"):
+        return None
+    short = mixer.rope.original_max_position_embeddings
+    if (spec.context or decoder.context) <= short:
+        return None
+    return (
+        f"with a context over {short} tokens, short texts too get its RoPE for long ones. "
+        f"If all of yours are short, set context: {short}"
+    )

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from engines.system.machine import reserve_memory
 from engines.torch.threads import on_passing_thread
-from engines.types import CacheLayout
+from engines.types import CacheLayout, KVCache
 
 
-class TensorKVCache:
+class TensorKVCache(KVCache):
     """Each tensor is [keys and values, kv_heads, capacity, head_dim], made on first use.
 
     With `mapped`, a tensor has room for the whole context, and the system commits it page by page.

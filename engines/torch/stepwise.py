@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
 
-from engines.types import Batch, CacheLayout, Logits, Span
+from engines.types import Batch, CacheLayout, KVCache, Logits, Span
 
 
 class _AbandonedError(Exception):
@@ -61,7 +61,7 @@ class _Generation:
         return forced
 
 
-class StepwiseRunner:
+class StepwiseRunner(KVCache):
     """Is its own cache: one slot, which cannot be copied, and is recomputed to rewind."""
 
     slots = 1

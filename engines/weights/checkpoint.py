@@ -11,10 +11,13 @@ from safetensors import SafetensorError, safe_open
 
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import Report, reporting_bar
+from engines.models.description import Naming
 
 
 class Checkpoint:
-    def __init__(self, files: Sequence[Path], on_read: Callable[[int], object]) -> None:
+    def __init__(
+        self, files: Sequence[Path], naming: Naming, on_read: Callable[[int], object]
+    ) -> None:
         self._on_read = on_read
         self._file_of: dict[str, Path] = {}
         for file in files:
@@ -24,16 +27,20 @@ class Checkpoint:
             except SafetensorError as error:
                 remedy = "Get it again: `tokenmill rm` deletes a download"
                 raise LoadError(f"{file.name} is damaged ({error}). {remedy}") from error
-        # Older checkpoints store the rotary frequencies, which follow from the config.
-        self._unread = {name for name in self._file_of if not name.endswith(".inv_freq")}
+        self._unread = {name for name in self._file_of if not name.endswith(naming.buffers)}
+        self._optional_prefix = naming.optional_prefix
 
     def __contains__(self, name: str) -> bool:
-        return name in self._file_of
+        return self._stored_name(name) in self._file_of
+
+    def _stored_name(self, name: str) -> str:
+        return name if name in self._file_of else name.removeprefix(self._optional_prefix)
 
     def read(self, name: str, *shape: int) -> NDArray[Any]:
         """A tensor in its stored type."""
-        if name not in self._file_of:
+        if name not in self:
             raise UnsupportedModelError(f"its weights lack the tensor {name}")
+        name = self._stored_name(name)
         # Opened for each tensor, so that the file's pages do not pile up in our memory.
         with safe_open(self._file_of[name], "numpy") as tensors:
             stored = tensors.get_slice(name)
@@ -55,10 +62,12 @@ class Checkpoint:
 
 
 @contextmanager
-def converting(shards: Sequence[Path], dtype: str, report: Report) -> Iterator[Checkpoint]:
+def converting(
+    shards: Sequence[Path], naming: Naming, dtype: str, report: Report
+) -> Iterator[Checkpoint]:
     """Reports how much of it has been read."""
     bar_class = reporting_bar("converting", shards[0].name, f"Converting to {dtype}", report)
     total = sum(shard.stat().st_size for shard in shards)
     with bar_class(total=total) as bar:
-        yield Checkpoint(shards, bar.update)
+        yield Checkpoint(shards, naming, bar.update)
         bar.update(total - bar.n)  # The files' headers.

@@ -27,11 +27,19 @@ def conversions_of(cache_dir: Path, engine: str, origin: str, revision: str | No
 
 
 def converted(
-    cache_dir: Path, files: ModelFiles, engine: str, dtype: str, convert: Callable[[Path], None]
+    cache_dir: Path,
+    files: ModelFiles,
+    engine: str,
+    dtype: str,
+    convert: Callable[[Path], None],
+    layout: str = "",
 ) -> Path:
-    """A converted model's folder. Calls `convert` to fill it, unless a current one is here."""
+    """A converted model's folder. Calls `convert` to fill it, unless a current one is here.
+
+    `layout` is whatever else, besides the files and the format's version, decides what is written.
+    """
     entry = conversions_of(cache_dir, engine, files.origin, files.revision) / dtype
-    key = f"{FORMAT_VERSION}/{_digest(files.fingerprint())}"
+    key = f"{FORMAT_VERSION}/{_digest(files.fingerprint() + layout)}"
     if not _is_current(entry, key):
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)

@@ -1,13 +1,16 @@
-"""What every `ModelRunner` promises, on tiny random models in fp32."""
+"""What every `ModelRunner` promises, on tiny random models."""
 
 import json
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from constraints.specs import Output
 from engines.generation.sequence import Sequence
+from engines.native.runner import NativeRunner
 from engines.onnx.export.runner import ExportRunner
 from engines.onnx.fused.runner import FusedRunner
 from engines.torch.kv_cache import TensorKVCache
@@ -17,6 +20,7 @@ from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
 from tests.exporting import save_traced, save_with_optimum
 from tests.runners import (
+    EXACT,
     TOKENS,
     assert_matches,
     assert_replies_equal_generate,
@@ -36,7 +40,10 @@ def by_optimum(name, *arguments, **options):
 
 
 HYBRID = partial(tiny.save_model, family="lfm2", full_attn_idxs=[1, 3])
+WINDOWED = partial(tiny.save_model, family="mistral", head_dim=32, sliding_window=11)
 KINDS = [
+    pytest.param((tiny.save_model, "native", NativeRunner), id="native"),
+    pytest.param((WINDOWED, "native", NativeRunner), id="native with a window"),
     pytest.param((tiny.save_model, "onnx", FusedRunner), id="fused"),
     pytest.param((tiny.save_model, "torch", PackedRunner), id="packed"),
     pytest.param((tiny.save_model, "torch", PackedRunner), id="packed with a GPU's cache"),
@@ -52,11 +59,27 @@ KINDS = [
 ]
 
 
+@dataclass
+class Saved:
+    model: object
+    folder: Path
+    options: dict
+    runner_class: type
+    tolerance: float
+
+    def assert_last(self, logits, tokens):
+        expected = reference_logits(self.model, tokens)[-1:]
+        np.testing.assert_allclose(logits, expected, atol=self.tolerance)
+
+
 @pytest.fixture(scope="module", params=KINDS)
 def saved(request, tmp_path_factory):
     save, engine, runner_class = request.param
     folder = tmp_path_factory.mktemp("model")
-    return save(folder), folder, engine, runner_class
+    model = save(folder)
+    # The native engine has no fp32. The logits of another text differ by 4 or more.
+    dtype, tolerance = ("q8", 0.6) if engine == "native" else ("fp32", EXACT)
+    return Saved(model, folder, {"engine": engine, "dtype": dtype}, runner_class, tolerance)
 
 
 @pytest.fixture(autouse=True)
@@ -67,25 +90,15 @@ def cache_that_grows(request, monkeypatch):
 
 
 @pytest.fixture
-def model(saved):
-    return saved[0]
-
-
-@pytest.fixture
 def runner(saved):
-    _, folder, engine, runner_class = saved
-    runner = open_runner(folder, engine=engine, max_sequences=4)
-    assert type(runner) is runner_class
+    runner = open_runner(saved.folder, **saved.options, max_sequences=4)
+    assert type(runner) is saved.runner_class
     yield runner
     runner.cache.trim(0, 0)
 
 
-def assert_last(logits, model, tokens, rows=1):
-    np.testing.assert_allclose(logits, reference_logits(model, tokens)[-rows:], atol=3e-4)
-
-
-def test_logits_equal_transformers_however_they_are_batched(model, runner):
-    assert_matches(model, runner)
+def test_logits_equal_transformers_however_they_are_batched(saved, runner):
+    assert_matches(saved.model, runner, saved.tolerance)
 
 
 def test_logits_are_float32_rows_that_the_caller_may_change(runner):
@@ -100,53 +113,52 @@ def test_logits_are_float32_rows_that_the_caller_may_change(runner):
 
 
 @pytest.mark.parametrize("start", [0, 30, 59])
-def test_a_span_that_starts_early_discards_what_followed(model, runner, start):
+def test_a_span_that_starts_early_discards_what_followed(saved, runner, start):
     runner.forward([Span(0, 0, TOKENS[:start] + [7] * (60 - start), 1)])
     logits = runner.forward([Span(0, start, TOKENS[start : start + 1], 1)])
-    assert_last(logits, model, TOKENS[: start + 1])
+    saved.assert_last(logits, TOKENS[: start + 1])
 
 
-def test_a_trimmed_slot_keeps_its_start(model, runner):
+def test_a_trimmed_slot_keeps_its_start(saved, runner):
     runner.forward([Span(0, 0, TOKENS[:20] + [7] * 200, 1)])
     runner.cache.trim(0, 20)
-    assert_last(runner.forward([Span(0, 20, TOKENS[20:25], 1)]), model, TOKENS[:25])
+    saved.assert_last(runner.forward([Span(0, 20, TOKENS[20:25], 1)]), TOKENS[:25])
 
 
-def test_a_copied_prefix_is_its_own(model, runner):
+def test_a_copied_prefix_is_its_own(saved, runner):
     if not runner.cache.reusable:
         pytest.skip("nothing is copied")
     runner.forward([Span(2, 0, TOKENS[:70], 0), Span(1, 0, [7] * 80, 0)])
     runner.cache.copy(2, 1, 50)
     runner.forward([Span(2, 10, [9] * 5, 0)])
-    assert_last(runner.forward([Span(1, 50, TOKENS[50:53], 1)]), model, TOKENS[:53])
+    saved.assert_last(runner.forward([Span(1, 50, TOKENS[50:53], 1)]), TOKENS[:53])
 
 
-def test_the_whole_context_can_be_used_beside_a_prompt(model, runner):
+def test_the_whole_context_can_be_used_beside_a_prompt(saved, runner):
     full = (TOKENS * 6)[: runner.context]
     runner.forward([Span(0, 0, full[:256], 0)])
     runner.forward([Span(0, 256, full[256:-1], 1)])
     batch = [Span(0, len(full) - 1, full[-1:], 1), Span(1, 0, full[:255], 0)]
-    assert_last(runner.forward(batch[: runner.cache.slots]), model, full)
+    saved.assert_last(runner.forward(batch[: runner.cache.slots]), full)
 
 
-def test_a_failed_pass_spoils_no_later_one(model, runner):
+def test_a_failed_pass_spoils_no_later_one(saved, runner):
     with pytest.raises(Exception, match=r"(?i)index|indices"):
         runner.forward([Span(0, 0, [5, tiny.VOCAB_SIZE + 1], 1)])
-    assert_last(runner.forward([Span(0, 0, TOKENS[:9], 1)]), model, TOKENS[:9])
+    saved.assert_last(runner.forward([Span(0, 0, TOKENS[:9], 1)]), TOKENS[:9])
 
 
 def test_logits_are_right_after_tokens_are_taken_back(saved, monkeypatch):
-    model, folder, engine, _ = saved
     schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "minItems": 3, "uniqueItems": True}
     advance, lengths = Sequence.advance, []
 
     def checked_advance(sequence, logits):
-        assert_last([logits], model, sequence.tokens)
+        saved.assert_last([logits], sequence.tokens)
         lengths.append(len(sequence.tokens))
         return advance(sequence, logits)
 
     monkeypatch.setattr(Sequence, "advance", checked_advance)
-    with loaded(folder, engine=engine) as ours:
+    with loaded(saved.folder, **saved.options) as ours:
         form = ours.compiler.compile(Output("json", schema))
         likes_one = Sampling(0, logit_bias={ours.text.tokenizer.token_to_id("1"): 9})
         [(tokens, _)] = together([(ours, GenerationRequest((5, 6), likes_one, form=form))])
@@ -155,5 +167,6 @@ def test_logits_are_right_after_tokens_are_taken_back(saved, monkeypatch):
 
 
 def test_behind_the_engine_greedy_replies_equal_transformers(saved):
-    model, folder, engine, _ = saved
-    assert_replies_equal_generate(model, folder, engine=engine, max_sequences=4)
+    assert_replies_equal_generate(
+        saved.model, saved.folder, saved.tolerance, **saved.options, max_sequences=4
+    )

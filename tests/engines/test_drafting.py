@@ -7,17 +7,17 @@ import pytest
 from constraints.specs import Output
 from engines.generation.drafting import LONGEST_DRAFT, Drafter, least_chance
 from engines.loading.memory import Memory
-from engines.onnx.fused.runner import FusedRunner
+from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling
 from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR
-from tests.engines.test_engine import TOKEN_BYTES
+from tests.engines.test_engine import KINDS
 from tests.runners import NEVER_END, loaded, requests, together
 
 
 @pytest.fixture
 def passes(monkeypatch):
-    batches, forward = [], FusedRunner.forward
-    monkeypatch.setattr(FusedRunner, "forward", lambda r, b: batches.append(b) or forward(r, b))
+    batches, forward = [], NativeRunner.forward
+    monkeypatch.setattr(NativeRunner, "forward", lambda r, b: batches.append(b) or forward(r, b))
     return batches
 
 
@@ -29,7 +29,9 @@ def with_and_without(tiny_folder, cache_dir, passes):
         replies, counts = [], []
         for drafting in (False, True):
             passes.clear()
-            with loaded(tiny_folder, cache_dir=cache_dir, drafting=drafting, **options) as model:
+            with loaded(
+                tiny_folder, dtype="q8", cache_dir=cache_dir, drafting=drafting, **options
+            ) as model:
                 answers = together([(model, request) for request in make_requests(model)])
             replies.append(
                 [str(a) if isinstance(a, Exception) else (a[0], a[1].reason) for a in answers]
@@ -48,7 +50,9 @@ def test_repetitive_replies_with_penalties_in_a_full_cache(with_and_without):
             sampling = replace(request.sampling, logit_bias=bias, frequency_penalty=0.02)
             yield replace(request, sampling=sampling)
 
-    _, gain = with_and_without(repetitive, memory=Memory(cache_limit=512 * TOKEN_BYTES))
+    _, gain = with_and_without(
+        repetitive, memory=Memory(cache_limit=512 * KINDS["native"].token_bytes)
+    )
     assert gain > 1.5
 
 

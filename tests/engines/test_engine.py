@@ -1,7 +1,8 @@
-"""Equivalences on a tiny random model in fp32, through the real runner."""
+"""Equivalences on a tiny random model, through the real runners that we wrote."""
 
 import asyncio
 import shutil
+from collections import namedtuple
 from dataclasses import replace
 
 import numpy as np
@@ -10,23 +11,36 @@ import pytest
 from constraints.specs import Output
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
 from engines.loading.memory import Memory
+from engines.native.kv_cache import PagedKVCache
+from engines.native.runner import NativeRunner
+from engines.onnx.fused.kv_cache import MappedKVCache
 from engines.onnx.fused.runner import FusedRunner
 from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
 from tests.runners import NEVER_END, loaded, read, requests, together
 
-TOKEN_BYTES = 4 * 2 * 2 * 16 * 4  # Layers, keys and values, heads, head size, float.
+VALUES_A_TOKEN = 4 * 2 * 2 * 32  # Layers, keys and values, heads, head size.
+Kind = namedtuple("Kind", "dtype runner cache token_bytes")
+KINDS = {
+    "native": Kind("q8", NativeRunner, PagedKVCache, 2 * VALUES_A_TOKEN),
+    "onnx": Kind("fp32", FusedRunner, MappedKVCache, 4 * VALUES_A_TOKEN),
+}
 
 
-@pytest.fixture
-def load(tiny_folder, cache_dir):
+@pytest.fixture(scope="module", params=KINDS)
+def kind(request):
+    return KINDS[request.param]
+
+
+@pytest.fixture(scope="module")
+def load(kind, tiny_folder, cache_dir):
     def load(memory=None, folder=tiny_folder, **options):
-        return loaded(folder, memory, cache_dir=cache_dir, **options)
+        return loaded(folder, memory, cache_dir=cache_dir, dtype=kind.dtype, **options)
 
     return load
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cold_and_alone(load):
     replies = []
     for request in requests(10):
@@ -38,8 +52,10 @@ def cold_and_alone(load):
 
 
 @pytest.mark.parametrize(("cache_tokens", "slots"), [(100_000, 16), (100_000, 3), (512, 16)])
-def test_batched_equals_alone_however_full_the_cache(load, cold_and_alone, cache_tokens, slots):
-    with load(Memory(cache_limit=cache_tokens * TOKEN_BYTES), max_sequences=slots) as model:
+def test_batched_equals_alone_however_full_the_cache(
+    kind, load, cold_and_alone, cache_tokens, slots
+):
+    with load(Memory(cache_limit=cache_tokens * kind.token_bytes), max_sequences=slots) as model:
         replies = together([(model, request) for request in requests(10)])
     assert [tokens for tokens, _ in replies] == cold_and_alone
 
@@ -52,16 +68,16 @@ def test_cached_equals_cold(load, cold_and_alone):
             assert (tokens, finish.cached_tokens) == (expected, len(request.prompt) - 1)
 
 
-def test_two_models_share_one_small_budget(load, cold_and_alone):
-    memory = Memory(cache_limit=512 * TOKEN_BYTES)
+def test_two_models_share_one_small_budget(kind, load, cold_and_alone):
+    memory = Memory(cache_limit=512 * kind.token_bytes)
     with load(memory) as first, load(memory) as second:
         replies = together(list(zip([first, second] * 5, requests(10), strict=True)))
     assert [tokens for tokens, _ in replies] == cold_and_alone
     assert memory.host.cache.used == 0
 
 
-def test_the_context_is_cut_to_the_budget_and_ends_a_reply(load, caplog):
-    with load(Memory(cache_limit=256 * TOKEN_BYTES)) as model:
+def test_the_context_is_cut_to_the_budget_and_ends_a_reply(kind, load, caplog):
+    with load(Memory(cache_limit=256 * kind.token_bytes)) as model:
         fits = GenerationRequest((5,) * 200, Sampling(logit_bias=NEVER_END), max_tokens=10**9)
         ((_, finish),) = together([(model, fits)])
         with pytest.raises(ContextLengthError, match=r"256 tokens.*has 256 tokens"):
@@ -91,8 +107,8 @@ def test_every_end_id_ends_a_reply(load, tiny_folder, tmp_path):
             assert (tokens, finish.reason, finish.completion_tokens) == ([], "stop", 1)
 
 
-def test_closing_a_stream_frees_its_slot_at_the_next_step(load, monkeypatch):
-    streams, steps, forward = [], [], FusedRunner.forward
+def test_closing_a_stream_frees_its_slot_at_the_next_step(kind, load, monkeypatch):
+    streams, steps, forward = [], [], kind.runner.forward
 
     def closing_forward(runner, batch):
         steps.append([list(span.tokens) for span in batch])
@@ -104,21 +120,23 @@ def test_closing_a_stream_frees_its_slot_at_the_next_step(load, monkeypatch):
         streams.append(model.engine.submit(GenerationRequest((5,), Sampling(logit_bias={6: 100}))))
         await read(model.engine.submit(GenerationRequest((7, 8), max_tokens=1)))
 
-    monkeypatch.setattr(FusedRunner, "forward", closing_forward)
+    monkeypatch.setattr(kind.runner, "forward", closing_forward)
     with load(max_sequences=1, drafting=False) as model:
         asyncio.run(run(model))
     assert steps == [[[5]], [[6]], [[6]], [[7, 8]]]
 
 
-def test_broken_logits_end_only_their_own_request(load, monkeypatch):
-    forward = FusedRunner.forward
+def test_broken_logits_end_only_their_own_request(kind, load, monkeypatch):
+    forward = kind.runner.forward
 
     def poisoned_forward(runner, batch):
         logits = forward(runner, batch)
-        logits[[span.tokens == [9, 9, 9] for span in batch if span.logit_rows]] = np.nan
+        logits[[span.tokens == [9, 9, 9] for span in batch for _ in range(span.logit_rows)]] = (
+            np.nan
+        )
         return logits
 
-    monkeypatch.setattr(FusedRunner, "forward", poisoned_forward)
+    monkeypatch.setattr(kind.runner, "forward", poisoned_forward)
     [healthy] = requests(1)
     with load() as model:
         (_, finish), error = together([(model, healthy), (model, GenerationRequest((9, 9, 9)))])
@@ -138,11 +156,11 @@ def test_a_broken_constraint_ends_only_its_own_request(load, monkeypatch, broken
     assert finish.completion_tokens == healthy.max_tokens
 
 
-def test_the_engine_outlives_a_failed_forward_pass(load, monkeypatch):
-    forward = FusedRunner.forward
+def test_the_engine_outlives_a_failed_forward_pass(kind, load, monkeypatch):
+    forward = kind.runner.forward
     with load() as model:
         with monkeypatch.context() as patch:
-            patch.setattr(FusedRunner, "forward", lambda r, _: forward(r, [Span(0, 0, [10**6], 1)]))
+            patch.setattr(kind.runner, "forward", lambda r, _: forward(r, [Span(0, 0, [10**6], 1)]))
             [error] = together([(model, GenerationRequest((5,)))])
         [(_, finish)] = together([(model, GenerationRequest((5,), max_tokens=1))])
     assert isinstance(error, GenerationError)
@@ -150,7 +168,7 @@ def test_the_engine_outlives_a_failed_forward_pass(load, monkeypatch):
 
 
 @pytest.mark.parametrize("broken", ["copy", "trim"])
-def test_the_engine_outlives_a_failing_cache(load, monkeypatch, broken):
+def test_the_engine_outlives_a_failing_cache(kind, load, monkeypatch, broken):
     def out_of_memory(*_):
         raise MemoryError
 
@@ -158,7 +176,7 @@ def test_the_engine_outlives_a_failing_cache(load, monkeypatch, broken):
         asked = [(model, request) for request in requests(6)]
         together(asked[:2])
         with monkeypatch.context() as patch:
-            patch.setattr(f"engines.onnx.fused.kv_cache.MappedKVCache.{broken}", out_of_memory)
+            patch.setattr(kind.cache, broken, out_of_memory)
             assert any(isinstance(reply, GenerationError) for reply in together(asked[2:]))
         assert all(isinstance(reply, tuple) for reply in together(asked))
 

@@ -7,10 +7,10 @@ import pytest
 from engines.cache.slots import CacheBudget, SlotTable
 from engines.generation.pace import Pace
 from engines.generation.scheduler import STEP_TOKENS, Job, Scheduler, work_of
-from engines.types import CacheLayout, Span
+from engines.types import CacheLayout, KVCache, Span
 
 
-class RecordingCache:
+class RecordingCache(KVCache):
     layout = CacheLayout(block_tokens=4, block_bytes=4)
     reusable = True
 

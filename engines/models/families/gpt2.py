@@ -13,6 +13,7 @@ from engines.models.description import (
     Head,
     Heads,
     LayerNorm,
+    Linear,
     Naming,
     Residual,
     linear,
@@ -38,13 +39,15 @@ class Config(Family):
     scale_attn_by_inverse_layer_idx: bool = False
 
     def describe(self) -> Decoder:
+        embedding = Embedding("transformer.wte", positions="transformer.wpe")
+        tied_to = embedding.name if self.tie_word_embeddings else None
+        norm = self.norm("transformer.ln_f")
         return Decoder(
-            self.vocab_size,
             self.n_embd,
             self.n_positions,
-            Embedding("transformer.wte", positions="transformer.wpe"),
+            embedding,
             tuple(map(self.block, range(self.n_layer))),
-            Head(self.norm("transformer.ln_f"), self.tie_word_embeddings),
+            Head(norm, self.vocab_size, tied_to, Linear(("lm_head",), smoothed_by=norm.name)),
             Naming("transformer.h.{}.", "transformer.", (".attn.bias", ".attn.masked_bias")),
         )
 

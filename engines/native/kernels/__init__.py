@@ -1,1 +1,1 @@
-"""Python that writes the kernels. Its own loops unroll; `Code.loop` is one in the kernel."""
+"""The inner loops. Each is compiled once, for all the layers and models that call it."""

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
 
 from engines.onnx.export.graph import Past
-from engines.types import CacheLayout
+from engines.types import CacheLayout, KVCache
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Held:
         return int(self.past[0].shape[2]) if self.past else 0
 
 
-class ArrayKVCache:
+class ArrayKVCache(KVCache):
     """Each slot keeps the arrays that the graph last returned for it. They are never modified."""
 
     def __init__(self, empty: Past, layout: CacheLayout, slots: int, *, reusable: bool) -> None:

@@ -52,7 +52,7 @@ def read_architecture(config: ModelConfig) -> Architecture:
     if attention.heads.dim % 16:
         raise UnsupportedModelError.feature(f"head_dim {attention.heads.dim} (no multiple of 16)")
     return Architecture(
-        vocab_size=decoder.vocab_size,
+        vocab_size=decoder.head.vocab_size,
         hidden_size=decoder.width,
         mlp_size=mlp.size,
         heads=attention.heads.count,
@@ -62,7 +62,7 @@ def read_architecture(config: ModelConfig) -> Architecture:
         context=decoder.context,
         norm_epsilon=decoder.head.norm.epsilon,
         rope=rope,
-        tied_head=decoder.head.tied,
+        tied_head=bool(decoder.head.tied_to),
         qk_norm=bool(attention.qk_norm),
         qkv_bias=attention.qkv.bias,
         output_bias=attention.output.bias,

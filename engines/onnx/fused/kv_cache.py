@@ -7,7 +7,7 @@ import numpy as np
 
 from engines.onnx.fused.architecture import Architecture
 from engines.system.machine import reserve_memory
-from engines.types import CacheLayout
+from engines.types import CacheLayout, KVCache
 
 _FLOAT_BYTES = 4
 
@@ -20,7 +20,7 @@ def cache_layout(model: Architecture) -> CacheLayout:
     return CacheLayout(block_tokens, block_tokens * position_bytes * heads)
 
 
-class MappedKVCache:
+class MappedKVCache(KVCache):
     """Two arrays for each layer, of shape [slots, kv_heads, capacity, head_dim]."""
 
     reusable = True

@@ -6,6 +6,7 @@ from engines.errors import UnsupportedModelError
 from engines.files.progress import Report
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
+from engines.models.description import Naming
 from engines.onnx.fused.architecture import Architecture, read_architecture
 from engines.onnx.fused.kv_cache import cache_layout
 from engines.onnx.fused.runner import FusedRunner
@@ -30,7 +31,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             with LATE_IMPORT:  # A cached model is spared importing onnx.
                 from engines.onnx.fused.convert import convert
 
-            with converting(files.fetch(shards, report), dtype, report) as checkpoint:
+            with converting(files.fetch(shards, report), Naming(), dtype, report) as checkpoint:
                 convert(checkpoint, model, dtype, folder / _GRAPH)
 
         graph = converted(spec.cache_dir, files, "onnx", dtype, write) / _GRAPH

@@ -1,0 +1,168 @@
+"""Causal attention: project, normalise, rotate and cache, attend, merge, project."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from engines.errors import UnsupportedModelError
+from engines.models import description
+from engines.native.compiler.code import Record
+from engines.native.compiler.math import LOG2_E
+from engines.native.compiler.values import F16, F32, I16, Array, Operand, Rows, Value
+from engines.native.formats.format import BLOCK
+from engines.native.kernels.attention import Attend, PartialSoftmax
+from engines.native.kv_cache import PAGE_TOKENS
+from engines.native.ops.attention_tasks import PIECE, RUN, AttentionTasks
+from engines.native.ops.linear import Inputs, Linear, Output
+from engines.native.ops.norms import Norm, build_norm
+from engines.native.ops.rotary import Rotary
+from engines.native.resources import Filled, Pages, Resources, Step, Table
+from engines.native.stage import Frame
+
+_NO_WINDOW = 2**31 - 1
+_LARGEST_HALF = 65504
+_HALF_BYTES = 2
+
+
+@dataclass(frozen=True)
+class _QueryGains(Table):
+    FIELDS = {"gains": F32}
+
+    growth: description.QueryGrowth
+
+    def fill(self, step: Step) -> Filled:
+        gains = 1 + self.growth.rate * np.log1p(step.positions // self.growth.interval)
+        return {"gains": gains.astype(np.float32)}
+
+
+class Attention:
+    def __init__(self, attention: description.Attention, resources: Resources) -> None:
+        self._attention, heads = attention, attention.heads
+        if heads.dim % BLOCK:
+            raise UnsupportedModelError.feature(f"head_dim {heads.dim} (no multiple of {BLOCK})")
+        self._dim, self._kv_heads = heads.dim, heads.kv_count
+        self._group = heads.count // heads.kv_count
+        self._sizes = queries, keys = heads.count * heads.dim, heads.kv_count * heads.dim
+        self._qkv = Linear(attention.qkv, resources, resources.width, (queries, keys, keys))
+        self._projected = resources.scratch(self._qkv.outputs)
+        self._norms: list[Norm] = []
+        if qk_norm := attention.qk_norm:
+            sizes = self._sizes if qk_norm.across_heads else (heads.dim, heads.dim)
+            norms = zip((qk_norm.query, qk_norm.key), sizes, strict=True)
+            self._norms = [build_norm(norm, resources, size) for norm, size in norms]
+        self._rotary = Rotary(attention.rope, resources, heads.dim)
+        growth = attention.query_growth
+        self._gains = resources.table(_QueryGains(growth)) if growth else None
+        self._queries = resources.scratch(queries)
+        self._tasks = resources.table(AttentionTasks(heads, attention.window))
+        self._softmax = PartialSoftmax(heads.dim)
+        self._head_bytes = 2 * PAGE_TOKENS * heads.dim * _HALF_BYTES
+        resources.state = Pages(heads.kv_count * self._head_bytes, attention.window)
+        self._output = Linear(attention.output, resources, queries, (resources.width,))
+
+    def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
+        tasks = frame.table(self._tasks)
+        runs, pieces = tasks.integers["run_count"], tasks.integers["piece_count"]
+
+        def run(index: Value) -> dict[str, Value]:
+            return Record.at(tasks.arrays["runs"] + index * len(RUN), RUN).integers
+
+        self._qkv.emit(frame, frame.tokens, inputs, Output(frame.scratch(self._projected)))
+        if self._norms:
+            with frame.each_row(frame.tokens) as row:
+                self._normalise(frame, row)
+        with frame.phase(runs * self._kv_heads) as task:
+            self._store(frame, run(task // self._kv_heads), task % self._kv_heads)
+        # Pieces change fastest, so that pages which sequences share are still in the CPU's cache.
+        with frame.phase(pieces * self._kv_heads) as task:
+            piece = Record.at(tasks.arrays["pieces"] + task % pieces * len(PIECE), PIECE).integers
+            self._attend(frame, run(piece["run"]), piece, task // pieces)
+        with frame.phase(runs * self._kv_heads) as task:
+            self._merge(frame, run(task // self._kv_heads), task % self._kv_heads)
+        self._output.multiply(frame, frame.tokens, out)
+
+    def _normalise(self, frame: Frame, row: Value) -> None:
+        code, part = frame.code, frame.scratch(self._projected)[row]
+        for norm, size in zip(self._norms, self._sizes, strict=True):
+            with code.loop(0, size, norm.size) as start:
+                normalised = norm.of(frame, part + start)
+                with code.loop(0, norm.size, code.lanes) as at:
+                    part[start + at] = normalised(at)
+            part += size
+
+    def _store(self, frame: Frame, run: dict[str, Value], kv_head: Value) -> None:
+        """Rotates the queries and keys, and puts the keys and values in their pages."""
+        code, dim = frame.code, self._dim
+        rotated, halves = code.stack(F32, dim), code.stack(F16, dim)
+        with code.loop(0, run["tokens"]) as index:
+            row, position = run["row"] + index, run["position"] + index
+            queries = frame.scratch(self._projected)[row]
+            key = queries + self._sizes[0] + kv_head * dim
+            value, gain = key + self._sizes[1], self._query_gain(frame, row)
+            with code.loop(0, self._group) as member:
+                query = queries + (kv_head * self._group + member) * dim
+                self._rotary.emit(
+                    frame, row, query, self._query(frame, kv_head, row) + member * dim, gain
+                )
+            self._rotary.emit(frame, row, key, rotated, 1)
+            page = self._pages(frame, run)[position // PAGE_TOKENS]
+            keys = (page + self._page_offset(frame, kv_head)).pointer(F16)
+            place = position % PAGE_TOKENS
+            with code.loop(0, dim, code.lanes) as at:
+                halves[at] = _as_halves(rotated.vector(at))
+                keys[(place + PAGE_TOKENS) * dim + at] = _as_halves(value.vector(at))
+            with code.loop(0, dim) as at:
+                keys.of(I16)[at * PAGE_TOKENS + place] = halves.of(I16)[at]
+
+    def _attend(
+        self, frame: Frame, run: dict[str, Value], piece: dict[str, Value], kv_head: Value
+    ) -> None:
+        rows = run["tokens"] * self._group
+        frame.code.call(
+            Attend(self._dim, self._group, self._attention.softcap),
+            queries=self._query(frame, kv_head, run["row"]),
+            rows=rows,
+            position=run["position"],
+            window=min(self._attention.window or _NO_WINDOW, _NO_WINDOW),
+            pages=self._pages(frame, run),
+            page_offset=self._page_offset(frame, kv_head),
+            first_chunk=piece["first_chunk"],
+            end_chunk=piece["end_chunk"],
+            partials=self._partials(frame, run, kv_head)[piece["partial_set"] * rows],
+            merges=piece["partial_set"].equals(0).select(frame.code.value(1), 0),
+        )
+
+    def _merge(self, frame: Frame, run: dict[str, Value], kv_head: Value) -> None:
+        code, rows = frame.code, run["tokens"] * self._group
+        partials = self._partials(frame, run, kv_head)
+        with code.loop(1, run["partial_sets"]) as later, code.loop(0, rows) as row:
+            self._softmax.merge(partials[row], partials[later * rows + row])
+        with code.loop(0, rows) as row:
+            head = kv_head * self._group + row % self._group
+            out = self._output.input_row(frame, run["row"] + row // self._group)
+            out.write(head * self._dim, self._dim, self._softmax.result(partials[row]))
+
+    def _query_gain(self, frame: Frame, row: Value) -> Operand:
+        scale = self._attention.scale
+        gain: float = LOG2_E * (self._dim**-0.5 if scale is None else scale)
+        return frame.table(self._gains).arrays["gains"][row] * gain if self._gains else gain
+
+    def _query(self, frame: Frame, kv_head: Value, row: Value) -> Array:
+        """They lie by KV head, so that those of a run are together."""
+        first = frame.scratch(self._queries).first
+        return first + (kv_head * frame.tokens + row) * (self._group * self._dim)
+
+    def _pages(self, frame: Frame, run: dict[str, Value]) -> Array:
+        return frame.table(self._tasks).arrays["pages"] + run["pages"]
+
+    def _page_offset(self, frame: Frame, kv_head: Value) -> Value:
+        return frame.state_offset + kv_head * self._head_bytes
+
+    def _partials(self, frame: Frame, run: dict[str, Value], kv_head: Value) -> Rows:
+        tasks, size = frame.table(self._tasks), self._softmax.size
+        first = kv_head * tasks.integers["partials_a_head"] + run["partial"]
+        return Rows(tasks.arrays["partials"] + first * size, size)
+
+
+def _as_halves(values: Value) -> Value:
+    return values.maximum(-_LARGEST_HALF).minimum(_LARGEST_HALF).cast("fptrunc", F16)

@@ -1,0 +1,50 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from engines.models import description
+from engines.native.compiler.math import softcap
+from engines.native.compiler.values import F32, I64, Rows, Value, Vectors
+from engines.native.ops.linear import Linear, Output
+from engines.native.ops.norms import build_norm
+from engines.native.resources import Filled, Resources, Step, Table
+from engines.native.stage import Frame
+
+
+@dataclass(frozen=True)
+class _WantedRows(Table):
+    FIELDS = {"count": None, "rows": I64, "logits": F32}
+
+    def fill(self, step: Step) -> Filled:
+        rows: list[int] = []
+        end = 0
+        for span in step.batch:
+            end += len(span.tokens)
+            rows += range(end - span.logit_rows, end)
+        return {"count": len(rows), "rows": np.array(rows, np.int64), "logits": step.logits}
+
+
+class Head:
+    def __init__(self, head: description.Head, resources: Resources) -> None:
+        self._head = head
+        self._norm = build_norm(head.norm, resources, resources.width)
+        self._linear = Linear(
+            head.projection, resources, resources.width, (head.vocab_size,), head.tied_to
+        )
+        self._wanted = resources.table(_WantedRows())
+
+    def emit(self, frame: Frame) -> None:
+        code, head, wanted = frame.code, self._head, frame.table(self._wanted)
+        count, logits = (
+            wanted.integers["count"],
+            Rows(wanted.arrays["logits"], self._linear.outputs),
+        )
+
+        def inputs(row: Value) -> Vectors:
+            return self._norm.of(frame, frame.residual[wanted.arrays["rows"][row]])
+
+        self._linear.emit(frame, count, inputs, Output(logits))
+        if head.scale != 1 or head.softcap:
+            with frame.phase(count) as row, code.loop(0, logits.stride, code.lanes) as at:
+                scaled = logits[row].vector(at) * head.scale
+                logits[row][at] = softcap(scaled, head.softcap) if head.softcap else scaled

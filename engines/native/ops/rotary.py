@@ -1,0 +1,54 @@
+from dataclasses import dataclass
+from functools import lru_cache
+
+from engines.errors import UnsupportedModelError
+from engines.models.rope import Rope
+from engines.native.compiler.values import F32, Array, Operand, Value
+from engines.native.formats.format import BLOCK
+from engines.native.resources import Filled, Resources, Step, Table
+from engines.native.stage import Frame
+
+_frequencies = lru_cache(Rope.frequencies)
+
+
+@dataclass(frozen=True)
+class _Angles(Table):
+    """For the step's own positions. Those of a whole context could take hundreds of megabytes."""
+
+    FIELDS = {"cos": F32, "sin": F32}
+
+    rope: Rope
+    head_dim: int
+
+    def fill(self, step: Step) -> Filled:
+        frequencies = _frequencies(self.rope, self.head_dim, step.context)
+        return dict(zip(self.FIELDS, self.rope.tables(frequencies, step.positions), strict=True))
+
+
+class Rotary:
+    """Interleaved pairs come out as two halves. Queries and keys both do, so scores are equal."""
+
+    def __init__(self, rope: Rope | None, resources: Resources, head_dim: int) -> None:
+        self._head_dim, self._dims = head_dim, rope.dims(head_dim) if rope else 0
+        if self._dims % BLOCK:
+            feature = f"RoPE on {self._dims} dimensions (no multiple of {BLOCK})"
+            raise UnsupportedModelError.feature(feature)
+        self._is_interleaved = bool(rope and rope.interleaved)
+        self._angles = resources.table(_Angles(rope, head_dim)) if rope else None
+
+    def emit(self, frame: Frame, row: Value, head: Array, out: Array, gain: Operand) -> None:
+        code, half = frame.code, self._dims // 2
+        if self._angles:
+            angles = frame.table(self._angles).arrays
+            with code.loop(0, half, code.lanes) as at:
+                cos, sin = (angles[name].vector(row * half + at) * gain for name in ("cos", "sin"))
+                x, y = self._pairs(head, at)
+                out[at], out[at + half] = x * cos - y * sin, y * cos + x * sin
+        with code.loop(self._dims, self._head_dim, code.lanes) as at:
+            out[at] = head.vector(at) * gain
+
+    def _pairs(self, head: Array, at: Value) -> tuple[Value, Value]:
+        if not self._is_interleaved:
+            return head.vector(at), head.vector(at + self._dims // 2)
+        both = head.vector(at * 2, 2 * head.code.lanes)
+        return both.shuffle(range(0, both.lanes, 2)), both.shuffle(range(1, both.lanes, 2))

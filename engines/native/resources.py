@@ -1,0 +1,104 @@
+"""What an operation can own: tensors, scratch, state, and tables that Python fills each step."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.generation.scheduler import STEP_TOKENS
+from engines.native.buffers import LINE
+from engines.native.compiler.code import Fields
+from engines.native.compiler.values import F32
+from engines.native.formats.format import WeightFormat, padded
+from engines.native.kv_cache import PagedKVCache
+from engines.native.targets.target import MOST_TILE_ROWS
+from engines.native.tensors import Tensor
+from engines.types import Batch, Logits
+
+_SCRATCH_ROWS = STEP_TOKENS + MOST_TILE_ROWS
+
+
+@dataclass(frozen=True)
+class Step:
+    """One forward pass. A row is a token, and rows are in the batch's order."""
+
+    batch: Batch
+    positions: NDArray[np.int64]
+    residual: NDArray[np.float32]
+    logits: Logits
+    cache: PagedKVCache
+    context: int
+    threads: int
+
+
+Filled = Mapping[str, NDArray[Any] | int]
+
+
+class Table(ABC):
+    """Inputs that change with each step. Equal tables are filled once for all layers."""
+
+    FIELDS: ClassVar[Fields]
+
+    @abstractmethod
+    def fill(self, step: Step) -> Filled: ...
+
+
+@dataclass(frozen=True)
+class Tokens(Table):
+    """The table that every stage has."""
+
+    FIELDS = {"count": None, "threads": None, "residual": F32}
+
+    def fill(self, step: Step) -> Filled:
+        return {"count": len(step.positions), "threads": step.threads, "residual": step.residual}
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A row of floats for each token. It lasts until the end of its stage."""
+
+    offset: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Pages:
+    """A layer's state: bytes in each of a sequence's pages, or in those of its window."""
+
+    size: int
+    window: int | None
+
+
+T = TypeVar("T", bound=Tensor)
+
+
+class Resources:
+    """Of one stage. Its operations claim theirs as they are built."""
+
+    def __init__(self, width: int, weight_format: WeightFormat) -> None:
+        self.width = width
+        """Of the residual stream."""
+        self.weight_format = weight_format
+        self.offsets: dict[Tensor, int] = {}
+        self.weight_bytes = 0
+        self.scratch_bytes = 0
+        self.tables: list[Table] = [Tokens()]
+        self.state: Pages | None = None
+
+    def tensor(self, tensor: T) -> T:
+        if tensor not in self.offsets:
+            self.offsets[tensor] = self.weight_bytes
+            self.weight_bytes += padded(tensor.size, LINE)
+        return tensor
+
+    def scratch(self, width: int) -> Scratch:
+        claimed = Scratch(self.scratch_bytes, width)
+        self.scratch_bytes += padded(4 * width * _SCRATCH_ROWS, LINE)
+        return claimed
+
+    def table(self, table: Table) -> Table:
+        self.tables.append(table)
+        return table

@@ -1,0 +1,83 @@
+"""A stage is one function of a step: a residual branch, or the head. Equal ones share it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from engines.native.compiler.code import Code, Kernel, Record
+from engines.native.compiler.values import F32, I8, I64, Array, Rows, Value
+from engines.native.formats.format import WeightFormat
+from engines.native.resources import Resources, Scratch, Table, Tokens
+from engines.native.tensors import Tensor
+from engines.native.threads.tasks import Tasks
+
+# A stage's record begins with these. The address of each of its tables follows.
+_PLACES = {"function": None, "weights": I8, "scratch": I8, "state_offset": None}
+
+
+class Frame:
+    """What an operation's emitter sees: its resources, wherever this layer's lie."""
+
+    def __init__(self, code: Code, resources: Resources) -> None:
+        self.code = code
+        self.phase = Tasks(code.arrays["cursor"]).phase
+        self._resources = resources
+        self._places = Record.at(code.arrays["record"], _PLACES)
+        self.state_offset = self._places.integers["state_offset"]
+        """Where the layer's bytes begin in a page."""
+        tokens = self.table(Tokens())
+        self.tokens, self.threads = tokens.integers["count"], tokens.integers["threads"]
+        self.residual = Rows(tokens.arrays["residual"], resources.width)
+
+    def weights(self, tensor: Tensor) -> Array:
+        return self._places.arrays["weights"] + self._resources.offsets[tensor]
+
+    def scratch(self, scratch: Scratch) -> Rows:
+        return Rows((self._places.arrays["scratch"] + scratch.offset).of(F32), scratch.width)
+
+    def table(self, table: Table) -> Record:
+        index = len(_PLACES) + self._resources.tables.index(table)
+        return Record.at(self.code.arrays["record"][index].pointer(I64), table.FIELDS)
+
+    @contextmanager
+    def each_row(self, count: Value) -> Iterator[Value]:
+        """A phase whose tasks are tiles of rows."""
+        tile = self.code.target.tile_rows
+        with (
+            self.phase(count.ceil_div(tile)) as task,
+            self.code.loop(task * tile, (task * tile + tile).minimum(count)) as row,
+        ):
+            yield row
+
+
+class Operation(Protocol):
+    def emit(self, frame: Frame) -> None: ...
+
+
+@dataclass(frozen=True)
+class Stage(Kernel):
+    PARAMETERS = {"cursor": I64, "record": I64}
+
+    kind: Callable[[Any, Resources], Operation]
+    description: Any
+    width: int
+    weight_format: WeightFormat
+
+    @cached_property
+    def _built(self) -> tuple[Operation, Resources]:
+        resources = Resources(self.width, self.weight_format)
+        return self.kind(self.description, resources), resources
+
+    @property
+    def resources(self) -> Resources:
+        return self._built[1]
+
+    def emit(self, code: Code) -> None:
+        operation, resources = self._built
+        operation.emit(Frame(code, resources))
+
+    def record(self, tables: Callable[[Table], int], **places: int) -> list[int]:
+        """What a `Frame` reads. `tables` gives the address of each one's fields."""
+        return [*(places[name] for name in _PLACES), *map(tables, self.resources.tables)]

@@ -1,0 +1,50 @@
+"""What kernels need to know of an instruction set. It knows no model and no weight format."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from engines.native.compiler.code import Code
+from engines.native.compiler.values import Value
+
+MOST_TILE_ROWS = 16
+
+
+class Dot(ABC):
+    """A running sum in each 32-bit lane, of the products of that lane's four bytes.
+
+    It is exact for up to 32 products a lane.
+    """
+
+    @abstractmethod
+    def add(self, weights: Value, inputs: Value) -> None:
+        """Weights are unsigned, and inputs lie within ±127."""
+
+    @abstractmethod
+    def total(self) -> Value: ...
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    token_cost: ClassVar[float]
+    """What one more token adds to a step of one, as a share of its time."""
+
+    name: str
+    cpu: str
+    """LLVM's name for the oldest that has it."""
+    features: tuple[str, ...]
+    lanes: int
+    """The 32-bit values in a vector."""
+    tile_rows: int
+    """How many rows' sums the registers hold at once. At most MOST_TILE_ROWS."""
+
+    @abstractmethod
+    def dot(self, start: Value, weight_bits: int) -> Dot: ...
+
+    @abstractmethod
+    def tile_vectors(self, rows: int, weight_bits: int) -> int:
+        """How many vectors of sums the registers hold for each of that many rows."""
+
+    @abstractmethod
+    def pause(self, code: Code) -> None:
+        """One turn of a spin loop."""

@@ -1,0 +1,1 @@
+"""How threads share a step, and how models share the threads."""

@@ -1,0 +1,105 @@
+"""The pool that all models share, and the tasks that it is given."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+
+from engines.models.description import Heads
+from engines.native.kv_cache import PagedKVCache
+from engines.native.ops.attention_tasks import AttentionTasks
+from engines.native.resources import Step
+from engines.native.threads import pool
+from engines.types import Span
+from tests.engines.native.common import NATIVE, TOKENS, logits_of
+from tests.live import wait_until
+from tests.runners import open_runner
+
+
+def helpers():
+    return {thread for thread in threading.enumerate() if thread.name == "kernel"}
+
+
+@pytest.fixture
+def own_pool(monkeypatch):
+    """As on four cores. Returns the helpers that it has started."""
+    before, fresh = helpers(), pool.Pool(4)
+    monkeypatch.setattr("engines.native.runner.shared_pool", lambda: fresh)
+    return lambda: helpers() - before
+
+
+@pytest.mark.parametrize(
+    ("threads", "cores", "expected"),
+    [
+        ([], 8, []),
+        ([8], 8, [7]),
+        ([8, 8], 8, [3, 3]),
+        ([2, 8], 8, [1, 5]),
+        ([3, 3], 16, [2, 2]),
+        ([2, 2, 2], 2, [0, 0, 0]),
+        ([6], 2, [5]),
+    ],
+)
+def test_models_at_work_share_the_cores_evenly(threads, cores, expected):
+    dealt = pool.shares(threads, cores)
+    assert [dealt.count(job) for job in range(len(threads))] == expected
+    assert len(dealt) == sum(expected)
+
+
+def test_loading_more_models_starts_no_more_threads(tiny_folder):
+    logits_of(open_runner(tiny_folder, **NATIVE))
+    before = helpers()
+    for runner in [open_runner(tiny_folder, **NATIVE) for _ in range(3)]:
+        logits_of(runner)
+    assert helpers() == before != set()
+
+
+def test_models_that_take_helpers_from_each_other_keep_their_bits(tiny_folder, own_pool):
+    def decoded(threads):
+        runner = open_runner(tiny_folder, **NATIVE | {"threads": threads})
+        return np.concatenate([runner.forward([Span(0, *at, 1)]) for at in steps])
+
+    steps = [(position, [token]) for position, token in enumerate(TOKENS)]
+    expected = decoded(1)
+    with ThreadPoolExecutor(3) as callers:
+        for logits in callers.map(decoded, [4, 2, 4] * 2):
+            np.testing.assert_array_equal(logits, expected)
+    assert len(own_pool()) == 3
+
+
+def test_helpers_work_with_no_python_and_then_sleep(tiny_folder, own_pool):
+    runner = open_runner(tiny_folder, **NATIVE | {"threads": 2})
+    logits_of(runner)
+    [helper] = own_pool()
+    task = psutil.Process(helper.native_id)
+    wait_until(lambda: task.status() == psutil.STATUS_SLEEPING)
+    frame, switches = sys._current_frames()[helper.ident], task.num_ctx_switches()
+    logits_of(runner)
+    wait_until(lambda: task.num_ctx_switches() != switches, 10)
+    wait_until(lambda: task.status() == psutil.STATUS_SLEEPING, 10)
+    assert sys._current_frames()[helper.ident] is frame
+
+
+def test_a_step_is_done_alone_where_no_thread_can_start(tiny_folder, own_pool, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    expected = logits_of(open_runner(tiny_folder, **NATIVE | {"threads": 1}))
+    runner = open_runner(tiny_folder, **NATIVE)
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    np.testing.assert_array_equal(logits_of(runner), expected)
+    assert not own_pool()
+
+
+@pytest.mark.parametrize("threads", [2, 16, 64, 192])
+@pytest.mark.parametrize("tokens", [1, 5, 256])
+def test_attention_with_one_kv_head_has_a_task_for_every_core(threads, tokens):
+    spans = [Span(0, 32000, [1] * tokens, 1)]
+    step = Step(spans, None, None, None, PagedKVCache({None: 64}, 1), 32768, threads)
+    filled = AttentionTasks(Heads(4, 1, 256), None).fill(step)
+    assert filled["piece_count"] >= threads
+    covered = sum((end - first) * filled["runs"][run][1] for run, first, end, _ in filled["pieces"])
+    assert 251 * tokens <= covered <= 252 * tokens  # Each token sees that many chunks, once.
