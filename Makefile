@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test test-exports test-clients test-ray bench
+.PHONY: serve torch test test-exports test-public test-clients test-ray bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -22,6 +22,11 @@ test: .venv/installed-dev
 
 test-exports: .venv/installed-dev .venv/optimum/installed
 	$(BIN)/pytest -m optimum $(ARGS)
+
+# DATA is a folder of published tokenizers and chat templates: see docs/testing.md.
+test-public: .venv/installed-dev
+	$(if $(wildcard $(DATA)/chat-templates),,$(error Give DATA=FOLDER, with chat-templates in it))
+	PUBLIC_DATA=$(DATA) $(BIN)/pytest -m public $(ARGS)
 
 # Needs Node.js and Chromium.
 test-clients: .venv/installed-dev .venv/clients/installed

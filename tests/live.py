@@ -49,9 +49,12 @@ class Server:
     def log(self):
         return self._log_path.read_text()
 
+    def has_ended(self):
+        return self.process.poll() is not None
+
     def wait_for(self, pattern):
         def found():
-            ended = self.process.poll() is not None
+            ended = self.has_ended()
             match = re.search(pattern, self.log)
             assert match or not ended, self.log
             return match
@@ -110,6 +113,7 @@ def started(*arguments, cache_dir, env=None, config=None, command="serve"):
         own = {
             "TOKENMILL_CACHE_DIR": str(cache_dir),
             "TOKENMILL_PORT": "0",
+            "TOKENMILL_THREADS": "1",
             "XDG_CONFIG_HOME": folder,
         }
         line = [TOKENMILL, command, *map(str, arguments)]

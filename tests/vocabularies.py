@@ -4,6 +4,7 @@ import base64
 import inspect
 import io
 import json
+import os
 import shutil
 import textwrap
 from collections.abc import Callable
@@ -18,7 +19,8 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from tests import tiny
 
-PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
+PUBLIC_DATA = Path(os.environ.get("PUBLIC_DATA", "unset"))
+"""Other people's files, for the tests that are marked `public`."""
 TEXTS = [
     "The mill, they'd say, grinds 1234567 sacks a year. It's TRUE: we've counted.",
     'def grind(x):\n\tif x["a"] <= 0:  # why?\r\n        return {}\n\n\n',
@@ -40,12 +42,6 @@ CL100K_PATTERN = (
 class Library:
     encode: Callable
     decode: Callable
-
-
-def public(name):
-    if not (PUBLIC_DATA / name).exists():
-        pytest.skip(f"{PUBLIC_DATA / name} is absent")
-    return PUBLIC_DATA / name
 
 
 def write_config(folder, **config):
@@ -93,7 +89,9 @@ def wordpiece(folder):
 
 
 def public_native(folder):
-    return _native(folder, tokenizers.Tokenizer.from_file(str(public("tokenizers/llama2.json"))))
+    return _native(
+        folder, tokenizers.Tokenizer.from_file(str(PUBLIC_DATA / "tokenizers/llama2.json"))
+    )
 
 
 def _sentencepiece(folder, model):
@@ -122,7 +120,7 @@ def trained_sentencepiece(folder, model_type, **options):
 
 
 def public_sentencepiece(folder, name):
-    return _sentencepiece(folder, public(f"tokenizers/{name}").read_bytes())
+    return _sentencepiece(folder, (PUBLIC_DATA / "tokenizers" / name).read_bytes())
 
 
 def _trained_ranks():
@@ -136,7 +134,7 @@ def tiktoken_file(folder, name=None):
 
     file = folder / "vocab.tiktoken"
     if name:
-        shutil.copy(public(f"tokenizers/{name}"), file)
+        shutil.copy(PUBLIC_DATA / "tokenizers" / name, file)
     else:
         ranked = _trained_ranks().items()
         file.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(t), n) for t, n in ranked))
@@ -196,5 +194,9 @@ PUBLIC = {
     "llama2.model": partial(public_sentencepiece, name="llama2.model"),
     "mistral03.model": partial(public_sentencepiece, name="mistral03.model"),
     "cl100k_base": partial(tiktoken_file, name="cl100k_base.tiktoken"),
-    "tekken_240911": partial(tekken, trained=False),
 }
+FORMATS = TRAINED | PUBLIC | {"tekken_240911": partial(tekken, trained=False)}
+
+
+def marked(kinds):
+    return [pytest.param(kind, marks=[pytest.mark.public] * (kind in PUBLIC)) for kind in kinds]

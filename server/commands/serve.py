@@ -9,7 +9,6 @@ import os
 import shlex
 import signal
 import socket
-from collections.abc import Sequence
 from contextlib import suppress
 from types import FrameType
 
@@ -18,7 +17,6 @@ from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
 from engines.loading.memory import Memory
-from engines.options import ModelSpec
 from engines.registry.registry import Registry
 from engines.registry.startup import prepare_models
 from engines.system.machine import use_one_heap
@@ -35,56 +33,54 @@ _LAST_EVENT_SECONDS = 3  # For clients to read it.
 
 def run(config: Config) -> None:
     use_one_heap()
-    settings = config.settings
-    memory = Memory(settings.max_memory, settings.kv_cache_memory)
-    catalog = config.catalog()
-    registry = Registry(catalog, memory)
-    listener = listen(settings.host, settings.port, settings.max_stall_time)
-    address, port = listener.getsockname()[:2]
-    loopback = ipaddress.ip_address(address).is_loopback
-    options = uvicorn.Config(
-        create_app(registry, settings, loopback=loopback),
-        log_level="warning",
-        lifespan="off",
-        http=impatient_protocol(settings.max_stall_time),
-        ws="none",
-        timeout_graceful_shutdown=math.ceil(settings.shutdown_time + _LAST_EVENT_SECONDS),
-    )
+    server, settings = HttpServer(config), config.settings
     if settings.log_format == "json":
         log_as_json()
-    print(_greeting(address, port, catalog.listed[0].name, bool(settings.api_keys)), flush=True)
-    if not (loopback or settings.api_keys):
+    address, port = server.listener.getsockname()[:2]
+    print(_greeting(address, port, config.models[0].name, bool(settings.api_keys)), flush=True)
+    if not (server.is_loopback or settings.api_keys):
         logger.warning(
             "Warning: anyone who can reach port %d can use this server. "
             "To ask for a key, give --api-key.",
             port,
         )
+    host = server.memory.host
     logger.info(
         "Config file: %s. API keys: %s. "
         "Memory for models: %d MB, of which up to %d MB for the KV cache.",
         config.file or "none",
         len(settings.api_keys) or "none needed",
-        memory.host.room() / 1e6,
-        min(memory.host.cache_limit, memory.host.room()) / 1e6,
+        host.room() / 1e6,
+        min(host.cache_limit, host.room()) / 1e6,
     )
-
-    # Otherwise a signal ends streams quietly, before they can say why.
-    AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
-    server = _Server(options, registry, catalog.listed, settings.shutdown_time)
-    server.run([listener])
+    server.run([server.listener])
     if server.failure:
         raise server.failure
 
 
-class _Server(uvicorn.Server):
-    def __init__(
-        self, options: uvicorn.Config, registry: Registry, listed: Sequence[ModelSpec], grace: float
-    ) -> None:
+class HttpServer(uvicorn.Server):
+    """Its port is open from the start."""
+
+    def __init__(self, config: Config) -> None:
+        settings, catalog = config.settings, config.catalog()
+        self.memory = Memory(settings.max_memory, settings.kv_cache_memory)
+        self._registry = Registry(catalog, self.memory)
+        self.listener = listen(settings.host, settings.port, settings.max_stall_time)
+        self.is_loopback = ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
+        options = uvicorn.Config(
+            create_app(self._registry, settings, loopback=self.is_loopback),
+            log_level="warning",
+            lifespan="off",
+            http=impatient_protocol(settings.max_stall_time),
+            ws="none",
+            timeout_graceful_shutdown=math.ceil(settings.shutdown_time + _LAST_EVENT_SECONDS),
+        )
         super().__init__(options)
-        self._listed = listed
-        self._grace = grace
+        # Otherwise a signal ends streams quietly, before they can say why.
+        AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
+        self._listed = catalog.listed
+        self._grace = settings.shutdown_time
         self._is_draining = False
-        self._registry = registry
         self.failure: EngineError | None = None
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

@@ -11,7 +11,7 @@ from constraints.tools.prompt import adapted, own_format
 from tests import tiny
 from tests.constraints.test_json_schema import DIGIT, WORD, array, record
 from tests.forms import Bench, folded
-from tests.vocabularies import public
+from tests.vocabularies import PUBLIC_DATA
 from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.types import Conversation
 
@@ -167,6 +167,12 @@ def test_thinking_is_bounded(bench, budget):
     assert folded(bench.replay(form, "x" * 99)) == ("a", "x" * budget, [], "stop")
 
 
+@pytest.mark.parametrize("family", [*FORMATS, None])
+def test_a_templates_format_is_recognised_and_shows_a_whole_loop(family):
+    assert_shows_a_whole_loop(template_of(family) if family else tiny.TEMPLATE, family)
+
+
+@pytest.mark.public
 @pytest.mark.parametrize(
     ("file", "family"),
     [
@@ -183,8 +189,22 @@ def test_thinking_is_bounded(bench, budget):
     ],
 )
 def test_real_templates_are_recognised_and_show_a_whole_loop(file, family):
-    tokens = {"bos_token": "<s>", "eos_token": "</s>"}
-    template = Template(public(f"chat-templates/{file}.jinja").read_text(), tokens)
+    assert_shows_a_whole_loop((PUBLIC_DATA / f"chat-templates/{file}.jinja").read_text(), family)
+
+
+def template_of(family):
+    """The least that writes calls in a format."""
+    call = FORMATS[family].write([("NAME", {"KEY": "VALUE"})])
+    for word, field in {"NAME": "c.function.name", "KEY": "key", "VALUE": "value"}.items():
+        call = call.replace(word, "{{ " + field + " }}")
+    calls = "{% for c in m.tool_calls %}{% for key, value in c.function.arguments.items() %}"
+    return "{{ (tools or []) | tojson }}" + tiny.TEMPLATE.replace(
+        "<|end|>", calls + call + "{% endfor %}{% endfor %}<|end|>"
+    )
+
+
+def assert_shows_a_whole_loop(source, family):
+    template = Template(source, {"bos_token": "<s>", "eos_token": "</s>"})
     assert own_format(template) == FORMATS.get(family)
     calls = [
         {

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.live import SMOL, running_server
+from tests.in_process import serving
+from tests.live import SMOL
 
 EMBEDDERS = """
 models:
@@ -15,5 +16,5 @@ models:
 
 @pytest.fixture(scope="session")
 def embedders(cache_dir):
-    with running_server(cache_dir=cache_dir, config=EMBEDDERS, ready=False) as server:
+    with serving(cache_dir=cache_dir, config=EMBEDDERS, ready=False) as server:
         yield server

@@ -1,4 +1,4 @@
-"""SmolLM2-135M in fp32, through the OpenAI SDK."""
+"""SmolLM2-135M through the OpenAI SDK."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,7 @@ WHEAT = "Repeat exactly: 水車 🌾 水車 🌾 水車"
 
 
 @pytest.fixture(scope="module")
-def reference(smol):
+def reference():
     folder = locate(SMOL).folder
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     return model, PreTrainedTokenizerFast.from_pretrained(folder)
@@ -36,28 +36,30 @@ def joined_bytes(choice):
         (STORY * 35, {"repetition_penalty": 1.3}),
     ],
 )
-def test_greedy_text_equals_transformers(smol, reference, text, options):
+def test_greedy_text_equals_transformers(exact_smol, reference, text, options):
     model, tokenizer = reference
     inputs = tokenizer.apply_chat_template(
         user(text), add_generation_prompt=True, return_tensors="pt"
     )
     prompt = inputs["input_ids"].shape[1]
     written = model.generate(**inputs, do_sample=False, max_new_tokens=32, **options)[0, prompt:]
-    reply = smol.chat(text, max_tokens=32, **options)
+    reply = exact_smol.chat(text, max_tokens=32, **options)
     assert reply.choices[0].message.content == tokenizer.decode(written, skip_special_tokens=True)
     assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (prompt, len(written))
     ended = written[-1] == tokenizer.eos_token_id
     assert reply.choices[0].finish_reason == ("stop" if ended else "length")
 
 
-def test_logprobs_equal_transformers(smol, reference):
+def test_logprobs_equal_transformers(exact_smol, reference):
     model, tokenizer = reference
     inputs = tokenizer.apply_chat_template(
         user(STORY), add_generation_prompt=True, return_tensors="pt"
     )
     best = model(**inputs).logits[0, -1].log_softmax(0).topk(5)
     [entry] = (
-        smol.chat(STORY, max_tokens=1, logprobs=True, top_logprobs=5).choices[0].logprobs.content
+        exact_smol.chat(STORY, max_tokens=1, logprobs=True, top_logprobs=5)
+        .choices[0]
+        .logprobs.content
     )
     assert [top.token for top in entry.top_logprobs] == [tokenizer.decode(i) for i in best.indices]
     assert [top.logprob for top in entry.top_logprobs] == pytest.approx(
@@ -223,6 +225,7 @@ def test_json_object_is_complete_only_when_it_says_stop(smol):
 
 
 def test_models_and_health(smol):
+    assert (smol.models()[SMOL].engine, smol.models()[SMOL].dtype) == ("native", "q8")
     assert [model.id for model in smol.client.models.list()] == [SMOL]
     assert smol.client.models.retrieve(SMOL).id == SMOL
     assert smol.http.get(f"/v1/models/{SMOL}").json()["object"] == "model"

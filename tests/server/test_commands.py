@@ -6,7 +6,8 @@ import signal
 import socket
 
 from tests import tiny
-from tests.live import failure_of, output_of, running_server, started
+from tests.in_process import serving
+from tests.live import failure_of, output_of, started
 
 
 def test_models_says_what_fits_and_what_would(tiny_folder, tmp_path):
@@ -15,8 +16,8 @@ def test_models_says_what_fits_and_what_would(tiny_folder, tmp_path):
     output = output_of("models", config=config, cache_dir=tmp_path)
     assert [" ".join(line.split()) for line in output.splitlines()[:4]] == [
         "NAME ENGINE DTYPE SIZE DOWNLOADED CONTEXT MEMORY FITS",
-        "short onnx q8 1 MB yes 512 1 MB yes",
-        "long onnx q8 1 MB yes 32768 34 MB no",
+        "short native q8 1 MB yes 512 1 MB yes",
+        "long native q8 1 MB yes 32768 34 MB no",
         "absent - - - - - - -",
     ]
     assert re.search("long does not fit.*would fit with context.*no folder", output, re.DOTALL)
@@ -28,9 +29,9 @@ def test_rm_keeps_shared_files_and_never_touches_a_folder(tiny_folder, tmp_path)
     before = sorted(tiny_folder.iterdir())
     output_of("pull", "a", **options)
     assert "Kept the files of a for b" in output_of("rm", "a", **options)
-    assert list(tmp_path.rglob("*.onnx"))
+    assert list(tmp_path.rglob("weights"))
     output_of("rm", "a", "b", **options)
-    assert not list(tmp_path.rglob("*.onnx"))
+    assert not list(tmp_path.rglob("weights"))
     assert sorted(tiny_folder.iterdir()) == before
 
 
@@ -49,7 +50,7 @@ def test_chat_remembers_and_ctrl_c_stops_only_the_reply(cache_dir, tmp_path):
     )
     tiny.save_tokenizer(tmp_path, template=complaint + tiny.TEMPLATE)
     with (
-        running_server(tmp_path, cache_dir=cache_dir) as server,
+        serving(tmp_path, cache_dir=cache_dir) as server,
         started("--url", f"{server.url}/v1", command="chat", cache_dir=cache_dir) as chat,
     ):
         type_in(chat, "Hello")

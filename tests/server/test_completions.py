@@ -24,13 +24,13 @@ def ids_of(server, text):
     return server.http.post("/tokenize", json={"prompt": text}).json()["tokens"]
 
 
-def test_a_prompts_logprobs_equal_transformers_also_when_it_is_cached(smol):
-    ids = ids_of(smol, TEXT)
+def test_a_prompts_logprobs_equal_transformers_also_when_it_is_cached(exact_smol):
+    ids = ids_of(exact_smol, TEXT)
     assert len(ids) > 256
     model = AutoModelForCausalLM.from_pretrained(locate(SMOL).folder, dtype=torch.float32)
     exact = log_softmax(reference_logits(model, ids))[:-1]
     for prompt in (TEXT, ids):
-        reply = complete(smol, prompt, echo=True, logprobs=1, max_tokens=0)
+        reply = complete(exact_smol, prompt, echo=True, logprobs=1, max_tokens=0)
         [choice], logprobs = reply.choices, reply.choices[0].logprobs
         assert (choice.text, choice.finish_reason, reply.usage.completion_tokens) == (
             TEXT,

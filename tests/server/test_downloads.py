@@ -211,10 +211,10 @@ def test_a_pulled_model_is_served_until_it_is_removed(hub, options, tiny_folder,
         server.unload("acme/plain")
 
         output_of("rm", "acme/plain|q4", **options())
-        assert [path.name for path in tmp_path.glob("converted/onnx/plain-*/q?")] == ["q8"]
+        assert [path.name for path in tmp_path.glob("converted/native/plain-*/q?")] == ["q8"]
         output_of("rm", "acme/plain", **options())
         assert server.post(model="acme/plain").status_code == 404
-    assert not [*tmp_path.glob("hub/models--*"), *tmp_path.glob("converted/onnx/plain-*")]
+    assert not [*tmp_path.glob("hub/models--*"), *tmp_path.glob("converted/native/plain-*")]
     assert "Nothing is stored" in failure_of("acme/plain", command="rm", **options())
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.live import CHAT, running_server
+from tests.in_process import serving
+from tests.live import CHAT
 
 
 def status(server, **headers):
@@ -51,16 +52,14 @@ def test_other_origins_are_refused(smol, origin):
 
 def test_listed_hosts_and_origins_pass(tiny_folder, cache_dir):
     config = "allowed_hosts: [AI.example.com]\nallowed_origins: https://chat.example.com:443/"
-    with running_server(tiny_folder, config=config, cache_dir=cache_dir) as server:
+    with serving(tiny_folder, config=config, cache_dir=cache_dir) as server:
         assert status(server, host="ai.example.com:8000", origin="https://chat.example.com") == 200
         assert status(server, host="chat.example.com") == 403
         assert status(server, origin="http://chat.example.com") == 403
 
 
 def test_our_own_page_works_under_an_address_but_not_under_a_strangers_name(tiny_folder, cache_dir):
-    with running_server(
-        tiny_folder, config='allowed_hosts: ["*", mill]', cache_dir=cache_dir
-    ) as server:
+    with serving(tiny_folder, config='allowed_hosts: ["*", mill]', cache_dir=cache_dir) as server:
         for host, expected in [("192.0.2.7:8000", 200), ("mill", 200), ("example.com:8000", 403)]:
             assert status(server, host=host, origin=f"http://{host}") == expected
         assert status(server, host="192.0.2.7", origin="http://192.0.2.8") == 403

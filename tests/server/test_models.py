@@ -9,6 +9,7 @@ import pytest
 
 from tests import tiny
 from tests.exporting import trace
+from tests.in_process import serving
 from tests.live import SMOL, running_server
 
 ENDLESS = {"max_tokens": None, "logit_bias": {"70": 100}, "stream": True}
@@ -30,8 +31,8 @@ def server(large, cache_dir):
         "first": entry | {"aliases": ["gpt-4o-mini"]},
         "second": entry | {"engine": "torch", "sampling": {"temperature": 0}},
     }
-    config = json.dumps({"max_memory": "180MB", "models": models})
-    with running_server(config=config, cache_dir=cache_dir) as server:
+    config = json.dumps({"max_memory": "220MB", "models": models})
+    with serving(config=config, cache_dir=cache_dir) as server:
         yield server
 
 
@@ -70,7 +71,7 @@ def test_a_serving_model_stays_and_the_refusal_says_what_would_fit(server):
         with pytest.raises(openai.InternalServerError) as raised:
             server.chat(model="second")
         assert (raised.value.status_code, raised.value.code) == (503, "insufficient_memory")
-        assert re.search(r"needs 135 MB .* \d+ MB are free.*first", raised.value.message)
+        assert re.search(r"needs 169 MB .* \d+ MB are free.*first", raised.value.message)
         assert server.http.post("/v1/models/load", json={"model": "second"}).status_code == 503
         busy = server.unload("first")
         assert (busy.status_code, busy.json()["error"]["code"]) == (409, "model_busy")
@@ -84,9 +85,9 @@ def test_bad_bodies(server, route):
         assert (response.status_code, response.json()["error"]["param"]) == (status, "model")
 
 
-@pytest.mark.parametrize("engine", ["onnx", "onnx-export", "torch"])
+@pytest.mark.parametrize("engine", ["native", "onnx", "onnx-export", "torch"])
 def test_twenty_loads_take_no_more_memory_than_one(large, cache_dir, engine):
-    with running_server(large, "--engine", engine, cache_dir=cache_dir) as server:
+    with running_server(large, "--engine", engine, "--threads", "2", cache_dir=cache_dir) as server:
         resident = []
         for _ in range(20):
             server.chat(max_tokens=2)
@@ -95,12 +96,12 @@ def test_twenty_loads_take_no_more_memory_than_one(large, cache_dir, engine):
     assert resident[-1] < 1.1 * resident[0]
 
 
-def test_both_engines_write_the_same_with_a_real_model(smol, cache_dir):
+def test_both_engines_write_the_same_with_a_real_model(exact_smol, cache_dir):
     schema = {"name": "s", "schema": {"type": "array", "items": {"enum": [1, 2, 3]}, "maxItems": 3}}
     asks = [
         {"text": "Why is the sky blue?", "max_tokens": 40},
         {"text": "Count to nine.", "stop": "4", "max_tokens": 40},
         {"response_format": {"type": "json_schema", "json_schema": schema}},
     ]
-    with running_server(f"{SMOL}|fp32", "--engine", "torch", cache_dir=cache_dir) as torch:
-        assert [torch.text(**ask) for ask in asks] == [smol.text(**ask) for ask in asks]
+    with serving(f"{SMOL}|fp32", engine="torch", cache_dir=cache_dir) as torch:
+        assert [torch.text(**ask) for ask in asks] == [exact_smol.text(**ask) for ask in asks]

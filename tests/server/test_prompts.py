@@ -9,7 +9,8 @@ from transformers import PreTrainedTokenizerFast
 
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER
 from tests import tiny
-from tests.live import SMOL, failure_of, output_of, running_server, user
+from tests.in_process import serving
+from tests.live import SMOL, failure_of, output_of, user
 from tests.server.test_refusals import refusal
 from tests.vocabularies import CL100K_PATTERN, TEXTS, TRAINED
 from tokenizers_ext.tokenizer import Tokenizer
@@ -132,9 +133,8 @@ def every_format(tmp_path_factory, cache_dir):
         "preload": False,
         "schema_in_prompt": False,
         "chat_template": tiny.TEMPLATE,
-        "dtype": "fp32",
     }
-    with running_server(config=json.dumps(config), cache_dir=cache_dir, ready=False) as server:
+    with serving(config=json.dumps(config), cache_dir=cache_dir, ready=False) as server:
         yield server
 
 

@@ -16,7 +16,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests import tiny
-from tests.live import CHAT, failure_of, running_server, started, user
+from tests.in_process import serving
+from tests.live import CHAT, SMOL, failure_of, running_server, started, user
 
 ENDLESS = {"max_tokens": None, "logit_bias": {"70": 100}}
 
@@ -35,16 +36,24 @@ def server(tiny_folder, cache_dir, tmp_path_factory):
     models = {
         "slow": {"source": str(slow), "max_sequences": 1},
         "lazy": str(tiny_folder),
-        "damaged": {"source": str(damaged), "dtype": "fp32"},
+        "damaged": str(damaged),
         "odd": str(odd),
     }
-    with running_server(config=json.dumps({"models": models}), cache_dir=cache_dir) as server:
+    with serving(config=json.dumps({"models": models}), cache_dir=cache_dir) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def smol_process(cache_dir):
+    with running_server(
+        SMOL, "--context", "128", "--threads", "auto", cache_dir=cache_dir
+    ) as server:
         yield server
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_the_printed_curl_line_works(smol):
-    line = re.search(r"curl .*", smol.log)[0]
+def test_the_printed_curl_line_works(smol_process):
+    line = re.search(r"curl .*", smol_process.log)[0]
     reply = json.loads(subprocess.check_output(f"{line} --silent --noproxy '*'", shell=True))
     assert reply["choices"][0]["message"]["content"]
 
@@ -96,11 +105,15 @@ def test_a_fault_in_mid_stream_is_an_error_event(server):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's memory maps")
-def test_serving_on_onnx_never_imports_torch(smol):
-    assert smol.post(response_format={"type": "json_object"}).status_code == 200
-    libraries = " ".join(m.path for m in psutil.Process(smol.process.pid).memory_maps())
-    assert "onnxruntime" in libraries
-    assert "libtorch" not in libraries
+def test_our_own_engines_never_import_torch(smol_process, tiny_folder, cache_dir):
+    def libraries(server):
+        assert server.post(response_format={"type": "json_object"}).status_code == 200
+        mapped = " ".join(m.path for m in psutil.Process(server.process.pid).memory_maps())
+        return [name for name in ("llvmlite", "onnxruntime", "libtorch") if name in mapped]
+
+    assert libraries(smol_process) == ["llvmlite"]
+    with running_server(tiny_folder, "--engine", "onnx", cache_dir=cache_dir) as server:
+        assert libraries(server) == ["onnxruntime"]
 
 
 def test_a_port_in_use(tiny_folder, cache_dir):

@@ -80,7 +80,7 @@ def test_a_schema_is_shown_for_descriptions_that_the_messages_lack(smol):
 def test_a_prediction_changes_only_the_usage(smol):
     plain = smol.chat(QUESTION, max_tokens=40)
     text = plain.choices[0].message.content
-    guess = {"type": "content", "content": text[:60] + " zebra crossing " + text[60:]}
+    guess = {"type": "content", "content": text.replace(" ", " zebra ", 1)}
     predicted = smol.chat(QUESTION, max_tokens=40, prediction=guess)
     details = predicted.usage.completion_tokens_details
     assert predicted.choices == plain.choices

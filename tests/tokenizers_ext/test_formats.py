@@ -6,19 +6,18 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.live import user
-from tests.vocabularies import PUBLIC, TEXTS, TRAINED
+from tests.vocabularies import FORMATS, TEXTS, marked
 from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.text_stream import TextStream
 from tokenizers_ext.tokenizer import Tokenizer
 
-FORMATS = TRAINED | PUBLIC
 # Assigned long ago: the libraries' regex engines know different versions of Unicode.
 CHARACTERS = st.characters(max_codepoint=0x24F) | st.sampled_from("水車が🌾\u200d\u0301\u2028▁")
 TEXT = st.text(CHARACTERS) | st.text(" \n\tthe1'.") | st.sampled_from(TEXTS)
 
 
-@pytest.fixture(scope="module", params=FORMATS)
+@pytest.fixture(scope="module", params=marked(FORMATS))
 def pair(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tokenizer")
     library = FORMATS[request.param](folder)

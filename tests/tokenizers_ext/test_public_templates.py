@@ -1,4 +1,4 @@
-"""Ten real models' templates, on a small vocabulary with each one's control tokens."""
+"""Real models' templates, on a small vocabulary with each one's control tokens."""
 
 import re
 
@@ -11,7 +11,7 @@ from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.tokenizer import Tokenizer
 
-pytestmark = pytest.mark.skipif(not PUBLIC_DATA.exists(), reason=f"{PUBLIC_DATA} is absent")
+pytestmark = pytest.mark.public
 
 SPECIAL = re.compile(r"<[|｜][^<>'\"]+>|<\w+_of_turn>|\[/?[A-Z_]{4,}\]")  # noqa: RUF001
 ORDINARY = re.compile(r"</?(?:think|tool_call|tool_response)>")

@@ -53,9 +53,11 @@ def test_added_tokens_strip_the_spaces_beside_them(tmp_path, kind, side, text):
 
 
 @pytest.mark.parametrize("legacy", [True, False])
-@pytest.mark.parametrize("kind", ["llama2.model", "llama2.json", "sentencepiece-bpe"])
+@pytest.mark.parametrize(
+    "kind", formats.marked(["llama2.model", "llama2.json", "sentencepiece-bpe"])
+)
 def test_legacy_puts_a_space_after_special_tokens(tmp_path, kind, legacy):
-    (TRAINED | formats.PUBLIC)[kind](tmp_path)
+    formats.FORMATS[kind](tmp_path)
     write_config(tmp_path, legacy=legacy, tokenizer_class="LlamaTokenizer")
     ours, text = Tokenizer.load(tmp_path), "the</s>the"
     assert "".join(pieces(ours, text)) == "▁the</s>" + "▁" * legacy + "the"
