@@ -76,6 +76,7 @@ MODELS = {
     "OLMo 2": ("olmo2", wide(128, kv=2)),
     "OLMo 3": ("olmo3", wide(128) | WINDOW | YARN),
     "GLM-4 9B": ("glm", heads(128)),
+    "GLM-4-0414": ("glm4", heads(128, 6)),
     "GPT-2": ("gpt2", GPT2),
     "GPT-2 scaled by layer": ("gpt2", GPT2 | {"scale_attn_by_inverse_layer_idx": True}),
 }
