@@ -109,6 +109,12 @@ def test_instructions_reach_every_template(load, source, expected):
     assert load(source)[1](messages) == expected
 
 
+def test_a_later_developer_message_reaches_a_template_that_shows_only_the_first(load):
+    source = BRIEF.replace("messages", "messages if m.role != 'developer' or m == messages[0]")
+    messages = said(developer="a", user="b", assistant="c", developer2="d", user2="e")
+    assert load(source)[1](messages) == "system=a;user=b;assistant=c;system=d;user=e;"
+
+
 @pytest.mark.parametrize(
     ("ending", "expected"), [(" <|unused|>", {2}), ("\nUser: <|start|>", set())]
 )

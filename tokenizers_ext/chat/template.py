@@ -48,7 +48,8 @@ class Template:
                 "This chat template is only for requests with 'tools'.", "tools"
             )
         messages = conversation.messages
-        if not self._knows_developer:
+        has_later_developer = any(message["role"] == "developer" for message in messages[1:])
+        if not self._knows_developer or (has_later_developer and not self._takes_later_developer):
             messages = [
                 {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
             ]
@@ -124,6 +125,10 @@ class Template:
     def _takes_later(self) -> bool:
         roles = ("system", "system", "user", "assistant", "system", "user")
         return self._shows_all(*roles) or not self._shows_all("user")
+
+    @cached_property
+    def _takes_later_developer(self) -> bool:
+        return self._shows_all("system", "developer", "user", "assistant", "developer", "user")
 
     def _shows_all(self, *roles: str) -> bool:
         return len(set(_PROBES.findall(self._trial(roles, self._needs_parts)))) == len(roles)
