@@ -1,5 +1,6 @@
 """What crosses the engine's two boundaries: requests and deltas above, batches below."""
 
+import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
@@ -131,6 +132,8 @@ class Span:
     tokens: Sequence[int]
     logit_rows: int
     """How many of the last tokens need logits."""
+    is_long: bool = False
+    """Whether its whole text is past the cache's `longest_short_text`."""
 
 
 Batch = Sequence[Span]
@@ -170,12 +173,15 @@ class KVCache(ABC):
     reusable: bool
     """Whether a new prompt can go on from a cached prefix. If not, nothing is copied."""
 
+    longest_short_text: float = math.inf
+    """A longer text has other keys from its first token on, as under LongRoPE."""
+
     def resumable(self, slot: int, tokens: int) -> int:
         """The latest place, within a slot's first `tokens` positions, at which a span can start."""
         return tokens if self.reusable else 0
 
-    def bookmark(self, slot: int, position: int) -> None:  # noqa: B027  Most forget nothing.
-        """A cache that forgets should stay resumable near here, until the next bookmark."""
+    def bookmark(self, slot: int, places: Sequence[int]) -> None:  # noqa: B027  Most forget nothing.
+        """A cache that forgets should stay resumable near these, until it is given others."""
 
     @abstractmethod
     def copy(self, source: int, target: int, tokens: int) -> None:

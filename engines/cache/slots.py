@@ -3,8 +3,9 @@
 import itertools
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from engines.types import KVCache
 
@@ -18,6 +19,13 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     return next(differences, min(len(first), len(second)))
 
 
+class Lineage(NamedTuple):
+    """Only texts of one lineage can share a prefix."""
+
+    owner: str = ""
+    is_long: bool = False
+
+
 @dataclass(eq=False)
 class Slot:
     """One sequence's place in a cache. An idle slot keeps its tokens, as a prefix to reuse."""
@@ -25,7 +33,7 @@ class Slot:
     cache: KVCache
     index: int
     tokens: list[int] = field(default_factory=list)
-    owner: str = ""
+    lineage: Lineage = Lineage()  # noqa: RUF009
     size: int = 0
     """The bytes that count against the budget."""
     busy: bool = False
@@ -93,6 +101,7 @@ class SlotTable:
 
     def __init__(self, cache: KVCache, budget: CacheBudget) -> None:
         self.reusable = cache.reusable
+        self.longest_short_text = cache.longest_short_text
         self._cache = cache
         self._budget = budget
         self._slots = [Slot(cache, index) for index in range(cache.slots)]
@@ -107,19 +116,28 @@ class SlotTable:
     def idle(self) -> int:
         return sum(not slot.busy for slot in self._slots)
 
-    def longest_prefix(self, tokens: Sequence[int], most: int, owner: str) -> tuple[int, Slot]:
+    def longest_prefix(
+        self, tokens: Sequence[int], most: int, lineage: Lineage
+    ) -> tuple[int, Slot]:
         """How many of the first `most` tokens are cached, and where."""
-        if not self.reusable:
-            return 0, self._slots[0]
         with self._budget.lock:
-            shared = (
-                (min(shared_length(s.tokens, tokens), most) * (s.owner == owner), s)
-                for s in self._slots
-            )
+            shared = self._shared(tokens, most, lineage)
             found = [(self._cache.resumable(slot.index, length), slot) for length, slot in shared]
             return max(found, key=lambda pair: (pair[0], not pair[1].busy, -len(pair[1].tokens)))
 
-    def acquire(self, tokens: Sequence[int], most_reused: int, owner: str) -> Slot | None:
+    def branch_point(self, tokens: Sequence[int], lineage: Lineage) -> int:
+        """Where a text leaves the nearest cached one, whether or not that can resume there."""
+        with self._budget.lock:
+            return max(length for length, _ in self._shared(tokens, len(tokens), lineage))
+
+    def _shared(
+        self, tokens: Sequence[int], most: int, lineage: Lineage
+    ) -> Iterator[tuple[int, Slot]]:
+        for slot in self._slots:
+            is_kin = self.reusable and slot.lineage == lineage
+            yield (min(shared_length(slot.tokens, tokens), most) if is_kin else 0), slot
+
+    def acquire(self, tokens: Sequence[int], most_reused: int, lineage: Lineage) -> Slot | None:
         """A slot with room for `tokens` and their longest cached prefix in it, or None for now."""
         budget, size = self._budget, self._cache.layout.bytes_for(len(tokens))
         with budget.lock:
@@ -130,7 +148,7 @@ class SlotTable:
             if next(iter(budget.queue)) is not self or size > budget.spare:
                 return None
             self.stop_waiting()
-            shared, source = self.longest_prefix(tokens, most_reused, owner)
+            shared, source = self.longest_prefix(tokens, most_reused, lineage)
             slot = min(idle, key=lambda slot: (bool(slot.tokens), slot.last_used))
             disposable = len(source.tokens) - shared <= min(_DISPOSABLE_TAIL, shared)
             left_for_source = self._cache.layout.tokens_in(budget.spare - size)
@@ -140,9 +158,7 @@ class SlotTable:
                 elif slot is not source:
                     source.trim(left_for_source)
             self._fill(slot, source, shared, len(tokens))
-            slot.owner = owner
-            # A retry, a regenerated reply and a template that rewrites the reply all go back there.
-            self._cache.bookmark(slot.index, len(tokens))
+            slot.lineage = lineage
             return slot
 
     def grow(self, slot: Slot, tokens: int) -> bool:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
-from engines.cache.slots import Slot, SlotTable, shared_length
+from engines.cache.slots import Lineage, Slot, SlotTable, shared_length
 from engines.types import Span
 
 STEP_TOKENS = 256
@@ -24,6 +24,8 @@ class Job:
         """Guesses at what follows. They run while it is decoding, where there is room."""
         self.cached_tokens: int | None = None
         """How much of the prompt was already in the cache, once the job has started."""
+        self.bookmarks: tuple[int, ...] = ()
+        """Where later prompts are likely to differ from it."""
 
     @property
     def first_wanted(self) -> int:
@@ -76,7 +78,9 @@ class Scheduler(Generic[J]):
 
     def rewind(self, job: J) -> None:
         """Drops what was drafted wrongly or taken back. The last token must run, for its logits."""
-        self._running[job].rewind(job.first_wanted)
+        slot, lineage = self._running[job], self._lineage(job)
+        slot.rewind(job.first_wanted if lineage == slot.lineage else 0)
+        slot.lineage = lineage
 
     def schedule(self, allowance: int = STEP_TOKENS) -> dict[J, Span]:
         """Decoding jobs come first, then their drafts. Prompts share what is left evenly."""
@@ -111,10 +115,16 @@ class Scheduler(Generic[J]):
         slot = self._running[job]
         start, end = len(slot.tokens), len(slot.tokens) + count
         rows = max(0, end - max(start, job.first_wanted))
+        is_long = slot.lineage.is_long
+        if not is_long:
+            most_drafted = int(min(most_drafted, self._slots.longest_short_text - end))
         draft = job.draft[:most_drafted]
         if draft and not self._slots.grow(slot, end + len(draft)):
             draft = []
-        return Span(slot.index, start, job.tokens[start:end] + draft, rows + len(draft))
+        return Span(slot.index, start, job.tokens[start:end] + draft, rows + len(draft), is_long)
+
+    def _lineage(self, job: J) -> Lineage:
+        return Lineage(job.owner, len(job.tokens) > self._slots.longest_short_text)
 
     def _make_room(self) -> None:
         """When the cache is full, the youngest jobs go back to waiting so that the oldest end."""
@@ -134,8 +144,16 @@ class Scheduler(Generic[J]):
             if self._prefix_is_coming(job):
                 promised += 1
                 continue
-            if (slot := self._slots.acquire(job.tokens, job.first_wanted, job.owner)) is None:
+            lineage = self._lineage(job)
+            # The end of a shared system prompt, and the start of a reply that may be done again.
+            places = job.bookmarks or (
+                self._slots.branch_point(job.tokens, lineage),
+                len(job.tokens),
+            )
+            if (slot := self._slots.acquire(job.tokens, job.first_wanted, lineage)) is None:
                 return
+            job.bookmarks = places
+            slot.cache.bookmark(slot.index, places)
             self._waiting.remove(job)
             self._running[job] = slot
             if job.cached_tokens is None:
@@ -150,7 +168,7 @@ class Scheduler(Generic[J]):
             (
                 shared
                 for other, slot in self._running.items()
-                if other.owner == job.owner
+                if slot.lineage == self._lineage(job)
                 and len(other.tokens) - len(slot.tokens) >= _WORTH_WAITING_FOR
                 and (shared := min(shared_length(job.tokens, other.tokens), job.first_wanted))
                 > len(slot.tokens)
@@ -159,5 +177,5 @@ class Scheduler(Generic[J]):
         )
         if not coming:
             return False
-        cached, _ = self._slots.longest_prefix(job.tokens, job.first_wanted, job.owner)
+        cached, _ = self._slots.longest_prefix(job.tokens, job.first_wanted, self._lineage(job))
         return coming - cached >= _WORTH_WAITING_FOR

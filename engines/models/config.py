@@ -61,7 +61,13 @@ class ModelConfig:
     @property
     def context(self) -> int | None:
         names = "max_position_embeddings n_positions max_seq_len context_length seq_length"
-        return self._count(names) or None
+        stated, rope = self._count(names), self._rope
+        # Qwen's model cards add YaRN, and leave max_position_embeddings as it was.
+        if rope.get("rope_type", rope.get("type")) == "yarn":
+            factor, original = rope.get("factor"), rope.get("original_max_position_embeddings")
+            if isinstance(factor, int | float) and isinstance(original, int):
+                return max(stated, int(factor * original))
+        return stated or None
 
     @property
     def kv_heads(self) -> int:
@@ -76,8 +82,7 @@ class ModelConfig:
 
     @property
     def rope_depends_on_length(self) -> bool:
-        rope = self._text.get("rope_scaling") or self._text.get("rope_parameters") or {}
-        kinds = [rope, *(value for value in rope.values() if isinstance(value, dict))]
+        kinds = [self._rope, *(value for value in self._rope.values() if isinstance(value, dict))]
         return any(k.get("rope_type", k.get("type")) in _LENGTH_DEPENDENT_ROPE for k in kinds)
 
     def cache_layout(self, value_bytes: int) -> CacheLayout:
@@ -85,6 +90,11 @@ class ModelConfig:
         layers = self._count("num_hidden_layers n_layer n_layers num_layers")
         token_bytes = 2 * layers * self.kv_heads * self.head_dim * value_bytes
         return CacheLayout(_BLOCK_TOKENS, _BLOCK_TOKENS * max(1, token_bytes))
+
+    @property
+    def _rope(self) -> Mapping[str, Any]:
+        stated = self._text.get("rope_scaling") or self._text.get("rope_parameters")
+        return stated if isinstance(stated, dict) else {}
 
     @property
     def _heads(self) -> int:

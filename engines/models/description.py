@@ -4,6 +4,7 @@ A name is a tensor's in the checkpoint, less `.weight` or `.bias`, and inside a 
 block's prefix. The defaults are Llama's. Equal parts are compiled once.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -151,3 +152,10 @@ class Decoder:
     blocks: tuple[Block, ...]
     head: Head
     naming: Naming
+
+    @property
+    def longest_short_text(self) -> float:
+        """Past this, all of a text's positions turn at other frequencies."""
+        mixers = (block.mixer.body for block in self.blocks)
+        ropes = (mixer.rope for mixer in mixers if isinstance(mixer, Attention))
+        return min((rope.longest_short_text for rope in ropes if rope), default=math.inf)

@@ -18,6 +18,7 @@ from engines.models.description import (
     Heads,
     Naming,
     Norm,
+    Residual,
     RMSNorm,
     linear,
 )
@@ -49,7 +50,7 @@ class Family(BaseModel):
 
 
 class LlamaLike(Family):
-    """Llama's keys and tensor names. A subclass says how its blocks are put together."""
+    """Llama's keys and tensor names. A subclass overrides the parts in which it differs."""
 
     HAS_PARTIAL_ROPE: ClassVar[bool] = False
 
@@ -73,8 +74,17 @@ class LlamaLike(Family):
     sliding_window: NonNegativeInt | None = None
     layer_types: list[str] | None = None
 
+    def block(self, index: int) -> Block:
+        return Block(
+            Residual(self.norm("input_layernorm"), self.mixer(index)),
+            Residual(self.norm("post_attention_layernorm"), self.feed_forward()),
+        )
+
     @abstractmethod
-    def block(self, index: int) -> Block: ...
+    def mixer(self, index: int) -> Attention: ...
+
+    def feed_forward(self) -> GatedMLP:
+        return self.mlp()
 
     def embedding(self) -> Embedding:
         return Embedding()
@@ -145,6 +155,8 @@ class LlamaLike(Family):
 
     def rope_by_layer(self, slides: bool, theta: float) -> Rope:
         """For a family in which `rope_scaling` is only for the layers with no window."""
+        if (self.rope_parameters or {}).keys() - {_SLIDING, _FULL}:
+            raise UnsupportedModelError.feature("rope_parameters that name no layer type")
         stated = (self.rope_parameters or {}).get(_SLIDING if slides else _FULL) or {}
         return self._rope(theta, stated if slides else stated | (self.rope_scaling or {}))
 

@@ -1,4 +1,4 @@
-"""Rotary positions. Each kind of scaling is fixed once a model is loaded."""
+"""Rotary positions."""
 
 import math
 from collections.abc import Callable
@@ -34,22 +34,26 @@ class Rope(BaseModel, frozen=True):
     short_factor: tuple[PositiveFloat, ...] = ()
     long_factor: tuple[PositiveFloat, ...] = ()
 
+    @property
+    def longest_short_text(self) -> float:
+        return self.original_max_position_embeddings if self.rope_type == "longrope" else math.inf
+
     def dims(self, head_dim: int) -> int:
         """How many of a head's dimensions turn."""
         return int(head_dim * self.partial_rotary_factor)
 
-    def frequencies(self, head_dim: int, context: int) -> NDArray[np.float32]:
+    def frequencies(self, head_dim: int, is_long: bool = False) -> NDArray[np.float32]:
         """One for each pair of dimensions."""
         dims = self.dims(head_dim)
         unscaled = self.rope_theta ** -(np.arange(0, dims, 2) / dims)
-        return SCALINGS[self.rope_type](self, unscaled, context).astype(np.float32)
+        return SCALINGS[self.rope_type](self, unscaled, is_long).astype(np.float32)
 
     def tables(
         self, frequencies: NDArray[np.float32], positions: NDArray[np.int64]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Cosines and sines, each of shape [positions, pairs]."""
+        """Cosines and sines, each of shape [positions, pairs], as `frequencies` may be."""
         # In float32, rounding and all, as in training.
-        angles = np.outer(positions.astype(np.float32), frequencies)
+        angles = positions.astype(np.float32)[:, None] * frequencies
         gain = np.float32(self._gain())
         return np.cos(angles) * gain, np.sin(angles) * gain
 
@@ -71,13 +75,13 @@ def _slowed(rope: Rope, frequencies: Frequencies, share: Frequencies) -> Frequen
     return frequencies * (1 - share + share / rope.factor)
 
 
-def _llama3(rope: Rope, frequencies: Frequencies, _context: int) -> Frequencies:
+def _llama3(rope: Rope, frequencies: Frequencies, _is_long: bool) -> Frequencies:
     turns = frequencies * rope.original_max_position_embeddings / math.tau
     share = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [1, 0])
     return _slowed(rope, frequencies, share)
 
 
-def _yarn(rope: Rope, frequencies: Frequencies, _context: int) -> Frequencies:
+def _yarn(rope: Rope, frequencies: Frequencies, _is_long: bool) -> Frequencies:
     pairs = len(frequencies)
     # The pairs that turn beta_fast and beta_slow times over the original context.
     first, last = (
@@ -91,17 +95,15 @@ def _yarn(rope: Rope, frequencies: Frequencies, _context: int) -> Frequencies:
     return _slowed(rope, frequencies, share)
 
 
-def _longrope(rope: Rope, frequencies: Frequencies, context: int) -> Frequencies:
-    """By the context. By each text's length, a reply would stall midway to redo its cache."""
-    is_long = context > rope.original_max_position_embeddings
+def _longrope(rope: Rope, frequencies: Frequencies, is_long: bool) -> Frequencies:
     return frequencies / np.array(rope.long_factor if is_long else rope.short_factor, np.float64)
 
 
-SCALINGS: dict[str, Callable[[Rope, Frequencies, int], Frequencies]] = {
-    "default": lambda _rope, frequencies, _context: frequencies,
+SCALINGS: dict[str, Callable[[Rope, Frequencies, bool], Frequencies]] = {
+    "default": lambda _rope, frequencies, _is_long: frequencies,
     # It begins to scale only past the model's own context, which no sequence reaches.
-    "dynamic": lambda _rope, frequencies, _context: frequencies,
-    "linear": lambda rope, frequencies, _context: frequencies / rope.factor,
+    "dynamic": lambda _rope, frequencies, _is_long: frequencies,
+    "linear": lambda rope, frequencies, _is_long: frequencies / rope.factor,
     "llama3": _llama3,
     "yarn": _yarn,
     "longrope": _longrope,

@@ -1,9 +1,10 @@
 """Keys and values in pages. Slots with one prefix share its pages, until one writes there.
 
-Layers with a window keep its pages at two places: the slot's end, and its bookmark.
+Layers with a window keep its pages only at the slot's end and at its bookmarks.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from engines.generation.scheduler import STEP_TOKENS
@@ -11,7 +12,8 @@ from engines.native.buffers import mapped
 from engines.types import CacheLayout, KVCache, WindowBlocks
 
 PAGE_TOKENS = 64
-# From either place, a slot can go back this far. A step's first token needs as much.
+_MOST_BOOKMARKS = 2
+# From each place, a slot can go back this far. A step's first token needs as much.
 _SLACK = STEP_TOKENS
 
 
@@ -21,7 +23,7 @@ def oldest_seen(position: int, window: int | None) -> int:
 
 def cache_layout(page_bytes: Mapping[int | None, int]) -> CacheLayout:
     windows = (
-        WindowBlocks(size, 2 * (_pages_for(window + _SLACK) + 1))
+        WindowBlocks(size, (1 + _MOST_BOOKMARKS) * (_pages_for(window + _SLACK) + 1))
         for window, size in page_bytes.items()
         if window
     )
@@ -48,19 +50,20 @@ class _PageTables:
         first = oldest_seen(max(0, start), self._window)
         return range(first // PAGE_TOKENS, _pages_for(end)) if first < end else range(0)
 
-    def can_resume(self, slot: int, position: int) -> bool:
+    def has_pages_before(self, slot: int, position: int) -> bool:
         return all(map(self.slots[slot].__contains__, self.needed(position, position)))
 
     def copy(self, source: int, target: int, tokens: int) -> None:
         count = _pages_for(tokens)
         self.slots[target] = {n: page for n, page in self.slots[source].items() if n < count}
 
-    def open_for_writing(self, slot: int, start: int, end: int, bookmark: int) -> None:
-        self.copy(slot, slot, start)
+    def open_for_writing(self, slot: int, start: int, end: int, marks: Sequence[int]) -> None:
         pages = self.slots[slot]
+        for number in range(_pages_for(start), max(pages, default=0) + 1):
+            pages.pop(number, None)
         if self._window:
-            recent, marked = (self.needed(place - _SLACK, place) for place in (end, bookmark))
-            for number in [n for n in pages if n not in recent and n not in marked]:
+            kept = (self.needed(place - _SLACK, place) for place in (end, *marks))
+            for number in set(pages).difference(*kept):
                 del pages[number]
         for number in range(start // PAGE_TOKENS, _pages_for(end)):
             old = pages.get(number)
@@ -73,11 +76,14 @@ class _PageTables:
 class PagedKVCache(KVCache):
     reusable = True
 
-    def __init__(self, page_bytes: Mapping[int | None, int], slots: int) -> None:
+    def __init__(
+        self, page_bytes: Mapping[int | None, int], slots: int, longest_short_text: float = math.inf
+    ) -> None:
+        self.longest_short_text = longest_short_text
         self.layout = cache_layout(page_bytes)
         self.slots = slots
         self._tables = {w: _PageTables(w, size, slots) for w, size in page_bytes.items()}
-        self._bookmarks = [0] * slots
+        self._bookmarks: list[Sequence[int]] = [()] * slots
 
     def copy(self, source: int, target: int, tokens: int) -> None:
         for tables in self._tables.values():
@@ -86,17 +92,17 @@ class PagedKVCache(KVCache):
     def trim(self, slot: int, tokens: int) -> None:
         self.copy(slot, slot, tokens)
 
-    def bookmark(self, slot: int, position: int) -> None:
-        self._bookmarks[slot] = position
+    def bookmark(self, slot: int, places: Sequence[int]) -> None:
+        self._bookmarks[slot] = places[:_MOST_BOOKMARKS]
 
     def resumable(self, slot: int, tokens: int) -> int:
         windowed = [tables for window, tables in self._tables.items() if window]
         # A window's pages run out only at the end of a page.
         places = chain([tokens], range(tokens - tokens % PAGE_TOKENS, 0, -PAGE_TOKENS))
-        return next((at for at in places if all(t.can_resume(slot, at) for t in windowed)), 0)
+        return next((at for at in places if all(t.has_pages_before(slot, at) for t in windowed)), 0)
 
-    def can_resume(self, slot: int, position: int) -> bool:
-        return all(tables.can_resume(slot, position) for tables in self._tables.values())
+    def has_pages_before(self, slot: int, position: int) -> bool:
+        return all(tables.has_pages_before(slot, position) for tables in self._tables.values())
 
     def open_for_writing(self, slot: int, start: int, end: int) -> None:
         """Gives the slot pages of its own for these positions, and drops those it has passed."""

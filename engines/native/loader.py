@@ -7,7 +7,6 @@ from engines.errors import UnsupportedModelError
 from engines.files.progress import Report
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
-from engines.models.description import Attention, Decoder
 from engines.models.families import describe
 from engines.native.compiler.jit import check_can_run_code
 from engines.native.convert import convert, layout_of
@@ -60,20 +59,6 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             partial(prepare, dtype),
             automatic=dtype == "q8",
             token_cost=targets[0].token_cost,
-            note=_longrope_note(decoder, spec),
         )
         for dtype, program in programs.items()
     ]
-
-
-def _longrope_note(decoder: Decoder, spec: ModelSpec) -> str | None:
-    mixer = decoder.blocks[0].mixer.body
-    if not (isinstance(mixer, Attention) and mixer.rope and mixer.rope.rope_type == "longrope"):
-        return None
-    short = mixer.rope.original_max_position_embeddings
-    if (spec.context or decoder.context) <= short:
-        return None
-    return (
-        f"with a context over {short} tokens, short texts too get its RoPE for long ones. "
-        f"If all of yours are short, set context: {short}"
-    )

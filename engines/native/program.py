@@ -1,6 +1,8 @@
 """A description as a list of stages, with the place of each one's weights and state."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from engines.errors import UnsupportedModelError
 from engines.models.description import Decoder
@@ -8,7 +10,8 @@ from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import BLOCK
 from engines.native.ops.head import Head
 from engines.native.ops.residual import Residual
-from engines.native.stage import Stage
+from engines.native.resources import Resources
+from engines.native.stage import Operation, Stage
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Program:
             raise UnsupportedModelError.feature(
                 f"a hidden size of {decoder.width} (no multiple of {BLOCK})"
             )
-        self.decoder = decoder
+        self.decoder, self._formats = decoder, formats
         self.stages: list[PlacedStage] = []
         self.weight_bytes = 0
         self.page_bytes: dict[int | None, int] = {}
@@ -34,11 +37,14 @@ class Program:
         self.kinds: dict[Stage, Stage] = {}
         for index, block in enumerate(decoder.blocks):
             for branch in (block.mixer, block.feed_forward):
-                stage = Stage(Residual, branch, decoder.width, formats.blocks)
-                self._place(stage, decoder.naming.block.format(index))
-        self._place(Stage(Head, decoder.head, decoder.width, formats.head), "")
+                self._place(Residual, branch, decoder.naming.block.format(index))
+        self._place(Head, decoder.head, "")
 
-    def _place(self, stage: Stage, prefix: str) -> None:
+    def _place(
+        self, kind: Callable[[Any, Resources], Operation], description: Any, prefix: str
+    ) -> None:
+        resources = Resources(self.decoder.width, lambda name: self._formats(prefix + name))
+        stage = Stage.of(kind, description, resources)
         stage = self.kinds.setdefault(stage, stage)
         state_offset = 0
         if pages := stage.resources.state:

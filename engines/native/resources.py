@@ -12,7 +12,8 @@ from engines.generation.scheduler import STEP_TOKENS
 from engines.native.buffers import LINE
 from engines.native.compiler.code import Fields
 from engines.native.compiler.values import F32
-from engines.native.formats.format import WeightFormat, padded
+from engines.native.formats.dtypes import Formats
+from engines.native.formats.format import padded
 from engines.native.kv_cache import PagedKVCache
 from engines.native.targets.target import MOST_TILE_ROWS
 from engines.native.tensors import Tensor
@@ -30,7 +31,6 @@ class Step:
     residual: NDArray[np.float32]
     logits: Logits
     cache: PagedKVCache
-    context: int
     threads: int
 
 
@@ -78,10 +78,11 @@ T = TypeVar("T", bound=Tensor)
 class Resources:
     """Of one stage. Its operations claim theirs as they are built."""
 
-    def __init__(self, width: int, weight_format: WeightFormat) -> None:
+    def __init__(self, width: int, format_of: Formats) -> None:
         self.width = width
         """Of the residual stream."""
-        self.weight_format = weight_format
+        self.format_of = format_of
+        """By a name within the stage."""
         self.offsets: dict[Tensor, int] = {}
         self.weight_bytes = 0
         self.scratch_bytes = 0

@@ -15,7 +15,7 @@ from engines.native.ops.embedding import Embedding
 from engines.native.program import Program
 from engines.native.resources import Step
 from engines.native.targets.target import Target
-from engines.native.threads.pool import Job, shared_pool
+from engines.native.threads.pool import StepJob, shared_pool
 from engines.system.machine import default_threads
 from engines.types import Batch, Logits
 
@@ -34,7 +34,7 @@ class NativeRunner:
         decoder = program.decoder
         self.context = context
         self.vocab_size = decoder.head.vocab_size
-        self.cache = PagedKVCache(program.page_bytes, slots)
+        self.cache = PagedKVCache(program.page_bytes, slots, decoder.longest_short_text)
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)
             functions = {stage: address_of(stage, target) for stage in program.kinds}
@@ -60,7 +60,7 @@ class NativeRunner:
             for placed in program.stages
         ]
         addresses = [record.ctypes.data for record in self._records]
-        self._job = Job(addresses, threads or default_threads())
+        self._job = StepJob(addresses, threads or default_threads())
 
     def forward(self, batch: Batch) -> Logits:
         self._check(batch)
@@ -89,7 +89,6 @@ class NativeRunner:
             residual,
             aligned(rows * width, np.float32).reshape(rows, width),
             self.cache,
-            self.context,
             self._job.threads,
         )
 
@@ -105,5 +104,5 @@ class NativeRunner:
                 raise IndexError("a span lies outside the context, or asks for too many logits")
             if not 0 <= min(span.tokens) <= max(span.tokens) < self.vocab_size:
                 raise IndexError("a token is no index into the vocabulary")
-            if not self.cache.can_resume(span.slot, span.start):
+            if not self.cache.has_pages_before(span.slot, span.start):
                 raise IndexError("a span starts where its slot lacks the pages before it")

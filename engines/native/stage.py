@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
 
 from engines.native.compiler.code import Code, Kernel, Record
 from engines.native.compiler.values import F32, I8, I64, Array, Rows, Value
-from engines.native.formats.format import WeightFormat
 from engines.native.resources import Resources, Scratch, Table, Tokens
 from engines.native.tensors import Tensor
 from engines.native.threads.tasks import Tasks
@@ -60,23 +58,21 @@ class Operation(Protocol):
 class Stage(Kernel):
     PARAMETERS = {"cursor": I64, "record": I64}
 
-    kind: Callable[[Any, Resources], Operation]
     description: Any
-    width: int
-    weight_format: WeightFormat
+    tensors: tuple[Tensor, ...]
+    """With their sizes and formats, which the description lacks."""
+    operation: Operation = field(compare=False, repr=False)
+    resources: Resources = field(compare=False, repr=False)
 
-    @cached_property
-    def _built(self) -> tuple[Operation, Resources]:
-        resources = Resources(self.width, self.weight_format)
-        return self.kind(self.description, resources), resources
-
-    @property
-    def resources(self) -> Resources:
-        return self._built[1]
+    @classmethod
+    def of(
+        cls, kind: Callable[[Any, Resources], Operation], description: Any, resources: Resources
+    ) -> Self:
+        operation = kind(description, resources)
+        return cls(description, tuple(resources.offsets), operation, resources)
 
     def emit(self, code: Code) -> None:
-        operation, resources = self._built
-        operation.emit(Frame(code, resources))
+        self.operation.emit(Frame(code, self.resources))
 
     def record(self, tables: Callable[[Table], int], **places: int) -> list[int]:
         """What a `Frame` reads. `tables` gives the address of each one's fields."""

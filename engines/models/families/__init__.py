@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+from dataclasses import replace
 
 from pydantic import ValidationError
 
@@ -25,6 +26,7 @@ def describe(config: ModelConfig, families: tuple[str, ...] = FAMILIES) -> Decod
     if others := set(config.classes).difference(family.CLASSES):
         raise UnsupportedModelError.feature(f"the class {', '.join(sorted(others))}")
     try:
-        return family.model_validate(config.stated).describe()
+        decoder = family.model_validate(config.stated).describe()
     except ValidationError as error:
         raise LoadError.in_file("config.json", error) from error
+    return replace(decoder, context=max(decoder.context, config.context or 0))

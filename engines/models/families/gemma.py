@@ -2,7 +2,13 @@
 
 from pydantic import PositiveInt
 
-from engines.models.description import Activation, Block, Embedding, Norm, Residual, RMSNorm
+from engines.models.description import (
+    Activation,
+    Attention,
+    Embedding,
+    Norm,
+    RMSNorm,
+)
 from engines.models.family import LlamaLike
 
 
@@ -19,11 +25,8 @@ class Config(LlamaLike):
     def embedding(self) -> Embedding:
         return Embedding(scale=self.hidden_size**0.5)
 
-    def block(self, index: int) -> Block:
-        return Block(
-            Residual(self.norm("input_layernorm"), self.attention(bias=self.attention_bias)),
-            Residual(self.norm("post_attention_layernorm"), self.mlp()),
-        )
+    def mixer(self, index: int) -> Attention:
+        return self.attention(bias=self.attention_bias)
 
     def norm(self, name: str) -> Norm:
         return RMSNorm(name, self.rms_norm_eps, gain_offset=1)

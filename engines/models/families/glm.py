@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat, PositiveInt
 
-from engines.models.description import Attention, Block, Residual
+from engines.models.description import Attention, GatedMLP
 from engines.models.family import LlamaLike
 
 
@@ -17,12 +17,9 @@ class Config(LlamaLike):
     partial_rotary_factor: float | None = 0.5
     attention_bias: bool = True
 
-    def block(self, index: int) -> Block:
-        return Block(
-            Residual(self.norm("input_layernorm"), self.mixer()),
-            Residual(self.norm("post_attention_layernorm"), self.mlp(fused=True)),
-        )
+    def feed_forward(self) -> GatedMLP:
+        return self.mlp(fused=True)
 
-    def mixer(self) -> Attention:
+    def mixer(self, index: int) -> Attention:
         rope = self.rope(interleaved=True)
         return self.attention(bias=self.attention_bias, output_bias=False, rope=rope)

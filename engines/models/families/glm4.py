@@ -8,8 +8,8 @@ class Config(glm.Config):
     CLASSES = ("Glm4ForCausalLM",)
 
     def block(self, index: int) -> Block:
-        norm, mlp = self.norm, self.mlp(fused=True)
+        norm, mlp = self.norm, self.feed_forward()
         return Block(
-            Residual(norm("input_layernorm"), self.mixer(), norm("post_self_attn_layernorm")),
+            Residual(norm("input_layernorm"), self.mixer(index), norm("post_self_attn_layernorm")),
             Residual(norm("post_attention_layernorm"), mlp, norm("post_mlp_layernorm")),
         )

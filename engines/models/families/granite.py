@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pydantic import PositiveFloat
 
-from engines.models.description import Block, Embedding, Head, Residual
+from engines.models.description import Attention, Block, Embedding, GatedMLP, Head
 from engines.models.family import LlamaLike
 
 
@@ -22,12 +22,14 @@ class Config(LlamaLike):
         return Embedding(scale=self.embedding_multiplier)
 
     def block(self, index: int) -> Block:
-        attention = self.attention(bias=self.attention_bias, scale=self.attention_multiplier)
-        mlp, scale = self.mlp(bias=self.mlp_bias), self.residual_multiplier
-        return Block(
-            Residual(self.norm("input_layernorm"), attention, scale=scale),
-            Residual(self.norm("post_attention_layernorm"), mlp, scale=scale),
-        )
+        block, scale = super().block(index), self.residual_multiplier
+        return Block(replace(block.mixer, scale=scale), replace(block.feed_forward, scale=scale))
+
+    def mixer(self, index: int) -> Attention:
+        return self.attention(bias=self.attention_bias, scale=self.attention_multiplier)
+
+    def feed_forward(self) -> GatedMLP:
+        return self.mlp(bias=self.mlp_bias)
 
     def head(self) -> Head:
         return replace(super().head(), scale=1 / self.logits_scaling)

@@ -1,6 +1,6 @@
 """Llama 1 to 3.3, SmolLM and SmolLM2."""
 
-from engines.models.description import Block, Residual
+from engines.models.description import Attention, GatedMLP
 from engines.models.family import LlamaLike
 
 
@@ -10,8 +10,8 @@ class Config(LlamaLike):
     attention_bias: bool = False
     mlp_bias: bool = False
 
-    def block(self, index: int) -> Block:
-        return Block(
-            Residual(self.norm("input_layernorm"), self.attention(bias=self.attention_bias)),
-            Residual(self.norm("post_attention_layernorm"), self.mlp(bias=self.mlp_bias)),
-        )
+    def mixer(self, index: int) -> Attention:
+        return self.attention(bias=self.attention_bias)
+
+    def feed_forward(self) -> GatedMLP:
+        return self.mlp(bias=self.mlp_bias)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, PositiveFloat, PositiveInt
 
 from engines.errors import UnsupportedModelError
-from engines.models.description import Block, QueryGrowth, Residual
+from engines.models.description import Attention, QueryGrowth
 from engines.models.family import LlamaLike
 
 
@@ -20,17 +20,13 @@ class Config(LlamaLike):
     max_position_embeddings: PositiveInt = 262144
     rms_norm_eps: PositiveFloat = 1e-5
 
-    def block(self, index: int) -> Block:
+    def mixer(self, index: int) -> Attention:
         if not (stated := self.rope_scaling or self.rope_parameters):
             raise UnsupportedModelError("its config.json has no rope_parameters")
         growth = _Growth.model_validate(stated)
-        attention = self.attention(
+        return self.attention(
             window=self.window(),
             query_growth=QueryGrowth(
                 growth.llama_4_scaling_beta, growth.original_max_position_embeddings
             ),
-        )
-        return Block(
-            Residual(self.norm("input_layernorm"), attention),
-            Residual(self.norm("post_attention_layernorm"), self.mlp()),
         )

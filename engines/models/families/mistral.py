@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from engines.models.description import Block, Residual
+from engines.models.description import Attention
 from engines.models.family import LlamaLike
 
 
@@ -13,9 +13,5 @@ class Config(LlamaLike):
     max_position_embeddings: PositiveInt = 131072
     sliding_window: NonNegativeInt | None = 4096
 
-    def block(self, index: int) -> Block:
-        attention = self.attention(window=self.window(self.slides(index, by_default=True)))
-        return Block(
-            Residual(self.norm("input_layernorm"), attention),
-            Residual(self.norm("post_attention_layernorm"), self.mlp()),
-        )
+    def mixer(self, index: int) -> Attention:
+        return self.attention(window=self.window(self.slides(index, by_default=True)))

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat, PositiveInt
 
-from engines.models.description import Block, Residual, linear
+from engines.models.description import Attention, GatedMLP, linear
 from engines.models.family import LlamaLike
 
 _OLDER_NAMES_OF_LONGROPE = ("su", "yarn")
@@ -16,15 +16,14 @@ class Config(LlamaLike):
     original_max_position_embeddings: PositiveInt | None = 4096
     rms_norm_eps: PositiveFloat = 1e-5
 
-    def block(self, index: int) -> Block:
+    def mixer(self, index: int) -> Attention:
         stated = self.rope_scaling or self.rope_parameters or {}
         kind = stated.get("rope_type", stated.get("type"))
-        attention = self.attention(
+        return self.attention(
             qkv=linear("self_attn.qkv_proj"),
             rope=self.rope(rope_type="longrope" if kind in _OLDER_NAMES_OF_LONGROPE else kind),
             window=self.window(),
         )
-        return Block(
-            Residual(self.norm("input_layernorm"), attention),
-            Residual(self.norm("post_attention_layernorm"), self.mlp(fused=True)),
-        )
+
+    def feed_forward(self) -> GatedMLP:
+        return self.mlp(fused=True)

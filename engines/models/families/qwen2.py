@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from engines.models.description import Attention, Block, Residual
+from engines.models.description import Attention
 from engines.models.family import LlamaLike
 
 
@@ -15,13 +15,9 @@ class Config(LlamaLike):
     use_sliding_window: bool = False
     max_window_layers: int = 28
 
-    def block(self, index: int) -> Block:
+    def mixer(self, index: int) -> Attention:
         slides = self.slides(index, by_default=index >= self.max_window_layers)
-        attention = self.mixer(self.window(slides and self.use_sliding_window))
-        return Block(
-            Residual(self.norm("input_layernorm"), attention),
-            Residual(self.norm("post_attention_layernorm"), self.mlp()),
-        )
+        return self.windowed(self.window(slides and self.use_sliding_window))
 
-    def mixer(self, window: int | None) -> Attention:
+    def windowed(self, window: int | None) -> Attention:
         return self.attention(bias=True, output_bias=False, window=window)

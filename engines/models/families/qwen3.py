@@ -12,6 +12,6 @@ class Config(qwen2.Config):
     head_dim: PositiveInt | None = 128
     attention_bias: bool = False
 
-    def mixer(self, window: int | None) -> Attention:
+    def windowed(self, window: int | None) -> Attention:
         qk_norm = QKNorm(self.norm("self_attn.q_norm"), self.norm("self_attn.k_norm"))
         return self.attention(bias=self.attention_bias, window=window, qk_norm=qk_norm)

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat, PositiveInt
 
-from engines.models.description import Block, Residual
+from engines.models.description import Attention, GatedMLP
 from engines.models.family import LlamaLike
 
 
@@ -20,17 +20,16 @@ class Config(LlamaLike):
     """Despite the name, 1 for a layer that has RoPE."""
     no_rope_layer_interval: PositiveInt = 4
 
-    def block(self, index: int) -> Block:
+    def mixer(self, index: int) -> Attention:
         has_rope = (index + 1) % self.no_rope_layer_interval
         if self.no_rope_layers:
             has_rope = self.of_layer("no_rope_layers", index)
         slides = self.use_sliding_window and self.slides(index, by_default=not has_rope)
-        attention = self.attention(
+        return self.attention(
             bias=self.attention_bias,
             rope=self.rope() if has_rope else None,
             window=self.window(slides),
         )
-        return Block(
-            Residual(self.norm("input_layernorm"), attention),
-            Residual(self.norm("post_attention_layernorm"), self.mlp(bias=self.mlp_bias)),
-        )
+
+    def feed_forward(self) -> GatedMLP:
+        return self.mlp(bias=self.mlp_bias)

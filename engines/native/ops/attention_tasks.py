@@ -1,7 +1,7 @@
 """Cuts a step's attention into tasks for any number of threads. No cut changes a result.
 
 A run is consecutive tokens of one sequence, and a piece is some of a run's chunks of positions. A
-task is a piece, for one KV head. Prompts are cut into runs, and decoding sequences into pieces.
+task is a piece, for one KV head. Prompts are cut into runs, and short spans first into pieces.
 """
 
 from collections.abc import Iterator
@@ -23,8 +23,8 @@ PIECE = dict.fromkeys(["run", "first_chunk", "end_chunk", "partial_set"])
 """A run's first piece merges its chunks as it goes, into the set 0."""
 
 _TASKS_A_THREAD = 12
-# Cut by chunks, a span needs memory for each token and chunk.
-_MOST_TOKENS_IN_PIECES = 8
+# Cut by chunks, a span needs memory for each token and chunk. A single token always gets it.
+_MOST_TOKENS_IN_PIECES, _MOST_PARTIAL_BYTES = 32, 2**26
 _RUN_TOKENS = (36, 24, 12, 6, 3, 2)  # The longer ones fill whole tiles on every target.
 
 
@@ -71,17 +71,19 @@ class AttentionTasks(Table):
         self, start: int, count: int, pieces_a_work: float
     ) -> Iterator[tuple[int, int, list[int]]]:
         """Each one's position, its tokens, and the chunks at which its pieces begin and end."""
-        chunks = self._chunks(start, count)
-        share = max(1, round(pieces_a_work * count * len(chunks)))
-        if count <= _MOST_TOKENS_IN_PIECES:
-            share = min(share, len(chunks))
-            yield start, count, [chunks.start + len(chunks) * n // share for n in range(share + 1)]
-            return
-        length = next((n for n in _RUN_TOKENS if n * share <= count), 1)
+        chunks = len(self._chunks(start, count))
+        share = max(1, round(pieces_a_work * count * chunks))
+        size = 4 * count * chunks * self.heads.count * PartialSoftmax(self.heads.dim).size
+        fits = count == 1 or (count <= _MOST_TOKENS_IN_PIECES and size <= _MOST_PARTIAL_BYTES)
+        runs = -(-share // chunks) if fits else share
+        length = (
+            count if runs == 1 and fits else next((n for n in _RUN_TOKENS if n * runs <= count), 1)
+        )
         for position in range(start, start + count, length):
             tokens = min(length, start + count - position)
-            chunks = self._chunks(position, tokens)
-            yield position, tokens, [chunks.start, chunks.stop]
+            own = self._chunks(position, tokens)
+            pieces = min(len(own), -(-share // runs))
+            yield position, tokens, [own.start + len(own) * n // pieces for n in range(pieces + 1)]
 
     def _chunks(self, position: int, tokens: int) -> range:
         first = oldest_seen(position, self.window) // CHUNK_TOKENS

@@ -32,7 +32,7 @@ class Linear:
         parts: tuple[int, ...],
         tied_to: str | None = None,
     ) -> None:
-        matrix = Matrix(source, inputs, parts, resources.weight_format, tied_to)
+        matrix = Matrix(source, inputs, parts, resources.format_of(source.names[0]), tied_to)
         self._matrix = resources.tensor(matrix)
         self._smoothing = matrix.smoothing and resources.tensor(matrix.smoothing)
         self._activations = resources.scratch(matrix.blocks * RECORD_BYTES // 4)

@@ -1,6 +1,9 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+from numpy.typing import NDArray
+
 from engines.errors import UnsupportedModelError
 from engines.models.rope import Rope
 from engines.native.compiler.values import F32, Array, Operand, Value
@@ -8,7 +11,10 @@ from engines.native.formats.format import BLOCK
 from engines.native.resources import Filled, Resources, Step, Table
 from engines.native.stage import Frame
 
-_frequencies = lru_cache(Rope.frequencies)
+
+@lru_cache
+def _short_and_long(rope: Rope, head_dim: int) -> NDArray[np.float32]:
+    return np.stack([rope.frequencies(head_dim, is_long) for is_long in (False, True)])
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,8 @@ class _Angles(Table):
     head_dim: int
 
     def fill(self, step: Step) -> Filled:
-        frequencies = _frequencies(self.rope, self.head_dim, step.context)
+        by_row = [int(span.is_long) for span in step.batch for _ in span.tokens]
+        frequencies = _short_and_long(self.rope, self.head_dim)[by_row]
         return dict(zip(self.FIELDS, self.rope.tables(frequencies, step.positions), strict=True))
 
 

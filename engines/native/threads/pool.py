@@ -13,7 +13,7 @@ from engines.native.buffers import aligned
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
 from engines.native.targets.host import host_targets
-from engines.native.threads.loops import BELL, Assign, AwaitExit, Help, Lead
+from engines.native.threads.loops import BELL, INSIDE, Assign, AwaitExit, Help, Lead
 from engines.native.threads.tasks import COUNTERS
 from engines.system.machine import default_threads
 
@@ -27,7 +27,7 @@ def _function(kernel: Kernel, *, is_brief: bool = False) -> Any:
     return signature(address_of(kernel, host_targets()[0]))
 
 
-class Job:
+class StepJob:
     """A step's stages, by the addresses of their records. It runs once at a time."""
 
     def __init__(self, stages: Sequence[int], threads: int) -> None:
@@ -39,7 +39,7 @@ class Job:
 
 class _Helper:
     def __init__(self) -> None:
-        self.job: Job | None = None
+        self.job: StepJob | None = None
         self._fields = aligned(_RECORD_FIELDS, np.int64)
         self._fields[:] = 0
         self._fields[BELL] = _new_bell()
@@ -47,6 +47,9 @@ class _Helper:
         # It enters the kernel at once, and never takes the GIL again.
         run = _function(Help())
         threading.Thread(target=run, args=[self.address], name="kernel", daemon=True).start()
+
+    def is_inside(self, job: StepJob) -> bool:
+        return bool(self._fields[INSIDE] == job.address)
 
 
 def _new_bell() -> int:
@@ -62,13 +65,13 @@ class Pool:
     def __init__(self, cores: int) -> None:
         self._cores = cores
         self._helpers: list[_Helper] = []
-        self._jobs: list[Job] = []
+        self._jobs: list[StepJob] = []
         self._dealing = threading.Lock()
         self._lead = _function(Lead())
         self._assign = _function(Assign(), is_brief=True)
-        self._await_exit = _function(AwaitExit(), is_brief=True)
+        self._await_exit = _function(AwaitExit())
 
-    def run(self, job: Job) -> None:
+    def run(self, job: StepJob) -> None:
         job.fields[:COUNTERS] = 0
         try:
             with self._dealing:
@@ -79,7 +82,8 @@ class Pool:
             with self._dealing:
                 self._jobs.remove(job)
                 self._deal()
-                for helper in self._helpers:
+            for helper in self._helpers:
+                if helper.is_inside(job):  # Rarely: the system has paused it.
                     self._await_exit(helper.address, job.address)
 
     def _deal(self) -> None:

@@ -28,7 +28,7 @@ class FusedRunner:
         # Attention wants room for the step's longest span behind every slot's end.
         self.cache = MappedKVCache(model, slots, context + STEP_TOKENS)
         self._binding = self._session.io_binding()
-        frequencies = model.rope.frequencies(model.head_dim, context)
+        frequencies = model.rope.frequencies(model.head_dim)
         self._tables = model.rope.tables(frequencies, np.arange(self.cache.capacity))
         for name, table in zip(("cos", "sin"), self._tables, strict=True):
             self._binding.bind_cpu_input(name, table)

@@ -9,7 +9,8 @@ NATIVE = {"engine": "native", "dtype": "q8", "threads": 3}
 
 def logits_of(runner, tokens=TOKENS, slot=0):
     chunks = {start: tokens[start : start + 200] for start in range(0, len(tokens), 200)}
-    spans = (Span(slot, start, chunk, len(chunk)) for start, chunk in chunks.items())
+    is_long = len(tokens) > runner.cache.longest_short_text
+    spans = (Span(slot, start, chunk, len(chunk), is_long) for start, chunk in chunks.items())
     return np.concatenate([runner.forward([span]) for span in spans])
 
 

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pytest
 
+from engines.files.sources import locate
+from engines.models.families import describe
 from engines.native.compiler import math as kernel_math
 from engines.native.compiler.code import Code, Kernel
-from engines.native.compiler.jit import address_of, object_code
+from engines.native.compiler.jit import address_of
 from engines.native.compiler.values import F32, Variable
 from engines.native.formats.dtypes import DTYPES
-from engines.native.kernels.matmul import Matmul
+from engines.native.program import Program
 from engines.native.targets.host import TARGETS, host_targets
 
 
@@ -72,5 +74,7 @@ def test_functions_equal_numpy_and_keep_nan(name):
 @pytest.mark.parametrize(
     "target", [t for t in TARGETS if t not in host_targets()], ids=lambda t: t.name
 )
-def test_a_target_that_this_cpu_lacks_still_compiles(target):
-    assert object_code(Code(Matmul(DTYPES["q4"].blocks), target)).startswith(b"\x7fELF")
+def test_a_target_that_this_cpu_lacks_still_compiles(tiny_folder, target):
+    decoder = describe(locate(tiny_folder).config)
+    for formats in DTYPES.values():
+        assert all(address_of(stage, target) for stage in Program(decoder, formats).kinds)

@@ -10,12 +10,14 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from benchmarks.accuracy import TEXTS
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.sources import locate
+from engines.generation.sequence import Sequence
 from engines.models.config import ModelConfig
 from engines.models.families import FAMILIES, describe
 from engines.native.runner import NativeRunner
+from engines.types import GenerationRequest, Sampling
 from tests import tiny
 from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of
-from tests.runners import open_runner, reference_logits
+from tests.runners import loaded, open_runner, reference_logits, together
 
 
 def heads(dim, count=4, kv=2):
@@ -147,14 +149,30 @@ def test_half_precision_files_and_shards(tmp_path, stored, shard):
     assert is_close(reference_logits(model, TOKENS), logits_of(open_runner(tmp_path, **NATIVE)))
 
 
-def test_longrope_has_its_short_factors_in_a_short_context_and_the_log_says_so(tmp_path, caplog):
-    model = save(tmp_path, "Phi-4 mini")
-    caplog.set_level("INFO", "tokenmill")
-    runner = open_runner(tmp_path, **NATIVE, context=128)
-    assert is_close(reference_logits(model, TOKENS[:128]), logits_of(runner, TOKENS[:128]))
-    assert "set context" not in caplog.text
-    open_runner(tmp_path, **NATIVE)
-    assert "set context: 128" in caplog.text
+@pytest.mark.parametrize("drafting", [False, True])
+def test_longrope_follows_each_texts_own_length(tmp_path, monkeypatch, drafting):
+    """Replies cross the length of 128 in one batch, beside a long text with the same start."""
+    model, rows, advance = save(tmp_path, "Phi-4 mini"), [], Sequence.advance
+
+    def noted_advance(sequence, logits):
+        rows.append((reference_logits(model, sequence.tokens)[-1], logits.copy()))
+        return advance(sequence, logits)
+
+    monkeypatch.setattr(Sequence, "advance", noted_advance)
+    repeating = Sampling(logit_bias={70: 100})
+    asked = [GenerationRequest((*TOKENS[:n], 70, 70), repeating, 14) for n in (200, 118, 121)]
+    with loaded(tmp_path, **NATIVE, drafting=drafting) as ours:
+        together([(ours, request) for request in asked])
+    assert len(rows) == 3 * 14
+    assert is_close(*np.stack(rows, axis=1))
+
+
+@pytest.mark.parametrize("engine", ["native", "onnx", "torch"])
+def test_yarn_as_qwen_documents_it_adds_context(tmp_path, engine):
+    save(tmp_path, "Qwen3")
+    yarn = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
+    tiny.edit_json(tmp_path / "config.json", rope_scaling=yarn)
+    assert open_runner(tmp_path, engine=engine, dtype="auto").context == 2048
 
 
 def test_gpt2_on_its_trained_weights(cache_dir):

@@ -11,6 +11,7 @@ from engines.errors import GenerationError, UnsupportedModelError
 from engines.models.config import ModelConfig
 from engines.models.families import describe
 from engines.native.formats.dtypes import DTYPES
+from engines.native.formats.symmetric import Q4, Q8
 from engines.native.program import Program
 from engines.native.targets.host import host_targets
 from engines.types import GenerationRequest, Span
@@ -43,24 +44,29 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target, 
 def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(
     tmp_path, window, threads
 ):
-    tiny.save_model(tmp_path, "mistral", head_dim=32, sliding_window=window)
-    texts = [TOKENS, TOKENS[:150] + TOKENS[:149:-1]]
+    tiny.save_model(
+        tmp_path, "mistral", head_dim=32, sliding_window=window, max_position_embeddings=1200
+    )
+    texts = [TOKENS * 3, TOKENS[:150] + (TOKENS * 3)[:149:-1]]
     alone = open_runner(tmp_path, **NATIVE | {"threads": 1})
     expected = [logits_of(alone, text) for text in texts]
     runner, rng = open_runner(tmp_path, **NATIVE | {"threads": threads}), random.Random(0)
     slots = [(0, 0)] * 4  # Which text, and how much of it.
-    for _ in range(300):
+    for _ in range(500):
         source, target = rng.sample(range(4), 2)
-        if rng.random() < 0.3:
-            slots[target] = text, length = slots[source][0], rng.randint(0, slots[source][1])
+        if rng.random() < 0.1:
+            slots[target] = text, length = (
+                slots[source][0],
+                max(0, slots[source][1] - rng.randrange(400)),
+            )
             runner.cache.copy(source, target, length)
         batch, wanted = [], []
         for slot in rng.sample(range(4), rng.randint(1, 4)):
             text, length = slots[slot]
-            start = min(399, max(0, length - rng.choice([0, 0, 0, 1, 9, 70])))
+            start = min(1199, max(0, length - rng.choice([0, 0, 0, 1, 9, 70])))
             start = runner.cache.resumable(slot, start)
             text = rng.randrange(2) if start <= 150 else text
-            end = min(400, start + rng.choice([1, 1, 2, 5, 7, 33, 64]))
+            end = min(1200, start + rng.choice([1, 1, 2, 5, 7, 20, 64, 64]))
             rows = rng.randint(0, end - start)
             batch.append(Span(slot, start, texts[text][start:end], rows))
             wanted.append(expected[text][end - rows : end])
@@ -135,6 +141,16 @@ def test_compiled_code_follows_the_kinds_of_layer_and_not_their_number():
 
     assert kinds(6) == kinds(48)
     assert len(kinds(48)) == 4  # Attention with a window and without, the MLP and the head.
+
+
+def test_each_matrix_can_have_a_format_of_its_own(tiny_folder, monkeypatch):
+    def error(formats):
+        monkeypatch.setitem(DTYPES, "q4", formats)
+        ours = logits_of(open_runner(tiny_folder, **NATIVE | {"dtype": "q4"}))
+        return divergence(logits_of(open_runner(tiny_folder, **NATIVE)), ours).mean()
+
+    one = error(lambda name: Q4() if name == "model.layers.2.mlp.down_proj" else Q8())
+    assert 0 < one < error(lambda _: Q4()) / 4
 
 
 def test_a_description_that_changes_the_weights_layout_converts_again(tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ def test_shared_pages_take_memory_once_and_until_the_last_slot_lets_go():
 @pytest.mark.parametrize(("bookmark", "pages"), [(0, 20), (20_000, 41)])
 def test_a_windows_memory_does_not_grow_with_the_text(bookmark, pages):
     cache, grown = PagedKVCache({1024: 4 * PAGE_BYTES}, 1), resident_growth()
-    cache.bookmark(0, bookmark)
+    cache.bookmark(0, [bookmark])
     for start in range(0, 40_000, 250):
         cache.open_for_writing(0, start, start + 250)
     assert pages * 4 * PAGE_BYTES == grown()
@@ -53,7 +53,7 @@ def test_a_slot_holds_what_its_next_token_sees_and_no_more_than_its_budget(seed)
         if rng.random() < 0.15:
             start = cache.resumable(source, max(0, lengths[source] - rng.randrange(900)))
             cache.copy(source, slot, start)
-            cache.bookmark(slot, start + rng.randrange(900))
+            cache.bookmark(slot, [start + rng.randrange(900), rng.randrange(start + 1)])
         lengths[slot] = end = start + rng.choice([1, 7, 64, 256])
         cache.open_for_writing(slot, start, end)
         full, windowed = (cache.addresses(slot, kind) for kind in (None, window))
@@ -102,6 +102,13 @@ def test_a_later_prompt_reuses_what_the_windows_allow_and_equals_a_cold_one(gemm
     assert (warm, finish.cached_tokens) == (cold, cached)
 
 
+def test_a_system_prompt_that_two_requests_share_is_kept_for_those_after(gemma):
+    with loaded(gemma, **NATIVE) as model:
+        asked = [asking(TEXT[:1500] + TEXT[at : at + 600]) for at in (0, 700, 900, 1100)]
+        replies = [together([(model, request)])[0] for request in asked]
+    assert [finish.cached_tokens for _, finish in replies] == [0, 0, 1500, 1500]
+
+
 def test_requests_that_arrive_together_share_a_long_prefix(gemma):
     with loaded(gemma, **NATIVE) as model:
         asked = [asking(TEXT[:1500] + TEXT[at : at + 600]) for at in (0, 700, 900)]
@@ -111,8 +118,8 @@ def test_requests_that_arrive_together_share_a_long_prefix(gemma):
 
 def test_windows_let_a_longer_context_into_the_same_memory(gemma):
     layer_bytes = 2 * 2 * 32 * 2  # For a token: keys and values, heads, head size, fp16.
-    with loaded(gemma, Memory(cache_limit=6000 * layer_bytes), **NATIVE) as model:
-        assert model.engine.context > 3000  # All four layers in full would leave 1,500.
+    with loaded(gemma, Memory(cache_limit=7200 * layer_bytes), **NATIVE) as model:
+        assert model.engine.context > 3000  # All four layers in full would leave 1,800.
         alone = [together([(model, asking(TEXT[at:], 300))])[0][0] for at in (0, 900, 1800)]
         crowded = together([(model, asking(TEXT[at:], 300)) for at in (0, 900, 1800)])
     assert [tokens for tokens, _ in crowded] == alone

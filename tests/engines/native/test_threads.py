@@ -1,18 +1,23 @@
 """The pool that all models share, and the tasks that it is given."""
 
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import psutil
 import pytest
 
 from engines.models.description import Heads
+from engines.native.compiler.code import Kernel
+from engines.native.compiler.jit import address_of
+from engines.native.compiler.values import I32, I64, Variable
 from engines.native.kv_cache import PagedKVCache
 from engines.native.ops.attention_tasks import AttentionTasks
 from engines.native.resources import Step
+from engines.native.targets.host import host_targets
 from engines.native.threads import pool
+from engines.native.threads.tasks import Tasks
 from engines.types import Span
 from tests.engines.native.common import NATIVE, TOKENS, logits_of
 from tests.live import wait_until
@@ -70,17 +75,42 @@ def test_models_that_take_helpers_from_each_other_keep_their_bits(tiny_folder, o
     assert len(own_pool()) == 3
 
 
-def test_helpers_work_with_no_python_and_then_sleep(tiny_folder, own_pool):
+def test_helpers_sleep_between_steps(tiny_folder, own_pool):
     runner = open_runner(tiny_folder, **NATIVE | {"threads": 2})
     logits_of(runner)
     [helper] = own_pool()
     task = psutil.Process(helper.native_id)
     wait_until(lambda: task.status() == psutil.STATUS_SLEEPING)
-    frame, switches = sys._current_frames()[helper.ident], task.num_ctx_switches()
+    switches = task.num_ctx_switches()
     logits_of(runner)
     wait_until(lambda: task.num_ctx_switches() != switches, 10)
     wait_until(lambda: task.status() == psutil.STATUS_SLEEPING, 10)
-    assert sys._current_frames()[helper.ident] is frame
+
+
+@dataclass(frozen=True)
+class Meeting(Kernel):
+    """Each task notes how many have begun, once all have or it has waited some seconds."""
+
+    PARAMETERS = {"cursor": I64, "record": I64}
+
+    def emit(self, code):
+        record, turns = code.arrays["record"], Variable(code.value(0))
+        with Tasks(code.arrays["cursor"]).phase(4) as task:
+            record.atomic("add", 1, 1)
+            with code.repeat_while(lambda: (record.atomic_load(1) < 4) & (turns.value < 10**7)):
+                code.external("sched_yield", I32)
+                turns.value += 1
+            record[task + 2] = record.atomic_load(1)
+
+
+def test_every_helper_takes_a_task_also_after_sleeping():
+    four, record = pool.Pool(4), np.zeros(6, np.int64)
+    record[0] = address_of(Meeting(), host_targets()[0])
+    job = pool.StepJob([record.ctypes.data], threads=4)
+    for _ in range(20):
+        record[1:] = 0
+        four.run(job)
+        assert record[2:].tolist() == [4] * 4
 
 
 def test_a_step_is_done_alone_where_no_thread_can_start(tiny_folder, own_pool, monkeypatch):
@@ -95,10 +125,10 @@ def test_a_step_is_done_alone_where_no_thread_can_start(tiny_folder, own_pool, m
 
 
 @pytest.mark.parametrize("threads", [2, 16, 64, 192])
-@pytest.mark.parametrize("tokens", [1, 5, 256])
+@pytest.mark.parametrize("tokens", [1, 5, 9, 25, 256])
 def test_attention_with_one_kv_head_has_a_task_for_every_core(threads, tokens):
     spans = [Span(0, 32000, [1] * tokens, 1)]
-    step = Step(spans, None, None, None, PagedKVCache({None: 64}, 1), 32768, threads)
+    step = Step(spans, None, None, None, PagedKVCache({None: 64}, 1), threads)
     filled = AttentionTasks(Heads(4, 1, 256), None).fill(step)
     assert filled["piece_count"] >= threads
     covered = sum((end - first) * filled["runs"][run][1] for run, first, end, _ in filled["pieces"])
