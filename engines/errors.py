@@ -7,7 +7,10 @@ from pydantic import ValidationError
 
 
 class EngineError(Exception):
-    pass
+    @classmethod
+    def in_file(cls, name: str, error: ValidationError) -> Self:
+        first = error.errors()[0]
+        return cls(f"{'.'.join(map(str, first['loc']))} in its {name} is wrong: {first['msg']}")
 
 
 class UnknownModelError(EngineError):
@@ -35,11 +38,6 @@ class NoSuchSourceError(FetchError):
 
 class LoadError(EngineError):
     """The model's files are here, but it could not be converted or started."""
-
-    @classmethod
-    def in_file(cls, name: str, error: ValidationError) -> Self:
-        first = error.errors()[0]
-        return cls(f"{'.'.join(map(str, first['loc']))} in its {name} is wrong: {first['msg']}")
 
 
 class InsufficientMemoryError(EngineError):

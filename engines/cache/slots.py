@@ -11,6 +11,7 @@ from engines.types import KVCache
 
 # A cached ending this short is not worth a second slot: the next turn overwrites it.
 _DISPOSABLE_TAIL = 16
+_SHORT_PREFIX = 128  # Such as a template's header. It is quick to compute again.
 _clock = itertools.count()
 
 
@@ -38,6 +39,12 @@ class Slot:
     """The bytes that count against the budget."""
     busy: bool = False
     last_used: int = -1
+    bookmarks: tuple[int, int] = (0, 0)
+    """Its prompt's branch point and end."""
+
+    def bookmark(self, places: tuple[int, int]) -> None:
+        self.bookmarks = places
+        self.cache.bookmark(self.index, places)
 
     def rewind(self, length: int) -> None:
         """To that length, or as far before it as the cache needs."""
@@ -126,9 +133,16 @@ class SlotTable:
             return max(found, key=lambda pair: (pair[0], not pair[1].busy, -len(pair[1].tokens)))
 
     def branch_point(self, tokens: Sequence[int], lineage: Lineage) -> int:
-        """Where a text leaves the nearest cached one, whether or not that can resume there."""
+        """Where a text leaves the nearest cached one, whether or not that can resume there.
+
+        A conversation's next turn leaves nothing, and keeps the place that its first turn had.
+        """
         with self._budget.lock:
-            return max(length for length, _ in self._shared(tokens, len(tokens), lineage))
+            length, slot = max(self._shared(tokens, len(tokens), lineage), key=lambda pair: pair[0])
+            earlier, prompt_end = slot.bookmarks
+            if not length or length < prompt_end - _DISPOSABLE_TAIL:
+                return length
+            return earlier if earlier > _SHORT_PREFIX else prompt_end
 
     def _shared(
         self, tokens: Sequence[int], most: int, lineage: Lineage

@@ -24,7 +24,7 @@ class Job:
         """Guesses at what follows. They run while it is decoding, where there is room."""
         self.cached_tokens: int | None = None
         """How much of the prompt was already in the cache, once the job has started."""
-        self.bookmarks: tuple[int, ...] = ()
+        self.bookmarks: tuple[int, int] | None = None
         """Where later prompts are likely to differ from it."""
 
     @property
@@ -153,7 +153,7 @@ class Scheduler(Generic[J]):
             if (slot := self._slots.acquire(job.tokens, job.first_wanted, lineage)) is None:
                 return
             job.bookmarks = places
-            slot.cache.bookmark(slot.index, places)
+            slot.bookmark(places)
             self._waiting.remove(job)
             self._running[job] = slot
             if job.cached_tokens is None:

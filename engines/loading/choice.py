@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from engines.embedding.recipe import Recipe, is_embedding_model, read_recipe
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.sources import ModelFiles, locate
-from engines.loading.candidates import candidates
+from engines.loading.candidates import TORCH, candidates
 from engines.loading.memory import Footprint, Memory
 from engines.loading.sizing import Sizing, size_up
 from engines.loading.text import find_tokenizer
@@ -39,6 +39,10 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
         engines = {e: why for e, why in engines.items() if e.encoder_module} or engines
     else:
         _check_writes_text(files.config)
+    if spec.trust_remote_code and "AutoModelForCausalLM" in files.config.own_code:
+        engines = {e: "it has code of its own" for e in engines if e is TORCH} | {
+            e: f"{why}; its own code is not run" for e, why in engines.items() if e is not TORCH
+        }
     find_tokenizer(files, spec)
     refusals: dict[str, str] = {}
     for engine, reason in engines.items():

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
 
-from engines.errors import LoadError, UnsupportedModelError
+from engines.errors import UnsupportedModelError
 from engines.models.description import (
     Activation,
     Attention,
@@ -137,7 +137,7 @@ class LlamaLike(Family):
         """From a list that has an entry for each layer."""
         if len(entries := getattr(self, key)) != self.num_hidden_layers:
             counts = f"{len(entries)} entries for {self.num_hidden_layers} layers"
-            raise LoadError(f"{key} in its config.json has {counts}")
+            raise UnsupportedModelError(f"{key} in its config.json has {counts}")
         return entries[index]
 
     def slides(self, index: int, *, by_default: bool) -> bool:

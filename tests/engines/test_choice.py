@@ -160,6 +160,11 @@ def test_an_engine_that_fails_on_the_weights_hands_over_to_the_next(folder):
         engine_after_loading(folder)
 
 
+def test_a_key_that_only_our_families_cannot_read_hands_over_too(folder):
+    tiny.edit_json(folder / "config.json", sliding_window="none")
+    assert chosen(folder)[0] == "onnx-export"
+
+
 def test_pickled_weights_load_only_where_allowed(folder, original):
     shutil.rmtree(folder / "onnx")
     torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
@@ -180,6 +185,7 @@ def test_remote_code_runs_only_where_allowed(folder, original, tmp_path, monkeyp
     classes = {"AutoConfig": "mill.MillConfig", "AutoModelForCausalLM": "mill.MillForCausalLM"}
     tiny.edit_json(folder / "config.json", auto_map=classes, attn_implementation="acme/kernel")
     assert_matches(original[0], open_runner(folder, engine="torch"))
+    assert [chosen(folder, trust_remote_code=it)[0] for it in (False, True)] == ["native", "torch"]
     tiny.edit_json(folder / "config.json", model_type="mill")
     with pytest.raises(UnsupportedModelError, match="trust_remote_code: true"):
         open_runner(folder, engine="torch")

@@ -28,5 +28,5 @@ def describe(config: ModelConfig, families: tuple[str, ...] = FAMILIES) -> Decod
     try:
         decoder = family.model_validate(config.stated).describe()
     except ValidationError as error:
-        raise LoadError.in_file("config.json", error) from error
+        raise UnsupportedModelError.in_file("config.json", error) from error
     return replace(decoder, context=max(decoder.context, config.context or 0))

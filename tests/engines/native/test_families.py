@@ -8,7 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.accuracy import TEXTS
-from engines.errors import LoadError, UnsupportedModelError
+from engines.errors import UnsupportedModelError
 from engines.files.sources import locate
 from engines.generation.sequence import Sequence
 from engines.models.config import ModelConfig
@@ -184,19 +184,19 @@ def test_gpt2_on_its_trained_weights(cache_dir):
 
 
 @pytest.mark.parametrize(
-    ("name", "changes", "error", "words"),
+    ("name", "changes", "words"),
     [
-        ("Gemma 2", {"hidden_activation": "relu"}, UnsupportedModelError, "hidden_activation relu"),
-        ("GPT-2", {"activation_function": "gelu"}, UnsupportedModelError, "function gelu"),
-        ("Phi-4", longrope(3, 128), UnsupportedModelError, "64 short and long factors"),
-        ("Granite", {"partial_rotary_factor": 0.5}, UnsupportedModelError, "partial_rotary"),
-        ("OLMo 3", scaled("spiral"), UnsupportedModelError, "type spiral"),
-        ("OLMo 3", {"layer_types": ["full_attention"]}, LoadError, "1 entries for 4 layers"),
-        ("Gemma 3", {"sliding_window": -1}, LoadError, "sliding_window in its config.json"),
+        ("Gemma 2", {"hidden_activation": "relu"}, "hidden_activation relu"),
+        ("GPT-2", {"activation_function": "gelu"}, "function gelu"),
+        ("Phi-4", longrope(3, 128), "64 short and long factors"),
+        ("Granite", {"partial_rotary_factor": 0.5}, "partial_rotary"),
+        ("OLMo 3", scaled("spiral"), "type spiral"),
+        ("OLMo 3", {"layer_types": ["full_attention"]}, "1 entries for 4 layers"),
+        ("Gemma 3", {"sliding_window": -1}, "sliding_window in its config.json"),
     ],
 )
-def test_what_would_be_described_wrongly_is_refused_by_name(name, changes, error, words):
-    with pytest.raises(error, match=words):
+def test_what_would_be_described_wrongly_is_refused_by_name(name, changes, words):
+    with pytest.raises(UnsupportedModelError, match=words):
         describe(ModelConfig(stated(name) | changes))
 
 

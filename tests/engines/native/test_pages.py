@@ -109,6 +109,14 @@ def test_a_system_prompt_that_two_requests_share_is_kept_for_those_after(gemma):
     assert [finish.cached_tokens for _, finish in replies] == [0, 0, 1500, 1500]
 
 
+def test_a_new_chat_reuses_the_system_prompt_of_a_long_one(gemma):
+    with loaded(gemma, **NATIVE) as model:
+        for turn in range(4):
+            together([(model, asking(TEXT[: 1030 + 600 * turn], 1))])
+        [(_, finish)] = together([(model, asking(TEXT[:1000] + TEXT[:30]))])
+    assert finish.cached_tokens == 1000
+
+
 def test_requests_that_arrive_together_share_a_long_prefix(gemma):
     with loaded(gemma, **NATIVE) as model:
         asked = [asking(TEXT[:1500] + TEXT[at : at + 600]) for at in (0, 700, 900)]

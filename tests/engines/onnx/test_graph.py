@@ -121,6 +121,7 @@ def folder(tiny_folder, tmp_path):
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"layer_types": ["linear_attention"] * 4}, "linear_attention"),
         ({"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"vocab_size": "many"}, "vocab_size in its config.json"),
         ({"head_dim": 20}, "head_dim 20"),
         ({"num_hidden_layers": 3}, r"hold model\.layers\.3"),
         ({"attention_bias": True}, r"lack the tensor .*q_proj\.bias"),
@@ -132,13 +133,9 @@ def test_what_would_be_computed_wrongly_is_refused_by_name(folder, changes, name
         runner_for(folder)
 
 
-@pytest.mark.parametrize(
-    ("changes", "named"),
-    [({"intermediate_size": 96}, r"gate_proj.*shape"), ({"vocab_size": "many"}, "vocab_size")],
-)
-def test_a_config_at_odds_with_itself_is_explained(folder, changes, named):
-    tiny.edit_json(folder / "config.json", **changes)
-    with pytest.raises(LoadError, match=named):
+def test_a_config_at_odds_with_its_weights_is_explained(folder):
+    tiny.edit_json(folder / "config.json", intermediate_size=96)
+    with pytest.raises(LoadError, match=r"gate_proj.*shape"):
         runner_for(folder)
 
 
