@@ -19,6 +19,7 @@ keep_alive_time: 15s      # between the comments that keep a waiting stream open
 # What one request may ask for. docs/operations.md explains each limit.
 max_body_size: 8MiB
 max_json_depth: 128
+max_json_values: 400000
 max_messages: 10000
 max_inputs: 2048
 max_tools: 512

@@ -17,7 +17,7 @@ class KeyOrder:
             return value
         schema = self._shape(value, self._root if schema is None else schema)
         for constant in schema.get("enum", ()):
-            if constant == value:
+            if rs.is_valid({"const": constant}, value):  # To Python, False equals 0.
                 return constant
         if isinstance(value, list):
             first, rest = schema.get("prefixItems", []), schema.get("items", True)

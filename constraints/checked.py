@@ -2,18 +2,20 @@
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from constraints.errors import ConstraintError
 from constraints.json_text import Closed, JsonText, levels, path_to
-from constraints.matcher import Matcher
+from constraints.matcher import Grammars, Matcher
 from constraints.pieces import Pieces
 from constraints.reading import Reading
 from constraints.retries import Retries, Taken
 from constraints.runs import without_runs
 from constraints.schema.check import UNEXPLAINED, Checker, Fault
 from constraints.schema.holds import is_held
+from constraints.schema.plan import SchemaPlan
+from constraints.schema.walk import Schema
 from constraints.types import Logits, Mask
 
 _TRIES_BEFORE_NARROWING = 3
@@ -24,7 +26,18 @@ _QUICK_CHECK_SECONDS, _SLOW_CHECKS_SECONDS = 0.01, 2.0
 
 class Failure(NamedTuple):
     fault: Fault
-    value: Closed
+    value: Closed | None
+    """None for a string that is still open."""
+
+
+def matchers_for(
+    plans: Sequence[SchemaPlan], grammars: Callable[[Sequence[Schema]], Grammars], pieces: Pieces
+) -> tuple[Matcher, Matcher | None]:
+    """The usual one, and the narrow one if there is any."""
+    usual = Matcher.build(grammars([plan.masked for plan in plans]), pieces)
+    if not any(plan.narrow for plan in plans):
+        return usual, None
+    return usual, Matcher.build(grammars([p.narrow or p.masked for p in plans]), pieces)
 
 
 class Checked:
@@ -77,7 +90,7 @@ class Checked:
         if len(levels(json.inside)) > _DEEPEST:
             raise ConstraintError(f"the reply nests more than {_DEEPEST} levels deep")
         started = time.thread_time()
-        failure = self._failure(json, checker)
+        failure = self._failure(json, checker) or _hopeless_string(json, checker)
         self._slow_seconds += max(0, time.thread_time() - started - _QUICK_CHECK_SECONDS)
         if self._slow_seconds > _SLOW_CHECKS_SECONDS:
             raise ConstraintError(f"checking the reply took over {_SLOW_CHECKS_SECONDS:g} s")
@@ -133,3 +146,10 @@ class Checked:
             if not self._retries.count or self.mask().any():
                 return total
             count = self._retries.after_dead_end()
+
+
+def _hopeless_string(json: JsonText, checker: Checker) -> Failure | None:
+    if json.mode == "string" and is_held(checker.holds, path := path_to(json.inside)):
+        fault = checker.lasting_fault(json.closed_now(), path)
+        return Failure(fault, None) if fault else None
+    return None

@@ -1,10 +1,10 @@
 class ConstraintError(Exception):
     """A constraint cannot be enforced, from the start or any further."""
 
-    def __init__(self, message: str, tool: int | None = None) -> None:
+    def __init__(self, message: str, tool: str | None = None) -> None:
         super().__init__(message)
         self.tool = tool
-        """The index of the tool whose parameters are at fault."""
+        """The name of the tool that is at fault."""
 
 
 class RetriesExhaustedError(ConstraintError):

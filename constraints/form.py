@@ -18,8 +18,10 @@ class Form:
     thoughts: Thoughts | None = None
     must_be_whole: bool = False
     """Content that a stop string cuts is not valid."""
+    decides_the_end: bool = False
+    """A grammar says where the reply ends, so no count of tokens can."""
     keeps_leading_space: bool = False
     """Even where the tokenizer would take it for the start of a text."""
     may_take_back: bool = False
-    unknown: Sequence[tuple[int | None, str]] = ()
-    """Schemas' keywords that constrain nothing: a tool's index or None, and a pointer."""
+    unknown: Sequence[tuple[str | None, str]] = ()
+    """What is not enforced as written: a tool's name or None, and a pointer."""

@@ -1,6 +1,7 @@
 """Follows JSON, byte by byte, that a grammar keeps well-formed. States are immutable."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -8,6 +9,9 @@ from constraints.schema.holds import Step
 
 Mode = Literal["between", "string", "escape", "key", "key escape", "word", "ended"]
 _SPACE = b" \t\r\n"
+_HALF_AN_ESCAPE = re.compile(
+    rb"(?<!\\)((?:\\\\)*)(?:\\u[dD][89abAB]\w\w(?:\\u\w{0,3})?|\\u\w{0,3})\Z"
+)
 _QUOTE, _BACKSLASH = b'"\\'
 
 
@@ -98,6 +102,11 @@ class JsonText(NamedTuple):
     def up_to(self, value: Closed) -> bytes:
         """Whole JSON: the text to a value's end, with all that is open there closed."""
         return self.text[: value.end] + b"".join(o.closer for o in reversed(levels(value.inside)))
+
+    def closed_now(self) -> bytes:
+        """Whole JSON, from inside a string. Half a character or escape at its end is left out."""
+        text = _HALF_AN_ESCAPE.sub(rb"\1", self.text.decode(errors="ignore").encode()) + b'"'
+        return self._replace(text=text).up_to(Closed(self.inside, self.start, len(text)))
 
 
 def levels(inside: Open | None) -> list[Open]:

@@ -1,7 +1,7 @@
 """Grammars to token masks, by llguidance."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -21,20 +21,22 @@ class Matcher:
 
     held = 0
 
-    def __init__(self, matcher: LLMatcher, size: int) -> None:
+    def __init__(self, matcher: LLMatcher, size: int, end_ids: Collection[int]) -> None:
         self._matcher = matcher
         self._size = size
+        self._end_ids = end_ids
 
     @classmethod
-    def build(cls, grammars: Grammars, pieces: Pieces) -> Self:
+    def build(cls, grammars: Grammars, pieces: Pieces, *, any_spelling: bool = False) -> Self:
+        """Unless `any_spelling`, text that the grammar forces has only its usual tokens."""
         first, *others = grammars
-        if not pieces.spells_spaces:  # As in WordPiece. Forced text could end in one.
+        if any_spelling or not pieces.spells_spaces:  # In WordPiece, it could end in a space.
             first = {"lark_grammar": first["lark_grammar"] + '\n%llguidance {"no_forcing": true}'}
         grammar = json.dumps({"grammars": [first, *others]})
         inner = LLMatcher(pieces.trie, grammar, log_level=0, limits=LIMITS)
         if warnings := inner.get_grammar_warnings():
             raise ConstraintError("; ".join(warnings))  # Each is something left unenforced.
-        matcher = cls(inner, pieces.size)
+        matcher = cls(inner, pieces.size, pieces.end_ids)
         matcher.mask()  # Raises now, not in mid-reply, if the grammar is broken or empty.
         return matcher
 
@@ -64,8 +66,13 @@ class Matcher:
         """Whether it could move past them all."""
         return self._matcher.try_consume_tokens(tokens) == len(tokens)
 
+    def would_take(self, tokens: list[int]) -> bool:
+        if self._matcher.is_stopped():  # It then takes none, not even the end.
+            return all(token in self._end_ids for token in tokens)
+        return self._matcher.validate_tokens(tokens) == len(tokens)
+
     def fork(self) -> Self:
-        return type(self)(self._matcher.deep_copy(), self._size)
+        return type(self)(self._matcher.deep_copy(), self._size, self._end_ids)
 
     def _check(self) -> None:
         # A matcher never raises, and one that has failed also reads as stopped.

@@ -32,7 +32,8 @@ class Reading(Protocol):
     def calls(self) -> Sequence[CallPart]:
         """What the last piece released."""
 
-    def feed(self, piece: bytes, *, last: bool = False) -> "Reading": ...
+    def feed(self, piece: bytes, *, last: bool = False, cut: bool = False) -> "Reading":
+        """`cut` says that the last piece is not where the model meant to end."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class PlainReading:
     tool = None
     calls = ()
 
-    def feed(self, piece: bytes, *, last: bool = False) -> Reading:
+    def feed(self, piece: bytes, *, last: bool = False, cut: bool = False) -> Reading:
         return PlainReading(piece)
 
 
@@ -53,6 +54,6 @@ class JsonReading:
     tool = None
     calls = ()
 
-    def feed(self, piece: bytes, *, last: bool = False) -> Reading:
+    def feed(self, piece: bytes, *, last: bool = False, cut: bool = False) -> Reading:
         # Nothing else ends a number that stands alone.
         return JsonReading(self.json.feed(piece + b" " * last)[0], piece)

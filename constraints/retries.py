@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from constraints.errors import RetriesExhaustedError
-from constraints.json_text import Closed, JsonText, levels
+from constraints.json_text import Closed, JsonText, Open, levels
 from constraints.pieces import Pieces
 from constraints.reading import Reading
 from constraints.schema.check import Fault
@@ -84,12 +84,15 @@ class Retries:
                 )
         return mask
 
-    def after_failure(self, fault: Fault, value: Closed, json: JsonText) -> int:
+    def after_failure(self, fault: Fault, value: Closed | None, json: JsonText) -> int:
         """Bans the choice in the value of which the model was least sure. Returns the way back."""
         self._streak = self._streak + 1 if fault == self._fault else 0
         self._fault = fault
         self.count += 1
-        for start in list(self._scopes(value))[self._streak // _TRIES_BEFORE_WIDENING :] or [0]:
+        widenings, tries = divmod(self._streak, _TRIES_BEFORE_WIDENING)
+        if not value and tries < _TRIES_BEFORE_WIDENING - 1:  # Its last token spoiled the string.
+            return self._ban(len(self.taken) - 1)
+        for start in list(self._scopes(value.inside if value else json.inside))[widenings:] or [0]:
             ends = [*(taken.offset for taken in self.taken[1:]), len(json.text) + 1]
             choices = [n for n, taken in enumerate(self.taken) if taken.doubt and ends[n] > start]
             if choices:
@@ -124,9 +127,9 @@ class Retries:
         twin.taken, twin._bans = self.taken.copy(), self._bans.copy()
         return twin
 
-    def _scopes(self, value: Closed) -> Iterator[int]:
+    def _scopes(self, inside: Open | None) -> Iterator[int]:
         """Where the value's member starts, comma and key included; then the members around it."""
-        return (level.whole_until for level in reversed(levels(value.inside)))
+        return (level.whole_until for level in reversed(levels(inside)))
 
     def _ban(self, position: int) -> int:
         taken = self.taken[position]

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,9 +10,8 @@ from llguidance import LLMatcher, regex_to_lark
 from llguidance.gbnf_to_lark import any_to_lark
 
 from constraints.errors import ConstraintError
+from constraints.literals import literal
 from constraints.schema.grammar import LIMITS
-from constraints.schema.plan import SchemaPlan, plan_schema
-from constraints.schema.strings import literal
 from constraints.schema.walk import Schema
 from constraints.tools.formats import CallFormat
 
@@ -37,36 +36,22 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Tool:
+    name: str
+    parameters: Schema | None = None
+    strict: bool = False
+    """Whether a schema that cannot be enforced is refused, and not loosened."""
+    input: Output | None = None
+    """For a tool whose one argument is text: the regex or grammar that it keeps to."""
+
+
+@dataclass(frozen=True)
 class Tools:
     format: CallFormat
-    parameters: Mapping[str, Schema | None]
-    """By name: those that may be called. With none, no call can be opened."""
+    offered: Sequence[Tool]
+    """Those that may be called. With none, no call can be opened."""
     required: bool = False
     parallel: bool = True
-
-
-def plan_tools(schemas: Sequence[Schema | None]) -> list[SchemaPlan]:
-    plans = []
-    for index, schema in enumerate(schemas):
-        try:
-            plans.append(plan_schema(_as_arguments(schema)))
-        except ConstraintError as error:
-            raise ConstraintError(str(error), index) from error
-    return plans
-
-
-def _as_arguments(schema: Schema | None) -> Schema:
-    schema = schema or {}
-    stated = schema.get("type", "object")
-    if "object" not in (stated if isinstance(stated, list) else [stated]):
-        raise ConstraintError("'type' at # must be 'object', since arguments are one")
-    says_nothing = schema.keys() <= {"type", "properties", "required", "title", "description"}
-    if says_nothing and not schema.get("properties") and not schema.get("required"):
-        schema = schema | {"additionalProperties": False}
-    if "$ref" in schema:  # Older drafts ignore what stands beside it.
-        schema = schema.copy()
-        schema["allOf"] = [{"$ref": schema.pop("$ref")}, *schema.get("allOf", ())]
-    return schema | {"type": "object"}
 
 
 def lark_for(output: Output) -> str:

@@ -3,17 +3,20 @@
 import copy
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from constraints.errors import ConstraintError
 from constraints.matcher import Matcher
+from constraints.tools.formats import CallFormat
 from constraints.types import Constraint, Logits, Mask
 from tokenizers_ext.stops import open_match
 from tokenizers_ext.tokenizer import Tokenizer
 
 _PAIRS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
-# Tokens of white space between the thoughts and the answer. They belong to neither.
+# Tokens of white space before the thoughts, or between them and the answer. They belong to neither.
 _BLANKS = 2
 
 
@@ -22,21 +25,26 @@ class Markers:
     tokenizer: Tokenizer
     opener: str
     closer: str
+    calls: CallFormat | None = None
+    """Where tools may be called. Models often begin a call without closing their thoughts."""
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, template: str) -> Self | None:
+    def of(
+        cls, tokenizer: Tokenizer, template: str, calls: CallFormat | None = None
+    ) -> Self | None:
         pairs = (pair for pair in _PAIRS if pair[0] in template or pair[1] in template)
-        return next((cls(tokenizer, *pair) for pair in pairs), None)
+        return next((cls(tokenizer, *pair, calls) for pair in pairs), None)
 
 
 class Thoughts(NamedTuple):
     """Where a reply stands. Immutable."""
 
     markers: Markers
-    stage: Literal["may start", "thinking", "ended", "answer"]
+    stage: Literal["may start", "thinking", "ended", "calling", "answer"]
     pending: bytes = b""
+    """What may be the start of a marker. In the stage "calling", the start of the call."""
     length: int = 0
-    """Tokens in this stage."""
+    """Tokens in this stage. Before the thoughts, only the blank ones."""
     released: bytes = b""
     """The thoughts that the last token let out."""
     has_begun: bool = False
@@ -49,25 +57,52 @@ class Thoughts(NamedTuple):
             return cls(markers, "thinking")
         return cls(markers, "ended" if ending.endswith(markers.closer) else "may start")
 
+    @property
+    def is_undecided(self) -> bool:
+        """Whether the last token is the answer's, unless it turns out to open the thoughts."""
+        return self.stage == "may start" and bool(self.pending)
+
     def feed(self, token: int, *, last: bool = False) -> "Thoughts":
         """If the next state is "answer", the token is the answer's."""
-        markers, tokenizer = self.markers, self.markers.tokenizer
-        piece = tokenizer.token_bytes[token]
-        if self.stage == "may start" and piece == markers.opener.encode():
-            return Thoughts(markers, "thinking")
+        markers, piece = self.markers, self.markers.tokenizer.token_bytes[token]
+        if self.stage == "may start":
+            return self._start(piece, last)
         if self.stage == "ended" and piece.isspace() and self.length < _BLANKS:
             return Thoughts(markers, "ended", length=self.length + 1)
         if self.stage != "thinking":
             return Thoughts(markers, "answer")
-        closer = markers.closer.encode()
-        text = self.pending + piece * (token not in tokenizer.special_ids or piece == closer)
+        is_silent = token in markers.tokenizer.special_ids and piece not in self._endings
+        return self._think(b"" if is_silent else piece, last)
+
+    @property
+    def _endings(self) -> list[bytes]:
+        calls = self.markers.calls
+        return [text.encode() for text in (self.markers.closer, calls and calls.opener) if text]
+
+    def _start(self, piece: bytes, last: bool) -> "Thoughts":
+        text, opener = self.pending + piece, self.markers.opener.encode()
+        if text.lstrip().startswith(opener):
+            return Thoughts(self.markers, "thinking")._think(text.partition(opener)[2], last, 0)
+        if piece and not text.strip(b"\r\n") and self.length < _BLANKS:
+            return self._replace(length=self.length + 1)
+        if piece and opener.startswith(text.lstrip()) and len(text) < 2 * len(opener) and not last:
+            return self._replace(pending=text)
+        return Thoughts(self.markers, "answer")
+
+    def _think(self, piece: bytes, last: bool, tokens: int = 1) -> "Thoughts":
+        markers, text = self.markers, self.pending + piece
         text = text if self.has_begun else text.lstrip()
-        before, closed, after = text.partition(closer)
+        before, closed, after = text.partition(markers.closer.encode())
         if closed:
             return Thoughts(markers, "ended", released=before.rstrip() + after.rstrip())
-        shown = text[: len(text) if last else open_match(text, closer)].rstrip()
+        if markers.calls and markers.calls.opener:
+            before, opener, after = text.partition(markers.calls.opener.encode())
+            if opener and markers.calls.start.strip().encode().startswith(after.strip()):
+                return Thoughts(markers, "calling", opener + after.strip(), 0, before.rstrip())
+        cut = len(text) if last else min(open_match(text, ending) for ending in self._endings)
+        shown = text[:cut].rstrip()
         begun = self.has_begun or bool(shown)
-        return Thoughts(markers, "thinking", text[len(shown) :], self.length + 1, shown, begun)
+        return Thoughts(markers, "thinking", text[len(shown) :], self.length + tokens, shown, begun)
 
 
 class Thinking:
@@ -83,13 +118,14 @@ class Thinking:
     ) -> None:
         markers, tokenizer = thoughts.markers, thoughts.markers.tokenizer
         self._thoughts = thoughts
-        self._answer = answer
+        self._answer = self._untouched = answer
+        self._must_open = False
+        """What has been written can only go on to the opener."""
         self._budget = budget
         self._ends = np.zeros(size, np.bool_)
         self._ends[list(end_ids)] = True
-        self._opener = tokenizer.token_to_id(markers.opener)
-        self._closing = tokenizer.encode(markers.closer)
-        ids = (self._opener, tokenizer.token_to_id(markers.closer))
+        self._opening, self._closing = map(tokenizer.encode, (markers.opener, markers.closer))
+        ids = map(tokenizer.token_to_id, (markers.opener, markers.closer))
         self._marker_ids = [id_ for id_ in ids if id_ is not None]
         self._blank_ids = [
             i
@@ -119,21 +155,59 @@ class Thinking:
         if stage == "thinking":
             return ~self._ends if self._answer else None
         answer = self._answer.mask() if self._answer else None
-        mask = np.ones_like(self._ends) if answer is None else answer.copy()
+        mask = np.ones_like(self._ends) if answer is None else answer & (not self._must_open)
         mask[self._marker_ids] = False
-        if stage == "may start" and self._opener is not None and self._budget != 0:
-            mask[self._opener] = True
+        if stage == "may start" and self._budget != 0:
+            mask[self._ways_to_open()] = True
         if stage == "ended" and count < _BLANKS:
             mask[self._blank_ids] = True
         return mask if mask.any() else answer
 
     def advance(self, token: int, logits: Logits | None = None) -> int:
-        self._thoughts = self._thoughts.feed(token)
-        if self._answer and self._thoughts.stage == "answer":
+        was_undecided = self._thoughts.is_undecided
+        self._thoughts = thoughts = self._thoughts.feed(token)
+        if not self._answer or not self._untouched:
+            return 0
+        if thoughts.is_undecided:
+            self._answer = self._answer if was_undecided else self._untouched.fork()
+            mask = self._answer.mask()
+            self._must_open |= mask is not None and not mask[token]
+            return 0 if self._must_open else self._answer.advance(token, logits)
+        if thoughts.stage == "answer":
             return self._answer.advance(token, logits)
+        self._answer, self._must_open = self._untouched, False
+        if thoughts.stage == "calling":
+            self._spell(self._answer, thoughts.pending)
         return 0
 
     def fork(self) -> Self:
         twin = copy.copy(self)
         twin._answer = self._answer and self._answer.fork()
+        is_apart = self._untouched and self._untouched is not self._answer
+        twin._untouched = self._untouched.fork() if self._untouched and is_apart else twin._answer
         return twin
+
+    def _ways_to_open(self) -> list[int]:
+        """The tokens that come next in the opener's usual spelling, or before it."""
+        ways = (*self._opening, *self._marker_ids, *self._blank_ids)
+        return [id_ for id_ in ways if self._leads_to_opener(id_)]
+
+    def _leads_to_opener(self, token: int) -> bool:
+        after = self._thoughts.feed(token)
+        if after.stage == "may start" and after.pending:
+            pieces = (self._thoughts.markers.tokenizer.token_bytes[id_] for id_ in self._opening)
+            return after.pending in accumulate(pieces)
+        return after.stage != "answer"
+
+    def _spell(self, answer: Constraint, text: bytes) -> None:
+        """Moves it past a text, by the longest tokens that it allows."""
+        pieces = self._thoughts.markers.tokenizer.token_bytes
+        while text:
+            mask = answer.mask()
+            allowed = range(len(pieces)) if mask is None else np.flatnonzero(mask).tolist()
+            fitting = [i for i in allowed if pieces[i] and text.startswith(pieces[i])]
+            if not fitting:
+                raise ConstraintError("the call that began in the thoughts cannot go on")
+            token = max(fitting, key=lambda id_: len(pieces[id_]))
+            answer.advance(token)
+            text = text[len(pieces[token]) :]

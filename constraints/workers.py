@@ -1,6 +1,5 @@
 """Compiles in other processes. A schema can take minutes or crash, and no thread can be stopped."""
 
-import os
 import pickle
 import queue
 import resource
@@ -11,7 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 import psutil
 
@@ -21,33 +20,33 @@ T = TypeVar("T")
 
 COMPILE_SECONDS = 5.0
 """Of processor time, so that a busy machine refuses nothing that an idle one takes."""
-_WORKERS = 4
+_QUICK_SECONDS, _HEAVY_BYTES = 0.3, 2**14
 _KEPT = 1
-_NICENESS = 5
 _MEMORY_BYTES = 2**30
 
 
-class Workers:
-    def __init__(self) -> None:
-        self._idle = queue.LifoQueue[subprocess.Popen[bytes]](_KEPT)
-        self._places = threading.Semaphore(_WORKERS)
+class _OutOfTimeError(Exception):
+    pass
 
-    def run(self, work: Callable[..., T], *arguments: Any, seconds: float = COMPILE_SECONDS) -> T:
+
+class _Lane:
+    def __init__(self, places: int, niceness: int) -> None:
+        self._idle = queue.LifoQueue[subprocess.Popen[bytes]](_KEPT)
+        self._places = threading.Semaphore(places)
+        self._niceness = niceness
+
+    def run(self, task: bytes, seconds: float) -> Any:
         with self._places:
             worker = self._take()
             assert worker.stdin and worker.stdout
             try:
-                _send((seconds, work, arguments), worker.stdin)
-                outcome: T | ConstraintError = pickle.load(worker.stdout)
+                _send((seconds, task), worker.stdin)
+                outcome = pickle.load(worker.stdout)
             except (EOFError, OSError, pickle.UnpicklingError):
                 worker.communicate()
-                late = worker.returncode == -signal.SIGPROF
-                why = (
-                    f"takes over {seconds:g} s to compile (max_compile_time)"
-                    if late
-                    else "is too intricate"
-                )
-                raise ConstraintError(f"it {why}") from None
+                if worker.returncode == -signal.SIGPROF:
+                    raise _OutOfTimeError from None
+                raise ConstraintError("it is too intricate") from None
             try:
                 self._idle.put_nowait(worker)
             except queue.Full:
@@ -57,14 +56,32 @@ class Workers:
         return outcome
 
     def _take(self) -> subprocess.Popen[bytes]:
-        try:
+        with suppress(queue.Empty):
             if (worker := self._idle.get_nowait()).poll() is None:
                 return worker
-        except queue.Empty:
-            pass
         command = [sys.executable, "-P", "-m", __name__]
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet)
+        worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet)
+        with suppress(psutil.Error):
+            psutil.Process(worker.pid).nice(self._niceness)
+        return worker
+
+
+class Workers:
+    """Work that looks heavy, or turns out so, has a lane of its own and holds up no other."""
+
+    def __init__(self) -> None:
+        self._quick, self._slow = _Lane(places=8, niceness=5), _Lane(places=2, niceness=15)
+
+    def run(self, work: Callable[..., T], *arguments: Any, seconds: float = COMPILE_SECONDS) -> T:
+        task = pickle.dumps((work, arguments))
+        tries = [(self._slow, seconds)]
+        if len(task) < _HEAVY_BYTES:
+            tries = [(self._quick, min(seconds, _QUICK_SECONDS)), *tries]
+        for lane, limit in tries:
+            with suppress(_OutOfTimeError):
+                return cast(T, lane.run(task, limit))
+        raise ConstraintError(f"it takes over {seconds:g} s to compile (max_compile_time)")
 
 
 WORKERS = Workers()
@@ -85,9 +102,9 @@ def _limit_memory() -> None:
 
 def _serve() -> None:
     """Ends with an EOFError when the server does."""
-    os.nice(_NICENESS)
     while True:
-        seconds, work, arguments = pickle.load(sys.stdin.buffer)
+        seconds, task = pickle.load(sys.stdin.buffer)
+        work, arguments = pickle.loads(task)
         _limit_memory()
         signal.setitimer(signal.ITIMER_PROF, seconds)  # Unhandled, the signal ends the process.
         try:

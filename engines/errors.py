@@ -71,6 +71,11 @@ class UnmetConstraintError(EngineError):
     """A reply came to a place from which its constraint cannot be enforced."""
 
 
+class DamagedWeightsError(GenerationError):
+    def __init__(self) -> None:
+        super().__init__("The converted weights were damaged, and are being rebuilt. Try again.")
+
+
 class OutOfRetriesError(GenerationError):
     """A reply could not be brought to fit its schema."""
 

@@ -29,6 +29,8 @@ class Sampling:
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
+    penalty_window: int | None = None
+    """The penalties see only that many of the last tokens."""
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     seed: int | None = None
 
@@ -53,6 +55,12 @@ class GenerationRequest:
     """What the reply may well be. It changes only the speed."""
     owner: str = ""
     """Only requests of one owner reuse each other's prefixes."""
+    may_wait: bool = False
+    """For any time: it is behind a request of its own caller's, which is no overload."""
+    stop_ids: frozenset[int] = frozenset()
+    min_tokens: int = 0
+    """Nothing but `max_tokens` ends a reply that has no more than this."""
+    ignores_end: bool = False
 
 
 @dataclass(frozen=True)

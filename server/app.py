@@ -1,6 +1,7 @@
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from engines.loading.memory import Memory
 from engines.registry.registry import Registry
 from server import page
 from server.admin import models, status
@@ -10,6 +11,7 @@ from server.apis.openai.completions import route as completions
 from server.apis.openai.responses import route as responses
 from server.apis.openai.responses.store import ResponseStore
 from server.config.schema import Settings
+from server.config.specs import Config
 from server.http import errors
 from server.http.bodies import Bodies
 from server.http.guards import guarded
@@ -21,6 +23,11 @@ ROUTERS = [
     m.router for m in (chat, completions, responses, embeddings, models, tokens, status, page)
 ]
 _PATHS = {getattr(route, "path", "") for router in ROUTERS for route in router.routes}
+
+
+def open_registry(config: Config) -> Registry:
+    settings = config.settings
+    return Registry(config.catalog(), Memory(settings.max_memory, settings.kv_cache_memory))
 
 
 def create_app(

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+from itertools import pairwise
 from typing import NoReturn
 
 from server.monitoring import logs
@@ -21,11 +22,23 @@ _SETTINGS = {
     "context": "most tokens in a prompt and its reply (default: the model's own)",
     "chat_template": "a Jinja template, or its file (default: the model's own)",
 }
+_KEY_FLAGS = ("--api-key", "--admin-key")
+_ONE_KEY_A_FLAG = (
+    "What follows the key is no model that is known here, and is not shown in case it is a key. "
+    "Repeat the flag for each key, or name the model before the flags."
+)
 _MODEL = "a Hugging Face id, a folder or a name from the config; add '|dtype' for a variant"
 
 
 def main() -> NoReturn:
-    arguments = vars(_parser().parse_args())
+    parser = _parser()
+    parsed, extra = parser.parse_known_args()
+    arguments, after_keys = vars(parsed), _words_after_keys(sys.argv[1:])
+    if extra:
+        shown = " ".join(extra)
+        parser.error(
+            _ONE_KEY_A_FLAG if after_keys & {*extra} else f"unrecognized arguments: {shown}"
+        )
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is no reason for a traceback.
     logs.set_up()
 
@@ -43,12 +56,25 @@ def main() -> NoReturn:
     with logging_redirect_tqdm([logging.getLogger("tokenmill")]):  # Lines go above progress bars.
         try:
             config = load_config(arguments.pop("models", ()), flags, arguments.pop("config"))
+            if not all(map(config.knows, after_keys & {*config.named, arguments.get("model")})):
+                raise ConfigError(_ONE_KEY_A_FLAG)
             command.run(config, **arguments)
         except (ConfigError, EngineError) as error:
             with tqdm.external_write_mode(sys.stderr):
                 print(logs.error_line(f"error: {error}"), file=sys.stderr, flush=True)
                 _exit(1)
     _exit(0)
+
+
+def _words_after_keys(words: list[str]) -> set[str]:
+    """Each is a model's name or a second key, and so must not be shown until that is known."""
+    found, follows_key = set(), False
+    for before, word in pairwise(["", *words]):
+        if word.startswith("-"):
+            follows_key = word.partition("=")[0] in _KEY_FLAGS
+        elif follows_key and before not in _KEY_FLAGS:
+            found.add(word)
+    return found
 
 
 def _exit(status: int) -> NoReturn:

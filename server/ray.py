@@ -6,11 +6,9 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from ray import serve
 from starlette.types import ASGIApp
 
-from engines.loading.memory import Memory
-from engines.registry.registry import Registry
 from engines.registry.startup import prepare_models
 from engines.system.machine import default_threads
-from server.app import create_app
+from server.app import create_app, open_registry
 from server.config.load import load_config
 from server.config.specs import Config
 from server.http.guards import is_loopback
@@ -30,11 +28,9 @@ class Tokenmill:
         """Ray sends no request until this returns, and so none before the models are ready."""
         self._settings = settings = config.settings
         logs.set_up()
-        if settings.log_format == "json":
-            logs.log_as_json()
-        catalog = config.catalog()
-        self._registry = Registry(catalog, Memory(settings.max_memory, settings.kv_cache_memory))
-        await prepare_models(self._registry, catalog.listed)
+        logs.use_format(settings.log_format)
+        self._registry = open_registry(config)
+        await prepare_models(self._registry, config.models)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         loopback = is_loopback(self._settings.host)

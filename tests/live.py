@@ -105,7 +105,7 @@ class Server:
 
 
 @contextmanager
-def started(*arguments, cache_dir, env=None, config=None, command="serve"):
+def started(*arguments, cache_dir, env=None, config=None, command="serve", program=(TOKENMILL,)):
     """Runs in an empty folder, out of reach of the developer's own settings."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         if config:
@@ -116,7 +116,7 @@ def started(*arguments, cache_dir, env=None, config=None, command="serve"):
             "TOKENMILL_THREADS": "1",
             "XDG_CONFIG_HOME": folder,
         }
-        line = [TOKENMILL, command, *map(str, arguments)]
+        line = [*program, command, *map(str, arguments)]
         environment = os.environ | own | (env or {})
         with subprocess.Popen(
             line, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log

@@ -6,6 +6,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 SPECIAL = ["<|end|>", "<|start|>", "<|unused|>"]
 END = 0
+SCRIPT = "script.json"
 VOCAB_SIZE = 448  # More than the tokenizers have, so that some rows are padding.
 SIZES = {
     "vocab_size": VOCAB_SIZE,
@@ -98,6 +99,14 @@ def save_config(folder, config, *, stored="float32", shard="1GB", even_spread=Fa
     return AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager"
     )
+
+
+def save_scripted(folder, replies, template=TEMPLATE):
+    """A model that says one of the `replies`, by their cues: see `scripted`."""
+    save_model(folder, num_hidden_layers=1, max_position_embeddings=200_000)
+    save_tokenizer(folder, template=template)
+    (folder / SCRIPT).write_text(json.dumps(replies))
+    return folder
 
 
 def edit_json(path, **changes):

@@ -24,6 +24,7 @@ class TextStream(Generic[Tag]):
     def __init__(self, stops: Iterable[str] = (), *, drop_leading_space: bool = False) -> None:
         self._scanner = StopScanner(stops)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self.may_stop = True
         self._drop_space = drop_leading_space
         self._waiting: deque[tuple[Tag, bytes]] = deque()
         self._passed = 0  # Bytes of the waiting tokens that the scanner has let through.
@@ -38,9 +39,16 @@ class TextStream(Generic[Tag]):
             piece, self._drop_space = piece.removeprefix(b" "), False
         if piece:
             self._waiting.append((tag, piece))
-        passed = self._scanner.push(piece)
+        passed = self._scanner.push(piece, may_stop=self.may_stop)
         if last:
             passed += self._scanner.flush()
+        return self._release(passed, last)
+
+    def push_special(self, name: bytes) -> Release[Tag]:
+        """It adds no text, but a stop string may name it."""
+        return self._release(self._scanner.push_unseen(name, may_stop=self.may_stop), False)
+
+    def _release(self, passed: bytes, last: bool) -> Release[Tag]:
         text = self._decoder.decode(passed, final=last or self.stopped)
         self._passed += len(passed)
         return Release(text, self._shown_tokens())

@@ -1,5 +1,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +18,7 @@ from tokenizers_ext.files import find_vocabulary
 from tokenizers_ext.formats.native import read_native
 from tokenizers_ext.formats.read import read_vocabulary
 from tokenizers_ext.formats.types import Converted
+from tokenizers_ext.long_text import LONG_TEXT, encode_in_pieces
 from tokenizers_ext.settings import Settings, read_json, read_settings
 from tokenizers_ext.token_bytes import spell_vocabulary
 
@@ -77,6 +79,9 @@ class Tokenizer:
     def encode_with(self, backend: tokenizers.Tokenizer, text: str) -> list[int]:
         if self._doubles_first_space and text.startswith((" ", "▁")):
             text = f" {text}"
+        if len(text) > LONG_TEXT:
+            encode = partial(backend.encode_batch, add_special_tokens=False)
+            return encode_in_pieces(lambda piece: encode([piece])[0], text)
         # Unlike `encode`, this lets other threads run, and works out no offsets.
         ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
         return ids

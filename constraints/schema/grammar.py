@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+import regex
 from llguidance import LLMatcher, LLParserLimits
 
 from constraints.schema.walk import Schema, subschemas
@@ -15,10 +16,11 @@ LIMITS = LLParserLimits(
     step_max_items=500_000,
     verbose_errors=False,  # They would quote the whole grammar and the text so far.
 )
+# Between two JSON tokens: a space, or one indented line break. That leaves nothing to spin on.
+# Allowing no line breaks at all derails small models, which expect one after "{".
+WHITESPACE = r" |\n( {0,32}|\t{1,8})"
 _OPTIONS = {
-    # Between two JSON tokens: a space, or one indented line break. That leaves nothing to spin on.
-    # Allowing no line breaks at all derails small models, which expect one after "{".
-    "whitespace_pattern": r" |\n( {0,32}|\t{1,8})",
+    "whitespace_pattern": WHITESPACE,
     # Or a model that starts on \u00e9 is steered into a control character.
     "json_allow_general_unicode_escapes": True,
 }
@@ -33,14 +35,26 @@ def json_grammar(schema: Schema, name: str = "json", *, one_line: bool = False) 
     copy = json.loads(json.dumps(schema))
     for _, node in subschemas(copy):
         if "pattern" in node:
-            node["pattern"] = _in_rust(node["pattern"])
+            node["pattern"] = _for_mask(node["pattern"])
         if patterns := node.get("patternProperties"):
-            node["patternProperties"] = {_in_rust(key): value for key, value in patterns.items()}
+            node["patternProperties"] = {_for_mask(key): value for key, value in patterns.items()}
     options = _OPTIONS | ({"whitespace_pattern": " "} if one_line else {})
     return {"name": name, "json_schema": copy | {"x-guidance": options}}
 
 
-def _in_rust(pattern: str) -> str:
+def _for_mask(pattern: str) -> str:
+    return PATTERN_PIECE.sub(_exact_class, in_rust(pattern))
+
+
+def _exact_class(found: re.Match[str]) -> str:
+    """llguidance lets any escape into a class that has all control characters, \\" and \\\\ too."""
+    piece = found[0]
+    if not (piece.startswith("[^") or r"\x00-" in piece) or regex.fullmatch(f"{piece}+", '\\"'):
+        return piece
+    return rf"[^\x00{piece[2:]}" if piece[1] == "^" else piece.replace(r"\x00-", r"\x01-")
+
+
+def in_rust(pattern: str) -> str:
     return "".join(
         _CLASSES.get(piece) or re.sub(r"\\.", lambda m: _CLASSES.get(m[0], m[0]), piece)
         for piece in PATTERN_PIECE.findall(pattern)

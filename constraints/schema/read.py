@@ -10,9 +10,10 @@ import jsonschema_rs as rs
 
 from constraints.errors import ConstraintError
 from constraints.schema.order import Document
+from constraints.schema.patterns import portable
 from constraints.schema.walk import APPLICATORS, Schema, pointer_to, subschemas
 
-_DRAFTS = {
+DRAFTS = {
     "2020-12": "https://json-schema.org/draft/2020-12/schema",
     "2019-09": "https://json-schema.org/draft/2019-09/schema",
     "draft-07": "http://json-schema.org/draft-07/schema#",
@@ -51,10 +52,11 @@ def in_its_draft(schema: Schema | bool) -> Schema:
     """A copy that names its draft: the stated one, else the newest in which it is valid."""
     if isinstance(schema, bool):
         schema = {} if schema else {"not": {}}
-    stated = [uri for name, uri in _DRAFTS.items() if name in str(schema.get("$schema"))]
+    stated = [uri for name, uri in DRAFTS.items() if name in str(schema.get("$schema"))]
     copy: Schema = json.loads(json.dumps(schema))
+    _respell_patterns(copy)
     errors = []
-    for uri in stated or _DRAFTS.values():
+    for uri in stated or DRAFTS.values():
         try:
             rs.meta.validate(copy | {"$schema": uri})
         except rs.ValidationError as error:
@@ -64,6 +66,14 @@ def in_its_draft(schema: Schema | bool) -> Schema:
             _refuse_circles(copy)
             return copy | {"$schema": uri}
     raise _broken(errors[0])
+
+
+def _respell_patterns(schema: Schema) -> None:
+    for _, node in subschemas(schema, anywhere=True):
+        if isinstance(pattern := node.get("pattern"), str):
+            node["pattern"] = portable(pattern)
+        if isinstance(patterns := node.get("patternProperties"), dict):
+            node["patternProperties"] = {portable(key): value for key, value in patterns.items()}
 
 
 def _spell_out_formats(schema: Schema) -> None:
@@ -96,7 +106,7 @@ def validator_of(schema: Schema) -> rs.Validator:
 
 def unknown_keywords(schema: Schema) -> Iterator[str]:
     """The pointers of what constrains nothing, as the standard has it, but may be meant to."""
-    newer = list(takewhile(lambda name: name not in schema["$schema"], _DRAFTS))
+    newer = list(takewhile(lambda name: name not in schema["$schema"], DRAFTS))
     known = _ASSERTIONS - {keyword for keyword, since in _SINCE.items() if since in newer}
     for pointer, node in subschemas(schema, ""):
         is_alone = "$ref" in node and "2019-09" in newer  # Older drafts ignore what is beside it.

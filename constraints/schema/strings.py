@@ -1,12 +1,12 @@
 """Strings: patterns, formats and excluded values."""
 
-import re
 from collections.abc import Collection
 from functools import lru_cache
 from itertools import groupby
 
 from jsonschema_rs.canonical import StringView
 
+from constraints.literals import literal
 from constraints.schema.grammar import PATTERN_PIECE, refusal
 from constraints.schema.read import FORMATS
 from constraints.schema.walk import Schema
@@ -54,8 +54,6 @@ _FORMAT_PATTERNS = {
 }
 _LONGEST_HOST = 253
 _BUILT_IN_FORMATS = ("uri", "ipv4", "ipv6", "uuid")
-
-_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$#&~-]")
 
 
 def lower_string(view: StringView) -> tuple[Schema, bool]:
@@ -125,8 +123,3 @@ def _none_of(texts: Collection[str]) -> str:
     other = f"[^{''.join(firsts)}]" if firsts else r"[\s\S]"
     options = [rf"{other}[\s\S]*", *(first + _none_of(rest) for first, rest in firsts.items())]
     return f"({'|'.join(options)}){'' if '' in texts else '?'}"
-
-
-def literal(text: str) -> str:
-    """A regex for a text. Python's own escapes more than Rust's syntax allows."""
-    return _SYNTAX.sub(r"\\\g<0>", text)

@@ -11,8 +11,8 @@ _INSIDE = (
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
 )
 DEPENDENT = ("dependencies", "dependentSchemas")
-_MAPS = ("properties", "patternProperties", "$defs", "definitions", *DEPENDENT)
-APPLICATORS = frozenset([*IN_PLACE, *_INSIDE, *_MAPS])
+MAPS = ("properties", "patternProperties", "$defs", "definitions", *DEPENDENT)
+APPLICATORS = frozenset([*IN_PLACE, *_INSIDE, *MAPS])
 _DATA = ("const", "enum", "default", "examples", "example")
 
 
@@ -22,7 +22,7 @@ def under(schema: Schema, keyword: str) -> Iterator[tuple[str, Schema]]:
     members: Any = [(None, value)]
     if isinstance(value, list):
         members = enumerate(value)
-    elif isinstance(value, dict) and keyword in _MAPS:
+    elif isinstance(value, dict) and keyword in MAPS:
         members = value.items()
     for key, member in members:
         if isinstance(member, dict):

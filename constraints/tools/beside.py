@@ -1,20 +1,15 @@
-import copy
-from collections.abc import Sequence
 from typing import Self
 
 from constraints.matcher import Matcher
-from constraints.pieces import Pieces
 from constraints.types import Constraint, Logits, Mask
 
 
 class BesideCalls:
     """Constrained content that never starts as a call does, since it would be read as one."""
 
-    def __init__(self, content: Constraint, openers: Sequence[bytes], pieces: Pieces) -> None:
+    def __init__(self, content: Constraint, no_call: Matcher) -> None:
         self._content = content
-        self._openers = openers
-        self._pieces = pieces
-        self._written: list[bytes] = []
+        self._no_call = no_call
 
     @property
     def done(self) -> bool:
@@ -29,20 +24,15 @@ class BesideCalls:
         return self._content.grammar
 
     def mask(self) -> Mask | None:
-        mask, start = self._content.mask(), b"".join(self._written).lstrip()
-        for opener in self._openers:
-            if mask is not None and opener.startswith(start):
-                opening = self._pieces.starting_with(opener[len(start) :], after_spaces=not start)
-                mask = mask & ~self._pieces.only(opening)
-        return mask
+        mask = self._content.mask()
+        return self._no_call.mask() & (True if mask is None else mask)
 
     def advance(self, token: int, logits: Logits | None = None) -> int:
-        self._written.append(self._pieces.bytes[token])
-        count = self._content.advance(token, logits)
-        del self._written[len(self._written) - count :]
+        if not (count := self._content.advance(token, logits)):
+            self._no_call.advance(token)
+        elif count > 1:
+            self._no_call.take_back(count - 1)
         return count
 
     def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin._content, twin._written = self._content.fork(), self._written.copy()
-        return twin
+        return type(self)(self._content.fork(), self._no_call.fork())

@@ -5,16 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from constraints.literals import literal
+
 FormatName = Literal["hermes", "qwen-xml", "llama3", "mistral", "generic"]
 Call = tuple[str, Mapping[str, Any]]
 
 PARAMETER, PARAMETER_END, FUNCTION_END = "<parameter=", "\n</parameter>", "</function>"
+PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
+"""As the templates that tag arguments write them."""
 
 
 @dataclass(frozen=True)
 class CallFormat:
     opener: str
-    """What ends the free text. If empty, a reply is calls only if it starts with `bare_start`."""
+    """What ends the free text. If empty, a reply is calls only if it starts with a head."""
     start: str
     head: str
     """NAME stands for the function's."""
@@ -22,7 +26,8 @@ class CallFormat:
     between: str | None
     """None where a reply can have only one call."""
     end: str
-    bare_start: str = ""
+    loose_head: str = ""
+    """A regex for all the ways in which the model writes `head`. Its arguments may be indented."""
     optional_lead: str = ""
     optional_tail: str = ""
     """A regex for what the model may add before `tail`. It is not passed on."""
@@ -35,6 +40,9 @@ class CallFormat:
 
     def head_of(self, name: str) -> str:
         return self.head.replace("NAME", name)
+
+    def head_pattern(self, name_pattern: str) -> str:
+        return (self.loose_head or literal(self.head)).replace("NAME", name_pattern)
 
     def write(self, calls: Sequence[Call]) -> str:
         written = (
@@ -53,6 +61,7 @@ class CallFormat:
         return "".join(tagged) + FUNCTION_END
 
 
+_GAP = r"[ \t\n]{0,33}"
 _JSON_HEAD = '{"name": "NAME", "arguments": '
 _TAGGED: dict[str, Any] = {
     "opener": "<tool_call>",
@@ -71,7 +80,22 @@ FORMATS: Mapping[str, CallFormat] = {
         tail="}",
         between=None,
         end="",
-        bare_start='{"name": ',
+        loose_head=_GAP.join(
+            [
+                r"\{",
+                '("type"',
+                ":",
+                '"function"',
+                ",",
+                ')?"name"',
+                ":",
+                '"NAME"',
+                ",",
+                '"parameters"',
+                ":",
+            ]
+        ),
+        optional_tail=r"[ \n]",
         optional_lead="<|python_tag|>",
     ),
     "mistral": CallFormat(

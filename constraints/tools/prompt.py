@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from constraints.tools.formats import FORMATS, GENERIC, CallFormat
+from constraints.tools.results import in_the_order_of_their_calls
 from tokenizers_ext.chat.roles import with_instruction
 from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.types import Conversation, Message
@@ -53,11 +54,12 @@ def adapted(
 ) -> Conversation:
     """Without `offer`, the tools are not shown where the template can do without them."""
     tools = [_completed(tool) for tool in conversation.tools]
+    ordered = in_the_order_of_their_calls(conversation.messages)
     if form != GENERIC and template.reads("tools") and template.reads("tool_calls"):
-        messages = list(_for_template(conversation.messages, form))
+        messages = list(_for_template(ordered, form))
         is_needed = offer or any(message.get("tool_calls") for message in messages)
         return replace(conversation, messages=messages, tools=tools if is_needed else ())
-    messages = list(_as_text(conversation.messages, form))
+    messages = list(_as_text(ordered, form))
     if tools and offer:
         listed = json.dumps(tools, ensure_ascii=False)
         messages = with_instruction(
@@ -79,11 +81,9 @@ def _for_template(messages: Sequence[Message], form: CallFormat) -> Iterator[Mes
             return text
         return hashlib.sha256(text.encode()).hexdigest()[: form.id_length]
 
-    names = _names_by_id(messages)
     for message in messages:
         if message["role"] == "tool":
-            id_ = message.get("tool_call_id")
-            yield {"name": names.get(id_, ""), **message, "tool_call_id": new_id(id_)}
+            yield {"name": "", **message, "tool_call_id": new_id(message.get("tool_call_id"))}
         elif calls := message.get("tool_calls"):
             calls = [{**call, "id": new_id(call.get("id"))} for call in calls]
             for group in [calls] if form.between else [[call] for call in calls]:
@@ -94,13 +94,9 @@ def _for_template(messages: Sequence[Message], form: CallFormat) -> Iterator[Mes
 
 def _as_text(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:
     """Results get no tags: a model that was not trained on them writes them too."""
-    names = _names_by_id(messages)
     for is_result, run in groupby(messages, lambda message: message["role"] == "tool"):
         if is_result:
-            results = (
-                f"{names.get(m.get('tool_call_id'), 'The tool')} returned: {m['content']}"
-                for m in run
-            )
+            results = (f"{m.get('name') or 'The tool'} returned: {m['content']}" for m in run)
             yield {"role": "user", "content": "\n".join(results)}
             continue
         for message in run:
@@ -111,8 +107,3 @@ def _as_text(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]
                 rest = {key: value for key, value in message.items() if key != "tool_calls"}
                 message = rest | {"content": f"{message['content']}\n{text}".lstrip("\n")}
             yield message
-
-
-def _names_by_id(messages: Sequence[Message]) -> dict[str | None, str]:
-    calls = (call for message in messages for call in message.get("tool_calls", ()))
-    return {call.get("id"): call["function"]["name"] for call in calls}

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import regex
+
 from constraints.json_text import JsonText
 from constraints.reading import CallPart
 from constraints.tools.formats import CallFormat
 from constraints.tools.tagged import TaggedArguments, TextKinds
-from tokenizers_ext.stops import open_match
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,10 @@ class KnownTools:
     """What the reader knows of a request."""
 
     format: CallFormat
-    heads: Mapping[bytes, str]
-    """Each tool's name by its head."""
+    opener: "regex.Pattern[bytes]"
+    head: "regex.Pattern[bytes]"
+    """Its group `name` is the tool's."""
     text_kinds: Mapping[str, TextKinds]
-    openers: tuple[bytes, ...]
     only_at_start: bool
 
 
@@ -34,61 +35,59 @@ class CallReading:
     tagged: TaggedArguments | None = None
     content: bytes = b""
     calls: tuple[CallPart, ...] = ()
+    after_head: bytes = b""
+    """What followed the latest head in its own token."""
 
-    def feed(self, piece: bytes, *, last: bool = False) -> "CallReading":
+    def feed(self, piece: bytes, *, last: bool = False, cut: bool = False) -> "CallReading":
         json = self.json._replace(closed=()) if self.json and self.stage == "arguments" else None
         state = replace(self, content=b"", calls=(), json=json)
         if state.stage in ("start", "content"):
-            state, piece = state._read_content(piece, last)
+            state, piece = state._read_content(piece, last, cut)
         while piece:
             state, piece = (
                 state._read_head(piece) if state.stage == "head" else state._read_arguments(piece)
             )
         return state
 
-    def _read_content(self, piece: bytes, last: bool) -> tuple["CallReading", bytes]:
-        text, openers = self.pending + piece, self.tools.openers
+    def _read_content(self, piece: bytes, last: bool, cut: bool) -> tuple["CallReading", bytes]:
+        text, opening = self.pending + piece, None
         if not self.tools.only_at_start:
-            found = [at for opener in openers if (at := text.find(opener)) >= 0]
-            cut = min(found or [open_match(text, opener) for opener in openers])
+            opening = self.tools.opener.search(text, partial=True)
         elif self.stage == "start":
-            bare = text.lstrip()
-            found = [0] * bare.startswith(openers)
-            cut = 0 if found or any(opener.startswith(bare) for opener in openers) else len(text)
-        else:
-            found, cut = [], len(text)
-        # Spaces before a call are no content.
-        shown = text if last and not found else text[:cut].rstrip()
-        if found:
-            return replace(self, stage="head", pending=b"", content=shown), text[cut:]
+            opening = self.tools.opener.match(text, len(text) - len(text.lstrip()), partial=True)
+        at = opening.start() if opening else len(text)
+        shown = text[:at].rstrip()  # Spaces before a call are no content.
+        if opening and not opening.partial:
+            return replace(self, stage="head", pending=b"", content=shown), text[at:]
+        if last and not (cut and at < len(text)):  # Nor is the start of a call that was cut.
+            shown = text
         stage = "content" if shown else self.stage
-        rest = text[len(shown) :]
-        return replace(self, stage=stage, pending=rest, content=shown), b""
+        return replace(self, stage=stage, pending=text[len(shown) :], content=shown), b""
 
     def _read_head(self, piece: bytes) -> tuple["CallReading", bytes]:
         text = self.pending + piece
-        for head, name in self.tools.heads.items():
-            if (at := text.find(head)) >= 0:
-                is_tagged = self.tools.format.tagged_arguments
-                state = replace(
-                    self,
-                    stage="arguments",
-                    pending=b"",
-                    count=self.count + 1,
-                    tool=name,
-                    json=JsonText(),
-                    tagged=TaggedArguments(self.tools.text_kinds[name]) if is_tagged else None,
-                    calls=(*self.calls, CallPart(self.count, name, b"")),
-                )
-                return state, text[at + len(head) :]
-        return replace(self, pending=text), b""
+        if not (head := self.tools.head.search(text)):
+            return replace(self, pending=text), b""
+        name, is_tagged = head["name"].decode(), self.tools.format.tagged_arguments
+        state = replace(
+            self,
+            stage="arguments",
+            pending=b"",
+            count=self.count + 1,
+            tool=name,
+            json=JsonText(),
+            tagged=TaggedArguments(self.tools.text_kinds[name]) if is_tagged else None,
+            calls=(*self.calls, CallPart(self.count, name, b"")),
+            after_head=text[head.end() :],
+        )
+        return state, state.after_head
 
     def _read_arguments(self, piece: bytes) -> tuple["CallReading", bytes]:
         assert self.json and self.tool
         tagged, after = self.tagged, b""
         if tagged:
             tagged, piece, after = tagged.feed(piece)
-        json, rest = self.json.feed(piece)
+        json, rest = self.json.feed(piece if self.json.text else piece.lstrip())
         part = CallPart(self.count - 1, self.tool, json.text[len(self.json.text) :])
         stage: Literal["head", "arguments"] = "head" if json.mode == "ended" else "arguments"
         state = replace(self, stage=stage, json=json, tagged=tagged, calls=(*self.calls, part))

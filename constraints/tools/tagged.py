@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from constraints.tools.formats import FUNCTION_END, PARAMETER, PARAMETER_END
+from constraints.tools.formats import FUNCTION_END, PARAMETER, PARAMETER_END, PYTHON_CONSTANTS
 from tokenizers_ext.stops import open_match
 
 TextKinds = Mapping[str | None, frozenset[str]]
@@ -16,6 +16,7 @@ TextKinds = Mapping[str | None, frozenset[str]]
 
 _TAG = re.compile(f"{PARAMETER}([^>]*)>\n|{FUNCTION_END}".encode())
 _END = PARAMETER_END.encode()
+_PYTHONS = {word.encode(): json.dumps(value).encode() for word, value in PYTHON_CONSTANTS.items()}
 _NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f]')
 _TYPES = {type(None): "null", bool: "boolean", int: "number", float: "number"}
 _TYPES |= {list: "array", dict: "object"}
@@ -46,7 +47,8 @@ class TaggedArguments(NamedTuple):
                 out += _escaped(value) + b'"' if types == {"string"} else _typed(value, types)
                 text, types = rest, None
                 continue
-            if types == {"string"} or "string" not in types:
+            may_be_pythons = any(word.startswith(text[:1]) for word in _PYTHONS)
+            if types == {"string"} or not ("string" in types or may_be_pythons):
                 cut = open_match(text, _END)
                 out += _escaped(text[:cut]) if "string" in types else text[:cut]
                 text = text[cut:]
@@ -56,11 +58,12 @@ class TaggedArguments(NamedTuple):
 
 def _typed(value: bytes, types: frozenset[str]) -> bytes:
     """Where a string is one of several types, a value is a string unless it reads as another."""
+    as_json = _PYTHONS.get(value, value)
     if "string" not in types:
-        return value
+        return as_json
     with suppress(ValueError):
-        if _TYPES.get(type(from_json(value, allow_inf_nan=False))) in types:
-            return value
+        if _TYPES.get(type(from_json(as_json, allow_inf_nan=False))) in types:
+            return as_json
     return b'"%s"' % _escaped(value)
 
 

@@ -56,7 +56,7 @@ class Engine:
         self._slots = SlotTable(runner.cache, budget)
         self._scheduler = Scheduler[Work](self._slots)
         self._arrivals: list[Work] = []
-        self._closing = False
+        self._closing: EngineError | None = None
         self._news = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
@@ -73,7 +73,7 @@ class Engine:
 
     def submit(self, request: GenerationRequest, watcher: Watcher | None = None) -> DeltaStream:
         """Start generating. Call it on the event loop that will read the stream."""
-        stream = DeltaStream(request.choices, watcher)
+        stream = DeltaStream(request.choices, watcher, may_wait=request.may_wait)
         sequences = [
             Sequence(request, choice, stream, self._vocabulary, self.context, drafts=self.drafts)
             for choice in range(request.choices)
@@ -83,7 +83,7 @@ class Engine:
 
     def score(self, request: GenerationRequest, watcher: Watcher | None = None) -> DeltaStream:
         """Like `submit`, but the stream has the prompt's own logprobs, and nothing is written."""
-        stream = DeltaStream(1, watcher)
+        stream = DeltaStream(1, watcher, may_wait=request.may_wait)
         self._enqueue(request, Scoring(request, stream, self._vocabulary))
         return stream
 
@@ -97,14 +97,14 @@ class Engine:
             )
         with self._news:
             if self._closing:
-                raise ShuttingDownError
+                raise self._closing
             self._arrivals += sequences
             self._news.notify()
 
-    def close(self) -> None:
+    def close(self, why: EngineError | None = None) -> None:
         """End every open request with an error, and wait for the thread to stop."""
         with self._news:
-            self._closing = True
+            self._closing = why or ShuttingDownError()
             self._news.notify()
         self._thread.join()
 
@@ -114,7 +114,7 @@ class Engine:
                 self._step()
             except Exception as error:
                 self._fail_all(_explain(error))
-        self._fail_all(ShuttingDownError())
+        self._fail_all(self._closing or ShuttingDownError())
         self._slots.close()
 
     def _take_arrivals(self) -> bool:

@@ -5,45 +5,76 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from engines.types import CallDelta, Delta, GenerationRequest, Token
+from constraints.tools.reading import CallReading
+from engines.generation.vocabulary import Vocabulary
+from engines.types import CallDelta, Delta, FinishReason, GenerationRequest, Token
 from tokenizers_ext.text_stream import TextStream
 
 
 class ReplyText:
-    def __init__(self, request: GenerationRequest, choice: int, *, drops_space: bool) -> None:
+    def __init__(self, request: GenerationRequest, choice: int, vocabulary: Vocabulary) -> None:
         self._choice = choice
         self._markers = request.form.markers
         self._thoughts = request.form.thoughts
         self._reading = request.form.reading
-        drops_space = drops_space and not request.form.keeps_leading_space
+        self._request, self._vocabulary = request, vocabulary
+        self._count = 0
+        drops_space = vocabulary.drops_leading_space and not request.form.keeps_leading_space
         self._content = TextStream[Token](request.stops, drop_leading_space=drops_space)
         # For thoughts and arguments: each ends on a whole character.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._unread: deque[Token] = deque()
         """Of the answer, with the bytes that have not come out as content."""
+        self._undecided: list[Token] = []
+        """They open the thoughts, or else the answer."""
         self.call_count = self.thought_count = 0
 
     @property
     def stopped(self) -> bool:
         return self._content.stopped
 
-    def push(self, tokens: Sequence[Token], *, last: bool) -> Delta:
+    @property
+    def is_in_a_call(self) -> bool:
+        return isinstance(self._reading, CallReading) and self._reading.stage in (
+            "head",
+            "arguments",
+        )
+
+    def push(self, tokens: Sequence[Token], end: FinishReason | None) -> Delta:
+        """`end` is why the last of them ends the reply, if it does."""
         delta = Delta(self._choice)
         for count, token in enumerate(tokens, 1):
+            self._count += 1
             if not self.stopped:
-                delta = self._add(delta, token, last and count == len(tokens))
+                delta = self._add(delta, token, end if count == len(tokens) else None)
         return delta
 
-    def _add(self, delta: Delta, token: Token, last: bool) -> Delta:
-        if self._thoughts and self._thoughts.stage != "answer":
-            self._thoughts = thoughts = self._thoughts.feed(token.id, last=last)
-            if thoughts.stage != "answer":
-                self.thought_count += 1
-                text = self._decoder.decode(thoughts.released, last or thoughts.stage == "ended")
-                return replace(delta, reasoning=delta.reasoning + text)
-        self._reading = self._reading.feed(self._markers.get(token.id, token.piece), last=last)
+    def _add(self, delta: Delta, token: Token, end: FinishReason | None) -> Delta:
+        if token.id in self._request.stop_ids:  # Like a stop string, it is left out.
+            token = replace(token, id=min(self._vocabulary.end_ids), piece=b"")
+        if not self._thoughts or self._thoughts.stage == "answer":
+            return self._answer(delta, token, end)
+        self._thoughts = thoughts = self._thoughts.feed(token.id, last=end == "stop")
+        self._undecided.append(token)
+        if thoughts.is_undecided:
+            return delta
+        tokens, self._undecided = self._undecided, []
+        if thoughts.stage == "answer":
+            for each in tokens[:-1]:
+                delta = self._answer(delta, each, None)
+            return self._answer(delta, token, end)
+        self.thought_count += len(tokens)
+        if thoughts.stage == "calling":
+            self._reading = self._reading.feed(thoughts.pending)
+        text = self._decoder.decode(thoughts.released, bool(end) or thoughts.stage != "thinking")
+        return replace(delta, reasoning=delta.reasoning + text)
+
+    def _answer(self, delta: Delta, token: Token, end: FinishReason | None) -> Delta:
+        piece = self._markers.get(token.id, token.piece)
+        self._reading = self._reading.feed(piece, last=bool(end), cut=end == "length")
         self._unread.append(token)
-        text, shown = self._release(self._reading.content, token, last)
+        self._content.may_stop = self._count > self._request.min_tokens
+        text, shown = self._release(self._reading.content, token, bool(end))
         calls = []
         for part in () if self.stopped else self._reading.calls:
             name = part.name if part.number == self.call_count else None
@@ -62,6 +93,8 @@ class ReplyText:
             if len(piece) < len(token.piece):
                 self._unread.appendleft(replace(token, piece=token.piece[len(piece) :]))
             releases.append(self._content.push(token, piece))
+        if not (newest.piece or newest.id in self._vocabulary.end_ids or self.stopped):
+            releases.append(self._content.push_special(self._vocabulary.token_bytes[newest.id]))
         if last and not self.stopped:
             releases.append(self._content.push(newest, b"", last=True))
         shown = (replace(token, piece=piece) for r in releases for token, piece in r.tokens)

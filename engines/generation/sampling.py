@@ -1,7 +1,7 @@
 """From one row of logits to one token."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,9 @@ class Sampler:
         self._sampling = sampling
         seed = None if sampling.seed is None else [sampling.seed % 2**64, choice]
         self._rng = np.random.default_rng(seed)
-        self._prompt = set(prompt) if sampling.repetition_penalty != 1 else set()
+        self._tokens = list(prompt)
+        self._prompt_length = len(self._tokens)
+        self._prompt = set(self._tokens) if sampling.repetition_penalty != 1 else set()
         self._written: Counter[int] = Counter()
         self._biased, self._biases = sampling.bias_arrays
 
@@ -35,20 +37,26 @@ class Sampler:
         else:
             token = draw(filtered_weights(logits, self._sampling), self._rng)
         self._written[token] += 1
+        self._tokens.append(token)
         return token
 
-    def forget(self, tokens: Iterable[int]) -> None:
+    def forget(self, tokens: Sequence[int]) -> None:
         """For those that were taken back."""
         self._written -= Counter(tokens)
+        del self._tokens[len(self._tokens) - len(tokens) :]
 
     def _adjust(self, logits: Logits) -> None:
-        sampling = self._sampling
+        sampling, prompt, written = self._sampling, self._prompt, self._written
+        if sampling.penalty_window is not None:
+            start = max(0, len(self._tokens) - sampling.penalty_window)
+            prompt = set(self._tokens[start : self._prompt_length])
+            written = Counter(self._tokens[max(start, self._prompt_length) :])
         if (penalty := sampling.repetition_penalty) != 1:
-            ids = np.fromiter(self._prompt.union(self._written), np.intp)
+            ids = np.fromiter(prompt.union(written), np.intp)
             logits[ids] *= np.where(logits[ids] > 0, 1 / penalty, penalty)
         if sampling.presence_penalty or sampling.frequency_penalty:
-            ids = np.fromiter(self._written.keys(), np.intp)
-            counts = np.fromiter(self._written.values(), np.float32)
+            ids = np.fromiter(written.keys(), np.intp)
+            counts = np.fromiter(written.values(), np.float32)
             logits[ids] -= sampling.presence_penalty + sampling.frequency_penalty * counts
         logits[self._biased] += self._biases
 

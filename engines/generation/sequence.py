@@ -45,7 +45,10 @@ class Sequence(Job):
         self._sampler = Sampler(request.sampling, request.prompt, choice)
         self._constraint = request.form.constraint and request.form.constraint.fork()
         self._held: list[Token] = []
-        self._text = ReplyText(request, choice, drops_space=vocabulary.drops_leading_space)
+        self._text = ReplyText(request, choice, vocabulary)
+        self._end_ids = request.stop_ids | (
+            frozenset() if request.ignores_end else vocabulary.end_ids
+        )
         prediction = [token for token in request.prediction if token < vocabulary.size]
         self._drafter = Drafter(request.prompt, prediction, vocabulary.pieces) if drafts else None
 
@@ -93,13 +96,15 @@ class Sequence(Job):
         certain = len(self._held) - (
             self._constraint.held if self._constraint and not reason else 0
         )
-        delta = self._text.push(self._held[:certain], last=reason is not None)
+        delta = self._text.push(self._held[:certain], reason)
         if self._request.top_logprobs is not None:
             delta = replace(delta, sampled=tuple(self._held[:certain]))
         del self._held[:certain]
-        if self._text.stopped:
+        is_own_end = token.id in self._vocabulary.end_ids
+        if self._text.stopped or (token.id in self._request.stop_ids and not is_own_end):
             # Cut short, constrained content is not valid and must not read as complete.
-            reason = "length" if self._request.form.must_be_whole else "stop"
+            is_cut = self._request.form.must_be_whole or self._text.is_in_a_call
+            reason = "length" if is_cut else "stop"
         elif reason == "stop" and self._text.call_count:
             reason = "tool_calls"
         if not reason:
@@ -118,6 +123,8 @@ class Sequence(Job):
         alternatives = self._request.top_logprobs
         logprobs = None if alternatives is None else log_softmax(logits)
         logits[self._vocabulary.unused_ids] = -np.inf
+        if len(self.tokens) - len(self._request.prompt) < self._request.min_tokens:
+            logits[list(self._end_ids)] = -np.inf
         if self._constraint and (mask := self._constraint.mask()) is not None:
             if not mask.any():
                 raise ConstraintError("no token can follow the text so far")
@@ -133,6 +140,6 @@ class Sequence(Job):
         return Token(chosen, pieces[chosen], logprob, others)
 
     def _finish_reason(self, token: int) -> FinishReason | None:
-        if token in self._vocabulary.end_ids or (self._constraint and self._constraint.done):
+        if token in self._end_ids or (self._constraint and self._constraint.done):
             return "stop"
         return "length" if len(self.tokens) >= self._length_limit else None

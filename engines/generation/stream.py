@@ -10,10 +10,10 @@ from engines.types import Delta, Watcher
 class DeltaStream:
     """Carries a request's deltas from the engine thread to the event loop that submitted it."""
 
-    def __init__(self, choices: int, watcher: Watcher | None) -> None:
+    def __init__(self, choices: int, watcher: Watcher | None, *, may_wait: bool) -> None:
         self.watcher = watcher
-        self.waiting_since: float | None = time.monotonic()
-        """None once any of its choices has run."""
+        self.waiting_since: float | None = None if may_wait else time.monotonic()
+        """None once any of its choices has run, or if it may wait for any time."""
         self._loop = asyncio.get_running_loop()
         self._queue: asyncio.Queue[Delta | EngineError] = asyncio.Queue()
         self._unfinished = choices

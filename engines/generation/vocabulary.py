@@ -30,6 +30,8 @@ class Vocabulary:
             )
         self.unused_ids = np.flatnonzero([not piece for piece in pieces])
         """Padded rows and gaps: no token stands behind them, so they are never sampled."""
+        self.token_bytes = tokenizer.token_bytes
+        """Unlike `pieces`, with the names of special tokens."""
         for id_ in (tokenizer.special_ids | self.end_ids).difference(range(size, known)):
             pieces[id_] = b""
         self.pieces = pieces

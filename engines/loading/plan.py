@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from engines.files.progress import Report
 from engines.files.sources import ModelFiles
@@ -33,6 +34,8 @@ class Plan:
     """Whether `dtype: auto` may pick it."""
     token_cost: float = 0.25
     """What one more token adds to a step of one, as a share of its time. Rather too high."""
+    conversion: Path | None = None
+    """The folder that `prepare` fills."""
     note: str | None = None
     """A limit that the operator should know of."""
 

@@ -1,13 +1,12 @@
 """From a checkpoint to the weights that the kernels read, one tensor at a time."""
 
-import shutil
 from pathlib import Path
 
 from engines.native.ops.embedding import convert_embedding, embedding_shapes
 from engines.native.program import Program
 from engines.weights.checkpoint import Checkpoint
 
-WEIGHTS, EMBEDDINGS = "weights", "embeddings.safetensors"
+WEIGHTS = "weights"
 
 
 def convert(checkpoint: Checkpoint, program: Program, folder: Path) -> None:
@@ -16,9 +15,8 @@ def convert(checkpoint: Checkpoint, program: Program, folder: Path) -> None:
             for tensor, offset in placed.stage.resources.offsets.items():
                 file.seek(placed.weight_offset + offset)
                 file.writelines(part.data for part in tensor.converted(checkpoint, placed.prefix))
-    convert_embedding(program.decoder, checkpoint, folder / EMBEDDINGS)
+    convert_embedding(program.decoder, checkpoint, folder)
     checkpoint.check_all_read()
-    shutil.copymode(folder / WEIGHTS, folder / EMBEDDINGS)  # safetensors ignores the umask.
 
 
 def layout_of(program: Program) -> str:

@@ -18,7 +18,7 @@ from engines.native.runner import NativeRunner
 from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
 from engines.weights.checkpoint import converting
-from engines.weights.store import converted
+from engines.weights.store import converted, entry_of
 
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
@@ -58,6 +58,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             decoder.context,
             partial(prepare, dtype),
             automatic=dtype == "q8",
+            conversion=entry_of(spec.cache_dir, files, "native", dtype),
             token_cost=targets[0].token_cost,
         )
         for dtype, program in programs.items()

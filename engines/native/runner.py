@@ -8,7 +8,7 @@ import numpy as np
 from engines.generation.scheduler import STEP_TOKENS
 from engines.native.buffers import aligned, mapped, read_weights
 from engines.native.compiler.jit import address_of
-from engines.native.convert import EMBEDDINGS, WEIGHTS
+from engines.native.convert import WEIGHTS
 from engines.native.formats.format import PANEL, padded
 from engines.native.kv_cache import PagedKVCache
 from engines.native.ops.embedding import Embedding
@@ -40,7 +40,7 @@ class NativeRunner:
             functions = {stage: address_of(stage, target) for stage in program.kinds}
             self._pool = shared_pool()
         self._weights = reading.result()
-        self._embedding = Embedding(decoder.embedding, folder / EMBEDDINGS)
+        self._embedding = Embedding(decoder, folder)
         residual = mapped(4 * STEP_TOKENS * decoder.width)
         self._residual = residual.view(np.float32).reshape(STEP_TOKENS, -1)
         self._scratch = mapped(max(stage.resources.scratch_bytes for stage in program.kinds))

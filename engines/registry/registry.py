@@ -4,11 +4,18 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 
 from engines.embedding.embedder import Embedder
 from engines.embedding.recipe import is_embedding_model
-from engines.errors import OverloadedError, ShuttingDownError, UnsupportedModelError
+from engines.errors import (
+    DamagedWeightsError,
+    EngineError,
+    OverloadedError,
+    ShuttingDownError,
+    UnsupportedModelError,
+)
 from engines.files.progress import Progress
 from engines.files.sources import check_name, locate
 from engines.loading.choice import choose
@@ -21,6 +28,7 @@ from engines.registry.catalog import Catalog
 from engines.registry.entry import Entry
 from engines.registry.residents import Residents
 from engines.registry.texts import Texts
+from engines.weights.store import discard_if_damaged
 
 logger = logging.getLogger("tokenmill")
 
@@ -28,10 +36,12 @@ logger = logging.getLogger("tokenmill")
 class Registry:
     def __init__(self, catalog: Catalog, memory: Memory) -> None:
         self._catalog = catalog
-        self._memory = memory
+        self.memory = memory
         self._entries: dict[str, Entry] = {}
         self._residents = Residents()
         self._texts = Texts()
+        self._checks: set[asyncio.Task[None]] = set()
+        self._rebuilt: set[Path] = set()
         self.is_closing = False
         """Then new requests are refused."""
         self.is_preloading = False
@@ -66,7 +76,7 @@ class Registry:
         """Work out how a model would run, and raise if it would not. Fetches no weights."""
         entry = self.entry(name)
         with explained(entry.spec.name):
-            choice = await in_background(choose, entry.spec, self._memory)
+            choice = await in_background(choose, entry.spec, self.memory)
             entry.choice = entry.choice or choice
             if shortfall := choice.shortfall():
                 raise shortfall
@@ -92,6 +102,14 @@ class Registry:
         with explained(entry.spec.name):
             files = await in_background(locate, entry.spec.source, entry.spec.revision)
             return is_embedding_model(files, entry.spec)
+
+    async def first(self, *, embeds: bool) -> str:
+        """Of the served models of a kind. With none, the first of all, whose refusal says why."""
+        for name in self._catalog.all():
+            with suppress(EngineError):
+                if await self.embeds(name) == embeds:
+                    return name
+        return self._catalog.listed[0].name
 
     async def load(self, name: str) -> AsyncIterator[Progress]:
         """Load a model, or follow the load that is under way."""
@@ -154,10 +172,28 @@ class Registry:
             with explained(spec.name):
                 await self._try_engines(entry)
             self._texts.forget(entry)
+            check = asyncio.create_task(self._check_conversion(entry))
+            self._checks.add(check)
+            check.add_done_callback(self._checks.discard)
             logger.info("%s is ready (%.1f s)", spec.name, time.perf_counter() - started)
         finally:  # After a failure, the next request tries again.
             entry.load, entry.progress, entry.listeners = None, None, []
             self._residents.note_use(entry)
+
+    async def _check_conversion(self, entry: Entry) -> None:
+        """After the load, so that it delays no start."""
+        model, folder = entry.model, entry.choice and entry.choice.sizing.plan.conversion
+        if not (folder and isinstance(model, LoadedModel)):
+            return
+        if not await in_background(discard_if_damaged, folder) or entry.model is not model:
+            return
+        logger.warning("%s: its conversion is damaged, and is built again", entry.spec.name)
+        await in_background(model.engine.close, DamagedWeightsError())
+        await self._residents.evict(entry, "since its weights were damaged")
+        # A disk that damages it every time must not keep us converting.
+        if folder not in self._rebuilt and not (self.is_closing or entry.model):
+            self._rebuilt.add(folder)
+            self._start_load(entry)
 
     async def _try_engines(self, entry: Entry) -> None:
         """An engine may find out only from the weights that it cannot run a model."""
@@ -169,7 +205,7 @@ class Registry:
         refused: dict[str, str] = {}
         while not entry.model:
             entry.choice, opener = await in_background(
-                prepare_model, entry.spec, self._memory, report, refused
+                prepare_model, entry.spec, self.memory, report, refused
             )
             try:
                 await self._residents.open(entry, entry.choice, opener)

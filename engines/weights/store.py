@@ -14,7 +14,7 @@ from filelock import FileLock
 from engines.errors import FetchError, LoadError
 from engines.files.sources import ModelFiles
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ENGINES = ("native", "onnx")
 _MANIFEST = "manifest.json"
 
@@ -24,6 +24,10 @@ def conversions_of(cache_dir: Path, engine: str, origin: str, revision: str | No
     label = re.sub(r"[^\w.-]", "-", Path(origin).name)[:64]
     identity = f"{origin}@{revision}" if revision else origin
     return cache_dir / engine / f"{label}-{_digest(identity)}"
+
+
+def entry_of(cache_dir: Path, files: ModelFiles, engine: str, dtype: str) -> Path:
+    return conversions_of(cache_dir, engine, files.origin, files.revision) / dtype
 
 
 def converted(
@@ -38,7 +42,7 @@ def converted(
 
     `layout` is whatever else, besides the files and the format's version, decides what is written.
     """
-    entry = conversions_of(cache_dir, engine, files.origin, files.revision) / dtype
+    entry = entry_of(cache_dir, files, engine, dtype)
     key = f"{FORMAT_VERSION}/{_digest(files.fingerprint() + layout)}"
     if not _is_current(entry, key):
         try:
@@ -52,6 +56,18 @@ def converted(
                 f"its conversion failed ({error}). Set cache_dir to a writable folder with room"
             ) from error
     return entry
+
+
+def discard_if_damaged(entry: Path) -> bool:
+    """Reads all of it, so it takes seconds. Bits can flip without a change in size or time."""
+    try:
+        files = json.loads((entry / _MANIFEST).read_bytes())["files"]
+        if all(_checksum(entry / name) == checksum for name, (*_, checksum) in files.items()):
+            return False
+        (entry / _MANIFEST).unlink()
+    except FileNotFoundError:  # It is being removed or rebuilt.
+        return False
+    return True
 
 
 def _build(entry: Path, key: str, convert: Callable[[Path], None]) -> None:

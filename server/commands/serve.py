@@ -16,15 +16,13 @@ import uvicorn
 from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
-from engines.loading.memory import Memory
-from engines.registry.registry import Registry
 from engines.registry.startup import prepare_models
 from engines.system.machine import use_one_heap
-from server.app import create_app
+from server.app import create_app, open_registry
 from server.config.specs import Config
 from server.http.address import listen, local_url, url
 from server.http.connections import allow_many_connections, impatient_protocol
-from server.monitoring.logs import log_as_json
+from server.monitoring.logs import use_format
 
 logger = logging.getLogger("tokenmill")
 
@@ -34,8 +32,7 @@ _LAST_EVENT_SECONDS = 3  # For clients to read it.
 def run(config: Config) -> None:
     use_one_heap()
     server, settings = HttpServer(config), config.settings
-    if settings.log_format == "json":
-        log_as_json()
+    use_format(settings.log_format)
     address, port = server.listener.getsockname()[:2]
     print(_greeting(address, port, config.models[0].name, bool(settings.api_keys)), flush=True)
     if not (server.is_loopback or settings.api_keys):
@@ -44,7 +41,7 @@ def run(config: Config) -> None:
             "To ask for a key, give --api-key.",
             port,
         )
-    host = server.memory.host
+    host = server.registry.memory.host
     logger.info(
         "Config file: %s. API keys: %s. "
         "Memory for models: %d MB, of which up to %d MB for the KV cache.",
@@ -62,13 +59,11 @@ class HttpServer(uvicorn.Server):
     """Its port is open from the start."""
 
     def __init__(self, config: Config) -> None:
-        settings, catalog = config.settings, config.catalog()
-        self.memory = Memory(settings.max_memory, settings.kv_cache_memory)
-        self._registry = Registry(catalog, self.memory)
+        settings, self.registry = config.settings, open_registry(config)
         self.listener = listen(settings.host, settings.port, settings.max_stall_time)
         self.is_loopback = ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
         options = uvicorn.Config(
-            create_app(self._registry, settings, loopback=self.is_loopback),
+            create_app(self.registry, settings, loopback=self.is_loopback),
             log_level="warning",
             lifespan="off",
             http=impatient_protocol(settings.max_stall_time),
@@ -78,7 +73,7 @@ class HttpServer(uvicorn.Server):
         super().__init__(options)
         # Otherwise a signal ends streams quietly, before they can say why.
         AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
-        self._listed = catalog.listed
+        self._listed = config.models
         self._grace = settings.shutdown_time
         self._is_draining = False
         self.failure: EngineError | None = None
@@ -97,20 +92,20 @@ class HttpServer(uvicorn.Server):
             super().handle_exit(sig, frame)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._registry.is_closing = True
+        self.registry.is_closing = True
         if self._is_draining:
             logger.info(
                 "Stopping. Replies have %g s to end; a second signal ends them now.", self._grace
             )
         connections_closed = asyncio.create_task(super().shutdown(sockets))
         await asyncio.wait([connections_closed], timeout=self._grace * self._is_draining)
-        await self._registry.close()
+        await self.registry.close()
         await connections_closed
 
     async def _prepare_models(self) -> None:
         try:
             with suppress(ShuttingDownError):
-                await prepare_models(self._registry, self._listed)
+                await prepare_models(self.registry, self._listed)
         except EngineError as error:
             self.failure, self.should_exit = error, True
 

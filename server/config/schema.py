@@ -128,6 +128,7 @@ class Settings(ModelOptions):
     max_stall_time: Seconds = 60
     max_body_size: Bytes = ByteSize(8 * 2**20)
     max_json_depth: Annotated[Positive, Field(le=190)] = 128  # The parser gives up near 200.
+    max_json_values: Positive = 400_000
     max_messages: Positive = 10_000
     max_inputs: Positive = 2048
     max_tools: Positive = 512

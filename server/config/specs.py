@@ -39,6 +39,12 @@ class Config:
     def has_entry(self, name: str) -> bool:
         return self._entry(name)[0] is not None
 
+    def knows(self, name: str) -> bool:
+        """Whether it is an entry, a folder, or spelled like a Hugging Face id with its owner."""
+        source = self.spec(name).source
+        is_there = source.exists() if isinstance(source, Path) else source.count("/") == 1
+        return is_there or self.has_entry(name) or name in {m.name for m in self.pulled_models()}
+
     def spec(self, name: str) -> ModelSpec:
         """For a name that the operator typed: an entry, an alias, a Hugging Face id or a folder."""
         key, entry = self._entry(name)

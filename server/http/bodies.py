@@ -6,10 +6,11 @@ from contextlib import AsyncExitStack
 
 from fastapi import Request
 
+from engines.system.machine import return_freed_memory
 from server.config.schema import Settings
 from server.http.errors import ApiError
 
-_LARGE_BYTES = 2**18
+_LARGE_BYTES, _HUGE_BYTES = 2**18, 2**20
 _LARGEST_AT_ONCE = 32
 _FOR_LARGE = ThreadPoolExecutor(1, "large")
 
@@ -22,7 +23,6 @@ class Bodies:
     async def read(self, request: Request, cleanup: AsyncExitStack) -> bytes:
         """Whatever its content type: `curl -d` calls JSON a form."""
         body, stated = bytearray(), int(request.headers.get("content-length", 0))
-        cleanup.callback(self._release, body)
         try:
             async with asyncio.timeout(self._seconds):
                 async for chunk in request.stream():
@@ -32,10 +32,14 @@ class Bodies:
         except TimeoutError:
             message = f"The body did not arrive within {self._seconds:g} s. Send it again."
             raise ApiError(408, "request_timeout", message) from None
+        finally:
+            cleanup.callback(self._release, len(body))
         return bytes(body)
 
-    def _release(self, body: bytearray) -> None:
-        self._held -= len(body)
+    def _release(self, size: int) -> None:
+        self._held -= size
+        if size > _HUGE_BYTES:  # After any work on it that is still running.
+            _FOR_LARGE.submit(return_freed_memory)
 
     def _check(self, size: int) -> None:
         if size > self._largest:

@@ -1,13 +1,14 @@
 """One request, from its body to its last byte: what it leases, and the streams that it follows."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
+from pydantic_core import to_json
 
 from engines.embedding.embedder import Embedder
 from engines.generation.stream import DeltaStream
@@ -17,10 +18,17 @@ from engines.types import GenerationRequest, Watcher
 from server.config.schema import Settings
 from server.http.bodies import workers_for
 from server.http.errors import ApiError
-from server.http.limits import check_limits
+from server.http.limits import check_limits, check_size
 from server.http.records import CURRENT
 from server.http.transport import error_chunk, waiting_event_stream, while_connected
-from server.http.wire import Json, read_object
+from server.http.wire import (
+    IGNORED_FIELDS_HEADER,
+    Json,
+    fields_with,
+    ignored_fields_header,
+    read_object,
+    whole_characters,
+)
 
 T = TypeVar("T")
 
@@ -40,6 +48,7 @@ class Exchange:
         """Of all the text that it brings."""
         self._streams = self._has_submitted = False
         self._cleanup = cleanup
+        self._ignored: list[str] = []
 
     async def read(self) -> None:
         self._body = await self.request.app.state.bodies.read(self.request, self._cleanup)
@@ -65,12 +74,29 @@ class Exchange:
 
     async def parse(self, check: Callable[[Json], T]) -> T:
         def read() -> T:
-            check_limits(data := read_object(self._body), self.settings)
+            check_size(self._body, self.settings)
+            data = read_object(body := whole_characters(self._body))
+            check_limits(data, self.settings)
+            if body != self._body:
+                self._ignored += fields_with("\ufffd", data)
             return check(data)
 
         asked = await self.off_loop(read)
         self._streams = getattr(asked, "stream", False)
         return asked
+
+    def ignoring(self, fields: Iterable[str]) -> dict[str, str]:
+        """The header that names what was loosened or left out. The log names it too."""
+        header = ignored_fields_header([*self._ignored, *fields])
+        self.record.note_ignored(header.get(IGNORED_FIELDS_HEADER, ""))
+        return header
+
+    async def json(self, content: Json) -> Response:
+        """Encoded off the loop: with logprobs, a reply can take many megabytes."""
+        return Response(await self.off_loop(to_json, content), media_type="application/json")
+
+    async def model_name(self, stated: str | None, *, embeds: bool = False) -> str:
+        return stated or await self.registry.first(embeds=embeds)
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
         workers = _COMPILING if compiles else workers_for(self.size)
@@ -100,10 +126,9 @@ class Exchange:
         start: Callable[[GenerationRequest, Watcher], DeltaStream],
         generation: GenerationRequest,
     ) -> DeltaStream:
-        stream = start(replace(generation, owner=self.owner), self.record.advance)
+        own = replace(generation, owner=self.owner, may_wait=self._has_submitted)
+        stream = start(own, self.record.advance)
         self._cleanup.callback(stream.close)
-        if self._has_submitted:  # It may wait behind the first, which is no overload.
-            stream.waiting_since = None
         self._has_submitted = True
         return stream
 

@@ -1,16 +1,19 @@
 """Holds a request's JSON to the operator's limits, before any time is spent on it."""
 
+import re
 from typing import Any
 
 from server.config.schema import Settings
 from server.http.errors import ApiError, invalid_value
 from server.http.wire import Json
 
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 # A list counts by its length.
 _BY_FIELD = {
     "messages": "max_messages",
     "input": "max_inputs",
     "tools": "max_tools",
+    "functions": "max_tools",
     "n": "max_choices",
     "stop": "max_stops",
     "top_logprobs": "max_top_logprobs",
@@ -18,11 +21,23 @@ _BY_FIELD = {
 }
 
 
+def check_size(body: bytes, settings: Settings) -> None:
+    """Before it is parsed: a million tiny objects would stall every stream for seconds."""
+    most = settings.max_json_values
+    if sum(map(body.count, b'[{"')) <= most:
+        return
+    rest, strings = _STRING.subn(b"", body, count=most + 1)
+    if strings + sum(map(rest.count, b"[{")) > most:
+        problem = f"The body has more than {most} objects, lists, keys and strings."
+        raise ApiError(413, "request_too_large", f"{problem} {_remedy('max_json_values')}")
+
+
 def check_limits(data: Json, settings: Settings) -> None:
     for field, setting in _BY_FIELD.items():
         value = data.get(field)
         if isinstance(value, list):
-            check_limit(field, len(value), setting, settings)
+            are_items = field == "input" and value and isinstance(value[0], dict)
+            check_limit(field, len(value), "max_messages" if are_items else setting, settings)
         elif isinstance(value, int | float) and field in ("n", "top_logprobs", "logprobs"):
             check_limit(field, value, setting, settings)
     level: list[Any] = [data]

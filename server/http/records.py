@@ -1,11 +1,13 @@
 """Each request's id, its line in the log, and its share of the metrics. None holds any text."""
 
+import itertools
 import logging
 import re
 import time
 import uuid
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from contextvars import ContextVar
+from functools import lru_cache
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,8 +20,14 @@ from server.monitoring.metrics import Metrics
 logger = logging.getLogger("tokenmill")
 
 _PLAIN_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_INDEX = re.compile(r"(?<=messages\[)\d+|(?<=input\[)\d+")
 # Asked for every few seconds, so they are logged only when they fail.
 _PROBES = ("/health", "/ready", "/metrics")
+
+
+@lru_cache(4096)
+def _sightings(_name: str) -> Iterator[int]:
+    return itertools.count()
 
 
 class Record:
@@ -38,6 +46,11 @@ class Record:
     def read(self, tokens: int) -> None:
         self._tokens["prompt_tokens"] += tokens
         self._metrics.prompt_tokens.labels(self.model).inc(tokens)
+
+    def note_ignored(self, names: str) -> None:
+        """Each is logged once, since an agent sends the same in every turn."""
+        if new := [n for n in names.split(", ") if n and not next(_sightings(_INDEX.sub("", n)))]:
+            logger.info("Request %s: loosened or left out %s", self.id, ", ".join(new))
 
     def advance(self, step: Advance) -> None:
         """Runs on the engine's thread."""

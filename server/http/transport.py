@@ -38,12 +38,12 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
 def event_stream(events: AsyncIterator[Json], settings: Settings) -> Response:
     """Ends with [DONE] or, after a fault, with an error event."""
 
-    async def encoded() -> AsyncIterator[str]:
+    async def encoded() -> AsyncIterator[str | Json]:
         try:
             async for event in events:
                 yield _ascii_json(event)
         except Exception as error:
-            yield _ascii_json(_reported(error).body())
+            yield error_chunk(_reported(error))
         else:
             yield "[DONE]"
 

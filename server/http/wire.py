@@ -1,5 +1,6 @@
 """How every request body is read: strictly, with nothing dropped in silence."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self, TypeVar
@@ -14,6 +15,7 @@ IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
 DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
 REQUEST_ID_HEADER = "x-request-id"
 _HEADER_CHARACTERS = 1000
+_ESCAPES = re.compile(rb"(?:\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++|(\\u[dD][89a-fA-F]\w\w)")
 
 Integer = Annotated[
     int, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)
@@ -35,10 +37,14 @@ class Unbuilt:
     remedy: str = "Remove it."
 
 
-def unsupported(what: str, remedy: str, field: str | None = None) -> PydanticCustomError:
-    """For a validator to raise. `field` is the key at fault inside the value being validated."""
-    context = {"message": f"{what} is not supported. {remedy}", "field": field}
+def unsupported(what: str, remedy: str, *place: str | int) -> PydanticCustomError:
+    """For a validator to raise. `place` leads to the fault, inside the value being validated."""
+    context = {"message": f"{what} is not supported. {remedy}", "place": place}
     return PydanticCustomError("unsupported", "{message}", context)
+
+
+def invalid_at(problem: str, *place: str | int) -> PydanticCustomError:
+    return PydanticCustomError("invalid", "{message}", {"message": problem, "place": place})
 
 
 class WireModel(BaseModel):
@@ -66,11 +72,6 @@ class WireModel(BaseModel):
                 raise unsupported(f"'{key}'", cls.unbuilt[key].remedy, key)
         return {k: v for k, v in stated.items() if k not in cls.harmless and k not in cls.unbuilt}
 
-    def known_fields(self) -> dict[str, Any]:
-        """As plain JSON, without the nulls."""
-        values = {key: getattr(self, key) for key in type(self).model_fields}
-        return {key: _plain(value) for key, value in values.items() if value is not None}
-
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from (prefix + key for key in self.model_extra or ())
         for key in type(self).model_fields:
@@ -79,6 +80,11 @@ class WireModel(BaseModel):
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, WireModel):
                     yield from item.unknown_fields(path)
+
+
+def whole_characters(json: bytes) -> bytes:
+    """With U+FFFD for each half of a surrogate pair, as clients leave when they cut a text."""
+    return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], json)
 
 
 def read_object(body: bytes) -> dict[str, Any]:
@@ -91,10 +97,16 @@ def read_object(body: bytes) -> dict[str, Any]:
     return data
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    return value.known_fields() if isinstance(value, WireModel) else value
+def fields_with(character: str, value: Any, path: str = "") -> Iterator[str]:
+    """Of a body as it was sent."""
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from fields_with(character, [key, member][character not in key], f"{path}.{key}")
+    elif isinstance(value, list):
+        for member in value:
+            yield from fields_with(character, member, f"{path}[]")
+    elif isinstance(value, str) and character in value:
+        yield path[1:]
 
 
 def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
@@ -106,7 +118,7 @@ def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
 
 def _explain(error: ErrorDetails) -> ApiError:
     context = error.get("ctx", {})
-    path = [*error["loc"], *filter(None, [context.get("field")])]
+    path = [*error["loc"], *context.get("place", ())]
     param = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:100]}" for p in path).lstrip(".")
     match error["type"]:
         case "unsupported":

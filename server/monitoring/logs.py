@@ -25,13 +25,15 @@ def set_up() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It warns that torch is missing.
 
 
-def log_as_json() -> None:
-    """Call it after uvicorn has set up its own logger. Progress bars would break the lines."""
+def use_format(name: str) -> None:
+    """Call it after uvicorn has set up its own logger. Progress bars would break JSON."""
+    if name != "json":
+        return
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     disable_progress_bars()  # Ours and transformers' follow it.
-    for name in ("tokenmill", "uvicorn"):
-        for handler in logging.getLogger(name).handlers:
+    for logger in ("tokenmill", "uvicorn"):
+        for handler in logging.getLogger(logger).handlers:
             handler.setFormatter(_JsonLines())
 
 

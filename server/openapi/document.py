@@ -53,6 +53,13 @@ OPERATIONS = (
         replies.Response,
         replies.ResponseEvent,
     ),
+    Operation(
+        "post",
+        "/v1/responses/input_tokens",
+        "Count a request's tokens",
+        ResponseRequest,
+        replies.InputTokens,
+    ),
     Operation("get", "/v1/responses/{response_id}", "A stored response", reply=replies.Response),
     Operation("delete", "/v1/responses/{response_id}", "Forget one", reply=replies.Deleted),
     Operation("post", "/v1/embeddings", "Embed texts", EmbeddingRequest, replies.Embeddings),

@@ -45,9 +45,10 @@ class ChatLogprobs(Reply):
 
 
 class Call(Reply):
-    function: dict[Literal["name", "arguments"], str]
+    function: dict[Literal["name", "arguments"], str] = {}
+    custom: dict[Literal["name", "input"], str] = {}
     id: str = ""
-    type: Literal["function"] = "function"
+    type: Literal["function", "custom"] = "function"
     index: int = 0
 
 
@@ -57,11 +58,12 @@ class Said(Reply):
     refusal: None = None
     reasoning_content: str = ""
     tool_calls: list[Call] = []
+    function_call: dict[Literal["name", "arguments"], str] = {}
 
 
 class _Choice(Reply):
     index: int
-    finish_reason: Literal["stop", "length", "tool_calls"] | None
+    finish_reason: Literal["stop", "length", "tool_calls", "function_call"] | None
 
 
 class ChatChoice(_Choice):
@@ -119,14 +121,16 @@ class OutputPart(Reply):
 
 class OutputItem(Reply):
     id: str
-    type: Literal["message", "reasoning", "function_call"]
+    type: Literal["message", "reasoning", "function_call", "custom_tool_call"]
     status: Literal["in_progress", "completed", "incomplete"]
     role: Literal["assistant"] = "assistant"
     content: list[OutputPart] = []
     summary: list[None] = []
     call_id: str = ""
     name: str = ""
+    namespace: str = ""
     arguments: str = ""
+    input: str = ""
 
 
 class Response(Reply):
@@ -155,6 +159,11 @@ class ResponseEvent(Reply):
     response: Response | None = None
     item: OutputItem | None = None
     part: OutputPart | None = None
+
+
+class InputTokens(Reply):
+    object: Literal["response.input_tokens"]
+    input_tokens: int
 
 
 class Deleted(Reply):

@@ -4,7 +4,7 @@ from dataclasses import replace
 import jsonschema
 import pytest
 
-from constraints.specs import Output, Tools
+from constraints.specs import Output, Tool, Tools
 from constraints.thinking import Markers, Thinking, Thoughts
 from constraints.tools.formats import FORMATS
 from constraints.tools.prompt import adapted, own_format
@@ -63,7 +63,8 @@ def bench(request):
 
 
 def form_of(bench, family, output=None, parameters=PARAMETERS, **options):
-    return bench.compiler.compile(output, Tools(FORMATS[family], parameters, **options))
+    tools = [Tool(name, schema, strict=True) for name, schema in parameters.items()]
+    return bench.compiler.compile(output, Tools(FORMATS[family], tools, **options))
 
 
 def expected_calls(family):
@@ -143,9 +144,9 @@ def test_arguments_are_an_object_also_behind_an_old_reference(bench, family):
     assert "{}" not in call or not bench.accepts(form, call.replace("{}", "5"))
 
 
-def thinking(bench, form, prompt, budget=None):
+def thinking(bench, form, prompt, budget=None, calls=None):
     thoughts = Thoughts.after(
-        bench.tokenizer.encode(prompt), Markers.of(bench.tokenizer, "<think>")
+        bench.tokenizer.encode(prompt), Markers.of(bench.tokenizer, "<think>", calls)
     )
     constraint = Thinking(thoughts, form.constraint, budget, tiny.VOCAB_SIZE, [tiny.END])
     return replace(form, constraint=constraint, thoughts=thoughts)
@@ -154,11 +155,43 @@ def thinking(bench, form, prompt, budget=None):
 @pytest.mark.parametrize("opened", [True, False])
 @pytest.mark.parametrize("output", [None, Output("json", DIGIT), Output("regex", "[0-9]")])
 def test_thoughts_come_before_the_constraint(bench, opened, output):
-    if not opened and "<think>" not in map(str, bench.tokenizer.added.values()):
-        pytest.skip("only a template can open a block whose marker is no token")
     form = thinking(bench, bench.compiler.compile(output), "Hi" + "<think>\n" * opened)
     text = "<think>\n" * (not opened) + "Hm, 水 </th\n\nink\n</think>\n\n7"
     assert folded(bench.replay(form, text, stops=("m",))) == ("7", "Hm, 水 </th\n\nink", [], "stop")
+
+
+@pytest.mark.parametrize("lead", ["", "\n", "\n\n"])
+@pytest.mark.parametrize("output", [None, Output("json", DIGIT)])
+def test_thoughts_may_open_after_a_line_break_or_not_at_all(bench, lead, output):
+    form = thinking(bench, bench.compiler.compile(output), "Hi")
+    assert folded(bench.replay(form, f"{lead}<think>Hm</think>7")) == ("7", "Hm", [], "stop")
+    assert folded(bench.replay(form, f"{lead}7")) == ("7", "", [], "stop")
+
+
+@pytest.mark.parametrize("text", ["<thing>", "<th", " <b>", "<"])
+@pytest.mark.parametrize("output", [None, Output("regex", " ?<[a-z]*>?")])
+def test_an_answer_may_start_as_thoughts_do(bench, text, output):
+    form = thinking(bench, bench.compiler.compile(output), "Hi")
+    assert folded(bench.replay(form, text)) == (text, "", [], "stop")
+
+
+@pytest.mark.parametrize("family", ["hermes", "qwen-xml", "mistral", "generic"])
+@pytest.mark.parametrize("required", [False, True])
+def test_a_call_ends_thoughts_that_were_not_closed(bench, family, required):
+    form = form_of(bench, family, required=required)
+    form = thinking(bench, form, "<think>", calls=FORMATS[family])
+    reply = folded(bench.replay(form, REPLIES[family]))
+    assert reply == ("", "Wait.", expected_calls(family), "tool_calls")
+
+
+@pytest.mark.parametrize("family", REPLIES)
+def test_no_part_of_a_call_that_is_cut_is_content(bench, family):
+    form = thinking(bench, form_of(bench, family), "Hi", calls=FORMATS[family])
+    for limit in range(1, 60):
+        reply = bench.replay(form, f"<think>Hm</think>{REPLIES[family]}", max_tokens=limit)
+        content, thoughts, _, reason = folded(reply)
+        assert "Wait.".startswith(content.strip()) and "Hm".startswith(thoughts)
+        assert reason == "length"
 
 
 @pytest.mark.parametrize("budget", [0, 5])

@@ -185,7 +185,6 @@ def test_remote_code_runs_only_where_allowed(folder, original, tmp_path, monkeyp
     classes = {"AutoConfig": "mill.MillConfig", "AutoModelForCausalLM": "mill.MillForCausalLM"}
     tiny.edit_json(folder / "config.json", auto_map=classes, attn_implementation="acme/kernel")
     assert_matches(original[0], open_runner(folder, engine="torch"))
-    assert [chosen(folder, trust_remote_code=it)[0] for it in (False, True)] == ["native", "torch"]
     tiny.edit_json(folder / "config.json", model_type="mill")
     with pytest.raises(UnsupportedModelError, match="trust_remote_code: true"):
         open_runner(folder, engine="torch")
@@ -194,3 +193,5 @@ def test_remote_code_runs_only_where_allowed(folder, original, tmp_path, monkeyp
     assert_matches(original[0], runner)
     runner.cache.trim(0, 0)
     assert witness.exists()
+    tiny.edit_json(folder / "config.json", model_type="llama")
+    assert [chosen(folder, trust_remote_code=it)[0] for it in (False, True)] == ["native", "torch"]

@@ -75,3 +75,11 @@ def test_repetition_penalty_lowers_negative_logits_too():
 
 def test_best_ids_are_ordered_and_skip_the_forbidden():
     assert best_ids(np.array([1, -np.inf, 3, 2], np.float32), 20) == [2, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("window", "expected"), [(None, [2, 3, 0, 0]), (1, [0, 1, 0, 1]), (2, [2, 0, 1, 2])]
+)
+def test_a_penalty_forgets_what_is_past_its_window(window, expected):
+    sampler = Sampler(Sampling(0, repetition_penalty=9, penalty_window=window), [0, 1])
+    assert [sampler.sample(np.float32([4, 3, 2, 1])) for _ in range(4)] == expected

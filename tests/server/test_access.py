@@ -112,3 +112,11 @@ def test_a_bad_key_is_not_shown(tiny_folder, cache_dir):
     line = failure_of(tiny_folder, config="api_keys: 31415926", cache_dir=cache_dir)
     assert "in quotes" in line
     assert "31415926" not in line
+
+
+@pytest.mark.parametrize("model", [(), ("a/model",)])
+def test_a_second_key_after_one_flag_is_not_shown(cache_dir, model):
+    with started(*model, "--api-key", "sk-1", "sk-secret", cache_dir=cache_dir) as command:
+        assert command.process.wait(60)
+        assert "Repeat the flag" in command.log
+        assert "secret" not in command.log

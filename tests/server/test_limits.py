@@ -17,6 +17,7 @@ from tests.server.test_serve import ENDLESS
 CONFIG = """
 max_body_size: 300KB
 max_json_depth: 20
+max_json_values: 20000
 max_messages: 3
 max_inputs: 4
 max_tools: 2
@@ -70,6 +71,7 @@ def still_answers(server):
         ("max_stops", {"stop": ["a"] * 40}, {"stop": ["a"] * 41}),
         ("max_top_logprobs", {"logprobs": True, "top_logprobs": 30}, {"top_logprobs": 31}),
         ("max_json_depth", *({"a": json.loads("[" * n + "]" * n)} for n in (19, 20))),
+        ("max_json_values", {"a": ['[{"' * 20_000]}, {"a": [[], {}, ""] * 7000}),
         ("max_body_size", {"a": "x" * 299_000}, {"a": "x" * 300_000}),
         (
             "max_schema_size",
@@ -81,7 +83,7 @@ def still_answers(server):
 def test_each_limit_is_the_configs(server, setting, within, past):
     assert server.post(**within).status_code == 200
     response = server.post(**past)
-    assert refusal(response)[0] == (413 if setting == "max_body_size" else 400)
+    assert refusal(response)[0] == (413 if setting in ("max_body_size", "max_json_values") else 400)
     assert setting in response.json()["error"]["message"]
 
 

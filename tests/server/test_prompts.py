@@ -152,7 +152,7 @@ def test_a_schema_holds_on_every_format(every_format, model):
     schema["type"] = "object"
     wanted = {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
     options = {"response_format": wanted, "temperature": 1, "seed": 0, "max_tokens": 200, "n": 8}
-    for choice in every_format.chat(model=model, **options).choices:
+    for choice in every_format.chat(model=model, reasoning_effort="none", **options).choices:
         assert choice.finish_reason == "stop", choice.message.content
         jsonschema.validate(json.loads(choice.message.content), schema)
 

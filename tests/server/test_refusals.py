@@ -30,12 +30,13 @@ def refusal(response):
         ({"top_k": 1.5}, "top_k"),
         ({"repetition_penalty": 0}, "repetition_penalty"),
         ({"max_tokens": 0}, "max_tokens"),
+        ({"max_tokens": -2}, "max_tokens"),
+        ({"messages": [{"role": "user"}]}, "messages[0].content"),
         ({"max_tokens": True}, "max_tokens"),
         ({"seed": 2**64}, "seed"),
         ({"n": Settings().max_choices + 1}, "n"),
         ({"stream": "yes"}, "stream"),
         ({"stop": ["a"] * (Settings().max_stops + 1)}, "stop"),
-        ({"stop": ["a", ""]}, "stop[1]"),
         ({"stop": "a" * (STOP_CHARACTERS + 1)}, "stop[0]"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"logprobs": True, "top_logprobs": Settings().max_top_logprobs + 1}, "top_logprobs"),
@@ -59,8 +60,8 @@ def refusal(response):
             {"response_format": {"type": "json_object"}, "continue_final_message": True},
             "continue_final_message",
         ),
-        ({"tools": [TOOL, TOOL]}, "tools"),
-        ({"tools": [{"function": {"name": 'a"'}}]}, "tools[0].function.name"),
+        ({"tools": [TOOL, {"function": {"name": "f", "strict": True}}]}, "tools"),
+        ({"tools": [{"function": {"name": 'a"', "strict": True}}]}, "tools"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tool_choice": TOOL}, "tool_choice"),
         ({"tools": [TOOL], "tool_choice": "any"}, "tool_choice"),
@@ -73,21 +74,10 @@ def test_a_bad_value_is_named(smol, fields, param):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"functions": [{"name": "f"}]}, "functions"),
-        ({"tools": [{"type": "custom"}]}, "tools[0].type"),
         ({"web_search_options": {}}, "web_search_options"),
         ({"structured_outputs": {"structural_tag": "a"}}, "structured_outputs.structural_tag"),
-        ({"guided_choice": ["a"]}, "guided_choice"),
-        ({"guided_json": {}}, "guided_json"),
-        ({"grammar": "root ::= 'a'"}, "grammar"),
         ({"documents": [{"text": "x"}]}, "documents"),
-        ({"min_tokens": 1}, "min_tokens"),
-        (
-            {"response_format": {"type": "json_object", "schema": {"const": 1}}},
-            "response_format.schema",
-        ),
         ({"messages": user([IMAGE])}, "messages[0].content[0].type"),
-        ({"messages": [{"role": "function", "content": "1"}]}, "messages[0].role"),
     ],
 )
 def test_what_is_not_built_is_refused(smol, fields, param):
@@ -119,9 +109,7 @@ def test_unknown_fields_pass_and_are_named(smol, stream):
     )
 
 
-@pytest.mark.parametrize(
-    "body", [b"", b"{", b"[]", b'{"model": NaN}', b'{"model": "\\ud800"}', b"\xff", b"[" * 10_000]
-)
+@pytest.mark.parametrize("body", [b"", b"{", b"[]", b'{"model": NaN}', b"\xff", b"[" * 10_000])
 def test_broken_json(smol, body):
     assert refusal(smol.http.post(CHAT, content=body)) == (400, "invalid_json", None)
 
@@ -190,7 +178,12 @@ def test_an_unknown_model_lists_those_served(smol):
             "GBNF",
         ),
         (
-            {"tools": [TOOL, {"function": {"name": "g", "parameters": {"required": 1}}}]},
+            {
+                "tools": [
+                    TOOL,
+                    {"function": {"name": "g", "strict": True, "parameters": {"required": 1}}},
+                ]
+            },
             "invalid_schema",
             "tools[1].function.parameters",
             "#/required",

@@ -143,19 +143,13 @@ def test_a_fault_ends_a_stream_with_an_error(smol):
 @pytest.mark.parametrize(
     ("fields", "code", "param"),
     [
-        ({"tools": [{"type": "web_search"}]}, "unsupported_parameter", "tools[0].type"),
         ({"background": True}, "unsupported_parameter", "background"),
-        (
-            {"input": [{"type": "item_reference", "id": "a"}]},
-            "unsupported_parameter",
-            "input[0].type",
-        ),
-        ({"input": [{"type": "function_call_output"}]}, "invalid_value", "input[0].call_id"),
+        ({"input": [{"type": "item_reference", "id": "a"}]}, "invalid_value", "input"),
         ({"input": []}, "invalid_value", "input"),
         ({"input": "a " * 600}, "context_length_exceeded", "input"),
         ({"tool_choice": {"type": "function", "name": "f"}}, "invalid_value", "tool_choice"),
         (
-            {"tools": [TOOL | {"parameters": {"type": "x"}}]},
+            {"tools": [TOOL | {"parameters": {"type": "x"}, "strict": True}]},
             "invalid_schema",
             "tools[0].parameters",
         ),
@@ -170,12 +164,11 @@ def test_refusals_name_this_routes_fields(smol, fields, code, param):
     assert refusal(post(smol, **fields)) == (400, code, param)
 
 
-def test_a_cut_call_can_be_sent_back_and_an_output_needs_its_call(smol):
+def test_a_cut_call_and_an_output_without_its_call_are_taken(smol):
     cut = {"type": "function_call", "call_id": "c", "name": "weather", "arguments": '{"ci'}
-    replayed = [*user("Hi"), cut | {"status": "incomplete"}, *user("Go on")]
-    assert post(smol, input=replayed, max_output_tokens=1).status_code == 200
     orphan = {"type": "function_call_output", "call_id": "c", "output": "x"}
-    assert "previous_response_id" in post(smol, input=[orphan]).json()["error"]["message"]
+    for replayed in ([*user("Hi"), cut | {"status": "incomplete"}, *user("Go on")], [orphan]):
+        assert post(smol, input=replayed, max_output_tokens=1).status_code == 200
 
 
 def test_what_has_no_place_is_refused_or_reported(smol):

@@ -77,6 +77,12 @@ def test_a_schema_is_shown_for_descriptions_that_the_messages_lack(smol):
     assert header == "structured_outputs.properties.city.format"
 
 
+@pytest.mark.parametrize("demand", [{"format": "date"}, {"pattern": "^[0-9]+$"}])
+def test_a_model_is_told_of_formats_and_patterns(smol, demand):
+    wanted = {"json": {"properties": {"day": demand}}}
+    assert json.dumps(demand) in prompt_of(smol, messages=user("Hi"), structured_outputs=wanted)
+
+
 def test_a_prediction_changes_only_the_usage(smol):
     plain = smol.chat(QUESTION, max_tokens=40)
     text = plain.choices[0].message.content

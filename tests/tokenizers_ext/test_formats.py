@@ -76,3 +76,13 @@ def test_no_control_token_can_be_typed(pair):
         )
     for text in TEXTS[:-1]:
         assert prompter.encode(Conversation(user(text))) == ours.encode(marker + text + marker)
+
+
+def test_a_long_text_has_the_ids_of_the_whole(pair, monkeypatch):
+    ours, library = pair
+    monkeypatch.setattr("tokenizers_ext.tokenizer.LONG_TEXT", 1000)
+    monkeypatch.setattr("tokenizers_ext.long_text._PIECE", 1024)
+    monkeypatch.setattr("tokenizers_ext.long_text._OVERLAP", 256)
+    runs = ["1 2 3 4 5 " * 600, "7" * 5001, "a" * 3000 + " " * 3000 + "b", "🌾水" * 2000]
+    for text in [inspect.getsource(json.decoder), "".join(TEXTS) * 20, *runs]:
+        assert ours.encode(text) == library.encode(text), text[:40]

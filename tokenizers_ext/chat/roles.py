@@ -9,13 +9,13 @@ from tokenizers_ext.chat.types import INSTRUCTION_ROLES, Message
 def fold_system_messages(messages: Sequence[Message], *, keep_first: bool) -> list[Message]:
     """Each joins the user's message beside it, so that the roles still alternate."""
     first = list(takewhile(lambda m: m["role"] == "system", messages)) if keep_first else []
-    folded = [_joined(first[0], first)] if first else []
+    folded = [joined(first[0], first)] if first else []
     waiting: list[Message] = []
     for message in messages[len(first) :]:
         if message["role"] == "system":
             waiting.append(message)
         elif waiting and message["role"] == "user":
-            folded.append(_joined(message, [*waiting, message]))
+            folded.append(joined(message, [*waiting, message]))
             waiting = []
         else:
             if message["role"] != "tool":  # Nothing may come between a call and its result.
@@ -28,7 +28,7 @@ def fold_system_messages(messages: Sequence[Message], *, keep_first: bool) -> li
 def with_instruction(messages: Sequence[Message], text: str) -> list[Message]:
     """Adds to the system message, or puts one in front."""
     if messages[0]["role"] in INSTRUCTION_ROLES:
-        return [_joined(messages[0], [messages[0], {"content": text}]), *messages[1:]]
+        return [joined(messages[0], [messages[0], {"content": text}]), *messages[1:]]
     return [{"role": "system", "content": text}, *messages]
 
 
@@ -36,9 +36,9 @@ def _place(waiting: list[Message], folded: list[Message]) -> None:
     """For those that no user's message follows."""
     if waiting:
         before = [folded.pop()] if folded and folded[-1]["role"] == "user" else []
-        folded.append(_joined(before[0] if before else {"role": "user"}, [*before, *waiting]))
+        folded.append(joined(before[0] if before else {"role": "user"}, [*before, *waiting]))
         waiting.clear()
 
 
-def _joined(into: Message, messages: Iterable[Message]) -> Message:
+def joined(into: Message, messages: Iterable[Message]) -> Message:
     return {**into, "content": "\n\n".join(filter(None, (m["content"] for m in messages)))}

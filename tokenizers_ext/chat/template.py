@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import TemplateSyntaxError
 
 from tokenizers_ext.chat.roles import fold_system_messages
+from tokenizers_ext.chat.turns import alternating
 from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError
 from tokenizers_ext.imports import LATE_IMPORT
@@ -47,6 +48,15 @@ class Template:
             raise ChatTemplateError(
                 "This chat template is only for requests with 'tools'.", "tools"
             )
+        try:
+            return self._render_with_instructions(conversation)
+        except ChatTemplateError:
+            with suppress(ChatTemplateError):
+                messages = alternating(conversation.messages)
+                return self._render_with_instructions(replace(conversation, messages=messages))
+            raise
+
+    def _render_with_instructions(self, conversation: Conversation) -> str:
         messages = conversation.messages
         has_later_developer = any(message["role"] == "developer" for message in messages[1:])
         if not self._knows_developer or (has_later_developer and not self._takes_later_developer):
@@ -78,6 +88,10 @@ class Template:
             yield "messages[].name"
         if any(message.get("tool_calls") for message in messages) and not self.reads("tool_calls"):
             yield "messages[].tool_calls"
+        if any(m.get("reasoning_content") for m in messages) and not self.reads(
+            "reasoning_content"
+        ):
+            yield "messages[].reasoning_content"
         if conversation.tools and not self.reads("tools"):
             yield "tools"
         for key in conversation.chat_template_kwargs:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from engines.errors import LoadError, UnsupportedModelError
+from engines.errors import UnsupportedModelError
 from engines.models.config import ModelConfig
 from engines.models.description import Decoder
 from engines.models.family import Family

@@ -12,7 +12,7 @@ from engines.onnx.fused.kv_cache import cache_layout
 from engines.onnx.fused.runner import FusedRunner
 from engines.options import ModelSpec
 from engines.weights.checkpoint import converting
-from engines.weights.store import converted
+from engines.weights.store import converted, entry_of
 from tokenizers_ext.imports import LATE_IMPORT
 
 # Bytes in memory for each weight of the layers and of the head, with their blocks' scales.
@@ -46,6 +46,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             model.context,
             partial(prepare, dtype),
             automatic=dtype == "q8",
+            conversion=entry_of(spec.cache_dir, files, "onnx", dtype),
         )
         for dtype in _WEIGHT_BYTES
     ]

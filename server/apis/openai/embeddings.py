@@ -11,7 +11,7 @@ from engines.embedding.embedder import Embedder, Vectors
 from server.apis.openai.chat import unbuilt
 from server.http.errors import ApiError, invalid_value
 from server.http.exchange import Current, Exchange
-from server.http.wire import Count, WireModel, ignored_fields_header, unsupported
+from server.http.wire import Count, WireModel, unsupported
 
 router = APIRouter()
 
@@ -20,7 +20,7 @@ class EmbeddingRequest(WireModel):
     harmless = frozenset({"user"})
     unbuilt = unbuilt.EMBEDDING_FIELDS
 
-    model: str
+    model: str | None = None
     input: Annotated[list[str], Field(min_length=1, fail_fast=True)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
@@ -49,6 +49,7 @@ async def create_embeddings(exchange: Current) -> Response:
 
 async def _answer(exchange: Exchange) -> Response:
     asked = await exchange.parse(EmbeddingRequest.checked)
+    asked.model = await exchange.model_name(asked.model, embeds=True)
     model = await exchange.embedder(asked.model)
     sizes = sorted({model.size, *(size for size in model.recipe.dimensions if size < model.size)})
     if asked.dimensions not in (None, *sizes):
@@ -58,7 +59,7 @@ async def _answer(exchange: Exchange) -> Response:
     exchange.record.read(sum(map(len, texts)))
     vectors = await model.embed(texts, asked.dimensions)
     body = await exchange.off_loop(_body, asked, vectors, sum(map(len, texts)), truncated)
-    headers = ignored_fields_header(asked.unknown_fields())
+    headers = exchange.ignoring(asked.unknown_fields())
     return Response(body, headers=headers, media_type="application/json")
 
 

@@ -1,19 +1,18 @@
 """/tokenize and /detokenize, in vLLM's shapes. Neither loads a model's weights."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Response
-from fastapi.responses import JSONResponse
 
 from engines.loading.text import ModelText
 from server.apis.openai.chat import unbuilt
-from server.apis.openai.chat.messages import PromptFields
-from server.apis.openai.chat.prompt import make_prompt
+from server.apis.openai.chat.fields import PromptFields
+from server.apis.openai.chat.prompt import Prompt, make_prompt
 from server.http.errors import ApiError, invalid_value
 from server.http.exchange import Current, Exchange
-from server.http.wire import Integer, Json, Many, Unbuilt, WireModel, ignored_fields_header
+from server.http.wire import Integer, Json, Many, Unbuilt, WireModel
 from tokenizers_ext.token_bytes import display
 
 router = APIRouter()
@@ -50,6 +49,7 @@ class Detokenize(_Asked):
 
 
 Asked = TypeVar("Asked", bound=_Asked)
+Answer = tuple[Json, Prompt | None]
 
 
 @router.post("/tokenize")
@@ -63,10 +63,17 @@ async def detokenize(exchange: Current) -> Response:
 
 
 async def _answer(
-    parse: Callable[[Json], Asked], work: Callable[[Asked, ModelText], Response], exchange: Exchange
+    parse: Callable[[Json], Asked], work: Callable[[Asked, ModelText], Answer], exchange: Exchange
 ) -> Response:
     asked = await exchange.parse(parse)
-    return await exchange.off_loop(work, asked, await exchange.registry.text(asked.model))
+    text = await exchange.registry.text(asked.model)
+    content, prompt = await exchange.off_loop(work, asked, text)
+    unused = await exchange.off_loop(
+        lambda: [*asked.unknown_fields(), *(prompt.unused if prompt else ())]
+    )
+    response = await exchange.json(content | (prompt.report() if prompt else {}))
+    response.headers.update(exchange.ignoring(unused) | (prompt.headers() if prompt else {}))
+    return response
 
 
 def _parse_tokenize(data: Json) -> TokenizeText | TokenizeChat:
@@ -81,36 +88,33 @@ def _parse_tokenize(data: Json) -> TokenizeText | TokenizeChat:
     raise invalid_value("prompt", "send either it or 'messages', not both.")
 
 
-def _tokenize(asked: TokenizeText | TokenizeChat, text: ModelText) -> Response:
-    ids: Sequence[int]
+def _tokenize(asked: TokenizeText | TokenizeChat, text: ModelText) -> Answer:
     if isinstance(asked, TokenizeText):
         ids = text.tokenizer.encode(asked.prompt, add_special_tokens=asked.add_special_tokens)
-        return _reply(asked, _listing(ids, asked, text))
+        return _listing(ids, asked, text), None
     prompt = make_prompt(asked, text, must_fit=False)
-    response = _reply(asked, _listing(prompt.ids, asked, text) | prompt.report(), prompt.unused)
-    response.headers.update(prompt.headers())
-    return response
+    return _listing(prompt.ids, asked, text), prompt
 
 
 def _listing(ids: Sequence[int], asked: _Tokenize, text: ModelText) -> dict[str, Any]:
-    pieces = text.tokenizer.token_bytes
+    def each(spell: Callable[[bytes], Any]) -> list[Any]:
+        """A token that comes again shares its spelling: there may be millions."""
+        spelled = cache(lambda id_: spell(text.tokenizer.token_bytes[id_]))
+        return [spelled(id_) for id_ in ids]
+
     return {
         "count": len(ids),
         "max_model_len": text.context,
         "tokens": ids,
-        "token_strs": [display(pieces[id_]) for id_ in ids] if asked.return_token_strs else None,
-    } | ({"token_bytes": [list(pieces[id_]) for id_ in ids]} if asked.return_token_bytes else {})
+        "token_strs": each(display) if asked.return_token_strs else None,
+    } | ({"token_bytes": each(list)} if asked.return_token_bytes else {})
 
 
-def _detokenize(asked: Detokenize, text: ModelText) -> Response:
+def _detokenize(asked: Detokenize, text: ModelText) -> Answer:
     pieces = text.tokenizer.token_bytes
     for index, id_ in enumerate(asked.tokens):
         if not (0 <= id_ < len(pieces) and pieces[id_]):
             problem = f"it is no token id of this model, whose ids end at {len(pieces) - 1}."
             raise invalid_value(f"tokens[{index}]", problem)
     prompt = text.tokenizer.decode(asked.tokens, skip_special_tokens=asked.skip_special_tokens)
-    return _reply(asked, {"prompt": prompt})
-
-
-def _reply(asked: _Asked, content: dict[str, Any], unused: Iterable[str] = ()) -> Response:
-    return JSONResponse(content, headers=ignored_fields_header([*asked.unknown_fields(), *unused]))
+    return {"prompt": prompt}, None

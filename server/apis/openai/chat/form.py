@@ -8,27 +8,27 @@ from constraints.form import Form
 from constraints.specs import Tools
 from constraints.thinking import Markers, Thinking, Thoughts
 from engines.loading.model import LoadedModel
-from server.apis.openai.chat.messages import PromptFields
-from server.apis.openai.chat.output import refusal
+from server.apis.openai.chat.fields import PromptFields
 from server.apis.openai.chat.prompt import Prompt
 from server.http.errors import invalid_value
 
 _THINKING_TOKENS = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192}
 
 
-def make_form(fields: PromptFields, prompt: Prompt, model: LoadedModel) -> Form:
+def make_form(fields: PromptFields, prompt: Prompt, model: LoadedModel, owner: str) -> Form:
     """May take seconds."""
     if fields.continues_text and fields.output:
         problem = "a constraint covers a whole message, so remove it or the message's beginning."
         raise invalid_value("continue_final_message", problem)
     tools = _tools(fields, prompt)
     try:
-        form = model.compiler.compile(fields.output, tools)
+        form = model.compiler.compile(fields.output, tools, owner)
     except ConstraintError as error:
-        raise refusal(error, fields.output, _field(fields, error.tool)) from error
+        raise fields.refusal(error) from error
     if fields.continues_text:
         form = replace(form, keeps_leading_space=True)
-    if not (markers := Markers.of(model.text.tokenizer, prompt.template.source)):
+    calls = tools.format if tools and tools.offered else None
+    if not (markers := Markers.of(model.text.tokenizer, prompt.template.source, calls)):
         return form
     thoughts = Thoughts.after(prompt.ids, markers)
     if fields.continues_text and thoughts.stage == "may start":
@@ -46,20 +46,11 @@ def make_form(fields: PromptFields, prompt: Prompt, model: LoadedModel) -> Form:
 def unused_fields(fields: PromptFields, form: Form) -> Iterator[str]:
     if fields.reasoning_effort not in (None, "none") and not form.thoughts:
         yield "reasoning_effort"
-    for tool, pointer in form.unknown:
-        yield _field(fields, tool) + pointer.replace("/", ".")
+    yield from fields.loosened_in(form)
 
 
 def _tools(fields: PromptFields, prompt: Prompt) -> Tools | None:
-    if not (fields.tools and prompt.call_format):
+    if not (fields.offered_tools and prompt.call_format):
         return None
-    mode = fields.tool_choice.mode
-    parameters = {tool.function.name: tool.function.parameters for tool in fields.callable_tools}
-    parallel = fields.parallel_tool_calls and mode != "one"
-    return Tools(prompt.call_format, parameters, mode in ("required", "one"), parallel)
-
-
-def _field(fields: PromptFields, tool: int | None) -> str:
-    if tool is not None:
-        return f"tools[{fields.tools.index(fields.callable_tools[tool])}].function.parameters"
-    return fields.output_field if fields.output else "tools"
+    parallel = fields.parallel_tool_calls and fields.choice.mode != "one" and not fields.functions
+    return Tools(prompt.call_format, fields.callable_tools, fields.choice.is_forced, parallel)

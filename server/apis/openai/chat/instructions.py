@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
+from constraints.schema.read import FORMATS as STRING_FORMATS
 from constraints.schema.walk import subschemas
 from constraints.tools.formats import FORMATS, GENERIC, CallFormat
 from constraints.tools.prompt import adapted, own_format
 from engines.loading.text import ModelText
-from server.apis.openai.chat.messages import PromptFields
+from server.apis.openai.chat.fields import PromptFields
 from server.http.errors import invalid_value
 from tokenizers_ext.chat.roles import with_instruction
 from tokenizers_ext.chat.types import Conversation
@@ -22,7 +23,7 @@ class Instructions:
         self._fields = fields
         self._template = text.prompter.template_for(conversation)
         self.call_format: CallFormat | None = None
-        if fields.tools or any(m.tool_calls or m.role == "tool" for m in fields.messages):
+        if fields.offered_tools or any(m.calls or m.is_result for m in fields.messages):
             named = FORMATS.get(text.spec.tool_format)
             self.call_format = named or own_format(self._template) or GENERIC
         self._schema = _schema_text(fields, conversation, text)
@@ -32,7 +33,7 @@ class Instructions:
         variables = {**self._variables, **conversation.chat_template_kwargs}
         conversation = replace(conversation, chat_template_kwargs=variables)
         if self.call_format:
-            offer = self._fields.tool_choice.mode != "none"
+            offer = self._fields.choice.mode != "none"
             conversation = adapted(conversation, self._template, self.call_format, offer=offer)
         if self._schema:
             messages = with_instruction(conversation.messages, self._schema)
@@ -64,7 +65,7 @@ def _schema_text(fields: PromptFields, conversation: Conversation, text: ModelTe
     if wanted is not True:
         said = "\n".join(message["content"] for message in conversation.messages)
         if len(shown) > text.context * _SCHEMA_BYTES_A_TOKEN or not (
-            _description(fields) or any(words not in said for words in _descriptions(output.value))
+            _description(fields) or any(words not in said for words in _hints(output.value))
         ):
             return None
     return "\n".join(
@@ -77,8 +78,15 @@ def _description(fields: PromptFields) -> str | None:
     return wrapper.description if wrapper else None
 
 
-def _descriptions(schema: dict[str, object]) -> Iterator[str]:
-    """The mask spells out the keys, so a schema with nothing else to say only distracts."""
+def _hints(schema: dict[str, object]) -> Iterator[str]:
+    """The mask spells out the keys, so a schema with nothing else to say only distracts.
+
+    A model that meets a format or a pattern blind has begun its value in another form.
+    """
     for _, node in subschemas(schema):
         if isinstance(description := node.get("description"), str):
             yield description
+        if isinstance(node.get("format"), str) and node["format"] in STRING_FORMATS:
+            yield json.dumps(node["format"])
+        if "pattern" in node:
+            yield json.dumps(node["pattern"])

@@ -1,15 +1,17 @@
 """The wire types that constrain a reply's content."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 from pydantic_core import from_json
 
 from constraints.errors import ConstraintError
+from constraints.form import Form
 from constraints.specs import Output
 from server.apis.openai.chat import unbuilt
 from server.http.errors import ApiError
-from server.http.wire import WireModel
+from server.http.wire import WireModel, invalid_at
 
 _ANY_OBJECT = Output("json", {"type": "object"})
 
@@ -23,6 +25,7 @@ def _as_schema(value: Any) -> Any:
 
 
 Schema = Annotated[Any, AfterValidator(_as_schema)]
+Choices = Annotated[list[str], Field(min_length=1, fail_fast=True)]
 
 
 class JsonSchema(WireModel):
@@ -33,11 +36,18 @@ class JsonSchema(WireModel):
 
 
 class ResponseFormat(WireModel):
-    unbuilt = unbuilt.RESPONSE_FORMAT_FIELDS
-
     type: Literal["text", "json_object", "json_schema", "regex"]
     json_schema: JsonSchema | None = Field(None, validate_default=True)
     regex: str | None = Field(None, validate_default=True)
+    body: Schema = Field(None, alias="schema")
+    """As llama-server has it, beside the type json_object."""
+
+    @field_validator("body")
+    @classmethod
+    def _only_for_objects(cls, schema: Any, info: ValidationInfo) -> Any:
+        if info.data.get("type") != "json_object":
+            raise ValueError("it needs 'type' to be 'json_object'")
+        return schema
 
     @field_validator("json_schema", "regex")
     @classmethod
@@ -49,6 +59,8 @@ class ResponseFormat(WireModel):
     def output(self) -> Output | None:
         if self.json_schema:
             return Output("json", self.json_schema.body)
+        if self.body is not None:
+            return Output("json", self.body)
         if self.regex is not None:
             return Output("regex", self.regex)
         return _ANY_OBJECT if self.type == "json_object" else None
@@ -61,7 +73,7 @@ class StructuredOutputs(WireModel):
 
     json_: Schema = Field(None, alias="json")
     regex: str | None = None
-    choice: Annotated[list[str], Field(min_length=1, fail_fast=True)] | None = None
+    choice: Choices | None = None
     grammar: str | None = None
     json_object: bool = False
 
@@ -84,28 +96,61 @@ class StructuredOutputs(WireModel):
         return [o for o in stated if o.value is not None] + [_ANY_OBJECT] * self.json_object
 
 
-class OutputFields(WireModel):
-    response_format: ResponseFormat | None = None
+class OtherOutputs(WireModel):
+    """As vLLM and llama-server spell them."""
+
     structured_outputs: StructuredOutputs | None = None
+    json_schema: Schema = None
+    grammar: str | None = None
+    guided_json: Schema = None
+    guided_regex: str | None = None
+    guided_choice: Choices | None = None
+    guided_grammar: str | None = None
+
+
+class OutputFields(OtherOutputs):
+    response_format: ResponseFormat | None = None
 
     @property
     def output(self) -> Output | None:
-        stated = self.structured_outputs or self.response_format
-        return stated.output() if stated else None
+        return next(iter(self._outputs().values()), None)
 
     @property
     def output_field(self) -> str:
-        return "structured_outputs" if self.structured_outputs else "response_format"
+        return next(iter(self._outputs()), "response_format")
 
-    @field_validator("structured_outputs")
-    @classmethod
-    def _one_constraint(cls, outputs: StructuredOutputs, info: ValidationInfo) -> Any:
-        if (other := info.data.get("response_format")) and other.output():
-            raise ValueError("a reply takes one constraint, so remove it or 'response_format'")
-        return outputs
+    def loosened_in(self, form: Form) -> Iterator[str]:
+        for tool, pointer in form.unknown:
+            yield self.field_of(tool) + pointer.replace("/", ".")
 
+    def refusal(self, error: ConstraintError) -> ApiError:
+        field, output = self.field_of(error.tool), self.output
+        noun = output.kind if output and output.kind != "json" and error.tool is None else "schema"
+        noun = "grammar" if field.endswith("custom.format") else noun
+        whose = "" if error.tool is None else f" of the tool {error.tool!r}"
+        problem = f"The {noun}{whose} cannot be enforced: {str(error)[:600]}."
+        return ApiError(400, f"invalid_{noun}", f"{problem} Correct or remove that part.", field)
 
-def refusal(error: ConstraintError, output: Output | None, field: str) -> ApiError:
-    noun = output.kind if output and output.kind != "json" and error.tool is None else "schema"
-    message = f"The {noun} cannot be enforced: {str(error)[:600]}. Correct or remove that part."
-    return ApiError(400, f"invalid_{noun}", message, field)
+    def field_of(self, tool: str | None) -> str:
+        """Where a tool's schema stands, or for None the reply's."""
+        return self.output_field
+
+    def _outputs(self) -> dict[str, Output]:
+        wrapped = {name: getattr(self, name) for name in ("response_format", "structured_outputs")}
+        stated = {name: wrapper.output() for name, wrapper in wrapped.items() if wrapper} | {
+            "json_schema": Output("json", self.json_schema),
+            "grammar": Output("grammar", self.grammar or None),
+            "guided_json": Output("json", self.guided_json),
+            "guided_regex": Output("regex", self.guided_regex),
+            "guided_choice": Output("choice", self.guided_choice),
+            "guided_grammar": Output("grammar", self.guided_grammar or None),
+        }
+        return {name: o for name, o in stated.items() if o and o.value is not None}
+
+    @model_validator(mode="after")
+    def _one_constraint(self) -> Self:
+        if len(names := [*self._outputs()]) > 1:
+            raise invalid_at(
+                f"a reply takes one constraint, so remove it or '{names[0]}'", names[1]
+            )
+        return self

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from constraints.tools.formats import CallFormat
 from engines.errors import ContextLengthError
 from engines.loading.text import ModelText
+from server.apis.openai.chat.fields import PromptFields
 from server.apis.openai.chat.instructions import Instructions
-from server.apis.openai.chat.messages import Message, PromptFields
 from server.http.errors import ApiError
 from server.http.wire import DROPPED_MESSAGES_HEADER
 from tokenizers_ext.chat import types as chat
@@ -60,25 +59,20 @@ def make_prompt(fields: PromptFields, text: ModelText, *, must_fit: bool = True)
 
 
 def _conversation(fields: PromptFields) -> chat.Conversation:
-    messages, continues = list(map(_message, fields.messages)), fields.continues_text
+    messages, continues = [m.for_template() for m in fields.messages], fields.continues_text
     starts = fields.add_generation_prompt is not False and not continues
     if fields.continue_final_message and not continues and len(messages) > 1:
         messages.pop()  # Templates trim an empty message's header. A new one is the same.
         starts = True
     return chat.Conversation(
         messages=messages,
-        tools=[tool.known_fields() for tool in fields.tools],
+        tools=[tool.for_template() for tool in fields.offered_tools.values()],
         chat_template=fields.chat_template or None,
         chat_template_kwargs=fields.chat_template_kwargs,
         add_generation_prompt=starts,
         continue_final_message=continues,
         add_special_tokens=fields.add_special_tokens,
     )
-
-
-def _message(message: Message) -> dict[str, Any]:
-    stated = {key: value for key, value in message.known_fields().items() if value}
-    return stated | {"content": "\n".join(part.text for part in message.content)}
 
 
 def _truncated(

@@ -2,28 +2,30 @@
 
 import time
 import uuid
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
 from constraints.tools.reading import CallReading
-from engines.types import CallDelta, Delta, Finish, GenerationRequest, Token
+from engines.types import Delta, Finish, Token
+from server.apis.openai.chat.calls import Call, Calls
+from server.apis.openai.chat.translate import Started
 from server.http.wire import Json
 from tokenizers_ext.token_bytes import display
 
 
 class ChatReply:
-    def __init__(
-        self, model: str, request: GenerationRequest, deltas: AsyncIterable[Delta], notes: Json
-    ) -> None:
-        """`notes` are further fields for the completion, or for each chunk."""
+    def __init__(self, started: Started, *, as_function_call: bool) -> None:
+        """`as_function_call` is the older form, in which a reply has one call at most."""
         self._head = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),
-            "model": model,
-            **notes,
+            "model": started.model,
+            **started.prompt.report(),
         }
-        self._request = request
-        self._deltas = deltas
+        self._request = started.generation
+        self._deltas = started.deltas
+        self._as_function_call = as_function_call
+        self._calls = [Calls(started.custom_tools) for _ in range(self._request.choices)]
         self._finishes: dict[int, Finish] = {}
 
     async def whole(self) -> Json:
@@ -33,9 +35,9 @@ class ChatReply:
         choices = [
             {
                 "index": index,
-                "message": _message(deltas),
+                "message": self._message(deltas, self._calls[index]),
                 "logprobs": self._logprobs(token for delta in deltas for token in delta.tokens),
-                "finish_reason": self._finishes[index].reason,
+                "finish_reason": self._reason(self._finishes[index]),
             }
             for index, deltas in enumerate(by_choice)
         ]
@@ -71,13 +73,13 @@ class ChatReply:
             is_empty = may_call and delta.finish and delta.choice in unspoken
             if delta.text or (logprobs and delta.tokens) or is_empty:
                 yield chunk(delta.choice, {"content": delta.text}, logprobs=logprobs)
-            for call in delta.calls:
-                if call.name or call.arguments:
-                    yield chunk(
-                        delta.choice, {"tool_calls": [{"index": call.number, **_call(call)}]}
-                    )
+            for part in delta.calls:
+                call, text = self._calls[delta.choice].add(part)
+                if part.name or text:
+                    entry = {"index": part.number} | _entry(call, text, is_first=bool(part.name))
+                    yield chunk(delta.choice, self._with_calls([entry]))
             if delta.finish:
-                yield chunk(delta.choice, {}, finish_reason=delta.finish.reason)
+                yield chunk(delta.choice, {}, finish_reason=self._reason(delta.finish))
         if include_usage:
             yield head | {"choices": [], "usage": self._usage()}
 
@@ -103,33 +105,38 @@ class ChatReply:
             "total_tokens": prompt + completion,
             "prompt_tokens_details": {"cached_tokens": cached},
         }
+        finishes = self._finishes.values()
+        details = {"reasoning_tokens": sum(finish.reasoning_tokens for finish in finishes)}
         if self._request.prediction:
-            finishes = self._finishes.values()
-            usage["completion_tokens_details"] = {
-                "accepted_prediction_tokens": sum(f.accepted_predictions for f in finishes),
-                "rejected_prediction_tokens": sum(f.rejected_predictions for f in finishes),
-            }
-        return usage
+            details["accepted_prediction_tokens"] = sum(f.accepted_predictions for f in finishes)
+            details["rejected_prediction_tokens"] = sum(f.rejected_predictions for f in finishes)
+        return usage | {"completion_tokens_details": details}
+
+    def _message(self, deltas: Sequence[Delta], calls: Calls) -> Json:
+        for part in (part for delta in deltas for part in delta.calls):
+            calls.add(part)
+        content = "".join(delta.text for delta in deltas) or (None if calls.made else "")
+        message = {"role": "assistant", "content": content, "refusal": None}
+        if thoughts := "".join(delta.reasoning for delta in deltas):
+            message["reasoning_content"] = thoughts
+        entries = [_entry(call, call.text, is_first=True) for call in calls.made]
+        return message | (self._with_calls(entries) if entries else {})
+
+    def _with_calls(self, entries: list[Json]) -> Json:
+        if self._as_function_call:
+            return {"function_call": entries[0]["function"]}
+        return {"tool_calls": entries}
+
+    def _reason(self, finish: Finish) -> str:
+        is_renamed = self._as_function_call and finish.reason == "tool_calls"
+        return "function_call" if is_renamed else finish.reason
 
 
-def _message(deltas: Sequence[Delta]) -> Json:
-    calls: list[Json] = []
-    for call in (call for delta in deltas for call in delta.calls):
-        if call.name:
-            calls.append(_call(call))
-        else:
-            calls[call.number]["function"]["arguments"] += call.arguments
-    content = "".join(delta.text for delta in deltas)
-    message = {"role": "assistant", "content": content or (None if calls else ""), "refusal": None}
-    extras = {"reasoning_content": "".join(d.reasoning for d in deltas), "tool_calls": calls}
-    return message | {key: value for key, value in extras.items() if value}
-
-
-def _call(call: CallDelta) -> Json:
-    if not call.name:
-        return {"function": {"arguments": call.arguments}}
-    function = {"name": call.name, "arguments": call.arguments}
-    return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}
+def _entry(call: Call, text: str, *, is_first: bool) -> Json:
+    kind, key = ("custom", "input") if call.is_custom else ("function", "arguments")
+    if not is_first:
+        return {kind: {key: text}}
+    return {"id": call.id, "type": kind, kind: {"name": call.name, key: text}}
 
 
 def logprob_entries(tokens: Iterable[Token]) -> list[Json]:

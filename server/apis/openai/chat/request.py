@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import ValidationInfo, field_validator
 
 from server.apis.openai.chat import unbuilt
-from server.apis.openai.chat.messages import Content, PromptFields
+from server.apis.openai.chat.fields import PromptFields
+from server.apis.openai.chat.parts import Content
 from server.apis.openai.sampling import Alternatives, SamplingFields
 from server.http.wire import WireModel
 
@@ -19,6 +20,7 @@ class ChatRequest(SamplingFields, PromptFields):
     unbuilt = unbuilt.REQUEST_FIELDS
 
     prediction: Prediction | None = None
+    verbosity: Literal["low", "medium", "high"] = "medium"
     logprobs: bool = False
     top_logprobs: Alternatives = 0
 

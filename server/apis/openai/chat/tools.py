@@ -1,36 +1,126 @@
 """The wire types of tools, the choice among them, and earlier calls."""
 
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import model_validator
 from pydantic_core import from_json
 
-from server.http.wire import Json, Many, WireModel, unsupported
+from constraints import specs
+from constraints.tools.plans import INPUT, TEXT_PARAMETERS
+from server.http.wire import Json, Many, WireModel, whole_characters
 
-
-class OfFunction(WireModel):
-    type: str = "function"
-
-    @field_validator("type")
-    @classmethod
-    def _only_functions(cls, kind: str) -> str:
-        if kind != "function":
-            raise unsupported(f"A tool of type {kind[:100]!r}", "Use tools of type 'function'.")
-        return kind
+# What every format can write as it stands.
+_NAME = re.compile(r'[^"\\<>\x00-\x1f\x7f]{1,256}')
 
 
 class Function(WireModel):
-    harmless = frozenset({"strict"})  # Arguments always keep to their schema.
-
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
+    name: str
     description: str | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: Any = None
+    strict: bool | None = None
+
+    @cached_property
+    def arguments_schema(self) -> Json | None:
+        stated = self.parameters
+        if isinstance(stated, str):
+            with suppress(ValueError):
+                stated = from_json(stated, allow_inf_nan=False)
+        return stated if isinstance(stated, dict | None) else {"additionalProperties": True}
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if self.arguments_schema is not self.parameters:
+            yield f"{prefix}parameters"
 
 
-class Tool(OfFunction):
+class Grammar(WireModel):
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
+class InputFormat(WireModel):
+    type: Literal["text", "grammar"]
+    grammar: Grammar | None = None
+
+    @model_validator(mode="after")
+    def _goes_with_its_type(self) -> Self:
+        if (self.type == "grammar") != bool(self.grammar):
+            raise ValueError("it must have a grammar when 'type' is 'grammar', and only then")
+        return self
+
+
+class Custom(WireModel):
+    """It takes free text. The model sees a function with one string argument."""
+
+    name: str
+    description: str | None = None
+    format: InputFormat | None = None
+
+
+class Tool(WireModel):
+    """Any type but function and custom is one that another server would run. It is left out."""
+
     harmless = frozenset({"cache_control"})
 
-    function: Function
+    type: str = "function"
+    function: Function | None = None
+    custom: Custom | None = None
+
+    @model_validator(mode="after")
+    def _has_what_its_type_needs(self) -> Self:
+        if self.type in ("function", "custom") and not getattr(self, self.type):
+            raise ValueError(f"a tool of the type '{self.type}' must have '{self.type}'")
+        return self
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        return super().unknown_fields(prefix) if self.spec else iter(())
+
+    @cached_property
+    def spec(self) -> specs.Tool | None:
+        if self.type == "function" and (function := self.function):
+            return specs.Tool(function.name, function.arguments_schema, bool(function.strict))
+        if self.type == "custom" and (custom := self.custom):
+            grammar = custom.format.grammar if custom.format else None
+            kind: Literal["grammar", "regex"] = "regex"
+            if grammar and grammar.syntax == "lark":
+                kind = "grammar"
+            output = specs.Output(kind, grammar.definition) if grammar else None
+            return specs.Tool(custom.name, TEXT_PARAMETERS, input=output)
+        return None
+
+    def for_template(self) -> Json:
+        assert self.spec
+        stated = self.custom if self.type == "custom" else self.function
+        description = stated.description if stated else None
+        if form := self.spec.input:
+            description = (
+                f"{description or ''}\nIts {INPUT} keeps to this {form.kind}:\n{form.value}"
+            )
+        shown = {
+            "name": self.spec.name,
+            "description": description,
+            "parameters": self.spec.parameters,
+        }
+        function = {key: value for key, value in shown.items() if value is not None}
+        return {"type": "function", "function": function}
+
+
+def usable(tools: Sequence[Tool]) -> dict[str, int]:
+    """Each one's index, by name. A strict tool that would be left out raises ValueError."""
+    found: dict[str, int] = {}
+    for index, tool in enumerate(tools):
+        if not (spec := tool.spec):
+            continue
+        if spec.name not in found and _NAME.fullmatch(spec.name):
+            found[spec.name] = index
+        elif spec.strict:
+            fault = "is that of another" if spec.name in found else "cannot be written in a call"
+            raise ValueError(f"the name {spec.name[:100]!r} {fault}, so rename that tool")
+    return found
 
 
 class ToolChoice(WireModel):
@@ -41,9 +131,9 @@ class ToolChoice(WireModel):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, *_: Any) -> Json:
-        named = {"type": "object", "required": ["function"]}
-        allowed = {"type": "object", "required": ["type", "allowed_tools"]}
-        return {"anyOf": [{"enum": ["none", "auto", "required"]}, named, allowed]}
+        keys = (["function"], ["type", "custom"], ["type", "allowed_tools"])
+        objects = ({"type": "object", "required": required} for required in keys)
+        return {"anyOf": [{"enum": ["none", "auto", "required"]}, *objects]}
 
     @model_validator(mode="before")
     @classmethod
@@ -53,33 +143,64 @@ class ToolChoice(WireModel):
                 return {"mode": choice}
             case {"type": "allowed_tools", "allowed_tools": {"mode": "auto" | "required"}}:
                 return choice["allowed_tools"]
-            case {"function": {"name": str()}}:
+            case {"function": {"name": str()}} | {"type": "custom", "custom": {"name": str()}}:
                 return {"mode": "one", "tools": [choice]}
         raise ValueError(
             """it must be 'none', 'auto', 'required' or {"type": "function", "function": """
             """{"name": ...}}"""
         )
 
+    @property
+    def is_forced(self) -> bool:
+        return self.mode in ("required", "one")
+
+
+def read_arguments(stated: Any) -> tuple[Json, bool]:
+    """As the object that a template needs, and whether that is all that they said."""
+    if not isinstance(stated, str):
+        return (stated, True) if isinstance(stated, dict) else ({"arguments": stated}, False)
+    text = whole_characters((stated.strip() or "{}").encode())
+    for is_whole in (True, False):
+        with suppress(ValueError):
+            partial: Literal["off", "trailing-strings"] = "off" if is_whole else "trailing-strings"
+            value = from_json(text, allow_inf_nan=False, allow_partial=partial)
+            if isinstance(value, dict):
+                return value, is_whole
+            if is_whole:  # Some clients encode them twice.
+                return {} if value is None else read_arguments(value)[0], False
+    return {"arguments": stated}, False
+
 
 class CalledFunction(WireModel):
     harmless = frozenset({"parsed_arguments"})  # The SDK's own, on a replayed reply.
 
-    name: str
-    arguments: dict[str, Any] = {}
+    name: str = ""
+    arguments: Any = {}
 
-    @field_validator("arguments", mode="before", json_schema_input_type=str | dict[str, Any])
-    @classmethod
-    def as_object(cls, arguments: Any) -> Any:
-        if not isinstance(arguments, str):
-            return arguments
-        try:
-            return from_json(arguments.strip() or "{}", allow_inf_nan=False)
-        except ValueError as error:
-            raise ValueError(f"it must hold a JSON object ({error})") from error
+    @cached_property
+    def reading(self) -> tuple[Json, bool]:
+        return read_arguments(self.arguments)
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if not self.reading[1]:
+            yield f"{prefix}arguments"
 
 
-class ToolCall(OfFunction):
-    harmless = frozenset({"index"})
+class CalledCustom(WireModel):
+    name: str = ""
+    input: str = ""
+
+
+class ToolCall(WireModel):
+    harmless = frozenset({"index", "type"})
 
     id: str | None = None
-    function: CalledFunction
+    function: CalledFunction = CalledFunction()
+    custom: CalledCustom | None = None
+
+    def for_template(self) -> Json:
+        function = {"name": self.function.name, "arguments": self.function.reading[0]}
+        if self.custom:
+            function = {"name": self.custom.name, "arguments": {INPUT: self.custom.input}}
+        return {"type": "function", **({"id": self.id} if self.id else {}), "function": function}

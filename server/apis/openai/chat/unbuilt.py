@@ -21,8 +21,6 @@ PROMPT_FIELDS = {
 
 REQUEST_FIELDS = {
     # Tools, reasoning and other kinds of output
-    **_fields("functions", [], remedy="Use 'tools'."),
-    **_fields("function_call", "none", "auto", remedy="Use 'tool_choice'."),
     **_fields("modalities", ["text"]),
     **_fields("audio moderation"),
     **_fields("reasoning thinking", remedy=_USE_EFFORT),
@@ -30,13 +28,11 @@ REQUEST_FIELDS = {
     **_fields("reasoning_budget", -1, remedy=_USE_EFFORT),
     **_fields("reasoning_format", "auto", "deepseek"),
     **_fields("include_reasoning", True),
-    **_fields("verbosity", "medium"),
     **_fields("web_search_options"),
     # Constraints
-    **_fields("structural_tag json_schema", remedy=_USE_SCHEMA),
-    **_fields("guided_json guided_regex guided_choice guided_grammar", remedy=_USE_SCHEMA),
-    **_fields("guided_decoding_backend guided_whitespace_pattern"),
-    **_fields("grammar grammar_triggers", "", [], remedy=_USE_SCHEMA),
+    **_fields("structural_tag", remedy=_USE_SCHEMA),
+    **_fields("guided_whitespace_pattern"),
+    **_fields("grammar_triggers", []),
     **_fields("grammar_lazy", False),
     **_fields("allowed_token_ids bad_words logits_processors", [], remedy="Use 'logit_bias'."),
     # The prompt
@@ -44,15 +40,11 @@ REQUEST_FIELDS = {
     **_fields("echo", False),
     **_fields("n_keep n_discard", 0),
     # Where a reply ends
-    **_fields("n_predict", -1, remedy="Use 'max_tokens'."),
-    **_fields("stop_token_ids", [], remedy="Use 'stop'."),
-    **_fields("min_tokens n_indent", 0),
+    **_fields("n_indent", 0),
     **_fields("t_max_predict_ms", 0, -1),
-    **_fields("ignore_eos include_stop_str_in_output", False),
+    **_fields("include_stop_str_in_output", False),
     **_fields("repetition_detection"),
     # Sampling
-    **_fields("repeat_penalty", 1, remedy="Use 'repetition_penalty'."),
-    **_fields("repeat_last_n", -1, remedy="Penalties cover the whole context; remove it."),
     **_fields("n_cmpl best_of", 1, remedy="Use 'n'."),
     **_fields("typical_p tfs_z length_penalty", 1),
     **_fields("mirostat dry_multiplier xtc_probability dynatemp_range min_keep", 0),
@@ -75,6 +67,7 @@ REQUEST_FIELDS = {
 
 COMPLETION_FIELDS = {
     **{key: value for key, value in REQUEST_FIELDS.items() if key != "echo"},
+    **_fields("functions function_call", [], "none", "auto", remedy="Use /v1/chat/completions."),
     **_fields("suffix prompt_embeds", ""),
     **_fields("truncate_prompt_tokens truncation_side", remedy="Shorten the prompt."),
     **_fields("n_probs prompt_logprobs", 0, remedy="Use 'logprobs', with 'echo' for the prompt's."),
@@ -84,7 +77,10 @@ RESPONSE_FIELDS = {
     **{key: value for key, value in REQUEST_FIELDS.items() if key != "reasoning"},
     **_fields("background", False),
     **_fields("conversation", remedy="Use 'previous_response_id'."),
-    **_fields("prompt context_management max_tool_calls", []),
+    **_fields("prompt context_management", []),
+    **_fields(
+        "functions function_call", [], "none", "auto", remedy="Use 'tools' and 'tool_choice'."
+    ),
     **_fields("messages", remedy="Use 'input'."),
     **_fields("max_tokens max_completion_tokens", remedy="Use 'max_output_tokens'."),
     **_fields("response_format", remedy="Use 'text.format'."),
@@ -97,15 +93,9 @@ EMBEDDING_FIELDS = {
     **_fields("add_special_tokens", True),
 }
 
-MESSAGE_FIELDS = _fields("function_call audio refusal", *_EMPTY)
-
 STRUCTURED_OUTPUT_FIELDS = {
     **_fields("structural_tag whitespace_pattern"),
     **_fields("disable_any_whitespace disable_additional_properties", False),
 }
 
 STREAM_OPTION_FIELDS = _fields("continuous_usage_stats include_obfuscation", False)
-
-RESPONSE_FORMAT_FIELDS = _fields(
-    "schema", remedy="Set 'type' to 'json_schema', and put the schema in 'json_schema.schema'."
-)

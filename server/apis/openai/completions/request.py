@@ -8,8 +8,8 @@ from constraints.errors import ConstraintError
 from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest
 from server.apis.openai.chat import unbuilt
-from server.apis.openai.chat.output import OutputFields, refusal
-from server.apis.openai.sampling import Alternatives, SamplingFields, token_count
+from server.apis.openai.chat.output import OutputFields
+from server.apis.openai.sampling import Alternatives, SamplingFields, smallest_limit, token_count
 from server.http.errors import ApiError, invalid_value
 from server.http.wire import Integer, Many
 
@@ -18,10 +18,16 @@ class CompletionRequest(SamplingFields, OutputFields):
     unbuilt = unbuilt.COMPLETION_FIELDS
 
     prompt: Annotated[Many[str | Many[int]], Field(min_length=1)]
-    max_tokens: Annotated[Integer, Field(ge=0)] = 16
+    max_tokens: Annotated[Integer, Field(ge=-1)] = 16
+    n_predict: Annotated[Integer, Field(ge=-1)] | None = None
     echo: bool = False
     logprobs: Alternatives | None = None
     add_special_tokens: bool = True
+
+    @property
+    def reply_limit(self) -> int | None:
+        is_replaced = self.n_predict is not None and "max_tokens" not in self.model_fields_set
+        return smallest_limit(self.n_predict, None if is_replaced else self.max_tokens)
 
     @field_validator(
         "prompt",
@@ -51,20 +57,14 @@ class Prompted:
     """How many tokens in front of it are not in the text."""
 
 
-def prepare(asked: CompletionRequest, model: LoadedModel) -> list[Prompted]:
+def prepare(asked: CompletionRequest, model: LoadedModel, owner: str) -> list[Prompted]:
     """May take long, so run it off the event loop."""
     try:
-        form = replace(model.compiler.compile(asked.output), keeps_leading_space=True)
+        form = replace(model.compiler.compile(asked.output, owner=owner), keeps_leading_space=True)
     except ConstraintError as error:
-        raise refusal(error, asked.output, asked.output_field) from error
-    shared = GenerationRequest(
-        (),
-        asked.sampling_for(model),
-        asked.max_tokens,
-        tuple(asked.stop),
-        form,
-        asked.logprobs,
-        asked.n,
+        raise asked.refusal(error) from error
+    shared = replace(
+        asked.generation_for(model, form, asked.reply_limit), top_logprobs=asked.logprobs
     )
     return [
         Prompted(replace(shared, prompt=ids), text, added)
@@ -76,7 +76,7 @@ def _prompts(
     asked: CompletionRequest, model: LoadedModel
 ) -> Iterator[tuple[tuple[int, ...], str, int]]:
     tokenizer, context, count = model.text.tokenizer, model.text.context, token_count(model)
-    longest = context - 1 if asked.max_tokens else context
+    longest = context - 1 if asked.reply_limit != 0 else context
     for index, prompt in enumerate(asked.prompt):
         field = f"prompt[{index}]" if len(asked.prompt) > 1 else "prompt"
         if len(prompt) > longest * (tokenizer.longest_token if isinstance(prompt, str) else 1):

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from fastapi import APIRouter, Response
-from pydantic_core import to_json
 
 from server.apis.openai.completions.reply import CompletionReply, Running
 from server.apis.openai.completions.request import CompletionRequest, Prompted, prepare
 from server.http.exchange import Current, Exchange
 from server.http.limits import check_limit
 from server.http.transport import event_stream
-from server.http.wire import ignored_fields_header
 
 router = APIRouter()
 
@@ -24,8 +22,11 @@ async def create_completion(exchange: Current) -> Response:
 async def _answer(exchange: Exchange) -> Response:
     asked = await exchange.parse(CompletionRequest.checked)
     check_limit("prompt", len(asked.prompt) * asked.n, "max_inputs", exchange.settings)
+    asked.model = await exchange.model_name(asked.model)
     model = await exchange.generator(asked.model)
-    prompts = await exchange.off_loop(prepare, asked, model, compiles=bool(asked.output))
+    prompts = await exchange.off_loop(
+        prepare, asked, model, exchange.owner, compiles=bool(asked.output)
+    )
     scores = asked.echo and asked.logprobs is not None
     lengths = [len(prompted.generation.prompt) for prompted in prompts]
     if scores:
@@ -37,7 +38,9 @@ async def _answer(exchange: Exchange) -> Response:
         return Running(
             prompted,
             exchange.submit(model.engine.score, prompted.generation) if scores else None,
-            exchange.submit(model.engine.submit, prompted.generation) if asked.max_tokens else None,
+            exchange.submit(model.engine.submit, prompted.generation)
+            if asked.reply_limit != 0
+            else None,
         )
 
     # Enough to fill the batches, and few enough that other requests get their turn.
@@ -48,14 +51,13 @@ async def _answer(exchange: Exchange) -> Response:
     response = (
         event_stream(reply.chunks(), exchange.settings)
         if asked.stream
-        else Response(to_json(await reply.whole()), media_type="application/json")
+        else await exchange.json(await reply.whole())
     )
-    pointers = (pointer for _, pointer in prompts[0].generation.form.unknown)
-    unused = [asked.output_field + pointer.replace("/", ".") for pointer in pointers]
+    unused = [*asked.loosened_in(prompts[0].generation.form)]
     wrapper = asked.response_format and asked.response_format.json_schema
     if wrapper and wrapper.description:
         unused.append("response_format.json_schema.description")
-    response.headers.update(ignored_fields_header([*asked.unknown_fields(), *unused]))
+    response.headers.update(exchange.ignoring([*asked.unknown_fields(), *unused]))
     return response
 
 

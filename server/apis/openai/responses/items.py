@@ -3,121 +3,105 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from server.apis.openai.chat.tools import CalledFunction
-from server.http.errors import invalid_value
-from server.http.wire import Json, Many, WireModel, unsupported
+from server.apis.openai.chat.parts import Content, as_result, text_of, thoughts_of
+from server.apis.openai.chat.tools import read_arguments
+from server.apis.openai.responses.tools import full_name
+from server.http.wire import Json, WireModel
 
-_TEXT_KINDS = ("input_text", "output_text", "text", "reasoning_text", "summary_text")
-# The fields that each kind of item needs.
-_NEEDS = {
+_CALLS = ("function_call", "custom_tool_call")
+RESULTS = ("function_call_output", "custom_tool_call_output")
+REFERENCE = "item_reference"
+# The fields that each kind of item has.
+_FIELDS = {
     "message": ("role", "content"),
-    "function_call": ("call_id", "name", "arguments"),
-    "function_call_output": ("call_id", "output"),
-    "reasoning": (),
+    "reasoning": ("content", "summary"),
+    "function_call": ("call_id", "name", "namespace", "arguments"),
+    "custom_tool_call": ("call_id", "name", "namespace", "input"),
+    **dict.fromkeys(RESULTS, ("call_id", "name", "namespace", "output")),
+    REFERENCE: (),
 }
 
 
-class Part(WireModel):
-    harmless = frozenset({"annotations", "logprobs", "parsed", "prompt_cache_breakpoint"})
-
-    type: str
-    text: str
-
-    @field_validator("type")
-    @classmethod
-    def _only_text(cls, kind: str) -> str:
-        if kind not in _TEXT_KINDS:
-            raise unsupported(f"Content of type {kind[:100]!r}", "Send 'input_text' parts only.")
-        return kind
-
-
-def _as_parts(content: Any) -> Any:
-    if not isinstance(content, str | list):
-        raise ValueError("it must be a string or a list of text parts")
-    return [{"type": "input_text", "text": content}] if isinstance(content, str) else content
-
-
-Parts = Annotated[Many[Part], BeforeValidator(_as_parts, str | list[Part])]
-Needed = Field(None, validate_default=True)
-
-
 class Item(WireModel):
-    """A message, a function_call, a function_call_output or a reasoning item."""
+    """A message, a call, its output, reasoning or a reference. Any other type is left out."""
 
     # What comes back on a replayed item.
-    harmless = frozenset({"id", "phase", "parsed_arguments", "encrypted_content"})
+    harmless = frozenset({"status", "phase", "parsed_arguments", "encrypted_content"})
 
-    type: Annotated[str, WithJsonSchema({"enum": list(_NEEDS)})] = "message"
-    status: str | None = None
-    role: Literal["system", "developer", "user", "assistant"] | None = Needed
-    content: Parts | None = Needed
-    summary: Parts = []
-    call_id: str | None = Needed
-    name: str | None = Needed
-    arguments: str | None = Needed
-    output: Parts | None = Needed
+    type: str = "message"
+    id: str | None = None
+    role: Literal["system", "developer", "user", "assistant"] | None = Field(
+        None, validate_default=True
+    )
+    content: Content | None = None
+    summary: Content = []
+    call_id: str | None = None
+    name: str = ""
+    namespace: str | None = None
+    arguments: Any = ""
+    input: str = ""
+    output: Annotated[Content, BeforeValidator(as_result, Any)] = []
 
-    @field_validator("type")
+    @model_validator(mode="before")
     @classmethod
-    def _is_known(cls, kind: str) -> str:
-        if kind not in _NEEDS:
-            raise unsupported(f"An item of type {kind[:100]!r}", f"Use {', '.join(_NEEDS)}.")
-        return kind
+    def _by_its_type(cls, data: Any) -> Any:
+        match data:
+            case {"type": str(kind)} if kind not in _FIELDS:
+                return {"type": kind}
+            case {"id": str()} if all(data[key] is None for key in data.keys() - {"id"}):
+                return data | {"type": REFERENCE}
+        return data
 
-    @field_validator("role", "content", "call_id", "name", "arguments", "output")
+    @field_validator("role")
     @classmethod
-    def _is_there(cls, value: Any, info: ValidationInfo) -> Any:
-        if value is None and info.field_name in _NEEDS.get(kind := info.data.get("type", ""), ()):
-            raise ValueError(f"an item of type '{kind}' must have it")
-        if (
-            value
-            and info.field_name == "arguments"
-            and info.data.get("status") != "incomplete"
-            and not isinstance(CalledFunction.as_object(value), dict)
-        ):
-            raise ValueError("it must hold a JSON object")
-        return value
+    def _a_message_has_one(cls, role: Any, info: ValidationInfo) -> Any:
+        if role is None and info.data.get("type") == "message":
+            raise ValueError("an item of type 'message' must have it")
+        return role
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        if self.type not in _FIELDS:
+            yield prefix + self.type[:100]
         yield from super().unknown_fields(prefix)
-        used = {"type", "status", *(_NEEDS[self.type] or ("content", "summary"))}
         stated = self.model_fields_set & type(self).model_fields.keys()
-        yield from (prefix + key for key in sorted(stated - used))
-
-
-def check_calls_match(messages: Iterable[Json]) -> None:
-    called = set[str]()
-    for message in messages:
-        called.update(call["id"] for call in message.get("tool_calls", ()))
-        if message["role"] == "tool" and (id_ := message["tool_call_id"]) not in called:
-            problem = f"no function_call before its output has the call_id {id_[:100]!r}."
-            raise invalid_value("input", f"{problem} Send the call, or 'previous_response_id'.")
+        unused = stated - {"type", "id", *_FIELDS.get(self.type, ())}
+        if self.type == "function_call" and not read_arguments(self.arguments)[1]:
+            unused.add("arguments")
+        yield from (prefix + key for key in sorted(unused))
 
 
 def as_messages(items: Iterable[Item]) -> list[Json]:
     """An assistant's thoughts, words and calls in a row are one message."""
     messages: list[Json] = []
     for item in items:
-        if (item.type, item.status) == ("function_call", "incomplete"):
-            continue  # A template cannot show half a call.
-        parts = item.content or item.output or item.summary
-        text = "\n".join(part.text for part in parts)
-        if item.type == "function_call_output":
-            messages.append({"role": "tool", "tool_call_id": item.call_id, "content": text})
+        if item.type in RESULTS:
+            result = text_of(item.output)
+            messages.append({"role": "tool", "tool_call_id": item.call_id, "content": result})
         elif item.type == "message" and item.role != "assistant":
-            messages.append({"role": item.role, "content": text})
-        else:
+            messages.append({"role": item.role, "content": text_of(item.content or ())})
+        elif item.type in ("message", "reasoning", *_CALLS):
             last = messages[-1] if messages else {}
-            is_over = item.type != "function_call" and "content" in last
+            is_over = item.type not in _CALLS and "content" in last
             if last.get("role") != "assistant" or is_over:
                 messages.append(last := {"role": "assistant"})
-            if item.type == "function_call":
-                function = {"name": item.name, "arguments": item.arguments}
-                last.setdefault("tool_calls", []).append({"id": item.call_id, "function": function})
-            elif item.type == "reasoning":
-                last["reasoning_content"] = last.get("reasoning_content", "") + text
-            else:
-                last["content"] = text
+            _add_to_turn(last, item)
     return messages
+
+
+def _add_to_turn(turn: Json, item: Item) -> None:
+    parts, name = item.content or item.summary, full_name(item.namespace, item.name)
+    if item.type in _CALLS:
+        call: Json = {"custom": {"name": name, "input": item.input}}
+        if item.type == "function_call":
+            call = {"function": {"name": name, "arguments": read_arguments(item.arguments)[0]}}
+        turn.setdefault("tool_calls", []).append({"id": item.call_id} | call)
+        return
+    thoughts = thoughts_of(parts)
+    if item.type == "message":
+        turn["content"] = text_of(parts)
+    else:
+        thoughts += text_of(parts)
+    if thoughts:
+        turn["reasoning_content"] = turn.get("reasoning_content", "") + thoughts

@@ -8,16 +8,24 @@ from itertools import count
 from typing import Any
 
 from engines.types import Delta, Finish, GenerationRequest
+from server.apis.openai.chat.calls import Calls
 from server.apis.openai.chat.reply import logprob_entries
 from server.apis.openai.chat.translate import Started
+from server.apis.openai.responses.request import ResponseRequest
+from server.apis.openai.responses.store import item_id
 from server.http.errors import ApiError
 from server.http.wire import Json
 
-_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc"}
+_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
+# The field that holds a call's text, and the name of its events.
+_CALL_TEXTS = {
+    "function_call": ("arguments", "function_call_arguments"),
+    "custom_tool_call": ("input", "custom_tool_call_input"),
+}
 
 
 class ResponseReply:
-    def __init__(self, echoed: Json, started: Started) -> None:
+    def __init__(self, asked: ResponseRequest, started: Started) -> None:
         sampling = started.generation.sampling
         self.response: Json = {
             "id": f"resp_{uuid.uuid4().hex}",
@@ -30,10 +38,13 @@ class ResponseReply:
             "usage": None,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
-            **echoed,
+            "model": started.model,
+            **asked.as_echoed(),
             **started.prompt.report(),
         }
         self._started = started
+        self._names = {tool.name: tool.names for tool in reversed(asked.offered)}
+        self._calls = Calls(started.custom_tools)
         self._numbers = count()
         self._open: Json | None = None
         self._pieces: list[str] = []
@@ -64,15 +75,17 @@ class ResponseReply:
             logprobs = logprob_entries(delta.tokens) if has_logprobs else []
             self._logprobs += logprobs
             yield self._more("output_text", delta.text, content_index=0, logprobs=logprobs)
-        for call in delta.calls:
-            if call.name:
+        for part in delta.calls:
+            call, text = self._calls.add(part)
+            kind = "custom_tool_call" if call.is_custom else "function_call"
+            key, events = _CALL_TEXTS[kind]
+            if part.name:
                 yield from self._close("completed")
-                call_id = f"call_{uuid.uuid4().hex[:24]}"
                 yield from self._turn_to(
-                    "function_call", call_id=call_id, name=call.name, arguments=""
+                    kind, call_id=call.id, **self._names[call.name], **{key: ""}
                 )
-            if call.arguments:
-                yield self._more("function_call_arguments", call.arguments)
+            if text:
+                yield self._more(events, text)
         if delta.finish:
             if not self.response["output"]:
                 yield from self._turn_to("message", role="assistant", content=[])
@@ -90,11 +103,11 @@ class ResponseReply:
         if self._open and self._open["type"] == kind:
             return
         yield from self._close("completed")
-        id_ = f"{_PREFIXES[kind]}_{uuid.uuid4().hex}"
+        id_ = item_id(_PREFIXES[kind], self.response["id"], self._index + 1)
         self._open = item = {"id": id_, "type": kind, "status": "in_progress", **fields}
         self.response["output"].append(item)
         yield self._event("output_item.added", output_index=self._index, item=dict(item))
-        if kind != "function_call":
+        if kind not in _CALL_TEXTS:
             yield self._item_event("content_part.added", content_index=0, part=self._part(""))
 
     def _more(self, kind: str, text: str, **fields: Any) -> Json:
@@ -105,11 +118,11 @@ class ResponseReply:
         if not (item := self._open):
             return
         text = "".join(self._pieces)
-        if item["type"] == "function_call":
-            item["arguments"] = text
-            yield self._item_event(
-                "function_call_arguments.done", name=item["name"], arguments=text
-            )
+        if item["type"] in _CALL_TEXTS:
+            key, events = _CALL_TEXTS[item["type"]]
+            item[key] = text
+            named = {"name": item["name"]} if key == "arguments" else {}
+            yield self._item_event(f"{events}.done", **named, **{key: text})
         else:
             item["content"] = [part := self._part(text)]
             fields = {key: part[key] for key in ("text", "logprobs") if key in part}

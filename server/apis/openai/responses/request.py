@@ -3,39 +3,38 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator
 
 from engines.errors import EngineError
 from server.apis.openai.chat import unbuilt
-from server.apis.openai.chat.messages import Effort
-from server.apis.openai.chat.output import Schema, StructuredOutputs
-from server.apis.openai.chat.tools import Function, OfFunction
-from server.apis.openai.responses.items import Item
-from server.apis.openai.sampling import Alternatives, SamplingFields
+from server.apis.openai.chat.fields import Effort
+from server.apis.openai.chat.output import OtherOutputs, Schema
+from server.apis.openai.chat.parts import refuse_unreadable
+from server.apis.openai.responses.items import RESULTS, Item
+from server.apis.openai.responses.tools import Offered, Tool, chat_choice, flattened
+from server.apis.openai.sampling import Alternatives, SamplingFields, TokenLimit
 from server.http.errors import ApiError, as_api_error
-from server.http.wire import Count, Json, Many, Unbuilt, WireModel, unsupported
+from server.http.wire import Json, Many, Unbuilt, WireModel
 
 LOGPROBS = "message.output_text.logprobs"
 # OpenAI's limits on metadata, which is stored.
 Label = Annotated[str, Field(max_length=64)]
 Note = Annotated[str, Field(max_length=512)]
-_INCLUDABLE = [LOGPROBS, "reasoning.encrypted_content"]
+# Thoughts come in the clear, and go back in as they came.
+_INCLUDABLE = {LOGPROBS, "reasoning.encrypted_content"}
 _CHOICES = {"anyOf": [{"enum": ["auto", "none", "required"]}, {"type": "object"}]}
 _FROM_CHAT = {
     r"^messages\b[\w.\[\]]*": "input",
     r"^response_format(\.json_schema)?": "text.format",
     "^max_tokens": "max_output_tokens",
     "^reasoning_effort": "reasoning.effort",
-    r"(?<=\])\.function": "",
+    r"(?<=\])\.(function|custom)": "",
+    r"\.format\.grammar": ".format",
+    "^verbosity": "text.verbosity",
 }
-
-
-class FunctionTool(Function, OfFunction):
-    harmless = frozenset()
-
-    strict: bool | None = None
 
 
 class TextFormat(WireModel):
@@ -54,8 +53,7 @@ class TextFormat(WireModel):
 
 
 class TextOptions(WireModel):
-    unbuilt = {"verbosity": Unbuilt(("medium",))}
-
+    verbosity: Literal["low", "medium", "high"] = "medium"
     format: TextFormat = TextFormat.model_validate({"type": "text"})
 
 
@@ -63,7 +61,7 @@ class Reasoning(WireModel):
     effort: Effort | None = None
 
 
-class ResponseRequest(SamplingFields):
+class ResponseRequest(SamplingFields, OtherOutputs):
     harmless = SamplingFields.harmless - {"store", "metadata"}
     unbuilt = unbuilt.RESPONSE_FIELDS | {"n": Unbuilt((1,))}
 
@@ -72,16 +70,16 @@ class ResponseRequest(SamplingFields):
     previous_response_id: str | None = None
     store: bool | None = None
     metadata: dict[Label, Note] = Field({}, max_length=16, fail_fast=True)
-    max_output_tokens: Count | None = None
-    tools: Many[FunctionTool] = []
+    max_output_tokens: TokenLimit | None = None
+    n_predict: TokenLimit | None = None
+    tools: Many[Tool] = []
     tool_choice: Annotated[Any, WithJsonSchema(_CHOICES)] = "auto"
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
     reasoning: Reasoning = Reasoning()
     truncation: Literal["auto", "disabled"] = "disabled"
-    include: Many[Annotated[str, WithJsonSchema({"enum": _INCLUDABLE})]] = []
+    include: Many[str] = []
     top_logprobs: Alternatives = 0
-    structured_outputs: StructuredOutputs | None = None
     schema_in_prompt: bool | Literal["auto"] | None = None
     chat_template: str = ""
     chat_template_kwargs: dict[str, Any] = {}
@@ -91,33 +89,38 @@ class ResponseRequest(SamplingFields):
     def _as_items(cls, given: Any) -> Any:
         return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
-    @field_validator("include")
+    @field_validator("input")
     @classmethod
-    def _can_be_included(cls, names: list[str]) -> list[str]:
-        # Thoughts come in the clear, and go back in as they came.
-        if others := set(names).difference(_INCLUDABLE):
-            raise unsupported(f"Including {min(others)[:100]!r}", "Remove it.")
-        return names
+    def _question_can_be_read(cls, items: list[Item]) -> list[Item]:
+        if items and items[-1].role == "user" and not any(i.type in RESULTS for i in items[-2:]):
+            refuse_unreadable(items[-1].content, len(items) - 1, "content")
+        return items
+
+    @cached_property
+    def offered(self) -> list[Offered]:
+        return list(flattened(self.tools))
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        yield from (f"include.{name[:100]}" for name in self.include if name not in _INCLUDABLE)
 
     def as_chat(self, messages: Sequence[Json]) -> Json:
         shared = {*SamplingFields.model_fields, "parallel_tool_calls", "truncation"}
         shared |= {"schema_in_prompt", "chat_template", "chat_template_kwargs"}
+        shared |= {*OtherOutputs.model_fields, "n_predict"}
         form = self.text.format
         schema = {"schema": form.body, "description": form.description}
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        outputs = self.structured_outputs
-        return self.model_dump(include=shared) | {
+        return self.model_dump(include=shared, by_alias=True) | {
             "messages": [*system, *messages],
             "max_tokens": self.max_output_tokens,
-            "tools": [
-                {"function": t.model_dump(include={*Function.model_fields})} for t in self.tools
-            ],
-            "tool_choice": _chat_choice(self.tool_choice),
+            "tools": [tool.as_chat() for tool in self.offered],
+            "tool_choice": chat_choice(self.tool_choice),
+            "verbosity": self.text.verbosity,
             "response_format": {
                 "type": form.type,
                 "json_schema": schema if form.type == "json_schema" else None,
             },
-            "structured_outputs": outputs and outputs.model_dump(by_alias=True),
             "reasoning_effort": self.reasoning.effort,
             "logprobs": LOGPROBS in self.include or self.top_logprobs > 0,
             "top_logprobs": self.top_logprobs,
@@ -125,48 +128,29 @@ class ResponseRequest(SamplingFields):
 
     def as_echoed(self) -> Json:
         """What a response repeats of its request."""
-        names = {"model", "instructions", "previous_response_id", "metadata", "max_output_tokens"}
+        names = {"instructions", "previous_response_id", "metadata", "max_output_tokens"}
         names |= {"tool_choice", "parallel_tool_calls", "reasoning", "truncation", "top_logprobs"}
         form = self.text.format
         shown = None if form.type == "json_schema" else {"type"}
         return self.model_dump(include=names) | {
-            "tools": [tool.model_dump() for tool in self.tools],
+            "tools": [tool.as_echoed() for tool in self.tools],
             "text": {"format": form.model_dump(include=shown, by_alias=True, exclude_none=True)},
         }
 
+    def own_name(self, chat_field: str) -> str:
+        field = re.sub(r"^tools\[(\d+)\]", lambda at: self.offered[int(at[1])].field, chat_field)
+        for pattern, name in _FROM_CHAT.items():
+            field = re.sub(pattern, name, field)
+        return field
 
-def _chat_choice(choice: Any) -> Any:
-    match choice:
-        case "auto" | "none" | "required":
-            return choice
-        case {"type": "function", "name": str(name)} if len(choice) == 2:
-            return {"function": {"name": name}}
-        case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": [*tools]}:
-            allowed = {"mode": mode, "tools": list(map(_chat_choice, tools))}
-            return {"type": "allowed_tools", "allowed_tools": allowed}
-    problem = (
-        """'none', 'auto', 'required', {"type": "function", "name": ...} or """
-        """{"type": "allowed_tools", "mode": "auto" or "required", "tools": [...]}"""
-    )
-    raise ApiError(
-        400, "invalid_value", f"Invalid 'tool_choice': it must be {problem}.", "tool_choice"
-    )
-
-
-def own_name(chat_field: str) -> str:
-    for pattern, name in _FROM_CHAT.items():
-        chat_field = re.sub(pattern, name, chat_field)
-    return chat_field
-
-
-@contextmanager
-def with_own_names() -> Iterator[None]:
-    """Errors name this route's fields, and not those of chat."""
-    try:
-        yield
-    except (ApiError, EngineError) as fault:
-        error = as_api_error(fault)
-        if not error.param or (name := own_name(error.param)) == error.param:
-            raise
-        message = str(error).replace(f"'{error.param}'", f"'{name}'")
-        raise ApiError(error.status, error.code, message, name) from fault
+    @contextmanager
+    def with_own_names(self) -> Iterator[None]:
+        """Errors name this route's fields, and not those of chat."""
+        try:
+            yield
+        except (ApiError, EngineError) as fault:
+            error = as_api_error(fault)
+            if not error.param or (name := self.own_name(error.param)) == error.param:
+                raise
+            message = str(error).replace(f"'{error.param}'", f"'{name}'")
+            raise ApiError(error.status, error.code, message, name) from fault

@@ -1,7 +1,7 @@
 """Recent responses, in memory. The key that holds the most gives up its least recently used."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pydantic_core import from_json, to_json
 
@@ -10,6 +10,11 @@ from server.http.wire import Json
 
 _MOST_BYTES = 64 * 2**20
 _LEAST_COST = _MOST_BYTES // 1000  # Bounds their number too.
+
+
+def item_id(prefix: str, response_id: str, index: int) -> str:
+    """It holds its response's, so that the store needs no index of items."""
+    return f"{prefix}_{response_id.removeprefix('resp_')}{index:04x}"
 
 
 class ResponseStore:
@@ -30,6 +35,12 @@ class ResponseStore:
         response, messages = from_json(self._record(owner, id_, field))
         self._records[owner].move_to_end(id_)
         return response, messages
+
+    def items(self, owner: str, ids: Iterable[str]) -> dict[str, Json]:
+        """Those of the output items that are still here."""
+        responses = {f"resp_{id_.partition('_')[2][:-4]}" for id_ in ids}
+        kept = responses.intersection(self._records[owner])
+        return {item["id"]: item for id_ in kept for item in self.get(owner, id_)[0]["output"]}
 
     def delete(self, owner: str, id_: str) -> None:
         self._sizes[owner] -= _cost(self._record(owner, id_, "response_id"))

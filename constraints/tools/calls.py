@@ -1,0 +1,133 @@
+"""From the tools of a request to the form of its reply."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import regex
+
+from constraints.checked import Checked, matchers_for
+from constraints.either import Either
+from constraints.errors import ConstraintError
+from constraints.form import Form
+from constraints.literals import literal
+from constraints.matcher import Grammars, Matcher
+from constraints.pieces import Pieces
+from constraints.schema.check import Checker
+from constraints.schema.plan import SchemaPlan
+from constraints.schema.walk import Schema
+from constraints.specs import Tool, Tools, lark_for
+from constraints.tools.beside import BesideCalls
+from constraints.tools.free_input import FreeInputs, InQuotes, InTags
+from constraints.tools.grammar import CallGrammar, free_text, text_not_starting_with
+from constraints.tools.parameters import text_kinds
+from constraints.tools.plans import plan_outline, plan_tools
+from constraints.tools.reading import CallReading, KnownTools
+from constraints.types import Constraint
+
+# After that many tools have run out of time, the rest get no try of their own.
+_MOST_FAILURES = 2
+
+
+class CallCompiler:
+    def __init__(self, pieces: Pieces, run: Callable[..., Any]) -> None:
+        self._pieces, self._run = pieces, run
+
+    def compile(self, content: Form, tools: Tools) -> Form:
+        if not tools.offered:
+            free = content.constraint or Matcher.build(free_text(tools.format), self._pieces)
+            return replace(content, constraint=free)
+        grammars = {tool.name: self._input(tool) for tool in tools.offered if tool.input}
+        plans, tagged = self._plans(tools), tools.format.tagged_arguments
+        try:
+            return self._form(content, tools, plans, grammars)
+        except ConstraintError:  # Each may compile alone, and all together be too much.
+            for tool in tools.offered:
+                if not tool.strict:
+                    plans[tool.name] = plan_outline(tool.parameters or {}, tagged)
+            return self._form(content, tools, plans, grammars)
+
+    def _input(self, tool: Tool) -> Matcher:
+        try:
+            grammar = [{"lark_grammar": self._run(lark_for, tool.input)}]
+            return Matcher.build(grammar, self._pieces, any_spelling=True)
+        except ConstraintError as error:
+            raise ConstraintError(str(error), tool.name) from error
+
+    def _plans(self, tools: Tools) -> dict[str, SchemaPlan]:
+        tagged, failures = tools.format.tagged_arguments, 0
+        try:
+            together = self._run(plan_tools, tools.offered, tagged)
+            return {tool.name: plan for tool, plan in zip(tools.offered, together, strict=True)}
+        except ConstraintError as error:
+            if error.tool is not None:
+                raise
+        plans = {}
+        for tool in tools.offered:  # The worker died, and one by one they show of which.
+            try:
+                if tool.strict or failures < _MOST_FAILURES:
+                    [plans[tool.name]] = self._run(plan_tools, [tool], tagged)
+                    continue
+            except ConstraintError as error:
+                if tool.strict:
+                    raise ConstraintError(str(error), tool.name) from error
+                failures += 1
+            plans[tool.name] = plan_outline(tool.parameters or {}, tagged)
+        return plans
+
+    def _form(
+        self,
+        content: Form,
+        tools: Tools,
+        plans: Mapping[str, SchemaPlan],
+        inputs: Mapping[str, Matcher],
+    ) -> Form:
+        pieces, form = self._pieces, tools.format
+        special = {
+            text: id_
+            for text in (form.opener, form.optional_lead, *form.markers)
+            if (id_ := pieces.tokenizer.token_to_id(text)) in pieces.tokenizer.special_ids
+            and id_ is not None
+        }
+        text_first = bool(form.opener and not tools.required and not content.constraint)
+
+        def grammars(schemas: Sequence[Schema]) -> Grammars:
+            by_name = dict(zip(plans, schemas, strict=True))
+            builder = CallGrammar(form, special)
+            return builder.build(by_name, text_first=text_first, parallel=tools.parallel)
+
+        head = form.head_pattern(f"(?P<name>{'|'.join(map(literal, plans))})")
+        # With no opener, only a whole head tells a call from other JSON.
+        opener = literal(form.opener) or "|".join([*map(literal, special), head])
+        kinds = {name: text_kinds(p.masked) for name, p in plans.items() if form.tagged_arguments}
+        patterns = regex.compile(opener.encode()), regex.compile(head.encode())
+        reading = CallReading(KnownTools(form, *patterns, kinds, only_at_start=not text_first))
+        checkers: dict[str | None, Checker] = {name: Checker(p) for name, p in plans.items()}
+        matchers = matchers_for([*plans.values()], grammars, pieces)
+        calls: Constraint = Checked(*matchers, reading, checkers, pieces)
+        if inputs:
+            wrapping = self._in_tags if form.tagged_arguments else self._in_quotes
+            calls = FreeInputs(calls, reading, inputs, wrapping)
+        if content.constraint and not tools.required:
+            no_call = Matcher.build(text_not_starting_with(opener), pieces, any_spelling=True)
+            calls = Either([BesideCalls(content.constraint, no_call), calls])
+        elif not (text_first or tools.required):
+            calls = Either([Matcher.build(free_text(form), pieces), calls])
+        unknown = [(name, pointer) for name, plan in plans.items() for pointer in plan.unknown]
+        return replace(
+            content,
+            constraint=calls,
+            reading=reading,
+            markers={id_: text.encode() for text, id_ in special.items()},
+            may_take_back=content.may_take_back or any(plan.holds for plan in plans.values()),
+            unknown=[*content.unknown, *unknown],
+        )
+
+    @cached_property
+    def _in_quotes(self) -> InQuotes:
+        return InQuotes(self._pieces)
+
+    @cached_property
+    def _in_tags(self) -> InTags:
+        return InTags(self._pieces)

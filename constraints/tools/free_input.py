@@ -1,0 +1,189 @@
+"""Keeps a custom tool's input to its grammar, inside the quotes or tags that a call puts around it.
+
+Most tokens stand for their own bytes there, so the grammar's mask holds for them. The others
+escape, or close the input, and each is tried against the grammar.
+"""
+
+import copy
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from constraints.matcher import Matcher
+from constraints.pieces import Pieces
+from constraints.tools.formats import PARAMETER_END
+from constraints.tools.reading import CallReading
+from constraints.types import Constraint, Logits, Mask
+from tokenizers_ext.stops import open_match
+
+Reach = tuple[bytes, bool]
+"""More of the input, and whether it ends there."""
+
+
+class Wrapping(ABC):
+    opening: re.Pattern[bytes]
+    """From the start of a call's arguments to that of its input."""
+    opening_end: bytes
+    special: re.Pattern[bytes]
+    """In the tokens that may not stand for their own bytes."""
+
+    def __init__(self, pieces: Pieces) -> None:
+        self.pieces = pieces
+        self.tries = cache(self._tries)
+
+    @abstractmethod
+    def read(self, text: bytes) -> tuple[bytes, bytes | None]:
+        """The input so far, and what has no meaning yet, or None once the input has ended."""
+
+    @abstractmethod
+    def meanings(self, pending: bytes) -> list[Reach]: ...
+
+    @abstractmethod
+    def continues(self, pending: bytes, piece: bytes) -> bool: ...
+
+    def reaches(self, text: bytes) -> list[list[int]]:
+        """Token lists, of which the grammar must take one."""
+        content, pending = self.read(text)
+        end = [min(self.pieces.end_ids)]
+        return [
+            self.pieces.trie.tokenize_bytes(content + more) + end * ends
+            for more, ends in ([(b"", True)] if pending is None else self.meanings(pending))
+        ]
+
+    def _tries(self, pending: bytes) -> dict[int, list[list[int]]]:
+        return {
+            id_: self.reaches(pending + piece)
+            for id_, piece in enumerate(self.pieces.bytes)
+            if piece and (self.special.search(piece) or self.continues(pending, piece))
+        }
+
+
+class InQuotes(Wrapping):
+    opening, opening_end = re.compile(rb'\s*\{\s*"input"\s*:\s*"'), b'"'
+    special = re.compile(rb'["\\]')
+    _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b'"': b'"', b"\\": b"\\", b"/": b"/"}
+    _PARTS = re.compile(rb'((?:[^"\\]|\\[ntr"\\/])*)(.*)', re.DOTALL)
+
+    def read(self, text: bytes) -> tuple[bytes, bytes | None]:
+        [(body, rest), *_] = self._PARTS.findall(text)
+        content = re.sub(rb"\\(.)", lambda escape: self._ESCAPED[escape[1]], body)
+        return content, None if rest.startswith(b'"') else rest
+
+    def meanings(self, pending: bytes) -> list[Reach]:
+        if pending == b"\\":
+            return [(byte, False) for byte in self._ESCAPED.values()]
+        return [] if pending else [(b"", False)]
+
+    def continues(self, pending: bytes, piece: bytes) -> bool:
+        return bool(pending) and piece[:1] in self._ESCAPED
+
+
+class InTags(Wrapping):
+    opening, opening_end = re.compile(rb"[^>]*>\n"), b"\n"
+    special = re.compile(rb"\n")
+    _END = PARAMETER_END.encode()
+
+    def read(self, text: bytes) -> tuple[bytes, bytes | None]:
+        content, ended, _ = text.partition(self._END)
+        cut = open_match(text, self._END)
+        return (content, None) if ended else (text[:cut], text[cut:])
+
+    def meanings(self, pending: bytes) -> list[Reach]:
+        return [(pending, False), (b"", True)] if pending else [(b"", False)]
+
+    def continues(self, pending: bytes, piece: bytes) -> bool:
+        return bool(pending) and self._END.startswith((pending + piece)[: len(self._END)])
+
+
+class FreeInputs:
+    """Around the constraint of calls, in which such an input is any string, and is never held."""
+
+    def __init__(
+        self,
+        calls: Constraint,
+        reading: CallReading,
+        grammars: Mapping[str, Matcher],
+        wrapping: Wrapping,
+    ) -> None:
+        self._calls, self._grammars, self._wrapping = calls, grammars, wrapping
+        self._readings = [reading]
+        """After each of the tokens that may be taken back, and before them."""
+        self._before_input: bytes | None = None
+        self._input: Matcher | None = None
+        self._pending = b""
+
+    @property
+    def done(self) -> bool:
+        return self._calls.done
+
+    @property
+    def held(self) -> int:
+        return self._calls.held
+
+    @property
+    def grammar(self) -> Matcher | None:
+        return None if self._input else self._calls.grammar
+
+    def mask(self) -> Mask | None:
+        mask = self._calls.mask()
+        if mask is None or not self._input:
+            return mask
+        if self._before_input is None:
+            allowed, tries = self._plain(self._input), self._wrapping.tries(self._pending)
+        else:
+            allowed, tries = mask.copy(), dict(self._openings(mask, self._before_input))
+        for id_, lists in tries.items():
+            allowed[id_] = mask[id_] and any(map(self._input.would_take, lists))
+        return allowed & mask
+
+    def advance(self, token: int, logits: Logits | None = None) -> int:
+        piece, before = self._wrapping.pieces.bytes[token], self._readings[-1]
+        self._readings.append(reading := before.feed(piece))
+        count = self._calls.advance(token, logits)
+        del self._readings[len(self._readings) - count :], self._readings[: -1 - self.held]
+        if reading.count > before.count and reading.tool in self._grammars and not count:
+            self._input, self._before_input = self._grammars[str(reading.tool)].fork(), b""
+            piece = reading.after_head
+        if self._input:
+            self._read(self._input, piece)
+        return count
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._calls, twin._readings = self._calls.fork(), self._readings.copy()
+        twin._input = self._input and self._input.fork()
+        return twin
+
+    def _read(self, grammar: Matcher, piece: bytes) -> None:
+        if self._before_input is not None:
+            self._before_input += piece
+            if not (opening := self._wrapping.opening.match(self._before_input)):
+                return
+            piece, self._before_input = self._before_input[opening.end() :], None
+        content, pending = self._wrapping.read(self._pending + piece)
+        for token in self._wrapping.pieces.trie.tokenize_bytes(content):
+            grammar.advance(token)
+        self._input, self._pending = (None, b"") if pending is None else (grammar, pending)
+
+    def _plain(self, grammar: Matcher) -> Mask:
+        """For tokens that stand for their own bytes. After one, so does what was pending."""
+        pieces = self._wrapping.pieces
+        if self._pending:
+            grammar = grammar.fork()
+            is_text = (self._pending, False) in self._wrapping.meanings(self._pending)
+            if not (is_text and grammar.follow(pieces.trie.tokenize_bytes(self._pending))):
+                return pieces.only([])
+        return grammar.mask()
+
+    def _openings(self, mask: Mask, before: bytes) -> Iterator[tuple[int, list[list[int]]]]:
+        """The tokens that open the input, and may go on into it."""
+        for id_ in np.flatnonzero(mask).tolist():
+            piece = self._wrapping.pieces.bytes[id_]
+            if self._wrapping.opening_end in piece and (
+                opening := self._wrapping.opening.match(before + piece)
+            ):
+                yield id_, self._wrapping.reaches((before + piece)[opening.end() :])

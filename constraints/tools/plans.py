@@ -1,0 +1,84 @@
+"""How each tool's arguments are enforced. Only a strict tool can be refused."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from constraints.errors import ConstraintError
+from constraints.schema.mend import mended, outline
+from constraints.schema.plan import SchemaPlan, plan_schema
+from constraints.schema.walk import Schema, pointer_to
+from constraints.specs import Tool
+from constraints.tools.any_order import for_any_order
+from constraints.tools.parameters import for_tags
+
+INPUT = "input"
+"""The one argument of a tool that takes free text."""
+TEXT_PARAMETERS: Schema = {
+    "type": "object",
+    "properties": {INPUT: {"type": "string"}},
+    "required": [INPUT],
+    "additionalProperties": False,
+}
+
+
+def plan_tools(tools: Sequence[Tool], tagged: bool) -> list[SchemaPlan]:
+    """`tagged` is for a format that has a tag for each argument."""
+    plans = []
+    for tool in tools:
+        try:
+            plans.append(_plan(tool.parameters or {}, tagged))
+        except ConstraintError as error:
+            if tool.strict:
+                raise ConstraintError(str(error), tool.name) from error
+            plans.append(_plan_leniently(tool.parameters or {}, tagged))
+    return plans
+
+
+def plan_outline(schema: Schema, tagged: bool) -> SchemaPlan:
+    """Quick, and sure to succeed. All of the schema counts as loosened."""
+    with suppress(ConstraintError):
+        return replace(_plan(outline(schema), tagged), unknown=[""])
+    return replace(_plan(outline({}), tagged), unknown=[""])
+
+
+def _plan_leniently(sent: Schema, tagged: bool) -> SchemaPlan:
+    schema, loosened = mended(sent)
+    for only_sound_members in (False, True):
+        if only_sound_members:
+            loosened += _free_hopeless_members(schema)
+        with suppress(ConstraintError):
+            plan = _plan(schema, tagged)
+            return replace(plan, unknown=[*loosened, *plan.unknown])
+    return plan_outline(schema, tagged)
+
+
+def _free_hopeless_members(schema: Schema) -> list[str]:
+    """Those that no value satisfies, or that are too intricate."""
+    members, freed = schema.get("properties", {}), []
+    shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    for key, member in list(members.items()):
+        try:
+            plan_schema(shared | {"type": "object", "properties": {key: member}, "required": [key]})
+        except ConstraintError:
+            members[key] = {}
+            freed.append(pointer_to(["properties", key]))
+    return freed
+
+
+def _plan(schema: Schema, tagged: bool) -> SchemaPlan:
+    plan = for_any_order(plan_schema(_as_arguments(schema)))
+    return for_tags(plan) if tagged else plan
+
+
+def _as_arguments(schema: Schema) -> Schema:
+    stated = schema.get("type", "object")
+    if "object" not in (stated if isinstance(stated, list) else [stated]):
+        raise ConstraintError("'type' at # must be 'object', since arguments are one")
+    says_nothing = schema.keys() <= {"type", "properties", "required", "title", "description"}
+    if says_nothing and not schema.get("properties") and not schema.get("required"):
+        schema = schema | {"additionalProperties": False}
+    if "$ref" in schema:  # Older drafts ignore what stands beside it.
+        schema = schema.copy()
+        schema["allOf"] = [{"$ref": schema.pop("$ref")}, *schema.get("allOf", ())]
+    return schema | {"type": "object"}

@@ -1,0 +1,246 @@
+"""Calls as models really write them, for tools as clients really describe them."""
+
+import json
+import random
+import re
+from functools import partial
+
+import pytest
+
+from constraints.compiler import Compiler
+from constraints.errors import ConstraintError
+from constraints.specs import Output, Tool, Tools
+from constraints.tools.formats import FORMATS
+from constraints.tools.plans import TEXT_PARAMETERS
+from constraints.workers import WORKERS
+from tests import tiny
+from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR, DIGIT, WORD, record
+from tests.forms import Bench, folded
+
+TEXT = {"type": "string"}
+POINT = record(x=DIGIT, y=DIGIT) | {"required": ["x", "y"]}
+
+
+@pytest.fixture(scope="module")
+def bench():
+    backend = tiny.byte_level_tokenizer()
+    # Tokens that straddle a string's ends and its escapes, as real ones do.
+    backend.add_tokens(['": "', '"}}', ' "*', "\\n", "\\n+", '\\"', "nd", "h\n", "\n<", ">\n*"])
+    return Bench(backend)
+
+
+def form_for(bench, family, schema, **options):
+    tool = Tool("f", schema, options.pop("strict", True), options.pop("input", None))
+    return bench.compiler.compile(None, Tools(FORMATS[family], [tool], **options))
+
+
+def takes(bench, form, arguments, family="hermes"):
+    return bench.accepts(form, FORMATS[family].write([("f", arguments)]))
+
+
+def shuffled(value, rng):
+    if isinstance(value, dict):
+        return {key: shuffled(value[key], rng) for key in rng.sample(list(value), len(value))}
+    return [shuffled(item, rng) for item in value] if isinstance(value, list) else value
+
+
+NESTED = {
+    "type": "object",
+    "properties": {
+        "path": TEXT,
+        "offset": {"type": "integer"},
+        "points": {"type": "array", "items": POINT, "minItems": 1, "maxItems": 3},
+        "by_name": {"type": "object", "additionalProperties": {"$ref": "#/$defs/tree"}},
+        "either": {"anyOf": [POINT, record(x=WORD, z=DIGIT), {"type": "null"}]},
+        "flags": record(a={"const": 1}, b={"const": {"p": 1, "q": [{"r": 1, "s": 2}]}}),
+    },
+    "required": ["path", "points"],
+    "$defs": {"tree": {"properties": {"n": DIGIT, "next": {"$ref": "#/$defs/tree"}}}},
+}
+FILLED = {
+    "path": "a",
+    "offset": 40,
+    "points": [{"x": 1, "y": 2}, {"x": 3, "y": 4}],
+    "by_name": {"k": {"n": 1, "next": {"n": 2, "free": [1]}}},
+    "either": {"x": "ab", "z": 5},
+    "flags": {"a": 1, "b": {"p": 1, "q": [{"r": 1, "s": 2}]}},
+}
+
+
+@pytest.mark.parametrize("family", FORMATS)
+def test_arguments_come_in_any_order_at_any_depth(bench, family):
+    form = form_for(bench, family, NESTED)
+    for seed in range(6):
+        arguments = shuffled(FILLED, random.Random(seed))
+        reply = folded(bench.replay(form, FORMATS[family].write([("f", arguments)])))
+        assert reply == ("", "", [["f", json.dumps(arguments)]], "tool_calls")
+
+
+@pytest.mark.parametrize("family", ["hermes", "qwen-xml"])
+def test_no_argument_is_missing_doubled_or_of_another_type(bench, family):
+    form, least = form_for(bench, family, NESTED), {"points": [{"y": 1, "x": 2}], "path": "a"}
+    assert takes(bench, form, least, family)
+    wrong = [
+        {"points": []},
+        {"points": [{"y": 1}]},
+        {"points": least["points"] * 4},
+        {"offset": []},
+    ]
+    assert not any(takes(bench, form, least | change, family) for change in wrong)
+    assert not takes(bench, form, {"offset": 1, "path": "a"}, family)
+    twice = FORMATS[family].write([("f", least | {"PATH": "b"})]).replace("PATH", "path")
+    assert not bench.accepts(form, twice)
+
+
+def test_content_keeps_the_schemas_order(bench):
+    form = bench.compiler.compile(Output("json", POINT))
+    assert [bench.accepts(form, t) for t in ('{"x":1,"y":2}', '{"y":2,"x":1}')] == [True, False]
+
+
+def test_more_keys_than_a_parameter_has_bits(bench):
+    keys = [f"k{n}" for n in range(70)]
+    form = form_for(bench, "hermes", record(**dict.fromkeys(keys, DIGIT)) | {"required": keys})
+    assert takes(bench, form, dict.fromkeys(reversed(keys), 1))
+    assert not takes(bench, form, dict.fromkeys(keys[:-1], 1))
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in BY_THE_MASK + BY_THE_VALIDATOR if "$" not in str(c[0])]
+)
+def test_each_keyword_holds_in_a_call_as_in_content(bench, case):
+    schema = record(v=case[0], w=DIGIT)
+    form = form_for(bench, "hermes", schema, required=True, parallel=False)
+    written = FORMATS["hermes"].write([("f", {"w": 1, "v": "V"})])
+    taken = [t for t in [*case[1], *case[2]] if bench.accepts(form, written.replace('"V"', t))]
+    valid = [json.loads(text) for text in case[1]]  # In whatever order their keys come.
+    assert set(taken) >= {text for text in case[1] if "\n" not in text}
+    assert all(json.loads(text) in valid for text in taken)
+
+
+LLAMA = {"name": "f", "parameters": {"y": 1, "x": 2}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(LLAMA, separators=(",", ":")),
+        json.dumps(LLAMA, indent=4),
+        json.dumps({"type": "function"} | LLAMA),
+        "\n" + json.dumps({"type": "function"} | LLAMA, indent="\t"),
+    ],
+)
+def test_llama_calls_in_any_layout(bench, text):
+    content, _, [(name, arguments)], _ = folded(
+        bench.replay(form_for(bench, "llama3", POINT), text)
+    )
+    assert (content, name, json.loads(arguments)) == ("", "f", LLAMA["parameters"])
+
+
+@pytest.mark.parametrize("text", ['{"name": "Alice"}', '{"name": "f", "age": 3}', '{"type": "a"}'])
+def test_llamas_plain_json_is_content(bench, text):
+    assert folded(bench.replay(form_for(bench, "llama3", POINT), text)) == (text, "", [], "stop")
+
+
+def test_tags_take_pythons_constants_where_the_schema_has_their_values(bench):
+    schema = record(
+        a={"type": "boolean"},
+        b={"type": ["integer", "null"]},
+        c={"type": ["string", "null"]},
+        d=TEXT,
+        e={"enum": ["x", False]},
+    )
+    words = {"a": "True", "b": "None", "c": "None", "d": "None", "e": "False"}
+    form = form_for(bench, "qwen-xml", schema)
+    [(_, arguments)] = folded(bench.replay(form, FORMATS["qwen-xml"].write([("f", words)])))[2]
+    assert json.loads(arguments) == {"a": True, "b": None, "c": None, "d": "None", "e": False}
+    assert not takes(bench, form, words | {"b": "True"}, "qwen-xml")
+
+
+def of(member, **rest):
+    return {"type": "object", "properties": {"a": member, "n": DIGIT}} | rest
+
+
+# A broken schema, arguments that it is meant to take, some that it is not, and what is named.
+SLOPPY = [
+    (of(TEXT, required=None), {"a": "x"}, {"a": 1}, "/required"),
+    ({"type": "object", "properties": None}, {}, {"a": 1}, "/properties"),
+    (of(TEXT | {"required": True}), {"a": "x"}, {"n": 1}, "/properties/a/required"),
+    (of(TEXT, required="a"), {"a": "x"}, {"n": 1}, "/required"),
+    (of({"type": "String"}), {"a": "x"}, {"a": 1}, "/properties/a/type"),
+    (of("int"), {"a": 1}, {"a": "x"}, "/properties"),
+    (of({"type": "any"}), {"a": [1]}, {"n": "x"}, "/properties/a/type"),
+    (of(TEXT | {"maxLength": "2"}), {"a": "xy"}, {"a": "xyz"}, "/properties/a/maxLength"),
+    (of(TEXT | {"pattern": "(a"}), {"a": "x"}, {"a": 1}, "/properties/a/pattern"),
+    (of(TEXT | {"enum": []}, required=["a"]), {"a": "x"}, {"a": 1}, "/properties/a/enum"),
+    (of({"$ref": "#/$defs/P", "$defs": {"P": DIGIT}}), {"a": 1}, {"a": "x"}, "/properties/a/$ref"),
+    (of({"$ref": "other.json"}), {"a": "x"}, {"n": "x"}, "/properties/a/$ref"),
+    (of(DIGIT | {"minimum": 20}, required=["a"]), {"a": 30}, {"a": 1, "n": "x"}, "/properties/a"),
+    ({"type": "string"}, {"any": 1}, None, ""),
+]
+
+
+@pytest.mark.parametrize(("schema", "meant", "wrong", "pointer"), SLOPPY)
+def test_a_broken_schema_is_read_sensibly_unless_it_is_strict(bench, schema, meant, wrong, pointer):
+    form = form_for(bench, "hermes", schema, strict=False)
+    assert takes(bench, form, meant)
+    assert wrong is None or not takes(bench, form, wrong)
+    assert ("f", pointer) in form.unknown
+    with pytest.raises(ConstraintError) as raised:
+        form_for(bench, "hermes", schema)
+    assert raised.value.tool == "f"
+
+
+def test_any_damage_to_a_schema_still_gives_a_form(bench):
+    junk = [None, True, 0, -1.5, "", "x", "#", [], [None], ["a", "a"], {}, {"a": None}]
+    for seed in range(150):
+        rng, schema = random.Random(seed), json.loads(json.dumps(NESTED))
+        for _ in range(3):
+            node = schema
+            while rng.random() < 0.7 and (inner := [v for v in node.values() if type(v) is dict]):
+                node = rng.choice(inner)
+            key = rng.choice([*node, "type", "items", "enum", "$ref", "anyOf", "required", "not"])
+            node[key] = json.loads(json.dumps(rng.choice(junk)))
+        assert (
+            form_for(bench, rng.choice(list(FORMATS)), schema, strict=False).constraint.mask().any()
+        )
+
+
+def test_a_tool_that_takes_too_long_loosens_only_itself(bench):
+    choices = [{"oneOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(30)]
+    heavy = {"properties": {f"p{n}": {"allOf": choices, "minProperties": n} for n in range(60)}}
+    hasty = Compiler(
+        bench.tokenizer, tiny.VOCAB_SIZE, [tiny.END], partial(WORKERS.run, seconds=0.1)
+    )
+    form = hasty.compile(None, Tools(FORMATS["hermes"], [Tool("g", heavy), Tool("f", POINT)]))
+    assert form.unknown == [("g", "")]
+    assert not takes(bench, form, {"x": 1})
+
+
+PATCH = 'start: "*** Go" LF line+ "*** End" LF?\nline: "+" /(.*)/ LF\n%import common.LF'
+
+
+@pytest.mark.parametrize("family", FORMATS)
+def test_a_custom_tools_input_keeps_to_its_grammar(bench, family):
+    form = form_for(bench, family, TEXT_PARAMETERS, input=Output("grammar", PATCH))
+    for text in ('*** Go\n+say "水" \\n\tand\n+</p h\n*** End', "*** Go\n+\n*** End\n"):
+        [(_, arguments)] = folded(
+            bench.replay(form, FORMATS[family].write([("f", {"input": text})]))
+        )[2]
+        assert json.loads(arguments) == {"input": text}
+    for text in ("", "Go", "*** Go\n+a\n", "*** Go\n-a\n*** End", "*** Go\n+a\n*** End\n\n"):
+        assert not takes(bench, form, {"input": text}, family)
+
+
+@pytest.mark.parametrize("family", ["hermes", "qwen-xml"])
+def test_whatever_a_model_writes_a_custom_tool_gets_valid_input(bench, family):
+    pattern = r'([a-c"\\]{1,3}\n){1,3}[<\t]?'
+    options = {"input": Output("regex", pattern), "required": True, "parallel": False}
+    for seed in range(15):
+        reply = bench.ramble(form_for(bench, family, TEXT_PARAMETERS, **options), seed)
+        [(_, arguments)] = folded(reply)[2]
+        assert re.fullmatch(pattern, json.loads(arguments)["input"])
+
+
+def test_owners_share_no_compiled_schema(bench):
+    mine, again, theirs = (bench.compiler.compile(Output("json", POINT), owner=o) for o in "aab")
+    assert mine is again is not theirs

@@ -1,0 +1,86 @@
+"""Other servers' spellings, each against our own or against what it promises."""
+
+import json
+
+import pytest
+
+from server.http.wire import IGNORED_FIELDS_HEADER
+from tests.live import CHAT, SMOL, user
+from tests.server.test_refusals import refusal
+
+ASK = "Name a colour."
+ROUTES = {
+    CHAT: {"messages": user(ASK)},
+    "/v1/completions": {"prompt": ASK},
+    "/v1/responses": {"input": ASK},
+}
+COLOUR = {"enum": ["red", "blue"]}
+GBNF = 'root ::= "red" | "blue"'
+
+
+def written(server, route, **fields):
+    """The text and the count of its tokens."""
+    response = server.http.post(route, json=ROUTES[route] | {"temperature": 0} | fields)
+    reply = response.raise_for_status().json()
+    assert (reply["model"], response.headers.get(IGNORED_FIELDS_HEADER)) == (SMOL, None)
+    if route == "/v1/responses":
+        return reply["output"][0]["content"][0]["text"], reply["usage"]["output_tokens"]
+    [choice] = reply["choices"]
+    return choice.get("text") or choice["message"]["content"], reply["usage"]["completion_tokens"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"stop": "", "model": None}, {"model": SMOL}),
+        ({"repeat_penalty": 2, "repeat_last_n": -1}, {"repetition_penalty": 2}),
+        ({"repeat_penalty": 2, "repeat_last_n": 0}, {}),
+        ({"json_schema": COLOUR}, {"structured_outputs": {"json": COLOUR}}),
+        ({"guided_json": json.dumps(COLOUR)}, {"structured_outputs": {"json": COLOUR}}),
+        ({"grammar": GBNF}, {"structured_outputs": {"grammar": GBNF}}),
+        ({"guided_grammar": GBNF}, {"structured_outputs": {"grammar": GBNF}}),
+        ({"guided_regex": "[0-9]{2}"}, {"structured_outputs": {"regex": "[0-9]{2}"}}),
+        ({"guided_choice": ["p", "q"]}, {"structured_outputs": {"choice": ["p", "q"]}}),
+    ],
+)
+def test_a_spelling_means_the_same_as_ours(smol, route, theirs, ours):
+    assert written(smol, route, n_predict=6, **theirs) == written(smol, route, n_predict=6, **ours)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_where_a_reply_ends(smol, route):
+    ends_at_once, limit = {"logit_bias": {"2": 100}}, {"n_predict": 20}
+    if route != "/v1/completions":
+        assert written(smol, route, **ends_at_once, **limit, ignore_eos=True) == ("", 20)
+    assert written(smol, route, **ends_at_once, **limit, min_tokens=5)[1] == 6
+    mills = {"logit_bias": {"1663": 100}}
+    assert written(smol, route, **mills, min_tokens=3, stop="mill") == (" mill mill mill ", 4)
+
+
+def test_a_limit_of_minus_one_is_none(smol):
+    endless = {"logit_bias": {"1663": 100}, "stop": "l" + " mill" * 20, "max_tokens": -1}
+    assert written(smol, "/v1/completions", **endless) == (" mil", 21)
+    assert written(smol, CHAT, **endless) == (" mil", 21)
+
+
+def test_a_stop_token_ends_a_reply_and_is_left_out(smol):
+    [choice] = smol.chat(ASK, logprobs=True, max_tokens=4).choices
+    *before, last = (entry.token for entry in choice.logprobs.content)
+    ids = smol.http.post("/tokenize", json={"prompt": last}).json()["tokens"]
+    assert written(smol, CHAT, stop_token_ids=ids) == ("".join(before), 4)
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"min_tokens": 2}, "min_tokens"),
+        ({"ignore_eos": True, "guided_regex": "a"}, "ignore_eos"),
+        ({"stop_token_ids": [10**6]}, "stop_token_ids"),
+        ({"repeat_penalty": 2, "repetition_penalty": 3}, "repeat_penalty"),
+        ({"grammar": GBNF, "guided_regex": "a"}, "guided_regex"),
+        ({"function_call": {"name": "f"}}, "function_call"),
+    ],
+)
+def test_what_cannot_be_enforced_is_refused(smol, fields, param):
+    assert refusal(smol.post(**fields)) == (400, "invalid_value", param)
