@@ -59,7 +59,7 @@ $(BIN)/pip:
 	@touch $@
 
 # Apart too, so that each client gets the versions that it asks for.
-.venv/clients/installed: tests/clients/requirements.txt | $(BIN)/pip
+.venv/clients/installed: tests/clients/requirements.txt tests/clients/js/package.json | $(BIN)/pip
 	$(PYTHON) -m venv .venv/clients
 	.venv/clients/bin/pip install --quiet --requirement $<
 	cd tests/clients/js && npm install --no-package-lock --no-audit --no-fund --no-update-notifier

@@ -6,15 +6,19 @@ python -m benchmarks.schema_prompt
 import argparse
 import json
 import random
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from benchmarks.client import Client
 from benchmarks.launch import launched
 from benchmarks.workloads import CROWD
 from server.config.load import load_config
 from server.config.schema import DEFAULT_MODEL
+
+Shown = bool | Literal["auto"]
 
 _FACTS: dict[str, tuple[str, list[Any]]] = {
     "author": ("Who wrote the book", ["Mara Lind", "Tomas Oke", "Priya Rao", "Jon Weller"]),
@@ -26,7 +30,7 @@ _FACTS: dict[str, tuple[str, list[Any]]] = {
 _NOTE = '{borrower} took "{title}" by {author} from shelf {shelf}, for {days} days.'
 
 
-def fields_right(client: Client, seed: int, *, names: bool, plain: bool, shown: bool) -> float:
+def fields_right(client: Client, seed: int, *, names: bool, plain: bool, shown: Shown) -> float:
     """`names`: the prompt lists the keys. `plain`: they need no descriptions."""
     rng = random.Random(seed)
     truth = {key: rng.choice(values) for key, (_, values) in _FACTS.items()}
@@ -36,19 +40,33 @@ def fields_right(client: Client, seed: int, *, names: bool, plain: bool, shown: 
         | ({} if plain else {"description": meaning})
         for key, (meaning, _) in _FACTS.items()
     }
-    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    schema = {"properties": properties, "required": list(properties)}
     task = "Record this loan as JSON" + (f" with the keys {', '.join(properties)}" if names else "")
+    record = _ask(client, f"{task}: {_NOTE.format(**truth)}", schema, shown)
+    return sum(record.get(keys[key]) == value for key, value in truth.items()) / len(truth)
+
+
+def date_right(client: Client, seed: int, *, demand: dict[str, str], shown: Shown) -> float:
+    rng = random.Random(seed)
+    day = date(2020, 1, 1) + timedelta(rng.randrange(2000))
+    who = rng.choice(_FACTS["borrower"][1])
+    note = f"{who} must return the book on {day:%B} {day.day}, {day.year}."
+    schema = {"properties": {"due": {"type": "string", **demand}}, "required": ["due"]}
+    record = _ask(client, f"Record the due date as JSON: {note}", schema, shown)
+    return record.get("due") == day.isoformat()
+
+
+def _ask(client: Client, text: str, schema: dict[str, Any], shown: Shown) -> dict[str, Any]:
     body = {
         "model": client.model,
-        "messages": [{"role": "user", "content": f"{task}: {_NOTE.format(**truth)}"}],
-        "structured_outputs": {"json": schema | {"additionalProperties": False}},
+        "messages": [{"role": "user", "content": text}],
+        "structured_outputs": {"json": {"type": "object", **schema, "additionalProperties": False}},
         "schema_in_prompt": shown,
         "temperature": 0,
         "max_tokens": 120,
     }
     [choice] = client.http.post("/v1/chat/completions", json=body).json()["choices"]
-    record = json.loads(choice["message"]["content"]) if choice["finish_reason"] == "stop" else {}
-    return sum(record.get(keys[key]) == value for key, value in truth.items()) / len(truth)
+    return json.loads(choice["message"]["content"]) if choice["finish_reason"] == "stop" else {}
 
 
 def main() -> None:
@@ -57,17 +75,19 @@ def main() -> None:
     parser.add_argument("--notes", type=int, default=24)
     arguments = parser.parse_args()
     [spec] = load_config([arguments.model]).models
-    cases = {
-        "plain keys, named in the prompt": (True, True),
-        "plain keys, not named": (False, True),
-        "keys that need their descriptions": (False, False),
+    cases: dict[str, Callable[..., float]] = {
+        "plain keys, named in the prompt": partial(fields_right, names=True, plain=True),
+        "plain keys, not named": partial(fields_right, names=False, plain=True),
+        "keys that need their descriptions": partial(fields_right, names=False, plain=False),
+        "a date, by its format": partial(date_right, demand={"format": "date"}),
+        "a date, by a pattern": partial(date_right, demand={"pattern": r"^\d{4}-\d{2}-\d{2}$"}),
     }
+    print(f"{'':36}{'hidden':>8}{'shown':>8}{'auto':>8}")
     with launched(spec) as server, ThreadPoolExecutor(CROWD) as pool:
-        for label, (names, plain) in cases.items():
-            for shown in (False, True):
-                ask = partial(fields_right, server.client, names=names, plain=plain, shown=shown)
-                share = sum(pool.map(ask, range(arguments.notes))) / arguments.notes
-                print(f"{label:36}{'shown' if shown else 'hidden':8}{share:6.0%}", flush=True)
+        for label, case in cases.items():
+            asks = (partial(case, server.client, shown=shown) for shown in (False, True, "auto"))
+            rights = (sum(pool.map(ask, range(arguments.notes))) for ask in asks)
+            print(f"{label:36}" + "".join(f"{n / arguments.notes:8.0%}" for n in rights))
 
 
 if __name__ == "__main__":

@@ -58,6 +58,8 @@ def adapted(
     if form != GENERIC and template.reads("tools") and template.reads("tool_calls"):
         messages = list(_for_template(ordered, form))
         is_needed = offer or any(message.get("tool_calls") for message in messages)
+        if is_needed and not _can_show(template, tools):
+            tools = [t if _can_show(template, [t]) else _schema_as_words(t) for t in tools]
         return replace(conversation, messages=messages, tools=tools if is_needed else ())
     messages = list(_as_text(ordered, form))
     if tools and offer:
@@ -72,6 +74,23 @@ def _completed(tool: Mapping[str, Any]) -> dict[str, Any]:
     """Some templates fail without a description or parameters."""
     function = {"name": "", "description": "", "parameters": _NO_PARAMETERS} | tool["function"]
     return {**tool, "function": function}
+
+
+def _can_show(template: Template, tools: Sequence[Mapping[str, Any]]) -> bool:
+    """Some walk a schema themselves, and fail on as little as the type "null"."""
+    with suppress(ChatTemplateError):
+        return bool(template.render(Conversation([{"role": "user", "content": "a"}], tools)))
+    return False
+
+
+def _schema_as_words(tool: Mapping[str, Any]) -> dict[str, Any]:
+    function = tool["function"]
+    schema = json.dumps(function["parameters"], ensure_ascii=False)
+    description = f"{function['description']} Its parameters: {schema}"
+    return {
+        **tool,
+        "function": function | {"description": description, "parameters": _NO_PARAMETERS},
+    }
 
 
 def _for_template(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:

@@ -225,6 +225,14 @@ def test_real_templates_are_recognised_and_show_a_whole_loop(file, family):
     assert_shows_a_whole_loop((PUBLIC_DATA / f"chat-templates/{file}.jinja").read_text(), family)
 
 
+def test_a_schema_that_a_template_cannot_walk_is_shown_as_words():
+    picky = "{% for t in tools or [] %}{{ t.function.parameters.type + '' }}{% endfor %}"
+    template = Template(picky + template_of("hermes"), {})
+    tools = [{"function": {"name": "f", "parameters": {"type": ["object"], "title": "mill"}}}]
+    asked = Conversation([{"role": "user", "content": "Go."}], tools)
+    assert "mill" in template.render(adapted(asked, template, FORMATS["hermes"], offer=True))
+
+
 def template_of(family):
     """The least that writes calls in a format."""
     call = FORMATS[family].write([("NAME", {"KEY": "VALUE"})])
