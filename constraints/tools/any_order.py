@@ -60,18 +60,25 @@ class Rules:
         return name
 
     def in_any_order(
-        self, required: Sequence[str], optional: Sequence[str], others: Sequence[str], between: str
+        self,
+        required: Sequence[str],
+        optional: Sequence[str],
+        others: Sequence[str],
+        between: str,
+        *,
+        others_wait: bool = False,
     ) -> str:
         """Each of the required ones once, the optional at most once, and others at will."""
         members = [*required, *optional]
-        once, others = members[:_BITS], [*others, *members[_BITS:]]
+        once, many = members[:_BITS], members[_BITS:]
         if not (once or others):
             return ""
         first, rest = self.name(), self.name()
         options = [f"{m} {rest}::set_bit({n}) %if bit_clear({n})" for n, m in enumerate(once)]
-        options += (f"{other} {rest}::_" for other in others)
         is_whole = f" %if is_ones([0:{min(len(required), _BITS)}])" if required else ""
-        has_room = "" if others else f" %if not(is_ones([0:{len(once)}]))"
+        options += (f"{member} {rest}::_" for member in many)
+        options += (f"{other} {rest}::_{is_whole * others_wait}" for other in others)
+        has_room = "" if others or many else f" %if not(is_ones([0:{len(once)}]))"
         self.lines.append(f"{first}::_ : {' | '.join(options)}")
         self.lines.append(f'{rest}::_ : {between} {first}::_{has_room} | ""{is_whole}')
         return self.add(f"{first}::0x0") + ("" if required else "?")
@@ -124,7 +131,13 @@ class _Values:
         }
         required = [members.pop(key) for key in node.get("required", ())]
         others = list(self._other_members(node))
-        inside = self._rules.in_any_order(required, [*members.values()], others, '"," GAP?')
+        # Or a small model begins with keys that it copies from its prompt's example.
+        is_silent = node.get("additionalProperties", True) is True and not node.get(
+            "patternProperties"
+        )
+        inside = self._rules.in_any_order(
+            required, [*members.values()], others, '"," GAP?', others_wait=is_silent
+        )
         return self._rules.add(f'"{{" GAP? {inside} "}}"')
 
     def _member(self, key: str, value: Any) -> str:

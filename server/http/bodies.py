@@ -1,8 +1,13 @@
 """Reads requests' bodies, within limits on each and on all that are held at once."""
 
 import asyncio
-from concurrent.futures import Executor, ThreadPoolExecutor
+import gc
+import sys
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, TypeVar
 
 from fastapi import Request
 
@@ -12,7 +17,30 @@ from server.http.errors import ApiError
 
 _LARGE_BYTES, _HUGE_BYTES = 2**18, 2**20
 _LARGEST_AT_ONCE = 32
-_FOR_LARGE = ThreadPoolExecutor(1, "large")
+_SHORT_TURN_SECONDS = 0.0005
+
+T = TypeVar("T")
+
+
+class _Yielding(ThreadPoolExecutor):
+    """Keeps streams going: each of their tokens waits for the GIL many times."""
+
+    def submit(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
+        return super().submit(self._run, partial(work, *arguments, **options))
+
+    @staticmethod
+    def _run(work: Callable[[], T]) -> T:
+        turn = sys.getswitchinterval()
+        sys.setswitchinterval(_SHORT_TURN_SECONDS)
+        gc.disable()  # A growing heap sets off full collections, which stop every thread.
+        try:
+            return work()
+        finally:
+            gc.enable()
+            sys.setswitchinterval(turn)
+
+
+_FOR_LARGE = _Yielding(1, "large")
 
 
 class Bodies:

@@ -24,12 +24,17 @@ _BY_FIELD = {
 def check_size(body: bytes, settings: Settings) -> None:
     """Before it is parsed: a million tiny objects would stall every stream for seconds."""
     most = settings.max_json_values
-    if sum(map(body.count, b'[{"')) <= most:
+    if _cost(body) + body.count(b'"') <= most:
         return
     rest, strings = _STRING.subn(b"", body, count=most + 1)
-    if strings + sum(map(rest.count, b"[{")) > most:
-        problem = f"The body has more than {most} objects, lists, keys and strings."
+    if _cost(rest) + strings > most:
+        problem = f"The body has more than {most} values and keys."
         raise ApiError(413, "request_too_large", f"{problem} {_remedy('max_json_values')}")
+
+
+def _cost(json: bytes) -> int:
+    """Commas stand in for numbers, which are cheap, and of which a prompt may have a million."""
+    return json.count(b"[") + json.count(b"{") + json.count(b",") // 4
 
 
 def check_limits(data: Json, settings: Settings) -> None:

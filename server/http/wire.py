@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from urllib.parse import quote
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -15,6 +15,7 @@ IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
 DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
 REQUEST_ID_HEADER = "x-request-id"
 _HEADER_CHARACTERS = 1000
+_EMBEDDED_VALUES = 200_000
 _ESCAPES = re.compile(rb"(?:\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++|(\\u[dD][89a-fA-F]\w\w)")
 
 Integer = Annotated[
@@ -97,6 +98,14 @@ def read_object(body: bytes) -> dict[str, Any]:
     return data
 
 
+def read_embedded(text: str, *, cut: bool = False) -> Any:
+    """JSON inside a string, which the limit on a body's values has not seen. Raises ValueError."""
+    if sum(map(text.count, "[{,")) > _EMBEDDED_VALUES:
+        raise ValueError(f"as a string, it must have at most {_EMBEDDED_VALUES} values")
+    partial: Literal["off", "trailing-strings"] = "trailing-strings" if cut else "off"
+    return from_json(whole_characters(text.encode()), allow_inf_nan=False, allow_partial=partial)
+
+
 def fields_with(character: str, value: Any, path: str = "") -> Iterator[str]:
     """Of a body as it was sent."""
     if isinstance(value, dict):
@@ -110,7 +119,7 @@ def fields_with(character: str, value: Any, path: str = "") -> Iterator[str]:
 
 
 def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
-    names = ", ".join(quote(name, safe="[]") or '""' for name in dict.fromkeys(fields))
+    names = ", ".join(quote(name, safe="[]$") or '""' for name in dict.fromkeys(fields))
     if len(names) > _HEADER_CHARACTERS:
         names = names[:_HEADER_CHARACTERS] + "..."
     return {IGNORED_FIELDS_HEADER: names} if names else {}

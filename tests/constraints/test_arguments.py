@@ -92,6 +92,11 @@ def test_no_argument_is_missing_doubled_or_of_another_type(bench, family):
     assert not bench.accepts(form, twice)
 
 
+def test_keys_that_a_schema_only_tolerates_come_after_the_required(bench):
+    form = form_for(bench, "hermes", {"properties": {"a": DIGIT}, "required": ["a"]})
+    assert [takes(bench, form, dict.fromkeys(keys, 1)) for keys in ("ab", "ba")] == [True, False]
+
+
 def test_content_keeps_the_schemas_order(bench):
     form = bench.compiler.compile(Output("json", POINT))
     assert [bench.accepts(form, t) for t in ('{"x":1,"y":2}', '{"y":2,"x":1}')] == [True, False]

@@ -4,21 +4,20 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
-from pydantic_core import from_json
 
 from constraints.errors import ConstraintError
 from constraints.form import Form
 from constraints.specs import Output
 from server.apis.openai.chat import unbuilt
 from server.http.errors import ApiError
-from server.http.wire import WireModel, invalid_at
+from server.http.wire import WireModel, invalid_at, read_embedded
 
 _ANY_OBJECT = Output("json", {"type": "object"})
 
 
 def _as_schema(value: Any) -> Any:
     if isinstance(value, str):
-        value = from_json(value, allow_inf_nan=False)
+        value = read_embedded(value)
     if not isinstance(value, dict | bool):
         raise ValueError("it must be a JSON schema: an object, true or false")
     return value

@@ -7,11 +7,10 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
-from pydantic_core import from_json
 
 from constraints import specs
 from constraints.tools.plans import INPUT, TEXT_PARAMETERS
-from server.http.wire import Json, Many, WireModel, whole_characters
+from server.http.wire import Json, Many, WireModel, read_embedded
 
 # What every format can write as it stands.
 _NAME = re.compile(r'[^"\\<>\x00-\x1f\x7f]{1,256}')
@@ -28,7 +27,7 @@ class Function(WireModel):
         stated = self.parameters
         if isinstance(stated, str):
             with suppress(ValueError):
-                stated = from_json(stated, allow_inf_nan=False)
+                stated = read_embedded(stated)
         return stated if isinstance(stated, dict | None) else {"additionalProperties": True}
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
@@ -159,11 +158,9 @@ def read_arguments(stated: Any) -> tuple[Json, bool]:
     """As the object that a template needs, and whether that is all that they said."""
     if not isinstance(stated, str):
         return (stated, True) if isinstance(stated, dict) else ({"arguments": stated}, False)
-    text = whole_characters((stated.strip() or "{}").encode())
     for is_whole in (True, False):
         with suppress(ValueError):
-            partial: Literal["off", "trailing-strings"] = "off" if is_whole else "trailing-strings"
-            value = from_json(text, allow_inf_nan=False, allow_partial=partial)
+            value = read_embedded(stated.strip() or "{}", cut=not is_whole)
             if isinstance(value, dict):
                 return value, is_whole
             if is_whole:  # Some clients encode them twice.
