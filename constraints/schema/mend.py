@@ -61,6 +61,8 @@ def _mend(node: Schema) -> None:
         node.pop(key, None)
     if "type" in node and not _is_valid("type", node["type"]):
         node["type"] = _types(node)
+    if node.get("properties") and not isinstance(node["properties"], dict):
+        node["additionalProperties"] = True  # It has members, though we cannot tell which.
     _from_older_drafts(node)
     for key in APPLICATORS.intersection(node):
         node[key] = _members(key, node[key])

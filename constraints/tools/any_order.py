@@ -19,6 +19,7 @@ from constraints.schema.plan import SchemaPlan
 from constraints.schema.walk import Schema, subschemas
 
 _BITS = 64
+_UNREACHABLE = 2**24  # Items in one reply. Lark cannot count to some that schemas allow.
 _COUNTS = ("minProperties", "maxProperties")
 _ANY_KEY = r'/"([^"\\\x00-\x1F\x7F]|\\["\\bfnrt])*"/'
 
@@ -37,7 +38,7 @@ def for_any_order(plan: SchemaPlan) -> SchemaPlan:
 
 def quoted(text: str) -> str:
     """As a Lark literal."""
-    return json.dumps(text, ensure_ascii=False) if text else ""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") if text else ""
 
 
 class Rules:
@@ -159,6 +160,7 @@ class _Values:
 
     def _array(self, node: Schema) -> str:
         least, most = node.get("minItems", 0), node.get("maxItems")
+        most = None if most is None or most > _UNREACHABLE else most
         stated, items = node.get("prefixItems", [])[:most], node.get("items", True)
         first = [self.of(item) for item in takewhile(self._has_value, stated)]
         if len(first) < len(stated) or not self._has_value(items):

@@ -1,6 +1,7 @@
 """From the tools of a request to the form of its reply."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -40,13 +41,27 @@ class CallCompiler:
             return replace(content, constraint=free)
         grammars = {tool.name: self._input(tool) for tool in tools.offered if tool.input}
         plans, tagged = self._plans(tools), tools.format.tagged_arguments
-        try:
+        with suppress(ConstraintError):
             return self._form(content, tools, plans, grammars)
-        except ConstraintError:  # Each may compile alone, and all together be too much.
-            for tool in tools.offered:
-                if not tool.strict:
-                    plans[tool.name] = plan_outline(tool.parameters or {}, tagged)
+        plans = {t.name: self._sound_plan(t, tools, plans[t.name]) for t in tools.offered}
+        with suppress(ConstraintError):
             return self._form(content, tools, plans, grammars)
+        for tool in tools.offered:  # Each compiles alone, and all together are too much.
+            if not tool.strict:
+                plans[tool.name] = plan_outline(tool.parameters or {}, tagged)
+        return self._form(content, tools, plans, grammars)
+
+    def _sound_plan(self, tool: Tool, tools: Tools, plan: SchemaPlan) -> SchemaPlan:
+        """Its own if that gives a grammar, or else a looser one."""
+        tagged = tools.format.tagged_arguments
+        for tried in (plan, plan_outline(tool.parameters or {}, tagged)):
+            try:
+                self._form(Form(), tools, {tool.name: tried}, {})
+                return tried
+            except ConstraintError as error:
+                if tool.strict:
+                    raise ConstraintError(str(error), tool.name) from error
+        return plan_outline({}, tagged)
 
     def _input(self, tool: Tool) -> Matcher:
         try:

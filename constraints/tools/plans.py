@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from constraints.errors import ConstraintError
+from constraints.schema.definitions import has_value
 from constraints.schema.mend import mended, outline
 from constraints.schema.plan import SchemaPlan, plan_schema
 from constraints.schema.walk import Schema, pointer_to
@@ -27,7 +28,7 @@ def plan_tools(tools: Sequence[Tool], tagged: bool) -> list[SchemaPlan]:
     plans = []
     for tool in tools:
         try:
-            plans.append(_plan(tool.parameters or {}, tagged))
+            plans.append(_plan(tool.parameters or {}, tagged, all_usable=not tool.strict))
         except ConstraintError as error:
             if tool.strict:
                 raise ConstraintError(str(error), tool.name) from error
@@ -48,7 +49,7 @@ def _plan_leniently(sent: Schema, tagged: bool) -> SchemaPlan:
         if only_sound_members:
             loosened += _free_hopeless_members(schema)
         with suppress(ConstraintError):
-            plan = _plan(schema, tagged)
+            plan = _plan(schema, tagged, all_usable=not only_sound_members)
             return replace(plan, unknown=[*loosened, *plan.unknown])
     return plan_outline(schema, tagged)
 
@@ -66,9 +67,22 @@ def _free_hopeless_members(schema: Schema) -> list[str]:
     return freed
 
 
-def _plan(schema: Schema, tagged: bool) -> SchemaPlan:
+def _plan(schema: Schema, tagged: bool, *, all_usable: bool = False) -> SchemaPlan:
     plan = for_any_order(plan_schema(_as_arguments(schema)))
+    if all_usable and _forbids_an_argument(schema, plan.masked):
+        raise ConstraintError("no value satisfies one of its arguments")
     return for_tags(plan) if tagged else plan
+
+
+def _forbids_an_argument(schema: Schema, masked: Schema) -> bool:
+    """By mistake, and not with `false` or `not`."""
+    declared, planned = schema.get("properties", {}), masked.get("properties", {})
+    other, definitions = masked.get("additionalProperties", True), masked.get("$defs", {})
+    return not all(
+        has_value(planned.get(key, other), definitions)
+        for key, member in declared.items()
+        if isinstance(member, dict) and "not" not in member
+    )
 
 
 def _as_arguments(schema: Schema) -> Schema:

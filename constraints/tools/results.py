@@ -18,6 +18,16 @@ class _Turn:
         calls = enumerate(self.message.get("tool_calls", ()))
         return ((index, call) for index, call in calls if index not in self.results)
 
+    def likeliest_call(self, result: Message) -> int | None:
+        """Where ids are missing or repeated, the name and the order are all that there is."""
+        id_ = result.get("tool_call_id")
+        fitting = [
+            (call["function"]["name"] != result.get("name"), index)
+            for index, call in self.open_calls()
+            if not id_ or call.get("id") in (None, id_)
+        ]
+        return min(fitting)[1] if fitting else None
+
     def messages(self) -> Iterator[Message]:
         yield self.message
         for index in range(max(self.results, default=-1) + 1):
@@ -38,10 +48,7 @@ def in_the_order_of_their_calls(messages: Sequence[Message]) -> list[Message]:
                 turn, index = waiting[id_]
                 turn.results[index] = message
                 continue
-            # Where ids are missing or repeated, the order is all that there is.
-            calls = latest.open_calls() if latest else iter(())
-            fitting = (n for n, call in calls if not id_ or call.get("id") in (None, id_))
-            if latest and (first := next(fitting, None)) is not None:
+            if latest and (first := latest.likeliest_call(message)) is not None:
                 latest.results[first] = message
                 continue
         turns.append(turn := _Turn(message))
@@ -49,5 +56,5 @@ def in_the_order_of_their_calls(messages: Sequence[Message]) -> list[Message]:
             latest = turn
             waiting |= {call.get("id"): (turn, n) for n, call in reversed([*turn.open_calls()])}
         elif message["role"] == "assistant":  # It has answered without them.
-            waiting, latest = {}, None
+            latest = None
     return [message for turn in turns for message in turn.messages()]

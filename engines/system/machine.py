@@ -87,6 +87,10 @@ def use_one_heap() -> None:
 
 def return_freed_memory() -> None:
     gc.collect()
+    trim_heap()
+
+
+def trim_heap() -> None:
     libc = ctypes.CDLL(None)
     if hasattr(libc, "malloc_trim"):  # glibc keeps freed memory until it is asked.
         libc.malloc_trim(0)

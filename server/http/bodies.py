@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from fastapi import Request
 
-from engines.system.machine import return_freed_memory
+from engines.system.machine import trim_heap
 from server.config.schema import Settings
 from server.http.errors import ApiError
 
@@ -67,7 +67,7 @@ class Bodies:
     def _release(self, size: int) -> None:
         self._held -= size
         if size > _HUGE_BYTES:  # After any work on it that is still running.
-            _FOR_LARGE.submit(return_freed_memory)
+            _FOR_LARGE.submit(trim_heap)
 
     def _check(self, size: int) -> None:
         if size > self._largest:

@@ -22,8 +22,8 @@ from server.http.limits import check_limits, check_size
 from server.http.records import CURRENT
 from server.http.transport import error_chunk, waiting_event_stream, while_connected
 from server.http.wire import (
-    IGNORED_FIELDS_HEADER,
     Json,
+    escaped_names,
     fields_with,
     ignored_fields_header,
     read_object,
@@ -87,9 +87,9 @@ class Exchange:
 
     def ignoring(self, fields: Iterable[str]) -> dict[str, str]:
         """The header that names what was loosened or left out. The log names it too."""
-        header = ignored_fields_header([*self._ignored, *fields])
-        self.record.note_ignored(header.get(IGNORED_FIELDS_HEADER, ""))
-        return header
+        fields = [*self._ignored, *fields]
+        self.record.note_ignored(escaped_names(fields))
+        return ignored_fields_header(fields)
 
     async def json(self, content: Json) -> Response:
         """Encoded off the loop: with logprobs, a reply can take many megabytes."""

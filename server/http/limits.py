@@ -8,6 +8,7 @@ from server.http.errors import ApiError, invalid_value
 from server.http.wire import Json
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
+_VALUES_A_PART = 10  # It takes that much longer to read.
 # A list counts by its length.
 _BY_FIELD = {
     "messages": "max_messages",
@@ -45,6 +46,9 @@ def check_limits(data: Json, settings: Settings) -> None:
             check_limit(field, len(value), "max_messages" if are_items else setting, settings)
         elif isinstance(value, int | float) and field in ("n", "top_logprobs", "logprobs"):
             check_limit(field, value, setting, settings)
+    if _count_parts(data) > (most := settings.max_json_values // _VALUES_A_PART):
+        problem = f"The messages have more than {most} parts and calls."
+        raise ApiError(413, "request_too_large", f"{problem} {_remedy('max_json_values')}")
     level: list[Any] = [data]
     for _ in range(settings.max_json_depth):
         members = (m for part in level for m in (part.values() if isinstance(part, dict) else part))
@@ -52,6 +56,12 @@ def check_limits(data: Json, settings: Settings) -> None:
             return
     problem = f"The body nests more than {settings.max_json_depth} levels deep."
     raise ApiError(400, "invalid_json", f"{problem} {_remedy('max_json_depth')}")
+
+
+def _count_parts(data: Json) -> int:
+    lists = (data.get(field) for field in ("messages", "input"))
+    messages = (m for some in lists if isinstance(some, list) for m in some if isinstance(m, dict))
+    return sum(len(v) for message in messages for v in message.values() if isinstance(v, list))
 
 
 def check_limit(field: str, amount: float, setting: str, settings: Settings) -> None:

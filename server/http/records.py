@@ -47,9 +47,9 @@ class Record:
         self._tokens["prompt_tokens"] += tokens
         self._metrics.prompt_tokens.labels(self.model).inc(tokens)
 
-    def note_ignored(self, names: str) -> None:
+    def note_ignored(self, names: list[str]) -> None:
         """Each is logged once, since an agent sends the same in every turn."""
-        if new := [n for n in names.split(", ") if n and not next(_sightings(_INDEX.sub("", n)))]:
+        if new := [n for n in names if not next(_sightings(_INDEX.sub("", n)))]:
             logger.info("Request %s: loosened or left out %s", self.id, ", ".join(new))
 
     def advance(self, step: Advance) -> None:

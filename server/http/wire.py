@@ -1,8 +1,10 @@
 """How every request body is read: strictly, with nothing dropped in silence."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from urllib.parse import quote
 
@@ -14,7 +16,7 @@ from server.http.errors import ApiError, invalid_value
 IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
 DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
 REQUEST_ID_HEADER = "x-request-id"
-_HEADER_CHARACTERS = 1000
+_HEADER_CHARACTERS, _NAME_CHARACTERS, _MOST_NAMES = 1000, 300, 500
 _EMBEDDED_VALUES = 200_000
 _ESCAPES = re.compile(rb"(?:\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++|(\\u[dD][89a-fA-F]\w\w)")
 
@@ -24,6 +26,8 @@ Integer = Annotated[
 """JSON has one kind of number, so 5.0 is 5."""
 Count = Annotated[Integer, Field(ge=1)]
 Json = dict[str, Any]
+Text = Annotated[str, BeforeValidator(lambda value: as_text(value))]
+"""For what is only replayed or offered, where any JSON can stand as its text."""
 T = TypeVar("T")
 Many = Annotated[list[T], Field(fail_fast=True)]
 """Stops at the first bad item. A million errors would take seconds to build."""
@@ -83,9 +87,13 @@ class WireModel(BaseModel):
                     yield from item.unknown_fields(path)
 
 
-def whole_characters(json: bytes) -> bytes:
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def whole_characters(body: bytes) -> bytes:
     """With U+FFFD for each half of a surrogate pair, as clients leave when they cut a text."""
-    return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], json)
+    return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], body)
 
 
 def read_object(body: bytes) -> dict[str, Any]:
@@ -118,10 +126,16 @@ def fields_with(character: str, value: Any, path: str = "") -> Iterator[str]:
         yield path[1:]
 
 
+def escaped_names(fields: Iterable[str]) -> list[str]:
+    names = islice(dict.fromkeys(fields), _MOST_NAMES)
+    return [quote(name[:_NAME_CHARACTERS], safe="[]$") or '""' for name in names]
+
+
 def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
-    names = ", ".join(quote(name, safe="[]$") or '""' for name in dict.fromkeys(fields))
+    """Proxies refuse long headers. The log has the rest."""
+    names = ", ".join(escaped_names(fields))
     if len(names) > _HEADER_CHARACTERS:
-        names = names[:_HEADER_CHARACTERS] + "..."
+        names = names[:_HEADER_CHARACTERS].rsplit(", ", 1)[0] + ", ..."
     return {IGNORED_FIELDS_HEADER: names} if names else {}
 
 

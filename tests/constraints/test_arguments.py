@@ -181,6 +181,7 @@ SLOPPY = [
     (of({"$ref": "other.json"}), {"a": "x"}, {"n": "x"}, "/properties/a/$ref"),
     (of(DIGIT | {"minimum": 20}, required=["a"]), {"a": 30}, {"a": 1, "n": "x"}, "/properties/a"),
     ({"type": "string"}, {"any": 1}, None, ""),
+    ({"type": "object", "properties": ["a"]}, {"a": 1}, None, "/properties"),
 ]
 
 
@@ -192,6 +193,23 @@ def test_a_broken_schema_is_read_sensibly_unless_it_is_strict(bench, schema, mea
     assert ("f", pointer) in form.unknown
     with pytest.raises(ConstraintError) as raised:
         form_for(bench, "hermes", schema)
+    assert raised.value.tool == "f"
+
+
+@pytest.mark.parametrize("family", ["hermes", "qwen-xml"])
+def test_an_argument_that_nothing_satisfies_is_freed(bench, family):
+    form = form_for(bench, family, of({"type": "integer", "enum": ["1"]}), strict=False)
+    assert (takes(bench, form, {"a": 1}, family), form.unknown) == (True, [("f", "/properties/a")])
+
+
+def test_a_tool_that_gives_no_grammar_loosens_only_itself(bench):
+    vast = record(a={"type": "array", "items": POINT, "minItems": 2**40})
+    huge = record(a={"type": "array", "items": POINT, "maxItems": 2**53}, **{"\x7f": DIGIT})
+    tools = [Tool("g", vast), Tool("h", huge), Tool("f", POINT)]
+    form = bench.compiler.compile(None, Tools(FORMATS["hermes"], tools))
+    assert form.unknown == [("g", "")]
+    with pytest.raises(ConstraintError) as raised:
+        form_for(bench, "hermes", vast)
     assert raised.value.tool == "f"
 
 

@@ -90,6 +90,22 @@ HISTORIES = [
     ([called(json.dumps('{"a": 1}')), result("a")], '"arguments": {"a": 1}', ARGUMENTS),
     ([called("{}"), result(None)], "weather returned: <", ""),
     ([called("{}"), result({"c": 4})], 'returned: {"c": 4}', ""),
+    ([called("{}"), result([{"type": "file", "name": "a"}])], '"name": "a"}]', ""),
+    ([called("{}"), result([])], "returned: []", ""),
+    ([said({"a": 1}), said([{"type": "text", "text": None}]), *user("a")], '{"a": 1}', ""),
+    (
+        [called("{}", "{}"), said("a"), result("35", "c1"), result("4")],
+        "4\nweather returned: 35",
+        "",
+    ),
+    (
+        [
+            said(None, tool_calls=[{"function": {"name": name}} for name in "fg"]),
+            *({"role": "tool", "name": name, "content": name * 2} for name in "gf"),
+        ],
+        "f returned: ff\ng returned: gg",
+        "",
+    ),
     ([called("{}"), result("rain \ud83c")], "rain \ufffd", "messages[].content"),
     ([called("{}"), result(r"\ud83c 🌾")], r"\ud83c 🌾", ""),
     ([called("{}"), result([{"type": "text", "text": "a"}, IMAGE])], "a\n[image omitted]", PICTURE),
@@ -146,11 +162,19 @@ def test_tools_that_cannot_be_offered_are_named_once_in_the_log(server):
     assert server.log.count(loosened) == 1
 
 
+def test_the_log_has_what_the_header_has_no_room_for(server):
+    odd = {f"odd_{n}_{'x' * 40}": 1 for n in range(40)}
+    assert named(post(server, messages=user("a"), **odd))[-2:] == [[*odd][19], "..."]
+    assert all(name in server.log for name in odd)
+
+
 def test_a_strict_tool_is_refused_by_name(server):
     strict = {"name": "picky", "parameters": {"required": None}, "strict": True}
     response = post(server, messages=user("a"), tools=[WEATHER, {"function": strict}])
     assert refusal(response) == (400, "invalid_schema", "tools[1].function.parameters")
     assert "'picky'" in response.text
+    garbled = [{"function": strict | {"parameters": "city"}}]
+    assert "'picky'" in post(server, messages=user("a"), tools=garbled).json()["error"]["message"]
     group = {"type": "namespace", "name": "n", "tools": [{"name": "a"}, strict]}
     response = post(server, "/v1/responses", input="a", tools=[group])
     assert refusal(response) == (400, "invalid_schema", "tools[0].tools[1].parameters")
@@ -164,6 +188,17 @@ def test_the_older_functions_get_the_older_reply(server):
     streamed = "".join(d["function_call"]["arguments"] for d in deltas if "function_call" in d)
     assert streamed == plain.message.function_call.arguments == '{"city": "Oslo"}'
     assert "function_call" not in post(server, **asked, function_call="none", max_tokens=30).text
+
+
+def test_either_spelling_of_the_choice_holds_with_either_of_the_tools(server):
+    offers = [{"tools": [WEATHER]}, {"functions": [WEATHER["function"]]}]
+    for asked in ({"messages": user("One?"), "max_tokens": 90} | offer for offer in offers):
+        for field in ("function_call", "tool_choice"):
+            message = post(server, **asked, **{field: "none"}).json()["choices"][0]["message"]
+            assert not {"tool_calls", "function_call"} & message.keys()
+        assert (
+            refusal(post(server, **asked, function_call="none", tool_choice="required"))[0] == 400
+        )
 
 
 def test_custom_tools_on_both_routes(server):

@@ -72,6 +72,10 @@ def still_answers(server):
         ("max_top_logprobs", {"logprobs": True, "top_logprobs": 30}, {"top_logprobs": 31}),
         ("max_json_depth", *({"a": json.loads("[" * n + "]" * n)} for n in (19, 20))),
         ("max_json_values", {"a": ['[{"' * 20_000]}, {"a": [[], {}, ""] * 7000}),
+        (
+            "max_json_values",
+            *({"messages": user([""] * n), "truncation": "auto"} for n in (9, 2001)),
+        ),
         ("max_body_size", {"a": "x" * 299_000}, {"a": "x" * 300_000}),
         (
             "max_schema_size",

@@ -56,7 +56,7 @@ class PromptFields(OutputFields):
     @cached_property
     def choice(self) -> ToolChoice:
         """In either spelling."""
-        if (older := self.function_call) is None or not self.functions:
+        if (older := self.function_call) in (None, "auto"):
             return self.tool_choice
         return ToolChoice.model_validate(
             {"function": {"name": older.name}} if isinstance(older, Named) else older
@@ -116,10 +116,11 @@ class PromptFields(OutputFields):
     def _chooses_among_tools(self) -> Self:
         if self.functions and self.tools:
             raise invalid_at("it is the older spelling of 'tools', so send only one", "functions")
-        if isinstance(self.function_call, Named) and not self.functions:
-            raise invalid_at(
-                "it needs 'functions'. With 'tools', use 'tool_choice'", "function_call"
-            )
+        if self.choice is not self.tool_choice and self.tool_choice.mode not in (
+            "auto",
+            self.function_call,
+        ):
+            raise invalid_at("it contradicts 'tool_choice', so send only one", "function_call")
         field = "function_call" if self.choice is not self.tool_choice else "tool_choice"
         for tool in self.choice.tools or ():
             if tool.spec and tool.spec.name not in self.offered_tools:

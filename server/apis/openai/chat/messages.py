@@ -7,7 +7,7 @@ from pydantic import AliasChoices, ConfigDict, Field, model_validator
 
 from server.apis.openai.chat.parts import Content, as_result, text_of, thoughts_of
 from server.apis.openai.chat.tools import CalledFunction, ToolCall
-from server.http.wire import Json, Many, WireModel
+from server.http.wire import Json, Many, Text, WireModel
 
 _RESULTS = ("tool", "function")
 
@@ -24,21 +24,19 @@ class Message(WireModel):
     name: str | None = None
     tool_calls: Many[ToolCall] = []
     function_call: CalledFunction | None = None
-    tool_call_id: str | None = None
+    tool_call_id: Text | None = None
     reasoning_content: str | None = Field(
         None, validation_alias=AliasChoices("reasoning_content", "reasoning")
     )
 
     @model_validator(mode="before")
     @classmethod
-    def _a_result_may_be_anything(cls, data: Any) -> Any:
-        if (
-            isinstance(data, dict)
-            and data.get("role") in _RESULTS
-            and data.get("content") is not None
-        ):
-            return data | {"content": as_result(data["content"])}
-        return data
+    def _what_is_replayed_may_be_any_json(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or (content := data.get("content")) is None:
+            return data
+        is_odd = data.get("role") == "assistant" and not isinstance(content, list)
+        is_data = is_odd or data.get("role") in _RESULTS
+        return data | {"content": as_result(content)} if is_data else data
 
     @property
     def is_result(self) -> bool:

@@ -1,16 +1,18 @@
 """The parts of a message's content, for every route. None is a reason to refuse a history."""
 
-import json
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, model_validator
 
-from server.http.wire import Many, WireModel, invalid_at, unsupported
+from server.http.wire import Many, WireModel, as_text, invalid_at, unsupported
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
 _MEDIA = ("image", "audio", "video", "file")
+_PAYLOADS = {"source", "data", "input_audio", "file_id", "file_data"} | {
+    f"{media}{ending}" for media in _MEDIA for ending in ("", "_url")
+}
 
 
 class Part(WireModel):
@@ -27,7 +29,7 @@ class Part(WireModel):
     )
 
     type: str
-    text: str | None = Field(None, validate_default=True)
+    text: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -41,13 +43,6 @@ class Part(WireModel):
                     said = "".join(str(p.get("text", "")) for p in said if isinstance(p, dict))
                 return {key: value for key, value in part.items() if key != kind} | {"text": said}
         return part
-
-    @field_validator("text")
-    @classmethod
-    def _text_has_some(cls, text: str | None, info: ValidationInfo) -> str | None:
-        if text is None and info.data.get("type") in ("text", "input_text"):
-            raise ValueError("a part of this type must have it")
-        return text
 
     @property
     def is_unreadable(self) -> bool:
@@ -71,8 +66,17 @@ Content = Annotated[Many[Part], BeforeValidator(as_parts, str | list[Part])]
 
 def as_result(result: Any) -> Any:
     """A tool's result may be any JSON, which then stands as text."""
-    is_parts = isinstance(result, list) and all(isinstance(p, dict) and "type" in p for p in result)
-    return result if is_parts or isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+    is_parts = isinstance(result, list) and result and all(map(_is_part, result))
+    return result if is_parts else as_text(result)
+
+
+def _is_part(item: Any) -> bool:
+    """And not data that happens to have a type, as a folder's listing has."""
+    if not (isinstance(item, dict) and isinstance(kind := item.get("type"), str)):
+        return False
+    if kind in _TEXTS:
+        return "text" in item
+    return any(media in kind for media in _MEDIA) and not _PAYLOADS.isdisjoint(item)
 
 
 def text_of(parts: Iterable[Part]) -> str:
@@ -96,6 +100,8 @@ def refuse_unreadable(parts: Iterable[Part] | None, *place: str | int) -> None:
     if parts is None:
         raise invalid_at("a user's last message must have it", *place)
     for index, part in enumerate(parts):
+        if part.text is None and part.type in ("text", "input_text"):
+            raise invalid_at("a part of this type must have it", *place, index, "text")
         if part.is_unreadable:
             what = f"Content of type {part.type[:100]!r}"
             raise unsupported(what, "Send text parts only.", *place, index, "type")

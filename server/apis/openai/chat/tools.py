@@ -10,15 +10,16 @@ from pydantic import model_validator
 
 from constraints import specs
 from constraints.tools.plans import INPUT, TEXT_PARAMETERS
-from server.http.wire import Json, Many, WireModel, read_embedded
+from server.http.wire import Json, Many, Text, WireModel, invalid_at, read_embedded
 
 # What every format can write as it stands.
 _NAME = re.compile(r'[^"\\<>\x00-\x1f\x7f]{1,256}')
+_ANY_ARGUMENTS: Json = {"additionalProperties": True}
 
 
 class Function(WireModel):
     name: str
-    description: str | None = None
+    description: Text | None = None
     parameters: Any = None
     strict: bool | None = None
 
@@ -28,7 +29,14 @@ class Function(WireModel):
         if isinstance(stated, str):
             with suppress(ValueError):
                 stated = read_embedded(stated)
-        return stated if isinstance(stated, dict | None) else {"additionalProperties": True}
+        return stated if isinstance(stated, dict | None) else _ANY_ARGUMENTS
+
+    @model_validator(mode="after")
+    def _strict_needs_a_schema(self) -> Self:
+        if self.strict and self.arguments_schema is _ANY_ARGUMENTS:
+            problem = f"the tool {self.name[:100]!r} is strict, so it must be a JSON schema"
+            raise invalid_at(problem, "parameters")
+        return self
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)
@@ -56,7 +64,7 @@ class Custom(WireModel):
     """It takes free text. The model sees a function with one string argument."""
 
     name: str
-    description: str | None = None
+    description: Text | None = None
     format: InputFormat | None = None
 
 
@@ -192,7 +200,7 @@ class CalledCustom(WireModel):
 class ToolCall(WireModel):
     harmless = frozenset({"index", "type"})
 
-    id: str | None = None
+    id: Text | None = None
     function: CalledFunction = CalledFunction()
     custom: CalledCustom | None = None
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from server.apis.openai.chat.parts import Content, as_result, text_of, thoughts_of
 from server.apis.openai.chat.tools import read_arguments
 from server.apis.openai.responses.tools import full_name
-from server.http.wire import Json, WireModel
+from server.http.wire import Json, Text, WireModel
 
 _CALLS = ("function_call", "custom_tool_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -37,7 +37,7 @@ class Item(WireModel):
     )
     content: Content | None = None
     summary: Content = []
-    call_id: str | None = None
+    call_id: Text | None = None
     name: str = ""
     namespace: str | None = None
     arguments: Any = ""

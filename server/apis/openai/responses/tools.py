@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from server.http.errors import invalid_value
-from server.http.wire import Json, Many, WireModel
+from server.http.wire import Json, Many, Text, WireModel
 
 _OURS = ("function", "custom", "namespace")
 
@@ -17,11 +17,18 @@ class Tool(WireModel):
 
     type: str = "function"
     name: str | None = None
-    description: str | None = None
+    description: Text | None = None
     parameters: Any = None
     strict: bool | None = None
     format: dict[str, Any] | None = None
     tools: Many["Tool"] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_ours_are_read(cls, tool: Any) -> Any:
+        if isinstance(tool, dict) and (tool.get("type") or "function") not in _OURS:
+            return {k: v for k, v in tool.items() if k == "type" or k not in cls.model_fields}
+        return tool
 
     @model_validator(mode="after")
     def _has_a_name(self) -> Self:
