@@ -28,6 +28,10 @@ _FACTS: dict[str, tuple[str, list[Any]]] = {
     "shelf": ("The number of its shelf", [3, 12, 45, 88]),
 }
 _NOTE = '{borrower} took "{title}" by {author} from shelf {shelf}, for {days} days.'
+_DATE_TASKS = {
+    "JSON asked for": "Record the due date as JSON:",
+    "JSON not named": "Extract the due date:",
+}
 
 
 def fields_right(client: Client, seed: int, *, names: bool, plain: bool, shown: Shown) -> float:
@@ -46,13 +50,15 @@ def fields_right(client: Client, seed: int, *, names: bool, plain: bool, shown: 
     return sum(record.get(keys[key]) == value for key, value in truth.items()) / len(truth)
 
 
-def date_right(client: Client, seed: int, *, demand: dict[str, str], shown: Shown) -> float:
+def date_right(
+    client: Client, seed: int, *, demand: dict[str, str], task: str, shown: Shown
+) -> float:
     rng = random.Random(seed)
     day = date(2020, 1, 1) + timedelta(rng.randrange(2000))
     who = rng.choice(_FACTS["borrower"][1])
     note = f"{who} must return the book on {day:%B} {day.day}, {day.year}."
     schema = {"properties": {"due": {"type": "string", **demand}}, "required": ["due"]}
-    record = _ask(client, f"Record the due date as JSON: {note}", schema, shown)
+    record = _ask(client, f"{task} {note}", schema, shown)
     return record.get("due") == day.isoformat()
 
 
@@ -79,9 +85,12 @@ def main() -> None:
         "plain keys, named in the prompt": partial(fields_right, names=True, plain=True),
         "plain keys, not named": partial(fields_right, names=False, plain=True),
         "keys that need their descriptions": partial(fields_right, names=False, plain=False),
-        "a date, by its format": partial(date_right, demand={"format": "date"}),
-        "a date, by a pattern": partial(date_right, demand={"pattern": r"^\d{4}-\d{2}-\d{2}$"}),
     }
+    for demand in ({"format": "date"}, {"pattern": r"^\d{4}-\d{2}-\d{2}$"}):
+        for wording, task in _DATE_TASKS.items():
+            cases[f"a date's {next(iter(demand))}, {wording}"] = partial(
+                date_right, demand=demand, task=task
+            )
     print(f"{'':36}{'hidden':>8}{'shown':>8}{'auto':>8}")
     with launched(spec) as server, ThreadPoolExecutor(CROWD) as pool:
         for label, case in cases.items():

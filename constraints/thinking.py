@@ -95,14 +95,23 @@ class Thoughts(NamedTuple):
         before, closed, after = text.partition(markers.closer.encode())
         if closed:
             return Thoughts(markers, "ended", released=before.rstrip() + after.rstrip())
-        if markers.calls and markers.calls.opener:
-            before, opener, after = text.partition(markers.calls.opener.encode())
-            if opener and markers.calls.start.strip().encode().startswith(after.strip()):
-                return Thoughts(markers, "calling", opener + after.strip(), 0, before.rstrip())
         cut = len(text) if last else min(open_match(text, ending) for ending in self._endings)
+        if markers.calls and markers.calls.opener:
+            before, opener, after = text.rpartition(markers.calls.opener.encode())
+            if opener and (begun_call := _start_of_call(markers.calls, after)):
+                return Thoughts(markers, "calling", opener + begun_call, 0, before.rstrip())
+            if opener and not (after.strip() or last):  # It may only be speaking of the marker.
+                cut = len(before)
         shown = text[:cut].rstrip()
         begun = self.has_begun or bool(shown)
         return Thoughts(markers, "thinking", text[len(shown) :], self.length + tokens, shown, begun)
+
+
+def _start_of_call(calls: CallFormat, written: bytes) -> bytes:
+    """What was written after the opener, spaced as the format has it. Empty if it is no call."""
+    usual = (calls.start + calls.head.partition("NAME")[0]).encode()
+    starts = (usual[:end] for end in range(len(usual) + 1))
+    return next((s for s in starts if b"".join(s.split()) == b"".join(written.split())), b"")
 
 
 class Thinking:

@@ -124,11 +124,10 @@ class CallCompiler:
         if inputs:
             wrapping = self._in_tags if form.tagged_arguments else self._in_quotes
             calls = FreeInputs(calls, reading, inputs, wrapping)
-        if content.constraint and not tools.required:
+        if not (text_first or tools.required):
             no_call = Matcher.build(text_not_starting_with(opener), pieces, any_spelling=True)
-            calls = Either([BesideCalls(content.constraint, no_call), calls])
-        elif not (text_first or tools.required):
-            calls = Either([Matcher.build(free_text(form), pieces), calls])
+            text = BesideCalls(content.constraint, no_call) if content.constraint else no_call
+            calls = Either([text, calls])
         unknown = [(name, pointer) for name, plan in plans.items() for pointer in plan.unknown]
         return replace(
             content,

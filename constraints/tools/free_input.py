@@ -5,11 +5,12 @@ escape, or close the input, and each is tried against the grammar.
 """
 
 import copy
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Wrapping(ABC):
     opening_end: bytes
     special: re.Pattern[bytes]
     """In the tokens that may not stand for their own bytes."""
+    pending_may_be_text = True
 
     def __init__(self, pieces: Pieces) -> None:
         self.pieces = pieces
@@ -65,21 +67,31 @@ class Wrapping(ABC):
 class InQuotes(Wrapping):
     opening, opening_end = re.compile(rb'\s*\{\s*"input"\s*:\s*"'), b'"'
     special = re.compile(rb'["\\]')
-    _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r", b'"': b'"', b"\\": b"\\", b"/": b"/"}
-    _PARTS = re.compile(rb'((?:[^"\\]|\\[ntr"\\/])*)(.*)', re.DOTALL)
+    pending_may_be_text = False
+    _ESCAPES: ClassVar = {
+        escape.encode(): json.loads(f'"{escape}"').encode()
+        for escape in [
+            *(f"\\{letter}" for letter in 'ntrbf"\\/'),
+            *(f"\\u{code:04{case}}" for code in range(256) for case in "xX"),
+        ]
+    }
+    _STARTS = frozenset(escape[:end] for escape in _ESCAPES for end in range(2, 7))
+    _ESCAPE = rb'\\(?:[ntrbf"\\/]|u00[0-9a-fA-F]{2})'
+    _PARTS = re.compile(rb'((?:[^"\\]|%b)*)(.*)' % _ESCAPE, re.DOTALL)
 
     def read(self, text: bytes) -> tuple[bytes, bytes | None]:
         [(body, rest), *_] = self._PARTS.findall(text)
-        content = re.sub(rb"\\(.)", lambda escape: self._ESCAPED[escape[1]], body)
+        content = re.sub(
+            self._ESCAPE, lambda escape: json.loads(b'"%b"' % escape[0]).encode(), body
+        )
         return content, None if rest.startswith(b'"') else rest
 
     def meanings(self, pending: bytes) -> list[Reach]:
-        if pending == b"\\":
-            return [(byte, False) for byte in self._ESCAPED.values()]
-        return [] if pending else [(b"", False)]
+        meant = (text for escape, text in self._ESCAPES.items() if escape.startswith(pending))
+        return [(text, False) for text in dict.fromkeys(meant)] if pending else [(b"", False)]
 
     def continues(self, pending: bytes, piece: bytes) -> bool:
-        return bool(pending) and piece[:1] in self._ESCAPED
+        return bool(pending) and pending + piece[:1] in self._STARTS
 
 
 class InTags(Wrapping):
@@ -174,7 +186,7 @@ class FreeInputs:
         pieces = self._wrapping.pieces
         if self._pending:
             grammar = grammar.fork()
-            is_text = (self._pending, False) in self._wrapping.meanings(self._pending)
+            is_text = self._wrapping.pending_may_be_text
             if not (is_text and grammar.follow(pieces.trie.tokenize_bytes(self._pending))):
                 return pieces.only([])
         return grammar.mask()

@@ -36,8 +36,10 @@ class CallGrammar:
         form = self._format
         calls = [self._call(name, schema) for name, schema in tools.items()]
         more = f"({self._words(form.between)} call)*" if parallel and form.between else ""
+        # Or a line break after the last call would be the start of another.
+        blank = "SPACE?" * bool(more and form.between and form.between.startswith(f"{form.end}\n"))
         rules = [
-            f"calls: {self._words(form.start)} call {more} {self._words(form.end)}",
+            f"calls: {self._words(form.start)} call {more} {self._words(form.end)} {blank}",
             f"call: ({' | '.join(calls)}) {_optional(form.optional_tail)} {quoted(form.tail)}",
         ]
         opened = f"SPACE? {self._words(form.opener)} calls"

@@ -90,7 +90,8 @@ def _as_arguments(schema: Schema) -> Schema:
     if "object" not in (stated if isinstance(stated, list) else [stated]):
         raise ConstraintError("'type' at # must be 'object', since arguments are one")
     says_nothing = schema.keys() <= {"type", "properties", "required", "title", "description"}
-    if says_nothing and not schema.get("properties") and not schema.get("required"):
+    is_free_form = "type" in schema and "properties" not in schema
+    if says_nothing and not (is_free_form or schema.get("properties") or schema.get("required")):
         schema = schema | {"additionalProperties": False}
     if "$ref" in schema:  # Older drafts ignore what stands beside it.
         schema = schema.copy()

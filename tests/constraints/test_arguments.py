@@ -97,6 +97,19 @@ def test_keys_that_a_schema_only_tolerates_come_after_the_required(bench):
     assert [takes(bench, form, dict.fromkeys(keys, 1)) for keys in ("ab", "ba")] == [True, False]
 
 
+def test_an_object_that_lists_no_properties_takes_any(bench):
+    schemas = [{"type": "object"}, {"type": "object", "properties": {}}, None]
+    taken = [takes(bench, form_for(bench, "hermes", schema), {"a": 1}) for schema in schemas]
+    assert taken == [True, False, False]
+
+
+@pytest.mark.parametrize("family", ["hermes", "qwen-xml"])
+def test_a_line_break_after_a_call_starts_no_other(bench, family):
+    written = FORMATS[family].write([("f", {})]) + "\n"
+    reply = folded(bench.replay(form_for(bench, family, None), written))
+    assert reply == ("", "", [["f", "{}"]], "tool_calls")
+
+
 def test_content_keeps_the_schemas_order(bench):
     form = bench.compiler.compile(Output("json", POINT))
     assert [bench.accepts(form, t) for t in ('{"x":1,"y":2}', '{"y":2,"x":1}')] == [True, False]
@@ -141,7 +154,15 @@ def test_llama_calls_in_any_layout(bench, text):
     assert (content, name, json.loads(arguments)) == ("", "f", LLAMA["parameters"])
 
 
-@pytest.mark.parametrize("text", ['{"name": "Alice"}', '{"name": "f", "age": 3}', '{"type": "a"}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"name": "Alice"}',
+        '{"name": "f", "age": 3}',
+        '{"type": "a"}',
+        '{"name": "Al", "parameters": {}}',
+    ],
+)
 def test_llamas_plain_json_is_content(bench, text):
     assert folded(bench.replay(form_for(bench, "llama3", POINT), text)) == (text, "", [], "stop")
 
@@ -168,7 +189,7 @@ def of(member, **rest):
 # A broken schema, arguments that it is meant to take, some that it is not, and what is named.
 SLOPPY = [
     (of(TEXT, required=None), {"a": "x"}, {"a": 1}, "/required"),
-    ({"type": "object", "properties": None}, {}, {"a": 1}, "/properties"),
+    ({"type": "object", "properties": None}, {"a": 1}, None, "/properties"),
     (of(TEXT | {"required": True}), {"a": "x"}, {"n": 1}, "/properties/a/required"),
     (of(TEXT, required="a"), {"a": "x"}, {"n": 1}, "/required"),
     (of({"type": "String"}), {"a": "x"}, {"a": 1}, "/properties/a/type"),
@@ -262,6 +283,15 @@ def test_whatever_a_model_writes_a_custom_tool_gets_valid_input(bench, family):
         reply = bench.ramble(form_for(bench, family, TEXT_PARAMETERS, **options), seed)
         [(_, arguments)] = folded(reply)[2]
         assert re.fullmatch(pattern, json.loads(arguments)["input"])
+
+
+def test_a_custom_tools_input_takes_escapes_and_meets_no_dead_end(bench):
+    form = form_for(bench, "hermes", TEXT_PARAMETERS, input=Output("regex", ".+"))
+    assert takes(bench, form, {"input": "\x1b[0m\f"})
+    written = FORMATS["hermes"].write([("f", {"input": "X"})])
+    assert not bench.accepts(form, written.replace("X", r"\u000a"))
+    assert not bench.accepts(form, written.replace("X", r"\u6c34"))
+    assert bench.accepts(form, written.replace("X", "水"))
 
 
 def test_owners_share_no_compiled_schema(bench):

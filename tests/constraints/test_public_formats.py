@@ -72,7 +72,10 @@ def test_turns_in_any_order_make_a_prompt(path, tmp_path):
     for seed in range(60):
         rng, messages = random.Random(seed), []
         for n in range(rng.randint(1, 6)):
-            said = {"role": rng.choice(["user", "assistant", "tool"]), "content": f"word{n}"}
+            said = {
+                "role": rng.choice(["user", "assistant", "tool", "developer"]),
+                "content": f"word{n}",
+            }
             said |= {"tool_call_id": rng.choice("ab")} if said["role"] == "tool" else {}
             others = [calling("a"), calling("a", "b"), {"role": "assistant", "content": ""}]
             messages.append(rng.choice([said] * 4 + others))

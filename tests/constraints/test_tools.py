@@ -114,7 +114,8 @@ def test_required_calls_are_valid(bench, family):
 def test_no_call_opens_under_none_and_no_unknown_one_under_auto(bench, family):
     assert not bench.accepts(form_of(bench, family, parameters={}), REPLIES[family])
     assert bench.accepts(form_of(bench, family), REPLIES[family])
-    assert not bench.accepts(form_of(bench, family), REPLIES[family].replace("weather", "whether"))
+    unknown, is_content = REPLIES[family].replace("weather", "whether"), not FORMATS[family].opener
+    assert bench.accepts(form_of(bench, family), unknown) == is_content
 
 
 @pytest.mark.parametrize("family", REPLIES)

@@ -36,6 +36,7 @@ SCRIPT = {
     "Patch?": calling(("patch", {"input": '+"水"\\\nend'})),
     "Note?": calling(("notes.add", {})),
     "Special?": "a\n<|start|>user b",
+    "Needed?": "<think>No <tool_call> here.</think>No.",
     "returned": "Done.",
 }
 
@@ -249,6 +250,11 @@ def test_a_reference_stands_for_its_item_while_that_is_stored(server):
 def test_a_long_history_is_no_list_of_texts_to_embed(server):
     items = [{"type": "web_search_call"}] * 3000 + user("Hi")
     assert post(server, "/v1/responses", input=items).json()["status"] == "completed"
+
+
+def test_thoughts_may_speak_of_a_calls_marker(server):
+    message = server.chat("Needed?", tools=[WEATHER], max_tokens=99).choices[0].message
+    assert (message.reasoning_content, message.content) == ("No <tool_call> here.", "No.")
 
 
 def test_usage_counts_thoughts(server):

@@ -52,12 +52,15 @@ class Template:
             return self._render_with_instructions(conversation)
         except ChatTemplateError:
             with suppress(ChatTemplateError):
-                messages = alternating(conversation.messages)
+                messages = alternating(self._with_instructions_placed(conversation.messages))
                 return self._render_with_instructions(replace(conversation, messages=messages))
             raise
 
     def _render_with_instructions(self, conversation: Conversation) -> str:
-        messages = conversation.messages
+        messages = self._with_instructions_placed(conversation.messages)
+        return self._render(replace(conversation, messages=messages), parts=self._needs_parts)
+
+    def _with_instructions_placed(self, messages: Sequence[Message]) -> Sequence[Message]:
         has_later_developer = any(message["role"] == "developer" for message in messages[1:])
         if not self._knows_developer or (has_later_developer and not self._takes_later_developer):
             messages = [
@@ -69,7 +72,7 @@ class Template:
         takes_first = self._takes_first_when_answered if is_answered else self._takes_first
         if messages[0]["role"] == "system" and not takes_first:
             messages = fold_system_messages(messages, keep_first=False)
-        return self._render(replace(conversation, messages=messages), parts=self._needs_parts)
+        return messages
 
     def reads(self, name: str) -> bool:
         return name in self._words

@@ -25,7 +25,7 @@ class Message(WireModel):
     tool_calls: Many[ToolCall] = []
     function_call: CalledFunction | None = None
     tool_call_id: Text | None = None
-    reasoning_content: str | None = Field(
+    reasoning_content: Text | None = Field(
         None, validation_alias=AliasChoices("reasoning_content", "reasoning")
     )
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pydantic_core import to_json
+
 from constraints.tools.formats import CallFormat
 from engines.errors import ContextLengthError
 from engines.loading.text import ModelText
@@ -94,6 +96,9 @@ def _truncated(
 def _fewest_tokens(messages: Sequence[chat.Message], text: ModelText) -> int:
     """A lower bound, or 0 where an exact count is quick."""
     size = sum(len(message["content"].encode()) for message in messages)
-    if size + _TEMPLATE_BYTES_A_MESSAGE * len(messages) <= _QUICK_TO_COUNT:
+    calls = [call["function"] for message in messages for call in message.get("tool_calls", ())]
+    size += sum(len(to_json(call["arguments"])) for call in calls)
+    count = len(messages) + len(calls)
+    if size + _TEMPLATE_BYTES_A_MESSAGE * count <= _QUICK_TO_COUNT:
         return 0
-    return max(size // text.tokenizer.longest_token, len(messages))
+    return max(size // text.tokenizer.longest_token, count)
