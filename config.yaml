@@ -48,7 +48,7 @@ max_compile_time: 5s
 drafting: true            # check guessed tokens several at a time; changes only the speed
 preload: auto             # load at start: true, false, or auto for the first model only
 idle_time: never          # unload after this long without a request, such as 15m
-tool_format: auto         # auto, hermes, qwen-xml, llama3, mistral or generic
+tool_format: auto         # auto, or one of the formats in docs/tools.md
 schema_in_prompt: auto    # show the model a request's JSON schema: auto, true or false
 # chat_template: ./chat.jinja   # Jinja, or its file, in place of the model's own template
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from functools import partial
+from itertools import product
 from typing import Any, Literal
 
 from benchmarks.client import Client
@@ -28,6 +29,7 @@ _FACTS: dict[str, tuple[str, list[Any]]] = {
     "shelf": ("The number of its shelf", [3, 12, 45, 88]),
 }
 _NOTE = '{borrower} took "{title}" by {author} from shelf {shelf}, for {days} days.'
+_DATES = {"month first": "{0:%B} {0.day}, {0.year}", "day first": "{0.day} {0:%B} {0.year}"}
 _DATE_TASKS = {
     "JSON asked for": "Record the due date as JSON:",
     "JSON not named": "Extract the due date:",
@@ -51,12 +53,12 @@ def fields_right(client: Client, seed: int, *, names: bool, plain: bool, shown: 
 
 
 def date_right(
-    client: Client, seed: int, *, demand: dict[str, str], task: str, shown: Shown
+    client: Client, seed: int, *, demand: dict[str, str], task: str, written: str, shown: Shown
 ) -> float:
     rng = random.Random(seed)
     day = date(2020, 1, 1) + timedelta(rng.randrange(2000))
     who = rng.choice(_FACTS["borrower"][1])
-    note = f"{who} must return the book on {day:%B} {day.day}, {day.year}."
+    note = f"{who} must return the book on {written.format(day)}."
     schema = {"properties": {"due": {"type": "string", **demand}}, "required": ["due"]}
     record = _ask(client, f"{task} {note}", schema, shown)
     return record.get("due") == day.isoformat()
@@ -87,16 +89,16 @@ def main() -> None:
         "keys that need their descriptions": partial(fields_right, names=False, plain=False),
     }
     for demand in ({"format": "date"}, {"pattern": r"^\d{4}-\d{2}-\d{2}$"}):
-        for wording, task in _DATE_TASKS.items():
-            cases[f"a date's {next(iter(demand))}, {wording}"] = partial(
-                date_right, demand=demand, task=task
+        for (wording, task), (order, written) in product(_DATE_TASKS.items(), _DATES.items()):
+            cases[f"{next(iter(demand))}, {order}, {wording}"] = partial(
+                date_right, demand=demand, task=task, written=written
             )
-    print(f"{'':36}{'hidden':>8}{'shown':>8}{'auto':>8}")
+    print(f"{'':40}{'hidden':>8}{'shown':>8}{'auto':>8}")
     with launched(spec) as server, ThreadPoolExecutor(CROWD) as pool:
         for label, case in cases.items():
             asks = (partial(case, server.client, shown=shown) for shown in (False, True, "auto"))
             rights = (sum(pool.map(ask, range(arguments.notes))) for ask in asks)
-            print(f"{label:36}" + "".join(f"{n / arguments.notes:8.0%}" for n in rights))
+            print(f"{label:40}" + "".join(f"{n / arguments.notes:8.0%}" for n in rights))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from constraints.channels import Channels
 from constraints.reading import PlainReading, Reading
 from constraints.thinking import Thoughts
 from constraints.types import Constraint
@@ -15,7 +16,7 @@ class Form:
     reading: Reading = field(default_factory=PlainReading)
     markers: Mapping[int, bytes] = field(default_factory=dict)
     """The special tokens that `reading` must see."""
-    thoughts: Thoughts | None = None
+    thoughts: Thoughts | Channels | None = None
     must_be_whole: bool = False
     """Content that a stop string cuts is not valid."""
     decides_the_end: bool = False

@@ -10,12 +10,12 @@ import numpy as np
 
 from constraints.errors import ConstraintError
 from constraints.matcher import Matcher
-from constraints.tools.formats import CallFormat
+from constraints.specs import Tools
 from constraints.types import Constraint, Logits, Mask
 from tokenizers_ext.stops import open_match
 from tokenizers_ext.tokenizer import Tokenizer
 
-_PAIRS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+_PAIRS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>thought", "<channel|>"))
 # Tokens of white space before the thoughts, or between them and the answer. They belong to neither.
 _BLANKS = 2
 
@@ -25,15 +25,16 @@ class Markers:
     tokenizer: Tokenizer
     opener: str
     closer: str
-    calls: CallFormat | None = None
+    tools: Tools | None = None
     """Where tools may be called. Models often begin a call without closing their thoughts."""
 
     @classmethod
-    def of(
-        cls, tokenizer: Tokenizer, template: str, calls: CallFormat | None = None
-    ) -> Self | None:
+    def of(cls, tokenizer: Tokenizer, template: str, tools: Tools | None = None) -> Self | None:
         pairs = (pair for pair in _PAIRS if pair[0] in template or pair[1] in template)
-        return next((cls(tokenizer, *pair, calls) for pair in pairs), None)
+        return next(
+            (cls(tokenizer, *pair, tools if tools and tools.offered else None) for pair in pairs),
+            None,
+        )
 
 
 class Thoughts(NamedTuple):
@@ -76,8 +77,9 @@ class Thoughts(NamedTuple):
 
     @property
     def _endings(self) -> list[bytes]:
-        calls = self.markers.calls
-        return [text.encode() for text in (self.markers.closer, calls and calls.opener) if text]
+        tools = self.markers.tools
+        endings = (self.markers.closer, tools.format.opener if tools else "")
+        return [text.encode() for text in endings if text]
 
     def _start(self, piece: bytes, last: bool) -> "Thoughts":
         text, opener = self.pending + piece, self.markers.opener.encode()
@@ -96,9 +98,9 @@ class Thoughts(NamedTuple):
         if closed:
             return Thoughts(markers, "ended", released=before.rstrip() + after.rstrip())
         cut = len(text) if last else min(open_match(text, ending) for ending in self._endings)
-        if markers.calls and markers.calls.opener:
-            before, opener, after = text.rpartition(markers.calls.opener.encode())
-            if opener and (begun_call := _start_of_call(markers.calls, after)):
+        if markers.tools and markers.tools.format.opener:
+            before, opener, after = text.rpartition(markers.tools.format.opener.encode())
+            if opener and (begun_call := _start_of_call(markers.tools, after)):
                 return Thoughts(markers, "calling", opener + begun_call, 0, before.rstrip())
             if opener and not (after.strip() or last):  # It may only be speaking of the marker.
                 cut = len(before)
@@ -107,9 +109,11 @@ class Thoughts(NamedTuple):
         return Thoughts(markers, "thinking", text[len(shown) :], self.length + tokens, shown, begun)
 
 
-def _start_of_call(calls: CallFormat, written: bytes) -> bytes:
+def _start_of_call(tools: Tools, written: bytes) -> bytes:
     """What was written after the opener, spaced as the format has it. Empty if it is no call."""
-    usual = (calls.start + calls.head.partition("NAME")[0]).encode()
+    usual = (tools.format.start + tools.format.head.partition("NAME")[0]).encode()
+    if not usual:
+        return written * any(tool.name.encode().startswith(written) for tool in tools.offered)
     starts = (usual[:end] for end in range(len(usual) + 1))
     return next((s for s in starts if b"".join(s.split()) == b"".join(written.split())), b"")
 
@@ -136,6 +140,7 @@ class Thinking:
         self._opening, self._closing = map(tokenizer.encode, (markers.opener, markers.closer))
         ids = map(tokenizer.token_to_id, (markers.opener, markers.closer))
         self._marker_ids = [id_ for id_ in ids if id_ is not None]
+        self._marker_ids += tokenizer.special_ids.intersection(self._opening)
         self._blank_ids = [
             i
             for t in ("\n", "\n\n")
@@ -186,7 +191,7 @@ class Thinking:
             return self._answer.advance(token, logits)
         self._answer, self._must_open = self._untouched, False
         if thoughts.stage == "calling":
-            self._spell(self._answer, thoughts.pending)
+            spell(self._answer, thoughts.pending, thoughts.markers.tokenizer)
         return 0
 
     def fork(self) -> Self:
@@ -208,15 +213,16 @@ class Thinking:
             return after.pending in accumulate(pieces)
         return after.stage != "answer"
 
-    def _spell(self, answer: Constraint, text: bytes) -> None:
-        """Moves it past a text, by the longest tokens that it allows."""
-        pieces = self._thoughts.markers.tokenizer.token_bytes
-        while text:
-            mask = answer.mask()
-            allowed = range(len(pieces)) if mask is None else np.flatnonzero(mask).tolist()
-            fitting = [i for i in allowed if pieces[i] and text.startswith(pieces[i])]
-            if not fitting:
-                raise ConstraintError("the call that began in the thoughts cannot go on")
-            token = max(fitting, key=lambda id_: len(pieces[id_]))
-            answer.advance(token)
-            text = text[len(pieces[token]) :]
+
+def spell(constraint: Constraint, text: bytes, tokenizer: Tokenizer) -> None:
+    """Moves it past the start of a call, by the longest tokens that it allows."""
+    pieces = tokenizer.token_bytes
+    while text:
+        mask = constraint.mask()
+        allowed = range(len(pieces)) if mask is None else np.flatnonzero(mask).tolist()
+        fitting = [i for i in allowed if pieces[i] and text.startswith(pieces[i])]
+        if not fitting:
+            raise ConstraintError("the call that began in the thoughts cannot go on")
+        token = max(fitting, key=lambda id_: len(pieces[id_]))
+        constraint.advance(token)
+        text = text[len(pieces[token]) :]

@@ -11,20 +11,21 @@ from tokenizers_ext.tokenizer import Tokenizer
 
 
 class Bench:
-    def __init__(self, backend):
+    def __init__(self, backend, end=tiny.SPECIAL[tiny.END]):
+        self.end = backend.token_to_id(end)
         self.tokenizer = Tokenizer.of(backend)
-        self.vocabulary = Vocabulary(self.tokenizer, tiny.VOCAB_SIZE, [tiny.END])
-        self.compiler = Compiler(self.tokenizer, tiny.VOCAB_SIZE, [tiny.END])
+        self.vocabulary = Vocabulary(self.tokenizer, tiny.VOCAB_SIZE, [self.end])
+        self.compiler = Compiler(self.tokenizer, tiny.VOCAB_SIZE, [self.end])
 
     def accepts(self, form, text):
         constraint, rest, pieces = form.constraint.fork(), text.encode(), self.compiler.pieces.bytes
         while rest:
             fitting = [i for i in np.flatnonzero(constraint.mask()) if rest.startswith(pieces[i])]
-            token = max(fitting, key=lambda id_: len(pieces[id_]), default=tiny.END)
-            if token == tiny.END or constraint.advance(token):
+            token = max(fitting, key=lambda id_: len(pieces[id_]), default=self.end)
+            if token == self.end or constraint.advance(token):
                 return False
             rest = rest[len(pieces[token]) :]
-        return constraint.mask()[tiny.END] and not constraint.advance(tiny.END)
+        return constraint.mask()[self.end] and not constraint.advance(self.end)
 
     def deltas(self, form, logits_after, **options):
         """What a reply shows. `logits_after` gets the tokens so far."""
@@ -42,7 +43,7 @@ class Bench:
             rest = wanted[len(b"".join(pieces[token] for token in tokens)) :]
             logits = np.full(tiny.VOCAB_SIZE, -9, np.float32)
             logits[: len(pieces)] = [len(p) if rest.startswith(p) else -5 for p in pieces]
-            logits[tiny.END] = -1 if rest else 9
+            logits[self.end] = -1 if rest else 9
             return logits
 
         return self.deltas(form, logits_after, sampling=Sampling(temperature=0), **options)

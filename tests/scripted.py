@@ -23,7 +23,8 @@ class ScriptedRunner(KVCache):
     def __init__(self, folder, context):
         self.cache, self.context = self, context
         self._script = folder / tiny.SCRIPT
-        self._pieces = Tokenizer.load(folder).token_bytes
+        tokenizer = Tokenizer.load(folder)
+        self._pieces, self._end = tokenizer.token_bytes, tokenizer.eos_id
         self._texts = [[] for _ in range(self.slots)]
 
     def copy(self, source, target, tokens):
@@ -43,13 +44,18 @@ class ScriptedRunner(KVCache):
 
     def _logits(self, text):
         """It means to write the reply whose cue comes last in the prompt ("" comes first)."""
-        prompt, _, written = text.rpartition(_REPLY_START)
         replies = json.loads(self._script.read_text())
+        prompt = text.rpartition(_REPLY_START)[0] or text
         cue = max(replies, key=lambda cue: prompt.rfind(cue.encode()) if cue else 0)
-        rest = replies[cue].encode()[len(written) :]
+        if isinstance(reply := replies[cue], str):
+            written = text.rpartition(_REPLY_START)[2]
+        else:  # With the text that ends its prompt.
+            written = text.rpartition(cue.encode())[2].partition(reply[0].encode())[2]
+            reply = reply[1]
+        rest = reply.encode()[len(written) :]
         logits = np.full(self.vocab_size, -900.0)
         logits[: len(self._pieces)] = [50 * len(p) * rest.startswith(p) - 500 for p in self._pieces]
-        logits[tiny.END] = -480 if rest else 0
+        logits[self._end] = -480 if rest else 0
         return logits
 
 

@@ -64,6 +64,7 @@ def _mend(node: Schema) -> None:
     if node.get("properties") and not isinstance(node["properties"], dict):
         node["additionalProperties"] = True  # It has members, though we cannot tell which.
     _from_older_drafts(node)
+    _from_openapi(node)
     for key in APPLICATORS.intersection(node):
         node[key] = _members(key, node[key])
     _mend_required(node)
@@ -88,6 +89,19 @@ def _from_older_drafts(node: Schema) -> None:
             node[exclusive] = node.pop(bound)
     if isinstance(node.get("items"), list):
         node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", True)
+
+
+def is_nullable(node: Schema) -> bool:
+    return node.get("nullable") is True
+
+
+def _from_openapi(node: Schema) -> None:
+    if is_nullable(node):
+        del node["nullable"]
+        if kinds := _types(node):
+            node["type"] = [*dict.fromkeys([*kinds, "null"])]
+        if isinstance(node.get("enum"), list) and None not in node["enum"]:
+            node["enum"] = [*node["enum"], None]
 
 
 def _members(key: str, value: Any) -> Any:

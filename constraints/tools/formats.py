@@ -1,40 +1,40 @@
 """How each family writes its calls:  opener start (head arguments tail) [between ...] end."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from constraints.literals import literal
+from constraints.tools.notations import GEMMA, GLM, JSON, PYTHON, QWEN, Notation
 
-FormatName = Literal["hermes", "qwen-xml", "llama3", "mistral", "generic"]
+FormatName = Literal[
+    "hermes", "qwen-xml", "glm", "llama3", "mistral", "mistral-args", "gemma4", "lfm2", "harmony",
+    "generic",
+]  # fmt: skip
 Call = tuple[str, Mapping[str, Any]]
-
-PARAMETER, PARAMETER_END, FUNCTION_END = "<parameter=", "\n</parameter>", "</function>"
-PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
-"""As the templates that tag arguments write them."""
 
 
 @dataclass(frozen=True)
 class CallFormat:
     opener: str
     """What ends the free text. If empty, a reply is calls only if it starts with a head."""
-    start: str
     head: str
     """NAME stands for the function's."""
-    tail: str
     between: str | None
     """None where a reply can have only one call."""
-    end: str
+    start: str = ""
+    tail: str = ""
+    end: str = ""
+    arguments: Notation = JSON
+    other_heads: tuple[str, ...] = ()
     loose_head: str = ""
     """A regex for all the ways in which the model writes `head`. Its arguments may be indented."""
     optional_lead: str = ""
     optional_tail: str = ""
     """A regex for what the model may add before `tail`. It is not passed on."""
-    tagged_arguments: bool = False
-    """Each argument stands in tags of its own, and a string has no quotes."""
     markers: tuple[str, ...] = ()
-    """Others that free text must not have."""
+    """Others that free text must not have. Each may be a special token."""
+    follows_text: bool = True
     id_length: int | None = None
     """What the template demands of a call's id."""
 
@@ -42,26 +42,23 @@ class CallFormat:
         return self.head.replace("NAME", name)
 
     def head_pattern(self, name_pattern: str) -> str:
-        return (self.loose_head or literal(self.head)).replace("NAME", name_pattern)
+        if self.loose_head:
+            return self.loose_head.replace("NAME", name_pattern)
+        before = self.head.partition("NAME")[0]
+        afters = (head.partition("NAME")[2] for head in (self.head, *self.other_heads))
+        # One name may be the start of another, so a last one is known only by what follows.
+        ending = "|".join(map(literal, afters)) or r"(?=\s*[<({])"
+        return f"{literal(before)}{name_pattern}(?:{ending})"
 
     def write(self, calls: Sequence[Call]) -> str:
         written = (
-            self.head_of(name) + self._arguments(values) + self.tail for name, values in calls
+            self.head_of(name) + self.arguments.write(values) + self.tail for name, values in calls
         )
         return self.opener + self.start + (self.between or "").join(written) + self.end
 
-    def _arguments(self, values: Mapping[str, Any]) -> str:
-        if not self.tagged_arguments:
-            return json.dumps(values, ensure_ascii=False)
-        texts = {
-            key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            for key, value in values.items()
-        }
-        tagged = (f"{PARAMETER}{key}>\n{text}{PARAMETER_END}\n" for key, text in texts.items())
-        return "".join(tagged) + FUNCTION_END
-
 
 _GAP = r"[ \t\n]{0,33}"
+_LLAMA_HEAD = r'\{ ("type" : "function" , )?"name" : "NAME" , "parameters" :'.replace(" ", _GAP)
 _JSON_HEAD = '{"name": "NAME", "arguments": '
 _TAGGED: dict[str, Any] = {
     "opener": "<tool_call>",
@@ -70,33 +67,30 @@ _TAGGED: dict[str, Any] = {
     "end": "\n</tool_call>",
     "markers": ("</tool_call>",),
 }
+_HARMONY_HEADS = tuple(
+    f".NAME{channel}{kind}<|message|>"
+    for channel in ("<|channel|>commentary", "")
+    for kind in (" json", " <|constrain|>json", "<|constrain|>json", " code", "")
+)
 FORMATS: Mapping[str, CallFormat] = {
     "hermes": CallFormat(**_TAGGED, head=_JSON_HEAD, tail="}"),
-    "qwen-xml": CallFormat(**_TAGGED, head="<function=NAME>\n", tail="", tagged_arguments=True),
+    "qwen-xml": CallFormat(**_TAGGED, head="<function=NAME>\n", arguments=QWEN),
+    "glm": CallFormat(
+        opener="<tool_call>",
+        head="NAME",
+        between="\n<tool_call>",
+        arguments=GLM,
+        markers=(GLM.key_start, GLM.key_end, GLM.value_start, GLM.value_end, GLM.end),
+    ),
     "llama3": CallFormat(
         opener="",
-        start="",
         head='{"name": "NAME", "parameters": ',
         tail="}",
         between=None,
-        end="",
-        loose_head=_GAP.join(
-            [
-                r"\{",
-                '("type"',
-                ":",
-                '"function"',
-                ",",
-                ')?"name"',
-                ":",
-                '"NAME"',
-                ",",
-                '"parameters"',
-                ":",
-            ]
-        ),
+        loose_head=_LLAMA_HEAD,
         optional_tail=r"[ \n]",
         optional_lead="<|python_tag|>",
+        follows_text=False,
     ),
     "mistral": CallFormat(
         opener="[TOOL_CALLS]",
@@ -107,6 +101,35 @@ FORMATS: Mapping[str, CallFormat] = {
         end="]",
         optional_tail=r', "id": "[a-zA-Z0-9]{9}"',
         id_length=9,
+    ),
+    "mistral-args": CallFormat(
+        opener="[TOOL_CALLS]", head="NAME[ARGS]", between="[TOOL_CALLS]", markers=("[ARGS]",)
+    ),
+    "gemma4": CallFormat(
+        opener="<|tool_call>",
+        head="call:NAME",
+        between="<tool_call|><|tool_call>",
+        end="<tool_call|>",
+        arguments=GEMMA,
+        markers=("<tool_call|>", *GEMMA.quotes),
+    ),
+    "lfm2": CallFormat(
+        opener="<|tool_call_start|>",
+        start="[",
+        head="NAME",
+        between=", ",
+        end="]<|tool_call_end|>",
+        arguments=PYTHON,
+        markers=("<|tool_call_end|>",),
+    ),
+    # A call begins inside a message's header: see `channels`.
+    "harmony": CallFormat(
+        opener="to=functions",
+        head=_HARMONY_HEADS[0],
+        other_heads=_HARMONY_HEADS[1:],
+        between=None,
+        markers=("<|channel|>", "<|constrain|>", "<|message|>"),
+        follows_text=False,
     ),
     # SmolLM2's.
     "generic": CallFormat(

@@ -16,7 +16,7 @@ import numpy as np
 
 from constraints.matcher import Matcher
 from constraints.pieces import Pieces
-from constraints.tools.formats import PARAMETER_END
+from constraints.tools.notations import Notation, Tags
 from constraints.tools.reading import CallReading
 from constraints.types import Constraint, Logits, Mask
 from tokenizers_ext.stops import open_match
@@ -26,15 +26,14 @@ Reach = tuple[bytes, bool]
 
 
 class Wrapping(ABC):
-    opening: re.Pattern[bytes]
-    """From the start of a call's arguments to that of its input."""
-    opening_end: bytes
     special: re.Pattern[bytes]
     """In the tokens that may not stand for their own bytes."""
     pending_may_be_text = True
 
-    def __init__(self, pieces: Pieces) -> None:
+    def __init__(self, pieces: Pieces, opening: str, last_of_opening: str) -> None:
+        """`opening` is a regex, from the start of a call's arguments to that of its input."""
         self.pieces = pieces
+        self.opening, self.opening_end = re.compile(opening.encode()), last_of_opening.encode()
         self.tries = cache(self._tries)
 
     @abstractmethod
@@ -65,7 +64,6 @@ class Wrapping(ABC):
 
 
 class InQuotes(Wrapping):
-    opening, opening_end = re.compile(rb'\s*\{\s*"input"\s*:\s*"'), b'"'
     special = re.compile(rb'["\\]')
     pending_may_be_text = False
     _ESCAPES: ClassVar = {
@@ -94,21 +92,33 @@ class InQuotes(Wrapping):
         return bool(pending) and pending + piece[:1] in self._STARTS
 
 
-class InTags(Wrapping):
-    opening, opening_end = re.compile(rb"[^>]*>\n"), b"\n"
-    special = re.compile(rb"\n")
-    _END = PARAMETER_END.encode()
+class InMarkers(Wrapping):
+    def __init__(self, pieces: Pieces, opening: str, last_of_opening: str, end: str) -> None:
+        super().__init__(pieces, opening, last_of_opening)
+        self._end = end.encode()
+        self.special = re.compile(re.escape(self._end[:1]))
 
     def read(self, text: bytes) -> tuple[bytes, bytes | None]:
-        content, ended, _ = text.partition(self._END)
-        cut = open_match(text, self._END)
+        content, ended, _ = text.partition(self._end)
+        cut = open_match(text, self._end)
         return (content, None) if ended else (text[:cut], text[cut:])
 
     def meanings(self, pending: bytes) -> list[Reach]:
         return [(pending, False), (b"", True)] if pending else [(b"", False)]
 
     def continues(self, pending: bytes, piece: bytes) -> bool:
-        return bool(pending) and self._END.startswith((pending + piece)[: len(self._END)])
+        return bool(pending) and self._end.startswith((pending + piece)[: len(self._end)])
+
+
+def wrapping_for(pieces: Pieces, notation: Notation) -> Wrapping:
+    if isinstance(notation, Tags):
+        last = (notation.value_start or notation.key_end)[-1]
+        return InMarkers(pieces, rf"\s*{notation.before_value}", last, notation.value_end)
+    quote = notation.quotes[0]
+    opening = rf"[^:=]*[:=]\s*{re.escape(quote)}"
+    if notation.is_raw:
+        return InMarkers(pieces, opening, quote[-1], quote)
+    return InQuotes(pieces, opening, quote)
 
 
 class FreeInputs:

@@ -1,138 +1,108 @@
 """The Lark grammar of a reply that may call tools."""
 
-import json
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
-import jsonschema_rs as rs
 from llguidance import regex_to_lark
 
 from constraints.literals import literal
 from constraints.matcher import Grammars
-from constraints.schema.grammar import in_rust
 from constraints.schema.walk import Schema
-from constraints.tools.any_order import Rules, quoted
-from constraints.tools.formats import (
-    FUNCTION_END,
-    PARAMETER,
-    PARAMETER_END,
-    PYTHON_CONSTANTS,
-    CallFormat,
-)
+from constraints.tools.formats import CallFormat
+from constraints.tools.notations import JSON, Tags
 from constraints.tools.parameters import Parameter, parameters_of
+from constraints.tools.rules import ANY_TEXT, Rules, free_of, quoted
+from constraints.tools.values import Values, python_words, text_limits
 
-_ANY = "/(?s:.*)/"
+_OTHER_TAG = r"\w{1,64}"
 
 
 class CallGrammar:
-    def __init__(self, format: CallFormat, special: Mapping[str, int]) -> None:
-        """`special` has the ids of special tokens. A marker may be one, or be spelled out."""
+    def __init__(
+        self, format: CallFormat, special: Mapping[str, int], with_input: Collection[str]
+    ) -> None:
+        """`with_input` names the tools whose input `FreeInputs` has to find."""
         self._format = format
-        self._special = special
-        self._rules = Rules(one_line=not format.loose_head)
+        self._with_input = with_input
+        self._rules = Rules(special, one_line=not format.loose_head)
 
     def build(self, tools: Mapping[str, Schema], *, text_first: bool, parallel: bool) -> Grammars:
-        form = self._format
-        calls = [self._call(name, schema) for name, schema in tools.items()]
-        more = f"({self._words(form.between)} call)*" if parallel and form.between else ""
+        form, words, special = self._format, self._rules.words, self._rules.special
+        calls = [f"{self._head(name)} {self._arguments(name, tools[name])}" for name in tools]
+        more = f"({words(form.between)} call)*" if parallel and form.between else ""
         # Or a line break after the last call would be the start of another.
         blank = "SPACE?" * bool(more and form.between and form.between.startswith(f"{form.end}\n"))
         rules = [
-            f"calls: {self._words(form.start)} call {more} {self._words(form.end)} {blank}",
+            f"calls: {words(form.start)} call {more} {words(form.end)} {blank}",
             f"call: ({' | '.join(calls)}) {_optional(form.optional_tail)} {quoted(form.tail)}",
         ]
-        opened = f"SPACE? {self._words(form.opener)} calls"
-        if (lead := self._special.get(form.optional_lead)) is not None:
+        opened = f"SPACE? {words(form.opener)} calls"
+        if (lead := special.get(form.optional_lead)) is not None:
             opened = f"<[{lead}]>? {opened}"
         if text_first:
-            rules.append(f"TEXT: {_free_of([form.opener, *form.markers])}")
+            rules.append(f"TEXT: {free_of([form.opener, *form.markers])}")
             rules.append(f"opening[lazy]: TEXT {quoted(form.opener)}")
-            token = self._special.get(form.opener)
+            token = special.get(form.opener)
             opened = "TEXT | opening calls" + (
                 "" if token is None else f" | TEXT <[{token}]> calls"
             )
-        lark = "\n".join([f"start: {opened}", *rules, *self._rules.lines, r"SPACE: /[ \n]/"])
+        lark = "\n".join([f"start: {opened}", *rules, *self._rules.lines])
         return [{"lark_grammar": lark}, *self._rules.grammars]
 
-    def _call(self, name: str, schema: Schema) -> str:
-        head = f"/{regex_to_lark(self._format.head_pattern(literal(name)))}/"
-        if not self._format.tagged_arguments:
-            return f"{head} {'GAP?' * bool(self._format.loose_head)} {self._rules.value(schema)}"
-        tags = [(parameter, self._tag(parameter)) for parameter in parameters_of(schema)]
-        arguments = self._rules.in_any_order(
-            [tag for parameter, tag in tags if parameter.name is not None and parameter.required],
-            [
-                tag
-                for parameter, tag in tags
-                if parameter.name is not None and not parameter.required
-            ],
-            [tag for parameter, tag in tags if parameter.name is None],
-            between="",
-        )
-        return f"{head} {arguments} {quoted(FUNCTION_END)}"
+    def _head(self, name: str) -> str:
+        form = self._format
+        if form.loose_head:
+            return f"/{regex_to_lark(form.head_pattern(literal(name)))}/ GAP?"
+        heads = (head.replace("NAME", name) for head in (form.head, *form.other_heads))
+        return self._rules.add(*map(self._rules.exact, heads))
 
-    def _tag(self, parameter: Parameter) -> str:
-        rules, end = self._rules, quoted(PARAMETER_END)
+    def _arguments(self, name: str, schema: Schema) -> str:
+        notation = self._format.arguments
+        if isinstance(notation, Tags):
+            return self._tags(notation, schema)
+        if name in self._with_input:
+            notation = replace(notation, quotes=notation.quotes[:1])
+        return Values(self._rules, notation, schema).of(schema, is_outer=True)
+
+    def _tags(self, tags: Tags, schema: Schema) -> str:
+        rules, parameters = self._rules, parameters_of(schema)
+        declared = [parameter.name for parameter in parameters if parameter.name is not None]
+        value_start = f"SPACE? {rules.exact(tags.value_start)}" * bool(tags.value_start)
+        required: list[str] = []
+        optional: list[str] = []
+        others: list[str] = []
+        for parameter in parameters:
+            name = parameter.name
+            key = rules.other_than(_OTHER_TAG, declared) if name is None else quoted(name)
+            tag = f"{rules.exact(tags.key_start)} {key} {rules.exact(tags.key_end)}"
+            group = others if name is None else required if parameter.required else optional
+            group.append(rules.add(f"{tag} {value_start} {self._tagged(tags, parameter)} SPACE?"))
+        arguments = rules.in_any_order(required, optional, others, "", others_wait=True)
+        return f"SPACE? {arguments} {rules.exact(tags.end)}"
+
+    def _tagged(self, tags: Tags, parameter: Parameter) -> str:
+        rules, schema = self._rules, parameter.schema
         if "string" in parameter.types:
-            value = rules.name()
-            limits = [_free_of([PARAMETER_END]), *_text_limits(parameter.schema)]
-            rules.lines.append(f"{value}[lazy]: {value.upper()} {end}")
-            rules.lines.append(f"{value.upper()}: {' & '.join(limits)}")
-        else:
-            words = (w for w, v in PYTHON_CONSTANTS.items() if rs.is_valid(parameter.schema, v))
-            value = f"{rules.add(rules.value(parameter.schema), *map(quoted, words))} {end}"
-        tag = quoted(f"{PARAMETER}{parameter.name}>\n")
-        if parameter.name is None:
-            tag = f"/{PARAMETER}\\w{{1,64}}>\\n/"
-        return rules.add(f'{tag} {value} "\\n"')
-
-    def _words(self, text: str) -> str:
-        """Each space or line break in it may be the other, or be missing."""
-        parts = []
-        for word in filter(None, re.split(r"(\s|</?\w+>)", text)):
-            if word in self._special:
-                parts.append(f"({quoted(word)} | <[{self._special[word]}]>)")
-            else:
-                parts.append("SPACE?" if word.isspace() else quoted(word))
-        return " ".join(parts)
+            return rules.text_until(tags.value_end, text_limits(schema))
+        value = rules.add(Values(rules, JSON, schema).of(schema), *python_words(schema))
+        return f"{value} {rules.exact(tags.value_end)}"
 
 
 def free_text(format: CallFormat) -> Grammars:
     """Text that opens no call, of any name."""
-    terminal = _free_of([format.opener, *format.markers])
-    if not format.opener:
-        terminal += " & " + _not_starting_with(format.head_pattern('[^"]*'))
+    terminal = free_of([format.opener, *format.markers] if format.follows_text else ())
+    if not format.follows_text:
+        start = literal(format.opener) or format.head_pattern('[^"]*')
+        terminal += f" & {_not_starting_with(start)}"
     return [{"lark_grammar": f"start: TEXT\nTEXT: {terminal}"}]
 
 
 def text_not_starting_with(pattern: str) -> Grammars:
-    return [{"lark_grammar": f"start: TEXT\nTEXT: {_ANY} & {_not_starting_with(pattern)}"}]
+    return [{"lark_grammar": f"start: TEXT\nTEXT: {ANY_TEXT} & {_not_starting_with(pattern)}"}]
 
 
 def _not_starting_with(pattern: str) -> str:
     return f"~/\\s*({regex_to_lark(pattern)})(?s:.*)/"
-
-
-def _free_of(markers: Collection[str]) -> str:
-    either = regex_to_lark("|".join(map(literal, filter(None, markers))))
-    return f"{_ANY} & ~/(?s:.*)({either})(?s:.*)/" if either else _ANY
-
-
-def _text_limits(schema: Schema) -> Iterator[str]:
-    """What a mask can do for a string without quotes. The validator does the rest."""
-    if "enum" in schema:
-        values: Sequence[Any] = schema["enum"]
-        texts = [value if isinstance(value, str) else json.dumps(value) for value in values]
-        texts += (word for word, v in PYTHON_CONSTANTS.items() if any(v is own for own in values))
-        yield f"/{regex_to_lark('|'.join(map(literal, texts)))}/"
-    if schema.get("type") == "string":
-        if schema.keys() & {"minLength", "maxLength"}:
-            yield f"/(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})/"
-        if anchored := re.fullmatch(
-            r"\^((?:[^^$]|(?<=\[)\^|\$(?=.*\]))*)\$", schema.get("pattern", "")
-        ):
-            yield f"/{regex_to_lark(in_rust(anchored[1]), 'dw')}/"
 
 
 def _optional(regex: str) -> str:

@@ -24,14 +24,14 @@ class Parameter:
 
 
 def parameters_of(masked: Schema) -> list[Parameter]:
-    """Those that any alternative declares. Others are offered only where none is declared."""
+    """Those that any alternative declares, and then any others."""
     definitions = masked.get("$defs", {})
     objects = [shape for leaf in _alternatives(masked, definitions) for shape in _shapes(leaf)]
     names: list[str | None] = [
         *dict.fromkeys(name for shape in objects for name in shape.get("properties", ()))
     ]
     parameters = []
-    for name in names or [None]:
+    for name in [*names, None]:
         options = [option for shape in objects for option in _members(shape, name)]
         if leaves := _alternatives({"anyOf": options}, definitions):
             schema = leaves[0] if len(leaves) == 1 else {"anyOf": leaves}
@@ -55,7 +55,7 @@ def for_tags(plan: SchemaPlan) -> SchemaPlan:
     unsure = [p for p in parameters_of(masked) if "string" in p.types and not _is_plain_text(p)]
     is_simple = masked.keys().isdisjoint(["$ref", "anyOf", "minProperties", "maxProperties"])
     is_simple &= len(masked.get("enum", ())) < 2
-    is_simple &= bool(masked.get("properties")) or not masked.get("patternProperties")
+    is_simple &= not masked.get("patternProperties")
     if plan.holds is True or not is_simple or any(p.types != {"string"} for p in unsure):
         return replace(plan, holds=True)
     held: dict[Step | None, Holds] = {parameter.name: True for parameter in unsure}

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from constraints.errors import ConstraintError
 from constraints.schema.definitions import has_value
-from constraints.schema.mend import mended, outline
+from constraints.schema.mend import is_nullable, mended, outline
 from constraints.schema.plan import SchemaPlan, plan_schema
-from constraints.schema.walk import Schema, pointer_to
+from constraints.schema.walk import Schema, pointer_to, subschemas
 from constraints.specs import Tool
-from constraints.tools.any_order import for_any_order
+from constraints.tools.notations import JSON, Notation, Tags
 from constraints.tools.parameters import for_tags
+from constraints.tools.values import for_brackets
 
 INPUT = "input"
 """The one argument of a tool that takes free text."""
@@ -23,35 +24,38 @@ TEXT_PARAMETERS: Schema = {
 }
 
 
-def plan_tools(tools: Sequence[Tool], tagged: bool) -> list[SchemaPlan]:
-    """`tagged` is for a format that has a tag for each argument."""
+def plan_tools(tools: Sequence[Tool], notation: Notation) -> list[SchemaPlan]:
     plans = []
     for tool in tools:
+        nodes = (node for _, node in subschemas(tool.parameters or {}))
+        if not tool.strict and any(map(is_nullable, nodes)):
+            plans.append(_plan_leniently(tool.parameters or {}, notation))
+            continue
         try:
-            plans.append(_plan(tool.parameters or {}, tagged, all_usable=not tool.strict))
+            plans.append(_plan(tool.parameters or {}, notation, all_usable=not tool.strict))
         except ConstraintError as error:
             if tool.strict:
                 raise ConstraintError(str(error), tool.name) from error
-            plans.append(_plan_leniently(tool.parameters or {}, tagged))
+            plans.append(_plan_leniently(tool.parameters or {}, notation))
     return plans
 
 
-def plan_outline(schema: Schema, tagged: bool) -> SchemaPlan:
+def plan_outline(schema: Schema, notation: Notation) -> SchemaPlan:
     """Quick, and sure to succeed. All of the schema counts as loosened."""
     with suppress(ConstraintError):
-        return replace(_plan(outline(schema), tagged), unknown=[""])
-    return replace(_plan(outline({}), tagged), unknown=[""])
+        return replace(_plan(outline(schema), notation), unknown=[""])
+    return replace(_plan(outline({}), notation), unknown=[""])
 
 
-def _plan_leniently(sent: Schema, tagged: bool) -> SchemaPlan:
+def _plan_leniently(sent: Schema, notation: Notation) -> SchemaPlan:
     schema, loosened = mended(sent)
     for only_sound_members in (False, True):
         if only_sound_members:
             loosened += _free_hopeless_members(schema)
         with suppress(ConstraintError):
-            plan = _plan(schema, tagged, all_usable=not only_sound_members)
+            plan = _plan(schema, notation, all_usable=not only_sound_members)
             return replace(plan, unknown=[*loosened, *plan.unknown])
-    return plan_outline(schema, tagged)
+    return plan_outline(schema, notation)
 
 
 def _free_hopeless_members(schema: Schema) -> list[str]:
@@ -67,11 +71,13 @@ def _free_hopeless_members(schema: Schema) -> list[str]:
     return freed
 
 
-def _plan(schema: Schema, tagged: bool, *, all_usable: bool = False) -> SchemaPlan:
-    plan = for_any_order(plan_schema(_as_arguments(schema)))
+def _plan(schema: Schema, notation: Notation, *, all_usable: bool = False) -> SchemaPlan:
+    plan = plan_schema(_as_arguments(schema))
     if all_usable and _forbids_an_argument(schema, plan.masked):
         raise ConstraintError("no value satisfies one of its arguments")
-    return for_tags(plan) if tagged else plan
+    if isinstance(notation, Tags):
+        return for_tags(for_brackets(plan, JSON))
+    return for_brackets(plan, notation)
 
 
 def _forbids_an_argument(schema: Schema, masked: Schema) -> bool:

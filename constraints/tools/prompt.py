@@ -5,16 +5,17 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
 from constraints.tools.formats import FORMATS, GENERIC, CallFormat
-from constraints.tools.results import in_the_order_of_their_calls
+from constraints.tools.results import in_the_order_of_their_calls, one_call_a_turn
 from tokenizers_ext.chat.roles import with_instruction
 from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError
+from tokenizers_ext.tokenizer import Tokenizer
 
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _OFFER = """You are an expert at calling functions. You have access to these tools:
@@ -49,18 +50,30 @@ def own_format(template: Template) -> CallFormat | None:
     return None
 
 
+def format_of(template: Template, tokenizer: Tokenizer) -> CallFormat:
+    """LFM2's templates show tools and results, but leave calls to whoever wrote the message."""
+    is_lfm2 = template.reads("tools") and tokenizer.token_to_id(FORMATS["lfm2"].opener) is not None
+    return own_format(template) or (FORMATS["lfm2"] if is_lfm2 else GENERIC)
+
+
 def adapted(
     conversation: Conversation, template: Template, form: CallFormat, *, offer: bool
 ) -> Conversation:
     """Without `offer`, the tools are not shown where the template can do without them."""
     tools = [_completed(tool) for tool in conversation.tools]
     ordered = in_the_order_of_their_calls(conversation.messages)
-    if form != GENERIC and template.reads("tools") and template.reads("tool_calls"):
+    shows_calls = template.reads("tool_calls")
+    if form != GENERIC and template.reads("tools") and (shows_calls or form == FORMATS["lfm2"]):
         messages = list(_for_template(ordered, form))
         is_needed = offer or any(message.get("tool_calls") for message in messages)
         if is_needed and not _can_show(template, tools):
             tools = [t if _can_show(template, [t]) else _schema_as_words(t) for t in tools]
-        return replace(conversation, messages=messages, tools=tools if is_needed else ())
+        return replace(
+            conversation,
+            messages=messages,
+            tools=tools if is_needed else (),
+            write_calls=None if shows_calls else partial(_written, form),
+        )
     messages = list(_as_text(ordered, form))
     if tools and offer:
         listed = json.dumps(tools, ensure_ascii=False)
@@ -68,6 +81,10 @@ def adapted(
             messages, _OFFER.format(tools=listed, example=form.write(_EXAMPLE))
         )
     return replace(conversation, messages=messages, tools=())
+
+
+def _written(form: CallFormat, calls: Sequence[Message]) -> str:
+    return form.write([(c["function"]["name"], c["function"]["arguments"]) for c in calls])
 
 
 def _completed(tool: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,13 +117,11 @@ def _for_template(messages: Sequence[Message], form: CallFormat) -> Iterator[Mes
             return text
         return hashlib.sha256(text.encode()).hexdigest()[: form.id_length]
 
-    for message in messages:
+    for message in messages if form.between else one_call_a_turn(messages):
         if message["role"] == "tool":
             yield {"name": "", **message, "tool_call_id": new_id(message.get("tool_call_id"))}
         elif calls := message.get("tool_calls"):
-            calls = [{**call, "id": new_id(call.get("id"))} for call in calls]
-            for group in [calls] if form.between else [[call] for call in calls]:
-                yield {**message, "tool_calls": group}
+            yield {**message, "tool_calls": [{**c, "id": new_id(c.get("id"))} for c in calls]}
         else:
             yield message
 
@@ -120,9 +135,7 @@ def _as_text(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]
             continue
         for message in run:
             if calls := message.get("tool_calls"):
-                text = form.write(
-                    [(c["function"]["name"], c["function"]["arguments"]) for c in calls]
-                )
+                text = _written(form, calls)
                 rest = {key: value for key, value in message.items() if key != "tool_calls"}
                 message = rest | {"content": f"{message['content']}\n{text}".lstrip("\n")}
             yield message

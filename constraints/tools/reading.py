@@ -8,7 +8,9 @@ import regex
 
 from constraints.json_text import JsonText
 from constraints.reading import CallPart
+from constraints.tools.bracketed import BracketedArguments
 from constraints.tools.formats import CallFormat
+from constraints.tools.notations import JSON, Tags
 from constraints.tools.tagged import TaggedArguments, TextKinds
 
 
@@ -23,6 +25,11 @@ class KnownTools:
     text_kinds: Mapping[str, TextKinds]
     only_at_start: bool
 
+    def translator(self, tool: str) -> TaggedArguments | BracketedArguments | None:
+        if isinstance(notation := self.format.arguments, Tags):
+            return TaggedArguments(notation, self.text_kinds[tool])
+        return None if notation == JSON else BracketedArguments(notation)
+
 
 @dataclass(frozen=True)
 class CallReading:
@@ -32,7 +39,8 @@ class CallReading:
     count: int = 0
     tool: str | None = None
     json: JsonText | None = None
-    tagged: TaggedArguments | None = None
+    translator: TaggedArguments | BracketedArguments | None = None
+    """For arguments that are not written as JSON."""
     content: bytes = b""
     calls: tuple[CallPart, ...] = ()
     after_head: bytes = b""
@@ -58,7 +66,8 @@ class CallReading:
         at = opening.start() if opening else len(text)
         shown = text[:at].rstrip()  # Spaces before a call are no content.
         if opening and not opening.partial:
-            return replace(self, stage="head", pending=b"", content=shown), text[at:]
+            head = opening.end() if self.tools.format.opener else at
+            return replace(self, stage="head", pending=b"", content=shown), text[head:]
         if last and not (cut and at < len(text)):  # Nor is the start of a call that was cut.
             shown = text
         stage = "content" if shown else self.stage
@@ -68,7 +77,7 @@ class CallReading:
         text = self.pending + piece
         if not (head := self.tools.head.search(text)):
             return replace(self, pending=text), b""
-        name, is_tagged = head["name"].decode(), self.tools.format.tagged_arguments
+        name = head["name"].decode()
         state = replace(
             self,
             stage="arguments",
@@ -76,7 +85,7 @@ class CallReading:
             count=self.count + 1,
             tool=name,
             json=JsonText(),
-            tagged=TaggedArguments(self.tools.text_kinds[name]) if is_tagged else None,
+            translator=self.tools.translator(name),
             calls=(*self.calls, CallPart(self.count, name, b"")),
             after_head=text[head.end() :],
         )
@@ -84,11 +93,13 @@ class CallReading:
 
     def _read_arguments(self, piece: bytes) -> tuple["CallReading", bytes]:
         assert self.json and self.tool
-        tagged, after = self.tagged, b""
-        if tagged:
-            tagged, piece, after = tagged.feed(piece)
+        translator, after = self.translator, b""
+        if translator:
+            translator, piece, after = translator.feed(piece)
         json, rest = self.json.feed(piece if self.json.text else piece.lstrip())
         part = CallPart(self.count - 1, self.tool, json.text[len(self.json.text) :])
         stage: Literal["head", "arguments"] = "head" if json.mode == "ended" else "arguments"
-        state = replace(self, stage=stage, json=json, tagged=tagged, calls=(*self.calls, part))
+        state = replace(
+            self, stage=stage, json=json, translator=translator, calls=(*self.calls, part)
+        )
         return state, rest + after

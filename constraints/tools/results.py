@@ -1,5 +1,6 @@
 """Most templates show no ids, so a result is known only by its place among the others."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -58,3 +59,21 @@ def in_the_order_of_their_calls(messages: Sequence[Message]) -> list[Message]:
         elif message["role"] == "assistant":  # It has answered without them.
             latest = None
     return [message for turn in turns for message in turn.messages()]
+
+
+def one_call_a_turn(ordered: Sequence[Message]) -> Iterator[Message]:
+    """Each call is followed by its own result."""
+    later: deque[Message] = deque()
+    for message in ordered:
+        if message["role"] != "tool":
+            yield from later
+            calls = message.get("tool_calls", ())
+            later = deque(
+                {"role": "assistant", "content": "", "tool_calls": [c]} for c in calls[1:]
+            )
+            yield {**message, "tool_calls": calls[:1]} if calls else message
+            continue
+        yield message
+        if later:
+            yield later.popleft()
+    yield from later

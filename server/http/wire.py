@@ -25,6 +25,8 @@ Integer = Annotated[
 ]
 """JSON has one kind of number, so 5.0 is 5."""
 Count = Annotated[Integer, Field(ge=1)]
+Flag = Annotated[bool, Field(strict=False)]
+"""For what is only offered, where "false" is false."""
 Json = dict[str, Any]
 Text = Annotated[str, BeforeValidator(lambda value: as_text(value))]
 """For what is only replayed or offered, where any JSON can stand as its text."""

@@ -6,9 +6,12 @@ import re
 from functools import partial
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from constraints.compiler import Compiler
 from constraints.errors import ConstraintError
+from constraints.schema.read import in_its_draft, validator_of
 from constraints.specs import Output, Tool, Tools
 from constraints.tools.formats import FORMATS
 from constraints.tools.plans import TEXT_PARAMETERS
@@ -18,6 +21,18 @@ from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR, DI
 from tests.forms import Bench, folded
 
 TEXT = {"type": "string"}
+NOTATIONS = ["hermes", "qwen-xml", "glm", "gemma4", "lfm2"]
+ANY_JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-99, 99)
+    | st.just(-1.5e-07)
+    | st.text("a水'\"\\\n<|{,:)"),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["k", "None"]), inner)
+    ),
+    max_leaves=5,
+)
 POINT = record(x=DIGIT, y=DIGIT) | {"required": ["x", "y"]}
 
 
@@ -76,7 +91,7 @@ def test_arguments_come_in_any_order_at_any_depth(bench, family):
         assert reply == ("", "", [["f", json.dumps(arguments)]], "tool_calls")
 
 
-@pytest.mark.parametrize("family", ["hermes", "qwen-xml"])
+@pytest.mark.parametrize("family", NOTATIONS)
 def test_no_argument_is_missing_doubled_or_of_another_type(bench, family):
     form, least = form_for(bench, family, NESTED), {"points": [{"y": 1, "x": 2}], "path": "a"}
     assert takes(bench, form, least, family)
@@ -92,9 +107,30 @@ def test_no_argument_is_missing_doubled_or_of_another_type(bench, family):
     assert not bench.accepts(form, twice)
 
 
-def test_keys_that_a_schema_only_tolerates_come_after_the_required(bench):
-    form = form_for(bench, "hermes", {"properties": {"a": DIGIT}, "required": ["a"]})
-    assert [takes(bench, form, dict.fromkeys(keys, 1)) for keys in ("ab", "ba")] == [True, False]
+@pytest.mark.parametrize("family", NOTATIONS)
+def test_keys_that_a_schema_only_tolerates_come_after_the_required(bench, family):
+    form = form_for(bench, family, {"properties": {"a": DIGIT}, "required": ["a"]})
+    taken = [takes(bench, form, dict.fromkeys(keys, 1), family) for keys in ("ab", "ba")]
+    assert taken == [True, False]
+
+
+@pytest.mark.parametrize("family", ["hermes", "gemma4", "lfm2"])
+@settings(max_examples=40, phases=["generate"])
+@given(value=ANY_JSON)
+def test_any_value_comes_through_its_notation(bench, family, value):
+    arguments = {"odd key": value, "a": [{"é": value}]}
+    form = form_for(bench, family, {"properties": dict.fromkeys(arguments, True)})
+    written = FORMATS[family].write([("f", arguments)])
+    [(_, read)] = folded(bench.replay(form, written, max_tokens=len(written.encode()) + 1))[2]
+    assert json.loads(read) == arguments
+
+
+@pytest.mark.parametrize("family", FORMATS)
+def test_one_name_may_begin_or_end_another(bench, family):
+    names = ["get", "get_all", "all", "call", "functions.all"]
+    form = bench.compiler.compile(None, Tools(FORMATS[family], [Tool(name) for name in names]))
+    replies = (bench.replay(form, FORMATS[family].write([(name, {})])) for name in names)
+    assert [folded(reply)[2] for reply in replies] == [[[name, "{}"]] for name in names]
 
 
 def test_an_object_that_lists_no_properties_takes_any(bench):
@@ -103,11 +139,32 @@ def test_an_object_that_lists_no_properties_takes_any(bench):
     assert taken == [True, False, False]
 
 
-@pytest.mark.parametrize("family", ["hermes", "qwen-xml"])
+@pytest.mark.parametrize("family", ["hermes", "qwen-xml", "glm"])
 def test_a_line_break_after_a_call_starts_no_other(bench, family):
     written = FORMATS[family].write([("f", {})]) + "\n"
     reply = folded(bench.replay(form_for(bench, family, None), written))
     assert reply == ("", "", [["f", "{}"]], "tool_calls")
+
+
+def test_a_blank_line_may_part_two_calls(bench):
+    written = "\n\n".join([FORMATS["hermes"].write([("f", {})])] * 2)
+    assert folded(bench.replay(form_for(bench, "hermes", None), written))[2] == [["f", "{}"]] * 2
+
+
+def test_a_string_takes_every_escape_but_half_a_pair(bench):
+    form, written = (
+        form_for(bench, "hermes", of(TEXT)),
+        FORMATS["hermes"].write([("f", {"a": "X"})]),
+    )
+    assert bench.accepts(form, written.replace("X", r"a\/b\u00e9\ud83c\udf3e\"\\"))
+    assert not any(bench.accepts(form, written.replace("X", t)) for t in (r"\ud83c", r"\x41"))
+
+
+@pytest.mark.parametrize("member", [TEXT, TEXT | {"enum": ["x"]}])
+def test_nullable_admits_null_unless_the_tool_is_strict(bench, member):
+    schema = of(member | {"nullable": True})
+    forms = (form_for(bench, "hermes", schema, strict=strict) for strict in (False, True))
+    assert [takes(bench, form, {"a": None}) for form in forms] == [True, False]
 
 
 def test_content_keeps_the_schemas_order(bench):
@@ -133,6 +190,18 @@ def test_each_keyword_holds_in_a_call_as_in_content(bench, case):
     valid = [json.loads(text) for text in case[1]]  # In whatever order their keys come.
     assert set(taken) >= {text for text in case[1] if "\n" not in text}
     assert all(json.loads(text) in valid for text in taken)
+
+
+@pytest.mark.parametrize("family", ["gemma4", "lfm2"])
+@pytest.mark.parametrize(
+    "case", [c for c in BY_THE_MASK + BY_THE_VALIDATOR if "$" not in str(c[0])]
+)
+def test_no_notation_lets_an_invalid_value_by(bench, family, case):
+    form = form_for(bench, family, record(v=case[0]), required=True, parallel=False)
+    tried = map(json.loads, [*case[1], *case[2]])
+    taken = [value for value in tried if takes(bench, form, {"v": value}, family)]
+    assert bool(taken) >= bool(case[1])
+    assert all(map(validator_of(in_its_draft(case[0])).is_valid, taken))
 
 
 LLAMA = {"name": "f", "parameters": {"y": 1, "x": 2}}
@@ -217,7 +286,7 @@ def test_a_broken_schema_is_read_sensibly_unless_it_is_strict(bench, schema, mea
     assert raised.value.tool == "f"
 
 
-@pytest.mark.parametrize("family", ["hermes", "qwen-xml"])
+@pytest.mark.parametrize("family", NOTATIONS)
 def test_an_argument_that_nothing_satisfies_is_freed(bench, family):
     form = form_for(bench, family, of({"type": "integer", "enum": ["1"]}), strict=False)
     assert (takes(bench, form, {"a": 1}, family), form.unknown) == (True, [("f", "/properties/a")])
@@ -275,7 +344,7 @@ def test_a_custom_tools_input_keeps_to_its_grammar(bench, family):
         assert not takes(bench, form, {"input": text}, family)
 
 
-@pytest.mark.parametrize("family", ["hermes", "qwen-xml"])
+@pytest.mark.parametrize("family", NOTATIONS)
 def test_whatever_a_model_writes_a_custom_tool_gets_valid_input(bench, family):
     pattern = r'([a-c"\\]{1,3}\n){1,3}[<\t]?'
     options = {"input": Output("regex", pattern), "required": True, "parallel": False}

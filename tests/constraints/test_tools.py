@@ -45,13 +45,29 @@ REPLIES = {
     "<parameter=hours>\n[1, 2]\n</parameter>\n<parameter=note>\nnull\n</parameter>\n"
     "<parameter=code>\nNO\n</parameter>\n</function>\n</tool_call>\n"
     "<tool_call>\n<function=now>\n</function>\n</tool_call>",
+    "glm": 'Wait.<tool_call>weather\n<arg_key>city</arg_key>\n<arg_value>Os"lo\n水 </par'
+    "</arg_value><arg_key>days</arg_key><arg_value>2</arg_value>"
+    "<arg_key>unit</arg_key><arg_value>C</arg_value>"
+    "<arg_key>hours</arg_key><arg_value>[1, 2]</arg_value><arg_key>note</arg_key><arg_value>null"
+    "</arg_value><arg_key>code</arg_key><arg_value>NO</arg_value>\n</tool_call>"
+    "<tool_call>now</tool_call>",
+    "gemma4": 'Wait.<|tool_call>call:weather{city:<|"|>Os"lo\n水 </par<|"|>,days:2,'
+    'unit:<|"|>C<|"|>,hours:[1,2],note:None,code:<|"|>NO<|"|>}<tool_call|>'
+    "<|tool_call>call:now{}<tool_call|>",
+    "lfm2": """Wait.<|tool_call_start|>[weather(city='Os"lo\\n水 </par', days=2, unit="C", """
+    'hours=[1, 2], note=None, code="NO"), now()]<|tool_call_end|>',
+    "mistral-args": f"Wait.[TOOL_CALLS]weather[ARGS]{ARGUMENTS}[TOOL_CALLS]now[ARGS]{{}}",
+    "harmony": f"to=functions.weather <|constrain|>json<|message|>{ARGUMENTS}",
     "llama3": f'{{"name": "weather", "parameters": {ARGUMENTS}}}',
     "mistral": f'Wait.[TOOL_CALLS][{{"name": "weather", "arguments": {ARGUMENTS}, "id": '
     '"a12345678"}, {"name": "now", "arguments": {}}]',
     "generic": f'Wait. <tool_call>[{{"name": "weather", "arguments": {ARGUMENTS}}}, '
     '{"name": "now", "arguments": {}}]</tool_call>',
 }
-MARKERS = ["<tool_call>", "</tool_call>", "[TOOL_CALLS]", "<|python_tag|>", "<think>", "</think>"]
+MARKERS = [
+    *("<tool_call>", "<|tool_call>", "<|tool_call_start|>", "[TOOL_CALLS]", "<|python_tag|>"),
+    *("<think>", "</think>", *(marker for form in FORMATS.values() for marker in form.markers)),
+]
 
 
 @pytest.fixture(scope="module", params=["spelled", "add_tokens", "add_special_tokens"])
@@ -68,12 +84,12 @@ def form_of(bench, family, output=None, parameters=PARAMETERS, **options):
 
 
 def expected_calls(family):
-    return [["weather", ARGUMENTS], ["now", "{}"]][: 1 if family == "llama3" else 2]
+    return [["weather", ARGUMENTS], ["now", "{}"]][: 2 if FORMATS[family].between else 1]
 
 
 @pytest.mark.parametrize("family", REPLIES)
 def test_a_reply_is_read_the_same_wherever_it_is_cut(bench, family):
-    text, content = REPLIES[family].encode(), "" if family == "llama3" else "Wait."
+    text, content = REPLIES[family].encode(), "Wait." * FORMATS[family].follows_text
     for cut in range(len(text)):
         first = form_of(bench, family).reading.feed(text[:cut])
         second = first.feed(text[cut:], last=True)
@@ -145,7 +161,8 @@ def test_arguments_are_an_object_also_behind_an_old_reference(bench, family):
     assert "{}" not in call or not bench.accepts(form, call.replace("{}", "5"))
 
 
-def thinking(bench, form, prompt, budget=None, calls=None):
+def thinking(bench, form, prompt, budget=None, family=None):
+    calls = family and Tools(FORMATS[family], [Tool(name) for name in PARAMETERS])
     thoughts = Thoughts.after(
         bench.tokenizer.encode(prompt), Markers.of(bench.tokenizer, "<think>", calls)
     )
@@ -176,18 +193,18 @@ def test_an_answer_may_start_as_thoughts_do(bench, text, output):
     assert folded(bench.replay(form, text)) == (text, "", [], "stop")
 
 
-@pytest.mark.parametrize("family", ["hermes", "qwen-xml", "mistral", "generic"])
+@pytest.mark.parametrize("family", [name for name in REPLIES if FORMATS[name].follows_text])
 @pytest.mark.parametrize("required", [False, True])
 def test_a_call_ends_thoughts_that_were_not_closed(bench, family, required):
     form = form_of(bench, family, required=required)
-    form = thinking(bench, form, "<think>", calls=FORMATS[family])
+    form = thinking(bench, form, "<think>", family=family)
     reply = folded(bench.replay(form, REPLIES[family]))
     assert reply == ("", "Wait.", expected_calls(family), "tool_calls")
 
 
 @pytest.mark.parametrize("family", REPLIES)
 def test_no_part_of_a_call_that_is_cut_is_content(bench, family):
-    form = thinking(bench, form_of(bench, family), "Hi", calls=FORMATS[family])
+    form = thinking(bench, form_of(bench, family), "Hi", family=family)
     for limit in range(1, 60):
         reply = bench.replay(form, f"<think>Hm</think>{REPLIES[family]}", max_tokens=limit)
         content, thoughts, _, reason = folded(reply)
@@ -216,6 +233,10 @@ def test_a_templates_format_is_recognised_and_shows_a_whole_loop(family):
         ("Qwen3.5-4B", "qwen-xml"),
         ("meta-llama-Llama-3.2-3B-Instruct", "llama3"),
         ("mistralai-Mistral-Nemo-Instruct-2407", "mistral"),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", "mistral-args"),
+        ("GLM-4.7-Flash", "glm"),
+        ("google-gemma-4-31B-it", "gemma4"),
+        ("openai-gpt-oss-120b", "harmony"),
         ("HuggingFaceTB-SmolLM3-3B", None),
         ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", None),
         ("google-gemma-2-2b-it", None),
@@ -238,7 +259,7 @@ def template_of(family):
     """The least that writes calls in a format."""
     call = FORMATS[family].write([("NAME", {"KEY": "VALUE"})])
     for word, field in {"NAME": "c.function.name", "KEY": "key", "VALUE": "value"}.items():
-        call = call.replace(word, "{{ " + field + " }}")
+        call = call.replace(word, " {{- " + field + " }}")
     calls = "{% for c in m.tool_calls %}{% for key, value in c.function.arguments.items() %}"
     return "{{ (tools or []) | tojson }}" + tiny.TEMPLATE.replace(
         "<|end|>", calls + call + "{% endfor %}{% endfor %}<|end|>"

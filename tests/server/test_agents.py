@@ -80,6 +80,7 @@ def said(content, **more):
 
 
 ARGUMENTS = "messages[].tool_calls[].function.arguments"
+ROLE = "messages[].role"
 PICTURE = "messages[].content[].image_url"
 # Messages after a user's first, what the prompt then holds, and what is named.
 HISTORIES = [
@@ -118,6 +119,11 @@ HISTORIES = [
         "messages[].reasoning_content",
     ),
     ([said(None, refusal="No."), said(""), *user("a")], "\nNo.<", ""),
+    (
+        [said("a"), *user([{"type": "tool_result", "tool_use_id": "c0", "content": "4 C"}])],
+        "user\n4 C",
+        "messages[].content[].tool_use_id",
+    ),
     ([said("a"), result("late", "other")], "The tool returned: late", ""),
     ([called("{}", "{}"), result("35", "c1"), result("4")], "d: 4\nweather returned: 35", ""),
     ([called("{}", "{}"), result("35", "c1")], "d: (no result)\nweather returned: 35", ""),
@@ -135,8 +141,21 @@ HISTORIES = [
 @pytest.mark.parametrize(("later", "shown", "loss"), HISTORIES)
 def test_history_is_never_a_reason_to_refuse(server, later, shown, loss):
     messages = [*user("Hi"), *later]
-    assert named(post(server, messages=messages, tools=[WEATHER], max_tokens=1)) == [loss]
+    losses = named(post(server, messages=messages, tools=[WEATHER], max_tokens=1))
+    assert {*losses} - {ROLE, ""} == {loss} - {""}
     assert shown in prompt_of(server, messages)
+
+
+def test_turns_that_had_to_be_joined_are_named(server):
+    histories = (user("a") * 2, [*user("a"), said("b"), *user("c")])
+    assert [named(post(server, messages=m, max_tokens=1)) for m in histories] == [[ROLE], [""]]
+
+
+def test_responses_takes_chats_spellings(server):
+    call = {"type": "function_call", "call_id": "c0", "name": "f", "arguments": "{}"}
+    asked = {"input": [*user("a"), call, result("4")], "tools": [{"name": "f", "strict": "false"}]}
+    reply = Response.model_validate(post(server, "/v1/responses", **asked, max_tokens=2).json())
+    assert "Done.".startswith(reply.output_text) and reply.usage.output_tokens == 2
 
 
 def test_a_reply_cut_anywhere_can_be_sent_back(server):
@@ -244,7 +263,7 @@ def test_a_reference_stands_for_its_item_while_that_is_stored(server):
 
     assert count(references).json() == count(first["output"]).json() != count([]).json()
     server.client.responses.delete(first["id"])
-    assert named(count(references)) == [f"input[{n}]" for n in range(1, 5)]
+    assert named(count(references)) == [*(f"input[{n}]" for n in range(1, 5)), "input[].role"]
 
 
 def test_a_long_history_is_no_list_of_texts_to_embed(server):

@@ -6,6 +6,7 @@ from tests import tiny
 from tests.live import user
 from tests.vocabularies import write_config
 from tokenizers_ext.chat.prompts import Prompter
+from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.truncation import drop_oldest_turns
 from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.errors import ChatTemplateError, MalformedConfigError
@@ -175,3 +176,10 @@ def test_truncation_keeps_as_many_whole_turns_as_fit(turns, room):
     options = [since(first) for first in range(len(turns))]
     expected = next((kept for kept in options if len(kept) <= room), options[-1])
     assert drop_oldest_turns(options[0], lambda kept: len(kept) <= room) == expected
+
+
+def test_text_that_a_template_drops_as_thoughts_is_named():
+    template = Template(tiny.TEMPLATE.replace("m.content", "m.content.split('</think>')[-1]"), {})
+    said = ["The tag </think> ends them.", "<think>Hm</think>Yes.", "Yes."]
+    asked = Conversation([{"role": "assistant", "content": text} for text in said])
+    assert [*template.unshown_messages(asked, lambda same: same)] == [0]

@@ -9,8 +9,9 @@ from typing import Any
 
 from jinja2 import TemplateSyntaxError
 
+from tokenizers_ext.chat import thoughts
 from tokenizers_ext.chat.roles import fold_system_messages
-from tokenizers_ext.chat.turns import alternating
+from tokenizers_ext.chat.turns import alternating, without_lone_results
 from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError
 from tokenizers_ext.imports import LATE_IMPORT
@@ -52,15 +53,18 @@ class Template:
             return self._render_with_instructions(conversation)
         except ChatTemplateError:
             with suppress(ChatTemplateError):
-                messages = alternating(self._with_instructions_placed(conversation.messages))
+                messages = alternating(self._placed(conversation.messages))
                 return self._render_with_instructions(replace(conversation, messages=messages))
             raise
 
     def _render_with_instructions(self, conversation: Conversation) -> str:
-        messages = self._with_instructions_placed(conversation.messages)
+        messages = self._placed(conversation.messages)
         return self._render(replace(conversation, messages=messages), parts=self._needs_parts)
 
-    def _with_instructions_placed(self, messages: Sequence[Message]) -> Sequence[Message]:
+    def _placed(self, messages: Sequence[Message]) -> list[Message]:
+        """With its instructions where this template takes them."""
+        if any(message["role"] == "tool" for message in messages) and self._drops_lone_results:
+            messages = list(without_lone_results(messages))
         has_later_developer = any(message["role"] == "developer" for message in messages[1:])
         if not self._knows_developer or (has_later_developer and not self._takes_later_developer):
             messages = [
@@ -72,7 +76,7 @@ class Template:
         takes_first = self._takes_first_when_answered if is_answered else self._takes_first
         if messages[0]["role"] == "system" and not takes_first:
             messages = fold_system_messages(messages, keep_first=False)
-        return messages
+        return list(messages)
 
     def reads(self, name: str) -> bool:
         return name in self._words
@@ -87,14 +91,16 @@ class Template:
 
     def unused_fields(self, conversation: Conversation) -> Iterator[str]:
         messages = conversation.messages
+        if self._demands_turns and alternating(placed := self._placed(messages)) != placed:
+            yield "messages[].role"
         if any(m.get("name") and m["role"] != "tool" for m in messages) and not self._shows_names:
             yield "messages[].name"
-        if any(message.get("tool_calls") for message in messages) and not self.reads("tool_calls"):
+        shows_calls = self.reads("tool_calls") or conversation.write_calls
+        if any(message.get("tool_calls") for message in messages) and not shows_calls:
             yield "messages[].tool_calls"
-        if any(m.get("reasoning_content") for m in messages) and not self.reads(
-            "reasoning_content"
-        ):
-            yield "messages[].reasoning_content"
+        has_thoughts = any(message.get(thoughts.FIELD) for message in messages)
+        if has_thoughts and not (self.reads(thoughts.FIELD) or self._place_thoughts):
+            yield f"messages[].{thoughts.FIELD}"
         if conversation.tools and not self.reads("tools"):
             yield "tools"
         for key in conversation.chat_template_kwargs:
@@ -124,6 +130,26 @@ class Template:
     def _needs_parts(self) -> bool:
         """Templates of models that see images may take content only as a list."""
         return PROBE not in self._trial(["user"], False) and PROBE in self._trial(["user"], True)
+
+    @cached_property
+    def _place_thoughts(self) -> Callable[[Message], Message] | None:
+        """For a template that shows them, but not from the usual field."""
+        user, reply = _trial_messages(["user", "assistant"])
+        for place in () if self.reads(thoughts.FIELD) else thoughts.OTHER_PLACES:
+            placed = {**place({**reply, thoughts.FIELD: _NAME}), thoughts.FIELD: ""}
+            trial = Conversation([user, placed], add_generation_prompt=False)
+            with suppress(ChatTemplateError):
+                if self.reads("thinking") and _NAME in self._render(trial, parts=self._needs_parts):
+                    return place
+        return None
+
+    @cached_property
+    def _drops_lone_results(self) -> bool:
+        return self.reads("tool_calls") and not self._shows_all("user", "tool")
+
+    @cached_property
+    def _demands_turns(self) -> bool:
+        return self._shows_all("user") and not self._shows_all("user", "user")
 
     @cached_property
     def _shows_names(self) -> bool:
@@ -158,11 +184,17 @@ class Template:
         except ChatTemplateError:
             return ""
 
+    def _adapted(self, message: Message, conversation: Conversation, parts: bool) -> Message:
+        if conversation.write_calls and (calls := message.get("tool_calls")):
+            message = {**message, "content": conversation.write_calls(calls) + message["content"]}
+        if message.get(thoughts.FIELD) and self._place_thoughts:
+            message = self._place_thoughts(message)
+        if parts and isinstance(message["content"], str):
+            return {**message, "content": [{"type": "text", "text": message["content"]}]}
+        return message
+
     def _render(self, conversation: Conversation, *, parts: bool) -> str:
-        messages: list[Any] = [
-            {**m, "content": [{"type": "text", "text": m["content"]}]} if parts else m
-            for m in conversation.messages
-        ]
+        messages: list[Any] = [self._adapted(m, conversation, parts) for m in conversation.messages]
         tools: list[Any] = [*conversation.tools]
         try:
             rendered = self._render_jinja(
@@ -186,4 +218,8 @@ def _trial_messages(roles: Sequence[str]) -> list[Message]:
 
 
 def _as_probe(message: Message, index: int) -> Message:
-    return {**message, "content": message["content"] and f"{PROBE}{index}x"}
+    """Some templates take all before a stray </think> for thoughts, and drop it."""
+    before, closer, _ = message["content"].partition("</think>")
+    is_stray = before.strip() and not before.lstrip().startswith("<think>")
+    probe = f"{PROBE}{index}x{closer if is_stray else ''}"
+    return {**message, "content": message["content"] and probe}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from constraints.channels import CLOSING, Channels, InChannels
 from constraints.errors import ConstraintError
 from constraints.form import Form
 from constraints.specs import Tools
@@ -27,20 +28,34 @@ def make_form(fields: PromptFields, prompt: Prompt, model: LoadedModel, owner: s
         raise fields.refusal(error) from error
     if fields.continues_text:
         form = replace(form, keeps_leading_space=True)
-    calls = tools.format if tools and tools.offered else None
-    if not (markers := Markers.of(model.text.tokenizer, prompt.template.source, calls)):
+    return _after_thoughts(form, fields, prompt, model, tools)
+
+
+def _after_thoughts(
+    form: Form, fields: PromptFields, prompt: Prompt, model: LoadedModel, tools: Tools | None
+) -> Form:
+    tokenizer, source, effort = (
+        model.text.tokenizer,
+        prompt.template.source,
+        fields.reasoning_effort,
+    )
+    logits = model.vocabulary.size, model.vocabulary.end_ids
+
+    def budget(closing: str) -> int | None:
+        room = min(fields.reply_limit or model.text.context, model.text.context - len(prompt.ids))
+        room = max(0, room * 3 // 4 - len(tokenizer.encode(closing)))
+        return effort and min(_THINKING_TOKENS.get(effort, room), room)
+
+    if channels := Channels.after(prompt.ids, tokenizer, source, tools):
+        in_channels = InChannels(channels, form.constraint, budget(CLOSING), *logits)
+        return replace(form, constraint=in_channels, thoughts=channels)
+    if not (markers := Markers.of(tokenizer, source, tools)):
         return form
     thoughts = Thoughts.after(prompt.ids, markers)
     if fields.continues_text and thoughts.stage == "may start":
         return form
-    room = min(fields.reply_limit or model.text.context, model.text.context - len(prompt.ids))
-    effort = fields.reasoning_effort
-    room = max(0, room * 3 // 4 - len(model.text.tokenizer.encode(f"{markers.closer}\n\n")))
-    budget = effort and min(_THINKING_TOKENS.get(effort, room), room)
-    constraint = Thinking(
-        thoughts, form.constraint, budget, model.vocabulary.size, model.vocabulary.end_ids
-    )
-    return replace(form, constraint=constraint, thoughts=thoughts)
+    thinking = Thinking(thoughts, form.constraint, budget(f"{markers.closer}\n\n"), *logits)
+    return replace(form, constraint=thinking, thoughts=thoughts)
 
 
 def unused_fields(fields: PromptFields, form: Form) -> Iterator[str]:

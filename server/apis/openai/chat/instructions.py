@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from constraints.schema.read import FORMATS as STRING_FORMATS
 from constraints.schema.walk import subschemas
-from constraints.tools.formats import FORMATS, GENERIC, CallFormat
-from constraints.tools.prompt import adapted, own_format
+from constraints.tools.formats import FORMATS, CallFormat
+from constraints.tools.prompt import adapted, format_of
 from engines.loading.text import ModelText
 from server.apis.openai.chat.fields import PromptFields
 from server.http.errors import invalid_value
@@ -16,6 +16,10 @@ from tokenizers_ext.chat.types import Conversation
 
 # So that under `auto` a schema takes no more than about a third of the context.
 _SCHEMA_BYTES_A_TOKEN = 1
+# A format's name does not tell a small model in which order its parts come.
+_FORMS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
+# Templates know three.
+_LEVELS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 
 
 class Instructions:
@@ -25,7 +29,7 @@ class Instructions:
         self.call_format: CallFormat | None = None
         if fields.offered_tools or any(m.calls or m.is_result for m in fields.messages):
             named = FORMATS.get(text.spec.tool_format)
-            self.call_format = named or own_format(self._template) or GENERIC
+            self.call_format = named or format_of(self._template, text.tokenizer)
         self._schema = _schema_text(fields, conversation, text)
         self._variables = self._thinking_switch()
 
@@ -44,14 +48,18 @@ class Instructions:
         if _description(self._fields) and not self._schema:
             yield "response_format.json_schema.description"
 
-    def _thinking_switch(self) -> dict[str, bool]:
+    def _thinking_switch(self) -> dict[str, bool | str]:
         if (effort := self._fields.reasoning_effort) is None:
             return {}
         thinks = effort != "none"
         if self._fields.chat_template_kwargs.get("enable_thinking", thinks) != thinks:
             problem = f"'{effort}' contradicts 'chat_template_kwargs.enable_thinking'. Remove one."
             raise invalid_value("reasoning_effort", problem)
-        return {"enable_thinking": thinks} if self._template.reads("enable_thinking") else {}
+        variables: dict[str, bool | str] = {
+            "enable_thinking": thinks,
+            "reasoning_effort": _LEVELS.get(effort, effort),
+        }
+        return {name: value for name, value in variables.items() if self._template.reads(name)}
 
 
 def _schema_text(fields: PromptFields, conversation: Conversation, text: ModelText) -> str | None:
@@ -68,9 +76,10 @@ def _schema_text(fields: PromptFields, conversation: Conversation, text: ModelTe
             _description(fields) or any(words not in said for words in _hints(output.value))
         ):
             return None
-    return "\n".join(
-        filter(None, [_description(fields), f"Answer in JSON with this schema: {shown}"])
-    )
+    formats = [node.get("format") for _, node in subschemas(output.value)]
+    forms = [f"Write a {name} as {form}." for name, form in _FORMS.items() if name in formats]
+    lines = [_description(fields), f"Answer in JSON with this schema: {shown}", *forms]
+    return "\n".join(filter(None, lines))
 
 
 def _description(fields: PromptFields) -> str | None:

@@ -37,6 +37,11 @@ class Part(WireModel):
         match part:
             case str():
                 return {"type": "text", "text": part}
+            case {"type": "tool_result", "content": result}:  # As Anthropic's API has it.
+                parts = as_result(result)
+                parts = map(cls.model_validate, [parts] if isinstance(parts, str) else parts)
+                rest = {key: value for key, value in part.items() if key != "content"}
+                return rest | {"type": "text", "text": text_of(parts)}
             case {"type": "thinking" | "reasoning" | "refusal" as kind} if kind in part:
                 said = part[kind]
                 if isinstance(said, list):  # As Mistral nests them.

@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from constraints import specs
 from constraints.tools.plans import INPUT, TEXT_PARAMETERS
-from server.http.wire import Json, Many, Text, WireModel, invalid_at, read_embedded
+from server.http.wire import Flag, Json, Many, Text, WireModel, invalid_at, read_embedded
 
 # What every format can write as it stands.
 _NAME = re.compile(r'[^"\\<>\x00-\x1f\x7f]{1,256}')
@@ -21,7 +21,7 @@ class Function(WireModel):
     name: str
     description: Text | None = None
     parameters: Any = None
-    strict: bool | None = None
+    strict: Flag | None = None
 
     @cached_property
     def arguments_schema(self) -> Json | None:

@@ -82,7 +82,6 @@ RESPONSE_FIELDS = {
         "functions function_call", [], "none", "auto", remedy="Use 'tools' and 'tool_choice'."
     ),
     **_fields("messages", remedy="Use 'input'."),
-    **_fields("max_tokens max_completion_tokens", remedy="Use 'max_output_tokens'."),
     **_fields("response_format", remedy="Use 'text.format'."),
     **_fields("reasoning_effort", remedy="Use 'reasoning.effort'."),
 }

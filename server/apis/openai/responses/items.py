@@ -50,6 +50,11 @@ class Item(WireModel):
         match data:
             case {"type": str(kind)} if kind not in _FIELDS:
                 return {"type": kind}
+            case {"role": "tool", **rest}:  # As chat has it.
+                renamed = {"tool_call_id": "call_id", "content": "output"}
+                return {renamed.get(str(key), key): v for key, v in rest.items()} | {
+                    "type": RESULTS[0]
+                }
             case {"id": str()} if all(data[key] is None for key in data.keys() - {"id"}):
                 return data | {"type": REFERENCE}
         return data

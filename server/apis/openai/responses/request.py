@@ -15,7 +15,7 @@ from server.apis.openai.chat.output import OtherOutputs, Schema
 from server.apis.openai.chat.parts import refuse_unreadable
 from server.apis.openai.responses.items import RESULTS, Item
 from server.apis.openai.responses.tools import Offered, Tool, chat_choice, flattened
-from server.apis.openai.sampling import Alternatives, SamplingFields, TokenLimit
+from server.apis.openai.sampling import Alternatives, SamplingFields, TokenLimit, smallest_limit
 from server.http.errors import ApiError, as_api_error
 from server.http.wire import Json, Many, Unbuilt, WireModel
 
@@ -27,6 +27,7 @@ Note = Annotated[str, Field(max_length=512)]
 _INCLUDABLE = {LOGPROBS, "reasoning.encrypted_content"}
 _CHOICES = {"anyOf": [{"enum": ["auto", "none", "required"]}, {"type": "object"}]}
 _FROM_CHAT = {
+    r"^messages(?=\[\]\.role)": "input",
     r"^messages\b[\w.\[\]]*": "input",
     r"^response_format(\.json_schema)?": "text.format",
     "^max_tokens": "max_output_tokens",
@@ -71,6 +72,8 @@ class ResponseRequest(SamplingFields, OtherOutputs):
     store: bool | None = None
     metadata: dict[Label, Note] = Field({}, max_length=16, fail_fast=True)
     max_output_tokens: TokenLimit | None = None
+    max_tokens: TokenLimit | None = None
+    max_completion_tokens: TokenLimit | None = None
     n_predict: TokenLimit | None = None
     tools: Many[Tool] = []
     tool_choice: Annotated[Any, WithJsonSchema(_CHOICES)] = "auto"
@@ -107,13 +110,13 @@ class ResponseRequest(SamplingFields, OtherOutputs):
     def as_chat(self, messages: Sequence[Json]) -> Json:
         shared = {*SamplingFields.model_fields, "parallel_tool_calls", "truncation"}
         shared |= {"schema_in_prompt", "chat_template", "chat_template_kwargs"}
-        shared |= {*OtherOutputs.model_fields, "n_predict"}
+        shared |= {*OtherOutputs.model_fields, "n_predict", "max_completion_tokens"}
         form = self.text.format
         schema = {"schema": form.body, "description": form.description}
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         return self.model_dump(include=shared, by_alias=True) | {
             "messages": [*system, *messages],
-            "max_tokens": self.max_output_tokens,
+            "max_tokens": smallest_limit(self.max_output_tokens, self.max_tokens),
             "tools": [tool.as_chat() for tool in self.offered],
             "tool_choice": chat_choice(self.tool_choice),
             "verbosity": self.text.verbosity,

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from server.http.errors import invalid_value
-from server.http.wire import Json, Many, Text, WireModel
+from server.http.wire import Flag, Json, Many, Text, WireModel
 
 _OURS = ("function", "custom", "namespace")
 
@@ -19,7 +19,7 @@ class Tool(WireModel):
     name: str | None = None
     description: Text | None = None
     parameters: Any = None
-    strict: bool | None = None
+    strict: Flag | None = None
     format: dict[str, Any] | None = None
     tools: Many["Tool"] = []
 
