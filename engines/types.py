@@ -15,6 +15,7 @@ from constraints.form import Form
 
 Logits = NDArray[np.float32]
 FinishReason = Literal["stop", "length", "tool_calls"]
+PAGE_TOKENS = 64
 _MORE_THAN_ANY_CONTEXT = 2**40
 
 
@@ -142,6 +143,8 @@ class Span:
     """How many of the last tokens need logits."""
     is_long: bool = False
     """Whether its whole text is past the cache's `longest_short_text`."""
+    drafted: int = 0
+    """How many of the last tokens are guesses. The next span may start at any of them."""
 
 
 Batch = Sequence[Span]
@@ -150,7 +153,7 @@ Batch = Sequence[Span]
 
 @dataclass(frozen=True)
 class WindowBlocks:
-    """What the layers with one window add to each block, for no more than `most` blocks."""
+    """What windows or recurrent layers add to each block, for no more than `most` blocks."""
 
     block_bytes: int
     most: int
@@ -187,9 +190,6 @@ class KVCache(ABC):
     def resumable(self, slot: int, tokens: int) -> int:
         """The latest place, within a slot's first `tokens` positions, at which a span can start."""
         return tokens if self.reusable else 0
-
-    def bookmark(self, slot: int, places: Sequence[int]) -> None:  # noqa: B027  Most forget nothing.
-        """A cache that forgets should stay resumable near these, until it is given others."""
 
     @abstractmethod
     def copy(self, source: int, target: int, tokens: int) -> None:

@@ -76,29 +76,45 @@ def save_model(folder, family="llama", *, stored="float32", shard="1GB", **overr
     return save_config(folder, AutoConfig.for_model(family, **options), stored=stored, shard=shard)
 
 
-def save_config(folder, config, *, stored="float32", shard="1GB", even_spread=False):
+def save_config(folder, config, *, stored="float32", shard="1GB", even_spread=False, **saving):
     """With `even_spread`, a matrix keeps the size of its inputs, however many they are."""
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-    config.bos_token_id, config.pad_token_id, config.eos_token_id = None, None, END
+    text = config.get_text_config()
+    text.bos_token_id, text.eos_token_id = None, END
+    text.pad_token_id = None if text is config else END
+    auto = AutoModelForCausalLM if text is config else AutoModelForImageTextToText
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(config)
+    model = auto.from_config(config)
     with torch.no_grad():
         # Stock initialisation leaves biases at 0 and gains at 1, which would hide their loss.
         for name, parameter in model.named_parameters():
-            if even_spread and parameter.ndim == 2:
-                inputs = parameter.shape[0 if ".c_" in name else 1]  # GPT-2 transposes.
-                parameter.normal_(0, inputs**-0.5)
-            elif even_spread:
-                parameter.normal_(parameter.mean().item(), 0.05 if "bias" in name else 0.3)
+            if even_spread:
+                parameter.normal_(*_even_spread(name, parameter, config.model_type))
             else:
                 parameter.normal_(1.0 if "norm" in name or "ln_" in name else 0.0, 0.15)
-    model.to(getattr(torch, stored)).save_pretrained(folder, max_shard_size=shard)
+        for name, buffer in model.named_buffers():
+            if name.endswith(("layer_scalar", "expert_bias")):
+                buffer.normal_(buffer.mean().item(), 0.2)
+    model.to(getattr(torch, stored)).save_pretrained(folder, max_shard_size=shard, **saving)
     save_tokenizer(folder)
-    return AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
-    )
+    return auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+
+
+def _even_spread(name, parameter, family):
+    if name.endswith("A_log"):  # Some heads remember for hundreds of tokens.
+        return -3, 1.5
+    if name.endswith(("dt_bias", "sinks")):
+        return 0, 1.5
+    if family.startswith("gemma4") and name.endswith(
+        "k_norm.weight"
+    ):  # Nothing else scales scores.
+        return 0.05, 0.015
+    if parameter.ndim == 1 or "bias" in name:
+        return parameter.mean().item(), 0.05 if "bias" in name else 0.3
+    is_transposed = ".c_" in name or (family == "gpt_oss" and parameter.ndim == 3)
+    return 0, parameter.shape[-2 if is_transposed else -1] ** -0.5
 
 
 def save_scripted(folder, replies, template=TEMPLATE):

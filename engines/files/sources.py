@@ -58,10 +58,14 @@ class ModelFiles:
         """The files of the weights called `name`, whole or sharded. Empty if there are none."""
         if name in self.sizes:
             return [name]
-        shards = sorted(set(self.read_json(f"{name}.index.json").get("weight_map", {}).values()))
+        shards = sorted(set(self.tensor_names(name).values()))
         if missing := [shard for shard in shards if shard not in self.sizes]:
             raise LoadError(f"it lacks {missing[0]}, which {name}.index.json lists")
         return shards
+
+    def tensor_names(self, name: str) -> dict[str, str]:
+        """Each with its shard. Empty for weights that have no index."""
+        return dict(self.read_json(f"{name}.index.json").get("weight_map", {}))
 
     def has_fetched(self, name: str) -> bool:
         return (self.folder / name).is_file()

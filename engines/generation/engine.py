@@ -7,7 +7,10 @@ import time
 from contextlib import suppress
 
 from constraints.errors import ConstraintError, RetriesExhaustedError
-from engines.cache.slots import CacheBudget, SlotTable
+from engines.cache.budget import CacheBudget
+from engines.cache.paged_slots import PagedSlots
+from engines.cache.pages import PagedKVCache
+from engines.cache.whole_slots import WholeSlots
 from engines.errors import (
     ContextLengthError,
     EngineError,
@@ -53,8 +56,13 @@ class Engine:
         self._pace = Pace()
         self._runner = runner
         self._vocabulary = vocabulary
-        self._slots = SlotTable(runner.cache, budget)
-        self._scheduler = Scheduler[Work](self._slots)
+        cache = runner.cache
+        self._slots = (
+            PagedSlots(cache, budget)
+            if isinstance(cache, PagedKVCache)
+            else WholeSlots(cache, budget)
+        )
+        self._scheduler = Scheduler[Work](self._slots, vocabulary.end_ids)
         self._arrivals: list[Work] = []
         self._closing: EngineError | None = None
         self._news = threading.Condition()

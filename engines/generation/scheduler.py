@@ -1,10 +1,10 @@
 """Decides which tokens run in each step. Deals in integers only."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Generic, TypeVar
 
-from engines.cache.slots import Lineage, Slot, SlotTable, shared_length
+from engines.cache.slots import Lineage, Slot, SlotTable, Text, shared_length
 from engines.types import Span
 
 STEP_TOKENS = 256
@@ -24,8 +24,6 @@ class Job:
         """Guesses at what follows. They run while it is decoding, where there is room."""
         self.cached_tokens: int | None = None
         """How much of the prompt was already in the cache, once the job has started."""
-        self.bookmarks: tuple[int, int] | None = None
-        """Where later prompts are likely to differ from it."""
 
     @property
     def first_wanted(self) -> int:
@@ -44,8 +42,8 @@ def work_of(span: Span) -> int:
 class Scheduler(Generic[J]):
     """Each step spends one token budget on closing the gaps between known and computed tokens."""
 
-    def __init__(self, slots: SlotTable) -> None:
-        self._slots = slots
+    def __init__(self, slots: SlotTable, turn_ends: Collection[int] = ()) -> None:
+        self._slots, self._turn_ends = slots, turn_ends
         self._waiting: deque[J] = deque()
         self._running: dict[J, Slot] = {}  # The oldest comes first.
 
@@ -74,12 +72,12 @@ class Scheduler(Generic[J]):
 
     def discard(self, job: J) -> None:
         """For a job whose cache must not be reused."""
-        self._running[job].rewind(0)
+        self._slots.discard(self._running[job])
 
     def rewind(self, job: J) -> None:
         """Drops what was drafted wrongly or taken back. The last token must run, for its logits."""
         slot, lineage = self._running[job], self._lineage(job)
-        slot.rewind(job.first_wanted if lineage == slot.lineage else 0)
+        self._slots.rewind(slot, job.first_wanted if lineage == slot.lineage else 0)
         slot.lineage = lineage
 
     def schedule(self, allowance: int = STEP_TOKENS) -> dict[J, Span]:
@@ -109,7 +107,7 @@ class Scheduler(Generic[J]):
     def commit(self, plan: dict[J, Span]) -> None:
         """Record that a plan's tokens are now in the cache."""
         for job, span in plan.items():
-            self._running[job].tokens += span.tokens
+            self._slots.record(self._running[job], span)
 
     def _span(self, job: J, count: int, most_drafted: int) -> Span:
         slot = self._running[job]
@@ -121,10 +119,14 @@ class Scheduler(Generic[J]):
         draft = job.draft[:most_drafted]
         if draft and not self._slots.grow(slot, end + len(draft)):
             draft = []
-        return Span(slot.index, start, job.tokens[start:end] + draft, rows + len(draft), is_long)
+        tokens = job.tokens[start:end] + draft
+        return Span(slot.index, start, tokens, rows + len(draft), is_long, len(draft))
 
     def _lineage(self, job: J) -> Lineage:
         return Lineage(job.owner, len(job.tokens) > self._slots.longest_short_text)
+
+    def _text(self, job: J) -> Text:
+        return Text(job.tokens, job.first_wanted, self._lineage(job), self._turn_ends)
 
     def _make_room(self) -> None:
         """When the cache is full, the youngest jobs go back to waiting so that the oldest end."""
@@ -144,16 +146,8 @@ class Scheduler(Generic[J]):
             if self._prefix_is_coming(job):
                 promised += 1
                 continue
-            lineage = self._lineage(job)
-            # The end of a shared system prompt, and the start of a reply that may be done again.
-            places = job.bookmarks or (
-                self._slots.branch_point(job.tokens, lineage),
-                len(job.tokens),
-            )
-            if (slot := self._slots.acquire(job.tokens, job.first_wanted, lineage)) is None:
+            if (slot := self._slots.acquire(self._text(job))) is None:
                 return
-            job.bookmarks = places
-            slot.bookmark(places)
             self._waiting.remove(job)
             self._running[job] = slot
             if job.cached_tokens is None:
@@ -164,18 +158,17 @@ class Scheduler(Generic[J]):
         """Whether a running job is about to compute a good part of this one's prompt."""
         if not self._slots.reusable:
             return False
-        coming = max(
-            (
-                shared
-                for other, slot in self._running.items()
-                if slot.lineage == self._lineage(job)
-                and len(other.tokens) - len(slot.tokens) >= _WORTH_WAITING_FOR
-                and (shared := min(shared_length(job.tokens, other.tokens), job.first_wanted))
-                > len(slot.tokens)
-            ),
-            default=0,
-        )
+        coming = {
+            slot: shared
+            for other, slot in self._running.items()
+            if slot.lineage == self._lineage(job)
+            and len(other.tokens) - len(slot.tokens) > 1
+            and (shared := min(shared_length(job.tokens, other.tokens), job.first_wanted))
+            > len(slot.tokens)
+        }
         if not coming:
             return False
-        cached, _ = self._slots.longest_prefix(job.tokens, job.first_wanted, self._lineage(job))
-        return coming - cached >= _WORTH_WAITING_FOR
+        slot = max(coming, key=coming.__getitem__)
+        if waits := coming[slot] - self._slots.cached_length(self._text(job)) >= _WORTH_WAITING_FOR:
+            self._slots.expect_branch(slot, coming[slot])
+        return waits

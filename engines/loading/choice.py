@@ -26,6 +26,12 @@ class Choice:
     recipe: Recipe | None
     """Of an embedding model."""
 
+    @property
+    def passed_over(self) -> Sizing | None:
+        """The dtype that `auto` would have taken with more memory."""
+        best = next(offer for offer in self.alternatives if offer.plan.automatic)
+        return best if self.spec.dtype == "auto" and best.plan is not self.sizing.plan else None
+
     def shortfall(self, beside: Collection[Footprint] = ()) -> InsufficientMemoryError | None:
         return self.sizing.shortfall(beside, self.alternatives)
 
@@ -52,7 +58,7 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
             plans = engine.planner(embeds=bool(recipe))(files, spec)
             plans = [replace(p, trained_context=recipe.context) for p in plans] if recipe else plans
             offers = [size_up(plan, spec, memory) for plan in plans]
-            sizing = _pick_dtype(offers, spec.dtype)
+            sizing = _pick_dtype(offers, spec)
         except UnsupportedModelError as error:
             refusals[engine.name] = str(error).rstrip(".")
         else:
@@ -70,10 +76,11 @@ def _check_writes_text(config: ModelConfig) -> None:
         )
 
 
-def _pick_dtype(offers: Sequence[Sizing], dtype: str) -> Sizing:
-    if dtype == "auto":
+def _pick_dtype(offers: Sequence[Sizing], spec: ModelSpec) -> Sizing:
+    if (dtype := spec.dtype) == "auto":
         automatic = [offer for offer in offers if offer.plan.automatic]
-        fitting = (offer for offer in automatic if offer.pool.fits(offer.footprint))
+        tried = (offer if spec.context else offer.within_memory() for offer in automatic)
+        fitting = (offer for offer in tried if offer.fits)
         return next(fitting, min(automatic, key=lambda offer: offer.footprint.total))
     present = {offer.plan.dtype: offer for offer in offers}
     if dtype not in present:

@@ -19,6 +19,7 @@ from engines.generation.engine import Engine
 from engines.generation.vocabulary import Vocabulary
 from engines.loading.candidates import idle_gpu_hint
 from engines.loading.choice import Choice, choose
+from engines.loading.disk import check_disk_space
 from engines.loading.memory import Memory
 from engines.loading.plan import Opener
 from engines.loading.sizing import megabytes
@@ -62,6 +63,7 @@ def prepare_model(
         _announce(choice)
         if not all(map(choice.files.has_fetched, choice.sizing.plan.files)):
             load_text(choice.files, spec, choice.sizing.context)  # Fails before a long download.
+        check_disk_space(choice.files, choice.sizing.plan)
         try:
             return choice, choice.sizing.plan.prepare(report)
         except UnsupportedModelError as error:
@@ -108,6 +110,15 @@ def _announce(choice: Choice) -> None:
         megabytes(sizing.footprint.total),
         choice.reason,
     )
+    if better := choice.passed_over:
+        logger.warning(
+            "%s: %s is less accurate than %s, which needs %d MB where %d MB are free",
+            spec.name,
+            sizing.plan.dtype,
+            better.plan.dtype,
+            megabytes(better.footprint.total),
+            better.pool.room() // 10**6,
+        )
     sizing.log_cuts(spec)
     if sizing.plan.note:
         logger.info("%s: %s", spec.name, sizing.plan.note)

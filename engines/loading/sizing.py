@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engines.errors import InsufficientMemoryError
 from engines.loading.memory import Footprint, Memory, MemoryPool
@@ -13,6 +13,8 @@ logger = logging.getLogger("tokenmill")
 
 _UNSTATED_CONTEXT = 4096  # Recurrent and ALiBi models have no limit of their own.
 _SHORTEST_USEFUL_CONTEXT = 256
+# Down to this, a shorter context costs a user less than fewer bits would.
+_AMPLE_CONTEXT = 16384
 
 
 def megabytes(size: int) -> int:
@@ -26,6 +28,20 @@ class Sizing:
     wanted_context: int
     context: int
     footprint: Footprint
+
+    @property
+    def fits(self) -> bool:
+        return self.pool.fits(self.footprint)
+
+    def within_memory(self) -> "Sizing":
+        """With a context that fits beside the weights, if that is still an ample one."""
+        layout, weights = self.plan.layout, self.footprint.weights
+        context = min(self.context, layout.tokens_in(self.pool.room() - weights))
+        if self.fits or context < _AMPLE_CONTEXT:
+            return self
+        return replace(
+            self, context=context, footprint=Footprint(weights, layout.bytes_for(context))
+        )
 
     def log_cuts(self, spec: ModelSpec) -> None:
         if spec.context and spec.context > self.wanted_context:
@@ -75,6 +91,8 @@ class Sizing:
     @property
     def _cache_remedy(self) -> str:
         size = megabytes(self.plan.layout.bytes_for(self.wanted_context))
+        if self.context < self.plan.layout.tokens_in(self.pool.cache_limit):
+            return f"All of it takes {size} MB beside the weights"
         return f"Raise kv_cache_memory to {size}MB for all of it"
 
 

@@ -28,7 +28,7 @@ class ModelConfig:
         self.classes = [str(name) for name in stated.get("architectures") or ()]
         self.own_code: Mapping[str, Any] = stated.get("auto_map") or {}
         """By the class of transformers that it stands in for."""
-        self.end_ids = end_ids_in(stated)
+        self.end_ids = end_ids_in(stated) or end_ids_in(self._text)
 
     @property
     def is_bare_encoder(self) -> bool:

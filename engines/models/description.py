@@ -16,12 +16,19 @@ Activation = Literal["silu", "gelu_tanh"]
 @dataclass(frozen=True)
 class Linear:
     names: tuple[str, ...]
-    """One for each part of the output, or a single one that holds them all."""
+    """One for each part of the output, or a single one that holds them all. {} is an expert."""
     bias: bool = False
     transposed: bool = False
     """Stored as [inputs, outputs]."""
     smoothed_by: str | None = None
     """The norm before it, if a few of its gains are so large that 8-bit inputs would suffer."""
+    holds: tuple[int, ...] = ()
+    """How many parts each name holds, where that is neither one nor all."""
+    groups: int = 1
+    """A tensor of several parts is that many runs of outputs, each with its share of every part."""
+    stacked: str | None = None
+    """All experts' matrices in one tensor, which serves if the checkpoint has it."""
+    is_mxfp4: bool = False
 
 
 def linear(*names: str, bias: bool = False, transposed: bool = False) -> Linear:
@@ -30,7 +37,8 @@ def linear(*names: str, bias: bool = False, transposed: bool = False) -> Linear:
 
 @dataclass(frozen=True)
 class RMSNorm:
-    name: str
+    name: str | None
+    """None for one without gains."""
     epsilon: float
     gain_offset: float = 0
 
@@ -79,6 +87,68 @@ class Attention:
     """Of the scores, in place of one over the root of the head's size."""
     softcap: float | None = None
     query_growth: QueryGrowth | None = None
+    is_gated: bool = False
+    """`qkv` has a gate after the queries, whose sigmoid multiplies the heads' results."""
+    sinks: str | None = None
+    """A score for each head, which takes a share of the softmax and adds no value."""
+    value_norm: Norm | None = None
+    projects: Literal["qkv", "qk", "q"] = "qkv"
+    """With qk, keys serve as values too. With q, both are those of the last layer of its window."""
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Causal, and of each channel by itself."""
+
+    name: str
+    size: int
+    bias: bool = False
+
+
+@dataclass(frozen=True)
+class ShortConvolution:
+    """output(c * convolution(b * x)), where `input` gives b, c and x."""
+
+    input: Linear
+    convolution: Convolution
+    output: Linear
+
+
+@dataclass(frozen=True)
+class StateHeads:
+    """Each head's state is a matrix of key_dim by value_dim. Some heads share their keys."""
+
+    count: int
+    key_count: int
+    key_dim: int
+    value_dim: int
+
+
+@dataclass(frozen=True)
+class GatedDeltaNet:
+    heads: StateHeads
+    input: Linear
+    """Gives queries, keys, values, the output's gate, and each head's rate and time step."""
+    convolution: Convolution
+    log_decay: str
+    step_bias: str
+    norm: RMSNorm
+    """Of each head, before its gate."""
+    output: Linear
+
+
+@dataclass(frozen=True)
+class Mamba2:
+    heads: StateHeads
+    input: Linear
+    """Gives the output's gate, values (x), keys (B), queries (C), and each head's time step."""
+    convolution: Convolution
+    log_decay: str
+    step_bias: str
+    skip: str
+    norm: RMSNorm
+    """Of all heads, after their gates."""
+    output: Linear
 
 
 @dataclass(frozen=True)
@@ -90,14 +160,75 @@ class MLP:
 
 
 @dataclass(frozen=True)
+class ClampedSwiGLU:
+    """gpt-oss's: gate * sigmoid(slope * gate) * (up + 1), with both kept within the limit."""
+
+    slope: float
+    limit: float
+
+
+@dataclass(frozen=True)
 class GatedMLP:
     size: int
-    activation: Activation
+    activation: Activation | ClampedSwiGLU
     gate_up: Linear
     down: Linear
+    output_gate: str | None = None
+    """A matrix of one row. The sigmoid of its product with the input multiplies the result."""
 
 
-Body: TypeAlias = Attention | MLP | GatedMLP
+@dataclass(frozen=True)
+class Router:
+    name: str
+    experts: int
+    chosen: int
+    bias: bool = False
+    scores: Literal["softmax", "sigmoid"] = "softmax"
+    normalises: bool = True
+    """Whether the chosen experts' weights are made to add up to 1."""
+    choice_bias: str | None = None
+    """Added to the scores for the choice alone."""
+    scale: float = 1
+    expert_scales: str | None = None
+    own_norm: Norm | None = None
+    """With one, it reads the residual stream, and not what the experts read."""
+    logit_scale: float = 1
+
+
+@dataclass(frozen=True)
+class Experts:
+    router: Router
+    expert: GatedMLP
+
+
+@dataclass(frozen=True)
+class LayerInput:
+    """output(activation(gate(x)) * the token's embedding for this layer)"""
+
+    size: int
+    activation: Activation
+    gate: Linear
+    output: Linear
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Each branch reads the residual stream itself."""
+
+    branches: tuple["Residual", ...]
+
+
+Body: TypeAlias = (
+    Attention
+    | ShortConvolution
+    | GatedDeltaNet
+    | Mamba2
+    | MLP
+    | GatedMLP
+    | Experts
+    | LayerInput
+    | Sum
+)
 
 
 @dataclass(frozen=True)
@@ -108,12 +239,30 @@ class Residual:
     body: Body
     after: Norm | None = None
     scale: float = 1
+    sum_scale: str | None = None
+    """A tensor of one number, which multiplies the whole sum."""
 
 
 @dataclass(frozen=True)
 class Block:
     mixer: Residual
     feed_forward: Residual
+    layer_input: Residual | None = None
+
+    @property
+    def branches(self) -> list[Residual]:
+        return [b for b in (self.mixer, self.feed_forward, self.layer_input) if b]
+
+
+@dataclass(frozen=True)
+class LayerEmbeddings:
+    """For each layer: (norm(projection(embedding) / √width) + √size * the table's row) / √2"""
+
+    name: str
+    size: int
+    layers: int
+    projection: Linear
+    norm: RMSNorm
 
 
 @dataclass(frozen=True)
@@ -122,6 +271,7 @@ class Embedding:
     scale: float = 1
     positions: str | None = None
     """A learned table, whose rows are added."""
+    per_layer: LayerEmbeddings | None = None
 
 
 @dataclass(frozen=True)
@@ -140,8 +290,10 @@ class Naming:
     block: str = "model.layers.{}."
     optional_prefix: str = ""
     """What some checkpoints leave off the start of their names."""
-    buffers: tuple[str, ...] = (".inv_freq",)
-    """The endings of tensors that older checkpoints store, though they follow from the config."""
+    unread: tuple[str, ...] = (r"\.inv_freq$",)
+    """Regexes for stored tensors that follow from the config, or that no text passes through."""
+    renamed: tuple[tuple[str, str], ...] = ()
+    """A regex for a part of the stored names, and what the description has there."""
 
 
 @dataclass(frozen=True)

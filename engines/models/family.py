@@ -1,7 +1,7 @@
 """What a family is, and the keys and parts that most of them share."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
@@ -11,13 +11,14 @@ from engines.models.description import (
     Activation,
     Attention,
     Block,
+    Body,
     Decoder,
     Embedding,
     GatedMLP,
     Head,
     Heads,
+    Linear,
     Naming,
-    Norm,
     Residual,
     RMSNorm,
     linear,
@@ -45,6 +46,9 @@ class Family(BaseModel):
     CLASSES: ClassVar[tuple[str, ...]]
     """What `architectures` may name."""
 
+    QUANTIZATIONS: ClassVar[tuple[str, ...]] = ()
+    """The methods under which it can read stored weights."""
+
     @abstractmethod
     def describe(self) -> Decoder: ...
 
@@ -53,6 +57,7 @@ class LlamaLike(Family):
     """Llama's keys and tensor names. A subclass overrides the parts in which it differs."""
 
     HAS_PARTIAL_ROPE: ClassVar[bool] = False
+    LAYER_TYPES: ClassVar[tuple[str, ...]] = (_SLIDING, _FULL)
 
     vocab_size: PositiveInt
     hidden_size: PositiveInt
@@ -77,13 +82,16 @@ class LlamaLike(Family):
     def block(self, index: int) -> Block:
         return Block(
             Residual(self.norm("input_layernorm"), self.mixer(index)),
-            Residual(self.norm("post_attention_layernorm"), self.feed_forward()),
+            self.second_branch(index),
         )
 
-    @abstractmethod
-    def mixer(self, index: int) -> Attention: ...
+    def second_branch(self, index: int) -> Residual:
+        return Residual(self.norm("post_attention_layernorm"), self.feed_forward())
 
-    def feed_forward(self) -> GatedMLP:
+    @abstractmethod
+    def mixer(self, index: int) -> Body: ...
+
+    def feed_forward(self) -> Body:
         return self.mlp()
 
     def embedding(self) -> Embedding:
@@ -94,7 +102,7 @@ class LlamaLike(Family):
         return Head(self.norm("model.norm"), self.vocab_size, tied_to)
 
     def describe(self) -> Decoder:
-        if others := set(self.layer_types or ()) - {_SLIDING, _FULL}:
+        if others := set(self.layer_types or ()).difference(self.LAYER_TYPES):
             raise UnsupportedModelError.feature(f"the layer type {', '.join(sorted(others))}")
         return Decoder(
             self.hidden_size,
@@ -102,10 +110,13 @@ class LlamaLike(Family):
             self.embedding(),
             tuple(map(self.block, range(self.num_hidden_layers))),
             self.head(),
-            Naming(),
+            self.naming(),
         )
 
-    def norm(self, name: str) -> Norm:
+    def naming(self) -> Naming:
+        return Naming()
+
+    def norm(self, name: str) -> RMSNorm:
         return RMSNorm(name, self.rms_norm_eps)
 
     def attention(
@@ -113,16 +124,32 @@ class LlamaLike(Family):
     ) -> Attention:
         """Llama's, but for the given fields. `bias` is for all projections, unless told apart."""
         usual: dict[str, Any] = {
+            "heads": self.heads(),
             "qkv": linear("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", bias=bias),
             "output": linear("self_attn.o_proj", bias=bias if output_bias is None else output_bias),
             "rope": None if "rope" in differences else self.rope(),
         }
-        return Attention(self.heads(), **usual | differences)
+        return Attention(**usual | differences)
 
-    def mlp(self, *, bias: bool = False, fused: bool = False) -> GatedMLP:
-        names = ["mlp.gate_up_proj"] if fused else ["mlp.gate_proj", "mlp.up_proj"]
-        gate_up, down = linear(*names, bias=bias), linear("mlp.down_proj", bias=bias)
-        return GatedMLP(self.intermediate_size, self.activation(), gate_up, down)
+    def mlp(
+        self, name: str = "mlp", size: int = 0, *, bias: bool = False, fused: bool = False
+    ) -> GatedMLP:
+        parts = ["gate_up_proj"] if fused else ["gate_proj", "up_proj"]
+        gate_up = linear(*(f"{name}.{part}" for part in parts), bias=bias)
+        down = linear(f"{name}.down_proj", bias=bias)
+        return GatedMLP(size or self.intermediate_size, self.activation(), gate_up, down)
+
+    def expert(
+        self, name: str, size: int, parts: Sequence[str] = ("gate_proj", "up_proj", "down_proj")
+    ) -> GatedMLP:
+        """One tensor for each, as most were published, or stacked, as transformers holds them."""
+        gate, up, down = (f"{name}.{{}}.{part}" for part in parts)
+        return GatedMLP(
+            size,
+            self.activation(),
+            Linear((gate, up), stacked=f"{name}.gate_up_proj"),
+            Linear((down,), stacked=f"{name}.down_proj"),
+        )
 
     def heads(self) -> Heads:
         count = self.num_attention_heads
@@ -169,7 +196,7 @@ class LlamaLike(Family):
         if self.original_max_position_embeddings:
             parameters["original_max_position_embeddings"] = self.original_max_position_embeddings
         rope = Rope.model_validate({"factor": 1} | parameters)
-        if "factor" not in parameters:
+        if "factor" not in parameters and rope.rope_type != "proportional":
             stretch = self.max_position_embeddings / rope.original_max_position_embeddings
             rope = rope.model_copy(update={"factor": stretch})
         self._check(rope)

@@ -40,7 +40,8 @@ class Rope(BaseModel, frozen=True):
 
     def dims(self, head_dim: int) -> int:
         """How many of a head's dimensions turn."""
-        return int(head_dim * self.partial_rotary_factor)
+        is_whole = self.rope_type == "proportional"
+        return head_dim if is_whole else int(head_dim * self.partial_rotary_factor)
 
     def frequencies(self, head_dim: int, is_long: bool = False) -> NDArray[np.float32]:
         """One for each pair of dimensions."""
@@ -99,6 +100,12 @@ def _longrope(rope: Rope, frequencies: Frequencies, is_long: bool) -> Frequencie
     return frequencies / np.array(rope.long_factor if is_long else rope.short_factor, np.float64)
 
 
+def _proportional(rope: Rope, frequencies: Frequencies, _is_long: bool) -> Frequencies:
+    """The slowest pairs stand still."""
+    turning = np.arange(len(frequencies)) < int(rope.partial_rotary_factor * len(frequencies))
+    return frequencies * turning / rope.factor
+
+
 SCALINGS: dict[str, Callable[[Rope, Frequencies, bool], Frequencies]] = {
     "default": lambda _rope, frequencies, _is_long: frequencies,
     # It begins to scale only past the model's own context, which no sequence reaches.
@@ -107,4 +114,5 @@ SCALINGS: dict[str, Callable[[Rope, Frequencies, bool], Frequencies]] = {
     "llama3": _llama3,
     "yarn": _yarn,
     "longrope": _longrope,
+    "proportional": _proportional,
 }

@@ -3,21 +3,21 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from engines.cache.pages import cache_layout
 from engines.errors import UnsupportedModelError
 from engines.files.progress import Report
 from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
 from engines.models.families import describe
 from engines.native.compiler.jit import check_can_run_code
-from engines.native.convert import convert, layout_of
+from engines.native.convert import check_names, convert, layout_of
 from engines.native.formats.dtypes import DTYPES
-from engines.native.kv_cache import cache_layout
 from engines.native.ops.embedding import embedding_shapes
 from engines.native.program import Program
 from engines.native.runner import NativeRunner
 from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
-from engines.weights.checkpoint import converting
+from engines.weights.checkpoint import TensorNames, converting
 from engines.weights.store import converted, entry_of
 
 
@@ -29,6 +29,8 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     if not (targets := host_targets()):
         raise UnsupportedModelError("this CPU has no AVX2")
     check_can_run_code()
+    if not all(map(files.has_fetched, shards)) and (names := files.tensor_names(SAFETENSORS)):
+        check_names(TensorNames(names, decoder.naming), programs["q8"])
 
     def prepare(dtype: str, report: Report) -> Opener:
         program = programs[dtype]
@@ -54,12 +56,11 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             dtype,
             shards,
             program.weight_bytes + embeddings,
-            cache_layout(program.page_bytes),
+            cache_layout(program.page_bytes, program.state),
             decoder.context,
             partial(prepare, dtype),
-            automatic=dtype == "q8",
             conversion=entry_of(spec.cache_dir, files, "native", dtype),
-            token_cost=targets[0].token_cost,
+            token_cost=min(1, targets[0].token_cost + program.sparse_share),
         )
         for dtype, program in programs.items()
     ]

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from engines.cache.recurrent import StateSize
 from engines.errors import UnsupportedModelError
 from engines.models.description import Decoder
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import BLOCK
 from engines.native.ops.head import Head
+from engines.native.ops.layer_inputs import LayerEmbeddings
 from engines.native.ops.residual import Residual
 from engines.native.resources import Resources
 from engines.native.stage import Operation, Stage
@@ -19,8 +21,10 @@ class PlacedStage:
     stage: Stage
     prefix: str
     """Of its tensors' names."""
+    layer: int
     weight_offset: int
     state_offset: int
+    log_offset: int
 
 
 class Program:
@@ -35,20 +39,39 @@ class Program:
         self.page_bytes: dict[int | None, int] = {}
         """By window. The layers that have the same one share their pages."""
         self.kinds: dict[Stage, Stage] = {}
+        self.state = StateSize()
+        if decoder.embedding.per_layer:
+            self._place(LayerEmbeddings, decoder.embedding.per_layer)
         for index, block in enumerate(decoder.blocks):
-            for branch in (block.mixer, block.feed_forward):
-                self._place(Residual, branch, decoder.naming.block.format(index))
-        self._place(Head, decoder.head, "")
+            for branch in block.branches:
+                self._place(Residual, branch, decoder.naming.block.format(index), index)
+        self._place(Head, decoder.head)
+
+    @property
+    def sparse_share(self) -> float:
+        """Of the weights that one token reads, the share that the next would not read too."""
+        all_ = [placed.stage.resources for placed in self.stages]
+        read = self.weight_bytes - sum(resources.unread_bytes for resources in all_)
+        return sum(resources.sparse_bytes for resources in all_) / read
 
     def _place(
-        self, kind: Callable[[Any, Resources], Operation], description: Any, prefix: str
+        self,
+        kind: Callable[[Any, Resources], Operation],
+        description: Any,
+        prefix: str = "",
+        layer: int = 0,
     ) -> None:
         resources = Resources(self.decoder.width, lambda name: self._formats(prefix + name))
         stage = Stage.of(kind, description, resources)
         stage = self.kinds.setdefault(stage, stage)
-        state_offset = 0
-        if pages := stage.resources.state:
-            state_offset = self.page_bytes.get(pages.window, 0)
-            self.page_bytes[pages.window] = state_offset + pages.size
-        self.stages.append(PlacedStage(stage, prefix, self.weight_bytes, state_offset))
+        state_offset, log_offset = self.state
+        if pages := stage.resources.pages:
+            if not pages.is_borrowed:
+                self.page_bytes[pages.window] = self.page_bytes.get(pages.window, 0) + pages.size
+            if (state_offset := self.page_bytes.get(pages.window, 0) - pages.size) < 0:
+                raise UnsupportedModelError.feature("keys that are shared with no earlier layer")
+        self.stages.append(
+            PlacedStage(stage, prefix, layer, self.weight_bytes, state_offset, log_offset)
+        )
         self.weight_bytes += stage.resources.weight_bytes
+        self.state = self.state.plus(stage.resources.state)

@@ -8,18 +8,19 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from engines.cache.pages import PagedKVCache
+from engines.cache.recurrent import StateSize
 from engines.generation.scheduler import STEP_TOKENS
-from engines.native.buffers import LINE
 from engines.native.compiler.code import Fields
 from engines.native.compiler.values import F32
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import padded
-from engines.native.kv_cache import PagedKVCache
 from engines.native.targets.target import MOST_TILE_ROWS
 from engines.native.tensors import Tensor
+from engines.system.buffers import LINE
 from engines.types import Batch, Logits
 
-_SCRATCH_ROWS = STEP_TOKENS + MOST_TILE_ROWS
+SCRATCH_ROWS = STEP_TOKENS + MOST_TILE_ROWS
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Step:
     batch: Batch
     positions: NDArray[np.int64]
     residual: NDArray[np.float32]
+    layer_embeddings: NDArray[np.float32] | None
     logits: Logits
     cache: PagedKVCache
     threads: int
@@ -70,6 +72,8 @@ class Pages:
 
     size: int
     window: int | None
+    is_borrowed: bool = False
+    """Whether they are those of the last layer with that window."""
 
 
 T = TypeVar("T", bound=Tensor)
@@ -87,7 +91,11 @@ class Resources:
         self.weight_bytes = 0
         self.scratch_bytes = 0
         self.tables: list[Table] = [Tokens()]
-        self.state: Pages | None = None
+        self.pages: Pages | None = None
+        self.state = StateSize()
+        self.sparse_bytes = 0.0
+        """Of the weights that a token picks for itself, those that it reads."""
+        self.unread_bytes = 0.0
 
     def tensor(self, tensor: T) -> T:
         if tensor not in self.offsets:
@@ -95,10 +103,20 @@ class Resources:
             self.weight_bytes += padded(tensor.size, LINE)
         return tensor
 
-    def scratch(self, width: int) -> Scratch:
+    def scratch(self, width: int, rows: int = SCRATCH_ROWS) -> Scratch:
         claimed = Scratch(self.scratch_bytes, width)
-        self.scratch_bytes += padded(4 * width * _SCRATCH_ROWS, LINE)
+        self.scratch_bytes += padded(4 * width * rows, LINE)
         return claimed
+
+    def recurrent(self, state: int, log: int) -> StateSize:
+        """Claims floats in a sequence's state and in its log. Returns where they begin."""
+        before = self.state
+        self.state = before.plus(StateSize(state, log))
+        return before
+
+    def read_sparsely(self, size: int, share: float) -> None:
+        self.sparse_bytes += size * share
+        self.unread_bytes += size * (1 - share)
 
     def table(self, table: Table) -> Table:
         self.tables.append(table)

@@ -5,17 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
+from engines.cache.pages import PagedKVCache
+from engines.generation.drafting import LONGEST_DRAFT
 from engines.generation.scheduler import STEP_TOKENS
-from engines.native.buffers import aligned, mapped, read_weights
 from engines.native.compiler.jit import address_of
 from engines.native.convert import WEIGHTS
 from engines.native.formats.format import PANEL, padded
-from engines.native.kv_cache import PagedKVCache
 from engines.native.ops.embedding import Embedding
 from engines.native.program import Program
 from engines.native.resources import Step
 from engines.native.targets.target import Target
 from engines.native.threads.pool import StepJob, shared_pool
+from engines.system.buffers import aligned, mapped, read_weights
 from engines.system.machine import default_threads
 from engines.types import Batch, Logits
 
@@ -34,7 +35,9 @@ class NativeRunner:
         decoder = program.decoder
         self.context = context
         self.vocab_size = decoder.head.vocab_size
-        self.cache = PagedKVCache(program.page_bytes, slots, decoder.longest_short_text)
+        self.cache = PagedKVCache(
+            program.page_bytes, program.state, slots, decoder.longest_short_text
+        )
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)
             functions = {stage: address_of(stage, target) for stage in program.kinds}
@@ -53,7 +56,9 @@ class NativeRunner:
                     function=functions[placed.stage],
                     weights=self._weights.ctypes.data + placed.weight_offset,
                     scratch=self._scratch.ctypes.data,
+                    layer=placed.layer,
                     state_offset=placed.state_offset,
+                    log_offset=placed.log_offset,
                 ),
                 np.int64,
             )
@@ -77,7 +82,7 @@ class NativeRunner:
         positions: list[int] = []
         for span in batch:
             end = span.start + len(span.tokens)
-            self.cache.open_for_writing(span.slot, span.start, end)
+            self.cache.open_for_writing(span.slot, span.start, end, span.drafted)
             tokens += span.tokens
             positions += range(span.start, end)
         residual = self._residual[: len(tokens)]
@@ -87,6 +92,7 @@ class NativeRunner:
             batch,
             np.array(positions, np.int64),
             residual,
+            self._embedding.look_up_for_layers(tokens),
             aligned(rows * width, np.float32).reshape(rows, width),
             self.cache,
             self._job.threads,
@@ -104,5 +110,7 @@ class NativeRunner:
                 raise IndexError("a span lies outside the context, or asks for too many logits")
             if not 0 <= min(span.tokens) <= max(span.tokens) < self.vocab_size:
                 raise IndexError("a token is no index into the vocabulary")
-            if not self.cache.has_pages_before(span.slot, span.start):
-                raise IndexError("a span starts where its slot lacks the pages before it")
+            if not 0 <= span.drafted <= min(LONGEST_DRAFT, count - 1):
+                raise IndexError("a span has too many drafts")
+            if not self.cache.can_start(span.slot, span.start):
+                raise IndexError("a span starts where its slot lacks the state before it")

@@ -12,7 +12,14 @@ from engines.native.tensors import Tensor
 from engines.native.threads.tasks import Tasks
 
 # A stage's record begins with these. The address of each of its tables follows.
-_PLACES = {"function": None, "weights": I8, "scratch": I8, "state_offset": None}
+_PLACES = {
+    "function": None,
+    "weights": I8,
+    "scratch": I8,
+    "layer": None,
+    "state_offset": None,
+    "log_offset": None,
+}
 
 
 class Frame:
@@ -24,7 +31,8 @@ class Frame:
         self._resources = resources
         self._places = Record.at(code.arrays["record"], _PLACES)
         self.state_offset = self._places.integers["state_offset"]
-        """Where the layer's bytes begin in a page."""
+        """Where the layer's bytes begin in a page, or its floats in a recurrent state."""
+        self.layer, self.log_offset = (self._places.integers[n] for n in ("layer", "log_offset"))
         tokens = self.table(Tokens())
         self.tokens, self.threads = tokens.integers["count"], tokens.integers["threads"]
         self.residual = Rows(tokens.arrays["residual"], resources.width)

@@ -1,8 +1,10 @@
 """Weights as the kernels read them. Each knows its size, and how to make itself of a checkpoint."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,26 +13,52 @@ from numpy.typing import NDArray
 from engines.models.description import Linear
 from engines.native.formats.format import BLOCK, PANEL, WeightFormat, padded
 from engines.native.kernels.matmul import BIAS_BYTES
-from engines.weights.checkpoint import Checkpoint
+from engines.weights.checkpoint import TensorNames
 
-_ROWS_AT_ONCE = 32 * PANEL  # Bounds the copies of a large matrix.
+_WEIGHTS_AT_ONCE = 2**19  # Their copies stay in a core's cache.
+
+Piece: TypeAlias = Callable[[], NDArray[Any]]
+"""The next bytes of a tensor. Any thread may compute it."""
 
 
 @dataclass(frozen=True)
 class Vector:
-    """In fp32."""
+    """In fp32. One that is stored with several dimensions has its last one first."""
 
     name: str
-    count: int
+    shape: tuple[int, ...]
     added: float = 0
 
     @property
     def size(self) -> int:
-        return 4 * self.count
+        return 4 * math.prod(self.shape)
 
-    def converted(self, checkpoint: Checkpoint, prefix: str) -> Iterator[NDArray[Any]]:
-        stored = checkpoint.read(prefix + self.name, self.count)
-        yield stored.astype(np.float32) + np.float32(self.added)
+    def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
+        stored = checkpoint.read(prefix + self.name, *self.shape)
+        yield lambda: stored.T.astype(np.float32, order="C") + np.float32(self.added)
+
+
+@dataclass(frozen=True)
+class HalfMatrix:
+    """In fp16, as panels of [inputs, PANEL], for a product that must not be rounded."""
+
+    name: str
+    outputs: int
+    inputs: int
+
+    @property
+    def size(self) -> int:
+        return 2 * padded(self.outputs, PANEL) * self.inputs
+
+    def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
+        stored = checkpoint.read(f"{prefix}{self.name}.weight", self.outputs, self.inputs)
+        yield (
+            lambda: (
+                _whole_panels(stored)
+                .reshape(-1, PANEL, self.inputs)
+                .mT.astype(np.float16, order="C")
+            )
+        )
 
 
 @dataclass(frozen=True)
@@ -44,19 +72,23 @@ class Smoothing:
     def size(self) -> int:
         return 4 * self.count
 
-    def converted(self, checkpoint: Checkpoint, prefix: str) -> Iterator[NDArray[Any]]:
+    def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
         """For the inputs."""
-        yield 1 / self.for_weights(checkpoint, prefix)
+        yield partial(np.reciprocal, self.for_weights(checkpoint, prefix))
 
-    def for_weights(self, checkpoint: Checkpoint, prefix: str) -> NDArray[np.float32]:
+    def for_weights(self, checkpoint: TensorNames, prefix: str) -> NDArray[np.float32]:
         gains = abs(checkpoint.read(f"{prefix}{self.norm}.weight", self.count).astype(np.float32))
         factors: NDArray[np.float32] = np.sqrt(np.maximum(gains / (np.median(gains) or 1), 1))
         return factors
 
 
+_Stored: TypeAlias = tuple[tuple[int, ...], list[NDArray[Any]], NDArray[Any]]
+"""Some parts' sizes; their rows, which MXFP4 has in two arrays; and their biases."""
+
+
 @dataclass(frozen=True)
 class Matrix:
-    """Panel after panel. Each part of its outputs is padded to whole panels."""
+    """Panel after panel, and expert after expert. Each part of its outputs has whole panels."""
 
     source: Linear
     inputs: int
@@ -64,6 +96,7 @@ class Matrix:
     weight_format: WeightFormat
     tied_to: str | None = None
     """What stands in for a source that the checkpoint lacks."""
+    experts: int = 1
 
     @property
     def smoothing(self) -> Smoothing | None:
@@ -83,37 +116,65 @@ class Matrix:
 
     @property
     def size(self) -> int:
-        return self.outputs // PANEL * self.panel_bytes
+        return self.experts * self.outputs // PANEL * self.panel_bytes
 
-    def converted(self, checkpoint: Checkpoint, prefix: str) -> Iterator[NDArray[Any]]:
+    def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
         factors = self.smoothing.for_weights(checkpoint, prefix) if self.smoothing else None
-        for weight, bias in self._read_parts(checkpoint, prefix):
-            for at in range(0, len(weight), _ROWS_AT_ONCE):
-                rows, biases = (_whole_panels(a[at : at + _ROWS_AT_ONCE]) for a in (weight, bias))
-                rows = rows if factors is None else rows * factors
-                parts = biases.astype(np.float32).view(np.uint8), self.weight_format.pack(rows)
-                yield np.hstack([part.reshape(len(rows) // PANEL, -1) for part in parts])
+        step = padded(_WEIGHTS_AT_ONCE // self.inputs + 1, PANEL)
+        for parts, arrays, bias in self._stored(checkpoint, prefix):
+            groups = self.source.groups if len(parts) > 1 else 1
+            *cuts, _ = accumulate(part // groups for part in parts)
+            for rows in np.split(np.arange(sum(parts)).reshape(groups, -1), cuts, axis=1):
+                for at in range(0, rows.size, step):
+                    yield partial(self._panels, arrays, bias, rows.ravel()[at : at + step], factors)
 
-    def _read_parts(
-        self, checkpoint: Checkpoint, prefix: str
-    ) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        names = [prefix + name for name in self.source.names]
+    def _panels(
+        self,
+        arrays: list[NDArray[Any]],
+        bias: NDArray[Any],
+        rows: NDArray[np.intp],
+        factors: NDArray[np.float32] | None,
+    ) -> NDArray[np.uint8]:
+        weights = _whole_panels(np.concatenate([array[rows] for array in arrays], axis=-1))
+        packed = self.weight_format.pack(weights if factors is None else weights * factors)
+        biases = _whole_panels(bias[rows]).astype(np.float32).view(np.uint8)
+        return np.hstack([part.reshape(len(packed), -1) for part in (biases, packed)])
+
+    def _stored(self, checkpoint: TensorNames, prefix: str) -> Iterator[_Stored]:
+        source = self.source
+        if source.stacked and (
+            not source.names or f"{prefix}{source.stacked}.weight" in checkpoint
+        ):
+            parts, arrays, bias = self._read(
+                checkpoint, prefix + source.stacked, self.parts, self.experts
+            )
+            yield from ((parts, [a[n] for a in arrays], bias[n]) for n in range(self.experts))
+            return
+        names = [prefix + name for name in source.names]
         if self.tied_to and f"{names[0]}.weight" not in checkpoint:
             names = [self.tied_to]
-        held = [self.parts] if len(names) == 1 else [(part,) for part in self.parts]
-        for name, parts in zip(names, held, strict=True):
-            *cuts, outputs = accumulate(parts)
-            if self.source.transposed:
-                weight = checkpoint.read(f"{name}.weight", self.inputs, outputs).T
-            else:
-                weight = checkpoint.read(f"{name}.weight", outputs, self.inputs)
-            bias = (
-                checkpoint.read(f"{name}.bias", outputs) if self.source.bias else np.zeros(outputs)
-            )
-            yield from zip(np.split(weight, cuts), np.split(bias, cuts), strict=True)
+        holds = source.holds or ([len(self.parts)] if len(names) == 1 else [1] * len(names))
+        for expert in range(self.experts):
+            sizes = iter(self.parts)
+            for name, count in zip(names, holds, strict=True):
+                yield self._read(checkpoint, name.format(expert), tuple(islice(sizes, count)))
+
+    def _read(
+        self, checkpoint: TensorNames, name: str, parts: tuple[int, ...], *stack: int
+    ) -> _Stored:
+        shape, read = (*stack, sum(parts)), checkpoint.read
+        if self.source.is_mxfp4:
+            codes = read(f"{name}_blocks", *shape, self.blocks, BLOCK // 2, as_bytes=True)
+            arrays = [codes, read(f"{name}_scales", *shape, self.blocks, as_bytes=True)[..., None]]
+        elif self.source.transposed:
+            arrays = [read(f"{name}.weight", *stack, self.inputs, sum(parts)).mT]
+        else:
+            arrays = [read(f"{name}.weight", *shape, self.inputs)]
+        bias = read(f"{name}.bias", *shape) if self.source.bias else np.broadcast_to(0, shape)
+        return parts, arrays, bias
 
 
-Tensor: TypeAlias = Vector | Smoothing | Matrix
+Tensor: TypeAlias = Vector | HalfMatrix | Smoothing | Matrix
 
 
 def _whole_panels(array: NDArray[Any]) -> NDArray[Any]:

@@ -36,6 +36,8 @@ class _Yielding(ThreadPoolExecutor):
         try:
             return work()
         finally:
+            gc.freeze()  # With the next line: what it built counts as old, and sets off none now.
+            gc.unfreeze()
             gc.enable()
             sys.setswitchinterval(turn)
 

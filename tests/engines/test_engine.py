@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from constraints.specs import Output
+from engines.cache.pages import PagedKVCache
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
 from engines.loading.memory import Memory
-from engines.native.kv_cache import PagedKVCache
 from engines.native.runner import NativeRunner
 from engines.onnx.fused.kv_cache import MappedKVCache
 from engines.onnx.fused.runner import FusedRunner

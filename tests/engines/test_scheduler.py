@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from engines.cache.slots import CacheBudget, SlotTable
+from engines.cache.budget import CacheBudget
+from engines.cache.whole_slots import WholeSlots
 from engines.generation.pace import Pace
 from engines.generation.scheduler import STEP_TOKENS, Job, Scheduler, work_of
 from engines.types import CacheLayout, KVCache, Span
@@ -30,7 +31,7 @@ class Model:
         """With `rng`, it drafts."""
         self.rng = rng
         self.cache = RecordingCache(slots)
-        self.scheduler = Scheduler(SlotTable(self.cache, budget))
+        self.scheduler = Scheduler(WholeSlots(self.cache, budget))
         self.lengths = {}
 
     def add(self, prompt, new_tokens=1):
@@ -89,7 +90,7 @@ def test_two_models_stay_in_one_budget_and_every_job_ends(seed):
         held = sum(m.cache.layout.bytes_for(len(row)) for m in models for row in m.cache.rows)
         assert held <= budget.used <= budget.size
     assert not any(model.scheduler.jobs for model in models)
-    assert not any(slot.busy for slot in budget.slots)
+    assert not any(tenant.busy for tenant in budget.tenants)
     assert not budget.queue
 
 

@@ -21,7 +21,7 @@ def describe(config: ModelConfig, families: tuple[str, ...] = FAMILIES) -> Decod
             f"its architecture, {config.model_type}, is none of {', '.join(families)}"
         )
     family: type[Family] = importlib.import_module(f"{__name__}.{config.model_type}").Config
-    if config.quantization:
+    if config.quantization not in (None, *family.QUANTIZATIONS):
         raise UnsupportedModelError(f"its weights are already quantised ({config.quantization})")
     if others := set(config.classes).difference(family.CLASSES):
         raise UnsupportedModelError.feature(f"the class {', '.join(sorted(others))}")

@@ -6,7 +6,6 @@ from engines.models.description import (
     Activation,
     Attention,
     Embedding,
-    Norm,
     RMSNorm,
 )
 from engines.models.family import LlamaLike
@@ -28,7 +27,7 @@ class Config(LlamaLike):
     def mixer(self, index: int) -> Attention:
         return self.attention(bias=self.attention_bias)
 
-    def norm(self, name: str) -> Norm:
+    def norm(self, name: str) -> RMSNorm:
         return RMSNorm(name, self.rms_norm_eps, gain_offset=1)
 
     def activation(self) -> Activation:

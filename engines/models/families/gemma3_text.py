@@ -9,6 +9,8 @@ from engines.models.families import gemma2
 class Config(gemma2.Config):
     CLASSES = ("Gemma3ForCausalLM",)
 
+    vocab_size: PositiveInt = 262208
+    num_attention_heads: PositiveInt = 8
     max_position_embeddings: PositiveInt = 131072
     final_logit_softcapping: NonNegativeFloat | None = None
     sliding_window_pattern: PositiveInt = 6

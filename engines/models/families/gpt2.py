@@ -48,7 +48,7 @@ class Config(Family):
             embedding,
             tuple(map(self.block, range(self.n_layer))),
             Head(norm, self.vocab_size, tied_to, Linear(("lm_head",), smoothed_by=norm.name)),
-            Naming("transformer.h.{}.", "transformer.", (".attn.bias", ".attn.masked_bias")),
+            Naming("transformer.h.{}.", "transformer.", (r"\.attn\.(masked_)?bias$",)),
         )
 
     def block(self, index: int) -> Block:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pydantic import PositiveFloat
 
-from engines.models.description import Attention, Block, Embedding, GatedMLP, Head
+from engines.models.description import Block, Body, Embedding, Head
 from engines.models.family import LlamaLike
 
 
@@ -25,10 +25,10 @@ class Config(LlamaLike):
         block, scale = super().block(index), self.residual_multiplier
         return Block(replace(block.mixer, scale=scale), replace(block.feed_forward, scale=scale))
 
-    def mixer(self, index: int) -> Attention:
+    def mixer(self, index: int) -> Body:
         return self.attention(bias=self.attention_bias, scale=self.attention_multiplier)
 
-    def feed_forward(self) -> GatedMLP:
+    def feed_forward(self) -> Body:
         return self.mlp(bias=self.mlp_bias)
 
     def head(self) -> Head:

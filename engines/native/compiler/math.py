@@ -2,7 +2,8 @@
 
 import math
 
-from engines.native.compiler.values import F32, I32, Value
+from engines.native.compiler.code import Code
+from engines.native.compiler.values import F32, I16, I32, Array, Value, Variable, Vectors
 
 LOG2_E = math.log2(math.e)
 # Added to a float, it leaves the nearest whole number in the low bits.
@@ -36,6 +37,24 @@ def exp2(x: Value) -> Value:
     return (power.cast("bitcast", I32) + (whole << _MANTISSA_BITS)).cast("bitcast", F32)
 
 
+def exp(x: Value) -> Value:
+    return exp2(x * LOG2_E)
+
+
+def sigmoid(x: Value) -> Value:
+    return reciprocal(exp2(x * -LOG2_E) + 1)
+
+
+def softplus(x: Value) -> Value:
+    """log(1 + exp(x)), by the series of log(1 + u) = 2 * atanh(u / (2 + u))."""
+    small = exp2(x.intrinsic("fabs") * -LOG2_E)
+    ratio = small / (small + 2)
+    series = x.code.constant(0, F32)
+    for power in range(13, 0, -2):
+        series = series * ratio * ratio + 2 / power
+    return x.maximum(0) + series * ratio
+
+
 def silu(x: Value) -> Value:
     return x / (exp2(x * -LOG2_E) + 1)
 
@@ -46,7 +65,32 @@ def gelu_tanh(x: Value) -> Value:
     return x / (exp2(inner * (-2 * math.sqrt(2 / math.pi) * LOG2_E)) + 1)
 
 
+ACTIVATIONS = {"silu": silu, "gelu_tanh": gelu_tanh}
+
+
 def softcap(x: Value, cap: float) -> Value:
     """cap * tanh(x / cap)"""
     power = exp2(x * (2 * LOG2_E / cap))
     return (power - 1) / (power + 1) * cap
+
+
+def to_bfloat16(x: Value) -> Value:
+    """To the nearest, as 16-bit integers."""
+    bits = x.cast("bitcast", I32)
+    return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).cast("trunc", I16)
+
+
+def from_bfloat16(halves: Value) -> Value:
+    return (halves.cast("zext", I32) << 16).cast("bitcast", F32)
+
+
+def dot(code: Code, first: Vectors, second: Vectors, size: int) -> Value:
+    total = Variable(code.floats(0))
+    with code.loop(0, size, code.lanes) as at:
+        total.value = fma(first(at), second(at), total.value)
+    return total.value.sum()
+
+
+def copy(target: Array, source: Array, size: int) -> None:
+    with target.code.loop(0, size, target.code.lanes) as at:
+        target[at] = source.vector(at)

@@ -103,6 +103,10 @@ class Value(_Symbolic):
     def bitcast(self, element: Type, lanes: int) -> "Value":
         return Value(self.code, self.code.builder.bitcast(self.raw, vector(element, lanes)))
 
+    def index(self) -> "Value":
+        """A narrower integer, widened to go with addresses."""
+        return self.cast("zext", I64)
+
     def pointer(self, element: Type) -> "Array":
         """What lies at this address."""
         return Array(self.code, self.code.builder.inttoptr(self.raw, POINTER), element)

@@ -7,7 +7,8 @@ import numpy as np
 from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 
-from engines.native.compiler.values import F32, I16, I32, Array, Value
+from engines.native.compiler.math import from_bfloat16
+from engines.native.compiler.values import I16, Array, Value
 from engines.native.formats.format import BLOCK, GROUP, PANEL, WeightFormat
 from engines.weights.quantize import Quantization, quantize
 
@@ -23,8 +24,7 @@ class _Symmetric(WeightFormat):
         return np.concatenate([self._stored(groups).reshape(panels, blocks, -1), scales], axis=2)
 
     def scales(self, block: Array, output: int) -> Value:
-        stored = (block + (self.block_bytes - _SCALE_BYTES)).of(I16).vector(output)
-        return (stored.cast("zext", I32) << 16).cast("bitcast", F32)
+        return from_bfloat16((block + (self.block_bytes - _SCALE_BYTES)).of(I16).vector(output))
 
     @abstractmethod
     def _stored(self, codes: NDArray[np.uint8]) -> NDArray[np.uint8]:

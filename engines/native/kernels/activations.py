@@ -20,7 +20,11 @@ class QuantizedRow:
         tile = row // tile_rows * (blocks * tile_rows)
         self._first = activations + (tile + row % tile_rows) * RECORD_BYTES
         self._stride = tile_rows * RECORD_BYTES
-        self._zero_point = zero_point
+        self._blocks, self._zero_point = blocks, zero_point
+
+    def copy_to(self, other: "QuantizedRow") -> None:
+        with self._first.code.loop(0, self._blocks * self._stride, self._stride) as at:
+            other._first[at] = self._first.vector(at, RECORD_BYTES)
 
     def write(self, start: Operand, count: int, values: Vectors) -> None:
         code = self._first.code

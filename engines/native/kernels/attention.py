@@ -22,7 +22,7 @@ from engines.native.compiler.values import (
     vector,
 )
 from engines.native.kernels.half_matmul import HalfMatmul
-from engines.native.kv_cache import PAGE_TOKENS
+from engines.types import PAGE_TOKENS
 
 CHUNK_TOKENS = 2 * PAGE_TOKENS
 _MASKED = -1e30
@@ -53,8 +53,10 @@ class PartialSoftmax:
         total_at = self.head_dim + 1
         partial[total_at] = fma(later[total_at], added, partial[total_at] * kept)
 
-    def result(self, partial: Array) -> Vectors:
-        inverse = reciprocal(partial[self.head_dim + 1])
+    def result(self, partial: Array, sink: Value | None) -> Vectors:
+        """A sink is one more score, with no value."""
+        top, total = partial[self.head_dim], partial[self.head_dim + 1]
+        inverse = reciprocal(total if sink is None else total + exp2(sink - top))
         return lambda at: partial.vector(at) * inverse
 
 

@@ -6,12 +6,12 @@ A panel is read from start to end: its biases in fp32, and then its blocks.
 from dataclasses import dataclass
 from itertools import product
 
-from engines.native.buffers import LINE
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.math import fma
 from engines.native.compiler.values import F32, I8, I32, Array, Value, Variable
 from engines.native.formats.format import BLOCK, GROUP, PANEL, WeightFormat
 from engines.native.kernels.activations import CORRECTION_AT, RECORD_BYTES, SCALE_AT
+from engines.system.buffers import LINE
 
 BIAS_BYTES = 4 * PANEL
 _PREFETCH_BYTES = 8192

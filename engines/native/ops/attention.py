@@ -7,17 +7,18 @@ import numpy as np
 from engines.errors import UnsupportedModelError
 from engines.models import description
 from engines.native.compiler.code import Record
-from engines.native.compiler.math import LOG2_E
-from engines.native.compiler.values import F16, F32, I16, Array, Operand, Rows, Value
+from engines.native.compiler.math import LOG2_E, sigmoid
+from engines.native.compiler.values import F16, F32, I16, Array, Operand, Rows, Value, Vectors
 from engines.native.formats.format import BLOCK
 from engines.native.kernels.attention import Attend, PartialSoftmax
-from engines.native.kv_cache import PAGE_TOKENS
 from engines.native.ops.attention_tasks import PIECE, RUN, AttentionTasks
 from engines.native.ops.linear import Inputs, Linear, Output
-from engines.native.ops.norms import Norm, build_norm
+from engines.native.ops.norms import build_norm
 from engines.native.ops.rotary import Rotary
 from engines.native.resources import Filled, Pages, Resources, Step, Table
 from engines.native.stage import Frame
+from engines.native.tensors import Vector
+from engines.types import PAGE_TOKENS
 
 _NO_WINDOW = 2**31 - 1
 _LARGEST_HALF = 65504
@@ -42,14 +43,34 @@ class Attention:
             raise UnsupportedModelError.feature(f"head_dim {heads.dim} (no multiple of {BLOCK})")
         self._dim, self._kv_heads = heads.dim, heads.kv_count
         self._group = heads.count // heads.kv_count
-        self._sizes = queries, keys = heads.count * heads.dim, heads.kv_count * heads.dim
-        self._qkv = Linear(attention.qkv, resources, resources.width, (queries, keys, keys))
-        self._projected = resources.scratch(self._qkv.outputs)
-        self._norms: list[Norm] = []
-        if qk_norm := attention.qk_norm:
-            sizes = self._sizes if qk_norm.across_heads else (heads.dim, heads.dim)
-            norms = zip((qk_norm.query, qk_norm.key), sizes, strict=True)
-            self._norms = [build_norm(norm, resources, size) for norm, size in norms]
+        queries, keys = heads.count * heads.dim, heads.kv_count * heads.dim
+        sizes = {"q": queries, "g": queries, "k": keys, "v": keys}
+        parts = attention.projects.replace("q", "qg" if attention.is_gated else "q")
+        self._qkv = Linear(
+            attention.qkv, resources, resources.width, tuple(map(sizes.__getitem__, parts))
+        )
+        self._starts = dict(zip(parts, self._qkv.starts, strict=True))
+        if attention.projects == "qk":
+            self._starts["v"] = self._qkv.outputs
+        self._projected = resources.scratch(sum(sizes[part] for part in self._starts))
+        qk_norm = attention.qk_norm
+        # The values' first, since they may be made of the keys as those were projected.
+        norms = {
+            "v": attention.value_norm,
+            "q": qk_norm.query if qk_norm else None,
+            "k": qk_norm.key if qk_norm else None,
+        }
+        is_across = qk_norm and qk_norm.across_heads
+        self._norms = {
+            part: (
+                build_norm(norm, resources, sizes[part] if is_across else heads.dim),
+                sizes[part],
+            )
+            for part, norm in norms.items()
+            if part in self._starts and (norm or part not in parts)
+        }
+        sinks = attention.sinks
+        self._sinks = resources.tensor(Vector(sinks, (heads.count,))) if sinks else None
         self._rotary = Rotary(attention.rope, resources, heads.dim)
         growth = attention.query_growth
         self._gains = resources.table(_QueryGains(growth)) if growth else None
@@ -57,7 +78,8 @@ class Attention:
         self._tasks = resources.table(AttentionTasks(heads, attention.window))
         self._softmax = PartialSoftmax(heads.dim)
         self._head_bytes = 2 * PAGE_TOKENS * heads.dim * _HALF_BYTES
-        resources.state = Pages(heads.kv_count * self._head_bytes, attention.window)
+        size, is_borrowed = heads.kv_count * self._head_bytes, attention.projects == "q"
+        resources.pages = Pages(size, attention.window, is_borrowed)
         self._output = Linear(attention.output, resources, queries, (resources.width,))
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
@@ -81,38 +103,42 @@ class Attention:
             self._merge(frame, run(task // self._kv_heads), task % self._kv_heads)
         self._output.multiply(frame, frame.tokens, out)
 
+    def _part(self, frame: Frame, row: Value, part: str) -> Array:
+        return frame.scratch(self._projected)[row] + self._starts[part]
+
     def _normalise(self, frame: Frame, row: Value) -> None:
-        code, part = frame.code, frame.scratch(self._projected)[row]
-        for norm, size in zip(self._norms, self._sizes, strict=True):
+        code = frame.code
+        for part, (norm, size) in self._norms.items():
+            source = self._part(frame, row, part if part in self._attention.projects else "k")
             with code.loop(0, size, norm.size) as start:
-                normalised = norm.of(frame, part + start)
+                normalised = norm.of(frame, source + start)
                 with code.loop(0, norm.size, code.lanes) as at:
-                    part[start + at] = normalised(at)
-            part += size
+                    self._part(frame, row, part)[start + at] = normalised(at)
 
     def _store(self, frame: Frame, run: dict[str, Value], kv_head: Value) -> None:
         """Rotates the queries and keys, and puts the keys and values in their pages."""
         code, dim = frame.code, self._dim
-        rotated, halves = code.stack(F32, dim), code.stack(F16, dim)
         with code.loop(0, run["tokens"]) as index:
             row, position = run["row"] + index, run["position"] + index
-            queries = frame.scratch(self._projected)[row]
-            key = queries + self._sizes[0] + kv_head * dim
-            value, gain = key + self._sizes[1], self._query_gain(frame, row)
+            gain, rotated = self._query_gain(frame, row), self._query(frame, kv_head, row)
             with code.loop(0, self._group) as member:
-                query = queries + (kv_head * self._group + member) * dim
-                self._rotary.emit(
-                    frame, row, query, self._query(frame, kv_head, row) + member * dim, gain
-                )
-            self._rotary.emit(frame, row, key, rotated, 1)
-            page = self._pages(frame, run)[position // PAGE_TOKENS]
-            keys = (page + self._page_offset(frame, kv_head)).pointer(F16)
-            place = position % PAGE_TOKENS
-            with code.loop(0, dim, code.lanes) as at:
-                halves[at] = _as_halves(rotated.vector(at))
-                keys[(place + PAGE_TOKENS) * dim + at] = _as_halves(value.vector(at))
-            with code.loop(0, dim) as at:
-                keys.of(I16)[at * PAGE_TOKENS + place] = halves.of(I16)[at]
+                query = self._part(frame, row, "q") + (kv_head * self._group + member) * dim
+                self._rotary.emit(frame, row, query, rotated + member * dim, gain)
+            if "k" in self._starts:
+                page = self._pages(frame, run)[position // PAGE_TOKENS]
+                keys = (page + self._page_offset(frame, kv_head)).pointer(F16)
+                self._cache(frame, row, kv_head, keys, position % PAGE_TOKENS)
+
+    def _cache(self, frame: Frame, row: Value, kv_head: Value, keys: Array, place: Value) -> None:
+        code, dim = frame.code, self._dim
+        rotated, halves = code.stack(F32, dim), code.stack(F16, dim)
+        key, value = (self._part(frame, row, part) + kv_head * dim for part in "kv")
+        self._rotary.emit(frame, row, key, rotated, 1)
+        with code.loop(0, dim, code.lanes) as at:
+            halves[at] = _as_halves(rotated.vector(at))
+            keys[(place + PAGE_TOKENS) * dim + at] = _as_halves(value.vector(at))
+        with code.loop(0, dim) as at:
+            keys.of(I16)[at * PAGE_TOKENS + place] = halves.of(I16)[at]
 
     def _attend(
         self, frame: Frame, run: dict[str, Value], piece: dict[str, Value], kv_head: Value
@@ -139,8 +165,17 @@ class Attention:
             self._softmax.merge(partials[row], partials[later * rows + row])
         with code.loop(0, rows) as row:
             head = kv_head * self._group + row % self._group
-            out = self._output.input_row(frame, run["row"] + row // self._group)
-            out.write(head * self._dim, self._dim, self._softmax.result(partials[row]))
+            token = run["row"] + row // self._group
+            result = self._result(frame, partials[row], token, head)
+            self._output.input_row(frame, token).write(head * self._dim, self._dim, result)
+
+    def _result(self, frame: Frame, partial: Array, token: Value, head: Value) -> Vectors:
+        sink = frame.weights(self._sinks).of(F32)[head] * LOG2_E if self._sinks else None
+        values = self._softmax.result(partial, sink)
+        if not self._attention.is_gated:
+            return values
+        gate = self._part(frame, token, "g") + head * self._dim
+        return lambda at: values(at) * sigmoid(gate.vector(at))
 
     def _query_gain(self, frame: Frame, row: Value) -> Operand:
         scale = self._attention.scale

@@ -10,12 +10,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from engines.cache.pages import oldest_seen
 from engines.models.description import Heads
-from engines.native.buffers import aligned
 from engines.native.compiler.values import F32, I64
 from engines.native.kernels.attention import CHUNK_TOKENS, PartialSoftmax
-from engines.native.kv_cache import oldest_seen
 from engines.native.resources import Filled, Step, Table
+from engines.system.buffers import aligned
 
 RUN = dict.fromkeys(["row", "tokens", "position", "pages", "partial", "partial_sets"])
 """Where its page table and its partials begin. It has a set of partials for each unmerged chunk."""

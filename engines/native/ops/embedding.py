@@ -1,24 +1,35 @@
 """Tables are left in their stored type and mapped from disk: exact, and only used rows are read."""
 
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the bfloat16 type.
 import numpy as np
 from numpy.typing import NDArray
 
 from engines.models import description
-from engines.weights.checkpoint import Checkpoint
+from engines.weights.checkpoint import TensorNames
 
 
 def embedding_shapes(decoder: description.Decoder) -> dict[str, tuple[int, int]]:
-    embedding = decoder.embedding
-    rows = {embedding.name: decoder.head.vocab_size, embedding.positions: decoder.context}
-    return {name: (count, decoder.width) for name, count in rows.items() if name}
+    embedding, vocab_size = decoder.embedding, decoder.head.vocab_size
+    shapes = {embedding.name: (vocab_size, decoder.width)}
+    if embedding.positions:
+        shapes[embedding.positions] = decoder.context, decoder.width
+    if per_layer := embedding.per_layer:
+        shapes[per_layer.name] = vocab_size, per_layer.layers * per_layer.size
+    return shapes
 
 
-def convert_embedding(decoder: description.Decoder, checkpoint: Checkpoint, folder: Path) -> None:
-    for name, shape in embedding_shapes(decoder).items():
-        table = checkpoint.read(f"{name}.weight", *shape)
+def embedding_tables(
+    decoder: description.Decoder, checkpoint: TensorNames
+) -> dict[str, NDArray[Any]]:
+    shapes = embedding_shapes(decoder)
+    return {name: checkpoint.read(f"{name}.weight", *shapes[name]) for name in shapes}
+
+
+def convert_embedding(decoder: description.Decoder, checkpoint: TensorNames, folder: Path) -> None:
+    for name, table in embedding_tables(decoder, checkpoint).items():
         (folder / f"{name}.{table.dtype}").write_bytes(table.view(np.uint8).data)
 
 
@@ -38,3 +49,7 @@ class Embedding:
         out *= np.float32(self._embedding.scale)
         if self._embedding.positions:
             out += self._tables[self._embedding.positions][positions].astype(np.float32)
+
+    def look_up_for_layers(self, tokens: list[int]) -> NDArray[np.float32] | None:
+        per_layer = self._embedding.per_layer
+        return self._tables[per_layer.name][tokens].astype(np.float32) if per_layer else None

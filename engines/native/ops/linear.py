@@ -1,17 +1,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TypeAlias
 
 from engines.models import description
-from engines.native.compiler.values import F32, I8, Rows, Value, Vectors
-from engines.native.formats.format import BLOCK, PANEL
+from engines.native.compiler.values import F32, I8, Operand, Rows, Value, Vectors
+from engines.native.formats.format import BLOCK, PANEL, padded
+from engines.native.formats.mxfp4 import MXFP4
 from engines.native.kernels.activations import RECORD_BYTES, QuantizedRow
 from engines.native.kernels.matmul import Matmul
-from engines.native.resources import Resources
+from engines.native.resources import SCRATCH_ROWS, Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Matrix
 
-_TASKS_A_THREAD = 4
+TASKS_A_THREAD = 4
 
 Inputs: TypeAlias = Callable[[Value], Vectors]
 """By row. A norm or an activation is so computed on the way into a matmul, and never stored."""
@@ -31,13 +33,19 @@ class Linear:
         inputs: int,
         parts: tuple[int, ...],
         tied_to: str | None = None,
+        *,
+        experts: int = 1,
+        rows: int = SCRATCH_ROWS,
     ) -> None:
-        matrix = Matrix(source, inputs, parts, resources.format_of(source.names[0]), tied_to)
+        name = source.stacked or source.names[0]
+        weight_format = MXFP4() if source.is_mxfp4 else resources.format_of(name)
+        matrix = Matrix(source, inputs, parts, weight_format, tied_to, experts)
         self._matrix = resources.tensor(matrix)
         self._smoothing = matrix.smoothing and resources.tensor(matrix.smoothing)
-        self._activations = resources.scratch(matrix.blocks * RECORD_BYTES // 4)
-        self.outputs = matrix.outputs
-        """With each part's padding."""
+        self._activations = resources.scratch(matrix.blocks * RECORD_BYTES // 4, rows)
+        self.size = matrix.size
+        *self.starts, self.outputs = accumulate((padded(p, PANEL) for p in parts), initial=0)
+        """Where each part starts, and where the last one's padding ends."""
 
     def emit(self, frame: Frame, rows: Value, inputs: Inputs, out: Output) -> None:
         with frame.each_row(rows) as row:
@@ -58,18 +66,32 @@ class Linear:
 
     def multiply(self, frame: Frame, rows: Value, out: Output) -> None:
         """For input rows that an earlier phase has written."""
-        matrix, panels = self._matrix, self.outputs // PANEL
-        tasks = (rows > 0).select((frame.threads * _TASKS_A_THREAD).minimum(panels), 0)
+        most = (frame.threads * TASKS_A_THREAD).minimum(self.outputs // PANEL)
+        tasks = (rows > 0).select(most, 0)
         with frame.phase(tasks) as task:
-            first, end = (bound * panels // tasks for bound in (task, task + 1))
-            frame.code.call(
-                Matmul(matrix.weight_format),
-                activations=frame.scratch(self._activations).first,
-                rows=rows,
-                weights=frame.weights(matrix) + first * matrix.panel_bytes,
-                blocks=matrix.blocks,
-                panels=end - first,
-                out=out.rows.first + first * PANEL,
-                out_stride=out.rows.stride,
-                adds=int(out.adds),
-            )
+            self.multiply_piece(frame, rows, out, task, tasks)
+
+    def multiply_piece(
+        self,
+        frame: Frame,
+        rows: Value,
+        out: Output,
+        piece: Value,
+        pieces: Value,
+        first_row: Operand = 0,
+        expert: Operand = 0,
+    ) -> None:
+        """Some of the outputs, for rows from the start of a tile on."""
+        matrix, panels = self._matrix, self.outputs // PANEL
+        first, end = (bound * panels // pieces for bound in (piece, piece + 1))
+        frame.code.call(
+            Matmul(matrix.weight_format),
+            activations=frame.scratch(self._activations)[first_row],
+            rows=rows,
+            weights=frame.weights(matrix) + (first + expert * panels) * matrix.panel_bytes,
+            blocks=matrix.blocks,
+            panels=end - first,
+            out=out.rows[first_row] + first * PANEL,
+            out_stride=out.rows.stride,
+            adds=int(out.adds),
+        )

@@ -3,7 +3,7 @@ from typing import Any, Protocol
 
 from engines.models import description
 from engines.native.compiler.code import Code
-from engines.native.compiler.math import fma, reciprocal
+from engines.native.compiler.math import dot, fma, reciprocal
 from engines.native.compiler.values import F32, Array, Value, Variable, Vectors
 from engines.native.resources import Resources
 from engines.native.stage import Frame
@@ -19,10 +19,13 @@ class Norm(Protocol):
 class RMSNorm:
     def __init__(self, norm: description.RMSNorm, resources: Resources, size: int) -> None:
         self.size, self._epsilon = size, norm.epsilon
-        self._gain = resources.tensor(Vector(f"{norm.name}.weight", size, norm.gain_offset))
+        gain = Vector(f"{norm.name}.weight", (size,), norm.gain_offset)
+        self._gain = resources.tensor(gain) if norm.name else None
 
     def of(self, frame: Frame, row: Array) -> Vectors:
         inverse = _inverse_rms(frame.code, row.vector, self.size, self._epsilon)
+        if not self._gain:
+            return lambda at: row.vector(at) * inverse
         gain = frame.weights(self._gain).of(F32)
         return lambda at: row.vector(at) * inverse * gain.vector(at)
 
@@ -30,8 +33,8 @@ class RMSNorm:
 class LayerNorm:
     def __init__(self, norm: description.LayerNorm, resources: Resources, size: int) -> None:
         self.size, self._epsilon = size, norm.epsilon
-        self._gain = resources.tensor(Vector(f"{norm.name}.weight", size))
-        self._bias = resources.tensor(Vector(f"{norm.name}.bias", size))
+        self._gain = resources.tensor(Vector(f"{norm.name}.weight", (size,)))
+        self._bias = resources.tensor(Vector(f"{norm.name}.bias", (size,)))
 
     def of(self, frame: Frame, row: Array) -> Vectors:
         code, total = frame.code, Variable(frame.code.floats(0))
@@ -44,11 +47,7 @@ class LayerNorm:
 
 
 def _inverse_rms(code: Code, values: Vectors, size: int, epsilon: float) -> Value:
-    squares = Variable(code.floats(0))
-    with code.loop(0, size, code.lanes) as at:
-        value = values(at)
-        squares.value = fma(value, value, squares.value)
-    return reciprocal((squares.value.sum() * (1 / size) + epsilon).intrinsic("sqrt"))
+    return reciprocal((dot(code, values, values, size) * (1 / size) + epsilon).intrinsic("sqrt"))
 
 
 class _NoNorm:

@@ -2,24 +2,23 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from engines.models import description
-from engines.native.compiler.values import Value, Vectors
+from engines.native.compiler.values import F32, Value, Vectors
 from engines.native.ops.attention import Attention
+from engines.native.ops.convolution import ShortConvolution
+from engines.native.ops.delta_net import GatedDeltaNet
+from engines.native.ops.experts import Experts
+from engines.native.ops.layer_inputs import LayerInput
 from engines.native.ops.linear import Inputs, Output
+from engines.native.ops.mamba import Mamba2
 from engines.native.ops.mlp import MLP, GatedMLP
 from engines.native.ops.norms import build_norm
 from engines.native.resources import Resources
 from engines.native.stage import Frame
+from engines.native.tensors import Vector
 
 
 class Body(Protocol):
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None: ...
-
-
-BODIES: dict[type, Callable[[Any, Resources], Body]] = {
-    description.Attention: Attention,
-    description.MLP: MLP,
-    description.GatedMLP: GatedMLP,
-}
 
 
 class Residual:
@@ -27,22 +26,52 @@ class Residual:
         self._before = build_norm(residual.before, resources, resources.width)
         self._body = BODIES[type(residual.body)](residual.body, resources)
         self._after = build_norm(residual.after, resources, resources.width)
-        self._scale = residual.scale
-        is_plain_sum = not residual.after and residual.scale == 1
-        self._branch = None if is_plain_sum else resources.scratch(resources.width)
+        self._scale, name = residual.scale, residual.sum_scale
+        self._sum_scale = resources.tensor(Vector(name, (1,))) if name else None
+        # A sum's later branches still read the residual stream, so its first must not add to that.
+        is_apart = residual.after or residual.scale != 1 or name or isinstance(self._body, Sum)
+        self._branch = resources.scratch(resources.width) if is_apart else None
 
-    def emit(self, frame: Frame) -> None:
-        code, residual = frame.code, frame.residual
+    def emit(self, frame: Frame, out: Output | None = None) -> None:
+        """To the residual stream, unless `out` says otherwise."""
+        code, out = frame.code, out or Output(frame.residual, adds=True)
 
         def inputs(row: Value) -> Vectors:
-            return self._before.of(frame, residual[row])
+            return self._before.of(frame, frame.residual[row])
 
         if not self._branch:
-            self._body.emit(frame, inputs, Output(residual, adds=True))
+            self._body.emit(frame, inputs, out)
             return
         branch = frame.scratch(self._branch)
         self._body.emit(frame, inputs, Output(branch))
         with frame.each_row(frame.tokens) as row:
             update = self._after.of(frame, branch[row])
-            with code.loop(0, residual.stride, code.lanes) as at:
-                residual[row][at] = residual[row].vector(at) + update(at) * self._scale
+            with code.loop(0, branch.stride, code.lanes) as at:
+                total = update(at) * self._scale
+                if out.adds:
+                    total += out.rows[row].vector(at)
+                if self._sum_scale:
+                    total *= frame.weights(self._sum_scale).of(F32)[0]
+                out.rows[row][at] = total
+
+
+class Sum:
+    def __init__(self, sum_: description.Sum, resources: Resources) -> None:
+        self._branches = [Residual(branch, resources) for branch in sum_.branches]
+
+    def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
+        for index, branch in enumerate(self._branches):
+            branch.emit(frame, Output(out.rows, out.adds or index > 0))
+
+
+BODIES: dict[type, Callable[[Any, Resources], Body]] = {
+    description.Attention: Attention,
+    description.ShortConvolution: ShortConvolution,
+    description.GatedDeltaNet: GatedDeltaNet,
+    description.Mamba2: Mamba2,
+    description.MLP: MLP,
+    description.GatedMLP: GatedMLP,
+    description.Experts: Experts,
+    description.LayerInput: LayerInput,
+    description.Sum: Sum,
+}

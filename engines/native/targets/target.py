@@ -1,6 +1,7 @@
 """What kernels need to know of an instruction set. It knows no model and no weight format."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -44,6 +45,10 @@ class Target(ABC):
     @abstractmethod
     def tile_vectors(self, rows: int, weight_bits: int) -> int:
         """How many vectors of sums the registers hold for each of that many rows."""
+
+    @abstractmethod
+    def look_up(self, table: Sequence[int], nibbles: Value) -> Value:
+        """For each byte, which is below 16, the table's."""
 
     @abstractmethod
     def pause(self, code: Code) -> None:

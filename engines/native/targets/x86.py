@@ -1,5 +1,7 @@
 """AVX2 and AVX-512, each with and without VNNI."""
 
+from collections.abc import Sequence
+
 from engines.native.compiler.code import Code
 from engines.native.compiler.values import I16, I32, VOID, Value, vector
 from engines.native.targets.target import Dot, Target
@@ -9,6 +11,7 @@ _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512vl")
 # By lanes: multiply, and add neighbours.
 _BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
+_SHUFFLES = {8: "llvm.x86.avx2.pshuf.b", 16: "llvm.x86.avx512.pshuf.b.512"}
 _WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 
 
@@ -57,6 +60,10 @@ class Avx(Target):
 
     def tile_vectors(self, rows: int, weight_bits: int) -> int:
         return 2 if weight_bits <= 4 or 2 * rows <= self.tile_rows else 1
+
+    def look_up(self, table: Sequence[int], nibbles: Value) -> Value:
+        tables = Value(nibbles.code, nibbles.raw.type([*table] * (nibbles.lanes // len(table))))
+        return nibbles.code.external(_SHUFFLES[self.lanes], nibbles.raw.type, tables, nibbles)
 
     def pause(self, code: Code) -> None:
         code.external("llvm.x86.sse2.pause", VOID)

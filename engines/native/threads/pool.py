@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from engines.native.buffers import aligned
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
 from engines.native.targets.host import host_targets
 from engines.native.threads.loops import BELL, INSIDE, Assign, AwaitExit, Help, Lead
 from engines.native.threads.tasks import COUNTERS
+from engines.system.buffers import aligned
 from engines.system.machine import default_threads
 
 _RECORD_FIELDS = 16  # Two cache lines, which CPUs fetch together.

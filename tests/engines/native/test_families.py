@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.accuracy import TEXTS
@@ -17,87 +18,18 @@ from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling
 from tests import tiny
 from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of
+from tests.engines.native.families import (
+    MODELS,
+    has_experts,
+    is_close,
+    is_mostly_close,
+    longrope,
+    save,
+    scaled,
+    stated,
+    with_every_expert,
+)
 from tests.runners import loaded, open_runner, reference_logits, together
-
-
-def heads(dim, count=4, kv=2):
-    return {"head_dim": dim, "num_attention_heads": count, "num_key_value_heads": kv}
-
-
-def wide(dim, count=2, kv=1):
-    """For a family whose heads divide its width."""
-    return {"hidden_size": dim * count, "num_attention_heads": count, "num_key_value_heads": kv}
-
-
-def scaled(kind, **parameters):
-    return {"rope_scaling": {"rope_type": kind, **parameters}}
-
-
-def longrope(pairs, original):
-    short, long = (np.linspace(1, most, pairs).tolist() for most in (3, 40))
-    factors = scaled("longrope", short_factor=short, long_factor=long)
-    return factors | {"original_max_position_embeddings": original}
-
-
-WINDOW = {"sliding_window": 70}
-LATE_WINDOWS = WINDOW | {"use_sliding_window": True, "max_window_layers": 2}
-SOME_SLIDE = WINDOW | {"layer_types": ["full_attention"] + ["sliding_attention"] * 3}
-BIASES = {"attention_bias": True, "mlp_bias": True}
-STRETCHED = {"factor": 8.0, "original_max_position_embeddings": 64}
-YARN = scaled("yarn", **STRETCHED)
-LLAMA3 = scaled("llama3", low_freq_factor=1.0, high_freq_factor=4.0, **STRETCHED)
-GROWING = scaled("yarn", llama_4_scaling_beta=0.3, mscale=1.0, mscale_all_dim=1.0, **STRETCHED)
-CAPS = {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}
-MULTIPLIED = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 2.0}
-SIX_LAYERS = WINDOW | {"num_hidden_layers": 6, "query_pre_attn_scalar": 144}
-GPT2 = {"n_embd": 128, "n_head": 2, "n_layer": 3, "n_positions": 512}
-
-# Each in the keys that its published config.json has.
-MODELS = {
-    "Llama 1 and 2": ("llama", heads(128, kv=4)),
-    "Llama 3.1 and 3.3": ("llama", heads(128, kv=1) | LLAMA3 | {"rope_theta": 5e5}),
-    "Llama 3.2": ("llama", heads(64) | LLAMA3 | {"tie_word_embeddings": True}),
-    "Llama with biases": ("llama", heads(64) | BIASES | scaled("linear", factor=3.0)),
-    "Llama with dynamic RoPE": ("llama", heads(64) | scaled("dynamic", factor=4.0)),
-    "Mistral 0.1": ("mistral", heads(128) | WINDOW),
-    "Mistral 0.3": ("mistral", heads(128) | {"sliding_window": None}),
-    "Ministral": ("ministral", heads(128) | SOME_SLIDE),
-    "Ministral 3": ("ministral3", heads(128) | GROWING),
-    "Qwen2": ("qwen2", wide(64, 7) | LATE_WINDOWS | {"num_hidden_layers": 3}),
-    "Qwen2.5 with YaRN": ("qwen2", wide(128) | YARN),
-    "Qwen3": ("qwen3", heads(128) | LATE_WINDOWS),
-    "SmolLM3": ("smollm3", wide(128) | WINDOW | {"use_sliding_window": True}),
-    "Gemma 1": ("gemma", heads(256, kv=1) | {"hidden_act": "gelu"}),
-    "Gemma 2": ("gemma2", heads(256) | WINDOW | CAPS | {"query_pre_attn_scalar": 144}),
-    "Gemma 3": ("gemma3_text", heads(256, kv=1) | SIX_LAYERS | scaled("linear", factor=8.0)),
-    "Phi-3": ("phi3", wide(96, kv=2) | WINDOW),
-    "Phi-3 128k": ("phi3", wide(96, kv=2) | longrope(48, 128)),
-    "Phi-4": ("phi3", wide(128) | {"rope_theta": 250000}),
-    "Phi-4 mini": ("phi3", wide(128, 3) | longrope(48, 128) | {"partial_rotary_factor": 0.75}),
-    "Granite": ("granite", wide(64) | BIASES | MULTIPLIED | {"attention_multiplier": 0.2}),
-    "OLMo 2": ("olmo2", wide(128, kv=2)),
-    "OLMo 3": ("olmo3", wide(128) | WINDOW | YARN),
-    "GLM-4 9B": ("glm", heads(128)),
-    "GLM-4-0414": ("glm4", heads(128, 6)),
-    "GPT-2": ("gpt2", GPT2),
-    "GPT-2 scaled by layer": ("gpt2", GPT2 | {"scale_attn_by_inverse_layer_idx": True}),
-}
-
-
-def stated(name):
-    family, options = MODELS[name]
-    sizes = {"vocab_size": tiny.VOCAB_SIZE} if family == "gpt2" else tiny.SIZES
-    return json.loads(json.dumps({"model_type": family} | sizes | options))
-
-
-def save(folder, name):
-    return tiny.save_config(folder, AutoConfig.for_model(**stated(name)), even_spread=True)
-
-
-def is_close(exact, ours):
-    """Rounding to 8 bits comes to about half of each bound."""
-    found = divergence(exact, ours)
-    return found.mean() < 0.003 and found.max() < 0.03 and np.std(ours - exact) < 0.08 * exact.std()
 
 
 def test_every_family_is_tested():
@@ -109,7 +41,53 @@ def test_every_position_is_close_to_transformers(tmp_path, name):
     model = save(tmp_path, name)
     runner = open_runner(tmp_path, dtype="auto", device="cpu", threads=2)
     assert type(runner) is NativeRunner
-    assert is_close(reference_logits(model, TOKENS), logits_of(runner))
+    judge = is_mostly_close if has_experts(name) else is_close
+    assert judge(reference_logits(model, TOKENS), logits_of(runner))
+
+
+@pytest.mark.parametrize(
+    "name", ["Mixtral", "gpt-oss", "Qwen3-Next", "LFM2-MoE", "Gemma 4 26B-A4B"]
+)
+def test_with_every_expert_chosen_no_position_is_off(tmp_path, name):
+    model = save(tmp_path, name, with_every_expert(stated(name)))
+    assert is_close(reference_logits(model, TOKENS), logits_of(open_runner(tmp_path, **NATIVE)))
+
+
+@pytest.mark.parametrize("name", ["Mixtral", "Qwen3.5-MoE", "Granite-MoE", "Gemma 3 4B"])
+def test_tensors_may_also_be_named_and_stacked_as_transformers_holds_them(tmp_path, name):
+    save(tmp_path / "published", name)
+    save(tmp_path / "held", name, save_original_format=False)
+    published, held = (logits_of(open_runner(f, **NATIVE)) for f in sorted(tmp_path.iterdir()))
+    np.testing.assert_array_equal(published, held)
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("Mixtral", ["moe.gate", "w3"]),
+        ("gpt-oss", ["sinks", "router.weight", "gate_up_proj"]),
+        ("Qwen3.5 text", ["A_log", "dt_bias", "in_proj_a", "in_proj_b", "in_proj_z", "conv1d"]),
+        ("Qwen3.5 text", ["linear_attn.norm", "q_norm", "q_proj"]),
+        ("Qwen3-Next", ["shared_expert_gate", "in_proj_ba", "mlp.gate"]),
+        ("LFM2", ["conv.conv.weight", "q_layernorm", "operator_norm"]),
+        ("LFM2-MoE", ["expert_bias"]),
+        ("Granite-4-H", ["A_log", "dt_bias", "mamba.D", "mamba.norm", "conv1d.weight"]),
+        ("Gemma 4 E2B text", ["layer_scalar", "per_layer_input_gate", "per_layer_projection_norm"]),
+        ("Gemma 4 26B-A4B", ["router.scale", "per_expert_scale", "layernorm_1", "layernorm_2"]),
+    ],
+    ids=str,
+)
+def test_each_gate_norm_and_decay_would_show_if_it_were_wrong(tmp_path, name, parts):
+    exact, file = reference_logits(save(tmp_path, name), TOKENS), tmp_path / "model.safetensors"
+    tensors, judge = load_file(file), is_mostly_close if has_experts(name) else is_close
+    unseen = []
+    for part in parts:
+        wrong = {
+            k: v[::-1].copy() if len(v) > 1 else v * 0 + 1 for k, v in tensors.items() if part in k
+        }
+        save_file(tensors | wrong, file)
+        unseen += [part] * bool(judge(exact, logits_of(open_runner(tmp_path, **NATIVE))))
+    assert not unseen
 
 
 @pytest.mark.parametrize(
@@ -126,19 +104,26 @@ def test_every_position_is_close_to_transformers(tmp_path, name):
         ("Granite", {"residual_multiplier": 0.5}),
         ("OLMo 3", {"rope_parameters": None}),
         ("GPT-2", {"scale_attn_by_inverse_layer_idx": True}),
+        ("Qwen3-MoE", {"norm_topk_prob": False}),
+        ("Mixtral", {"num_experts_per_tok": 3}),
+        ("gpt-oss", {"swiglu_limit": 7.0}),
+        ("LFM2-MoE", {"routed_scaling_factor": 1.0}),
     ],
     ids=str,
 )
 def test_a_small_slip_in_a_description_would_show(tmp_path, name, slip):
     exact = reference_logits(save(tmp_path, name), TOKENS)
     tiny.edit_json(tmp_path / "config.json", **slip)
-    assert not is_close(exact, logits_of(open_runner(tmp_path, **NATIVE)))
+    judge = is_mostly_close if has_experts(name) else is_close
+    assert not judge(exact, logits_of(open_runner(tmp_path, **NATIVE)))
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_missing_and_older_keys_mean_what_they_do_to_transformers(name):
     config = stated(name)
-    del config["vocab_size" if "n_embd" in config else "max_position_embeddings"]
+    del config.get("text_config", config)[
+        "vocab_size" if "n_embd" in config else "max_position_embeddings"
+    ]
     filled_in = AutoConfig.for_model(**json.loads(json.dumps(config))).to_dict()
     assert describe(ModelConfig(config)) == describe(ModelConfig(filled_in))
 
@@ -192,6 +177,9 @@ def test_gpt2_on_its_trained_weights(cache_dir):
         ("Granite", {"partial_rotary_factor": 0.5}, "partial_rotary"),
         ("OLMo 3", scaled("spiral"), "type spiral"),
         ("OLMo 3", {"layer_types": ["full_attention"]}, "1 entries for 4 layers"),
+        ("Granite-4-H", {"time_step_limit": [0, 1]}, "time_step_limit"),
+        ("Qwen3.5", {"quantization_config": {"quant_method": "mxfp4"}}, "already quantised"),
+        ("Mistral Small 3.1", {"text_config": {"model_type": "t5"}}, "text model of the type t5"),
         ("Gemma 3", {"sliding_window": -1}, "sliding_window in its config.json"),
     ],
 )

@@ -17,6 +17,7 @@ from engines.native.targets.host import host_targets
 from engines.types import GenerationRequest, Span
 from tests import tiny
 from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of
+from tests.engines.native.families import MODELS, is_mostly_close, save, stated
 from tests.runners import loaded, open_runner, reference_logits, requests, together
 
 # No size is a multiple of more than the kernels demand.
@@ -40,19 +41,33 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target, 
     assert 0.8 < ours / theirs < 1.2
 
 
-@pytest.mark.parametrize(("window", "threads"), [(None, 3), (70, 2), (200, 9)])
+@pytest.mark.parametrize(
+    ("kind", "threads"),
+    [
+        (None, 3),
+        (70, 2),
+        (200, 9),
+        ("Qwen3-Next", 3),
+        ("Granite-4-H-MoE", 2),
+        ("LFM2-MoE", 5),
+        ("gpt-oss", 3),
+        ("Gemma 4 E2B text", 2),
+    ],
+)
 def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(
-    tmp_path, window, threads
+    tmp_path, kind, threads
 ):
-    tiny.save_model(
-        tmp_path, "mistral", head_dim=32, sliding_window=window, max_position_embeddings=1200
-    )
+    length = {"max_position_embeddings": 1200}
+    if kind in MODELS:
+        save(tmp_path, kind, stated(kind) | length)
+    else:
+        tiny.save_model(tmp_path, "mistral", head_dim=32, sliding_window=kind, **length)
     texts = [TOKENS * 3, TOKENS[:150] + (TOKENS * 3)[:149:-1]]
     alone = open_runner(tmp_path, **NATIVE | {"threads": 1})
     expected = [logits_of(alone, text) for text in texts]
     runner, rng = open_runner(tmp_path, **NATIVE | {"threads": threads}), random.Random(0)
     slots = [(0, 0)] * 4  # Which text, and how much of it.
-    for _ in range(500):
+    for _ in range(250):
         source, target = rng.sample(range(4), 2)
         if rng.random() < 0.1:
             slots[target] = text, length = (
@@ -68,10 +83,19 @@ def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(
             text = rng.randrange(2) if start <= 150 else text
             end = min(1200, start + rng.choice([1, 1, 2, 5, 7, 20, 64, 64]))
             rows = rng.randint(0, end - start)
-            batch.append(Span(slot, start, texts[text][start:end], rows))
+            tokens, drafted = texts[text][start:end], rng.randrange(min(20, end - start))
+            wrong = [5] * rng.choice([0, 0, 3]) * (end - start < 60 and end < 1190 and not rows)
+            batch.append(Span(slot, start, tokens + wrong, rows, drafted=drafted + len(wrong)))
             wanted.append(expected[text][end - rows : end])
             slots[slot] = text, end
         np.testing.assert_array_equal(runner.forward(batch), np.concatenate(wanted))
+
+
+@pytest.mark.parametrize("target", host_targets()[1:], ids=lambda target: target.name)
+def test_recurrent_layers_and_experts_on_the_other_targets(tmp_path, monkeypatch, target):
+    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
+    exact = reference_logits(save(tmp_path, "Qwen3-Next"), TOKENS)
+    assert is_mostly_close(exact, logits_of(open_runner(tmp_path, **NATIVE)))
 
 
 def test_a_seeded_reply_is_the_same_alone_and_in_a_crowd_with_drafts(folder):

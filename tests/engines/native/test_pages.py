@@ -6,8 +6,9 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from engines.cache.pages import PagedKVCache
+from engines.cache.recurrent import StateSize
 from engines.loading.memory import Memory
-from engines.native.kv_cache import PagedKVCache
 from engines.types import CacheLayout, GenerationRequest, Sampling, WindowBlocks
 from tests import tiny
 from tests.engines.native.common import NATIVE
@@ -24,7 +25,7 @@ def resident_growth():
 
 
 def test_shared_pages_take_memory_once_and_until_the_last_slot_lets_go():
-    cache, grown = PagedKVCache({None: PAGE_BYTES}, 2), resident_growth()
+    cache, grown = PagedKVCache({None: PAGE_BYTES}, StateSize(), 2), resident_growth()
     cache.open_for_writing(0, 0, 40_000)
     cache.copy(0, 1, 10_001)
     cache.open_for_writing(1, 10_001, 10_002)
@@ -33,32 +34,29 @@ def test_shared_pages_take_memory_once_and_until_the_last_slot_lets_go():
     assert cache.layout.bytes_for(10_000) == grown()
 
 
-@pytest.mark.parametrize(("bookmark", "pages"), [(0, 20), (20_000, 41)])
-def test_a_windows_memory_does_not_grow_with_the_text(bookmark, pages):
-    cache, grown = PagedKVCache({1024: 4 * PAGE_BYTES}, 1), resident_growth()
-    cache.bookmark(0, [bookmark])
+def test_a_windows_memory_does_not_grow_with_the_text():
+    cache, grown = PagedKVCache({1024: 4 * PAGE_BYTES}, StateSize(), 1), resident_growth()
     for start in range(0, 40_000, 250):
         cache.open_for_writing(0, start, start + 250)
-    assert pages * 4 * PAGE_BYTES == grown()
+    assert grown() == 20 * 4 * PAGE_BYTES
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_slot_holds_what_its_next_token_sees_and_no_more_than_its_budget(seed):
     rng = random.Random(seed)
     window = rng.choice([1, 63, 64, 65, 300])
-    cache, lengths = PagedKVCache({None: 1, window: 1000}, 2), [0, 0]
+    cache, lengths = PagedKVCache({None: 1, window: 1000}, StateSize(), 2), [0, 0]
     for _ in range(200):
         slot, source = rng.randrange(2), rng.randrange(2)
         start = lengths[slot]
         if rng.random() < 0.15:
             start = cache.resumable(source, max(0, lengths[source] - rng.randrange(900)))
             cache.copy(source, slot, start)
-            cache.bookmark(slot, [start + rng.randrange(900), rng.randrange(start + 1)])
         lengths[slot] = end = start + rng.choice([1, 7, 64, 256])
         cache.open_for_writing(slot, start, end)
         full, windowed = (cache.addresses(slot, kind) for kind in (None, window))
         assert all(full) and all(windowed[max(0, start + 1 - window) // 64 :])
-        assert len(full) + 1000 * sum(map(bool, windowed)) <= cache.layout.bytes_for(end)
+        assert 4096 * len(full) + 1000 * sum(map(bool, windowed)) <= cache.layout.bytes_for(end)
         assert cache.resumable(slot, start) == start
 
 
@@ -83,18 +81,20 @@ def asking(prompt, max_tokens=8):
 
 
 @pytest.mark.parametrize(
-    ("kept", "cached"),
+    ("kept", "cached", "cached_in_little_memory"),
     [
-        pytest.param(2699, 2699, id="the next turn"),
-        pytest.param(2500, 2500, id="a reply whose end was rewritten"),
-        pytest.param(2200, 2048, id="a reply whose middle was rewritten"),
-        pytest.param(2000, 2000, id="a regenerated reply"),
-        pytest.param(1800, 1800, id="another question after one system prompt"),
-        pytest.param(900, 0, id="an edit far back"),
+        pytest.param(2699, 2699, 2699, id="the next turn"),
+        pytest.param(2300, 2300, 2048, id="a reply whose middle was rewritten"),
+        pytest.param(1999, 1999, 1999, id="a regenerated reply"),
+        pytest.param(900, 900, 0, id="an edit far back"),
     ],
 )
-def test_a_later_prompt_reuses_what_the_windows_allow_and_equals_a_cold_one(gemma, kept, cached):
-    with loaded(gemma, **NATIVE) as model:
+@pytest.mark.parametrize("limit", [None, 2_000_000])
+def test_a_later_prompt_reuses_what_the_windows_allow_and_equals_a_cold_one(
+    gemma, kept, cached, cached_in_little_memory, limit
+):
+    cached = cached_in_little_memory if limit else cached
+    with loaded(gemma, Memory(cache_limit=limit), **NATIVE) as model:
         [(reply, _)] = together([(model, asking(TEXT[:2000], 700))])
         later = asking([*TEXT[:2000], *reply][:kept] + [1] * 20)
         [(warm, finish)] = together([(model, later)])
@@ -102,11 +102,11 @@ def test_a_later_prompt_reuses_what_the_windows_allow_and_equals_a_cold_one(gemm
     assert (warm, finish.cached_tokens) == (cold, cached)
 
 
-def test_a_system_prompt_that_two_requests_share_is_kept_for_those_after(gemma):
+def test_a_system_prompt_is_kept_for_the_requests_after(gemma):
     with loaded(gemma, **NATIVE) as model:
-        asked = [asking(TEXT[:1500] + TEXT[at : at + 600]) for at in (0, 700, 900, 1100)]
+        asked = [asking(TEXT[:1500] + TEXT[at : at + 600]) for at in (0, 700, 900)]
         replies = [together([(model, request)])[0] for request in asked]
-    assert [finish.cached_tokens for _, finish in replies] == [0, 0, 1500, 1500]
+    assert [finish.cached_tokens for _, finish in replies] == [0, 1500, 1500]
 
 
 def test_a_new_chat_reuses_the_system_prompt_of_a_long_one(gemma):

@@ -8,11 +8,12 @@ import numpy as np
 import psutil
 import pytest
 
+from engines.cache.pages import PagedKVCache
+from engines.cache.recurrent import StateSize
 from engines.models.description import Heads
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
 from engines.native.compiler.values import I32, I64, Variable
-from engines.native.kv_cache import PagedKVCache
 from engines.native.ops.attention_tasks import AttentionTasks
 from engines.native.resources import Step
 from engines.native.targets.host import host_targets
@@ -128,7 +129,7 @@ def test_a_step_is_done_alone_where_no_thread_can_start(tiny_folder, own_pool, m
 @pytest.mark.parametrize("tokens", [1, 5, 9, 25, 256])
 def test_attention_with_one_kv_head_has_a_task_for_every_core(threads, tokens):
     spans = [Span(0, 32000, [1] * tokens, 1)]
-    step = Step(spans, None, None, None, PagedKVCache({None: 64}, 1), threads)
+    step = Step(spans, None, None, None, None, PagedKVCache({None: 64}, StateSize(), 1), threads)
     filled = AttentionTasks(Heads(4, 1, 256), None).fill(step)
     assert filled["piece_count"] >= threads
     covered = sum((end - first) * filled["runs"][run][1] for run, first, end, _ in filled["pieces"])

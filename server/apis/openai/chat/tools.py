@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from constraints import specs
 from constraints.tools.plans import INPUT, TEXT_PARAMETERS
@@ -201,7 +201,7 @@ class ToolCall(WireModel):
     harmless = frozenset({"index", "type"})
 
     id: Text | None = None
-    function: CalledFunction = CalledFunction()
+    function: CalledFunction = Field(default_factory=CalledFunction)
     custom: CalledCustom | None = None
 
     def for_template(self) -> Json:

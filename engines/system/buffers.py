@@ -18,17 +18,23 @@ def aligned(count: int, dtype: DTypeLike) -> NDArray[Any]:
     return memory[-memory.ctypes.data % LINE :][:size].view(dtype)
 
 
-def mapped(size: int, *, is_filled_at_once: bool = False) -> NDArray[np.uint8]:
-    """Zeros that go back to the system when they are dropped."""
+def mapped(
+    size: int, *, is_filled_at_once: bool = False, is_huge: bool = False
+) -> NDArray[np.uint8]:
+    """Zeros that go back to the system when they are dropped.
+
+    Huge pages are for what each step reads through: with small ones, it walks the page tables.
+    """
     flags = mmap.MAP_PRIVATE | (getattr(mmap, "MAP_POPULATE", 0) if is_filled_at_once else 0)
-    return np.frombuffer(mmap.mmap(-1, size, flags=flags), np.uint8)
+    memory = mmap.mmap(-1, size, flags=flags)
+    if is_huge:
+        with suppress(OSError):  # The system may have none.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 def read_weights(path: Path, size: int) -> NDArray[np.uint8]:
-    """Into huge pages: with small ones, each step walks the page tables for all of them."""
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):  # The system may have none.
-        memory.madvise(mmap.MADV_HUGEPAGE)
+    weights = mapped(size, is_huge=True)
     with path.open("rb") as file:
-        file.readinto(memory)
-    return np.frombuffer(memory, np.uint8)
+        file.readinto(weights.data)
+    return weights

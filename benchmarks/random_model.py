@@ -1,0 +1,122 @@
+"""Builds a model of a published shape with random weights, for speed alone. It needs torch.
+
+python -m benchmarks.random_model Qwen3.5-0.8B FOLDER
+
+It has SmolLM2's tokenizer and template, with made-up words up to the true size of vocabulary. No
+reply ends by itself or holds half a character, so each server writes as much as it is asked for.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from ml_dtypes import bfloat16
+from numpy.typing import NDArray
+from safetensors.numpy import save_file
+
+from engines.files.sources import locate
+from server.config.schema import DEFAULT_MODEL
+from tokenizers_ext.tokenizer import Tokenizer
+
+SHAPES: dict[str, dict[str, Any]] = {
+    "Qwen3.5-0.8B": {
+        "model_type": "qwen3_5_text", "architectures": ["Qwen3_5ForCausalLM"],
+        "vocab_size": 248320, "hidden_size": 1024, "intermediate_size": 3584,
+        "num_hidden_layers": 24, "num_attention_heads": 8, "num_key_value_heads": 2,
+        "linear_num_value_heads": 16, "max_position_embeddings": 262144,
+        "tie_word_embeddings": True,
+        "rope_parameters": {"rope_theta": 1e7, "mrope_section": [11, 11, 10]},
+    },
+    "Qwen3-30B-A3B-8-layers": {
+        "model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"],
+        "vocab_size": 151936, "hidden_size": 2048, "num_hidden_layers": 8, "head_dim": 128,
+        "num_attention_heads": 32, "num_key_value_heads": 4, "num_experts": 128,
+        "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True,
+        "max_position_embeddings": 40960, "rope_theta": 1e6,
+    },
+}  # fmt: skip
+_NORMAL = np.array([NormalDist().inv_cdf((n + 0.5) / 256) for n in range(256)])
+_LOGIT_SPREAD = 4  # Then a few dozen tokens are likely, as in a trained model.
+
+
+def _save_tokenizer(folder: Path, size: int) -> list[int]:
+    """Returns the tokens that must not be written."""
+    source = locate(DEFAULT_MODEL).folder
+    content = json.loads((source / "tokenizer.json").read_bytes())
+    vocab = content["model"]["vocab"]
+    vocab |= {f"Ġword{id_}": id_ for id_ in range(len(vocab), size)}
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+    (folder / "tokenizer_config.json").write_bytes((source / "tokenizer_config.json").read_bytes())
+    tokenizer = Tokenizer.load(folder)
+    odd = (id_ for id_, piece in enumerate(tokenizer.token_bytes) if not piece.isascii())
+    return [*tokenizer.special_ids, *odd]
+
+
+def _shapes(config: Any) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """As they are published: a tensor for each expert's matrix."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config)
+    for name, parameter in model.named_parameters():
+        start, is_stacked, kind = name.partition(".experts.")
+        parts = ["gate_proj", "up_proj"] if kind == "gate_up_proj" else [kind]
+        for expert, part in (
+            (n, p) for n in range(len(parameter) * bool(is_stacked)) for p in parts
+        ):
+            outputs, inputs = parameter.shape[1:]
+            yield f"{start}.experts.{expert}.{part}.weight", (outputs // len(parts), inputs)
+        if not is_stacked:
+            yield name, tuple(parameter.shape)
+
+
+def _tensor(
+    name: str, shape: tuple[int, ...], config: Any, rng: np.random.Generator
+) -> NDArray[Any]:
+    if len(shape) == 1:
+        is_stored_less_one = config.model_type.startswith("qwen3_5") and "linear_attn" not in name
+        return np.full(shape, -3 if name.endswith("A_log") else 1 - is_stored_less_one, bfloat16)
+    spread = shape[-1] ** -0.5
+    if "lm_head" in name or "embed_tokens" in name:
+        spread *= _LOGIT_SPREAD
+    elif not config.tie_word_embeddings and name.endswith(("o_proj.weight", "down_proj.weight")):
+        spread *= 0.02  # Each token stays itself, and so picks experts of its own.
+    return np.take((_NORMAL * spread).astype(bfloat16), rng.integers(0, 256, shape, np.uint8))
+
+
+def build(shape: str, folder: Path) -> None:
+    from transformers import AutoConfig
+
+    folder.mkdir(parents=True, exist_ok=True)
+    config = AutoConfig.for_model(**SHAPES[shape], dtype="bfloat16", eos_token_id=2)
+    config.save_pretrained(folder)
+    unwritten, rng = _save_tokenizer(folder, config.vocab_size), np.random.default_rng(0)
+    head = "model.embed_tokens.weight" if config.tie_word_embeddings else "lm_head.weight"
+    shard_of: dict[str, str] = {}
+    layers = groupby(_shapes(config), lambda named: named[0].split(".")[:3])
+    for number, (_, shapes) in enumerate(layers):
+        tensors = {name: _tensor(name, size, config, rng) for name, size in shapes}
+        if head in tensors:
+            tensors[head][unwritten] = 0
+        save_file(tensors, folder / (shard := f"model-{number:05}.safetensors"))
+        shard_of |= dict.fromkeys(tensors, shard)
+    index = {"metadata": {}, "weight_map": shard_of}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    build(arguments.shape, arguments.folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""For a cache in pages. A slot only runs a sequence; what it has computed goes to `Prefixes`."""
+
+from dataclasses import dataclass, field
+
+from engines.cache.branches import likely_branches
+from engines.cache.budget import CacheBudget
+from engines.cache.pages import PagedKVCache, needed, pages_for
+from engines.cache.prefixes import Node, Prefixes
+from engines.cache.slots import Slot, SlotTable, Text
+from engines.types import PAGE_TOKENS, Span
+
+_PASSING_SHARE_OF_BUDGET = 1 / 16
+# A snapshot can take as much as 1,000 tokens' keys and values, and before this saves little.
+_FIRST_LASTING_POSITION = 256
+
+
+@dataclass
+class _Run:
+    path: list[Node] = field(default_factory=list)
+    """Its whole pages, which it keeps from being evicted."""
+    branches: set[int] = field(default_factory=set)
+    """The positions ahead from which another text is likely to go on."""
+    prompt_length: int = 0
+
+
+class PagedSlots(SlotTable):
+    def __init__(self, cache: PagedKVCache, budget: CacheBudget) -> None:
+        self._cache = cache
+        self._prefixes = Prefixes(cache.layout.block_bytes)
+        self._runs = [_Run() for _ in range(cache.slots)]
+        cache.wants_snapshot = self._wants_snapshot
+        super().__init__(cache, budget)
+
+    @property
+    def used(self) -> int:
+        return super().used + self._prefixes.used
+
+    @property
+    def busy(self) -> int:
+        return super().busy + self._prefixes.busy
+
+    def cached_length(self, text: Text) -> int:
+        with self._budget.lock:
+            known, nodes = self._prefixes.find(text.tokens, text.most_reused, text.lineage)
+            return self._cache.last_start([node.blocks for node in nodes], known)
+
+    def acquire(self, text: Text) -> Slot | None:
+        with self._budget.lock:
+            known, nodes = self._prefixes.find(text.tokens, text.most_reused, text.lineage)
+            start = self._cache.last_start([node.blocks for node in nodes], known)
+            path = nodes[: start // PAGE_TOKENS]
+            pinned = self._layout.block_bytes * sum(bool(node.users) for node in path)
+            size = self._layout.bytes_for(len(text.tokens)) - pinned
+            slot = next((slot for slot in self._slots if not slot.busy), None)
+            if not (slot and self._budget.admits(self, size)):
+                return None
+            branches = likely_branches(text, known) if self._cache.forgotten_kinds else ()
+            ahead = {start, *(place for place in branches if place > start)}
+            self._runs[slot.index] = _Run(path, ahead, len(text.tokens))
+            self._prefixes.pin(path)
+            self._cache.fill(slot.index, [node.blocks for node in nodes[: pages_for(start)]])
+            slot.tokens, slot.lineage, slot.busy = [*text.tokens[:start]], text.lineage, True
+            self.grow(slot, len(text.tokens))
+            return slot
+
+    def expect_branch(self, slot: Slot, position: int) -> None:
+        self._runs[slot.index].branches.add(position)
+
+    def record(self, slot: Slot, span: Span) -> None:
+        super().record(slot, span)
+        certain, run = len(slot.tokens) - span.drafted, self._runs[slot.index]
+        is_prompt = span.start < run.prompt_length
+        if is_prompt or certain // PAGE_TOKENS > len(run.path):
+            with self._budget.lock:
+                self._publish(slot, certain, with_tail=is_prompt)
+
+    def rewind(self, slot: Slot, length: int) -> None:
+        if length >= len(slot.tokens):
+            return
+        cache, path = self._cache, self._runs[slot.index].path
+        with self._budget.lock:
+            if not cache.can_start(slot.index, length):
+                for page, node in zip(cache.pages[slot.index], path, strict=False):
+                    page |= node.blocks
+            length = cache.resumable(slot.index, length)
+            self._prefixes.unpin(path[length // PAGE_TOKENS :])
+            del slot.tokens[length:], path[length // PAGE_TOKENS :]
+            cache.trim(slot.index, length)
+
+    def discard(self, slot: Slot) -> None:
+        with self._budget.lock:
+            _, nodes = self._prefixes.find(slot.tokens, len(slot.tokens), slot.lineage)
+            for first in nodes[:1]:
+                first.detach()  # Nothing finds it or its children now, so they grow old and go.
+            super().discard(slot)
+
+    def release(self, slot: Slot) -> None:
+        with self._budget.lock:
+            self._runs[slot.index].branches.add(len(slot.tokens))
+            self._publish(slot, len(slot.tokens), with_tail=True, is_last=True)
+            self.rewind(slot, 0)
+            self._cache.trim(slot.index, 0)
+            slot.size, slot.busy = 0, False
+            self._budget.evict()
+
+    def oldest_use(self) -> int | None:
+        return self._prefixes.oldest_use()
+
+    def give_way(self, excess: int) -> None:
+        self._prefixes.drop_oldest()
+
+    def _own_bytes(self, slot: Slot, tokens: int) -> int:
+        shared = len(self._runs[slot.index].path) * self._layout.block_bytes
+        return self._layout.bytes_for(tokens) - shared
+
+    def _wants_snapshot(self, slot: int, page: int) -> bool:
+        """All through a reply: a client may send it back in other tokens, from any place on."""
+        run = self._runs[slot]
+        is_branch = any(place // PAGE_TOKENS == page + 1 for place in run.branches)
+        return is_branch or (page + 1) * PAGE_TOKENS >= run.prompt_length
+
+    def _publish(self, slot: Slot, length: int, *, with_tail: bool, is_last: bool = False) -> None:
+        run, pages, prefixes = self._runs[slot.index], self._cache.pages[slot.index], self._prefixes
+        # No snapshot stands inside a page, so the start of one would serve nobody.
+        end = (
+            length if with_tail and not self._cache.is_recurrent else length - length % PAGE_TOKENS
+        )
+        tail: list[Node] = []
+        for number in range(len(run.path), pages_for(end)):
+            tokens = tuple(slot.tokens[number * PAGE_TOKENS : min(end, (number + 1) * PAGE_TOKENS)])
+            node = prefixes.add(
+                run.path[-1] if number else prefixes.roots[slot.lineage], tokens, pages[number]
+            )
+            if len(tokens) < PAGE_TOKENS:
+                tail = [node] * (node.tokens == tokens)
+                break
+            prefixes.pin([node])
+            run.path.append(node)
+            slot.size -= self._layout.block_bytes
+        reached = length if is_last else len(run.path) * PAGE_TOKENS
+        for place in sorted(place for place in run.branches if place <= reached):
+            run.branches.remove(place)
+            if place >= _FIRST_LASTING_POSITION:
+                self._make_lasting(slot, run.path + tail, place)
+        prefixes.limit_passing(int(self._budget.size * _PASSING_SHARE_OF_BUDGET))
+        if not is_last:
+            self._budget.evict()
+
+    def _make_lasting(self, slot: Slot, nodes: list[Node], place: int) -> None:
+        for kind in self._cache.forgotten_kinds:
+            for number in needed(kind, place):
+                if number < len(nodes):
+                    spare = self._cache.pages[slot.index][number].get(kind)
+                    self._prefixes.make_lasting(nodes[number], kind, spare)

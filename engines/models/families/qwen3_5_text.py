@@ -1,0 +1,71 @@
+"""Qwen3.5 and later: a gated delta net in three layers of four, and gated attention."""
+
+from pydantic import PositiveInt
+
+from engines.models.description import (
+    Body,
+    Convolution,
+    GatedDeltaNet,
+    Linear,
+    Naming,
+    QKNorm,
+    RMSNorm,
+    StateHeads,
+    linear,
+)
+from engines.models.family import LlamaLike
+
+
+class Config(LlamaLike):
+    CLASSES = ("Qwen3_5ForCausalLM",)
+    LAYER_TYPES = ("linear_attention", "full_attention")
+    HAS_PARTIAL_ROPE = True
+
+    num_key_value_heads: PositiveInt | None = 4
+    head_dim: PositiveInt | None = 256
+    max_position_embeddings: PositiveInt = 32768
+    partial_rotary_factor: float | None = 0.25
+    attention_bias: bool = False
+    full_attention_interval: PositiveInt = 4
+    linear_conv_kernel_dim: PositiveInt = 4
+    linear_key_head_dim: PositiveInt = 128
+    linear_value_head_dim: PositiveInt = 128
+    linear_num_key_heads: PositiveInt = 16
+    linear_num_value_heads: PositiveInt = 32
+
+    def mixer(self, index: int) -> Body:
+        attends = (index + 1) % self.full_attention_interval == 0
+        if self.layer_types:
+            attends = self.of_layer("layer_types", index) == "full_attention"
+        if not attends:
+            return self.delta_net()
+        names = tuple(f"self_attn.{part}_proj" for part in "qkv")
+        return self.attention(
+            bias=self.attention_bias,
+            qkv=Linear(names, self.attention_bias, holds=(2, 1, 1), groups=self.heads().count),
+            qk_norm=QKNorm(self.norm("self_attn.q_norm"), self.norm("self_attn.k_norm")),
+            is_gated=True,
+        )
+
+    def delta_net(self) -> GatedDeltaNet:
+        counts = self.linear_num_value_heads, self.linear_num_key_heads
+        return GatedDeltaNet(
+            StateHeads(*counts, self.linear_key_head_dim, self.linear_value_head_dim),
+            self.delta_net_input(),
+            Convolution("linear_attn.conv1d", self.linear_conv_kernel_dim),
+            "linear_attn.A_log",
+            "linear_attn.dt_bias",
+            RMSNorm("linear_attn.norm", self.rms_norm_eps),
+            linear("linear_attn.out_proj"),
+        )
+
+    def delta_net_input(self) -> Linear:
+        names = tuple(f"linear_attn.in_proj_{part}" for part in ("qkv", "z", "b", "a"))
+        return Linear(names, holds=(3, 1, 1, 1))
+
+    def norm(self, name: str) -> RMSNorm:
+        return RMSNorm(name, self.rms_norm_eps, gain_offset=1)
+
+    def naming(self) -> Naming:
+        """Checkpoints also hold a layer that drafts further tokens."""
+        return Naming(unread=(r"^mtp\.",), renamed=((r"^model\.language_model\.", "model."),))
