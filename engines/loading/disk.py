@@ -36,8 +36,9 @@ def check_disk_space(files: ModelFiles, plan: Plan) -> None:
     for together in by_disk.values():
         size, free = sum(need.size for need in together), shutil.disk_usage(together[0].folder).free
         if size > free:
+            settings = " or ".join(need.setting for need in together)
             raise FetchError(
                 f"its {' and '.join(need.purpose for need in together)} would take "
                 f"{megabytes(size)} MB of disk, and {free // 10**6} MB are free. "
-                f"Free space, or set {' or '.join(need.setting for need in together)} to a folder with room"
+                f"Free space, or set {settings} to a folder with room"
             )

@@ -14,6 +14,7 @@ from engines.errors import UnsupportedModelError
 from engines.loading import candidates
 from engines.loading.choice import choose
 from engines.loading.memory import Memory
+from engines.loading.model import prepare_model
 from engines.options import ModelSpec
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
@@ -92,6 +93,23 @@ def test_auto_takes_a_dynamically_quantised_file_only_if_no_other_fits(folder):
     picks = [chosen(folder, Memory(mb * 10**6), engine="onnx-export")[1] for mb in (70, 35, 18)]
     assert picks == ["fp32", "q4", "q8"]
     assert chosen(folder, engine="onnx-export", dtype="q8") == ("onnx-export", "q8")
+
+
+def test_auto_gives_up_a_very_long_context_before_it_gives_up_bits(tmp_path, caplog):
+    tiny.save_model(tmp_path, max_position_embeddings=2**17, intermediate_size=4096)
+    spec = ModelSpec("m", tmp_path, tmp_path / "converted")
+    best = choose(spec, Memory()).sizing
+
+    def within(context):
+        limit = best.footprint.weights + best.plan.layout.bytes_for(context)
+        sizing = prepare_model(spec, Memory(limit))[0].sizing
+        return sizing.plan.dtype, sizing.context
+
+    assert within(20480) == ("q8", 20480)
+    assert "context cut from 131072 to 20480" in caplog.text
+    assert "less accurate" not in caplog.text
+    assert within(16000)[0] == "q4"
+    assert "q4 is less accurate than q8" in caplog.text
 
 
 def test_a_cuda_gpu_brings_torch_forward_unless_it_lacks_the_dtype(folder, monkeypatch):

@@ -76,6 +76,11 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
+class Petabyte(bytes):
+    def __len__(self):
+        return 10**15
+
+
 def _digest(data):
     return hashlib.sha256(data).hexdigest()
 
@@ -91,12 +96,17 @@ def repos(tiny_folder, tmp_path_factory):
     tiny.save_model(large, intermediate_size=8192)  # Several of the client's 10 MB chunks.
     save_traced(export, external_data=True)
     files = _files_in(tiny_folder)
+    shards = dict.fromkeys(["model.embed_tokens.weight", "model.norm.weight"], "1.safetensors")
+    index = {"model.safetensors.index.json": json.dumps({"weight_map": shards}).encode()}
+    small_files = {name: data for name, data in files.items() if name != "model.safetensors"}
     return {
         "acme/plain": files,
         "acme/gated": files | {"consolidated.safetensors": b"a second copy"},
         "acme/stalled": _files_in(large),
         "acme/export": _files_in(export) | {"onnx/model_q4.onnx": b"not asked for"},
         "acme/quantised": {"model-Q8_0.gguf": b"GGUF"},
+        "acme/lacking": small_files | index | {"1.safetensors": b"never read"},
+        "acme/huge": files | {"model.safetensors": Petabyte()},
         "acme/odd": files | {"config.json": b'{"model_type": "abacus"}'},
     }
 
@@ -152,10 +162,17 @@ def test_offline_mode_is_honoured(hub, options):
 
 @pytest.mark.parametrize(
     ("repo", "words"),
-    [("acme/tpyo", "Check the spelling"), ("acme/quantised", "GGUF"), ("acme/odd", "abacus")],
+    [
+        ("acme/tpyo", "Check the spelling"),
+        ("acme/quantised", "GGUF"),
+        ("acme/odd", "abacus"),
+        ("acme/lacking", "lack the tensor model.layers.0"),
+        ("acme/huge", "MB of disk.*HF_HOME"),
+    ],
 )
 def test_a_wrong_model_is_refused_before_its_weights_are_fetched(hub, options, repo, words):
-    assert re.search(f"Cannot load {repo}: .*{words}", failure_of(repo, **options()))
+    engine = ["--engine", "native"] * (repo == "acme/lacking")
+    assert re.search(f"Cannot load {repo}: .*{words}", failure_of(repo, *engine, **options()))
     assert not any(path.endswith((".safetensors", ".gguf")) for path in hub.paths)
 
 
