@@ -9,9 +9,8 @@ import numpy as np
 from benchmarks.bare_model import open_runner
 from engines.files.sources import locate
 from engines.generation.sampling import log_softmax
-from engines.generation.scheduler import STEP_TOKENS
 from engines.options import ModelSpec
-from engines.types import Logits, Span
+from engines.types import STEP_TOKENS, Logits, Span
 from tokenizers_ext.tokenizer import Tokenizer
 
 TEXTS = Path(__file__).with_name("accuracy.json")

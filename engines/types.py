@@ -15,6 +15,7 @@ from constraints.form import Form
 
 Logits = NDArray[np.float32]
 FinishReason = Literal["stop", "length", "tool_calls"]
+STEP_TOKENS = 256
 PAGE_TOKENS = 64
 _MORE_THAN_ANY_CONTEXT = 2**40
 

@@ -60,6 +60,9 @@ class PagedSlots(SlotTable):
             self._prefixes.pin(path)
             self._cache.fill(slot.index, [node.blocks for node in nodes[: pages_for(start)]])
             slot.tokens, slot.lineage, slot.busy = [*text.tokens[:start]], text.lineage, True
+            for place in sorted(branches, reverse=True):
+                if _FIRST_LASTING_POSITION <= place < start:  # They must not age before its pages.
+                    self._make_lasting(slot, path, place)
             self.grow(slot, len(text.tokens))
             return slot
 
@@ -89,18 +92,20 @@ class PagedSlots(SlotTable):
 
     def discard(self, slot: Slot) -> None:
         with self._budget.lock:
-            _, nodes = self._prefixes.find(slot.tokens, len(slot.tokens), slot.lineage)
-            for first in nodes[:1]:
+            roots = self._prefixes.roots[slot.lineage].children
+            if first := roots.get(tuple(slot.tokens[:PAGE_TOKENS])):
                 first.detach()  # Nothing finds it or its children now, so they grow old and go.
             super().discard(slot)
 
     def release(self, slot: Slot) -> None:
         with self._budget.lock:
             self._runs[slot.index].branches.add(len(slot.tokens))
-            self._publish(slot, len(slot.tokens), with_tail=True, is_last=True)
-            self.rewind(slot, 0)
-            self._cache.trim(slot.index, 0)
-            slot.size, slot.busy = 0, False
+            try:
+                self._publish(slot, len(slot.tokens), with_tail=True, is_last=True)
+            finally:
+                self.rewind(slot, 0)
+                self._cache.trim(slot.index, 0)
+                slot.size, slot.busy = 0, False
             self._budget.evict()
 
     def oldest_use(self) -> int | None:
@@ -148,7 +153,8 @@ class PagedSlots(SlotTable):
 
     def _make_lasting(self, slot: Slot, nodes: list[Node], place: int) -> None:
         for kind in self._cache.forgotten_kinds:
-            for number in needed(kind, place):
+            # From its page's start too, since a sibling of that page may be the one that is found.
+            for number in {*needed(kind, place), *needed(kind, place - place % PAGE_TOKENS)}:
                 if number < len(nodes):
                     spare = self._cache.pages[slot.index][number].get(kind)
                     self._prefixes.make_lasting(nodes[number], kind, spare)

@@ -11,9 +11,8 @@ from itertools import chain
 from typing import Final, Literal, TypeAlias
 
 from engines.cache.recurrent import LiveState, StateSize, StateSpan
-from engines.generation.scheduler import STEP_TOKENS
 from engines.system.buffers import mapped
-from engines.types import PAGE_TOKENS, CacheLayout, KVCache, WindowBlocks
+from engines.types import PAGE_TOKENS, STEP_TOKENS, CacheLayout, KVCache, WindowBlocks
 
 SNAPSHOT: Final = "snapshot"
 Kind: TypeAlias = int | Literal["snapshot"] | None

@@ -111,14 +111,15 @@ class Prefixes:
                 self._touch(node)
 
     def oldest_use(self) -> int | None:
-        uses = (next(iter(some.values())) for some in (self._idle, self._lasting) if some)
-        return -1 if self._passing else min(uses, default=None)
+        queues = self._idle, self._lasting, self._passing
+        return min((next(iter(queue.values())) for queue in queues if queue), default=None)
 
     def drop_oldest(self) -> None:
-        if self._passing or self.oldest_use() == next(iter(self._lasting.values()), None):
-            self._drop(*next(iter(self._passing or self._lasting)))
-        else:
-            self._remove(next(iter(self._idle)))
+        oldest = self.oldest_use()
+        for blocks in (self._passing, self._lasting):
+            if next(iter(blocks.values()), None) == oldest:
+                return self._drop(*next(iter(blocks)))
+        return self._remove(next(iter(self._idle)))
 
     def _touch(self, node: Node) -> None:
         self._idle.pop(node, None)

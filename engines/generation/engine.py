@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from constraints.errors import ConstraintError, RetriesExhaustedError
@@ -47,6 +48,7 @@ class Engine:
         *,
         draft_cost: float | None,
         queue_seconds: float | None,
+        turn_ends: Collection[int] = (),
     ) -> None:
         """`draft_cost` is the plan's `token_cost`, or None for no drafts."""
         self.context = runner.context
@@ -62,7 +64,7 @@ class Engine:
             if isinstance(cache, PagedKVCache)
             else WholeSlots(cache, budget)
         )
-        self._scheduler = Scheduler[Work](self._slots, vocabulary.end_ids)
+        self._scheduler = Scheduler[Work](self._slots, vocabulary.end_ids.union(turn_ends))
         self._arrivals: list[Work] = []
         self._closing: EngineError | None = None
         self._news = threading.Condition()

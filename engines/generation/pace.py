@@ -1,6 +1,6 @@
 """How much prompt fits in a step on this machine. Every stream waits for the whole step."""
 
-from engines.generation.scheduler import STEP_TOKENS
+from engines.types import STEP_TOKENS
 
 _BESIDE_STREAMS_SECONDS = 0.15
 # A newcomer waits for this step to end, and then for its own.

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable
 from typing import Generic, TypeVar
 
 from engines.cache.slots import Lineage, Slot, SlotTable, Text, shared_length
-from engines.types import Span
+from engines.types import STEP_TOKENS, Span
 
-STEP_TOKENS = 256
 # A token at this position costs about twice what the first does, for its attention.
 _DOUBLING_POSITION = 2048
 # A shared prefix shorter than this is quicker to compute again than to wait for.

@@ -29,7 +29,8 @@ def check_disk_space(files: ModelFiles, plan: Plan) -> None:
     # A stale conversion makes way for its successor.
     if plan.conversion and not plan.conversion.exists():
         folder = next(parent for parent in plan.conversion.absolute().parents if parent.exists())
-        needs.append(_Need("conversion", plan.weight_bytes, folder, "cache_dir"))
+        size = plan.weight_bytes + plan.unloaded_bytes
+        needs.append(_Need("conversion", size, folder, "cache_dir"))
     by_disk = defaultdict[int, list[_Need]](list)
     for need in needs:
         by_disk[need.folder.stat().st_dev].append(need)

@@ -94,6 +94,7 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         choice.sizing.pool.cache,
         draft_cost=draft_cost,
         queue_seconds=choice.spec.max_queue_time,
+        turn_ends=text.prompter.turn_boundary_ids(),
     )
     return LoadedModel(text, vocabulary, compiler, sampling, engine)
 

@@ -36,6 +36,8 @@ class Plan:
     """What one more token adds to a step of one, as a share of its time. Rather too high."""
     conversion: Path | None = None
     """The folder that `prepare` fills."""
+    unloaded_bytes: int = 0
+    """What the conversion holds beside the weights, and is read as it is needed."""
     note: str | None = None
     """A limit that the operator should know of."""
 

@@ -10,6 +10,7 @@ from typing import Any
 from engines.types import CacheLayout
 
 _BLOCK_TOKENS = 64
+_DTYPE_KEYS = ("dtype", "torch_dtype")
 # Their frequencies follow the longest sequence in a batch, so one request would change another.
 _LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope", "su")
 
@@ -56,7 +57,8 @@ class ModelConfig:
     @property
     def stored_bytes(self) -> int:
         """Of one weight."""
-        return 2 if "16" in str(self.stated.get("dtype") or self.stated.get("torch_dtype")) else 4
+        named = [part.get(key) for part in (self.stated, self._text) for key in _DTYPE_KEYS]
+        return 2 if "16" in str(next(filter(None, named), "")) or self.quantization else 4
 
     @property
     def context(self) -> int | None:

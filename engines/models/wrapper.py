@@ -12,7 +12,10 @@ _RENAMED = (
     (r"^(model\.language_model|language_model\.model)\.", "model."),
     (r"^language_model\.lm_head\.", "lm_head."),
 )
-_ENCODERS = r"^(model\.)?(visual|(vision|audio)_tower|embed_(vision|audio)|multi_modal_projector)\."
+_ENCODERS = (
+    r"^(model\.)?(visual|(vision|audio)_(tower|embedder)|embed_(vision|audio)"
+    r"|multi_modal_projector)\."
+)
 
 
 class Wrapper(Family):

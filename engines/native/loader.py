@@ -55,11 +55,12 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         Plan(
             dtype,
             shards,
-            program.weight_bytes + embeddings,
+            program.weight_bytes,
             cache_layout(program.page_bytes, program.state),
             decoder.context,
             partial(prepare, dtype),
             conversion=entry_of(spec.cache_dir, files, "native", dtype),
+            unloaded_bytes=embeddings,
             token_cost=min(1, targets[0].token_cost + program.sparse_share),
         )
         for dtype, program in programs.items()

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSize
-from engines.generation.scheduler import STEP_TOKENS
 from engines.native.compiler.code import Fields
 from engines.native.compiler.values import F32
 from engines.native.formats.dtypes import Formats
@@ -18,7 +17,7 @@ from engines.native.formats.format import padded
 from engines.native.targets.target import MOST_TILE_ROWS
 from engines.native.tensors import Tensor
 from engines.system.buffers import LINE
-from engines.types import Batch, Logits
+from engines.types import STEP_TOKENS, Batch, Logits
 
 SCRATCH_ROWS = STEP_TOKENS + MOST_TILE_ROWS
 

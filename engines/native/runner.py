@@ -7,7 +7,6 @@ import numpy as np
 
 from engines.cache.pages import PagedKVCache
 from engines.generation.drafting import LONGEST_DRAFT
-from engines.generation.scheduler import STEP_TOKENS
 from engines.native.compiler.jit import address_of
 from engines.native.convert import WEIGHTS
 from engines.native.formats.format import PANEL, padded
@@ -18,7 +17,7 @@ from engines.native.targets.target import Target
 from engines.native.threads.pool import StepJob, shared_pool
 from engines.system.buffers import aligned, mapped, read_weights
 from engines.system.machine import default_threads
-from engines.types import Batch, Logits
+from engines.types import STEP_TOKENS, Batch, Logits
 
 
 class NativeRunner:

@@ -14,8 +14,8 @@ from pydantic import (
 )
 
 from constraints.tools.formats import FormatName
-from engines.generation.scheduler import STEP_TOKENS
 from engines.options import CPU_PROVIDER, Dtype, EngineName
+from engines.types import STEP_TOKENS
 from server.config.values import (
     AnyCase,
     Auto,

@@ -112,3 +112,46 @@ def test_the_least_recently_used_text_gives_way_from_its_end():
         jobs.append(model.add([token] * 640))
         model.finish()
     assert [job.cached_tokens for job in jobs] == [0, 0, 639, 0, 639, 256]
+
+
+def reused(model, prompt, new_tokens=1):
+    job = model.add(prompt, new_tokens)
+    model.finish()
+    return job.cached_tokens
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "windowed"])
+def test_a_system_prompt_lasts_as_long_as_a_conversation_that_has_it(kind):
+    model, rng = Model(kind, CacheBudget(220 * PAGE)), random.Random(0)
+    text = system = [3] * 1900 + [0]
+    for _ in range(25):
+        text = [*text, *rng.choices(range(1, 9), k=90), 0]
+        reused(model, text)
+        reused(model, rng.choices(range(1, 9), k=900))
+    assert reused(model, [*system, *[9] * 300]) > len(system) - 64
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "windowed"])
+def test_a_full_cache_still_keeps_the_places_within_a_reply(kind):
+    model, rng = Model(kind, CacheBudget(800 * PAGE)), random.Random(0)
+    for _ in range(30):
+        reused(model, rng.choices(range(1, 9), k=2000))
+    job = model.add([5] * 1000, 900)
+    model.finish()
+    assert reused(model, [*job.tokens[:1600], 9, 9]) == 1600
+
+
+def test_a_start_that_two_prompts_have_shared_serves_all_later_ones():
+    model = Model("windowed", CacheBudget(900 * PAGE))
+    counts = [reused(model, [3] * 1901 + [9 - n] * 3000) for n in range(5)]
+    assert min(counts[2:]) > 1901 - 64
+
+
+def test_a_failed_request_discards_no_text_that_only_begins_like_it():
+    model = Model("hybrid", CacheBudget(100 * PAGE))
+    reused(model, [3] * 1001)
+    failing = model.add([3] + [4] * 10, 9)
+    model.step(random.Random(0))
+    model.scheduler.discard(failing)
+    model.scheduler.remove(failing)
+    assert reused(model, [3] * 1001) == 960

@@ -7,8 +7,8 @@ import pytest
 from engines.cache.budget import CacheBudget
 from engines.cache.whole_slots import WholeSlots
 from engines.generation.pace import Pace
-from engines.generation.scheduler import STEP_TOKENS, Job, Scheduler, work_of
-from engines.types import CacheLayout, KVCache, Span
+from engines.generation.scheduler import Job, Scheduler, work_of
+from engines.types import STEP_TOKENS, CacheLayout, KVCache, Span
 
 
 class RecordingCache(KVCache):

@@ -10,6 +10,9 @@ from tests.in_process import serving
 from tests.live import user
 from tests.server.test_agents import WEATHER, named, post, prompt_of, result
 from tests.vocabularies import PUBLIC_DATA, write_config
+from tokenizers_ext.chat.prompts import Prompter
+from tokenizers_ext.chat.types import Conversation
+from tokenizers_ext.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.public
 
@@ -86,6 +89,14 @@ def family(request, tmp_path, cache_dir, monkeypatch):
     ) as server:
         server.model = "m"
         yield server, thoughts, call, backend
+
+
+def test_a_system_prompt_and_a_question_each_end_at_a_known_token(family, tmp_path):
+    prompter = Prompter.load(tokenizer := Tokenizer.load(tmp_path))
+    ids = prompter.encode(Conversation([{"role": "system", "content": "§"}, *user("¶")]))
+    ends = prompter.turn_boundary_ids()
+    before = [tokenizer.decode(ids[:at]).rstrip()[-1] for at, id_ in enumerate(ids) if id_ in ends]
+    assert before[-2:] == ["§", "¶"]
 
 
 def test_a_turn_with_a_call_is_read_and_replayed_as_it_was_written(family):

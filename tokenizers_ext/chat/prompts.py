@@ -1,6 +1,6 @@
 """A model's templates: which one a conversation gets, and the ids that come of it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 from tokenizers_ext.chat.control import ControlTokens
@@ -86,9 +86,22 @@ class Prompter:
 
     def end_of_turn_ids(self) -> set[int]:
         """The control tokens that close an assistant's turn. Config files often leave them out."""
+        return self._first_controls(template.text_after_a_reply() for template in self._in_use)
+
+    def turn_boundary_ids(self) -> set[int]:
+        """The control tokens that close anybody's turn, where others follow."""
+        return self._first_controls(
+            text for t in self._in_use for text in t.texts_after_each_turn()
+        )
+
+    @property
+    def _in_use(self) -> list[Template]:
+        return [self._literal] if self._literal else [*self._named.values()]
+
+    def _first_controls(self, texts: Iterable[str]) -> set[int]:
         ids = set()
-        for template in [self._literal] if self._literal else self._named.values():
-            for id_ in self._tokenizer.encode(template.text_after_a_reply()):
+        for text in texts:
+            for id_ in self._tokenizer.encode(text):
                 if id_ in self._tokenizer.special_ids:
                     ids.add(id_)
                 if self._tokenizer.token_bytes[id_].strip():

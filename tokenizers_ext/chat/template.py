@@ -118,6 +118,10 @@ class Template:
     def text_after_a_reply(self) -> str:
         return self._trial(["user", "assistant"], self._needs_parts).partition(f"{PROBE}1x")[2]
 
+    def texts_after_each_turn(self) -> list[str]:
+        roles = ["system"] * self._takes_first + ["user", "assistant", "user"]
+        return _PROBES.split(self._trial(roles, self._needs_parts))[2::2]
+
     @cached_property
     def _needs_tools(self) -> bool:
         for tools in ([], [_ANY_TOOL]):

@@ -1,4 +1,4 @@
-"""Mistral Small 3.1 and later, and Ministral 3 as it is published."""
+"""Mistral Small 3.1 and later, and Ministral 3's checkpoints that also see."""
 
 from engines.models.families import ministral3, mistral
 from engines.models.wrapper import Wrapper

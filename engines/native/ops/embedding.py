@@ -1,5 +1,6 @@
-"""Tables are left in their stored type and mapped from disk: exact, and only used rows are read."""
+"""Tables stay on disk, in their stored type: exact, and only used rows are read."""
 
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +34,28 @@ def convert_embedding(decoder: description.Decoder, checkpoint: TensorNames, fol
         (folder / f"{name}.{table.dtype}").write_bytes(table.view(np.uint8).data)
 
 
+class _Table:
+    """It is not mapped: each row that was touched would keep its neighbours in our memory."""
+
+    def __init__(self, path: Path, width: int) -> None:
+        self._file, self._dtype, self._width = path.open("rb", 0), path.suffix[1:], width
+        weakref.finalize(self, self._file.close)
+
+    def __getitem__(self, numbers: list[int]) -> NDArray[np.float32]:
+        rows = np.empty((len(numbers), self._width), self._dtype)
+        for number, row in zip(numbers, rows.view(np.uint8), strict=True):
+            self._file.seek(number * len(row))
+            self._file.readinto(row)
+        return rows.astype(np.float32)
+
+
 class Embedding:
     """The one operation that runs in Python, before the step."""
 
     def __init__(self, decoder: description.Decoder, folder: Path) -> None:
         self._embedding = decoder.embedding
         self._tables = {
-            name: np.asarray(np.memmap(file, file.suffix[1:], "r", shape=shape))
+            name: _Table(file, shape[1])
             for name, shape in embedding_shapes(decoder).items()
             for file in folder.glob(f"{name}.*")
         }
@@ -48,8 +64,8 @@ class Embedding:
         out[:] = self._tables[self._embedding.name][tokens]
         out *= np.float32(self._embedding.scale)
         if self._embedding.positions:
-            out += self._tables[self._embedding.positions][positions].astype(np.float32)
+            out += self._tables[self._embedding.positions][positions]
 
     def look_up_for_layers(self, tokens: list[int]) -> NDArray[np.float32] | None:
         per_layer = self._embedding.per_layer
-        return self._tables[per_layer.name][tokens].astype(np.float32) if per_layer else None
+        return self._tables[per_layer.name][tokens] if per_layer else None

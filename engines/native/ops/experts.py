@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from engines.generation.scheduler import STEP_TOKENS
 from engines.models import description
 from engines.native.compiler.math import fma
 from engines.native.compiler.values import I32, Array, Rows, Value, Variable
@@ -17,6 +16,7 @@ from engines.native.ops.router import Router
 from engines.native.resources import Resources
 from engines.native.stage import Frame
 from engines.native.targets.target import MOST_TILE_ROWS
+from engines.types import STEP_TOKENS
 
 
 class _Share(NamedTuple):

@@ -7,12 +7,11 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from engines.generation.scheduler import STEP_TOKENS
 from engines.onnx.fused.architecture import Architecture
 from engines.onnx.fused.kv_cache import MappedKVCache
 from engines.onnx.session import open_session, session_options
 from engines.options import CPU_PROVIDER
-from engines.types import Batch, Logits
+from engines.types import STEP_TOKENS, Batch, Logits
 
 
 class FusedRunner:

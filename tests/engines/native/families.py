@@ -76,6 +76,7 @@ GEMMA4_EXPERTS = {
 }
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "depth": 1}
 VISION |= {"num_attention_heads": 1, "num_key_value_heads": 1, "num_heads": 1, "head_dim": 16}
+PATCHES = {"mm_embed_dim": 16, "output_proj_dims": 16, "mm_posemb_size": 4}
 
 
 def wrapped(family, options):
@@ -142,6 +143,11 @@ MODELS = {
     "Gemma 4 E2B text": ("gemma4_text", GEMMA4 | SMALL_GEMMA4),
     "Gemma 4 31B text": ("gemma4_text", GEMMA4 | LARGE_GEMMA4),
     "Gemma 4 26B-A4B": ("gemma4", wrapped("gemma4_text", GEMMA4 | LARGE_GEMMA4 | GEMMA4_EXPERTS)),
+    "Gemma 4 12B text": ("gemma4_unified_text", GEMMA4 | LARGE_GEMMA4),
+    "Gemma 4 12B": (
+        "gemma4_unified",
+        wrapped("gemma4_unified_text", GEMMA4 | LARGE_GEMMA4) | {"vision_config": PATCHES},
+    ),
     "Gemma 3 4B": ("gemma3", wrapped("gemma3_text", heads(256) | SIX_LAYERS)),
     "Mistral Small 3.1": ("mistral3", wrapped("mistral", heads(128) | {"sliding_window": None})),
     "Qwen3.5": ("qwen3_5", wrapped("qwen3_5_text", DELTA) | {"tie_word_embeddings": True}),
