@@ -251,6 +251,17 @@ def test_tags_take_pythons_constants_where_the_schema_has_their_values(bench):
     assert not takes(bench, form, words | {"b": "True"}, "qwen-xml")
 
 
+@pytest.mark.parametrize("name", ["qwen-xml", "glm"])
+@pytest.mark.parametrize("limit", [{"maxLength": 4}, {"pattern": "^[a-d]{1,4}$"}])
+def test_the_mask_keeps_a_string_that_may_be_null_to_its_limits(bench, name, limit):
+    schema = record(a={"type": ["string", "null"]} | limit) | {"required": ["a"]}
+    form = form_for(bench, name, schema, required=True, parallel=False)
+    assert takes(bench, form, {"a": None}, name) and takes(bench, form, {"a": "abcd"}, name)
+    for seed in range(3):
+        [(_, arguments), *_] = folded(bench.ramble(form, seed))[2]
+        assert len(json.loads(arguments)["a"] or "") <= 4
+
+
 def of(member, **rest):
     return {"type": "object", "properties": {"a": member, "n": DIGIT}} | rest
 

@@ -71,6 +71,13 @@ def test_whatever_the_model_means_a_demand_is_met_within_the_budget(bench, seed)
     assert (json.loads(content) in range(10), thoughts, calls) == (True, "", [])
 
 
+def test_without_room_for_thoughts_the_start_of_one_does_not_lead_to_a_call(bench):
+    constraint = form_of(bench, tools=OFFERED, budget=0).constraint
+    constraint.advance(bench.tokenizer.token_to_id("<|channel|>"))
+    starts = {bench.tokenizer.decode([id_])[0] for id_ in constraint.mask().nonzero()[0]}
+    assert starts == {"f", "c"}
+
+
 def test_no_header_shows_in_a_reply_that_is_cut(bench):
     text = f'{THOUGHT}<|channel|>commentary to=functions.add<|message|>{{"a": 1}}'
     for limit in range(1, 55):

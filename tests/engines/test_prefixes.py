@@ -155,3 +155,16 @@ def test_a_failed_request_discards_no_text_that_only_begins_like_it():
     model.scheduler.discard(failing)
     model.scheduler.remove(failing)
     assert reused(model, [3] * 1001) == 960
+
+
+@pytest.mark.parametrize("length", range(378, 386))
+def test_a_turn_that_differs_after_its_role_recomputes_at_most_a_page(length):
+    model, shared = Model("hybrid", CacheBudget(100 * PAGE)), [*[3] * length, 0, 4, 4, 4, 4]
+    reused(model, [*shared, *[5] * 200, 0])
+    assert reused(model, [*shared, 6, 0]) >= len(shared) - 64
+
+
+def test_another_question_about_a_document_reuses_most_of_it():
+    model, document = Model("hybrid", CacheBudget(100 * PAGE)), [3] * 1800
+    counts = [reused(model, [*document, *[token] * 100, 0]) for token in (4, 5, 6)]
+    assert counts == [0, 1600, 1792]

@@ -99,6 +99,30 @@ def test_a_system_prompt_and_a_question_each_end_at_a_known_token(family, tmp_pa
     assert before[-2:] == ["§", "¶"]
 
 
+def test_text_beside_a_call_stands_before_it(family):
+    server, *_ = family
+    call = {"id": "a" * 9, "type": "function", "function": {"name": "weather", "arguments": OSLO}}
+    reply = {"role": "assistant", "content": "Looking.", "tool_calls": [call]}
+    prompt = prompt_of(server, [*user("Weather?"), reply, result("Sleet", call["id"])])
+    assert prompt.index("Looking.") < prompt.index("Sleet")
+
+
+def test_arguments_behind_a_reference_reach_the_model_or_are_named(family):
+    def asked(member):
+        definitions = {"place": {"type": "object", "properties": {"parish": {"type": "string"}}}}
+        schema = {"type": "object", "properties": {"at": member}, "$defs": definitions}
+        tool = {"type": "function", "function": {"name": "weather", "parameters": schema}}
+        body = {"messages": user("Weather?"), "tools": [tool]}
+        tokens = post(server, "/tokenize", **body).json()["tokens"]
+        return "parish" in backend.decode(tokens), named(post(server, **body, max_tokens=1))
+
+    server, _, _, backend = family
+    place = {"$ref": "#/$defs/place"}
+    assert asked(place) == asked({"anyOf": [place, {"type": "null"}]}) == (True, [""])
+    union = asked({"anyOf": [place, {"type": "integer"}]})
+    assert union in [(True, [""]), (False, ["tools[].parameters"])]
+
+
 def test_a_turn_with_a_call_is_read_and_replayed_as_it_was_written(family):
     server, thoughts, call, backend = family
     asked = {"tools": [WEATHER], "max_tokens": 300, "reasoning_effort": "low" if thoughts else None}

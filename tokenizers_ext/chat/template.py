@@ -11,6 +11,7 @@ from jinja2 import TemplateSyntaxError
 
 from tokenizers_ext.chat import thoughts
 from tokenizers_ext.chat.roles import fold_system_messages
+from tokenizers_ext.chat.schemas import Inlined
 from tokenizers_ext.chat.turns import alternating, without_lone_results
 from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError
@@ -58,7 +59,13 @@ class Template:
             raise
 
     def _render_with_instructions(self, conversation: Conversation) -> str:
+        if conversation.tools and self._hides_definitions:
+            conversation = replace(
+                conversation, tools=[Inlined(t).tool for t in conversation.tools]
+            )
         messages = self._placed(conversation.messages)
+        if any(m.get("tool_calls") and m["content"] for m in messages) and self._delays_preambles:
+            messages = [thoughts.with_preamble(m) if m.get("tool_calls") else m for m in messages]
         return self._render(replace(conversation, messages=messages), parts=self._needs_parts)
 
     def _placed(self, messages: Sequence[Message]) -> list[Message]:
@@ -103,6 +110,8 @@ class Template:
             yield f"messages[].{thoughts.FIELD}"
         if conversation.tools and not self.reads("tools"):
             yield "tools"
+        if not all(Inlined(t).is_whole for t in conversation.tools if self._hides_definitions):
+            yield "tools[].parameters"
         for key in conversation.chat_template_kwargs:
             if not self.reads(key):
                 yield f"chat_template_kwargs.{key}"
@@ -146,6 +155,32 @@ class Template:
                 if self.reads("thinking") and _NAME in self._render(trial, parts=self._needs_parts):
                     return place
         return None
+
+    @cached_property
+    def _delays_preambles(self) -> bool:
+        """Gemma 4's puts the text beside a call after its result, and ends the turn there."""
+        user, reply, result = _trial_messages(["user", "assistant", "tool"])
+        call = {"id": "a" * 9, "type": "function", "function": {"name": "f", "arguments": {}}}
+        messages = [user, {**reply, "tool_calls": [call]}, {**result, "tool_call_id": call["id"]}]
+        with suppress(ChatTemplateError):
+            shown = self._render(Conversation(messages, [_ANY_TOOL]), parts=self._needs_parts)
+            return _PROBES.findall(shown) == ["0", "2", "1"]
+        return False
+
+    @cached_property
+    def _hides_definitions(self) -> bool:
+        inner = {"type": "object", "properties": {_NAME: {"type": "string"}}}
+        members = {f"{PROBE}key": {"$ref": "#/$defs/inner"}}
+        schema = {"type": "object", "properties": members, "$defs": {"inner": inner}}
+        tool = {
+            "type": "function",
+            "function": {"name": "f", "description": "", "parameters": schema},
+        }
+        with suppress(ChatTemplateError):
+            trial = Conversation(_trial_messages(["user"]), [tool])
+            shown = self._render(trial, parts=self._needs_parts)
+            return f"{PROBE}key" in shown and _NAME not in shown
+        return False
 
     @cached_property
     def _drops_lone_results(self) -> bool:

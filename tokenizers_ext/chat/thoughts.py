@@ -22,3 +22,9 @@ def _as_part(message: Message) -> Message:
 
 
 OTHER_PLACES: tuple[Callable[[Message], Message], ...] = (_as_field, _as_part)
+
+
+def with_preamble(message: Message) -> Message:
+    """The text beside its calls becomes the end of its thoughts."""
+    texts = filter(None, [message.get(FIELD), message["content"]])
+    return {**message, FIELD: "\n\n".join(texts), "content": ""}
