@@ -100,7 +100,7 @@ class InChannels:
         self._channels, self._answer, self._budget = channels, answer, budget
         self._end_ids = sorted(end_ids)
         [self._message_end] = channels.tokenizer.encode(_END)
-        self._analysis = channels.tokenizer.encode(f"{_START}<|channel|>analysis")
+        self._analysis = tuple(channels.tokenizer.encode(f"{_START}<|channel|>analysis"))
         self._text = np.ones(size, np.bool_)
         self._text[[i for i in {*channels.tokenizer.special_ids, *end_ids} if i < size]] = False
         self._has_ended = False
@@ -125,9 +125,7 @@ class InChannels:
             mask[:], written = False, channels.header
             for header, stage in channels.headers.items():
                 # A model that sets out to analyse must not find that only a call can follow.
-                is_thought = (
-                    stage == "thinking" or [*header[: len(self._analysis)]] == self._analysis
-                )
+                is_thought = stage == "thinking" or header[: len(self._analysis)] == self._analysis
                 if header[: len(written)] == written and (may_think or not is_thought):
                     mask[header[len(written)]] = True
         elif channels.stage == "thinking":

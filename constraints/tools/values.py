@@ -47,12 +47,11 @@ def for_brackets(plan: SchemaPlan, notation: Brackets) -> SchemaPlan:
 
 def text_limits(schema: Schema) -> Iterator[str]:
     """What a mask can do for a string without escapes. The validator does the rest."""
-    options = [
-        {"enum": [None]} if o.get("type") in ("null", ["null"]) else o
-        for o in schema.get("anyOf", ())
-    ]
-    if options and all(each := [" & ".join(text_limits(option)) for option in options]):
-        yield f"({' | '.join(f'({limits})' for limits in each)})"
+    options = [" & ".join(text_limits(option)) for option in schema.get("anyOf", ())]
+    if options and all(options):
+        yield f"({' | '.join(f'({option})' for option in options)})"
+    if schema.get("type") in ("null", ["null"]):
+        schema = {"enum": [None]}
     if "enum" in schema:
         values: Sequence[Any] = schema["enum"]
         texts = [value if isinstance(value, str) else json.dumps(value) for value in values]
