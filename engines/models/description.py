@@ -30,6 +30,14 @@ class Linear:
     """All experts' matrices in one tensor, which serves if the checkpoint has it."""
     is_mxfp4: bool = False
 
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        return self.names or (str(self.stacked),)
+
+    def held(self, parts: int) -> tuple[int, ...]:
+        """How many of that many parts each name holds."""
+        return self.holds or (parts // len(self.names),) * len(self.names)
+
 
 def linear(*names: str, bias: bool = False, transposed: bool = False) -> Linear:
     return Linear(names, bias, transposed)

@@ -14,8 +14,9 @@ from engines.native.compiler.code import Fields
 from engines.native.compiler.values import F32
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import padded
+from engines.native.kernels.activations import record_bytes
 from engines.native.targets.target import MOST_TILE_ROWS
-from engines.native.tensors import Tensor
+from engines.native.tensors import Matrix, Tensor
 from engines.system.buffers import LINE
 from engines.types import STEP_TOKENS, Batch, Logits
 
@@ -63,6 +64,7 @@ class Scratch:
 
     offset: int
     width: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Resources:
         self.format_of = format_of
         """By a name within the stage."""
         self.offsets: dict[Tensor, int] = {}
+        self.inputs: dict[Matrix, Scratch] = {}
         self.weight_bytes = 0
         self.scratch_bytes = 0
         self.tables: list[Table] = [Tokens()]
@@ -103,8 +106,14 @@ class Resources:
         return tensor
 
     def scratch(self, width: int, rows: int = SCRATCH_ROWS) -> Scratch:
-        claimed = Scratch(self.scratch_bytes, width)
+        claimed = Scratch(self.scratch_bytes, width, rows)
         self.scratch_bytes += padded(4 * width * rows, LINE)
+        return claimed
+
+    def matrix(self, matrix: Matrix, rows: int) -> Scratch:
+        """Claims it, and room for its quantised inputs."""
+        width = matrix.blocks * record_bytes(matrix.arithmetic) // 4
+        self.inputs[self.tensor(matrix)] = claimed = self.scratch(width, rows)
         return claimed
 
     def recurrent(self, state: int, log: int) -> StateSize:

@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.models.description import Linear
-from engines.native.formats.format import BLOCK, PANEL, WeightFormat, padded
+from engines.native.formats.format import BLOCK, PANEL, Arithmetic, WeightFormat, padded
 from engines.native.kernels.matmul import BIAS_BYTES
+from engines.weights.blocks import Blocks, bit_fields, mxfp4_blocks
 from engines.weights.checkpoint import TensorNames
+from engines.weights.encoded import Encoded
+from engines.weights.quantize import nearest
 
 _WEIGHTS_AT_ONCE = 2**19  # Their copies stay in a core's cache.
 
@@ -82,8 +85,8 @@ class Smoothing:
         return factors
 
 
-_Stored: TypeAlias = tuple[tuple[int, ...], list[NDArray[Any]], NDArray[Any]]
-"""Some parts' sizes; their rows, which MXFP4 has in two arrays; and their biases."""
+_Stored: TypeAlias = tuple[tuple[int, ...], Encoded, NDArray[Any]]
+"""Some parts' sizes, their rows, and their biases."""
 
 
 @dataclass(frozen=True)
@@ -107,12 +110,16 @@ class Matrix:
         return padded(self.inputs) // BLOCK
 
     @property
+    def arithmetic(self) -> Arithmetic:
+        return self.weight_format.arithmetic
+
+    @property
     def outputs(self) -> int:
         return sum(padded(part, PANEL) for part in self.parts)
 
     @property
     def panel_bytes(self) -> int:
-        return BIAS_BYTES + self.blocks * self.weight_format.block_bytes
+        return BIAS_BYTES + self.weight_format.bytes_for(self.blocks)
 
     @property
     def size(self) -> int:
@@ -121,42 +128,47 @@ class Matrix:
     def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
         factors = self.smoothing.for_weights(checkpoint, prefix) if self.smoothing else None
         step = padded(_WEIGHTS_AT_ONCE // self.inputs + 1, PANEL)
-        for parts, arrays, bias in self._stored(checkpoint, prefix):
+        for parts, stored, bias in self._stored(checkpoint, prefix):
             groups = self.source.groups if len(parts) > 1 else 1
             *cuts, _ = accumulate(part // groups for part in parts)
             for rows in np.split(np.arange(sum(parts)).reshape(groups, -1), cuts, axis=1):
                 for at in range(0, rows.size, step):
-                    yield partial(self._panels, arrays, bias, rows.ravel()[at : at + step], factors)
+                    yield partial(self._panels, stored, bias, rows.ravel()[at : at + step], factors)
 
     def _panels(
         self,
-        arrays: list[NDArray[Any]],
+        stored: Encoded,
         bias: NDArray[Any],
         rows: NDArray[np.intp],
         factors: NDArray[np.float32] | None,
     ) -> NDArray[np.uint8]:
-        weights = _whole_panels(np.concatenate([array[rows] for array in arrays], axis=-1))
-        packed = self.weight_format.pack(weights if factors is None else weights * factors)
+        scheme, own = self.weight_format.scheme, stored[rows]
+        blocks = own.decoded()
+        if not (isinstance(blocks, Blocks) and blocks.scheme == scheme):
+            blocks = nearest(own.floats() if factors is None else own.floats() * factors, scheme)
+        fields = (field if field is None else _whole_panels(field) for field in blocks[1:])
+        packed = self.weight_format.pack(Blocks(scheme, *fields))  # type: ignore[arg-type]
         biases = _whole_panels(bias[rows]).astype(np.float32).view(np.uint8)
-        return np.hstack([part.reshape(len(packed), -1) for part in (biases, packed)])
+        return np.hstack(
+            [biases.reshape(len(packed), -1), packed[:, : self.panel_bytes - BIAS_BYTES]]
+        )
 
     def _stored(self, checkpoint: TensorNames, prefix: str) -> Iterator[_Stored]:
         source = self.source
         if source.stacked and (
             not source.names or f"{prefix}{source.stacked}.weight" in checkpoint
         ):
-            parts, arrays, bias = self._read(
+            parts, stack, bias = self._read(
                 checkpoint, prefix + source.stacked, self.parts, self.experts
             )
-            yield from ((parts, [a[n] for a in arrays], bias[n]) for n in range(self.experts))
+            yield from ((parts, stack[n], bias[n]) for n in range(self.experts))
             return
         names = [prefix + name for name in source.names]
         if self.tied_to and f"{names[0]}.weight" not in checkpoint:
             names = [self.tied_to]
-        holds = source.holds or ([len(self.parts)] if len(names) == 1 else [1] * len(names))
         for expert in range(self.experts):
             sizes = iter(self.parts)
-            for name, count in zip(names, holds, strict=True):
+            for name, count in zip(names, source.held(len(self.parts)), strict=True):
                 yield self._read(checkpoint, name.format(expert), tuple(islice(sizes, count)))
 
     def _read(
@@ -165,16 +177,21 @@ class Matrix:
         shape, read = (*stack, sum(parts)), checkpoint.read
         if self.source.is_mxfp4:
             codes = read(f"{name}_blocks", *shape, self.blocks, BLOCK // 2, as_bytes=True)
-            arrays = [codes, read(f"{name}_scales", *shape, self.blocks, as_bytes=True)[..., None]]
+            exponents = read(f"{name}_scales", *shape, self.blocks, as_bytes=True)
+            stored = Encoded((codes, exponents), self.inputs, _mxfp4)
         elif self.source.transposed:
-            arrays = [read(f"{name}.weight", *stack, self.inputs, sum(parts)).mT]
+            stored = Encoded.of(read(f"{name}.weight", *stack, self.inputs, sum(parts)).mT)
         else:
-            arrays = [read(f"{name}.weight", *shape, self.inputs)]
+            stored = checkpoint.matrix(f"{name}.weight", *shape, self.inputs)
         bias = read(f"{name}.bias", *shape) if self.source.bias else np.broadcast_to(0, shape)
-        return parts, arrays, bias
+        return parts, stored, bias
 
 
 Tensor: TypeAlias = Vector | HalfMatrix | Smoothing | Matrix
+
+
+def _mxfp4(codes: NDArray[np.uint8], exponents: NDArray[np.uint8]) -> Blocks:
+    return mxfp4_blocks(bit_fields(codes.reshape(len(codes), -1), 4), exponents)
 
 
 def _whole_panels(array: NDArray[Any]) -> NDArray[Any]:

@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import Report, reporting_bar
 from engines.models.description import Naming
+from engines.weights.encoded import Encoded
 
 _FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
 _BYTES = {"U8": np.uint8}
@@ -39,6 +40,9 @@ class TensorNames:
         tensor = self._open(self._stored[found], shape, as_bytes, is_first=found in self._unread)
         self._unread.discard(found)
         return tensor
+
+    def matrix(self, name: str, *shape: int) -> Encoded:
+        return Encoded.of(self.read(name, *shape))
 
     def check_all_read(self) -> None:
         if self._unread:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from engines.errors import LoadError
+from engines.weights.blocks import Blocks, Scheme
 
 _ROWS_AT_ONCE = 1024  # Bounds the float32 copies of a large matrix.
 
@@ -25,6 +26,12 @@ def quantize(weight: NDArray[Any], scheme: Quantization) -> tuple[NDArray[np.uin
         for start in range(0, len(weight), _ROWS_AT_ONCE)
     ]
     return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+
+
+def nearest(weight: NDArray[Any], scheme: Scheme) -> Blocks:
+    """For a scheme that has only codes and scales."""
+    codes, scales = quantize(weight, Quantization(scheme.bits, scheme.span, scheme.scale_type))
+    return Blocks(scheme, codes.reshape(len(codes), -1), scales)
 
 
 def _quantize_rows(

@@ -14,7 +14,7 @@ from filelock import FileLock
 from engines.errors import FetchError, LoadError
 from engines.files.sources import ModelFiles
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ENGINES = ("native", "onnx")
 _MANIFEST = "manifest.json"
 

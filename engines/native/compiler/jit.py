@@ -55,6 +55,7 @@ def object_code(code: Code) -> bytes:
 def _machine(cpu: str, features: tuple[str, ...]) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
     return binding.Target.from_default_triple().create_target_machine(
         cpu=cpu, features=",".join(f"+{feature}" for feature in features), jit=True
     )

@@ -58,7 +58,7 @@ class Value(_Symbolic):
     __mul__ = __rmul__ = _operator("mul", "fmul")
     __sub__, __truediv__ = _operator("sub", "fsub"), _operator("", "fdiv")
     __floordiv__, __mod__ = _operator("udiv"), _operator("urem")
-    __and__ = _operator("and_")
+    __and__, __or__ = _operator("and_"), _operator("or_")
     __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
     __lt__, __le__ = _comparison("<"), _comparison("<=")
     __gt__, __ge__ = _comparison(">"), _comparison(">=")

@@ -1,43 +1,165 @@
-"""How a block of weights is stored and unpacked. It knows no instruction set.
+"""How a panel of weights is stored and unpacked. It knows no instruction set.
 
 A matrix is cut into panels of 32 outputs, and a panel into blocks of 32 inputs. A block's inputs go
-in groups of four, since a dot product multiplies four bytes in each lane.
+in groups of four, since a dot product multiplies four bytes in each lane. Before the blocks of each
+of a scheme's spans stands a header with their scales.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.compiler.values import Array, Value
+from engines.native.compiler.math import from_bfloat16
+from engines.native.compiler.values import F16, F32, I16, I32, Array, Operand, Value
+from engines.weights.blocks import Blocks, Scheme
 
 PANEL = BLOCK = 32
 GROUP = 4
+GROUPS = BLOCK // GROUP
+ROW_BYTES = PANEL * GROUP
+_MANTISSA_BITS = 23
+
+Count = TypeVar("Count", int, Value)
 
 
 def padded(size: int, unit: int = BLOCK) -> int:
     return size + -size % unit
 
 
+class Arithmetic(NamedTuple):
+    """A weight is scale * (code - zero_point) + offset."""
+
+    largest_code: int
+    zero_point: int
+    parts: int
+    """Of a block, each with a scale of its own."""
+    has_offsets: bool
+
+
+class Block(NamedTuple):
+    header: Array
+    codes: Array
+    number: Value
+    """Within its span."""
+
+
+class BlockReader(ABC):
+    """What a matmul asks of weights. Each answer is for a vector of outputs, from `output` on."""
+
+    @property
+    @abstractmethod
+    def arithmetic(self) -> Arithmetic: ...
+
+    @abstractmethod
+    def block(self, first: Array, index: Value) -> Block: ...
+
+    @abstractmethod
+    def codes(self, block: Block, group: int, output: Operand) -> Value:
+        """Unsigned bytes: the group's four for each output."""
+
+    @abstractmethod
+    def scale(self, block: Block, part: int, output: Operand) -> Value: ...
+
+    def offset(self, block: Block, output: Operand) -> Value:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class WeightFormat(ABC):
-    """A weight is scale * (code - zero_point). A change needs a new `store.FORMAT_VERSION`."""
+class WeightFormat(BlockReader):
+    """A subclass has a kind of header. A change needs a new `store.FORMAT_VERSION`.
 
-    bits: ClassVar[int]
-    """Of a code."""
-    zero_point: ClassVar[int]
-    block_bytes: ClassVar[int]
+    Codes lie in rows, with a group's bytes for all outputs. Below eight bits, a row has the low
+    nibbles of two groups, and further rows have the high bits of as many groups as fit.
+    """
+
+    scheme: Scheme
+
+    @property
+    @abstractmethod
+    def header_bytes(self) -> int: ...
 
     @abstractmethod
-    def pack(self, weights: NDArray[Any]) -> NDArray[np.uint8]:
-        """From [outputs, inputs] in whole panels, to [panels, blocks, block_bytes]."""
+    def header(self, blocks: Blocks) -> list[NDArray[Any]]:
+        """Its fields in their order, each as [outputs, values]. A value is stored for a panel."""
 
-    @abstractmethod
-    def codes(self, block: Array, group: int, output: int) -> Value:
-        """Unsigned bytes: the group's four for each of a vector of outputs."""
+    @property
+    def arithmetic(self) -> Arithmetic:
+        scheme = self.scheme
+        zero_point = -min(scheme.levels, default=-scheme.zero_point)
+        largest = max(scheme.levels) + zero_point if scheme.levels else 2**scheme.bits - 1
+        parts = BLOCK // (scheme.sub_span or BLOCK)
+        return Arithmetic(largest, zero_point, parts, bool(scheme.offsets))
 
-    @abstractmethod
-    def scales(self, block: Array, output: int) -> Value:
-        """Floats, for a vector of outputs."""
+    def bytes_for(self, blocks: Count) -> Count:
+        """Of one panel. Its last span may be short."""
+        in_span = self.scheme.span // BLOCK
+        return (blocks + (in_span - 1)) // in_span * self.header_bytes + blocks * self._code_bytes
+
+    def pack(self, blocks: Blocks) -> NDArray[np.uint8]:
+        """From whole panels of outputs, to [panels, bytes]."""
+        panels, spans = len(blocks.codes) // PANEL, blocks.scales.shape[1]
+        fields = [
+            field.reshape(panels, PANEL, spans, -1).transpose(0, 2, 3, 1).copy().view(np.uint8)
+            for field in self.header(blocks)
+        ]
+        groups = np.ascontiguousarray(blocks.codes).view(np.uint32).reshape(panels, PANEL, -1)
+        fields.append(self._rows(groups.mT.reshape(-1, GROUPS, PANEL)).copy().view(np.uint8))
+        return np.concatenate([f.reshape(panels, spans, -1) for f in fields], 2).reshape(panels, -1)
+
+    def block(self, first: Array, index: Value) -> Block:
+        in_span = self.scheme.span // BLOCK
+        header, number = first + index // in_span * self.bytes_for(in_span), index % in_span
+        return Block(header, header + (number * self._code_bytes + self.header_bytes), number)
+
+    def codes(self, block: Block, group: int, output: Operand) -> Value:
+        if self.scheme.bits == 8:
+            return code_row(block, group, output)
+        codes = (code_row(block, group // 2, output) >> 4 * (group % 2)) & 15
+        if high_bits := self.scheme.bits - 4:
+            row, shift = divmod(group * high_bits, 8)
+            high = code_row(block, GROUPS // 2 + row, output)
+            high = high >> shift - 4 if shift > 4 else high << 4 - shift
+            codes |= high & (2**high_bits - 1) << 4
+        if table := [level + self.arithmetic.zero_point for level in self.scheme.levels]:
+            return codes.code.target.look_up(table, codes)
+        return codes
+
+    def floats(self, block: Block, field: int, output: Operand) -> Value:
+        """One of the fields of the scheme's type, with which a header begins."""
+        at = output + field * PANEL
+        match self.scheme.scale_type:
+            case "float16":
+                return block.header.of(F16).vector(at).cast("fpext", F32)
+            case "bfloat16":
+                return from_bfloat16(block.header.of(I16).vector(at))
+            case "float32":
+                return block.header.of(F32).vector(at)
+        return (block.header.vector(at).cast("zext", I32) << _MANTISSA_BITS).cast("bitcast", F32)
+
+    @property
+    def float_bytes(self) -> int:
+        """Of one such field."""
+        return PANEL * np.dtype(self.scheme.scale_type).itemsize
+
+    @property
+    def _code_bytes(self) -> int:
+        return self.scheme.bits * ROW_BYTES
+
+    def _rows(self, groups: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """From [blocks, groups, outputs], four codes at a time."""
+        if self.scheme.bits == 8:
+            return groups
+        low, high_bits = groups & 0x0F0F0F0F, self.scheme.bits - 4
+        rows = [low[:, 0::2] | low[:, 1::2] << 4]
+        if high_bits:
+            high = ((groups ^ low) >> 4).reshape(len(groups), high_bits, -1, PANEL)
+            high <<= np.arange(0, 8, high_bits, dtype=np.uint32)[:, None]
+            rows.append(np.bitwise_or.reduce(high, axis=2))
+        return np.concatenate(rows, axis=1)
+
+
+def code_row(block: Block, row: int, output: Operand) -> Value:
+    return block.codes.vector(output * GROUP + row * ROW_BYTES, GROUP * block.codes.code.lanes)

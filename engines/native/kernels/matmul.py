@@ -1,26 +1,26 @@
-"""Quantised activations times weights of any format, a panel and a tile of rows at a time.
+"""Quantised activations times weights of any format, a panel at a time.
 
 A panel is read from start to end: its biases in fp32, and then its blocks.
 """
 
 from dataclasses import dataclass
-from itertools import product
 
 from engines.native.compiler.code import Code, Kernel
-from engines.native.compiler.math import fma
-from engines.native.compiler.values import F32, I8, I32, Array, Value, Variable
-from engines.native.formats.format import BLOCK, GROUP, PANEL, WeightFormat
-from engines.native.kernels.activations import CORRECTION_AT, RECORD_BYTES, SCALE_AT
-from engines.system.buffers import LINE
+from engines.native.compiler.values import F32, I8, Array, Value
+from engines.native.formats.format import PANEL, WeightFormat
+from engines.native.formats.unpacked import Unpacked
+from engines.native.kernels.activations import record_bytes
+from engines.native.kernels.panel_product import PanelProduct
+from engines.types import STEP_TOKENS
 
 BIAS_BYTES = 4 * PANEL
 _PREFETCH_BYTES = 8192
-_VECTORS_IN_FLIGHT = 2
+_UNPACKED_BLOCKS = 16  # They stay in the first-level cache.
 
 
 @dataclass(frozen=True)
 class Matmul(Kernel):
-    """With `adds`, it adds to what is in `out`."""
+    """With `adds`, it adds to what is in `out`. It takes up to STEP_TOKENS rows."""
 
     PARAMETERS = {
         "activations": I8, "rows": None, "weights": I8, "blocks": None, "panels": None,
@@ -30,75 +30,53 @@ class Matmul(Kernel):
     weight_format: WeightFormat
 
     def emit(self, code: Code) -> None:
-        rows, blocks, stride = (code.integers[key] for key in ("rows", "blocks", "out_stride"))
-        tile_rows, block_bytes = code.target.tile_rows, self.weight_format.block_bytes
-        panel_bytes = blocks * block_bytes + BIAS_BYTES
-        tiles = rows.ceil_div(tile_rows)
-        # Each tile prefetches its share of the next panel, so that the memory never idles.
-        lead = (tiles > 1).select(panel_bytes, _PREFETCH_BYTES)
-        share = code.value(block_bytes // LINE).ceil_div(tiles) * LINE
-        with code.loop(0, code.integers["panels"]) as panel, code.loop(0, tiles) as tile:
-            weights = code.arrays["weights"] + panel * panel_bytes
-            ahead = weights + lead + (tile * blocks * share).minimum(panel_bytes - blocks * share)
-            first = tile * tile_rows
-            activations = code.arrays["activations"] + first * blocks * RECORD_BYTES
-            out = code.arrays["out"] + first * stride + panel * PANEL
-            for count in code.for_each_count((rows - first).minimum(tile_rows), tile_rows):
-                width = code.target.tile_vectors(count, self.weight_format.bits)
-                for index, outputs in enumerate(_in_groups(range(0, PANEL, code.lanes), width)):
-                    prefetch = None if index else (ahead, share)
-                    self._tile(range(count), outputs, activations, weights, out, prefetch)
+        panel_bytes = self.weight_format.bytes_for(code.integers["blocks"]) + BIAS_BYTES
+        rows, tile_rows = code.integers["rows"], code.target.tile_rows
+        with code.loop(0, code.integers["panels"]) as index:
+            panel = code.arrays["weights"] + index * panel_bytes
+            out = code.arrays["out"] + index * PANEL
+            if self.weight_format.scheme.bits == 8:
+                lead = (rows > tile_rows).select(panel_bytes, _PREFETCH_BYTES)
+                self._as_stored(panel, panel_bytes, lead, out)
+            else:
+                with code.when(rows <= tile_rows):
+                    self._as_stored(panel, panel_bytes, code.value(_PREFETCH_BYTES), out)
+                with code.when(rows > tile_rows):
+                    self._unpacked(panel, out)
 
-    def _tile(
-        self,
-        rows: range,
-        outputs: range,
-        activations: Array,
-        panel: Array,
-        out: Array,
-        prefetch: tuple[Array, Value] | None,
-    ) -> None:
-        """Through all of the panel's blocks, for some of its outputs."""
-        code = panel.code
-        totals = {(r, o): Variable(panel.of(F32).vector(o)) for r, o in product(rows, outputs)}
-        with code.loop(0, code.integers["blocks"]) as index:
-            if prefetch:
-                ahead, share = prefetch
-                with code.loop(0, share, LINE) as line:
-                    (ahead + (index * share + line)).prefetch()
-            block = panel + (index * self.weight_format.block_bytes + BIAS_BYTES)
-            tile = activations + index * (code.target.tile_rows * RECORD_BYTES)
-            records = [tile + row * RECORD_BYTES for row in rows]
-            for some in _in_groups(outputs, _VECTORS_IN_FLIGHT):
-                for (row, output), dot in self._dots(records, block, some).items():
-                    scale = self.weight_format.scales(block, output)
-                    scale *= (records[row] + SCALE_AT).of(F32)[0]
-                    total = totals[row, output]
-                    total.value = fma(dot.cast("sitofp", F32), scale, total.value)
-        for (row, output), total in totals.items():
-            at = code.integers["out_stride"] * row + output
-            with code.when(code.integers["adds"] > 0):
-                total.value += out.vector(at)
-            out[at] = total.value
+    def _as_stored(self, panel: Array, size: Value, lead: Value, out: Array) -> None:
+        code, given = panel.code, panel.code.integers
+        code.call(
+            PanelProduct(self.weight_format),
+            activations=code.arrays["activations"], row_blocks=given["blocks"], rows=given["rows"],
+            weights=panel + BIAS_BYTES, blocks=given["blocks"],
+            start=panel, start_stride=0,
+            out=out, out_stride=given["out_stride"], adds=given["adds"],
+            upcoming=panel + lead, upcoming_bytes=size,
+        )  # fmt: skip
 
-    def _dots(
-        self, records: list[Array], block: Array, outputs: range
-    ) -> dict[tuple[int, int], Value]:
-        """Of one block, in integers, by row and output."""
-        target, lanes = block.code.target, block.code.lanes
-        starts = [(record + CORRECTION_AT).of(I32)[0].broadcast(lanes) for record in records]
-        dots = {
-            (row, output): target.dot(start, self.weight_format.bits)
-            for (row, start), output in product(enumerate(starts), outputs)
-        }
-        for group in range(BLOCK // GROUP):
-            codes = {output: self.weight_format.codes(block, group, output) for output in outputs}
-            for row, record in enumerate(records):
-                inputs = record.of(I32)[group].broadcast(lanes).bitcast(I8, GROUP * lanes)
-                for output in outputs:
-                    dots[row, output].add(codes[output], inputs)
-        return {place: dot.total() for place, dot in dots.items()}
-
-
-def _in_groups(outputs: range, size: int) -> list[range]:
-    return [outputs[at : at + size] for at in range(0, len(outputs), size)]
+    def _unpacked(self, panel: Array, out: Array) -> None:
+        """Some blocks at a time. Sums go on where they stopped, and so have the same bits."""
+        code, given, stored = panel.code, panel.code.integers, self.weight_format
+        unpacked = Unpacked(stored.arithmetic)
+        room = code.stack(I8, _UNPACKED_BLOCKS * unpacked.block_bytes)
+        sums = code.stack(F32, STEP_TOKENS * PANEL)
+        tile_bytes = code.target.tile_rows * record_bytes(stored.arithmetic)
+        with code.loop(0, given["blocks"], _UNPACKED_BLOCKS) as first:
+            count = (given["blocks"] - first).minimum(_UNPACKED_BLOCKS)
+            with code.loop(0, count) as index, code.loop(0, PANEL, code.lanes) as output:
+                source = stored.block(panel + BIAS_BYTES, first + index)
+                unpacked.write(unpacked.block(room, index), stored, source, output)
+            is_first, is_last = first.equals(0), given["blocks"].equals(first + count)
+            code.call(
+                PanelProduct(unpacked),
+                activations=code.arrays["activations"] + first * tile_bytes,
+                row_blocks=given["blocks"], rows=given["rows"], weights=room, blocks=count,
+                start=is_first.select(panel.address, sums.address),
+                start_stride=is_first.select(code.value(0), PANEL),
+                out=is_last.select(out.address, sums.address),
+                out_stride=is_last.select(given["out_stride"], PANEL),
+                adds=is_last.select(given["adds"], 0),
+                upcoming=panel + (stored.bytes_for(first + count) + BIAS_BYTES),
+                upcoming_bytes=stored.bytes_for(_UNPACKED_BLOCKS) + BIAS_BYTES,
+            )  # fmt: skip

@@ -1,17 +1,19 @@
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby, islice
+from operator import itemgetter
 from typing import TypeAlias
 
 from engines.models import description
 from engines.native.compiler.values import F32, I8, Operand, Rows, Value, Vectors
-from engines.native.formats.format import BLOCK, PANEL, padded
-from engines.native.formats.mxfp4 import MXFP4
-from engines.native.kernels.activations import RECORD_BYTES, QuantizedRow
+from engines.native.formats.dtypes import Formats, format_for
+from engines.native.formats.format import PANEL, padded
+from engines.native.kernels.activations import QuantizedRow
 from engines.native.kernels.matmul import Matmul
 from engines.native.resources import SCRATCH_ROWS, Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Matrix
+from engines.weights.blocks import MXFP4, Scheme
 
 TASKS_A_THREAD = 4
 
@@ -25,7 +27,24 @@ class Output:
     adds: bool = False
 
 
+class InputRow:
+    """A row of inputs, quantised for each matrix that reads it."""
+
+    def __init__(self, rows: list[QuantizedRow]) -> None:
+        self._rows = rows
+
+    def write(self, start: Operand, count: int, values: Vectors) -> None:
+        for row in self._rows:
+            row.write(start, count, values)
+
+    def copy_to(self, other: "InputRow") -> None:
+        for row, target in zip(self._rows, other._rows, strict=True):
+            row.copy_to(target)
+
+
 class Linear:
+    """One matrix, or several side by side where its tensors differ in their formats."""
+
     def __init__(
         self,
         source: description.Linear,
@@ -37,20 +56,20 @@ class Linear:
         experts: int = 1,
         rows: int = SCRATCH_ROWS,
     ) -> None:
-        name = source.stacked or source.names[0]
-        weight_format = MXFP4() if source.is_mxfp4 else resources.format_of(name)
-        matrix = Matrix(source, inputs, parts, weight_format, tied_to, experts)
-        self._matrix = resources.tensor(matrix)
-        self._smoothing = matrix.smoothing and resources.tensor(matrix.smoothing)
-        self._activations = resources.scratch(matrix.blocks * RECORD_BYTES // 4, rows)
-        self.size = matrix.size
+        matrices = [
+            Matrix(own, inputs, own_parts, format_for(scheme), tied_to, experts)
+            for own, own_parts, scheme in _by_scheme(source, parts, resources.format_of)
+        ]
+        self._activations = {matrix: resources.matrix(matrix, rows) for matrix in matrices}
+        self._smoothing = matrices[0].smoothing and resources.tensor(matrices[0].smoothing)
+        self._inputs = padded(inputs)
+        self.size = sum(matrix.size for matrix in matrices)
         *self.starts, self.outputs = accumulate((padded(p, PANEL) for p in parts), initial=0)
         """Where each part starts, and where the last one's padding ends."""
 
     def emit(self, frame: Frame, rows: Value, inputs: Inputs, out: Output) -> None:
         with frame.each_row(rows) as row:
-            values = self._smoothed(frame, inputs(row))
-            self.input_row(frame, row).write(0, self._matrix.blocks * BLOCK, values)
+            self.input_row(frame, row).write(0, self._inputs, self._smoothed(frame, inputs(row)))
         self.multiply(frame, rows, out)
 
     def _smoothed(self, frame: Frame, values: Vectors) -> Vectors:
@@ -59,10 +78,13 @@ class Linear:
         factors = frame.weights(self._smoothing).of(F32)
         return lambda at: values(at) * factors.vector(at)
 
-    def input_row(self, frame: Frame, row: Value) -> QuantizedRow:
-        activations = frame.scratch(self._activations).first.of(I8)
-        zero_point = self._matrix.weight_format.zero_point
-        return QuantizedRow(activations, row, self._matrix.blocks, zero_point)
+    def input_row(self, frame: Frame, row: Value) -> InputRow:
+        return InputRow(
+            [
+                QuantizedRow(frame.scratch(own).first.of(I8), row, m.blocks, m.arithmetic)
+                for m, own in self._activations.items()
+            ]
+        )
 
     def multiply(self, frame: Frame, rows: Value, out: Output) -> None:
         """For input rows that an earlier phase has written."""
@@ -82,16 +104,34 @@ class Linear:
         expert: Operand = 0,
     ) -> None:
         """Some of the outputs, for rows from the start of a tile on."""
-        matrix, panels = self._matrix, self.outputs // PANEL
-        first, end = (bound * panels // pieces for bound in (piece, piece + 1))
-        frame.code.call(
-            Matmul(matrix.weight_format),
-            activations=frame.scratch(self._activations)[first_row],
-            rows=rows,
-            weights=frame.weights(matrix) + (first + expert * panels) * matrix.panel_bytes,
-            blocks=matrix.blocks,
-            panels=end - first,
-            out=out.rows[first_row] + first * PANEL,
-            out_stride=out.rows.stride,
-            adds=int(out.adds),
-        )
+        bounds, start = [n * (self.outputs // PANEL) // pieces for n in (piece, piece + 1)], 0
+        for matrix, activations in self._activations.items():
+            panels = matrix.outputs // PANEL
+            first, end = ((bound - start).maximum(0).minimum(panels) for bound in bounds)
+            frame.code.call(
+                Matmul(matrix.weight_format),
+                activations=frame.scratch(activations)[first_row],
+                rows=rows,
+                weights=frame.weights(matrix) + (first + expert * panels) * matrix.panel_bytes,
+                blocks=matrix.blocks,
+                panels=end - first,
+                out=out.rows[first_row] + (first + start) * PANEL,
+                out_stride=out.rows.stride,
+                adds=int(out.adds),
+            )
+            start += panels
+
+
+def _by_scheme(
+    source: description.Linear, parts: tuple[int, ...], scheme_of: Formats
+) -> Iterator[tuple[description.Linear, tuple[int, ...], Scheme]]:
+    """Neighbouring tensors with one scheme stay together."""
+    schemes = [MXFP4 if source.is_mxfp4 else scheme_of(name.format(0)) for name in source.tensors]
+    if len(set(schemes)) == 1:
+        yield source, parts, schemes[0]
+        return
+    sizes, tensors = iter(parts), zip(source.names, source.held(len(parts)), schemes, strict=True)
+    for scheme, together in groupby(tensors, itemgetter(2)):
+        names, holds, _ = zip(*together, strict=True)
+        own = replace(source, names=names, holds=holds, stacked=None)
+        yield own, tuple(islice(sizes, sum(holds))), scheme

@@ -40,10 +40,14 @@ class Target(ABC):
     """How many rows' sums the registers hold at once. At most MOST_TILE_ROWS."""
 
     @abstractmethod
-    def dot(self, start: Value, weight_bits: int) -> Dot: ...
+    def dot(self, start: Value, largest_weight: int) -> Dot: ...
+
+    def bounds_pairs(self, largest_weight: int) -> bool:
+        """Whether the dot product needs each two neighbouring inputs to add up to within ±128."""
+        return False
 
     @abstractmethod
-    def tile_vectors(self, rows: int, weight_bits: int) -> int:
+    def tile_vectors(self, rows: int) -> int:
         """How many vectors of sums the registers hold for each of that many rows."""
 
     @abstractmethod

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from llvmlite import ir
+
 from engines.native.compiler.code import Code
 from engines.native.compiler.values import I16, I32, VOID, Value, vector
 from engines.native.targets.target import Dot, Target
@@ -13,6 +15,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512vl")
 _BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
 _SHUFFLES = {8: "llvm.x86.avx2.pshuf.b", 16: "llvm.x86.avx512.pshuf.b.512"}
 _WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+_LARGEST_WORD = 2**15 - 1
 
 
 class _VnniDot(Dot):
@@ -27,39 +30,50 @@ class _VnniDot(Dot):
         return self._sum
 
 
-class _NibbleDot(Dot):
-    """Sums in 16 bits, which whole bytes would overflow at once. Nibbles fit: 16 * 15 * 127."""
+def _in_order(sum_: Value) -> Value:
+    """Through an empty instruction. LLVM would reorder the additions, and run out of registers."""
+    signature = ir.FunctionType(sum_.raw.type, [sum_.raw.type])
+    raw = sum_.code.builder.asm(signature, "", "=v,0", [sum_.raw], side_effect=True)
+    return Value(sum_.code, raw)
 
-    def __init__(self, start: Value, weight_bits: int) -> None:
-        self._start = start
-        zero = start.code.constant(0, I16).broadcast(2 * start.lanes)
-        self._sums = [zero] if weight_bits <= 4 else [zero, zero]
+
+class _WordDot(Dot):
+    """Sums pairs of products in 16 bits, and widens them before they could overflow."""
+
+    def __init__(self, start: Value, largest_pair: int) -> None:
+        self._sum, self._capacity = start, _LARGEST_WORD // largest_pair
+        self._words: Value | None = None
+        self._count = 0
 
     def add(self, weights: Value, inputs: Value) -> None:
-        nibbles = [weights] if len(self._sums) == 1 else [weights & 15, weights >> 4]
-        name = _BYTE_PAIRS[self._start.lanes]
-        self._sums = [
-            # It never saturates. LLVM would reorder plain additions, and run out of registers.
-            total.intrinsic("sadd.sat", total.code.external(name, total.raw.type, nibble, inputs))
-            for total, nibble in zip(self._sums, nibbles, strict=True)
-        ]
+        lanes = self._sum.lanes
+        pairs = weights.code.external(_BYTE_PAIRS[lanes], vector(I16, 2 * lanes), weights, inputs)
+        self._words = pairs if self._words is None else self._words + pairs
+        self._count += 1
+        if self._count % self._capacity == 0:
+            self._sum, self._words = _in_order(self.total()), None
+        else:
+            self._words = _in_order(self._words)
 
     def total(self) -> Value:
-        total, code, lanes = self._start, self._start.code, self._start.lanes
-        for place, words in enumerate(self._sums):
-            factors = code.constant(16**place, I16).broadcast(2 * lanes)
-            total += code.external(_WORD_PAIRS[lanes], vector(I32, lanes), words, factors)
-        return total
+        if self._words is None:
+            return self._sum
+        code, lanes = self._sum.code, self._sum.lanes
+        ones = code.constant(1, I16).broadcast(2 * lanes)
+        return self._sum + code.external(_WORD_PAIRS[lanes], vector(I32, lanes), self._words, ones)
 
 
 class Avx(Target):
     token_cost = 0.25
 
-    def dot(self, start: Value, weight_bits: int) -> Dot:
-        return _NibbleDot(start, weight_bits)
+    def dot(self, start: Value, largest_weight: int) -> Dot:
+        return _WordDot(start, largest_weight * (128 if self.bounds_pairs(largest_weight) else 254))
 
-    def tile_vectors(self, rows: int, weight_bits: int) -> int:
-        return 2 if weight_bits <= 4 or 2 * rows <= self.tile_rows else 1
+    def bounds_pairs(self, largest_weight: int) -> bool:
+        return largest_weight > 15
+
+    def tile_vectors(self, rows: int) -> int:
+        return 4 if rows <= 2 else 2
 
     def look_up(self, table: Sequence[int], nibbles: Value) -> Value:
         tables = Value(nibbles.code, nibbles.raw.type([*table] * (nibbles.lanes // len(table))))
@@ -72,10 +86,13 @@ class Avx(Target):
 class Vnni(Avx):
     token_cost = 0.1
 
-    def dot(self, start: Value, weight_bits: int) -> Dot:
+    def dot(self, start: Value, largest_weight: int) -> Dot:
         return _VnniDot(start)
 
-    def tile_vectors(self, rows: int, weight_bits: int) -> int:
+    def bounds_pairs(self, largest_weight: int) -> bool:
+        return False
+
+    def tile_vectors(self, rows: int) -> int:
         return 4
 
 

@@ -11,10 +11,10 @@ from engines.errors import GenerationError, UnsupportedModelError
 from engines.models.config import ModelConfig
 from engines.models.families import describe
 from engines.native.formats.dtypes import DTYPES
-from engines.native.formats.symmetric import Q4, Q8
 from engines.native.program import Program
 from engines.native.targets.host import host_targets
 from engines.types import GenerationRequest, Span
+from engines.weights.blocks import Q4_0, Q8
 from tests import tiny
 from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of
 from tests.engines.native.families import MODELS, is_mostly_close, save, stated
@@ -173,8 +173,8 @@ def test_each_matrix_can_have_a_format_of_its_own(tiny_folder, monkeypatch):
         ours = logits_of(open_runner(tiny_folder, **NATIVE | {"dtype": "q4"}))
         return divergence(logits_of(open_runner(tiny_folder, **NATIVE)), ours).mean()
 
-    one = error(lambda name: Q4() if name == "model.layers.2.mlp.down_proj" else Q8())
-    assert 0 < one < error(lambda _: Q4()) / 4
+    one = error(lambda name: Q4_0 if name == "model.layers.2.self_attn.k_proj" else Q8)
+    assert 0 < one < error(lambda _: Q4_0) / 4
 
 
 def test_a_description_that_changes_the_weights_layout_converts_again(tmp_path, monkeypatch):

@@ -1,0 +1,60 @@
+"""Headers with a float for their span, and small integers that multiply it for each block."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.native.compiler.values import F32, I32, Operand, Value
+from engines.native.formats.format import BLOCK, PANEL, Block, WeightFormat
+from engines.weights.blocks import Blocks
+
+
+class SubScales(WeightFormat):
+    """A signed byte for each part of a block."""
+
+    @property
+    def header_bytes(self) -> int:
+        return self.float_bytes + PANEL * self.scheme.span // self.scheme.sub_span
+
+    def header(self, blocks: Blocks) -> list[NDArray[Any]]:
+        assert blocks.sub_scales is not None
+        return [blocks.scales, blocks.sub_scales]
+
+    def scale(self, block: Block, part: int, output: Operand) -> Value:
+        at = (block.number * self.arithmetic.parts + part) * PANEL + output + self.float_bytes
+        return self.floats(block, 0, output) * block.header.vector(at).cast("sitofp", F32)
+
+
+class SubScalesAndOffsets(WeightFormat):
+    """Six bits of each. A block's byte has its sub-scale and two low bits of its sub-offset.
+
+    The other four are in further bytes, each of which serves two blocks.
+    """
+
+    @property
+    def header_bytes(self) -> int:
+        return 2 * self.float_bytes + self._blocks * PANEL * 3 // 2
+
+    def header(self, blocks: Blocks) -> list[NDArray[Any]]:
+        _, _, scales, sub_scales, offsets, sub_offsets = blocks
+        assert sub_scales is not None and offsets is not None and sub_offsets is not None
+        own, high = sub_scales | sub_offsets << np.uint8(6), sub_offsets >> np.uint8(2)
+        return [scales, offsets, own, high[:, 0::2] | high[:, 1::2] << np.uint8(4)]
+
+    def scale(self, block: Block, part: int, output: Operand) -> Value:
+        sub_scales = self._bytes(block, block.number, output) & 63
+        return self.floats(block, 0, output) * sub_scales.cast("sitofp", F32)
+
+    def offset(self, block: Block, output: Operand) -> Value:
+        shared = self._bytes(block, block.number // 2 + self._blocks, output)
+        high = (shared << 2 >> (block.number % 2 * 4).cast("trunc", I32)) & 60
+        sub_offsets = high | self._bytes(block, block.number, output) >> 6
+        return self.floats(block, 1, output) * sub_offsets.cast("sitofp", F32)
+
+    @property
+    def _blocks(self) -> int:
+        return self.scheme.span // BLOCK
+
+    def _bytes(self, block: Block, field: Value, output: Operand) -> Value:
+        return block.header.vector(field * PANEL + output + 2 * self.float_bytes).cast("zext", I32)

@@ -1,0 +1,109 @@
+"""A matmul's inner loops: all rows, a tile at a time, times some blocks of one panel."""
+
+from dataclasses import dataclass
+from itertools import product
+
+from engines.native.compiler.code import Code, Kernel
+from engines.native.compiler.math import fma
+from engines.native.compiler.values import F32, I8, I32, Array, Value, Variable
+from engines.native.formats.format import GROUP, GROUPS, PANEL, Block, BlockReader
+from engines.native.kernels.activations import SCALE_AT, SUMS_AT, record_bytes
+from engines.system.buffers import LINE
+
+_VECTORS_IN_FLIGHT = 2
+
+
+@dataclass(frozen=True)
+class PanelProduct(Kernel):
+    """out = start + activations @ weights, plus `out` if it `adds`.
+
+    Each block of each tile prefetches its share of `upcoming`, so that the memory never idles.
+    """
+
+    PARAMETERS = {
+        "activations": I8, "row_blocks": None, "rows": None, "weights": I8, "blocks": None,
+        "start": F32, "start_stride": None, "out": F32, "out_stride": None, "adds": None,
+        "upcoming": I8, "upcoming_bytes": None,
+    }  # fmt: skip
+
+    reader: BlockReader
+
+    def emit(self, code: Code) -> None:
+        given, tile_rows = code.integers, code.target.tile_rows
+        visits = given["rows"].ceil_div(tile_rows) * given["blocks"]
+        share = given["upcoming_bytes"].ceil_div(visits.maximum(1))
+        with code.loop(0, given["rows"], tile_rows) as first:
+            upcoming = code.arrays["upcoming"] + first // tile_rows * given["blocks"] * share
+            for count in code.for_each_count((given["rows"] - first).minimum(tile_rows), tile_rows):
+                width = min(PANEL, code.target.tile_vectors(count) * code.lanes)
+                with code.loop(0, PANEL, width) as output:
+                    own_share = output.equals(0).select(share, 0)
+                    self._tile(first, range(count), output, width, upcoming, own_share)
+
+    def _tile(
+        self, first: Value, rows: range, output: Value, width: int, upcoming: Array, share: Value
+    ) -> None:
+        code, size = first.code, record_bytes(self.reader.arithmetic)
+
+        def place(name: str, row: int) -> Array:
+            return code.arrays[name] + ((first + row) * code.integers[f"{name}_stride"] + output)
+
+        activations = code.arrays["activations"] + first * code.integers["row_blocks"] * size
+        columns = range(0, width, code.lanes)
+        totals = {
+            (row, at): Variable(place("start", row).vector(at))
+            for row, at in product(rows, columns)
+        }
+        with code.loop(0, code.integers["blocks"]) as index:
+            with code.loop(0, share, LINE) as line:
+                (upcoming + (index * share + line)).prefetch()
+            block = self.reader.block(code.arrays["weights"], index)
+            tile = activations + index * (code.target.tile_rows * size)
+            records = [tile + row * size for row in rows]
+            for some in range(0, len(columns), _VECTORS_IN_FLIGHT):
+                outputs = {at: output + at for at in columns[some : some + _VECTORS_IN_FLIGHT]}
+                self._add_block(totals, records, block, outputs)
+        for (row, at), total in totals.items():
+            with code.when(code.integers["adds"] > 0):
+                total.value += place("out", row).vector(at)
+            place("out", row)[at] = total.value
+
+    def _add_block(
+        self,
+        totals: dict[tuple[int, int], Variable],
+        records: list[Array],
+        block: Block,
+        outputs: dict[int, Value],
+    ) -> None:
+        reader = self.reader
+        for part in range(reader.arithmetic.parts):
+            for (row, at), dot in self._dots(records, block, part, outputs).items():
+                scale = reader.scale(block, part, outputs[at])
+                scale *= (records[row] + SCALE_AT).of(F32)[0]
+                total = fma(dot.cast("sitofp", F32), scale, totals[row, at].value)
+                if reader.arithmetic.has_offsets:
+                    inputs = (records[row] + SUMS_AT).of(F32)[part]
+                    total = fma(reader.offset(block, outputs[at]), inputs, total)
+                totals[row, at].value = total
+
+    def _dots(
+        self, records: list[Array], block: Block, part: int, outputs: dict[int, Value]
+    ) -> dict[tuple[int, int], Value]:
+        """In integers, by row and column."""
+        code, arithmetic = block.codes.code, self.reader.arithmetic
+        starts = [
+            (r + SUMS_AT).of(I32)[part] if arithmetic.zero_point else code.constant(0, I32)
+            for r in records
+        ]
+        dots = {
+            (row, at): code.target.dot(start.broadcast(code.lanes), arithmetic.largest_code)
+            for (row, start), at in product(enumerate(starts), outputs)
+        }
+        groups = GROUPS // arithmetic.parts
+        for group in range(part * groups, (part + 1) * groups):
+            codes = {at: self.reader.codes(block, group, output) for at, output in outputs.items()}
+            for row, record in enumerate(records):
+                inputs = record.of(I32)[group].broadcast(code.lanes)
+                for at in outputs:
+                    dots[row, at].add(codes[at], inputs.bitcast(I8, GROUP * code.lanes))
+        return {place: dot.total() for place, dot in dots.items()}

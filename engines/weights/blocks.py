@@ -1,0 +1,89 @@
+"""Quantised weights, with each of their fields in an array of its own.
+
+Files are read into this form and floats are rounded into it. An engine packs it as it likes.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import ml_dtypes  # noqa: F401  Teaches NumPy the types of scales.
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A weight is scale * sub_scale * level + offset * sub_offset, less the fields it lacks."""
+
+    name: str
+    bits: int
+    zero_point: int = 0
+    """A code's level is the code less this."""
+    levels: tuple[int, ...] = ()
+    """Or it is looked up here."""
+    span: int = 32
+    """How many weights of a row share a scale and an offset."""
+    sub_span: int = 0
+    """And how many a sub-scale and a sub-offset."""
+    offsets: Literal["floats", "six bits", "zero points"] | None = None
+    """With zero points, a span has one sub-offset, and its offset is minus its scale."""
+    scale_type: str = "float16"
+
+
+class Blocks(NamedTuple):
+    """Each is [rows, how many a row has]. A row is padded to whole spans."""
+
+    scheme: Scheme
+    codes: NDArray[np.uint8]
+    scales: NDArray[Any]
+    sub_scales: NDArray[Any] | None = None
+    offsets: NDArray[Any] | None = None
+    sub_offsets: NDArray[Any] | None = None
+
+    def floats(self) -> NDArray[np.float32]:
+        levels = self.scheme.levels or range(-self.scheme.zero_point, 2**self.scheme.bits)
+        weights: NDArray[np.float32] = np.array(levels, np.float32)[self.codes]
+        weights *= self._for_each_weight(self.scales, self.sub_scales)
+        if self.offsets is not None:
+            weights += self._for_each_weight(self.offsets, self.sub_offsets)
+        return weights
+
+    def _for_each_weight(self, outer: NDArray[Any], inner: NDArray[Any] | None) -> NDArray[Any]:
+        values = outer.astype(np.float32)
+        if inner is not None:
+            values = values.repeat(inner.shape[1] // values.shape[1], axis=1) * inner
+        return values.repeat(self.codes.shape[1] // values.shape[1], axis=1)
+
+
+_IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+_FP4_HALVES = (0, 1, 2, 3, 4, 6, 8, 12)
+
+Q8 = Scheme("q8", 8, 128, scale_type="bfloat16")
+Q8_0 = Scheme("Q8_0", 8, 128)
+Q4_0 = Scheme("Q4_0", 4, 8)
+Q5_0 = Scheme("Q5_0", 5, 16)
+Q4_1 = Scheme("Q4_1", 4, offsets="floats")
+Q5_1 = Scheme("Q5_1", 5, offsets="floats")
+Q4_K = Scheme("Q4_K", 4, span=256, sub_span=32, offsets="six bits")
+Q5_K = Scheme("Q5_K", 5, span=256, sub_span=32, offsets="six bits")
+Q6_K = Scheme("Q6_K", 6, 32, span=256, sub_span=16)
+IQ4_NL = Scheme("IQ4_NL", 4, levels=_IQ4_LEVELS)
+IQ4_XS = Scheme("IQ4_XS", 4, levels=_IQ4_LEVELS, span=256, sub_span=32)
+MXFP4 = Scheme(
+    "MXFP4", 4, levels=(*_FP4_HALVES, *(-h for h in _FP4_HALVES)), scale_type="float8_e8m0fnu"
+)
+
+
+def mxfp4_blocks(codes: NDArray[np.uint8], exponents: NDArray[np.uint8]) -> Blocks:
+    """Its levels are halves, so its scales are too."""
+    return Blocks(MXFP4, codes, (np.maximum(exponents, 1) - 1).view(MXFP4.scale_type))
+
+
+def bit_fields(packed: NDArray[np.uint8], bits: int, run: int = 1) -> NDArray[np.uint8]:
+    """Of each run of bytes along the last axis: all their lowest fields, then all the next."""
+    runs = packed.reshape(*packed.shape[:-1], -1, run)
+    fields = np.empty((*runs.shape[:-1], 8 // bits, run), np.uint8)
+    for index in range(8 // bits):
+        np.right_shift(runs, index * bits, out=fields[..., index, :])
+    fields &= 2**bits - 1
+    return fields.reshape(*packed.shape[:-1], -1)

@@ -1,0 +1,33 @@
+"""A stored matrix, or a stack of them, whose rows are decoded only when they are needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.weights.blocks import Blocks
+
+
+@dataclass(frozen=True)
+class Encoded:
+    arrays: tuple[NDArray[Any], ...]
+    """Each begins with the same axes: any stack's, and the rows'."""
+    inputs: int
+    decoder: Callable[..., Blocks | NDArray[Any]] = np.asarray
+    """From some rows of each array."""
+
+    @classmethod
+    def of(cls, floats: NDArray[Any]) -> Self:
+        return cls((floats,), floats.shape[-1])
+
+    def __getitem__(self, index: Any) -> Self:
+        return replace(self, arrays=tuple(array[index] for array in self.arrays))
+
+    def decoded(self) -> Blocks | NDArray[Any]:
+        return self.decoder(*self.arrays)
+
+    def floats(self) -> NDArray[Any]:
+        decoded = self.decoded()
+        return decoded.floats()[:, : self.inputs] if isinstance(decoded, Blocks) else decoded
