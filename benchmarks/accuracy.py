@@ -9,22 +9,28 @@ import numpy as np
 from benchmarks.bare_model import open_runner
 from engines.files.sources import locate
 from engines.generation.sampling import log_softmax
+from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from engines.types import STEP_TOKENS, Logits, Span
-from tokenizers_ext.tokenizer import Tokenizer
 
 TEXTS = Path(__file__).with_name("accuracy.json")
 
 
 def mean_kl(spec: ModelSpec) -> float:
-    """KL(fp32 ‖ the spec's dtype) of the next token, in nats, over every position of the texts."""
-    exact = _logprobs(replace(spec, engine="auto", dtype="fp32"))
-    return float((np.exp(exact) * (exact - _logprobs(spec))).sum(axis=1).mean())
+    return divergence(exact_logprobs(spec), logprobs(spec))
 
 
-def _logprobs(spec: ModelSpec) -> Logits:
-    files = locate(spec.source)
-    tokenizer = Tokenizer.load(files.folder)
+def divergence(exact: Logits, own: Logits) -> float:
+    """KL(exact ‖ own) of the next token, in nats, over every position of the texts."""
+    return float((np.exp(exact) * (exact - own)).sum(axis=1).mean())
+
+
+def exact_logprobs(spec: ModelSpec) -> Logits:
+    return logprobs(replace(spec, engine="auto", dtype="fp32"))
+
+
+def logprobs(spec: ModelSpec) -> Logits:
+    tokenizer = load_tokenizer(locate(spec.source), spec)
     runner = open_runner(spec)
     rows = []
     for text in json.loads(TEXTS.read_bytes()).values():

@@ -6,7 +6,21 @@ from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 EngineName = Literal["auto", "native", "onnx", "onnx-export", "torch"]
-Dtype = Literal["auto", "q8", "q4", "fp32", "fp16", "bf16", "int8", "uint8", "bnb4", "q4f16"]
+Dtype = Literal[
+    "auto",
+    "stored",
+    "q8",
+    "q6",
+    "q5",
+    "q4",
+    "fp32",
+    "fp16",
+    "bf16",
+    "int8",
+    "uint8",
+    "bnb4",
+    "q4f16",
+]
 DTYPES: tuple[Dtype, ...] = get_args(Dtype)
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -15,9 +29,11 @@ CPU_PROVIDER = "CPUExecutionProvider"
 class ModelSpec:
     name: str
     source: str | Path
-    """A Hugging Face id, or a folder."""
+    """A Hugging Face id or an Ollama name; or a folder or a GGUF file."""
     cache_dir: Path
     revision: str | None = None
+    adapter: str | Path | None = None
+    """A LoRA adapter, named as a source is."""
     aliases: tuple[str, ...] = ()
     engine: EngineName = "auto"
     dtype: Dtype = "auto"

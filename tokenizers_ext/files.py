@@ -6,6 +6,7 @@ from fnmatch import fnmatch
 from tokenizers_ext.errors import MissingVocabularyError, UnsupportedTokenizerError
 
 NAMED_TEMPLATES = "additional_chat_templates"
+MERGES = "merges.txt"
 TOKENIZER_CODE = "tokenization_*.py"
 # The first that a model has is used.
 _VOCABULARIES = (
@@ -26,6 +27,8 @@ def find_vocabulary(names: Collection[str]) -> str:
             raise MissingVocabularyError(f"it has both {found[0]} and {found[1]}, so {_NAME_IT}")
         if found:
             return found[0]
+    if {"vocab.json", MERGES} <= set(names):
+        return "vocab.json"
     if bare := {"vocab.json", "vocab.txt"}.intersection(names):
         raise UnsupportedTokenizerError(
             f"its tokenizer is only a {min(bare)}, which does not say how to split a text. "
@@ -39,6 +42,8 @@ def find_vocabulary(names: Collection[str]) -> str:
 def companions(names: Collection[str], vocabulary: str) -> list[str]:
     """What is read beside a vocabulary, apart from the config files that every model has."""
     patterns = [f"{NAMED_TEMPLATES}/*.jinja"]
+    if vocabulary.endswith("vocab.json"):
+        patterns.append(MERGES)
     if not vocabulary.endswith(".json"):
         patterns.append(TOKENIZER_CODE)
     return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]

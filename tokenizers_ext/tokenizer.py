@@ -15,6 +15,7 @@ from tokenizers_ext.errors import (
     MissingConfigError,
 )
 from tokenizers_ext.files import find_vocabulary
+from tokenizers_ext.formats.gguf import read_gguf
 from tokenizers_ext.formats.native import read_native
 from tokenizers_ext.formats.read import read_vocabulary
 from tokenizers_ext.formats.types import Converted
@@ -65,6 +66,13 @@ class Tokenizer:
         if "pattern" in overrides and not converted.takes_pattern:
             raise MismatchedConfigError(f"{file.name} has its own pattern. Remove the one given")
         return cls(converted, settings, folder)
+
+    @classmethod
+    def from_gguf(cls, metadata: Mapping[str, Any], overrides: Mapping[str, Any] = {}) -> Self:
+        converted, settings = read_gguf(metadata, overrides)
+        if "pattern" in overrides and not converted.takes_pattern:
+            raise MismatchedConfigError("its tokenizer splits by no pattern. Remove the one given")
+        return cls(converted, settings, Path(os.devnull))
 
     @classmethod
     def of(cls, backend: tokenizers.Tokenizer) -> Self:

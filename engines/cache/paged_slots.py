@@ -56,9 +56,9 @@ class PagedSlots(SlotTable):
                 return None
             branches = likely_branches(text, known) if self._cache.forgotten_kinds else ()
             ahead = {start, *(place for place in branches if place > start)}
+            self._cache.fill(slot.index, [node.blocks for node in nodes[: pages_for(start)]])
             self._runs[slot.index] = _Run(path, ahead, len(text.tokens))
             self._prefixes.pin(path)
-            self._cache.fill(slot.index, [node.blocks for node in nodes[: pages_for(start)]])
             slot.tokens, slot.lineage, slot.busy = [*text.tokens[:start]], text.lineage, True
             for place in sorted(branches, reverse=True):
                 if _FIRST_LASTING_POSITION <= place < start:  # They must not age before its pages.
@@ -103,9 +103,10 @@ class PagedSlots(SlotTable):
             try:
                 self._publish(slot, len(slot.tokens), with_tail=True, is_last=True)
             finally:
-                self.rewind(slot, 0)
+                self._prefixes.unpin(self._runs[slot.index].path)
+                self._runs[slot.index] = _Run()
+                slot.tokens, slot.size, slot.busy = [], 0, False
                 self._cache.trim(slot.index, 0)
-                slot.size, slot.busy = 0, False
             self._budget.evict()
 
     def oldest_use(self) -> int | None:

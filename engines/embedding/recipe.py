@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from engines.errors import UnsupportedModelError
-from engines.files.sources import ModelFiles
+from engines.files.model_files import ModelFiles
 from engines.options import ModelSpec
 
 Pooling = Literal["mean", "cls", "last", "max"]

@@ -20,6 +20,7 @@ _SMALL_FILES = [
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "adapter_config.json",
 ]
 _MISTYPED = (
     "it is neither a folder here nor a model that Hugging Face will give us. "
@@ -30,7 +31,7 @@ _MISTYPED = (
 def check_id(repo: str) -> None:
     if not _REPO_ID.fullmatch(repo):
         raise NoSuchSourceError(
-            "it is neither a folder here nor a Hugging Face id, "
+            "it is neither a folder or file here nor a Hugging Face id, "
             "which looks like HuggingFaceTB/SmolLM2-360M-Instruct"
         )
 
@@ -61,6 +62,18 @@ def file_sizes(repo: str, commit: str) -> dict[str, int]:
         return {file.path: file.size for file in get_cached_repo_tree(repo, revision=commit)}
     except CachedRepoTreeNotFoundError:
         return {}
+
+
+def stream(repo: str, commit: str, name: str) -> Iterator[bytes]:
+    """A file from its start, for as long as it is read. Nothing is kept."""
+    from huggingface_hub import get_session, hf_hub_url
+    from huggingface_hub.utils._headers import build_hf_headers
+    from huggingface_hub.utils._http import hf_raise_for_status
+
+    url, headers = hf_hub_url(repo, name, revision=commit), build_hf_headers()
+    with explained(), get_session().stream("GET", url, headers=headers, timeout=30) as response:
+        hf_raise_for_status(response)
+        yield from response.iter_bytes()
 
 
 def _no_bar() -> type:

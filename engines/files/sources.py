@@ -1,107 +1,139 @@
-"""A model's files, in a local folder or on the Hugging Face Hub."""
+"""From what an operator named to a model's files: here, in Ollama's store, or on the Hub."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from engines.errors import LoadError, NoSuchSourceError, UnsupportedModelError
+from engines.errors import NoSuchSourceError, UnsupportedModelError
 from engines.files import hub
-from engines.files.download import download
-from engines.files.progress import Report, unreported
-from engines.models.config import ModelConfig
+from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFiles
+from engines.gguf import ollama
+from engines.gguf.files import GgufFiles, parts_of
+from engines.gguf.header import MAGIC
+from engines.gguf.pick import has_gguf, pick, whole_set
 from tokenizers_ext.files import NAMED_TEMPLATES
 
-SAFETENSORS = "model.safetensors"
-PICKLE = "pytorch_model.bin"
+ADD_ONE = "Add one of these to its name, after a colon"
+_HUB_NAME = re.compile(r"(?:(?:hf|huggingface)\.co/(?=[^/]+/))?([^:]*)(?::(.+))?", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class ModelFiles:
-    """A folder with a model's small files in it. Weights are fetched only when asked for."""
+def split_hub_name(source: str) -> tuple[str, str | None]:
+    """The repository, and any quantization."""
+    match = _HUB_NAME.fullmatch(source)
+    return (match[1], match[2]) if match else (source, None)
 
-    folder: Path
-    sizes: Mapping[str, int]
-    """Every file that the model has, fetched or not."""
-    repo: str | None = None
-    revision: str | None = None
 
-    @property
-    def origin(self) -> str:
-        return self.repo or str(self.folder)
+def in_ollama(source: str) -> Path | None:
+    """Its manifest. `owner/name`, with no tag, is always the Hub's."""
+    return ollama.manifest_of(source) if ":" in source or source.count("/") != 1 else None
 
-    @cached_property
-    def config(self) -> ModelConfig:
-        return ModelConfig(self.read_json("config.json"))
 
-    def read_json(self, name: str) -> dict[str, Any]:
-        """A JSON file's object; an empty one where the model has no such file."""
-        path = self.folder / name
-        try:
-            content = json.loads(path.read_bytes()) if path.is_file() else {}
-        except ValueError as error:
-            raise LoadError(f"its {name} is not valid JSON: {error}") from error
-        if not isinstance(content, dict):
-            raise LoadError(f"its {name} does not hold a JSON object")
-        return content
-
-    def fingerprint(self) -> str:
-        """Changes whenever the weights or their config do, without reading the weights."""
-        if self.repo:
-            return self.folder.name  # The commit.
-        files = [self.folder / name for name in ("config.json", *self.shards(SAFETENSORS))]
-        return repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
-
-    def shards(self, name: str) -> list[str]:
-        """The files of the weights called `name`, whole or sharded. Empty if there are none."""
-        if name in self.sizes:
-            return [name]
-        shards = sorted(set(self.tensor_names(name).values()))
-        if missing := [shard for shard in shards if shard not in self.sizes]:
-            raise LoadError(f"it lacks {missing[0]}, which {name}.index.json lists")
-        return shards
-
-    def tensor_names(self, name: str) -> dict[str, str]:
-        """Each with its shard. Empty for weights that have no index."""
-        return dict(self.read_json(f"{name}.index.json").get("weight_map", {}))
-
-    def has_fetched(self, name: str) -> bool:
-        return (self.folder / name).is_file()
-
-    def fetch(self, names: Sequence[str], report: Report = unreported) -> list[Path]:
-        for name in names:
-            if self.repo and not self.has_fetched(name):
-                download(self.repo, self.folder, name, report)
-        return [self.folder / name for name in names]
+def is_gguf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".gguf" or file.read(len(MAGIC)) == MAGIC
 
 
 def check_name(source: str | Path) -> None:
     """Refuse what is plainly no model, without the network."""
-    if isinstance(source, str):
-        if source.lower().endswith(".gguf"):
-            raise _gguf_error()
-        hub.check_id(source)
-    elif source.suffix.lower() == ".gguf" and not source.is_dir():
-        raise _gguf_error()
-    elif source.is_file():
-        raise NoSuchSourceError("that is a file. Name the folder that holds the model's files")
-    elif not source.is_dir():
-        raise NoSuchSourceError(f"there is no folder {source}. Check the path")
-    elif not (source / "config.json").is_file():
-        raise _no_config_error([file.name for file in source.iterdir()])
+    if isinstance(source, Path):
+        if source.is_file() and not is_gguf(source):
+            raise NoSuchSourceError("that is no GGUF file. Name the folder of the model's files")
+        if not source.exists():
+            kind = "file" if source.suffix.lower() == ".gguf" else "folder"
+            raise NoSuchSourceError(f"there is no {kind} {source}. Check the path")
+        _local(source)
+    elif not in_ollama(source):
+        repo, quantization = split_hub_name(source)
+        if repo.lower().endswith(".gguf") and repo.count("/") != 1:
+            raise NoSuchSourceError(f"there is no file {source}. Check the path")
+        if quantization and "/" not in repo:
+            held = ", ".join(ollama.names()) or f"nothing in {ollama.stores()[0]}"
+            raise NoSuchSourceError(
+                f"Ollama's store has no such model; it holds {held}. Run `ollama pull {source}`, "
+                "set OLLAMA_MODELS, or give a Hugging Face id such as owner/name-GGUF:Q4_K_M"
+            )
+        hub.check_id(repo)
 
 
-def locate(source: str | Path, revision: str | None = None) -> ModelFiles:
+def locate(
+    source: str | Path, revision: str | None = None, adapter: str | Path | None = None
+) -> ModelFiles:
+    files = _files_of(source, revision)
+    if _is_peft(files):
+        files = _base_of(files)
+    if adapter is None:
+        return files
+    if files.adapter:
+        raise UnsupportedModelError("it has an adapter of its own, and only one can be merged")
+    try:
+        own = _files_of(adapter, None)
+    except (NoSuchSourceError, UnsupportedModelError) as error:
+        raise type(error)(f"its adapter, {adapter}, cannot be used: {error}") from error
+    return replace(files, adapter=own)
+
+
+def _files_of(source: str | Path, revision: str | None) -> ModelFiles:
     check_name(source)
     if isinstance(source, Path):
-        return ModelFiles(source.resolve(), _sizes_in(source))
-    folder = hub.snapshot(source, revision)
-    sizes = hub.file_sizes(source, folder.name) or _sizes_in(folder)
-    if "config.json" not in sizes:
-        raise _no_config_error(list(sizes))
-    return ModelFiles(folder, sizes, source, revision)
+        return _local(source)
+    if manifest := in_ollama(source):
+        return ollama.model_in(manifest, source)
+    repo, quantization = split_hub_name(source)
+    folder = hub.snapshot(repo, revision)
+    sizes = hub.file_sizes(repo, folder.name) or _sizes_in(folder)
+    if quantization or _has_only_gguf(sizes):
+        return GgufFiles(folder, pick(sizes, quantization, ADD_ONE), repo, revision, source)
+    return _with_config(ModelFiles(folder, sizes, repo, revision, source))
+
+
+def _local(source: Path) -> ModelFiles:
+    identity = str(source.resolve())
+    if source.is_file():  # A link keeps its name, which says whether it is a part.
+        found = filter(Path.is_file, map(source.with_name, parts_of(source.name)))
+        sizes = whole_set({file.name: file.stat().st_size for file in found}, source.name)
+        return GgufFiles(source.parent, sizes, identity=identity)
+    if _has_only_gguf(sizes := _sizes_in(source)):
+        return GgufFiles(source, pick(sizes, None, "Name the file of one"), identity=identity)
+    return _with_config(ModelFiles(source.resolve(), sizes))
+
+
+def _has_only_gguf(sizes: dict[str, int]) -> bool:
+    """Many repositories of GGUF files have a config.json too."""
+    has_others = any(name.endswith((".safetensors", ".bin", ".onnx")) for name in sizes)
+    return has_gguf(sizes) and not (has_others and sizes.keys() & {"config.json", ADAPTER_CONFIG})
+
+
+def _with_config(files: ModelFiles) -> ModelFiles:
+    if "config.json" in files.sizes or _is_peft(files):
+        return files
+    raise UnsupportedModelError(
+        "it has no config.json. Name a model in transformers' layout, or a GGUF file"
+    )
+
+
+def _is_peft(files: ModelFiles) -> bool:
+    """A folder that has the whole model too is served as that."""
+    names = files.sizes.keys() - {ADAPTER_WEIGHTS}
+    is_whole = "config.json" in names and any(name.endswith(".safetensors") for name in names)
+    return ADAPTER_CONFIG in names and not is_whole
+
+
+def _base_of(adapter: ModelFiles) -> ModelFiles:
+    stated = adapter.read_json(ADAPTER_CONFIG)
+    remedy = "Give the base model as an entry's source in config.yaml, and this as its adapter"
+    if not isinstance(name := stated.get("base_model_name_or_path"), str) or not name:
+        raise UnsupportedModelError(f"its {ADAPTER_CONFIG} names no base model. {remedy}")
+    # Only an adapter on this machine may point at other files here.
+    is_path = not adapter.repo and (name.startswith((".", "/")) or Path(name).exists())
+    try:
+        base = _files_of(Path(name).absolute() if is_path else name, stated.get("revision"))
+    except NoSuchSourceError as error:
+        raise NoSuchSourceError(f"its base model, {name}, cannot be found. {remedy}") from error
+    if _is_peft(base):
+        raise UnsupportedModelError(f"its base model is an adapter too. {remedy}")
+    return replace(base, adapter=adapter, identity=adapter.origin, revision=adapter.revision)
 
 
 def _sizes_in(folder: Path) -> dict[str, int]:
@@ -109,16 +141,3 @@ def _sizes_in(folder: Path) -> dict[str, int]:
     found = (file for pattern in patterns for file in folder.glob(pattern))
     files = filter(Path.is_file, found)
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
-
-
-def _no_config_error(names: Sequence[str]) -> UnsupportedModelError:
-    if any(name.lower().endswith(".gguf") for name in names):
-        return _gguf_error()
-    return UnsupportedModelError("it has no config.json. Name a model in transformers' layout")
-
-
-def _gguf_error() -> UnsupportedModelError:
-    return UnsupportedModelError(
-        "GGUF files are not supported. Name the original safetensors model instead, such as "
-        "HuggingFaceTB/SmolLM2-360M-Instruct; it is quantised on its first load"
-    )

@@ -33,7 +33,7 @@ class Candidate:
         return planner
 
 
-NATIVE = Candidate("native", "engines.native.loader", ("q8", "q4"))
+NATIVE = Candidate("native", "engines.native.loader", ("stored", "q8", "q6", "q5", "q4"))
 FUSED = Candidate("onnx", "engines.onnx.fused.loader", ("q8", "q4", "fp32"))
 EXPORT = Candidate(
     "onnx-export",

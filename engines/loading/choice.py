@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from engines.embedding.recipe import Recipe, is_embedding_model, read_recipe
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
-from engines.files.sources import ModelFiles, locate
-from engines.loading.candidates import TORCH, candidates
+from engines.files.model_files import ModelFiles
+from engines.files.sources import locate
+from engines.loading.candidates import NATIVE, TORCH, candidates
 from engines.loading.memory import Footprint, Memory
 from engines.loading.sizing import Sizing, size_up
 from engines.loading.text import find_tokenizer
@@ -39,7 +40,14 @@ class Choice:
 def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> Choice:
     """`refused` gives the reasons of engines that have turned the model down already."""
     engines = candidates(spec)
-    files = locate(spec.source, spec.revision)
+    files = locate(spec.source, spec.revision, spec.adapter)
+    if files.only_native:
+        if NATIVE not in engines:
+            raise UnsupportedModelError(
+                f"only the native engine reads {files.only_native}, on the CPU of Linux on x86-64. "
+                "Leave engine, dtype and device at auto"
+            )
+        engines = {NATIVE: f"it alone reads {files.only_native}"}
     recipe = read_recipe(files, spec) if is_embedding_model(files, spec) else None
     if recipe:
         engines = {e: why for e, why in engines.items() if e.encoder_module} or engines
@@ -64,6 +72,8 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
         else:
             why = _listed(refusals) or reason
             return Choice(spec, files, engine.name, why, sizing, offers, recipe)
+    if files.only_native:
+        raise UnsupportedModelError(refusals[NATIVE.name])
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from engines.errors import FetchError
-from engines.files.sources import ModelFiles
+from engines.files.model_files import ModelFiles
 from engines.loading.plan import Plan
 from engines.loading.sizing import megabytes
 

@@ -13,8 +13,8 @@ from constraints.compiler import Compiler
 from constraints.workers import WORKERS
 from engines.embedding.embedder import Embedder
 from engines.errors import LoadError, UnsupportedModelError
+from engines.files.model_files import ModelFiles
 from engines.files.progress import Report, unreported
-from engines.files.sources import ModelFiles
 from engines.generation.engine import Engine
 from engines.generation.vocabulary import Vocabulary
 from engines.loading.candidates import idle_gpu_hint
@@ -72,7 +72,7 @@ def prepare_model(
 
 def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
     files = choice.files
-    sampling = _default_sampling(files.read_json("generation_config.json"))
+    sampling = _default_sampling(files.generation_config)
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
     with ThreadPoolExecutor(1) as pool:
         loading_text = pool.submit(load_text, files, choice.spec, choice.sizing.context)
@@ -129,7 +129,7 @@ def _announce(choice: Choice) -> None:
 
 def _end_ids(files: ModelFiles, text: ModelText) -> set[int]:
     # config.json often keeps a base model's id, which may be an ordinary token here.
-    stated, older = end_ids_in(files.read_json("generation_config.json")), files.config.end_ids
+    stated, older = end_ids_in(files.generation_config), files.config.end_ids
     stated |= older & text.tokenizer.special_ids if stated else older
     own = [] if text.tokenizer.eos_id is None else [text.tokenizer.eos_id]
     return stated.union(own, text.prompter.end_of_turn_ids())

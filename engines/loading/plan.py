@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
-from engines.files.sources import ModelFiles
 from engines.loading.memory import HOST, Device
 from engines.options import ModelSpec
 from engines.types import CacheLayout, Encoder, ModelRunner

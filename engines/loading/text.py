@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from engines.files.sources import ModelFiles
+from engines.files.model_files import ModelFiles
+from engines.gguf.files import GgufFiles
 from engines.options import ModelSpec
 from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.errors import MissingVocabularyError
@@ -20,9 +21,16 @@ class ModelText:
     """The most tokens in a prompt and its reply."""
 
 
+def _with_tokenizer(files: ModelFiles) -> ModelFiles:
+    """An adapter that was saved with a tokenizer was trained with that one, and its template."""
+    return files.adapter if files.adapter and "tokenizer.json" in files.adapter.sizes else files
+
+
 def find_tokenizer(files: ModelFiles, spec: ModelSpec) -> str | Path:
     """A name among the model's files, or a path. Quick, for before a long download."""
-    wanted = spec.tokenizer_file
+    files, wanted = _with_tokenizer(files), spec.tokenizer_file
+    if wanted is None and isinstance(files, GgufFiles):
+        return next(iter(files.sizes))
     if wanted is None:
         return find_vocabulary(files.sizes)
     if not (wanted.exists() if isinstance(wanted, Path) else wanted in files.sizes):
@@ -34,7 +42,11 @@ def find_tokenizer(files: ModelFiles, spec: ModelSpec) -> str | Path:
 
 
 def load_tokenizer(files: ModelFiles, spec: ModelSpec) -> Tokenizer:
-    file = find_tokenizer(files, spec)
+    files, file = _with_tokenizer(files), find_tokenizer(files, spec)
+    if isinstance(files, GgufFiles) and not (isinstance(file, Path) and file.is_dir()):
+        if isinstance(file, Path):
+            return Tokenizer.load(file.parent, file, spec.tokenizer_settings)
+        return Tokenizer.from_gguf(files.metadata, spec.tokenizer_settings)
     if isinstance(file, Path) and file.is_dir():
         return Tokenizer.load(file, None, spec.tokenizer_settings)
     files.fetch(companions(files.sizes, str(file)))

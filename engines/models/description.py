@@ -24,8 +24,8 @@ class Linear:
     """The norm before it, if a few of its gains are so large that 8-bit inputs would suffer."""
     holds: tuple[int, ...] = ()
     """How many parts each name holds, where that is neither one nor all."""
-    groups: int = 1
-    """A tensor of several parts is that many runs of outputs, each with its share of every part."""
+    groups: tuple[int, ...] = ()
+    """For each tensor: it is that many runs of outputs, each with its share of every part."""
     stacked: str | None = None
     """All experts' matrices in one tensor, which serves if the checkpoint has it."""
     is_mxfp4: bool = False
@@ -130,6 +130,8 @@ class StateHeads:
     key_count: int
     key_dim: int
     value_dim: int
+    is_tiled: bool = False
+    """Whether heads take the keys in turn. Otherwise neighbours share one."""
 
 
 @dataclass(frozen=True)

@@ -210,6 +210,8 @@ class LlamaLike(Family):
         if self.rope_interleaved:
             raise UnsupportedModelError.feature("rope_interleaved")
         pairs = rope.dims(self.heads().dim) // 2
+        if rope.divisors and len(rope.divisors) != pairs:
+            raise UnsupportedModelError.feature(f"{len(rope.divisors)} factors of RoPE")
         counts = {len(rope.short_factor), len(rope.long_factor)}
         if rope.rope_type == "longrope" and counts != {pairs}:
             raise UnsupportedModelError.feature(f"longrope without {pairs} short and long factors")

@@ -33,6 +33,8 @@ class Rope(BaseModel, frozen=True):
     # longrope
     short_factor: tuple[PositiveFloat, ...] = ()
     long_factor: tuple[PositiveFloat, ...] = ()
+    divisors: tuple[PositiveFloat, ...] = ()
+    """One for each frequency. GGUF files give llama3's and proportional scaling so."""
 
     @property
     def longest_short_text(self) -> float:
@@ -46,7 +48,7 @@ class Rope(BaseModel, frozen=True):
     def frequencies(self, head_dim: int, is_long: bool = False) -> NDArray[np.float32]:
         """One for each pair of dimensions."""
         dims = self.dims(head_dim)
-        unscaled = self.rope_theta ** -(np.arange(0, dims, 2) / dims)
+        unscaled = self.rope_theta ** -(np.arange(0, dims, 2) / dims) / (self.divisors or 1)
         return SCALINGS[self.rope_type](self, unscaled, is_long).astype(np.float32)
 
     def tables(

@@ -1,56 +1,79 @@
 """From a checkpoint to the weights that the kernels read, in small pieces and on all cores."""
 
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from engines.native.ops.embedding import convert_embedding, embedding_shapes, embedding_tables
-from engines.native.program import Program
-from engines.native.tensors import Piece
+from engines.native.program import PlacedStage, Program
+from engines.native.tensors import Matrix, Piece, Rounder
 from engines.system.machine import default_threads
-from engines.weights.checkpoint import Checkpoint, TensorNames
+from engines.weights.checkpoint import TensorNames
 
 WEIGHTS = "weights"
 _PIECES_A_THREAD = 3
 
 
-def convert(checkpoint: Checkpoint, program: Program, folder: Path) -> None:
-    threads = default_threads()
-    waiting: deque[tuple[int | None, Future[NDArray[Any]]]] = deque()
-    with (folder / WEIGHTS).open("wb") as file, ThreadPoolExecutor(threads, "convert") as pool:
+Rounders: TypeAlias = Callable[[int], Mapping[str, Rounder]]
+"""Is called for each stage in turn, with its number. Gives them by their matrices' names."""
 
-        def write_all_but(count: int) -> None:
-            while len(waiting) > count:
-                offset, piece = waiting.popleft()
-                if offset is not None:
-                    file.seek(offset)
-                file.write(piece.result().data)
 
-        for offset, piece in _pieces(checkpoint, program):
-            waiting.append((offset, pool.submit(piece)))
-            write_all_but(_PIECES_A_THREAD * threads)
-        write_all_but(0)
+def convert(
+    checkpoint: TensorNames, program: Program, folder: Path, rounders: Rounders = lambda _: {}
+) -> None:
     convert_embedding(program.decoder, checkpoint, folder)
+    with (folder / WEIGHTS).open("wb") as file:
+        for number, placed in enumerate(program.stages):
+            for offset, data in converted_stage(checkpoint, placed, rounders(number)):
+                file.seek(placed.weight_offset + offset)
+                file.write(data.data)
     checkpoint.check_all_read()
+
+
+def converted_stage(
+    checkpoint: TensorNames, placed: PlacedStage, rounders: Mapping[str, Rounder]
+) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+    """Its bytes, piece by piece, each with its offset in the stage."""
+    threads, end = default_threads(), 0
+    with ThreadPoolExecutor(threads, "convert") as pool:
+        begun = ((at, pool.submit(piece)) for at, piece in _pieces(checkpoint, placed, rounders))
+        waiting = deque(islice(begun, _PIECES_A_THREAD * threads))
+        while waiting:
+            offset, piece = waiting.popleft()
+            waiting.extend(islice(begun, 1))
+            data, start = (
+                piece.result().reshape(-1).view(np.uint8),
+                end if offset is None else offset,
+            )
+            end = start + len(data)
+            yield start, data
 
 
 def check_names(names: TensorNames, program: Program) -> None:
     """Raises what `convert` would for a tensor that is missing, or that would be left out."""
-    deque(_pieces(names, program), maxlen=0)
+    for placed in program.stages:
+        deque(_pieces(names, placed, {}), maxlen=0)
     embedding_tables(program.decoder, names)
     names.check_all_read()
 
 
-def _pieces(checkpoint: TensorNames, program: Program) -> Iterator[tuple[int | None, Piece]]:
+def _pieces(
+    checkpoint: TensorNames, placed: PlacedStage, rounders: Mapping[str, Rounder]
+) -> Iterator[tuple[int | None, Piece]]:
     """A tensor's first one has its offset."""
-    for placed in program.stages:
-        for tensor, offset in placed.stage.resources.offsets.items():
-            for index, piece in enumerate(tensor.converted(checkpoint, placed.prefix)):
-                yield None if index else placed.weight_offset + offset, piece
+    for tensor, offset in placed.stage.resources.offsets.items():
+        if isinstance(tensor, Matrix) and (rounder := rounders.get(tensor.source.tensors[0])):
+            pieces = tensor.converted(checkpoint, placed.prefix, rounder)
+        else:
+            pieces = tensor.converted(checkpoint, placed.prefix)
+        for index, piece in enumerate(pieces):
+            yield None if index else offset, piece
 
 
 def layout_of(program: Program) -> str:

@@ -1,67 +1,92 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 from engines.cache.pages import cache_layout
 from engines.errors import UnsupportedModelError
+from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
-from engines.files.sources import SAFETENSORS, ModelFiles
+from engines.gguf.files import GgufFiles
+from engines.gguf.origin import GgufOrigin
 from engines.loading.plan import Opener, Plan
-from engines.models.families import describe
+from engines.models.description import Decoder
 from engines.native.compiler.jit import check_can_run_code
 from engines.native.convert import check_names, convert, layout_of
 from engines.native.formats.dtypes import DTYPES
 from engines.native.ops.embedding import embedding_shapes
 from engines.native.program import Program
+from engines.native.rounding.calibration import Calibration
+from engines.native.rounding.texts import calibration_tokens
 from engines.native.runner import NativeRunner
+from engines.native.stored import STORED, note_on
 from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
-from engines.weights.checkpoint import TensorNames, converting
+from engines.weights.blocks import Q8, Scheme
+from engines.weights.checkpoint import conversion_bar
+from engines.weights.origins import Origin, SafetensorsOrigin
 from engines.weights.store import converted, entry_of
 
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
-    decoder = describe(files.config)
-    if not (shards := files.shards(SAFETENSORS)):
-        raise UnsupportedModelError("it has no weights in safetensors")
+    origin = GgufOrigin(files) if isinstance(files, GgufFiles) else SafetensorsOrigin(files)
+    decoder = origin.describe()
     programs = {dtype: Program(decoder, formats) for dtype, formats in DTYPES.items()}
+    if origin.is_quantized:
+        programs = {STORED: _as_stored(decoder, origin.likely_schemes(decoder.naming))} | programs
     if not (targets := host_targets()):
         raise UnsupportedModelError("this CPU has no AVX2")
     check_can_run_code()
-    if not all(map(files.has_fetched, shards)) and (names := files.tensor_names(SAFETENSORS)):
-        check_names(TensorNames(names, decoder.naming), programs["q8"])
-
-    def prepare(dtype: str, report: Report) -> Opener:
-        program = programs[dtype]
-
-        def write(folder: Path) -> None:
-            fetched = files.fetch(shards, report)
-            with converting(fetched, decoder.naming, dtype, report) as checkpoint:
-                convert(checkpoint, program, folder)
-
-        folder = converted(spec.cache_dir, files, "native", dtype, write, layout_of(program))
-        return partial(
-            NativeRunner,
-            folder,
-            program,
-            targets[0],
-            slots=spec.max_sequences,
-            threads=spec.threads,
-        )
-
-    embeddings = sum(map(math.prod, embedding_shapes(decoder).values())) * files.config.stored_bytes
+    if not all(map(files.has_fetched, origin.shards)) and (names := origin.outline(decoder.naming)):
+        check_names(names, programs["q8"])
+    tables = embedding_shapes(decoder).items()
     return [
         Plan(
             dtype,
-            shards,
+            origin.shards,
             program.weight_bytes,
             cache_layout(program.page_bytes, program.state),
             decoder.context,
-            partial(prepare, dtype),
+            partial(_prepare, origin, spec, dtype),
+            # A second rounding is made only on request.
+            automatic=dtype == STORED or not origin.is_quantized,
             conversion=entry_of(spec.cache_dir, files, "native", dtype),
-            unloaded_bytes=embeddings,
+            unloaded_bytes=sum(origin.table_bytes(n, math.prod(shape)) for n, shape in tables),
             token_cost=min(1, targets[0].token_cost + program.sparse_share),
+            note=note_on(origin, program) if dtype == STORED else None,
         )
         for dtype, program in programs.items()
     ]
+
+
+def _as_stored(decoder: Decoder, scheme_of: Callable[[str], Scheme | None]) -> Program:
+    def formats(name: str) -> Scheme:
+        return scheme_of(f"{name}.weight") or Q8
+
+    return Program(decoder, formats)
+
+
+def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Opener:
+    files, target = origin.files, host_targets()[0]
+    if origin.is_quantized or isinstance(origin, GgufOrigin):  # The weights decide the program.
+        origin.fetch(report)
+    decoder = origin.describe()
+    if dtype == STORED:
+        program = _as_stored(decoder, origin.open(decoder.naming).scheme_of)
+    else:
+        program = Program(decoder, DTYPES[dtype])
+
+    def write(folder: Path) -> None:
+        origin.fetch(report)
+        with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:
+            checkpoint = origin.open(decoder.naming, on_read)
+            if dtype in (STORED, "q8"):
+                return convert(checkpoint, program, folder)
+            texts = calibration_tokens(files, spec, decoder)
+            calibration = Calibration(checkpoint, decoder, folder, texts, target)
+            return convert(checkpoint, program, folder, calibration.rounders)
+
+    folder = converted(spec.cache_dir, files, "native", dtype, write, layout_of(program))
+    return partial(
+        NativeRunner, folder, program, target, slots=spec.max_sequences, threads=spec.threads
+    )

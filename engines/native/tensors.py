@@ -4,16 +4,17 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, cycle, islice
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from engines.errors import LoadError
 from engines.models.description import Linear
 from engines.native.formats.format import BLOCK, PANEL, Arithmetic, WeightFormat, padded
 from engines.native.kernels.matmul import BIAS_BYTES
-from engines.weights.blocks import Blocks, bit_fields, mxfp4_blocks
+from engines.weights.blocks import Blocks, Scheme, bit_fields, mxfp4_blocks
 from engines.weights.checkpoint import TensorNames
 from engines.weights.encoded import Encoded
 from engines.weights.quantize import nearest
@@ -22,6 +23,7 @@ _WEIGHTS_AT_ONCE = 2**19  # Their copies stay in a core's cache.
 
 Piece: TypeAlias = Callable[[], NDArray[Any]]
 """The next bytes of a tensor. Any thread may compute it."""
+Rounder: TypeAlias = Callable[[NDArray[Any], Scheme], Blocks]
 
 
 @dataclass(frozen=True)
@@ -125,15 +127,19 @@ class Matrix:
     def size(self) -> int:
         return self.experts * self.outputs // PANEL * self.panel_bytes
 
-    def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
+    def converted(
+        self, checkpoint: TensorNames, prefix: str, rounder: Rounder = nearest
+    ) -> Iterator[Piece]:
         factors = self.smoothing.for_weights(checkpoint, prefix) if self.smoothing else None
         step = padded(_WEIGHTS_AT_ONCE // self.inputs + 1, PANEL)
-        for parts, stored, bias in self._stored(checkpoint, prefix):
-            groups = self.source.groups if len(parts) > 1 else 1
+        for (parts, stored, bias), groups in zip(
+            self._stored(checkpoint, prefix), cycle(self.source.groups or [1])
+        ):
             *cuts, _ = accumulate(part // groups for part in parts)
             for rows in np.split(np.arange(sum(parts)).reshape(groups, -1), cuts, axis=1):
                 for at in range(0, rows.size, step):
-                    yield partial(self._panels, stored, bias, rows.ravel()[at : at + step], factors)
+                    some = rows.ravel()[at : at + step]
+                    yield partial(self._panels, stored, bias, some, factors, rounder)
 
     def _panels(
         self,
@@ -141,13 +147,17 @@ class Matrix:
         bias: NDArray[Any],
         rows: NDArray[np.intp],
         factors: NDArray[np.float32] | None,
+        rounder: Rounder,
     ) -> NDArray[np.uint8]:
         scheme, own = self.weight_format.scheme, stored[rows]
         blocks = own.decoded()
-        if not (isinstance(blocks, Blocks) and blocks.scheme == scheme):
-            blocks = nearest(own.floats() if factors is None else own.floats() * factors, scheme)
-        fields = (field if field is None else _whole_panels(field) for field in blocks[1:])
-        packed = self.weight_format.pack(Blocks(scheme, *fields))  # type: ignore[arg-type]
+        if not isinstance(blocks, Blocks):
+            blocks = rounder(blocks if factors is None else blocks * factors, scheme)
+        elif blocks.scheme != scheme or factors is not None:
+            blocks = rounder(own.floats() * (1 if factors is None else factors), scheme)
+        elif not blocks.is_finite:
+            raise LoadError("its weights hold NaN or infinity. Download it again")
+        packed = self.weight_format.pack(blocks.mapped(_whole_panels))
         biases = _whole_panels(bias[rows]).astype(np.float32).view(np.uint8)
         return np.hstack(
             [biases.reshape(len(packed), -1), packed[:, : self.panel_bytes - BIAS_BYTES]]
@@ -179,10 +189,9 @@ class Matrix:
             codes = read(f"{name}_blocks", *shape, self.blocks, BLOCK // 2, as_bytes=True)
             exponents = read(f"{name}_scales", *shape, self.blocks, as_bytes=True)
             stored = Encoded((codes, exponents), self.inputs, _mxfp4)
-        elif self.source.transposed:
-            stored = Encoded.of(read(f"{name}.weight", *stack, self.inputs, sum(parts)).mT)
         else:
-            stored = checkpoint.matrix(f"{name}.weight", *shape, self.inputs)
+            transposed = self.source.transposed
+            stored = checkpoint.matrix(f"{name}.weight", *shape, self.inputs, transposed=transposed)
         bias = read(f"{name}.bias", *shape) if self.source.bias else np.broadcast_to(0, shape)
         return parts, stored, bias
 

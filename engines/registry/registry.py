@@ -70,7 +70,7 @@ class Registry:
         """Raise if a model's source cannot be found. Fetches no weights."""
         spec = self.entry(name).spec
         with explained(spec.name):
-            await in_background(locate, spec.source, spec.revision)
+            await in_background(locate, spec.source, spec.revision, spec.adapter)
 
     async def plan(self, name: str) -> None:
         """Work out how a model would run, and raise if it would not. Fetches no weights."""

@@ -36,5 +36,5 @@ def _read(spec: ModelSpec, choice: Choice | None) -> ModelText:
     with explained(spec.name):
         if choice:
             return load_text(choice.files, spec, choice.sizing.context)
-        files = locate(spec.source, spec.revision)
+        files = locate(spec.source, spec.revision, spec.adapter)
         return load_text(files, spec, wanted_context(spec, files.config.context))

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from transformers import CONFIG_MAPPING, AutoModel
 
 from engines.errors import LoadError, UnsupportedModelError
+from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
-from engines.files.sources import ModelFiles
 from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.options import ModelSpec
 from engines.system.machine import default_threads

@@ -19,8 +19,8 @@ from transformers import (
 from transformers import __version__ as transformers_version
 
 from engines.errors import LoadError, UnsupportedModelError
+from engines.files.model_files import PICKLE, SAFETENSORS, ModelFiles
 from engines.files.progress import Report
-from engines.files.sources import PICKLE, SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
@@ -52,6 +52,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     weights = weight_files(files, spec)
     with BUILDING, LATE_IMPORT:  # Each architecture's code is imported on first use.
         config = _read_config(files, spec)
+        _check_quantization(config, files.config.quantization)
         skeleton = _skeleton(config, spec)
     resolved = ModelConfig(config.to_dict())  # With transformers' defaults filled in.
     attention = PACKED_ATTENTION if can_pack(skeleton, resolved) else _stock_attention(skeleton)
@@ -86,6 +87,20 @@ def weight_files(files: ModelFiles, spec: ModelSpec) -> list[str]:
             "set allow_pickle: true in its entry in config.yaml"
         )
     return weights
+
+
+def _check_quantization(config: PreTrainedConfig, method: str | None) -> None:
+    """Most methods need a library or a GPU, which transformers would miss only at the load."""
+    if not method:
+        return
+    from transformers.quantizers.auto import AutoHfQuantizer
+
+    try:
+        quantizer = AutoHfQuantizer.from_config(config.quantization_config, pre_quantized=True)
+        quantizer.validate_environment(device_map=None, weights_only=True)
+    except Exception as error:  # Each method checks in its own way.
+        cause = str(error).partition("\n")[0]
+        raise UnsupportedModelError(f"transformers cannot run {method} here: {cause}") from error
 
 
 def _read_config(files: ModelFiles, spec: ModelSpec) -> PreTrainedConfig:

@@ -3,6 +3,7 @@
 Files are read into this form and floats are rounded into it. An engine packs it as it likes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -39,6 +40,15 @@ class Blocks(NamedTuple):
     sub_scales: NDArray[Any] | None = None
     offsets: NDArray[Any] | None = None
     sub_offsets: NDArray[Any] | None = None
+
+    @property
+    def is_finite(self) -> bool:
+        floats = (field for field in (self.scales, self.offsets) if field is not None)
+        return all(np.isfinite(field).all() for field in floats)
+
+    def mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Blocks":
+        fields: list[Any] = [field if field is None else change(field) for field in self[1:]]
+        return Blocks(self.scheme, *fields)
 
     def floats(self) -> NDArray[np.float32]:
         levels = self.scheme.levels or range(-self.scheme.zero_point, 2**self.scheme.bits)

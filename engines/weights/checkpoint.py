@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +15,10 @@ from safetensors import SafetensorError, safe_open
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import Report, reporting_bar
 from engines.models.description import Naming
+from engines.weights.blocks import Scheme
 from engines.weights.encoded import Encoded
 
-_FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
+FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
 _BYTES = {"U8": np.uint8}
 
 
@@ -34,15 +35,42 @@ class TensorNames:
         return self._find(name) is not None
 
     def read(self, name: str, *shape: int, as_bytes: bool = False) -> NDArray[Any]:
-        """In its stored type. Only the parts that are used come from the disk."""
+        """In its stored type, or as floats. Only the parts that are used come from the disk."""
+        tensor = self._tensor(name, shape, as_bytes)
+        return tensor.floats() if isinstance(tensor, Encoded) else tensor
+
+    def matrix(self, name: str, *shape: int, transposed: bool = False) -> Encoded:
+        """`shape` ends in outputs and inputs, though a `transposed` one is not stored so."""
+        if transposed:
+            return Encoded.of(self.read(name, *shape[:-2], shape[-1], shape[-2]).mT)
+        tensor = self._tensor(name, shape, as_bytes=False)
+        return tensor if isinstance(tensor, Encoded) else Encoded.of(tensor)
+
+    def skip(self, name: str) -> None:
+        """For a tensor that another replaces."""
+        self._unread.discard(str(self._find(name)))
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def scheme_of(self, name: str) -> Scheme | None:
+        """If the matrix is stored in one."""
+        return None
+
+    def _tensor(self, name: str, shape: tuple[int, ...], as_bytes: bool) -> NDArray[Any] | Encoded:
+        is_first = self._mark_read(name)
+        return self._open(name, shape, as_bytes, is_first=is_first)
+
+    def _mark_read(self, name: str) -> bool:
+        """Whether this is the first time."""
         if (found := self._find(name)) is None:
             raise UnsupportedModelError(f"its weights lack the tensor {name}")
-        tensor = self._open(self._stored[found], shape, as_bytes, is_first=found in self._unread)
+        is_first = found in self._unread
         self._unread.discard(found)
-        return tensor
+        return is_first
 
-    def matrix(self, name: str, *shape: int) -> Encoded:
-        return Encoded.of(self.read(name, *shape))
+    def _stored_name(self, name: str) -> str:
+        return self._stored[str(self._find(name))]
 
     def check_all_read(self) -> None:
         if self._unread:
@@ -60,7 +88,7 @@ class TensorNames:
 
     def _open(
         self, name: str, shape: tuple[int, ...], as_bytes: bool, *, is_first: bool
-    ) -> NDArray[Any]:
+    ) -> NDArray[Any] | Encoded:
         return np.broadcast_to(np.uint8(0), shape)
 
 
@@ -85,10 +113,21 @@ class Checkpoint(TensorNames):
         self._places = {name: place for file in files for name, place in _places_in(file)}
         super().__init__(self._places, naming)
 
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        return self._place(name).shape
+
+    def _place(self, name: str) -> _Place:
+        return self._places[self._stored_name(name)]
+
     def _open(
         self, name: str, shape: tuple[int, ...], as_bytes: bool, *, is_first: bool
+    ) -> NDArray[Any] | Encoded:
+        return self._mapped(name, shape, _BYTES if as_bytes else FLOATS, is_first=is_first)
+
+    def _mapped(
+        self, name: str, shape: tuple[int, ...], dtypes: Mapping[str, Any], *, is_first: bool
     ) -> NDArray[Any]:
-        place, dtypes = self._places[name], _BYTES if as_bytes else _FLOATS
+        place, name = self._place(name), self._stored_name(name)
         if place.dtype not in dtypes:
             raise UnsupportedModelError(
                 f"{name} is stored as {place.dtype}, not {', '.join(dtypes)}"
@@ -119,12 +158,12 @@ def _places_in(file: Path) -> Iterator[tuple[str, _Place]]:
 
 
 @contextmanager
-def converting(
-    shards: Sequence[Path], naming: Naming, dtype: str, report: Report
-) -> Iterator[Checkpoint]:
-    """Reports how much of it has been read."""
+def conversion_bar(
+    shards: Sequence[Path], dtype: str, report: Report
+) -> Iterator[Callable[[int], object]]:
+    """Gives a checkpoint's `on_read`."""
     bar_class = reporting_bar("converting", shards[0].name, f"Converting to {dtype}", report)
     total = sum(shard.stat().st_size for shard in shards)
     with bar_class(total=total) as bar:
-        yield Checkpoint(shards, naming, bar.update)
+        yield bar.update
         bar.update(total - bar.n)  # The files' headers, and what stays unread.

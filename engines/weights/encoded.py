@@ -17,10 +17,15 @@ class Encoded:
     inputs: int
     decoder: Callable[..., Blocks | NDArray[Any]] = np.asarray
     """From some rows of each array."""
+    gguf_type: str | None = None
+    """If its one array has rows of that type."""
 
     @classmethod
     def of(cls, floats: NDArray[Any]) -> Self:
         return cls((floats,), floats.shape[-1])
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
 
     def __getitem__(self, index: Any) -> Self:
         return replace(self, arrays=tuple(array[index] for array in self.arrays))

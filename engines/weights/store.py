@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from engines.errors import FetchError, LoadError
-from engines.files.sources import ModelFiles
+from engines.files.model_files import ModelFiles
 
 FORMAT_VERSION = 3
 ENGINES = ("native", "onnx")
@@ -27,7 +27,8 @@ def conversions_of(cache_dir: Path, engine: str, origin: str, revision: str | No
 
 
 def entry_of(cache_dir: Path, files: ModelFiles, engine: str, dtype: str) -> Path:
-    return conversions_of(cache_dir, engine, files.origin, files.revision) / dtype
+    adapted = f"+{_digest(files.adapter.origin)}" if files.adapter else ""
+    return conversions_of(cache_dir, engine, files.origin, files.revision) / f"{dtype}{adapted}"
 
 
 def converted(

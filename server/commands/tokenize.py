@@ -9,7 +9,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from engines.files.sources import locate
+from engines.files.model_files import ADAPTER_CONFIG
+from engines.files.sources import is_gguf, locate
 from engines.loading.failures import explained
 from engines.loading.text import load_tokenizer
 from server.config.problems import ConfigError
@@ -43,12 +44,16 @@ def _load(config: Config, name: str, pattern: str | None) -> Tokenizer:
     spec = config.spec(name)
     overrides = {**spec.tokenizer_settings, **({"pattern": pattern} if pattern else {})}
     with explained(name):
-        if isinstance(path := spec.source, Path) and not path.is_dir():
+        if isinstance(path := spec.source, Path) and not (path.is_dir() or is_gguf(path)):
             return Tokenizer.load(path.parent, path, overrides)
-        if isinstance(path, Path) and path.is_dir() and not (path / "config.json").exists():
+        if isinstance(path, Path) and path.is_dir() and _is_only_a_tokenizer(path):
             return Tokenizer.load(path, None, overrides)
-        files = locate(spec.source, spec.revision)
+        files = locate(spec.source, spec.revision, spec.adapter)
         return load_tokenizer(files, replace(spec, tokenizer_settings=overrides))
+
+
+def _is_only_a_tokenizer(folder: Path) -> bool:
+    return not any(any(folder.glob(name)) for name in ("config.json", ADAPTER_CONFIG, "*.gguf"))
 
 
 def _visible(piece: str) -> str:

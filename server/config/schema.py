@@ -106,6 +106,7 @@ class EmbeddingEntry(Section):
 class ModelEntry(ModelOptions):
     source: Text | None = None
     revision: Text | None = None
+    adapter: Text | None = None
     aliases: Annotated[tuple[Text, ...], Listed] = ()
     sampling: SamplingDefaults = SamplingDefaults()
     embedding: EmbeddingEntry = EmbeddingEntry()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from engines.files import pulled
+from engines.files.sources import in_ollama
 from engines.options import ModelSpec, split_variant
 from engines.registry.catalog import Catalog
 from server.config.problems import ConfigError
@@ -43,6 +44,7 @@ class Config:
         """Whether it is an entry, a folder, or spelled like a Hugging Face id with its owner."""
         source = self.spec(name).source
         is_there = source.exists() if isinstance(source, Path) else source.count("/") == 1
+        is_there = is_there or bool(isinstance(source, str) and in_ollama(source))
         return is_there or self.has_entry(name) or name in {m.name for m in self.pulled_models()}
 
     def spec(self, name: str) -> ModelSpec:
@@ -52,13 +54,16 @@ class Config:
         written = entry.source or key or name
         source = _source(written, self._folder if key else Path())
         if isinstance(source, Path) and entry.revision:
-            raise ConfigError(f"{name} is a folder, so it has no revisions. Remove its revision.")
+            raise ConfigError(
+                f"{name} is on this machine, so it has no revisions. Remove its revision."
+            )
         suffixes = (split_variant(text)[1] for text in (name, key or "", written))
         dtype = next(filter(None, suffixes), options["dtype"])
         options |= {"source": source, "dtype": dtype, "preload": bool(options["preload"])}
         tokenizer = options.pop("tokenizer").stated()
         file = tokenizer.pop("file", None)
         options |= {
+            "adapter": entry.adapter and _source(entry.adapter, self._folder),
             "tokenizer_file": file and _source(file, self._folder),
             "tokenizer_settings": tokenizer,
             "chat_template": self._template(options["chat_template"]),

@@ -176,7 +176,8 @@ def test_the_engine_outlives_a_failing_cache(kind, load, monkeypatch, broken):
         asked = [(model, request) for request in requests(6)]
         together(asked[:2])
         with monkeypatch.context() as patch:
-            patch.setattr(kind.cache, broken, out_of_memory)
+            is_paged = broken == "copy" and hasattr(kind.cache, "fill")
+            patch.setattr(kind.cache, "fill" if is_paged else broken, out_of_memory)
             assert any(isinstance(reply, GenerationError) for reply in together(asked[2:]))
         assert all(isinstance(reply, tuple) for reply in together(asked))
 

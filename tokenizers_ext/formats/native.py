@@ -44,13 +44,13 @@ def read_native(data: bytes, settings: Settings) -> Converted:
     backend.no_padding()
     if isinstance(backend.model, tokenizers.models.BPE):
         backend.model.dropout = None  # For training only.
-    _set_prefix_space(backend, settings)
+    set_prefix_space(backend, settings)
     unknown = model.unk_token if model.unk_id is None else backend.id_to_token(model.unk_id)
     added = {token.id: StatedToken(**dict(token)) for token in outline.added_tokens}
     return Converted(backend, added, {"unk_token": unknown} if unknown else {})
 
 
-def _set_prefix_space(backend: tokenizers.Tokenizer, settings: Settings) -> None:
+def set_prefix_space(backend: tokenizers.Tokenizer, settings: Settings) -> None:
     """With `legacy`, SentencePiece's ▁ also starts the text after each special token."""
     if settings.add_prefix_space is False:
         scheme = "never"

@@ -25,10 +25,10 @@ def from_ranks(ranks: Mapping[bytes, int], pattern: str) -> tokenizers.Tokenizer
 
     if lacking := [byte for byte in range(256) if bytes([byte]) not in ranks]:
         raise ValueError(f"it has no token for the byte {lacking[0]:#04x}")
-    return Converter(pattern=_for_oniguruma(pattern)).converted()  # type: ignore[no-untyped-call]
+    return Converter(pattern=for_oniguruma(pattern)).converted()  # type: ignore[no-untyped-call]
 
 
-def _for_oniguruma(pattern: str) -> str:
+def for_oniguruma(pattern: str) -> str:
     """There, `$` ends a line and not the text, and `{1,3}+` repeats and is not possessive."""
 
     def rewrite(match: re.Match[str]) -> str:

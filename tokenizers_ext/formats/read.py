@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from tokenizers_ext.errors import MalformedVocabularyError, MissingVocabularyError, TokenizerError
+from tokenizers_ext.formats.merges import read_with_merges
 from tokenizers_ext.formats.native import read_native
 from tokenizers_ext.formats.sentencepiece import read_sentencepiece
 from tokenizers_ext.formats.tekken import read_tekken
@@ -23,7 +24,9 @@ def read_vocabulary(file: Path, folder: Path, settings: Settings) -> Converted:
         raise MissingVocabularyError(f"there is no tokenizer file {file}. Check the path")
     data = file.read_bytes()
     read: Callable[[], Converted]
-    if file.suffix == ".json" and ("tekken" in file.name or b'"token_bytes":' in data):
+    if file.name == "vocab.json":
+        kind, read = "byte-level BPE", lambda: read_with_merges(file, folder, settings)
+    elif file.suffix == ".json" and ("tekken" in file.name or b'"token_bytes":' in data):
         kind, read = "Tekken", lambda: read_tekken(data)
     elif file.suffix == ".json":
         kind, read = "tokenizer.json", lambda: read_native(data, settings)

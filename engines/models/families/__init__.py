@@ -14,14 +14,19 @@ from engines.models.family import Family
 FAMILIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
 
 
-def describe(config: ModelConfig, families: tuple[str, ...] = FAMILIES) -> Decoder:
-    """Raises UnsupportedModelError wherever the description would be wrong."""
+def describe(
+    config: ModelConfig, families: tuple[str, ...] = FAMILIES, quantizations: tuple[str, ...] = ()
+) -> Decoder:
+    """Raises UnsupportedModelError wherever the description would be wrong.
+
+    `quantizations` are those that the caller can read for any family.
+    """
     if config.model_type not in families:
         raise UnsupportedModelError(
             f"its architecture, {config.model_type}, is none of {', '.join(families)}"
         )
     family: type[Family] = importlib.import_module(f"{__name__}.{config.model_type}").Config
-    if config.quantization not in (None, *family.QUANTIZATIONS):
+    if config.quantization not in (None, *family.QUANTIZATIONS, *quantizations):
         raise UnsupportedModelError(f"its weights are already quantised ({config.quantization})")
     if others := set(config.classes).difference(family.CLASSES):
         raise UnsupportedModelError.feature(f"the class {', '.join(sorted(others))}")

@@ -69,12 +69,13 @@ class Config(gemma2.Config):
         )
         keys_are_values = self.attention_k_eq_v and not slides
         projects = "q" if self.shares_kv(index) else "qk" if keys_are_values else "qkv"
+        sized = self.model_copy(update=self.layer_sizes(index, slides))
         return self.attention(
             bias=self.attention_bias,
-            heads=self.model_copy(update=self.layer_sizes(index, slides)).heads(),
+            heads=sized.heads(),
             qkv=linear(*(f"self_attn.{part}_proj" for part in projects), bias=self.attention_bias),
             projects=projects,
-            rope=self.rope_by_layer(slides, 1e6),
+            rope=sized.rope_by_layer(slides, 1e6),
             window=self.window(slides),
             qk_norm=QKNorm(self.norm("self_attn.q_norm"), self.norm("self_attn.k_norm")),
             value_norm=RMSNorm(None, self.rms_norm_eps),

@@ -38,14 +38,15 @@ class Config(LlamaLike):
         return self.attention(bias=self.attention_bias, window=window, sinks="self_attn.sinks")
 
     def feed_forward(self) -> Experts:
-        size, is_mxfp4 = self.intermediate_size, bool(self.quantization_config)
+        size = self.intermediate_size
+        is_mxfp4 = (self.quantization_config or {}).get("quant_method") == "mxfp4"
 
         def stacked(name: str, groups: int) -> Linear:
             return Linear(
                 (),
                 bias=True,
                 transposed=not is_mxfp4,
-                groups=groups,
+                groups=(groups,),
                 stacked=f"mlp.experts.{name}",
                 is_mxfp4=is_mxfp4,
             )

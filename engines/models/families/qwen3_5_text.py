@@ -42,7 +42,9 @@ class Config(LlamaLike):
         names = tuple(f"self_attn.{part}_proj" for part in "qkv")
         return self.attention(
             bias=self.attention_bias,
-            qkv=Linear(names, self.attention_bias, holds=(2, 1, 1), groups=self.heads().count),
+            qkv=Linear(
+                names, self.attention_bias, holds=(2, 1, 1), groups=(self.heads().count, 1, 1)
+            ),
             qk_norm=QKNorm(self.norm("self_attn.q_norm"), self.norm("self_attn.k_norm")),
             is_gated=True,
         )

@@ -19,7 +19,7 @@ class Config(qwen3_5_moe_text.Config):
 
     def delta_net_input(self) -> Linear:
         names = ("linear_attn.in_proj_qkvz", "linear_attn.in_proj_ba")
-        return Linear(names, holds=(4, 2), groups=self.linear_num_key_heads)
+        return Linear(names, holds=(4, 2), groups=(self.linear_num_key_heads,) * 2)
 
     def second_branch(self, index: int) -> Residual:
         if index in (self.mlp_only_layers or ()) or (index + 1) % self.decoder_sparse_step:

@@ -1,20 +1,29 @@
 """Which scheme each dtype gives to which weights, and which format stores a scheme."""
 
+import re
 from collections.abc import Callable
 from typing import TypeAlias
 
 from engines.native.formats.flat import Flat, ZeroPoints
 from engines.native.formats.format import WeightFormat
 from engines.native.formats.nested import SubScales, SubScalesAndOffsets
-from engines.weights.blocks import Q4_0, Q8, Scheme
+from engines.weights.blocks import Q4_K, Q5_K, Q6_K, Q8, Scheme
 
 Formats: TypeAlias = Callable[[str], Scheme]
 """By a matrix's whole name. Layers may differ."""
 
+_HEAD = re.compile(r"^(lm_head|output|token_embd)$")
+
+
+def _mix(usual: Scheme, head: Scheme) -> Formats:
+    return lambda name: head if _HEAD.search(name) else usual
+
+
 DTYPES: dict[str, Formats] = {
     "q8": lambda _: Q8,
-    # Four bits in the head would cost the most accuracy of all.
-    "q4": lambda name: Q8 if name == "lm_head" else Q4_0,
+    "q6": _mix(Q6_K, Q8),
+    "q5": _mix(Q5_K, Q6_K),
+    "q4": _mix(Q4_K, Q6_K),
 }
 
 

@@ -5,7 +5,11 @@ block is its codes, its scale, and a sum for each part. That is an integer which
 zero point off their products or, for weights with offsets, the float that those multiply.
 """
 
+import math
 from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
 
 from engines.native.compiler.math import reciprocal, rounded
 from engines.native.compiler.values import F32, I8, I32, Array, Operand, Value, Vectors
@@ -17,6 +21,18 @@ _LARGEST_CODE = 127
 
 def record_bytes(arithmetic: Arithmetic) -> int:
     return SUMS_AT + 4 * arithmetic.parts
+
+
+def dequantized(
+    records: NDArray[np.uint8], blocks: int, weights: Arithmetic, tile_rows: int
+) -> NDArray[np.float32]:
+    """The rows that were written into zeroed memory, as floats."""
+    tile = (blocks, tile_rows, record_bytes(weights))
+    tiles = records[: len(records) - len(records) % math.prod(tile)].reshape(-1, *tile)
+    rows = tiles.swapaxes(1, 2)[tiles[:, 0, :, SCALE_AT:SUMS_AT].any(axis=-1)]
+    values = rows[..., :SCALE_AT].view(np.int8).astype(np.float32)
+    values *= rows[..., SCALE_AT:SUMS_AT].view(np.float32)
+    return values.reshape(len(rows), -1)
 
 
 class QuantizedRow:

@@ -2,14 +2,17 @@
 
 import weakref
 from pathlib import Path
-from typing import Any
 
 import ml_dtypes  # noqa: F401  Teaches NumPy the bfloat16 type.
 import numpy as np
 from numpy.typing import NDArray
 
+from engines.gguf.types import type_named
 from engines.models import description
 from engines.weights.checkpoint import TensorNames
+from engines.weights.encoded import Encoded
+
+_ROWS_AT_ONCE = 1024
 
 
 def embedding_shapes(decoder: description.Decoder) -> dict[str, tuple[int, int]]:
@@ -22,31 +25,37 @@ def embedding_shapes(decoder: description.Decoder) -> dict[str, tuple[int, int]]
     return shapes
 
 
-def embedding_tables(
-    decoder: description.Decoder, checkpoint: TensorNames
-) -> dict[str, NDArray[Any]]:
+def embedding_tables(decoder: description.Decoder, checkpoint: TensorNames) -> dict[str, Encoded]:
     shapes = embedding_shapes(decoder)
-    return {name: checkpoint.read(f"{name}.weight", *shapes[name]) for name in shapes}
+    return {name: checkpoint.matrix(f"{name}.weight", *shapes[name]) for name in shapes}
 
 
 def convert_embedding(decoder: description.Decoder, checkpoint: TensorNames, folder: Path) -> None:
+    """A file's suffix is its type: one of GGUF's, or of NumPy's."""
     for name, table in embedding_tables(decoder, checkpoint).items():
-        (folder / f"{name}.{table.dtype}").write_bytes(table.view(np.uint8).data)
+        with (folder / f"{name}.{table.gguf_type or table[:1].floats().dtype}").open("wb") as file:
+            for start in range(0, len(table), _ROWS_AT_ONCE):
+                rows = table[start : start + _ROWS_AT_ONCE]
+                stored = rows.arrays[0] if table.gguf_type else rows.floats()
+                file.write(np.ascontiguousarray(stored).view(np.uint8).data)
 
 
 class _Table:
     """It is not mapped: each row that was touched would keep its neighbours in our memory."""
 
-    def __init__(self, path: Path, width: int) -> None:
-        self._file, self._dtype, self._width = path.open("rb", 0), path.suffix[1:], width
+    def __init__(self, path: Path, count: int) -> None:
+        self._file, self._type = path.open("rb", 0), path.suffix[1:]
+        self._row_bytes = path.stat().st_size // count
         weakref.finalize(self, self._file.close)
 
     def __getitem__(self, numbers: list[int]) -> NDArray[np.float32]:
-        rows = np.empty((len(numbers), self._width), self._dtype)
-        for number, row in zip(numbers, rows.view(np.uint8), strict=True):
+        rows = np.empty((len(numbers), self._row_bytes), np.uint8)
+        for number, row in zip(numbers, rows, strict=True):
             self._file.seek(number * len(row))
-            self._file.readinto(row)
-        return rows.astype(np.float32)
+            self._file.readinto(row.data)
+        if self._type.islower():
+            return rows.view(self._type).astype(np.float32)
+        return np.ascontiguousarray(type_named(self._type).encoded(rows).floats())
 
 
 class Embedding:
@@ -55,7 +64,7 @@ class Embedding:
     def __init__(self, decoder: description.Decoder, folder: Path) -> None:
         self._embedding = decoder.embedding
         self._tables = {
-            name: _Table(file, shape[1])
+            name: _Table(file, shape[0])
             for name, shape in embedding_shapes(decoder).items()
             for file in folder.glob(f"{name}.*")
         }

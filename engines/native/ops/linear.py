@@ -130,8 +130,9 @@ def _by_scheme(
     if len(set(schemes)) == 1:
         yield source, parts, schemes[0]
         return
-    sizes, tensors = iter(parts), zip(source.names, source.held(len(parts)), schemes, strict=True)
-    for scheme, together in groupby(tensors, itemgetter(2)):
-        names, holds, _ = zip(*together, strict=True)
-        own = replace(source, names=names, holds=holds, stacked=None)
+    sizes, runs = iter(parts), source.groups or [1] * len(schemes)
+    tensors = zip(schemes, source.names, source.held(len(parts)), runs, strict=True)
+    for scheme, together in groupby(tensors, itemgetter(0)):
+        _, names, holds, groups = zip(*together, strict=True)
+        own = replace(source, names=names, holds=holds, groups=groups, stacked=None)
         yield own, tuple(islice(sizes, sum(holds))), scheme

@@ -65,7 +65,8 @@ class Scan:
 
         def gather(part: Value, row: Value) -> None:
             token, head = token_at(row), part * _COLUMNS // heads.value_dim
-            shared = head // (heads.count // heads.key_count) * heads.key_dim
+            sharers = heads.count // heads.key_count
+            shared = (head % heads.key_count if heads.is_tiled else head // sharers) * heads.key_dim
             copy(value, token.values + part * _COLUMNS, _COLUMNS)
             copy(key, token.keys + shared, heads.key_dim)
             copy(query, token.queries + shared, heads.key_dim)

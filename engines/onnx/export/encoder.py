@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.errors import UnsupportedModelError
+from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
-from engines.files.sources import ModelFiles
 from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.onnx.export import loader
 from engines.onnx.session import open_session, session_options

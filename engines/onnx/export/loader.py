@@ -6,8 +6,8 @@ from functools import partial
 import onnxruntime
 
 from engines.errors import UnsupportedModelError
+from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
-from engines.files.sources import ModelFiles
 from engines.loading.plan import Opener, Plan
 from engines.onnx.export.graph import ExportedGraph
 from engines.onnx.export.layout import SUFFIXES, export_files

@@ -3,15 +3,15 @@ from functools import partial
 from pathlib import Path
 
 from engines.errors import UnsupportedModelError
+from engines.files.model_files import SAFETENSORS, ModelFiles
 from engines.files.progress import Report
-from engines.files.sources import SAFETENSORS, ModelFiles
 from engines.loading.plan import Opener, Plan
 from engines.models.description import Naming
 from engines.onnx.fused.architecture import Architecture, read_architecture
 from engines.onnx.fused.kv_cache import cache_layout
 from engines.onnx.fused.runner import FusedRunner
 from engines.options import ModelSpec
-from engines.weights.checkpoint import converting
+from engines.weights.checkpoint import Checkpoint, conversion_bar
 from engines.weights.store import converted, entry_of
 from tokenizers_ext.imports import LATE_IMPORT
 
@@ -31,8 +31,9 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             with LATE_IMPORT:  # A cached model is spared importing onnx.
                 from engines.onnx.fused.convert import convert
 
-            with converting(files.fetch(shards, report), Naming(), dtype, report) as checkpoint:
-                convert(checkpoint, model, dtype, folder / _GRAPH)
+            fetched = files.fetch(shards, report)
+            with conversion_bar(fetched, dtype, report) as on_read:
+                convert(Checkpoint(fetched, Naming(), on_read), model, dtype, folder / _GRAPH)
 
         graph = converted(spec.cache_dir, files, "onnx", dtype, write) / _GRAPH
         return partial(FusedRunner, graph, model, slots=spec.max_sequences, threads=spec.threads)

@@ -8,7 +8,8 @@ from onnxruntime.quantization import quantize_dynamic
 from transformers import AutoModelForCausalLM
 
 from engines.errors import LoadError
-from engines.files.sources import SAFETENSORS, locate
+from engines.files.model_files import SAFETENSORS
+from engines.files.sources import locate
 from engines.types import GenerationRequest, Sampling
 from tests.exporting import optimum_export, save_traced
 from tests.runners import loaded, open_runner, requests, together

@@ -1,0 +1,94 @@
+"""A model's files, in a local folder or on the Hugging Face Hub."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from engines.errors import LoadError
+from engines.files.download import download
+from engines.files.progress import Report, unreported
+from engines.models.config import ModelConfig
+
+SAFETENSORS = "model.safetensors"
+PICKLE = "pytorch_model.bin"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A folder with a model's small files in it. Weights are fetched only when asked for."""
+
+    folder: Path
+    sizes: Mapping[str, int]
+    """Every file that the model has, fetched or not."""
+    repo: str | None = None
+    revision: str | None = None
+    identity: str | None = None
+    """The source that was named, where that is neither the repository nor the folder."""
+    adapter: "ModelFiles | None" = None
+
+    @property
+    def origin(self) -> str:
+        return self.identity or self.repo or str(self.folder)
+
+    @property
+    def only_native(self) -> str | None:
+        """What it has that no other engine reads."""
+        return "adapters" if self.adapter else None
+
+    @property
+    def generation_config(self) -> dict[str, Any]:
+        return self.read_json("generation_config.json")
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        return ModelConfig(self.read_json("config.json"))
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """A JSON file's object; an empty one where the model has no such file."""
+        path = self.folder / name
+        try:
+            content = json.loads(path.read_bytes()) if path.is_file() else {}
+        except ValueError as error:
+            raise LoadError(f"its {name} is not valid JSON: {error}") from error
+        if not isinstance(content, dict):
+            raise LoadError(f"its {name} does not hold a JSON object")
+        return content
+
+    def fingerprint(self) -> str:
+        """Changes whenever the weights or their config do, without reading the weights."""
+        added = self.adapter.fingerprint() if self.adapter else ""
+        if self.repo:
+            return self.folder.name + added  # The commit.
+        files = [self.folder / name for name in self._decisive_files()]
+        return repr([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files]) + added
+
+    def _decisive_files(self) -> list[str]:
+        adapted = [ADAPTER_CONFIG, ADAPTER_WEIGHTS]
+        names = ["config.json", *self.shards(SAFETENSORS), *adapted]
+        return [name for name in names if name in self.sizes]
+
+    def shards(self, name: str) -> list[str]:
+        """The files of the weights called `name`, whole or sharded. Empty if there are none."""
+        if name in self.sizes:
+            return [name]
+        shards = sorted(set(self.tensor_names(name).values()))
+        if missing := [shard for shard in shards if shard not in self.sizes]:
+            raise LoadError(f"it lacks {missing[0]}, which {name}.index.json lists")
+        return shards
+
+    def tensor_names(self, name: str) -> dict[str, str]:
+        """Each with its shard. Empty for weights that have no index."""
+        return dict(self.read_json(f"{name}.index.json").get("weight_map", {}))
+
+    def has_fetched(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def fetch(self, names: Sequence[str], report: Report = unreported) -> list[Path]:
+        for name in names:
+            if self.repo and not self.has_fetched(name):
+                download(self.repo, self.folder, name, report)
+        return [self.folder / name for name in names]

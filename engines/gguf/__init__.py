@@ -1,0 +1,1 @@
+"""GGUF files, read into the same description and tensors as any other checkpoint."""

@@ -1,0 +1,298 @@
+"""From GGUF's metadata to the config.json that says the same, so that each family reads both.
+
+Sizes and biases come from the tensors where those show them: converters differ in their keys.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from engines.errors import UnsupportedModelError
+from engines.gguf.metadata import Metadata
+
+Config: TypeAlias = dict[str, Any]
+_FULL, _SLIDING = "full_attention", "sliding_attention"
+# Keys of other models that share an architecture's name, each with the value that changes nothing.
+_NEUTRAL = {
+    "attention.causal": True,
+    "pooling_type": 0,
+    "attention.max_alibi_bias": 0,
+    "attention.clamp_kqv": 0,
+    "num_loops": 1,
+}
+
+
+def config_of(file: Metadata) -> Config:
+    if file.architecture not in ARCHITECTURES:
+        raise UnsupportedModelError(
+            f"its architecture, {file.architecture:.60}, is none of {', '.join(ARCHITECTURES)}"
+        )
+    try:
+        for key, neutral in _NEUTRAL.items():
+            if file.get(key, neutral) != neutral:
+                raise UnsupportedModelError.feature(f"{file.architecture}.{key}")
+        config = _common(file)
+        return _stated(config | ARCHITECTURES[file.architecture](file, config))
+    except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+        raise UnsupportedModelError(f"its GGUF metadata makes no sense ({error})") from error
+
+
+def _stated(config: Config) -> Config:
+    return {key: value for key, value in config.items() if value is not None}
+
+
+def _common(file: Metadata) -> Config:
+    width, heads = file.get("embedding_length"), max(file.by_layer("attention.head_count"))
+    head_dim, experts = (
+        file.get("attention.key_length", width // heads),
+        file.get("expert_count", 0),
+    )
+    expert_size = file.inputs_of("ffn_down_exps")
+    return {
+        "vocab_size": file.shape("token_embd")[0],
+        "hidden_size": width,
+        "intermediate_size": file.inputs_of("ffn_down") or expert_size,
+        "num_hidden_layers": len(file.layers),
+        "num_attention_heads": heads,
+        "num_key_value_heads": max(file.by_layer("attention.head_count_kv", heads)),
+        "head_dim": head_dim,
+        "max_position_embeddings": file.get("context_length"),
+        "hidden_act": file.get("hidden_activation", None),
+        "rms_norm_eps": file.get("attention.layer_norm_rms_epsilon", None),
+        "tie_word_embeddings": "output.weight" not in file.tensors,
+        "rope_theta": file.get("rope.freq_base", None),
+        "rope_scaling": _rope(file),
+        "partial_rotary_factor": file.get("rope.dimension_count", head_dim) / head_dim,
+        "sliding_window": file.get("attention.sliding_window", 0),
+        "num_local_experts": experts,
+        "num_experts": experts or None,
+        "num_experts_per_tok": file.get("expert_used_count", 0),
+        "moe_intermediate_size": expert_size,
+        "shared_expert_intermediate_size": file.inputs_of("ffn_down_shexp"),
+    }
+
+
+def _rope(file: Metadata) -> Config:
+    def stated(*keys: str) -> Any:
+        """The last is Ollama's spelling."""
+        values = (file.get(f"rope.scaling.{key}", None) for key in keys)
+        return next((value for value in values if value is not None), None)
+
+    factor = stated("factor") or file.get("rope.scale_linear", None)
+    kind = stated("type") or ("linear" if factor else "none")
+    log_multiplier = stated("yarn_log_multiplier", "mscale_all_dim")
+    rope = {
+        "rope_type": "default" if kind == "none" else kind,
+        "factor": factor,
+        "original_max_position_embeddings": stated("original_context_length"),
+        "attention_factor": stated("yarn_attn_factor", "attn_factor"),
+        "beta_fast": stated("yarn_beta_fast", "beta_fast"),
+        "beta_slow": stated("yarn_beta_slow", "beta_slow"),
+        "truncate": stated("yarn_truncate"),
+        "mscale": log_multiplier and 1,
+        "mscale_all_dim": log_multiplier,
+    }
+    if "rope_freqs.weight" in file.tensors:
+        rope["divisors"] = file.values_of("rope_freqs.weight")
+    if "rope_factors_long.weight" in file.tensors:
+        rope["rope_type"] = "longrope"
+        for length in ("short", "long"):
+            rope[f"{length}_factor"] = file.values_of(f"rope_factors_{length}.weight")
+    return _stated(rope)
+
+
+def _layer_types(file: Metadata) -> list[str] | None:
+    pattern = file.get("attention.sliding_window_pattern", None)
+    if isinstance(pattern, int):
+        pattern = [(layer + 1) % pattern for layer in file.layers]
+    return pattern and [_SLIDING if slides else _FULL for slides in pattern[: len(file.layers)]]
+
+
+def _mixers(file: Metadata, other: str) -> list[str]:
+    return [_FULL if file.has(layer, "attn_output") else other for layer in file.layers]
+
+
+def _plain(model_type: str, **fixed: Any) -> Callable[[Metadata, Config], Config]:
+    return lambda _file, _config: {"model_type": model_type, **fixed}
+
+
+def _llama(file: Metadata, config: Config) -> Config:
+    growth = file.get("attention.temperature_scale", 0) or file.get("rope.scaling_beta", 0)
+    if growth:
+        rope = config["rope_scaling"] | {"llama_4_scaling_beta": growth}
+        return {"model_type": "ministral3", "rope_scaling": rope}
+    kind = "mixtral" if config["num_local_experts"] else "llama"
+    return {"model_type": kind, "rope_theta": config["rope_theta"] or 1e4}
+
+
+def _smollm3(file: Metadata, _config: Config) -> Config:
+    pattern = file.get("attention.rope_pattern", None)
+    return {"model_type": "smollm3", "no_rope_layers": pattern and list(map(int, pattern))}
+
+
+def _olmo(file: Metadata, config: Config) -> Config:
+    kind = "olmo3" if config["sliding_window"] else "olmo2"
+    return {"model_type": kind, "layer_types": _layer_types(file)}
+
+
+def _phi3(file: Metadata, config: Config) -> Config:
+    original = file.get("rope.scaling.original_context_length", config["max_position_embeddings"])
+    return {"model_type": "phi3", "original_max_position_embeddings": original}
+
+
+def _gpt2(file: Metadata, config: Config) -> Config:
+    return {
+        "model_type": "gpt2",
+        "n_embd": config["hidden_size"],
+        "n_layer": config["num_hidden_layers"],
+        "n_head": config["num_attention_heads"],
+        "n_positions": file.shape("position_embd")[0],
+        "n_inner": config["intermediate_size"],
+        "layer_norm_epsilon": file.get("attention.layer_norm_epsilon"),
+    }
+
+
+def _gpt_oss(file: Metadata, config: Config) -> Config:
+    rope = {"truncate": False} | config["rope_scaling"] | {"rope_type": "yarn"}
+    return {"model_type": "gpt_oss", "rope_scaling": rope, "layer_types": _layer_types(file)}
+
+
+def _gemma(model_type: str, layers_of_27b: int) -> Callable[[Metadata, Config], Config]:
+    """No key has the scale of the scores, in which the 27B models differ."""
+
+    def gemma(file: Metadata, config: Config) -> Config:
+        own = config["hidden_size"] / config["num_attention_heads"]
+        scalar = own if len(file.layers) == layers_of_27b else config["head_dim"]
+        rope, is_long = config["rope_scaling"], config["max_position_embeddings"] >= 2**17
+        if model_type == "gemma3_text" and is_long and not file.get("rope.scaling.type", None):
+            rope = {"rope_type": "linear", "factor": 8}  # Ollama's files leave it out.
+        return {
+            "model_type": model_type,
+            "query_pre_attn_scalar": file.get("attention.scale", scalar**-0.5) ** -2,
+            "attn_logit_softcapping": file.get("attn_logit_softcapping", None),
+            "final_logit_softcapping": file.get("final_logit_softcapping", None),
+            "layer_types": _layer_types(file),
+            "rope_scaling": rope,
+            "rope_theta": config["rope_theta"] or file.get("rope.global.freq_base", None),
+            "rope_local_base_freq": file.get("rope.freq_base_swa", None),
+        }
+
+    return gemma
+
+
+def _gemma4(file: Metadata, config: Config) -> Config:
+    kinds, shared = _layer_types(file) or [], file.get("attention.shared_kv_layers", 0)
+    head_dims = {_FULL: config["head_dim"], _SLIDING: file.get("attention.key_length_swa")}
+    sizes = zip(kinds, file.by_layer("attention.head_count_kv"), strict=True)
+    last = file.shape(f"blk.{file.layers[-1]}.ffn_down")[-1]
+    own_keys = file.layers[: len(file.layers) - shared]
+    return {
+        "model_type": "gemma4_text",
+        "layer_types": kinds,
+        "per_layer_config": {
+            layer: {"head_dim": head_dims[kind], "num_key_value_heads": count}
+            for layer, (kind, count) in enumerate(sizes)
+        },
+        "partial_rotary_factor": None,
+        "rope_scaling": None,
+        "rope_parameters": {
+            _FULL: config["rope_scaling"] | {"rope_theta": config["rope_theta"]},
+            _SLIDING: {"rope_theta": file.get("rope.freq_base_swa", 1e4)},
+        },
+        "final_logit_softcapping": file.get("final_logit_softcapping", None),
+        "attention_k_eq_v": any(
+            file.has(layer, "attn_k") and not file.has(layer, "attn_v") for layer in own_keys
+        ),
+        "num_kv_shared_layers": shared,
+        "use_double_wide_mlp": last != config["intermediate_size"],
+        "hidden_size_per_layer_input": file.get("embedding_length_per_layer_input", 0),
+        "enable_moe_block": bool(config["num_experts"]),
+        "top_k_experts": config["num_experts_per_tok"] or None,
+    }
+
+
+def _qwen_hybrid(model_type: str) -> Callable[[Metadata, Config], Config]:
+    return lambda file, _config: {
+        "model_type": model_type,
+        "layer_types": _mixers(file, "linear_attention"),
+        "linear_conv_kernel_dim": file.get("ssm.conv_kernel"),
+        "linear_key_head_dim": file.get("ssm.state_size"),
+        "linear_num_key_heads": file.get("ssm.group_count"),
+        "linear_num_value_heads": file.get("ssm.time_step_rank"),
+        "linear_value_head_dim": file.get("ssm.inner_size") // file.get("ssm.time_step_rank"),
+        "mlp_only_layers": [layer for layer in file.layers if file.has(layer, "ffn_down")],
+    }
+
+
+def _qwen3_moe(file: Metadata, _config: Config) -> Config:
+    dense = [layer for layer in file.layers if file.has(layer, "ffn_down")]
+    return {"model_type": "qwen3_moe", "norm_topk_prob": True, "mlp_only_layers": dense}
+
+
+def _lfm2(file: Metadata, config: Config) -> Config:
+    if config["sliding_window"]:
+        raise UnsupportedModelError.feature("a window in LFM2")
+    return {
+        "model_type": "lfm2_moe" if config["num_experts"] else "lfm2",
+        "layer_types": _mixers(file, "conv"),
+        "norm_eps": config["rms_norm_eps"],
+        "conv_L_cache": file.get("shortconv.l_cache"),
+        "block_auto_adjust_ff_dim": False,
+        "num_dense_layers": file.get("leading_dense_block_count", None),
+        "use_expert_bias": any("exp_probs_b" in name for name in file.tensors),
+        "routed_scaling_factor": file.get("expert_weights_scale", 0) or 1,
+    }
+
+
+def _granite(file: Metadata, config: Config) -> Config:
+    """Granite 4's description covers any model of the line that has an MLP beside its experts."""
+    has_mamba, shared = bool(file.inputs_of("ssm_out")), config["shared_expert_intermediate_size"]
+    kind = "granitemoe" if config["num_experts"] else "granite"
+    own = {
+        "model_type": "granitemoehybrid" if has_mamba or shared else kind,
+        "embedding_multiplier": file.get("embedding_scale", 1),
+        "attention_multiplier": file.get("attention.scale", config["head_dim"] ** -0.5),
+        "residual_multiplier": file.get("residual_scale", 1),
+        "logits_scaling": file.get("logit_scale", 1),
+        "layer_types": _mixers(file, "mamba"),
+        "shared_intermediate_size": shared or config["intermediate_size"],
+        "position_embedding_type": "rope" if file.get("rope.scaling.finetuned", True) else None,
+    }
+    if not has_mamba:
+        return own
+    return own | {
+        "mamba_n_heads": file.get("ssm.time_step_rank"),
+        "mamba_n_groups": file.get("ssm.group_count"),
+        "mamba_d_state": file.get("ssm.state_size"),
+        "mamba_d_conv": file.get("ssm.conv_kernel"),
+        "mamba_expand": file.get("ssm.inner_size") // config["hidden_size"],
+    }
+
+
+ARCHITECTURES: dict[str, Callable[[Metadata, Config], Config]] = {
+    "llama": _llama,
+    "mistral3": _llama,
+    "smollm3": _smollm3,
+    "qwen2": _plain("qwen2"),
+    "qwen3": _plain("qwen3"),
+    "qwen3moe": _qwen3_moe,
+    "qwen3next": _qwen_hybrid("qwen3_next"),
+    "qwen35": _qwen_hybrid("qwen3_5_text"),
+    "qwen35moe": _qwen_hybrid("qwen3_5_moe_text"),
+    "gemma": _plain("gemma"),
+    "gemma2": _gemma("gemma2", 46),
+    "gemma3": _gemma("gemma3_text", 62),
+    "gemma4": _gemma4,
+    "gpt-oss": _gpt_oss,
+    "gptoss": _gpt_oss,
+    "lfm2": _lfm2,
+    "lfm2moe": _lfm2,
+    "granite": _granite,
+    "granitemoe": _granite,
+    "granitehybrid": _granite,
+    "phi3": _phi3,
+    "olmo2": _olmo,
+    "olmo3": _olmo,
+    "chatglm": _plain("glm"),
+    "glm4": _plain("glm4"),
+    "gpt2": _gpt2,
+}

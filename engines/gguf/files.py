@@ -1,0 +1,124 @@
+"""A model in one GGUF file or in a set of them, and what stands in for its other files."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.errors import LoadError, UnsupportedModelError
+from engines.files import hub
+from engines.files.model_files import ModelFiles
+from engines.gguf.config import config_of
+from engines.gguf.header import Header, TensorInfo, read_header
+from engines.gguf.metadata import Metadata
+from engines.models.config import ModelConfig
+from tokenizers_ext.formats.gguf import end_ids
+
+PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+_CHUNK_BYTES = 2**20
+_SAMPLING = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
+
+
+def parts_of(name: str) -> list[str]:
+    """The names of the set that a file belongs to."""
+    if not (match := PART.search(name)):
+        return [name]
+    return [PART.sub(f"-{n:05}-of-{match[2]}", name) for n in range(1, int(match[2]) + 1)] or [name]
+
+
+@dataclass(frozen=True)
+class GgufFiles(ModelFiles):
+    """`sizes` has the model's GGUF files alone, in their order."""
+
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Of the file's metadata."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        return {**self.defaults, **next(iter(self._headers.values())).metadata, **self.overrides}
+
+    @cached_property
+    def tensors(self) -> dict[str, TensorInfo]:
+        headers = self._headers.values()
+        tensors = {name: info for header in headers for name, info in header.tensors.items()}
+        if (count := self.metadata.get("split.tensors.count") or len(tensors)) != len(tensors):
+            raise LoadError(
+                f"it has {len(tensors)} of its {count} tensors. Keep all parts of a split file in "
+                "one folder, with their names, which end as in -00001-of-00002.gguf"
+            )
+        return tensors
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture"))
+
+    @property
+    def is_fetched(self) -> bool:
+        return all(map(self.has_fetched, self.sizes))
+
+    @property
+    def only_native(self) -> str | None:
+        return "GGUF files"
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        return self.read_config()
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """Whatever lies beside a GGUF file is no part of it."""
+        return {}
+
+    def read_config(self) -> ModelConfig:
+        """RoPE's factors are tensors, so they are all 1 until the weights are fetched."""
+        if self.metadata.get("general.type") == "adapter":
+            raise UnsupportedModelError(
+                "it is an adapter. Give it as `adapter` in the entry of its base model"
+            )
+        if self.architecture == "clip":
+            raise UnsupportedModelError("it is a model's image encoder. Name the model's own file")
+        return ModelConfig(config_of(Metadata(self.metadata, self.tensors, self._values_of)))
+
+    @property
+    def generation_config(self) -> dict[str, Any]:
+        stated = {
+            _SAMPLING.get(own, own): value
+            for key, value in self.metadata.items()
+            if (own := key.removeprefix("general.sampling.")) != key
+        }
+        return stated | {"eos_token_id": end_ids(self.metadata)}
+
+    def bytes_of(self, tensor: str) -> NDArray[np.uint8]:
+        """With a row of bytes for each of its rows. Zeros, if it has yet to be fetched."""
+        file = next(name for name, header in self._headers.items() if tensor in header.tensors)
+        info = self.tensors[tensor]
+        shape = (*info.shape[:-1], info.type.bytes_for(info.shape[-1]))
+        if not self.has_fetched(file):
+            return np.broadcast_to(np.zeros(shape[-1], np.uint8), shape)
+        # Mapped by itself, so that the file's pages do not pile up in our memory.
+        return np.asarray(np.memmap(self.folder / file, np.uint8, "r", info.offset, shape))
+
+    def _decisive_files(self) -> list[str]:
+        return list(self.sizes)
+
+    def _values_of(self, tensor: str) -> list[float]:
+        info = self.tensors[tensor]
+        if len(info.shape) > 1 or info.shape[0] > 2**12:
+            raise ValueError(f"{tensor} has the shape {[*info.shape]}")
+        values = info.type.encoded(self.bytes_of(tensor)[None]).floats()[0]
+        return [float(value) if self.is_fetched else 1.0 for value in values]
+
+    @cached_property
+    def _headers(self) -> dict[str, Header]:
+        return {name: read_header(name, n, self._chunks(name)) for name, n in self.sizes.items()}
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        if self.repo and not self.has_fetched(name):
+            yield from hub.stream(self.repo, self.folder.name, name)
+        else:
+            with (self.folder / name).open("rb") as file:
+                yield from iter(partial(file.read, _CHUNK_BYTES), b"")

@@ -1,0 +1,55 @@
+"""A model's keys in a GGUF file, and the shapes of its tensors."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from engines.errors import UnsupportedModelError
+from engines.gguf.header import TensorInfo
+
+_REQUIRED: Any = object()
+_MOST_LAYERS = 4096
+
+
+class Metadata:
+    def __init__(
+        self,
+        stated: Mapping[str, Any],
+        tensors: Mapping[str, TensorInfo],
+        values_of: Callable[[str], list[float]],
+    ) -> None:
+        self._stated, self.tensors, self.values_of = stated, tensors, values_of
+        self.architecture = str(stated.get("general.architecture"))
+
+    def get(self, key: str, default: Any = _REQUIRED) -> Any:
+        """By what follows the architecture's name."""
+        value = self._stated.get(f"{self.architecture}.{key}", default)
+        if value is _REQUIRED:
+            raise UnsupportedModelError(f"its GGUF metadata lacks {self.architecture}.{key}")
+        return value.tolist() if isinstance(value, np.ndarray) else value
+
+    @property
+    def layers(self) -> range:
+        """Without those that only draft further tokens."""
+        count = self.get("block_count") - self.get("nextn_predict_layers", 0)
+        if not 0 < count <= min(_MOST_LAYERS, len(self.tensors)):
+            raise UnsupportedModelError(f"it claims {count} layers in {len(self.tensors)} tensors")
+        return range(count)
+
+    def by_layer(self, key: str, default: Any = _REQUIRED) -> list[Any]:
+        value, count = self.get(key, default), len(self.layers)
+        return value[:count] if isinstance(value, list) else [value] * count
+
+    def has(self, layer: int, name: str) -> bool:
+        return f"blk.{layer}.{name}.weight" in self.tensors
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        if f"{name}.weight" not in self.tensors:
+            raise UnsupportedModelError(f"its weights lack the tensor {name}.weight")
+        return self.tensors[f"{name}.weight"].shape
+
+    def inputs_of(self, name: str) -> int | None:
+        """Of that matrix, in the first layer that has it."""
+        having = (layer for layer in self.layers if self.has(layer, name))
+        return next((self.shape(f"blk.{layer}.{name}")[-1] for layer in having), None)

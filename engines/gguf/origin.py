@@ -1,0 +1,72 @@
+from collections.abc import Callable
+
+from engines.errors import UnsupportedModelError
+from engines.files.progress import Report
+from engines.gguf.checkpoint import GgufCheckpoint
+from engines.gguf.files import GgufFiles
+from engines.gguf.naming import in_gguf_names
+from engines.gguf.types import FLOATS
+from engines.models.description import Decoder, Naming
+from engines.models.families import describe
+from engines.weights.blocks import Scheme
+from engines.weights.checkpoint import TensorNames
+from engines.weights.lora import Merged
+from engines.weights.origins import OnRead, Origin
+
+
+class GgufOrigin(Origin):
+    files: GgufFiles
+
+    def __init__(self, files: GgufFiles) -> None:
+        self.files, self.shards = files, list(files.sizes)
+        self.is_quantized = any(info.type.name not in FLOATS for info in files.tensors.values())
+        self._adapter = _adapter_of(files)
+
+    def describe(self) -> Decoder:
+        files = self.files
+        is_tiled = files.metadata.get(
+            f"{files.architecture}.ssm.v_head_reordered", files.architecture.startswith("qwen35")
+        )
+        return in_gguf_names(describe(files.read_config()), files.tensors, tiles_heads=is_tiled)
+
+    def outline(self, naming: Naming) -> TensorNames:
+        return self.open(naming)
+
+    def fetch(self, report: Report) -> None:
+        if self._adapter:
+            self._adapter.fetch(list(self._adapter.sizes), report)
+        super().fetch(report)
+
+    def open(self, naming: Naming, on_read: OnRead = lambda _: None) -> TensorNames:
+        base = GgufCheckpoint(self.files, naming, on_read)
+        if not self._adapter:
+            return base
+        alpha = self._adapter.metadata.get("adapter.lora.alpha")
+        own = GgufCheckpoint(self._adapter, naming, int, self.files)
+        return Merged(base, own, lambda _name, rank: alpha / rank if alpha else 1)
+
+    def likely_schemes(self, naming: Naming) -> Callable[[str], Scheme | None]:
+        return self.open(naming).scheme_of
+
+    def table_bytes(self, name: str, weights: int) -> int:
+        info = self.files.tensors.get(f"{name}.weight")
+        return info.size if info else 0
+
+
+def _adapter_of(files: GgufFiles) -> GgufFiles | None:
+    if not (adapter := files.adapter):
+        return None
+    if not isinstance(adapter, GgufFiles):
+        raise UnsupportedModelError(
+            "a GGUF model takes only a GGUF adapter. Convert this one with llama.cpp's "
+            "convert_lora_to_gguf.py, or use the model's safetensors"
+        )
+    if adapter.metadata.get("adapter.type") != "lora":
+        raise UnsupportedModelError("its adapter's file holds no LoRA adapter")
+    if "adapter.alora.invocation_tokens" in adapter.metadata:
+        raise UnsupportedModelError("its adapter starts at certain tokens, so it cannot be merged")
+    if adapter.architecture != files.architecture:
+        raise UnsupportedModelError(
+            f"its adapter is for {adapter.architecture:.60}, and the model is {files.architecture}"
+        )
+    return adapter

@@ -1,0 +1,95 @@
+"""Runs some texts through a model at q8, to see what each matrix gets as its inputs.
+
+It takes all texts through one stage before it converts the next, so the model need not fit in
+memory at eight bits.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.models.description import Decoder
+from engines.native.compiler.jit import address_of
+from engines.native.convert import converted_stage
+from engines.native.formats.dtypes import DTYPES
+from engines.native.kernels.activations import dequantized
+from engines.native.program import Program
+from engines.native.resources import Scratch, Step
+from engines.native.rounding.rounder import InputMoments
+from engines.native.targets.target import Target
+from engines.native.tensors import Matrix, Rounder
+from engines.native.threads.pool import StepJob
+from engines.native.workspace import Workspace
+from engines.system.buffers import mapped
+from engines.system.machine import default_threads
+from engines.types import Span
+from engines.weights.checkpoint import TensorNames
+
+_HEAD_ROWS = 128
+
+
+class Calibration:
+    def __init__(
+        self,
+        checkpoint: TensorNames,
+        decoder: Decoder,
+        folder: Path,
+        texts: Sequence[list[int]],
+        target: Target,
+    ) -> None:
+        """`folder` has the embedding by the time that `rounders` is called."""
+        self._checkpoint, self._folder, self._texts, self._target = (
+            checkpoint,
+            folder,
+            texts,
+            target,
+        )
+        self._program = Program(decoder, DTYPES["q8"])
+
+    def rounders(self, number: int) -> Mapping[str, Rounder]:
+        """Runs that stage. Call it for each in turn."""
+        placed, workspace = self._program.stages[number], self._workspace
+        resources = placed.stage.resources
+        weights = mapped(resources.weight_bytes)
+        for offset, data in converted_stage(self._checkpoint, placed, {}):
+            weights[offset : offset + len(data)] = data
+        record = workspace.record(placed, address_of(placed.stage, self._target), weights)
+        job = StepJob([record.ctypes.data], workspace.threads)
+        seen: dict[Matrix, list[NDArray[np.float32]]] = {matrix: [] for matrix in resources.inputs}
+        for step in self._steps:
+            for scratch in resources.inputs.values():
+                self._bytes(scratch)[:] = 0
+            workspace.run(step, job)
+            for matrix, scratch in resources.inputs.items():
+                records, tile_rows = self._bytes(scratch), self._target.tile_rows
+                rows = dequantized(records, matrix.blocks, matrix.arithmetic, tile_rows)
+                seen[matrix].append(rows[:: max(1, len(rows) // len(step.positions))].copy())
+        rounders: dict[str, Rounder] = {}
+        for matrix, inputs in seen.items():
+            rounder = InputMoments(np.concatenate(inputs), self._target).round
+            rounders |= dict.fromkeys(matrix.source.tensors, rounder)
+        return rounders
+
+    def _bytes(self, scratch: Scratch) -> NDArray[np.uint8]:
+        return self._workspace.scratch[scratch.offset :][: 4 * scratch.width * scratch.rows]
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        workspace = Workspace(self._folder, self._program, len(self._texts), default_threads())
+        workspace.cache.wants_snapshot = lambda slot, page: False
+        return workspace
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        """They share the room for their logits, which nobody reads."""
+        steps = []
+        for slot, tokens in enumerate(self._texts):
+            room = np.empty((len(tokens), self._program.decoder.width), np.float32)
+            span = Span(slot, 0, tokens, min(_HEAD_ROWS, len(tokens)))
+            steps.append(self._workspace.begin([span], room))
+        logits = max((step.logits for step in steps), key=len)
+        return [replace(step, logits=logits) for step in steps]

@@ -1,0 +1,94 @@
+"""Where an engine that converts gets a model's description and tensors, whatever its files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+from engines.errors import UnsupportedModelError
+from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, SAFETENSORS, ModelFiles
+from engines.files.progress import Report
+from engines.models.description import Decoder, Naming
+from engines.models.families import describe
+from engines.weights.blocks import Q8, Scheme
+from engines.weights.checkpoint import Checkpoint, TensorNames
+from engines.weights.lora import Merged, PeftConfig, peft_naming
+from engines.weights.prequantized import METHODS, Method, QuantizedCheckpoint
+
+OnRead: TypeAlias = Callable[[int], object]
+
+
+class Origin(ABC):
+    files: ModelFiles
+    shards: list[str]
+    is_quantized: bool
+
+    @abstractmethod
+    def describe(self) -> Decoder:
+        """Ask again after `fetch`: before it, some numbers may be stand-ins."""
+
+    @abstractmethod
+    def outline(self, naming: Naming) -> TensorNames | None:
+        """What is known of the tensors without fetching them."""
+
+    @abstractmethod
+    def open(self, naming: Naming, on_read: OnRead = lambda _: None) -> TensorNames:
+        """After `fetch`."""
+
+    @abstractmethod
+    def likely_schemes(self, naming: Naming) -> Callable[[str], Scheme | None]:
+        """By a tensor's name, without fetching it."""
+
+    @abstractmethod
+    def table_bytes(self, name: str, weights: int) -> int: ...
+
+    def fetch(self, report: Report) -> None:
+        self.files.fetch(self.shards, report)
+
+
+class SafetensorsOrigin(Origin):
+    def __init__(self, files: ModelFiles) -> None:
+        self.files, self.shards = files, files.shards(SAFETENSORS)
+        self._decoder = describe(files.config, quantizations=METHODS)
+        if not self.shards:
+            raise UnsupportedModelError("it has no weights in safetensors")
+        self.is_quantized = files.config.quantization in METHODS
+        stated = files.config.stated.get("quantization_config")
+        self._method = Method.of(stated) if stated and self.is_quantized else None
+        if files.adapter and ADAPTER_WEIGHTS not in files.adapter.sizes:
+            raise UnsupportedModelError(
+                f"its adapter has no {ADAPTER_WEIGHTS}. A GGUF adapter needs a GGUF model"
+            )
+        self._peft = files.adapter and PeftConfig.of(files.adapter.read_json(ADAPTER_CONFIG))
+
+    def describe(self) -> Decoder:
+        return self._decoder
+
+    def outline(self, naming: Naming) -> TensorNames | None:
+        names = self.files.tensor_names(SAFETENSORS)
+        return TensorNames(names, naming) if names and not self._method else None
+
+    def fetch(self, report: Report) -> None:
+        if self.files.adapter:
+            self.files.adapter.fetch([ADAPTER_WEIGHTS], report)
+        super().fetch(report)
+
+    def open(self, naming: Naming, on_read: OnRead = lambda _: None) -> TensorNames:
+        paths = self.files.fetch(self.shards)
+        base = (
+            QuantizedCheckpoint(paths, naming, on_read, self._method)
+            if self._method
+            else Checkpoint(paths, naming, on_read)
+        )
+        if not (self.files.adapter and self._peft):
+            return base
+        own = Checkpoint(self.files.adapter.fetch([ADAPTER_WEIGHTS]), peft_naming(naming), int)
+        return Merged(base, own, self._peft.scale)
+
+    def likely_schemes(self, naming: Naming) -> Callable[[str], Scheme | None]:
+        if not self.files.adapter and all(map(self.files.has_fetched, self.shards)):
+            return self.open(naming).scheme_of
+        scheme = self._method and not self.files.adapter and self._method.scheme(self._method.group)
+        return lambda name: Q8 if name.startswith("lm_head") else scheme or None
+
+    def table_bytes(self, name: str, weights: int) -> int:
+        return weights * self.files.config.stored_bytes

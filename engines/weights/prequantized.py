@@ -1,0 +1,182 @@
+"""safetensors checkpoints that are quantised already: AWQ, GPTQ, compressed-tensors and fp8."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.errors import LoadError, UnsupportedModelError
+from engines.models.description import Naming
+from engines.weights.blocks import Blocks, Scheme, bit_fields
+from engines.weights.checkpoint import FLOATS, Checkpoint
+from engines.weights.encoded import Encoded
+
+METHODS = ("awq", "gptq", "compressed-tensors", "fp8", "fbgemm_fp8")
+_SCALED = {"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E5M2": ml_dtypes.float8_e5m2, "I8": np.int8}
+_INTEGERS = {"I32": np.int32, "I64": np.int64}
+_SCALES = FLOATS | {"F8_E8M0": ml_dtypes.float8_e8m0fnu}
+_COMPRESSIONS = ("pack-quantized", "float-quantized", "int-quantized", "naive-quantized")
+# We round activations in our own way, and keys and values hardly at all.
+_UNREAD = (r"\.(input|output|activation|[qkv]|kv)_(scale|zero_point)(_ub)?$", r"\.weight_shape$")
+_AWQ_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]
+_SPANS = (256, 128, 64, 32)
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    bits: int
+    group: int = 0
+    """How many weights share a scale. 0 is a whole row."""
+    zero_bias: int = 0
+    """What a stored zero point lacks."""
+    block: tuple[int, ...] = ()
+    """Rows and columns of fp8 that share a scale, if the config says."""
+
+    @classmethod
+    def of(cls, stated: Mapping[str, Any]) -> Self:
+        """From a `quantization_config`. Raises for a variant whose layout is not read."""
+        name = stated["quant_method"]
+        if name == "compressed-tensors":
+            return cls._compressed(stated)
+        if name not in ("awq", "gptq"):
+            return cls(name, 8, block=tuple(stated.get("weight_block_size") or ()))
+        bits = stated.get("bits", stated.get("w_bit", 4))
+        keys = ("version", "format") if name == "awq" else ("checkpoint_format", "format")
+        layout = str(next(filter(None, map(stated.get, keys)), "")).lower()
+        layouts, widths = (("gemm",), (4,)) if name == "awq" else (("gptq", "gptq_v2"), (4, 8))
+        if bits not in widths or layout not in ("", *layouts) or stated.get("dynamic"):
+            raise UnsupportedModelError.feature(f"{name} at {bits} bits, as {layout or 'stated'}")
+        group = max(0, stated.get("group_size", stated.get("q_group_size", 128)))
+        return cls(name, bits, group, int(name == "gptq" and layout != "gptq_v2"))
+
+    @classmethod
+    def _compressed(cls, stated: Mapping[str, Any]) -> Self:
+        groups = [g.get("weights") or {} for g in (stated.get("config_groups") or {}).values()]
+        problems = [key for key in ("transform_config", "sparsity_config") if stated.get(key)]
+        problems += [str(stated.get("format"))] * (stated.get("format") not in _COMPRESSIONS)
+        kinds = {(weights.get("type"), weights.get("num_bits")) for weights in groups if weights}
+        problems += [f"{t}{n}" for t, n in kinds - {("int", 4), ("int", 8), ("float", 8)}]
+        if problems or len(kinds) != 1:
+            raise UnsupportedModelError.feature(
+                f"compressed-tensors with {[*problems, 'a mix'][0]}"
+            )
+        weights = next(filter(None, groups))
+        group, block = max(0, weights.get("group_size") or 0), weights.get("block_structure") or ()
+        return cls("compressed-tensors", weights["num_bits"], group, block=tuple(block))
+
+    def scheme(self, group: int, scale_type: str = "float16") -> Scheme | None:
+        span = next((span for span in _SPANS if group % span == 0), None)
+        if self.bits != 4 or not span:
+            return None
+        return Scheme("int4", 4, span=span, offsets="zero points", scale_type=scale_type)
+
+
+class QuantizedCheckpoint(Checkpoint):
+    """Each matrix is asked for by its usual name, however its parts are called."""
+
+    def __init__(
+        self,
+        files: Sequence[Path],
+        naming: Naming,
+        on_read: Callable[[int], object],
+        method: Method,
+    ) -> None:
+        packed = (r"\.(qweight|weight_packed)$", ".weight")
+        naming = replace(naming, renamed=(packed, *naming.renamed), unread=naming.unread + _UNREAD)
+        super().__init__(files, naming, on_read)
+        self._method = method
+
+    def scheme_of(self, name: str) -> Scheme | None:
+        if name not in self or self._place(name).dtype != "I32":
+            return None
+        scales = self._scales(name)
+        axis = -1 if self._method.name == "compressed-tensors" else 0
+        group = self._place(name).shape[axis] * 32 // self._method.bits // scales.shape[-1]
+        is_in_order = (order := self._groups(name)) is None or (np.diff(order) >= 0).all()
+        return self._method.scheme(group, scales.dtype.name) if is_in_order else None
+
+    def _open(
+        self, name: str, shape: tuple[int, ...], as_bytes: bool, *, is_first: bool
+    ) -> NDArray[Any] | Encoded:
+        if (dtype := self._place(name).dtype) in _SCALED:
+            return self._scaled(name, self._mapped(name, shape, _SCALED, is_first=is_first))
+        if dtype != "I32":
+            return super()._open(name, shape, as_bytes, is_first=is_first)
+        words = self._mapped(name, self.shape_of(name), _INTEGERS, is_first=is_first)
+        codes, scales = self._unpacked(words, is_codes=True), self._scales(name)
+        zeros = np.full(scales.shape, 2 ** (self._method.bits - 1), np.uint8)
+        if (stored := self._beside(name, _INTEGERS, "qzeros", "weight_zero_point")) is not None:
+            zeros = self._unpacked(stored, is_codes=False)[: len(scales)]
+        if codes.shape != shape or zeros.shape != scales.shape or len(scales) != len(codes):
+            raise LoadError(
+                f"{name} has the shape {[*codes.shape]}, but config.json says {[*shape]}"
+            )
+        if scheme := self.scheme_of(name):
+            return Encoded((codes, scales, zeros), shape[-1], partial(_blocks, scheme))
+        if (groups := self._groups(name)) is None:
+            groups = np.arange(shape[-1]) // (self._method.group or shape[-1])
+        return Encoded((codes, scales, zeros), shape[-1], partial(_floats, groups))
+
+    def _unpacked(self, words: NDArray[Any], *, is_codes: bool) -> NDArray[np.uint8]:
+        """With a row for each output."""
+        method, is_by_row = self._method, self._method.name == "compressed-tensors"
+        packs_outputs = method.name == "awq" or not is_codes
+        words = np.ascontiguousarray(words.T if is_by_row == packs_outputs else words)
+        fields = bit_fields(words.view(np.uint8), method.bits)
+        if method.name == "awq":
+            fields = fields.reshape(len(fields), -1, 8)[..., _AWQ_ORDER].reshape(fields.shape)
+        if not is_codes:
+            fields = (fields + np.uint8(method.zero_bias)) & np.uint8(2**method.bits - 1)
+        return np.ascontiguousarray(fields.T) if packs_outputs else fields
+
+    def _scales(self, name: str) -> NDArray[Any]:
+        if (scales := self._beside(name, _SCALES, "scales")) is not None:
+            return scales.T
+        if (scales := self._beside(name, _SCALES, "weight_scale", "weight_scale_inv")) is None:
+            raise UnsupportedModelError(f"its weights lack the scales of {name}")
+        return scales
+
+    def _groups(self, name: str) -> NDArray[Any] | None:
+        """Each column's, where they were quantised in another order."""
+        return self._beside(name, _INTEGERS, "g_idx", "weight_g_idx")
+
+    def _scaled(self, name: str, weights: NDArray[Any]) -> Encoded:
+        scales = self._scales(name).astype(np.float32)
+        scales = scales.reshape(scales.shape + (1,) * (weights.ndim - scales.ndim))
+        (rows, columns), counts = weights.shape[-2:], [np.size(scales, -2), np.size(scales, -1)]
+        block: tuple[int, ...] = (-(-rows // counts[0]), -(-columns // counts[1]))
+        block = self._method.block if self._method.block and counts != [1, 1] else block
+        by_row = scales.take(np.arange(rows) // block[0], axis=-2)
+        groups = np.arange(columns) // block[1]
+        return Encoded((weights, by_row, np.zeros_like(by_row)), columns, partial(_floats, groups))
+
+    def _beside(self, name: str, dtypes: Mapping[str, Any], *kinds: str) -> NDArray[Any] | None:
+        """The first of a matrix's other tensors that there is. A stack's are called NAME_scale."""
+        stem = name.removesuffix(".weight")
+        for kind in kinds:
+            for own in (f"{stem}.{kind}", stem + kind.removeprefix("weight")):
+                if own in self:
+                    is_first = self._mark_read(own)
+                    return self._mapped(own, self.shape_of(own), dtypes, is_first=is_first)
+        return None
+
+
+def _blocks(
+    scheme: Scheme, codes: NDArray[Any], scales: NDArray[Any], zeros: NDArray[Any]
+) -> Blocks:
+    spans = codes.shape[1] // scales.shape[1] // scheme.span
+    scales = scales.repeat(spans, axis=1)
+    return Blocks(scheme, codes, scales, None, -scales, zeros.repeat(spans, axis=1))
+
+
+def _floats(
+    groups: NDArray[Any], codes: NDArray[Any], scales: NDArray[Any], zeros: NDArray[Any]
+) -> NDArray[np.float32]:
+    weights: NDArray[np.float32] = codes.astype(np.float32) - zeros[:, groups]
+    return weights * scales.astype(np.float32)[:, groups]
