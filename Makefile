@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test test-exports test-public test-clients test-ray bench
+.PHONY: serve torch test test-exports test-public test-gguf test-clients test-ray bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -27,6 +27,10 @@ test-exports: .venv/installed-dev .venv/optimum/installed
 test-public: .venv/installed-dev
 	$(if $(wildcard $(DATA)/chat-templates),,$(error Give DATA=FOLDER, with chat-templates in it))
 	PUBLIC_DATA=$(DATA) $(BIN)/pytest -m public $(ARGS)
+
+test-gguf: .venv/installed-dev
+	$(if $(wildcard $(LLAMA_CPP)/gguf-py),,$(error Give LLAMA_CPP=FOLDER, with llama.cpp's source))
+	LLAMA_CPP=$(LLAMA_CPP) $(BIN)/pytest -m llama_cpp $(ARGS)
 
 # Needs Node.js and Chromium.
 test-clients: .venv/installed-dev .venv/clients/installed

@@ -16,7 +16,7 @@ _SETTINGS = {
     "log_format": "text or json (default: text)",
     "port": "the server's port (default: 8000)",
     "engine": "auto, native, onnx, onnx-export or torch (default: auto)",
-    "dtype": "auto, q8, q4, fp32, fp16, bf16, or an export's own (default: auto)",
+    "dtype": "auto, q8, q6, q5, q4, fp32, fp16, bf16, or an export's own (default: auto)",
     "device": "auto, cpu, cuda, cuda:N or mps (default: auto)",
     "threads": "threads for each model (default: one for each physical core)",
     "context": "most tokens in a prompt and its reply (default: the model's own)",
@@ -27,7 +27,10 @@ _ONE_KEY_A_FLAG = (
     "What follows the key is no model that is known here, and is not shown in case it is a key. "
     "Repeat the flag for each key, or name the model before the flags."
 )
-_MODEL = "a Hugging Face id, a folder or a name from the config; add '|dtype' for a variant"
+_MODEL = (
+    "a Hugging Face id, a folder, a GGUF file, or a name from Ollama or the config; add '|dtype' "
+    "for a variant"
+)
 
 
 def main() -> NoReturn:

@@ -105,12 +105,14 @@ def save_config(folder, config, *, stored="float32", shard="1GB", even_spread=Fa
 def _even_spread(name, parameter, family):
     if name.endswith("A_log"):  # Some heads remember for hundreds of tokens.
         return -3, 1.5
-    if name.endswith(("dt_bias", "sinks")):
+    if name.endswith(("dt_bias", "sinks", ".D")):
         return 0, 1.5
     if family.startswith("gemma4") and name.endswith(
         "k_norm.weight"
     ):  # Nothing else scales scores.
         return 0.05, 0.015
+    if family.startswith("qwen3_5") and name.endswith("q_norm.weight"):  # One layer has it.
+        return -0.3, 0.6
     if parameter.ndim == 1 or "bias" in name:
         return parameter.mean().item(), 0.05 if "bias" in name else 0.3
     is_transposed = ".c_" in name or (family == "gpt_oss" and parameter.ndim == 3)

@@ -177,7 +177,8 @@ class _Scope:
 
     def _delta_net_input(self, key_heads: int) -> d.Linear:
         """Only Qwen3-Next's fused tensors are still stored head by head."""
-        holds = {"ssm_in": 4} if self.has("ssm_in") else {"attn_qkv": 3, "attn_gate": 1}
-        holds |= {"ssm_ba": 2} if self.has("ssm_ba") else {"ssm_beta": 1, "ssm_alpha": 1}
+        large, small = {"attn_qkv": 3, "attn_gate": 1}, {"ssm_beta": 1, "ssm_alpha": 1}
+        holds = {name: 4 for name in ("ssm_in", "attn_qkv_gate") if self.has(name)} or large
+        holds |= {name: 2 for name in ("ssm_ba", "ssm_beta_alpha") if self.has(name)} or small
         groups = [key_heads if name in ("ssm_in", "ssm_ba") else 1 for name in holds]
         return d.Linear(tuple(holds), holds=tuple(holds.values()), groups=tuple(groups))

@@ -97,7 +97,8 @@ class QuantizedCheckpoint(Checkpoint):
             return None
         scales = self._scales(name)
         axis = -1 if self._method.name == "compressed-tensors" else 0
-        group = self._place(name).shape[axis] * 32 // self._method.bits // scales.shape[-1]
+        in_word = 1 if self._method.name == "awq" else 32 // self._method.bits
+        group = self._place(name).shape[axis] * in_word // scales.shape[-1]
         is_in_order = (order := self._groups(name)) is None or (np.diff(order) >= 0).all()
         return self._method.scheme(group, scales.dtype.name) if is_in_order else None
 

@@ -13,10 +13,12 @@ import pytest
 
 from tests import tiny
 from tests.exporting import save_traced
+from tests.gguf_files import Type, convert
 from tests.live import CHAT, failure_of, output_of, running_server, started, user, wait_until
 
 COMMIT = "c" * 40
 TOKEN = "hf_test"
+NF4 = {"quant_method": "bitsandbytes", "load_in_4bit": True}
 ROUTE = re.compile(r"(?:/api/models)?/(\w+/\w+)(?:/(tree|resolve|revision)/\w+/?([^?]*))?")
 
 
@@ -95,7 +97,10 @@ def repos(tiny_folder, tmp_path_factory):
     large, export = tmp_path_factory.mktemp("large"), tmp_path_factory.mktemp("export")
     tiny.save_model(large, intermediate_size=8192)  # Several of the client's 10 MB chunks.
     save_traced(export, external_data=True)
-    files = _files_in(tiny_folder)
+    files, quantised = _files_in(tiny_folder), tmp_path_factory.mktemp("quantised")
+    unknown = convert(tiny_folder, quantised / "m-F16.gguf", Type.F16)
+    convert(tiny_folder, quantised / "F32" / "m-F32.gguf", split_max_tensors=20)
+    nf4 = json.loads(files["config.json"]) | {"quantization_config": NF4}
     shards = dict.fromkeys(["model.embed_tokens.weight", "model.norm.weight"], "1.safetensors")
     index = {"model.safetensors.index.json": json.dumps({"weight_map": shards}).encode()}
     small_files = {name: data for name, data in files.items() if name != "model.safetensors"}
@@ -104,7 +109,9 @@ def repos(tiny_folder, tmp_path_factory):
         "acme/gated": files | {"consolidated.safetensors": b"a second copy"},
         "acme/stalled": _files_in(large),
         "acme/export": _files_in(export) | {"onnx/model_q4.onnx": b"not asked for"},
-        "acme/quantised": {"model-Q8_0.gguf": b"GGUF"},
+        "acme/quantised": _files_in(quantised) | {"config.json": b"{}"},
+        "acme/gguf3": {"m-Q4_K_M.gguf": unknown.read_bytes().replace(b"llama", b"lemur")},
+        "acme/nf4": files | {"config.json": json.dumps(nf4).encode()},
         "acme/lacking": small_files | index | {"1.safetensors": b"never read"},
         "acme/huge": files | {"model.safetensors": Petabyte()},
         "acme/odd": files | {"config.json": b'{"model_type": "abacus"}'},
@@ -164,7 +171,8 @@ def test_offline_mode_is_honoured(hub, options):
     ("repo", "words"),
     [
         ("acme/tpyo", "Check the spelling"),
-        ("acme/quantised", "GGUF"),
+        ("acme/quantised:Q9", "no GGUF file for Q9.*F32, F16"),
+        ("acme/nf4", "bitsandbytes"),
         ("acme/odd", "abacus"),
         ("acme/lacking", "lack the tensor model.layers.0"),
         ("acme/huge", "MB of disk.*HF_HOME"),
@@ -174,6 +182,25 @@ def test_a_wrong_model_is_refused_before_its_weights_are_fetched(hub, options, r
     engine = ["--engine", "native"] * (repo == "acme/lacking")
     assert re.search(f"Cannot load {repo}: .*{words}", failure_of(repo, *engine, **options()))
     assert not any(path.endswith((".safetensors", ".gguf")) for path in hub.paths)
+
+
+def test_a_quantization_is_fetched_and_removed_alone(hub, options, tmp_path):
+    def fetched():
+        return sorted(path.name for path in (tmp_path / "hub").rglob("*.gguf"))
+
+    assert re.search("native +q8 .* no ", output_of("models", "acme/quantised:f32", **options()))
+    assert "architecture, lemur" in failure_of("acme/gguf3", **options())
+    assert not fetched()
+    output_of("pull", "hf.co/acme/quantised:F32", **options())
+    assert fetched() == ["m-F32-00001-of-00002.gguf", "m-F32-00002-of-00002.gguf"]
+    assert not any("F16" in path for path in hub.paths)
+    output_of("pull", "acme/quantised:F16", **options())
+    output_of("rm", "hf.co/acme/quantised:F32", **options())
+    assert fetched() == ["m-F16.gguf"]
+    hub.paths.clear()
+    with running_server("acme/quantised:F16", **options()) as server:
+        assert server.chat().usage.completion_tokens
+    assert hub.paths == []
 
 
 def test_a_mistyped_second_model_stops_the_server_in_mid_download(options):

@@ -127,11 +127,11 @@ def test_a_port_in_use(tiny_folder, cache_dir):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["model.Q8_0.gguf"], "GGUF.*safetensors"),
-        (["./model.gguf"], "GGUF.*safetensors"),
+        (["model.Q8_0.gguf"], "no file.*gguf"),
+        (["./model.gguf"], "no file.*gguf"),
         (["./absent"], "no folder.*absent"),
         (["."], r"no config\.json"),
-        (["llama3.2:1b"], "Hugging Face id"),
+        (["absent:1b"], "ollama pull absent:1b.*Hugging Face id"),
         (["--engine", "pytorch"], "--engine cannot be 'pytorch'.*value is torch"),
         (["--engine", "torch", "--dtype", "q4"], "torch has fp32, fp16, bf16"),
     ],

@@ -2,9 +2,11 @@ import inspect
 import json
 
 import pytest
+import tokenizers
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from engines.files.sources import locate
 from tests.live import user
 from tests.vocabularies import FORMATS, TEXTS, marked
 from tokenizers_ext.chat.prompts import Prompter
@@ -86,3 +88,17 @@ def test_a_long_text_has_the_ids_of_the_whole(pair, monkeypatch):
     runs = ["1 2 3 4 5 " * 600, "7" * 5001, "a" * 3000 + " " * 3000 + "b", "🌾水" * 2000]
     for text in [inspect.getsource(json.decoder), "".join(TEXTS) * 20, *runs]:
         assert ours.encode(text) == library.encode(text), text[:40]
+
+
+@pytest.mark.parametrize("stated", [{"tokenizer_class": "Qwen2Tokenizer"}, {}], ids=str)
+def test_vocab_and_merges_alone_are_read_as_transformers_reads_them(tmp_path, stated):
+    from transformers import AutoTokenizer
+
+    files = locate("openai-community/gpt2")
+    tokenizers.Tokenizer.from_file(str(files.folder / "tokenizer.json")).model.save(str(tmp_path))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "qwen2" if stated else "gpt2"}))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(stated))
+    ours, theirs = Tokenizer.load(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    text = "It'S 12345  cafe\u0301s!\n\n<|endoftext|> 水車 "
+    assert ours.encode(text) == theirs.encode(text)
+    assert (ours.eos_id, ours.bos_id) == (theirs.eos_token_id, theirs.bos_token_id)

@@ -15,7 +15,7 @@ from tokenizers_ext.settings import Settings, StatedToken, read_json
 
 # By transformers' class or, where none is stated, by the model's type. Neither file has a pattern.
 _SPLITTINGS = {"gpt2": "gpt-2", "gptneo": "gpt-2", "gptj": "gpt-2", "opt": "gpt-2"}
-_SPLITTINGS |= {"codegen": "gpt-2", "qwen2": "qwen2", "qwen3": "qwen2", "qwen35": "qwen35"}
+_SPLITTINGS |= {"codegen": "gpt-2", "qwen2": "qwen2", "qwen3": "qwen2"}
 _END = "<|endoftext|>"
 
 

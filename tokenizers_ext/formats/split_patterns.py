@@ -41,7 +41,7 @@ _BY_NAMES = {
     "dbrx smaug-bpe chatglm-bpe": Splitting(_cl100k("{1,3}")),
     "glm4": Splitting(_cl100k("{1,3}"), takes_whole_words=True),
     "qwen2 deepseek-r1-qwen": Splitting(_cl100k(""), composes=True),
-    "qwen35": Splitting(_cl100k("", r"\p{L}\p{M}"), composes=True),
+    "qwen35": Splitting(_cl100k("", r"\p{L}\p{M}")),
     "stablelm2 megrez": Splitting(_cl100k("")),
     "gpt-4o llama4": Splitting(_o200k("{1,3}", f"(?i:{_SUFFIX})?"), takes_whole_words=True),
     "tekken pixtral": Splitting(_o200k("", ""), True, True),

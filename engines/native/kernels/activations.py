@@ -23,13 +23,17 @@ def record_bytes(arithmetic: Arithmetic) -> int:
     return SUMS_AT + 4 * arithmetic.parts
 
 
-def dequantized(
-    records: NDArray[np.uint8], blocks: int, weights: Arithmetic, tile_rows: int
-) -> NDArray[np.float32]:
-    """The rows that were written into zeroed memory, as floats."""
+def written_rows(
+    memory: NDArray[np.uint8], blocks: int, weights: Arithmetic, tile_rows: int
+) -> NDArray[np.uint8]:
+    """What memory that was zeroed now holds, as [rows, blocks, a record's bytes]."""
     tile = (blocks, tile_rows, record_bytes(weights))
-    tiles = records[: len(records) - len(records) % math.prod(tile)].reshape(-1, *tile)
-    rows = tiles.swapaxes(1, 2)[tiles[:, 0, :, SCALE_AT:SUMS_AT].any(axis=-1)]
+    tiles = memory[: len(memory) - len(memory) % math.prod(tile)].reshape(-1, *tile)
+    rows: NDArray[np.uint8] = tiles.swapaxes(1, 2)[tiles[:, 0, :, SCALE_AT:SUMS_AT].any(axis=-1)]
+    return rows
+
+
+def dequantized(rows: NDArray[np.uint8]) -> NDArray[np.float32]:
     values = rows[..., :SCALE_AT].view(np.int8).astype(np.float32)
     values *= rows[..., SCALE_AT:SUMS_AT].view(np.float32)
     return values.reshape(len(rows), -1)

@@ -16,10 +16,10 @@ from engines.models.description import Decoder
 from engines.native.compiler.jit import address_of
 from engines.native.convert import converted_stage
 from engines.native.formats.dtypes import DTYPES
-from engines.native.kernels.activations import dequantized
+from engines.native.kernels.activations import dequantized, written_rows
 from engines.native.program import Program
 from engines.native.resources import Scratch, Step
-from engines.native.rounding.rounder import InputMoments
+from engines.native.rounding.rounder import CalibratedRounder
 from engines.native.targets.target import Target
 from engines.native.tensors import Matrix, Rounder
 from engines.native.threads.pool import StepJob
@@ -59,20 +59,25 @@ class Calibration:
             weights[offset : offset + len(data)] = data
         record = workspace.record(placed, address_of(placed.stage, self._target), weights)
         job = StepJob([record.ctypes.data], workspace.threads)
-        seen: dict[Matrix, list[NDArray[np.float32]]] = {matrix: [] for matrix in resources.inputs}
+        seen: dict[Matrix, list[NDArray[np.uint8]]] = {matrix: [] for matrix in resources.inputs}
         for step in self._steps:
             for scratch in resources.inputs.values():
                 self._bytes(scratch)[:] = 0
             workspace.run(step, job)
             for matrix, scratch in resources.inputs.items():
-                records, tile_rows = self._bytes(scratch), self._target.tile_rows
-                rows = dequantized(records, matrix.blocks, matrix.arithmetic, tile_rows)
-                seen[matrix].append(rows[:: max(1, len(rows) // len(step.positions))].copy())
+                seen[matrix].append(self._records(matrix, scratch, len(step.positions)))
+        # Only now, since NumPy's threads spin after a product, on the cores that a step needs.
         rounders: dict[str, Rounder] = {}
-        for matrix, inputs in seen.items():
-            rounder = InputMoments(np.concatenate(inputs), self._target).round
+        for matrix, records in seen.items():
+            rounder = CalibratedRounder(map(dequantized, records), matrix.inputs, self._target)
             rounders |= dict.fromkeys(matrix.source.tensors, rounder)
         return rounders
+
+    def _records(self, matrix: Matrix, scratch: Scratch, tokens: int) -> NDArray[np.uint8]:
+        """All experts share one rounder, and a sample of their rows is enough."""
+        memory, tile_rows = self._bytes(scratch), self._target.tile_rows
+        rows = written_rows(memory, matrix.blocks, matrix.arithmetic, tile_rows)
+        return rows[:: max(1, len(rows) // tokens)].copy()
 
     def _bytes(self, scratch: Scratch) -> NDArray[np.uint8]:
         return self._workspace.scratch[scratch.offset :][: 4 * scratch.width * scratch.rows]

@@ -18,15 +18,15 @@ class RoundWithFeedback(Kernel):
 
     PARAMETERS = {
         "weights": F32, "panels": None, "width": None, **FIELDS,
-        "order": I64, "shares": F32, "count": None, "codes": F32,
+        "order": I64, "shares": F32, "codes": F32,
     }  # fmt: skip
 
     scheme: Scheme
-    most_columns: int
+    count: int
 
     def emit(self, code: Code) -> None:
-        count, outputs = code.integers["count"], range(0, PANEL, code.lanes)
-        errors = Rows(code.stack(F32, self.most_columns * PANEL), PANEL)
+        count, outputs = self.count, range(0, PANEL, code.lanes)
+        errors = Rows(code.stack(F32, self.count * PANEL), PANEL)
         with (
             code.loop(0, code.integers["panels"]) as panel,
             code.loop(0, count, _TOGETHER) as first,

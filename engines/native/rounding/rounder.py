@@ -6,7 +6,7 @@ of those before it, as far as their inputs are correlated. That is the idea of G
 """
 
 import ctypes
-import os
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -16,41 +16,40 @@ from numpy.typing import NDArray
 from engines.errors import LoadError
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
-from engines.native.formats.format import PANEL, padded
+from engines.native.formats.format import BLOCK, PANEL, padded
 from engines.native.rounding.feedback import RoundWithFeedback
 from engines.native.rounding.search import SearchScales
 from engines.native.targets.target import Target
 from engines.weights.blocks import Blocks, Scheme
 from engines.weights.quantize import nearest
 
-_COLUMNS_TOGETHER = int(os.environ.get("COLS", 1024))
-# A few thousand tokens show chance correlations, and leave some inputs silent.
-_SHRINKAGE, _FLOOR = float(os.environ.get("SHRINK", 0.3)), float(os.environ.get("FLOOR", 0.05))
 _SPAN = 256
+"""Columns make up for each other within this many. More gained nothing on a few thousand tokens."""
+# So few tokens show chance correlations, and leave some inputs silent.
+_SHRINKAGE, _FLOOR = 0.3, 0.05
+_WIDEST_IMPORTANCE = 300  # Or one huge input would get a block's grid all to itself.
 
 
-class InputMoments:
-    def __init__(self, inputs: NDArray[np.float32], target: Target) -> None:
-        """`inputs` has a row for each token."""
-        self._target, width = target, padded(inputs.shape[1], _SPAN)
-        inputs = np.pad(np.nan_to_num(inputs, posinf=0), [(0, 0), (0, width - inputs.shape[1])])
-        inputs /= max(float(abs(inputs).max(initial=0)), 1e-30)
-        squares = np.einsum("ti,ti->i", inputs, inputs)
+class CalibratedRounder:
+    def __init__(self, inputs: Iterable[NDArray[np.float32]], width: int, target: Target) -> None:
+        """`inputs` come in batches, with a row for each token."""
+        products = _products(inputs, padded(width, _SPAN))
+        squares, diagonal = products.diagonal(axis1=1, axis2=2), np.arange(_SPAN)
         typical = float(np.median(squares[squares > 0])) if squares.any() else 1
-        self._importance = np.empty(width, np.float32)
-        self._runs: list[tuple[NDArray[np.intp], NDArray[np.float32]]] = []
-        """Columns in the order of their rounding, and what each takes of the errors before it."""
-        for columns in _runs_of(width):
-            rising = columns[np.argsort(squares[columns])]
-            own = inputs.take(rising, axis=1)
-            products = own.T @ own / typical
-            products[np.diag_indices(len(rising))] += _SHRINKAGE * products.diagonal() + _FLOOR
-            factor = np.linalg.cholesky(products)
-            self._importance[rising] = factor.diagonal() ** 2
-            shares = (factor / factor.diagonal()).T[::-1, ::-1]
-            self._runs.append((rising[::-1].copy(), np.ascontiguousarray(shares)))
+        rising = np.argsort(squares)
+        products = np.stack([own[at][:, at] for own, at in zip(products, rising, strict=True)])
+        products /= typical
+        products[:, diagonal, diagonal] += _SHRINKAGE * products[:, diagonal, diagonal] + _FLOOR
+        factors = np.linalg.cholesky(products)
+        pivots = factors[:, diagonal, diagonal]
+        self._target = target
+        importance = np.take_along_axis(pivots**2, np.argsort(rising), axis=1).reshape(-1, BLOCK)
+        least = importance.max(axis=1, keepdims=True) / _WIDEST_IMPORTANCE
+        self._importance = np.maximum(importance, least).ravel()
+        self._orders = (rising + _SPAN * np.arange(len(rising))[:, None])[:, ::-1].copy()
+        self._shares = (factors / pivots[:, None]).mT[:, ::-1, ::-1].copy()
 
-    def round(self, weights: NDArray[Any], scheme: Scheme) -> Blocks:
+    def __call__(self, weights: NDArray[Any], scheme: Scheme) -> Blocks:
         if not scheme.sub_span:
             return nearest(weights, scheme)
         if not np.isfinite(weights := weights.astype(np.float32)).all():
@@ -66,9 +65,9 @@ class InputMoments:
         sub_scales, sub_offsets, codes = *map(by_panel, [scheme.sub_span] * 2), by_panel(1)
         fields = scales, offsets, sub_scales, sub_offsets
         self._call(SearchScales(scheme), panels, self._importance, len(panels), width, *fields)
-        for order, shares in self._runs:
-            arguments = panels, len(panels), width, *fields, order, shares, len(order), codes
-            self._call(RoundWithFeedback(scheme, _COLUMNS_TOGETHER), *arguments)
+        for order, shares in zip(self._orders, self._shares, strict=True):
+            arguments = panels, len(panels), width, *fields, order, shares, codes
+            self._call(RoundWithFeedback(scheme, _SPAN), *arguments)
         blocks = Blocks(
             scheme,
             codes.astype(np.uint8),
@@ -85,10 +84,14 @@ class InputMoments:
         function(*(a if isinstance(a, int) else a.ctypes.data for a in arguments))
 
 
-def _runs_of(width: int) -> list[NDArray[np.intp]]:
-    """Of whole spans."""
-    spans = np.arange(width).reshape(-1, _SPAN)
-    return [run.ravel() for run in np.array_split(spans, -(-width // _COLUMNS_TOGETHER))]
+def _products(inputs: Iterable[NDArray[np.float32]], width: int) -> NDArray[np.float32]:
+    """Of each two inputs of one span, summed over the tokens."""
+    products = np.zeros((width // _SPAN, _SPAN, _SPAN), np.float32)
+    for rows in inputs:
+        for start, sums in zip(range(0, width, _SPAN), products, strict=True):
+            own = rows[:, start : start + _SPAN]
+            sums[: own.shape[1], : own.shape[1]] += own.T @ own
+    return products if np.isfinite(products).all() else np.zeros_like(products)
 
 
 @cache

@@ -14,9 +14,11 @@ from engines.native.compiler import math as kernel_math
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import address_of
 from engines.native.compiler.values import F32, Variable
-from engines.native.formats.dtypes import DTYPES
+from engines.native.formats.dtypes import DTYPES, format_for
+from engines.native.kernels.matmul import Matmul
 from engines.native.program import Program
 from engines.native.targets.host import TARGETS, host_targets
+from engines.weights.blocks import IQ4_XS, Q8
 
 
 @dataclass(frozen=True)
@@ -76,5 +78,5 @@ def test_functions_equal_numpy_and_keep_nan(name):
 )
 def test_a_target_that_this_cpu_lacks_still_compiles(tiny_folder, target):
     decoder = describe(locate(tiny_folder).config)
-    for formats in DTYPES.values():
-        assert all(address_of(stage, target) for stage in Program(decoder, formats).kinds)
+    assert all(address_of(stage, target) for stage in Program(decoder, DTYPES["q4"]).kinds)
+    assert all(address_of(Matmul(format_for(scheme)), target) for scheme in (Q8, IQ4_XS))

@@ -1,0 +1,85 @@
+"""Against llama.cpp's own converter and vocabularies. `make test-gguf` runs it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from engines.files.sources import locate
+from tests import tiny
+from tests.engines.native.common import NATIVE, logits_of
+from tests.engines.native.families import MODELS, is_mostly_close, save, stated
+from tests.runners import open_runner
+from tokenizers_ext.tokenizer import Tokenizer
+
+pytestmark = pytest.mark.llama_cpp
+SOURCE = Path(os.environ.get("LLAMA_CPP", ""))
+# What GGUF has no key for, at the value that the published models have.
+AS_PUBLISHED = {
+    "Mistral 0.1": {"sliding_window": None},
+    "Ministral": {"layer_types": ["full_attention"] * 4},
+    "Qwen2": {"use_sliding_window": False},
+    "Qwen3": {"use_sliding_window": False},
+    "SmolLM3": {"use_sliding_window": False},
+    "Gemma 2": {"query_pre_attn_scalar": 256},
+    "Gemma 3": {"query_pre_attn_scalar": 256},
+    "Gemma 3 4B": {"query_pre_attn_scalar": 256},
+    "GLM-4 9B": {"hidden_size": 512, "rms_norm_eps": 1e-5},
+    "GPT-2": {"n_ctx": 512},
+    "LFM2": {"conv_bias": False},
+    "gpt-oss": {"swiglu_limit": 7.0},
+    "LFM2-MoE": {"routed_scaling_factor": 1.0},
+}
+NEVER_PUBLISHED = ("GPT-2 scaled by layer", "Qwen3-MoE, partly dense", "Gemma 4 12B text")
+# The converter computes RoPE's factors or the decays in fp32, or reorders heads.
+NOT_BIT_FOR_BIT = ("Llama 3", "Phi-3 128k", "Phi-4 mini", "Qwen3.5", "Qwen3-Next", "Granite-4-H")
+NEXT = "\n__ggml_vocab_test__\n"
+
+
+@pytest.fixture(scope="module")
+def converter():
+    command = [sys.executable, Path(__file__).with_name("converting.py"), SOURCE]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as own:
+
+        def convert(folder):
+            print(folder, file=own.stdin, flush=True)
+            assert own.stdout.readline() == "done\n"
+            return folder / "model.gguf"
+
+        yield convert
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in NEVER_PUBLISHED])
+def test_each_family_gives_the_same_logits_as_from_safetensors(tmp_path, converter, name):
+    config = stated(name)
+    config.get("text_config", config).update(AS_PUBLISHED.get(name, {}))
+    save(tmp_path, name, config)
+    expected = logits_of(open_runner(tmp_path, **NATIVE))
+    saved = json.loads((tmp_path / "config.json").read_text())
+    if "Granite-4" in name:  # In the words of its published config.
+        tiny.edit_json(tmp_path / "config.json", layer_types=config["layer_types"])
+    if saved["model_type"] == "ministral":
+        tiny.edit_json(tmp_path / "config.json", architectures=["MistralForCausalLM"])
+    ours = logits_of(open_runner(converter(tmp_path), **NATIVE, cache_dir=tmp_path / "converted"))
+    assert is_mostly_close(expected, ours)
+    assert name.startswith(NOT_BIT_FOR_BIT) or np.array_equal(ours, expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("gemma-4", "gpt-2", "llama-bpe", "llama-spm", "phi-3", "qwen2", "qwen35"),
+        *("deepseek-coder", "deepseek-llm", "refact", "starcoder", "command-r"),
+    ],
+)
+def test_tokens_are_the_expected_ones(name):
+    path = SOURCE / "models" / f"ggml-vocab-{name}.gguf"
+    tokenizer = Tokenizer.from_gguf(locate(path).metadata)
+    texts = Path(f"{path}.inp").read_bytes().decode().removesuffix(NEXT).split(NEXT)
+    expected = [[*map(int, line.split())] for line in Path(f"{path}.out").read_text().splitlines()]
+    assert [tokenizer.encode(text) for text in texts] == expected
+    assert [tokenizer.decode(ids) for ids in expected] == texts

@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from engines.errors import EngineError
+from engines.files.sources import in_ollama, locate
+from engines.options import ModelSpec
+from engines.registry.removal import delete_files
+from tests.gguf_files import convert, save_in_ollama
+from tests.in_process import serving
+
+LIBRARY = "registry.ollama.ai/library"
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+def contents(store):
+    return {path: path.stat().st_mtime_ns for path in store.rglob("*")}
+
+
+def test_a_model_is_served_by_its_name_and_the_store_is_only_read(tiny_folder, tmp_path, store):
+    model = convert(tiny_folder, tmp_path / "m.gguf").read_bytes()
+    params = json.dumps({"temperature": 0, "num_ctx": 9}).encode()
+    save_in_ollama(store, f"{LIBRARY}/mill/1b", model=model, params=params, system=b"Be brief.")
+    before, cache = contents(store), tmp_path / "converted"
+    with serving("mill:1b", cache_dir=cache, context="512") as server:
+        assert len({server.text(temperature=None, max_tokens=9) for _ in range(3)}) == 1
+        assert "left out of its Modelfile: parameter num_ctx, system layer" in server.log
+    assert delete_files(ModelSpec("m", "mill:1b", cache), None)
+    assert contents(store) == before
+
+
+def test_names_are_read_as_ollama_reads_them(store):
+    for name in (f"{LIBRARY}/mill/latest", "registry.ollama.ai/ann/mill/latest", "hf.co/a/B/Q4_0"):
+        save_in_ollama(store, name)
+    assert all(map(in_ollama, ["mill", "Mill:latest", "ann/mill:latest", "hf.co/a/b:q4_0"]))
+    assert not any(map(in_ollama, ["ann/mill", "mill:1b", "../library/mill:latest", "m*"]))
+    with pytest.raises(EngineError, match=r"holds ann/mill:latest, hf\.co/a/B:Q4_0, mill:latest"):
+        locate("mill:1b")
+
+
+def test_a_broken_store_names_the_remedy(store):
+    save_in_ollama(store, f"{LIBRARY}/mill/latest", model=b"GGUF")
+    next((store / "blobs").iterdir()).unlink()
+    with pytest.raises(EngineError, match=r"lacks sha256-.*ollama pull mill"):
+        locate("mill")
+    (store / "manifests" / LIBRARY / "mill/latest").write_text("{")
+    with pytest.raises(EngineError, match="manifest is damaged"):
+        locate("mill")
