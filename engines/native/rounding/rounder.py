@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from engines.errors import LoadError
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
-from engines.native.formats.format import BLOCK, PANEL, padded
+from engines.native.formats.format import PANEL, padded
 from engines.native.rounding.feedback import RoundWithFeedback
 from engines.native.rounding.search import SearchScales
 from engines.native.targets.target import Target
@@ -27,7 +27,9 @@ _SPAN = 256
 """Columns make up for each other within this many. More gained nothing on a few thousand tokens."""
 # So few tokens show chance correlations, and leave some inputs silent.
 _SHRINKAGE, _FLOOR = 0.3, 0.05
-_WIDEST_IMPORTANCE = 300  # Or one huge input would get a block's grid all to itself.
+# A few inputs are thousands of times the others at a text's first token. If they counted in full,
+# their neighbours would be bent to serve them, at the cost of every other token.
+_LARGEST_SQUARE = 300
 
 
 class CalibratedRounder:
@@ -37,15 +39,14 @@ class CalibratedRounder:
         squares, diagonal = products.diagonal(axis1=1, axis2=2), np.arange(_SPAN)
         typical = float(np.median(squares[squares > 0])) if squares.any() else 1
         rising = np.argsort(squares)
+        damping = np.maximum(typical, squares / _LARGEST_SQUARE) ** -0.5
+        products = products * damping[:, :, None] * damping[:, None]
         products = np.stack([own[at][:, at] for own, at in zip(products, rising, strict=True)])
-        products /= typical
         products[:, diagonal, diagonal] += _SHRINKAGE * products[:, diagonal, diagonal] + _FLOOR
         factors = np.linalg.cholesky(products)
         pivots = factors[:, diagonal, diagonal]
         self._target = target
-        importance = np.take_along_axis(pivots**2, np.argsort(rising), axis=1).reshape(-1, BLOCK)
-        least = importance.max(axis=1, keepdims=True) / _WIDEST_IMPORTANCE
-        self._importance = np.maximum(importance, least).ravel()
+        self._importance = np.take_along_axis(pivots**2, np.argsort(rising), axis=1).ravel()
         self._orders = (rising + _SPAN * np.arange(len(rising))[:, None])[:, ::-1].copy()
         self._shares = (factors / pivots[:, None]).mT[:, ::-1, ::-1].copy()
 
