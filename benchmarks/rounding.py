@@ -14,13 +14,12 @@ from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
-from server.config.load import load_config
-
 from benchmarks.accuracy import divergence, exact_logprobs, logprobs
 from engines.gguf.files import GgufFiles
 from engines.loading.choice import choose
 from engines.loading.memory import Memory
 from engines.options import Dtype
+from server.config.load import load_config
 
 _DTYPES: tuple[Dtype, ...] = ("q4", "q5", "q6", "q8")
 _OURS, _PLAIN, _WEIGHED = "Tokenmill", "llama.cpp", "llama.cpp with an importance matrix"

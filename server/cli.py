@@ -16,7 +16,7 @@ _SETTINGS = {
     "log_format": "text or json (default: text)",
     "port": "the server's port (default: 8000)",
     "engine": "auto, native, onnx, onnx-export or torch (default: auto)",
-    "dtype": "auto, q8, q6, q5, q4, fp32, fp16, bf16, or an export's own (default: auto)",
+    "dtype": "auto, stored, q8, q6, q5, q4, fp32, fp16, bf16, or an export's own (default: auto)",
     "device": "auto, cpu, cuda, cuda:N or mps (default: auto)",
     "threads": "threads for each model (default: one for each physical core)",
     "context": "most tokens in a prompt and its reply (default: the model's own)",

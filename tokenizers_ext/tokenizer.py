@@ -68,8 +68,10 @@ class Tokenizer:
         return cls(converted, settings, folder)
 
     @classmethod
-    def from_gguf(cls, metadata: Mapping[str, Any], overrides: Mapping[str, Any] = {}) -> Self:
-        converted, settings = read_gguf(metadata, overrides)
+    def from_gguf(
+        cls, metadata: Mapping[str, Any], overrides: Mapping[str, Any] = {}, size: int | None = None
+    ) -> Self:
+        converted, settings = read_gguf(metadata, overrides, size)
         if "pattern" in overrides and not converted.takes_pattern:
             raise MismatchedConfigError("its tokenizer splits by no pattern. Remove the one given")
         return cls(converted, settings, Path(os.devnull))

@@ -27,6 +27,7 @@ def download(repo: str, snapshot: Path, name: str, report: Report) -> None:
         lock = snapshot.parents[2] / ".locks" / snapshot.parents[1].name / f"{remote.etag}.lock"
         with FileLock(lock):  # The one that the client takes.
             if not blob.exists():
+                blob.parent.mkdir(exist_ok=True)  # A repository may have had no small file.
                 with partial.open("ab") as file:
                     http_get(
                         url,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from engines.errors import LoadError
 from engines.files.download import download
@@ -20,6 +20,8 @@ ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetens
 @dataclass(frozen=True)
 class ModelFiles:
     """A folder with a model's small files in it. Weights are fetched only when asked for."""
+
+    SAMPLING_SOURCE: ClassVar[str] = "generation_config.json"
 
     folder: Path
     sizes: Mapping[str, int]

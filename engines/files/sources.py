@@ -1,6 +1,7 @@
 """From what an operator named to a model's files: here, in Ollama's store, or on the Hub."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,11 +11,13 @@ from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFile
 from engines.gguf import ollama
 from engines.gguf.files import GgufFiles, parts_of
 from engines.gguf.header import MAGIC
-from engines.gguf.pick import has_gguf, pick, whole_set
+from engines.gguf.pick import has_only_gguf, pick, whole_set
 from tokenizers_ext.files import NAMED_TEMPLATES
 
-ADD_ONE = "Add one of these to its name, after a colon"
-_HUB_NAME = re.compile(r"(?:(?:hf|huggingface)\.co/(?=[^/]+/))?([^:]*)(?::(.+))?", re.DOTALL)
+_ADD_ONE = "Add one of these to its name, after a colon"
+_HUB_NAME = re.compile(
+    r"(?:(?:https://)?(?:hf|huggingface)\.co/(?=[^/]+/))?([^:]*)(?::(.+))?", re.DOTALL
+)
 
 
 def split_hub_name(source: str) -> tuple[str, str | None]:
@@ -46,10 +49,11 @@ def check_name(source: str | Path) -> None:
         _local(source)
     elif not in_ollama(source):
         repo, quantization = split_hub_name(source)
-        if repo.lower().endswith(".gguf") and repo.count("/") != 1:
+        is_like_an_id = repo.count("/") == 1 and not Path(repo).parent.is_dir()
+        if repo.lower().endswith(".gguf") and not is_like_an_id:
             raise NoSuchSourceError(f"there is no file {source}. Check the path")
         if quantization and "/" not in repo:
-            held = ", ".join(ollama.names()) or f"nothing in {ollama.stores()[0]}"
+            held = ", ".join(ollama.names()) or f"nothing readable in {ollama.stores()[0]}"
             raise NoSuchSourceError(
                 f"Ollama's store has no such model; it holds {held}. Run `ollama pull {source}`, "
                 "set OLLAMA_MODELS, or give a Hugging Face id such as owner/name-GGUF:Q4_K_M"
@@ -83,9 +87,19 @@ def _files_of(source: str | Path, revision: str | None) -> ModelFiles:
     repo, quantization = split_hub_name(source)
     folder = hub.snapshot(repo, revision)
     sizes = hub.file_sizes(repo, folder.name) or _sizes_in(folder)
-    if quantization or _has_only_gguf(sizes):
-        return GgufFiles(folder, pick(sizes, quantization, ADD_ONE), repo, revision, source)
-    return _with_config(ModelFiles(folder, sizes, repo, revision, source))
+    if gguf := gguf_in_hub(sizes, quantization):
+        return GgufFiles(folder, gguf, repo, revision, hub_identity(repo, gguf))
+    return _with_config(ModelFiles(folder, sizes, repo, revision))
+
+
+def gguf_in_hub(sizes: Mapping[str, int], quantization: str | None) -> dict[str, int]:
+    """Empty if the name means the repository's other files."""
+    return pick(sizes, quantization, _ADD_ONE) if quantization or has_only_gguf(sizes) else {}
+
+
+def hub_identity(repo: str, gguf: Mapping[str, int]) -> str:
+    """The same however the quantization was spelled."""
+    return f"{repo}:{min(gguf)}" if gguf else repo
 
 
 def _local(source: Path) -> ModelFiles:
@@ -94,15 +108,9 @@ def _local(source: Path) -> ModelFiles:
         found = filter(Path.is_file, map(source.with_name, parts_of(source.name)))
         sizes = whole_set({file.name: file.stat().st_size for file in found}, source.name)
         return GgufFiles(source.parent, sizes, identity=identity)
-    if _has_only_gguf(sizes := _sizes_in(source)):
+    if has_only_gguf(sizes := _sizes_in(source)):
         return GgufFiles(source, pick(sizes, None, "Name the file of one"), identity=identity)
     return _with_config(ModelFiles(source.resolve(), sizes))
-
-
-def _has_only_gguf(sizes: dict[str, int]) -> bool:
-    """Many repositories of GGUF files have a config.json too."""
-    has_others = any(name.endswith((".safetensors", ".bin", ".onnx")) for name in sizes)
-    return has_gguf(sizes) and not (has_others and sizes.keys() & {"config.json", ADAPTER_CONFIG})
 
 
 def _with_config(files: ModelFiles) -> ModelFiles:

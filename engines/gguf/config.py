@@ -72,21 +72,19 @@ def _common(file: Metadata) -> Config:
 
 
 def _rope(file: Metadata) -> Config:
-    def stated(*keys: str) -> Any:
-        """The last is Ollama's spelling."""
-        values = (file.get(f"rope.scaling.{key}", None) for key in keys)
-        return next((value for value in values if value is not None), None)
+    def stated(key: str) -> Any:
+        return file.get(f"rope.scaling.{key}", None)
 
     factor = stated("factor") or file.get("rope.scale_linear", None)
     kind = stated("type") or ("linear" if factor else "none")
-    log_multiplier = stated("yarn_log_multiplier", "mscale_all_dim")
+    log_multiplier = stated("yarn_log_multiplier")
     rope = {
         "rope_type": "default" if kind == "none" else kind,
         "factor": factor,
         "original_max_position_embeddings": stated("original_context_length"),
-        "attention_factor": stated("yarn_attn_factor", "attn_factor"),
-        "beta_fast": stated("yarn_beta_fast", "beta_fast"),
-        "beta_slow": stated("yarn_beta_slow", "beta_slow"),
+        "attention_factor": stated("yarn_attn_factor") or stated("attn_factor"),
+        "beta_fast": stated("yarn_beta_fast"),
+        "beta_slow": stated("yarn_beta_slow"),
         "truncate": stated("yarn_truncate"),
         "mscale": log_multiplier and 1,
         "mscale_all_dim": log_multiplier,
@@ -116,8 +114,7 @@ def _plain(model_type: str, **fixed: Any) -> Callable[[Metadata, Config], Config
 
 
 def _llama(file: Metadata, config: Config) -> Config:
-    growth = file.get("attention.temperature_scale", 0) or file.get("rope.scaling_beta", 0)
-    if growth:
+    if growth := file.get("attention.temperature_scale", 0):
         rope = config["rope_scaling"] | {"llama_4_scaling_beta": growth}
         return {"model_type": "ministral3", "rope_scaling": rope}
     kind = "mixtral" if config["num_local_experts"] else "llama"
@@ -162,17 +159,12 @@ def _gemma(model_type: str, layers_of_27b: int) -> Callable[[Metadata, Config], 
     def gemma(file: Metadata, config: Config) -> Config:
         own = config["hidden_size"] / config["num_attention_heads"]
         scalar = own if len(file.layers) == layers_of_27b else config["head_dim"]
-        rope, is_long = config["rope_scaling"], config["max_position_embeddings"] >= 2**17
-        if model_type == "gemma3_text" and is_long and not file.get("rope.scaling.type", None):
-            rope = {"rope_type": "linear", "factor": 8}  # Ollama's files leave it out.
         return {
             "model_type": model_type,
             "query_pre_attn_scalar": file.get("attention.scale", scalar**-0.5) ** -2,
             "attn_logit_softcapping": file.get("attn_logit_softcapping", None),
             "final_logit_softcapping": file.get("final_logit_softcapping", None),
             "layer_types": _layer_types(file),
-            "rope_scaling": rope,
-            "rope_theta": config["rope_theta"] or file.get("rope.global.freq_base", None),
             "rope_local_base_freq": file.get("rope.freq_base_swa", None),
         }
 

@@ -13,6 +13,7 @@ from engines.errors import LoadError, UnsupportedModelError
 from engines.files import hub
 from engines.files.model_files import ModelFiles
 from engines.gguf.config import config_of
+from engines.gguf.dialect import left_unsaid
 from engines.gguf.header import Header, TensorInfo, read_header
 from engines.gguf.metadata import Metadata
 from engines.models.config import ModelConfig
@@ -34,19 +35,23 @@ def parts_of(name: str) -> list[str]:
 class GgufFiles(ModelFiles):
     """`sizes` has the model's GGUF files alone, in their order."""
 
+    SAMPLING_SOURCE = "GGUF metadata or Modelfile"
+
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Of the file's metadata."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        return {**self.defaults, **next(iter(self._headers.values())).metadata, **self.overrides}
+        stated = next(iter(self._headers.values())).metadata
+        return {**self.defaults, **stated, **left_unsaid(stated, self.tensors), **self.overrides}
 
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:
         headers = self._headers.values()
         tensors = {name: info for header in headers for name, info in header.tensors.items()}
-        if (count := self.metadata.get("split.tensors.count") or len(tensors)) != len(tensors):
+        count = next(iter(headers)).metadata.get("split.tensors.count") or len(tensors)
+        if count != len(tensors):
             raise LoadError(
                 f"it has {len(tensors)} of its {count} tensors. Keep all parts of a split file in "
                 "one folder, with their names, which end as in -00001-of-00002.gguf"
@@ -56,6 +61,11 @@ class GgufFiles(ModelFiles):
     @property
     def architecture(self) -> str:
         return str(self.metadata.get("general.architecture"))
+
+    @property
+    def embedded_tokens(self) -> int | None:
+        table = self.tensors.get("token_embd.weight")
+        return table.shape[0] if table else None
 
     @property
     def is_fetched(self) -> bool:

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +45,17 @@ def stores() -> list[Path]:
     return [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
 
 
-def manifest_of(name: str) -> Path | None:
-    """In any letter case, as Ollama takes it."""
+def full_name(name: str) -> str | None:
+    """With all that Ollama takes for granted. Letter case does not matter to it."""
     if not (match := _NAME.fullmatch(name)):
         return None
-    given = [*match[1].lower().split("/"), (match[2] or _TAG).lower()]
-    wanted = (_HOST, _NAMESPACE)[: 4 - len(given)] + tuple(given)
-    return next((m for m in _manifests() if tuple(map(str.lower, m.parts[-4:])) == wanted), None)
+    given = [*match[1].split("/"), match[2] or _TAG]
+    return "/".join([_HOST, _NAMESPACE][: 4 - len(given)] + given).lower()
+
+
+def manifest_of(name: str) -> Path | None:
+    wanted = full_name(name)
+    return next((m for m in _manifests() if "/".join(m.parts[-4:]).lower() == wanted), None)
 
 
 def names() -> list[str]:
@@ -59,7 +64,9 @@ def names() -> list[str]:
 
 
 def _manifests() -> Iterator[Path]:
-    return (manifest for store in stores() for manifest in store.glob("manifests/*/*/*/*"))
+    for store in stores():
+        with suppress(OSError):  # The service's store is often closed to other users.
+            yield from store.glob("manifests/*/*/*/*")
 
 
 def model_in(manifest: Path, name: str) -> GgufFiles:
@@ -77,7 +84,7 @@ def model_in(manifest: Path, name: str) -> GgufFiles:
     return GgufFiles(
         blobs["model"][0].parent,
         _sizes(blobs["model"]),
-        identity=name,
+        identity=full_name(name),
         adapter=GgufFiles(adapters[0].parent, _sizes(adapters)) if adapters else None,
         overrides={f"general.sampling.{_SAMPLING[k]}": stated[k] for k in stated if k in _SAMPLING},
         defaults={"tokenizer.chat_template": _GEMMA_TEMPLATE} if is_gemma else {},

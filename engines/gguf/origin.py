@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Callable
 
 from engines.errors import UnsupportedModelError
@@ -9,9 +10,9 @@ from engines.gguf.types import FLOATS
 from engines.models.description import Decoder, Naming
 from engines.models.families import describe
 from engines.weights.blocks import Scheme
-from engines.weights.checkpoint import TensorNames
+from engines.weights.checkpoint import OnRead, TensorNames, uncounted
 from engines.weights.lora import Merged
-from engines.weights.origins import OnRead, Origin
+from engines.weights.origins import Origin
 
 
 class GgufOrigin(Origin):
@@ -37,16 +38,27 @@ class GgufOrigin(Origin):
             self._adapter.fetch(list(self._adapter.sizes), report)
         super().fetch(report)
 
-    def open(self, naming: Naming, on_read: OnRead = lambda _: None) -> TensorNames:
+    def open(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
         base = GgufCheckpoint(self.files, naming, on_read)
         if not self._adapter:
             return base
         alpha = self._adapter.metadata.get("adapter.lora.alpha")
-        own = GgufCheckpoint(self._adapter, naming, int, self.files)
+        own = GgufCheckpoint(self._adapter, naming, uncounted, self.files)
         return Merged(base, own, lambda _name, rank: alpha / rank if alpha else 1)
 
     def likely_schemes(self, naming: Naming) -> Callable[[str], Scheme | None]:
         return self.open(naming).scheme_of
+
+    @property
+    def describes_from_weights(self) -> bool:
+        return True
+
+    def rare_types(self) -> dict[str, int]:
+        sizes = Counter[str]()
+        for info in self.files.tensors.values():
+            if not (info.type.scheme or info.type.name in FLOATS):
+                sizes[info.type.name] += info.size
+        return sizes
 
     def table_bytes(self, name: str, weights: int) -> int:
         info = self.files.tensors.get(f"{name}.weight")

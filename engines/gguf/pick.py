@@ -5,20 +5,31 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from engines.errors import LoadError, NoSuchSourceError
+from engines.files.model_files import ADAPTER_CONFIG
 from engines.gguf.files import PART, parts_of
 
 _USUAL = "Q4_K_M"
-_NO_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
-_QUANTIZATION = re.compile(r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+|MXFP4\w*))$", re.I)
+_NO_MODEL = re.compile(r"mmproj|(^|[/.])imatrix[^/-]*$", re.IGNORECASE)
+_QUANTIZATION = re.compile(
+    r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+|MXFP4\w*))(-imat\w*)?$", re.I
+)
 
 
-def has_gguf(sizes: Mapping[str, int]) -> bool:
-    return any(name.lower().endswith(".gguf") for name in sizes)
+def has_only_gguf(sizes: Mapping[str, int]) -> bool:
+    """Many repositories of GGUF files have a config.json too."""
+    has_others = any(name.endswith((".safetensors", ".bin", ".onnx")) for name in sizes)
+    return any(map(_is_gguf, sizes)) and not (
+        has_others and sizes.keys() & {"config.json", ADAPTER_CONFIG}
+    )
+
+
+def _is_gguf(name: str) -> bool:
+    return name.lower().endswith(".gguf")
 
 
 def pick(sizes: Mapping[str, int], wanted: str | None, remedy: str) -> dict[str, int]:
     """`wanted` is a quantization, or a file's name."""
-    files = (name for name in sorted(sizes) if has_gguf({name: 0}) and not _NO_MODEL.search(name))
+    files = (name for name in sorted(sizes) if _is_gguf(name) and not _NO_MODEL.search(name))
     models = {parts_of(name)[0]: _label(name) for name in files}
     if wanted is None and len(models) == 1:
         return whole_set(sizes, *models)

@@ -25,7 +25,7 @@ def check_disk_space(files: ModelFiles, plan: Plan) -> None:
             part.stat().st_size for part in files.folder.parents[1].glob("blobs/*.incomplete")
         )
         size = sum(files.sizes.get(name, 0) for name in missing) - begun
-        needs.append(_Need("download", size, files.folder, "HF_HOME"))
+        needs.append(_Need("download", size, files.folder.parents[1], "HF_HOME"))
     # A stale conversion makes way for its successor.
     if plan.conversion and not plan.conversion.exists():
         folder = next(parent for parent in plan.conversion.absolute().parents if parent.exists())

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -61,18 +60,21 @@ def prepare_model(
         if must_fit and (shortfall := choice.shortfall()):
             raise shortfall
         _announce(choice)
-        if not all(map(choice.files.has_fetched, choice.sizing.plan.files)):
-            load_text(choice.files, spec, choice.sizing.context)  # Fails before a long download.
-        check_disk_space(choice.files, choice.sizing.plan)
+        files, plan = choice.files, choice.sizing.plan
+        is_converted = not plan.conversion or plan.conversion.exists()
+        if not (is_converted and all(map(files.has_fetched, plan.files))):
+            load_text(files, spec, choice.sizing.context)  # These fail before the long work.
+            _default_sampling(files)
+        check_disk_space(files, plan)
         try:
-            return choice, choice.sizing.plan.prepare(report)
+            return choice, plan.prepare(report)
         except UnsupportedModelError as error:
             refused = {**refused, choice.engine: str(error)}
 
 
 def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
     files = choice.files
-    sampling = _default_sampling(files.generation_config)
+    sampling = _default_sampling(files)
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
     with ThreadPoolExecutor(1) as pool:
         loading_text = pool.submit(load_text, files, choice.spec, choice.sizing.context)
@@ -143,10 +145,11 @@ class _GenerationConfig(BaseModel):
     repetition_penalty: float | None = Field(None, gt=0)
 
 
-def _default_sampling(config: dict[str, Any]) -> Sampling:
+def _default_sampling(files: ModelFiles) -> Sampling:
+    config = files.generation_config
     if config.get("do_sample") is False:
         config = config | {"temperature": 0}
     try:
         return Sampling(**_GenerationConfig(**config).model_dump(exclude_none=True))
     except ValidationError as error:
-        raise LoadError.in_file("generation_config.json", error) from error
+        raise LoadError.in_file(files.SAMPLING_SOURCE, error) from error

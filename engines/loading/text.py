@@ -46,7 +46,7 @@ def load_tokenizer(files: ModelFiles, spec: ModelSpec) -> Tokenizer:
     if isinstance(files, GgufFiles) and not (isinstance(file, Path) and file.is_dir()):
         if isinstance(file, Path):
             return Tokenizer.load(file.parent, file, spec.tokenizer_settings)
-        return Tokenizer.from_gguf(files.metadata, spec.tokenizer_settings)
+        return Tokenizer.from_gguf(files.metadata, spec.tokenizer_settings, files.embedded_tokens)
     if isinstance(file, Path) and file.is_dir():
         return Tokenizer.load(file, None, spec.tokenizer_settings)
     files.fetch(companions(files.sizes, str(file)))

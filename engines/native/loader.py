@@ -17,7 +17,7 @@ from engines.native.formats.dtypes import DTYPES
 from engines.native.ops.embedding import embedding_shapes
 from engines.native.program import Program
 from engines.native.rounding.calibration import Calibration
-from engines.native.rounding.texts import calibration_tokens
+from engines.native.rounding.texts import TEXTS, calibration_tokens
 from engines.native.runner import NativeRunner
 from engines.native.stored import STORED, note_on
 from engines.native.targets.host import host_targets
@@ -60,15 +60,18 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
 
 
 def _as_stored(decoder: Decoder, scheme_of: Callable[[str], Scheme | None]) -> Program:
+    head = decoder.head.projection
+    smoothed = head.smoothed_by and head.names[0]  # Its weights change, so they are rounded anew.
+
     def formats(name: str) -> Scheme:
-        return scheme_of(f"{name}.weight") or Q8
+        return (name != smoothed and scheme_of(f"{name}.weight")) or Q8
 
     return Program(decoder, formats)
 
 
 def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Opener:
     files, target = origin.files, host_targets()[0]
-    if origin.is_quantized or isinstance(origin, GgufOrigin):  # The weights decide the program.
+    if origin.describes_from_weights:
         origin.fetch(report)
     decoder = origin.describe()
     if dtype == STORED:
@@ -76,17 +79,20 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
     else:
         program = Program(decoder, DTYPES[dtype])
 
+    is_calibrated = dtype not in (STORED, "q8")
+
     def write(folder: Path) -> None:
         origin.fetch(report)
         with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:
             checkpoint = origin.open(decoder.naming, on_read)
-            if dtype in (STORED, "q8"):
+            if not is_calibrated:
                 return convert(checkpoint, program, folder)
             texts = calibration_tokens(files, spec, decoder)
             calibration = Calibration(checkpoint, decoder, folder, texts, target)
             return convert(checkpoint, program, folder, calibration.rounders)
 
-    folder = converted(spec.cache_dir, files, "native", dtype, write, layout_of(program))
+    layout = layout_of(program) + (TEXTS.read_text("utf-8") if is_calibrated else "")
+    folder = converted(spec.cache_dir, files, "native", dtype, write, layout)
     return partial(
         NativeRunner, folder, program, target, slots=spec.max_sequences, threads=spec.threads
     )

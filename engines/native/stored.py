@@ -2,8 +2,6 @@
 
 from collections import Counter
 
-from engines.gguf.files import GgufFiles
-from engines.gguf.types import FLOATS
 from engines.loading.sizing import megabytes
 from engines.native.program import Program
 from engines.weights.blocks import Q8
@@ -22,14 +20,7 @@ def note_on(origin: Origin, program: Program) -> str:
     kept = ", ".join(f"{megabytes(size)} MB of {name}" for name, size in sizes.most_common())
     notes = [f"{kept} as stored"] * bool(kept)
     notes += [f"{megabytes(widened)} MB rounded to q8"] * bool(widened)
-    if isinstance(origin.files, GgufFiles):
-        rare = [
-            info
-            for name, info in origin.files.tensors.items()
-            if not (info.type.scheme or info.type.name in FLOATS)
-        ]
-        if kinds := ", ".join(sorted({info.type.name for info in rare})):
-            notes[-1] += (
-                f", where the file has {megabytes(sum(i.size for i in rare))} MB of {kinds}"
-            )
+    if rare := origin.rare_types():
+        kinds = ", ".join(sorted(rare))
+        notes[-1] += f", where the file has {megabytes(sum(rare.values()))} MB of {kinds}"
     return "; ".join(notes)

@@ -1,14 +1,15 @@
 """Deletes what was stored for a model, without the network."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import scan_cache_dir
+from huggingface_hub import CachedRevisionInfo, HFCacheInfo, scan_cache_dir
 from huggingface_hub.errors import CacheNotFound
 
 from engines.files import hub
-from engines.files.sources import ADD_ONE, in_ollama, split_hub_name
-from engines.gguf.pick import has_gguf, pick
+from engines.files.sources import gguf_in_hub, hub_identity, in_ollama, split_hub_name
+from engines.gguf import ollama
 from engines.onnx.export.layout import export_files
 from engines.options import ModelSpec
 from engines.weights.store import ENGINES, conversions_of
@@ -16,14 +17,33 @@ from engines.weights.store import ENGINES, conversions_of
 
 def delete_files(spec: ModelSpec, dtype: str | None) -> int:
     """All of them, or only those that one dtype alone uses. Returns the bytes freed."""
-    origin = spec.source if isinstance(spec.source, str) else str(spec.source.resolve())
-    folders = (conversions_of(spec.cache_dir, e, origin, spec.revision) for e in ENGINES)
+    if isinstance(source := spec.source, Path):
+        return _delete_conversions(spec, str(source.resolve()), dtype)
+    freed = _delete_conversions(spec, str(ollama.full_name(source)), dtype)
+    if in_ollama(source):
+        return freed
+    repo, quantization = split_hub_name(source)
+    if not (found := _snapshot(repo, spec.revision or "main")):
+        return freed + (0 if quantization else _delete_conversions(spec, repo, dtype))
+    cache, snapshot = found
+    files = {str(f.file_path.relative_to(snapshot.snapshot_path)): f for f in snapshot.files}
+    sizes = hub.file_sizes(repo, snapshot.commit_hash) or dict.fromkeys(files, 0)
+    gguf = gguf_in_hub(sizes, quantization)
+    if dtype or gguf:  # Its other quantizations stay.
+        own = export_files(files, dtype) if dtype else files.keys() & gguf.keys()
+        deletion = cache.delete_files(*(files[name] for name in own))
+    else:
+        deletion = cache.delete_revisions(snapshot.commit_hash)
+    freed += _delete_conversions(spec, hub_identity(repo, gguf), dtype)
+    deletion.execute()
+    return freed + deletion.expected_freed_size
+
+
+def _delete_conversions(spec: ModelSpec, origin: str, dtype: str | None) -> int:
+    folders = [conversions_of(spec.cache_dir, engine, origin, spec.revision) for engine in ENGINES]
     if dtype:  # With any adapter.
-        folders = (own for f in folders for own in (f / dtype, *f.glob(f"{dtype}+*/")))
-    freed = sum(map(_delete_folder, folders))
-    if isinstance(spec.source, str) and not in_ollama(spec.source):
-        freed += _delete_download(spec.source, spec.revision or "main", dtype)
-    return freed
+        folders = [own for f in folders for own in (f / dtype, *f.glob(f"{dtype}+*/"))]
+    return sum(map(_delete_folder, folders))
 
 
 def _delete_folder(folder: Path) -> int:
@@ -33,29 +53,11 @@ def _delete_folder(folder: Path) -> int:
     return size
 
 
-def _delete_download(source: str, revision: str, dtype: str | None) -> int:
-    repo_id, quantization = split_hub_name(source)
-    try:
+def _snapshot(repo_id: str, revision: str) -> tuple[HFCacheInfo, CachedRevisionInfo] | None:
+    with suppress(CacheNotFound):
         cache = scan_cache_dir()
-    except CacheNotFound:
-        return 0
-    snapshots = (
-        snapshot
-        for repo in cache.repos
-        if (repo.repo_type, repo.repo_id) == ("model", repo_id)
-        for snapshot in repo.revisions
-        if revision in snapshot.refs or snapshot.commit_hash.startswith(revision)
-    )
-    if not (snapshot := next(snapshots, None)):
-        return 0
-    files = {str(f.file_path.relative_to(snapshot.snapshot_path)): f for f in snapshot.files}
-    if dtype:
-        deletion = cache.delete_files(*(files[name] for name in export_files(files, dtype)))
-    elif quantization or "config.json" not in files:  # Its other quantizations stay.
-        sizes = hub.file_sizes(repo_id, snapshot.commit_hash)
-        own = pick(sizes, quantization, ADD_ONE) if has_gguf(sizes) else files
-        deletion = cache.delete_files(*(files[name] for name in own if name in files))
-    else:
-        deletion = cache.delete_revisions(snapshot.commit_hash)
-    deletion.execute()
-    return deletion.expected_freed_size
+        for repo in (r for r in cache.repos if (r.repo_type, r.repo_id) == ("model", repo_id)):
+            for snapshot in repo.revisions:
+                if revision in snapshot.refs or snapshot.commit_hash.startswith(revision):
+                    return cache, snapshot
+    return None

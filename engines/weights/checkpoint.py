@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -20,6 +20,13 @@ from engines.weights.encoded import Encoded
 
 FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
 _BYTES = {"U8": np.uint8}
+
+OnRead: TypeAlias = Callable[[int], object]
+"""Is told each tensor's bytes, when it is first read."""
+
+
+def uncounted(_size: int) -> None:
+    pass
 
 
 class TensorNames:
@@ -106,9 +113,7 @@ class _Place(NamedTuple):
 
 
 class Checkpoint(TensorNames):
-    def __init__(
-        self, files: Sequence[Path], naming: Naming, on_read: Callable[[int], object]
-    ) -> None:
+    def __init__(self, files: Sequence[Path], naming: Naming, on_read: OnRead = uncounted) -> None:
         self._on_read = on_read
         self._places = {name: place for file in files for name, place in _places_in(file)}
         super().__init__(self._places, naming)
@@ -158,9 +163,7 @@ def _places_in(file: Path) -> Iterator[tuple[str, _Place]]:
 
 
 @contextmanager
-def conversion_bar(
-    shards: Sequence[Path], dtype: str, report: Report
-) -> Iterator[Callable[[int], object]]:
+def conversion_bar(shards: Sequence[Path], dtype: str, report: Report) -> Iterator[OnRead]:
     """Gives a checkpoint's `on_read`."""
     bar_class = reporting_bar("converting", shards[0].name, f"Converting to {dtype}", report)
     total = sum(shard.stat().st_size for shard in shards)

@@ -22,6 +22,7 @@ _PEFT_NAMES = (
     (r"\.lora_B\.weight$", ".weight.lora_b"),
 )
 _OTHER_KINDS = ("use_dora", "use_qalora", "layer_replication", "alora_invocation_tokens")
+_CHANGING_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 class PeftConfig(BaseModel):
@@ -39,6 +40,8 @@ class PeftConfig(BaseModel):
         others = [config.peft_type] * (config.peft_type != "LORA") + [
             *filter(stated.get, _OTHER_KINDS)
         ]
+        start = str(stated.get("init_lora_weights"))
+        others += [f"init_lora_weights {start}"] * start.lower().startswith(_CHANGING_THE_BASE)
         if others:
             raise UnsupportedModelError(
                 f"its adapter has {others[0]}, and only plain LoRA is merged. Merge it with PEFT"
@@ -62,6 +65,7 @@ class Merged(TensorNames):
     def __init__(
         self, base: TensorNames, adapter: TensorNames, scale: Callable[[str, int], float]
     ) -> None:
+        super().__init__((), Naming())
         self._base, self._adapter, self._scale = base, adapter, scale
 
     def __contains__(self, name: str) -> bool:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeAlias
 
 from engines.errors import UnsupportedModelError
 from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, SAFETENSORS, ModelFiles
@@ -10,11 +9,9 @@ from engines.files.progress import Report
 from engines.models.description import Decoder, Naming
 from engines.models.families import describe
 from engines.weights.blocks import Q8, Scheme
-from engines.weights.checkpoint import Checkpoint, TensorNames
+from engines.weights.checkpoint import Checkpoint, OnRead, TensorNames, uncounted
 from engines.weights.lora import Merged, PeftConfig, peft_naming
 from engines.weights.prequantized import METHODS, Method, QuantizedCheckpoint
-
-OnRead: TypeAlias = Callable[[int], object]
 
 
 class Origin(ABC):
@@ -31,7 +28,7 @@ class Origin(ABC):
         """What is known of the tensors without fetching them."""
 
     @abstractmethod
-    def open(self, naming: Naming, on_read: OnRead = lambda _: None) -> TensorNames:
+    def open(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
         """After `fetch`."""
 
     @abstractmethod
@@ -43,6 +40,15 @@ class Origin(ABC):
 
     def fetch(self, report: Report) -> None:
         self.files.fetch(self.shards, report)
+
+    @property
+    def describes_from_weights(self) -> bool:
+        """Whether a conversion that is at hand needs the files too."""
+        return self.is_quantized
+
+    def rare_types(self) -> dict[str, int]:
+        """The bytes of each quantised type that no scheme holds, where the files say."""
+        return {}
 
 
 class SafetensorsOrigin(Origin):
@@ -72,7 +78,7 @@ class SafetensorsOrigin(Origin):
             self.files.adapter.fetch([ADAPTER_WEIGHTS], report)
         super().fetch(report)
 
-    def open(self, naming: Naming, on_read: OnRead = lambda _: None) -> TensorNames:
+    def open(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
         paths = self.files.fetch(self.shards)
         base = (
             QuantizedCheckpoint(paths, naming, on_read, self._method)
@@ -81,7 +87,7 @@ class SafetensorsOrigin(Origin):
         )
         if not (self.files.adapter and self._peft):
             return base
-        own = Checkpoint(self.files.adapter.fetch([ADAPTER_WEIGHTS]), peft_naming(naming), int)
+        own = Checkpoint(self.files.adapter.fetch([ADAPTER_WEIGHTS]), peft_naming(naming))
         return Merged(base, own, self._peft.scale)
 
     def likely_schemes(self, naming: Naming) -> Callable[[str], Scheme | None]:

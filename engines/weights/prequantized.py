@@ -50,15 +50,19 @@ class Method:
         keys = ("version", "format") if name == "awq" else ("checkpoint_format", "format")
         layout = str(next(filter(None, map(stated.get, keys)), "")).lower()
         layouts, widths = (("gemm",), (4,)) if name == "awq" else (("gptq", "gptq_v2"), (4, 8))
-        if bits not in widths or layout not in ("", *layouts) or stated.get("dynamic"):
+        if bits not in widths or layout not in ("", *layouts):
             raise UnsupportedModelError.feature(f"{name} at {bits} bits, as {layout or 'stated'}")
+        if any((stated.get("dynamic") or {}).values()):  # Empty ones only leave modules out.
+            raise UnsupportedModelError.feature(f"{name} with dynamic settings for some modules")
         group = max(0, stated.get("group_size", stated.get("q_group_size", 128)))
         return cls(name, bits, group, int(name == "gptq" and layout != "gptq_v2"))
 
     @classmethod
     def _compressed(cls, stated: Mapping[str, Any]) -> Self:
         groups = [g.get("weights") or {} for g in (stated.get("config_groups") or {}).values()]
-        problems = [key for key in ("transform_config", "sparsity_config") if stated.get(key)]
+        sparsity = (stated.get("sparsity_config") or {}).get("format", "dense")
+        problems = ["transform_config"] * bool(stated.get("transform_config"))
+        problems += [sparsity] * (sparsity != "dense")
         problems += [str(stated.get("format"))] * (stated.get("format") not in _COMPRESSIONS)
         kinds = {(weights.get("type"), weights.get("num_bits")) for weights in groups if weights}
         problems += [f"{t}{n}" for t, n in kinds - {("int", 4), ("int", 8), ("float", 8)}]
@@ -101,6 +105,13 @@ class QuantizedCheckpoint(Checkpoint):
         group = self._place(name).shape[axis] * in_word // scales.shape[-1]
         is_in_order = (order := self._groups(name)) is None or (np.diff(order) >= 0).all()
         return self._method.scheme(group, scales.dtype.name) if is_in_order else None
+
+    def check_all_read(self) -> None:
+        """AutoGPTQ gives zeros as a bias to matrices that have none."""
+        for name in [name for name in self._unread if name.endswith(".bias")]:
+            if not self._mapped(name, self.shape_of(name), FLOATS, is_first=True).any():
+                self.skip(name)
+        super().check_all_read()
 
     def _open(
         self, name: str, shape: tuple[int, ...], as_bytes: bool, *, is_first: bool

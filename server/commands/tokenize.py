@@ -53,7 +53,9 @@ def _load(config: Config, name: str, pattern: str | None) -> Tokenizer:
 
 
 def _is_only_a_tokenizer(folder: Path) -> bool:
-    return not any(any(folder.glob(name)) for name in ("config.json", ADAPTER_CONFIG, "*.gguf"))
+    return not any(
+        any(folder.glob(name)) for name in ("config.json", ADAPTER_CONFIG, "*.[gG][gG][uU][fF]")
+    )
 
 
 def _visible(piece: str) -> str:

@@ -110,6 +110,7 @@ def repos(tiny_folder, tmp_path_factory):
         "acme/stalled": _files_in(large),
         "acme/export": _files_in(export) | {"onnx/model_q4.onnx": b"not asked for"},
         "acme/quantised": _files_in(quantised) | {"config.json": b"{}"},
+        "acme/bare": {"m.F16.gguf": unknown.read_bytes()},
         "acme/gguf3": {"m-Q4_K_M.gguf": unknown.read_bytes().replace(b"llama", b"lemur")},
         "acme/nf4": files | {"config.json": json.dumps(nf4).encode()},
         "acme/lacking": small_files | index | {"1.safetensors": b"never read"},
@@ -195,10 +196,12 @@ def test_a_quantization_is_fetched_and_removed_alone(hub, options, tmp_path):
     assert fetched() == ["m-F32-00001-of-00002.gguf", "m-F32-00002-of-00002.gguf"]
     assert not any("F16" in path for path in hub.paths)
     output_of("pull", "acme/quantised:F16", **options())
-    output_of("rm", "hf.co/acme/quantised:F32", **options())
+    output_of("rm", "acme/quantised:f32", **options())
     assert fetched() == ["m-F16.gguf"]
+    assert len(list(tmp_path.rglob("weights"))) == 1
+    output_of("pull", "acme/bare", **options())
     hub.paths.clear()
-    with running_server("acme/quantised:F16", **options()) as server:
+    with running_server("acme/bare:F16", **options()) as server:
         assert server.chat().usage.completion_tokens
     assert hub.paths == []
 

@@ -23,9 +23,7 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 _NAMED = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 # A file keeps one or two of a model's end tokens. These are the others that models have.
 _ENDS = {"<|endoftext|>", "<|end_of_text|>", "<|eom_id|>", "<|call|>", "<|return|>", "<eos>"}
-_ENDS |= {"<|observation|>", "<|tool_response>"}
-# Ollama's converter leaves the name at "default" for these architectures.
-_IMPLIED_SPLITTINGS = {"gptoss": "gpt-4o", "mistral3": "tekken", "lfm2": "lfm2"}
+_ENDS |= {"<|eot_id|>", "<|observation|>", "<|tool_response>"}
 
 
 def end_ids(metadata: Mapping[str, Any]) -> list[int]:
@@ -37,8 +35,9 @@ def end_ids(metadata: Mapping[str, Any]) -> list[int]:
 
 
 def read_gguf(
-    metadata: Mapping[str, Any], overrides: Mapping[str, Any]
+    metadata: Mapping[str, Any], overrides: Mapping[str, Any], size: int | None = None
 ) -> tuple[Converted, Settings]:
+    """Tokens past `size` are left out: the model has no weights for them."""
     own = _own(metadata)
     templates = {
         key.removeprefix(_TEMPLATE)[1:] or "default": source
@@ -48,6 +47,7 @@ def read_gguf(
     try:
         stated = {"chat_template": templates, "add_eos_token": own.get("add_eos_token")}
         settings = Settings(**{**stated, **overrides})
+        own |= {key: list(own[key])[:size] for key in ("tokens", "token_type") if key in own}
         return _convert(own, str(metadata.get("general.architecture")), settings), settings
     except TokenizerError:
         raise
@@ -78,7 +78,7 @@ def _convert(own: Mapping[str, Any], architecture: str, settings: Settings) -> C
     }
     vocabulary |= {text: tokens.index(text) for text in named.values() if text not in vocabulary}
     if model == "gpt2":
-        splitting = _splitting(own, architecture, settings)
+        splitting = _splitting(own, settings)
         splitting = splitting._replace(composes=own.get("normalizer.nfc", splitting.composes))
         backend = byte_level(vocabulary, _stated_merges(own["merges"], vocabulary), splitting)
         adds_bos = splitting.adds_bos
@@ -105,21 +105,22 @@ def _strips_in_phi3(text: str) -> bool:
     return text not in ("<unk>", "<s>", "<|endoftext|>")
 
 
-def _splitting(own: Mapping[str, Any], architecture: str, settings: Settings) -> Splitting:
-    if (name := own.get("pre", "default")) == "default":
-        name = _IMPLIED_SPLITTINGS.get(architecture, name)
+def _splitting(own: Mapping[str, Any], settings: Settings) -> Splitting:
+    name = own.get("pre", "default")
+    if settings.pattern in SPLITTINGS:
+        return SPLITTINGS[settings.pattern]
     if settings.pattern:
         patterns = (for_oniguruma(settings.pattern),)
         return SPLITTINGS.get(name, Splitting(()))._replace(patterns=patterns)
     if name not in SPLITTINGS:
         problem = (
-            "names no split pattern"
+            "does not say how to split a text"
             if name == "default"
             else f"names the unknown split pattern {name!r:.60}"
         )
         raise UnsupportedTokenizerError(
             f"its tokenizer {problem}. In the model's entry in config.yaml, set tokenizer to its "
-            "tokenizer.json, or tokenizer.pattern to the regex"
+            f"tokenizer.json, or tokenizer.pattern to the regex or one of: {', '.join(SPLITTINGS)}"
         )
     return SPLITTINGS[name]
 

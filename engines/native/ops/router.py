@@ -76,10 +76,10 @@ class Router:
         everything, total = (Variable(code.constant(0, F32)) for _ in range(2))
         with code.loop(0, router.experts) as expert:
             bias = frame.weights(self._choice_bias).of(F32)[expert] if self._choice_bias else 0
-            keys[expert] = scores[expert] + bias
+            # A NaN ranks last, but above those that are chosen, so that none is chosen twice.
+            keys[expert] = code.constant(_NEVER / 2, F32).maximum(scores[expert] + bias)
             everything.value += scores[expert]
         with code.loop(0, router.chosen) as rank:
-            # It stays in range whatever the scores are, also NaN.
             best, top = Variable(rank), Variable(code.constant(_NEVER, F32))
             with code.loop(0, router.experts) as expert:
                 best.value = (keys[expert] > top.value).select(expert, best.value)

@@ -174,6 +174,14 @@ def test_no_change_to_a_header_takes_much_memory_or_fails_without_a_message(tiny
         tracemalloc.stop()
 
 
+def test_a_pattern_that_the_file_lacks_can_be_named(tiny_folder, tmp_path):
+    path = convert(tiny_folder, tmp_path / "m.gguf", changes={"tokenizer.ggml.pre": "default"})
+    with pytest.raises(TokenizerError, match=r"how to split.*smollm"):
+        prepared(path, **options(path))
+    assert not list(tmp_path.rglob("weights"))
+    plan_and_read(path, tokenizer_settings={"pattern": "smollm"})
+
+
 def test_other_engines_refuse_it(tiny_folder, tmp_path):
     with pytest.raises(EngineError, match="only the native engine reads GGUF"):
         plan_and_read(convert(tiny_folder, tmp_path / "m.gguf"), engine="torch")
@@ -181,6 +189,7 @@ def test_other_engines_refuse_it(tiny_folder, tmp_path):
 
 FILES = ["m-Q4_K_M.gguf", "m.Q4_K.gguf", "m-UD-Q5_K_XL.gguf", "mmproj-F16.gguf", "m-bf16.gguf"]
 FILES += [f"Q8_0/m-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]
+FILES += ["m-Q2_K-imatrix.gguf", "m.imatrix.gguf", "imatrix_unsloth.gguf"]
 
 
 @pytest.mark.parametrize(
@@ -190,6 +199,7 @@ FILES += [f"Q8_0/m-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]
         ("q4_k", [1]),
         ("Q5_K_XL", [2]),
         ("BF16", [4]),
+        ("Q2_K", [7]),
         ("Q8_0", [5, 6]),
         (FILES[1], [1]),
     ],
@@ -199,5 +209,5 @@ def test_a_quantization_picks_its_own_files(wanted, places):
 
 
 def test_a_missing_quantization_gets_the_list():
-    with pytest.raises(EngineError, match="F16. Add: Q8_0, Q4_K_M, UD-Q5_K_XL, bf16, Q4_K$"):  # noqa: RUF043
+    with pytest.raises(EngineError, match="F16. Add: Q8_0, Q2_K, Q4_K_M, UD-Q5_K_XL, bf16, Q4_K$"):  # noqa: RUF043
         pick(dict.fromkeys(FILES, 1), "F16", "Add")

@@ -1,12 +1,14 @@
 import json
 
+import numpy as np
 import pytest
 
 from engines.errors import EngineError
 from engines.files.sources import in_ollama, locate
+from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from engines.registry.removal import delete_files
-from tests.gguf_files import convert, save_in_ollama
+from tests.gguf_files import convert, save_in_ollama, write
 from tests.in_process import serving
 
 LIBRARY = "registry.ollama.ai/library"
@@ -41,6 +43,22 @@ def test_names_are_read_as_ollama_reads_them(store):
     assert not any(map(in_ollama, ["ann/mill", "mill:1b", "../library/mill:latest", "m*"]))
     with pytest.raises(EngineError, match=r"holds ann/mill:latest, hf\.co/a/B:Q4_0, mill:latest"):
         locate("mill:1b")
+
+
+def test_a_gemma_of_its_own_converter_is_read_as_llama_cpp_would_have_written_it(tmp_path):
+    tokens = ["<bos>", "<start_of_turn>", "a", "▁", "▁a", "<image_soft_token>"]
+    stated = {"model": "llama", "tokens": tokens, "token_type": [3, 4, 1, 1, 1, 4]}
+    metadata = {f"tokenizer.ggml.{key}": v for key, v in (stated | {"scores": [0.0] * 6}).items()}
+    metadata |= {"gemma3.context_length": 2**17, "gemma3.rope.local.freq_base": 9.0}
+    embedding = {"token_embd.weight": np.ones((5, 32), np.float32)}
+    write(path := tmp_path / "m.gguf", metadata, embedding, architecture="gemma3")
+    tokenizer = load_tokenizer(files := locate(path), ModelSpec("m", path, tmp_path))
+    assert tokenizer.encode("<start_of_turn>a a") == [1, 2, 4]
+    assert len(tokenizer.token_bytes) == 5
+    assert [files.metadata[f"gemma3.rope.{k}"] for k in ("freq_base_swa", "scaling.factor")] == [
+        9,
+        8,
+    ]
 
 
 def test_a_broken_store_names_the_remedy(store):

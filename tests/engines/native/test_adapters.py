@@ -66,6 +66,7 @@ def test_it_is_merged_into_its_base(tmp_path, name, scales, options):
     ("config", "options", "words"),
     [
         ({"use_dora": True}, {}, "use_dora"),
+        ({"init_lora_weights": "pissa_niter_4"}, {}, "pissa"),
         ({"peft_type": "IA3"}, {}, "IA3"),
         ({"base_model_name_or_path": "/absent"}, {}, "base model, /absent, cannot be found"),
         ({}, {"engine": "onnx"}, "only the native engine reads adapters"),

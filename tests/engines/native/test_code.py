@@ -17,8 +17,10 @@ from engines.native.compiler.values import F32, Variable
 from engines.native.formats.dtypes import DTYPES, format_for
 from engines.native.kernels.matmul import Matmul
 from engines.native.program import Program
+from engines.native.rounding.feedback import RoundWithFeedback
+from engines.native.rounding.search import SearchScales
 from engines.native.targets.host import TARGETS, host_targets
-from engines.weights.blocks import IQ4_XS, Q8
+from engines.weights.blocks import MXFP4, Q4_K, Q5_1
 
 
 @dataclass(frozen=True)
@@ -79,4 +81,6 @@ def test_functions_equal_numpy_and_keep_nan(name):
 def test_a_target_that_this_cpu_lacks_still_compiles(tiny_folder, target):
     decoder = describe(locate(tiny_folder).config)
     assert all(address_of(stage, target) for stage in Program(decoder, DTYPES["q4"]).kinds)
-    assert all(address_of(Matmul(format_for(scheme)), target) for scheme in (Q8, IQ4_XS))
+    kernels = [Matmul(format_for(scheme)) for scheme in (Q5_1, MXFP4)]
+    kernels += [SearchScales(Q4_K), RoundWithFeedback(Q4_K, 256)]
+    assert all(address_of(kernel, target) for kernel in kernels)

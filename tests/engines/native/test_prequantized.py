@@ -46,7 +46,7 @@ def awq(weight):
 def gptq(weight, bias=1, **options):
     (codes, scales, zeros, groups, held), bits = integers(weight, **options), options.get("bits", 4)
     packed = {"qweight": words(codes, bits).T, "qzeros": words(zeros.T - bias, bits)}
-    return packed | {"scales": scales.T, "g_idx": groups}, held
+    return packed | {"scales": scales.T, "g_idx": groups, "bias": 0 * scales[:, 0]}, held
 
 
 def compressed(weight, symmetric=True):
@@ -78,11 +78,11 @@ GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": GROUP}
 INT4 = tensors_config("pack-quantized", "int", 4, group_size=GROUP)
 METHODS = {
     "AWQ": (GPTQ | {"quant_method": "awq", "version": "GEMM"}, awq, True),
-    "GPTQ": (GPTQ, gptq, True),
+    "GPTQ": (GPTQ | {"dynamic": {"-:.*attn.*": {}}}, gptq, True),
     "GPTQ v2": (GPTQ | {"checkpoint_format": "gptq_v2"}, lambda w: gptq(w, bias=0), True),
     "GPTQ by activations": (GPTQ, lambda w: gptq(w, shuffled=True), False),
     "GPTQ at 8 bits": (GPTQ | {"bits": 8}, lambda w: gptq(w, bits=8), False),
-    "W4A16": (INT4, compressed, True),
+    "W4A16": (INT4 | {"sparsity_config": {"format": "dense"}}, compressed, True),
     "W4A16 with zero points": (INT4, lambda w: compressed(w, symmetric=False), True),
     "fp8 by row": (tensors_config("float-quantized", "float", 8), lambda w: fp8(w, (1, 0)), False),
     "fp8 by tensor": ({"quant_method": "fp8"}, lambda w: fp8(w, (0, 0)), False),
