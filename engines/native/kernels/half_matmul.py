@@ -7,7 +7,6 @@ from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.math import fma
 from engines.native.compiler.values import F16, F32, Rows, Value, Variable
 
-_TILE_VECTORS = 4
 _LINE_HALVES = 32
 
 
@@ -25,9 +24,9 @@ class HalfMatmul(Kernel):
     adds: bool
 
     def emit(self, code: Code) -> None:
-        tile_width = _TILE_VECTORS * code.lanes
-        rest = self.width % tile_width
         for count in code.for_each_count(code.integers["rows"], code.target.tile_rows):
+            tile_width = code.target.tile_vectors(count) * code.lanes
+            rest = self.width % tile_width
             with code.loop(0, self.width - rest, tile_width) as start:
                 self._tile(code, range(count), start, tile_width)
             if rest:

@@ -73,7 +73,7 @@ class Avx(Target):
         return largest_weight > 15
 
     def tile_vectors(self, rows: int) -> int:
-        return 4 if rows <= 2 else 2
+        return 4 if rows <= 2 or self.lanes == 16 else 2  # AVX-512 has twice the registers.
 
     def look_up(self, table: Sequence[int], nibbles: Value) -> Value:
         tables = Value(nibbles.code, nibbles.raw.type([*table] * (nibbles.lanes // len(table))))
