@@ -108,8 +108,8 @@ def test_auto_gives_up_a_very_long_context_before_it_gives_up_bits(tmp_path, cap
     assert within(20480) == ("q8", 20480)
     assert "context cut from 131072 to 20480" in caplog.text
     assert "less accurate" not in caplog.text
-    assert within(16000)[0] == "q4"
-    assert "q4 is less accurate than q8" in caplog.text
+    assert within(16000)[0] == "q5"
+    assert "q5 is less accurate than q8" in caplog.text
 
 
 def test_a_cuda_gpu_brings_torch_forward_unless_it_lacks_the_dtype(folder, monkeypatch):

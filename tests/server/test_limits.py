@@ -178,6 +178,7 @@ def test_large_bodies_are_limited_together_and_small_ones_still_pass(tiny_folder
         assert server.post().status_code == 200
 
 
+@pytest.mark.slow
 def test_a_batch_does_not_time_out_behind_itself(server):
     body = {"model": server.model, "prompt": list("abcd"), **ENDLESS, "max_tokens": 1}
     while (response := server.http.post("/v1/completions", json=body)).elapsed.seconds < 4:

@@ -55,6 +55,7 @@ def test_an_alias_is_the_same_model(server):
     assert 0 < row.memory["cache_bytes"] < 10**8 < row.memory["weights_bytes"]
 
 
+@pytest.mark.slow
 def test_a_variant_is_its_own_entry(server):
     server.chat(model="gpt-4o-mini|q4")
     assert server.models()["first|q4"].dtype == "q4"
@@ -86,6 +87,7 @@ def test_bad_bodies(server, route):
 
 
 @pytest.mark.parametrize("engine", ["native", "onnx", "onnx-export", "torch"])
+@pytest.mark.slow
 def test_twenty_loads_take_no_more_memory_than_one(large, cache_dir, engine):
     with running_server(large, "--engine", engine, "--threads", "2", cache_dir=cache_dir) as server:
         resident = []

@@ -78,6 +78,7 @@ def test_functions_equal_numpy_and_keep_nan(name):
 @pytest.mark.parametrize(
     "target", [t for t in TARGETS if t not in host_targets()], ids=lambda t: t.name
 )
+@pytest.mark.slow
 def test_a_target_that_this_cpu_lacks_still_compiles(tiny_folder, target):
     decoder = describe(locate(tiny_folder).config)
     assert all(address_of(stage, target) for stage in Program(decoder, DTYPES["q4"]).kinds)

@@ -47,6 +47,7 @@ def save_as_mixtral(folder):
     save_file(tensors, folder / "model.safetensors")
 
 
+@pytest.mark.slow
 def test_smollm2_as_a_mixtral_chats_and_is_as_accurate(tmp_path, cache_dir):
     save_as_mixtral(tmp_path)
     with serving(tmp_path, cache_dir=tmp_path / "converted", context="512") as server:

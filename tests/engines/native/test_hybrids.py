@@ -37,7 +37,9 @@ def ask(model, prompt, max_tokens=8, **options):
     return tuple(warm), finish.cached_tokens
 
 
-@pytest.mark.parametrize("question", [121, 122, 123, 124, 125, 126, 127, 150])
+@pytest.mark.parametrize(
+    "question", [121, 150, *(pytest.param(n, marks=pytest.mark.slow) for n in range(122, 128))]
+)
 def test_the_next_turn_recomputes_at_most_a_page(hybrid, question):
     """The questions end at every place near the end of a page."""
     start = SYSTEM + TEXT[900 : 900 + question] + END + (5, 6)
@@ -83,6 +85,7 @@ def test_short_requests_do_not_push_out_a_long_prompt(hybrid, tiny_folder):
 
 
 @pytest.mark.parametrize("limit", [None, 6_500_000])
+@pytest.mark.slow
 def test_a_seed_keeps_its_reply_in_a_crowd_with_drafts_and_little_memory(hybrid, limit):
     with loaded(hybrid, **NATIVE, drafting=False) as model:
         alone = [together([(model, request)])[0][0] for request in requests(8)]

@@ -47,10 +47,10 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
         (None, 3),
         (70, 2),
         (200, 9),
-        ("Qwen3-Next", 3),
+        pytest.param("Qwen3-Next", 3, marks=pytest.mark.slow),
         ("Granite-4-H-MoE", 2),
-        ("LFM2-MoE", 5),
-        ("gpt-oss", 3),
+        pytest.param("LFM2-MoE", 5, marks=pytest.mark.slow),
+        pytest.param("gpt-oss", 3, marks=pytest.mark.slow),
         ("Gemma 4 E2B text", 2),
     ],
 )

@@ -54,6 +54,7 @@ def test_odd_rows_and_inputs_stay_close(scheme):
 
 
 @pytest.mark.parametrize("name", ["Qwen3-Next", "Gemma 4 E2B text", "GPT-2"])
+@pytest.mark.slow
 def test_experts_states_and_shared_keys_go_through_the_calibration(tmp_path, name):
     config = with_every_expert(stated(name) | {"num_experts": 4}) if "Next" in name else None
     exact = reference_logits(save(tmp_path, name, config), TOKENS)

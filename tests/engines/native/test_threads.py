@@ -33,7 +33,7 @@ def helpers():
 def own_pool(monkeypatch):
     """As on four cores. Returns the helpers that it has started."""
     before, fresh = helpers(), pool.Pool(4)
-    monkeypatch.setattr("engines.native.runner.shared_pool", lambda: fresh)
+    monkeypatch.setattr("engines.native.workspace.shared_pool", lambda: fresh)
     return lambda: helpers() - before
 
 
