@@ -49,13 +49,14 @@ class Engine:
         draft_cost: float | None,
         queue_seconds: float | None,
         turn_ends: Collection[int] = (),
+        read_share: float = 1,
     ) -> None:
         """`draft_cost` is the plan's `token_cost`, or None for no drafts."""
         self.context = runner.context
         self.drafts = draft_cost is not None and runner.cache.reusable
         self._draft_cost = draft_cost or 1
         self._queue_seconds = queue_seconds or math.inf
-        self._pace = Pace()
+        self._pace = Pace(read_share)
         self._runner = runner
         self._vocabulary = vocabulary
         cache = runner.cache

@@ -11,7 +11,9 @@ _LEAST_WORK = 16
 
 
 class Pace:
-    def __init__(self) -> None:
+    def __init__(self, read_share: float = 1) -> None:
+        """A token reads that share of the weights. A few dozen read nearly all experts."""
+        self._least_alone = min(STEP_TOKENS, int(4 * _LEAST_WORK / read_share))
         self._work_a_second: float | None = None
 
     def allowance(self, *, beside_streams: bool) -> int:
@@ -20,7 +22,7 @@ class Pace:
             return _FIRST_WORK if beside_streams else STEP_TOKENS
         if beside_streams:
             return max(_LEAST_WORK, int(self._work_a_second * _BESIDE_STREAMS_SECONDS))
-        return max(4 * _LEAST_WORK, int(self._work_a_second * _ALONE_SECONDS))
+        return max(self._least_alone, int(self._work_a_second * _ALONE_SECONDS))
 
     def record(self, work: int, seconds: float) -> None:
         if work >= _LEAST_WORK // 2:  # Rounding keeps a step below its allowance.

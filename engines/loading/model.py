@@ -97,6 +97,7 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         draft_cost=draft_cost,
         queue_seconds=choice.spec.max_queue_time,
         turn_ends=text.prompter.turn_boundary_ids(),
+        read_share=choice.sizing.plan.read_share,
     )
     return LoadedModel(text, vocabulary, compiler, sampling, engine)
 

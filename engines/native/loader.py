@@ -53,6 +53,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             conversion=entry_of(spec.cache_dir, files, "native", dtype),
             unloaded_bytes=sum(origin.table_bytes(n, math.prod(shape)) for n, shape in tables),
             token_cost=min(1, targets[0].token_cost + program.sparse_share),
+            read_share=program.read_share,
             note=note_on(origin, program) if dtype == STORED else None,
         )
         for dtype, program in programs.items()

@@ -48,11 +48,16 @@ class Program:
         self._place(Head, decoder.head)
 
     @property
+    def read_share(self) -> float:
+        """Of the weights, what one token reads."""
+        unread = sum(placed.stage.resources.unread_bytes for placed in self.stages)
+        return 1 - unread / self.weight_bytes
+
+    @property
     def sparse_share(self) -> float:
         """Of the weights that one token reads, the share that the next would not read too."""
-        all_ = [placed.stage.resources for placed in self.stages]
-        read = self.weight_bytes - sum(resources.unread_bytes for resources in all_)
-        return sum(resources.sparse_bytes for resources in all_) / read
+        sparse = sum(placed.stage.resources.sparse_bytes for placed in self.stages)
+        return sparse / (self.read_share * self.weight_bytes)
 
     def _place(
         self,
