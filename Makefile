@@ -21,7 +21,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -m slow --numprocesses 2 $(ARGS)
+	$(BIN)/pytest -m 'slow and not public and not optimum' --numprocesses 2 $(ARGS)
 
 test-exports: .venv/installed-dev .venv/optimum/installed
 	$(BIN)/pytest -m optimum $(ARGS)

@@ -203,6 +203,7 @@ def test_a_call_ends_thoughts_that_were_not_closed(bench, family, required):
 
 
 @pytest.mark.parametrize("family", REPLIES)
+@pytest.mark.slow
 def test_no_part_of_a_call_that_is_cut_is_content(bench, family):
     form = thinking(bench, form_of(bench, family), "Hi", family=family)
     for limit in range(1, 60):

@@ -69,6 +69,7 @@ class Model:
 
 
 @pytest.mark.parametrize("seed", range(36))
+@pytest.mark.slow
 def test_two_models_stay_in_one_budget_and_every_page_holds_its_own_text(seed, monkeypatch):
     blocks, make = weakref.WeakSet(), pages.Block
     monkeypatch.setattr(pages, "Block", lambda *a, **k: blocks.add(b := make(*a, **k)) or b)

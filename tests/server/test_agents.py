@@ -158,6 +158,7 @@ def test_responses_takes_chats_spellings(server):
     assert "Done.".startswith(reply.output_text) and reply.usage.output_tokens == 2
 
 
+@pytest.mark.slow
 def test_a_reply_cut_anywhere_can_be_sent_back(server):
     tools = [WEATHER["function"] | {"type": "function"}]
     for limit in random.Random(0).sample(range(1, 150), 40):

@@ -33,7 +33,7 @@ def joined_bytes(choice):
     [
         ("What is the capital of France?", {}),
         (WHEAT, {}),
-        (STORY * 35, {"repetition_penalty": 1.3}),
+        pytest.param(STORY * 35, {"repetition_penalty": 1.3}, marks=pytest.mark.slow),
     ],
 )
 def test_greedy_text_equals_transformers(exact_smol, reference, text, options):

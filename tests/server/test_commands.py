@@ -5,9 +5,13 @@ import re
 import signal
 import socket
 
+import pytest
+
 from tests import tiny
 from tests.in_process import serving
 from tests.live import failure_of, output_of, started
+
+pytestmark = pytest.mark.slow  # Each test starts processes.
 
 
 def test_models_says_what_fits_and_what_would(tiny_folder, tmp_path):

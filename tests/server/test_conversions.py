@@ -3,7 +3,11 @@
 import os
 import sys
 
+import pytest
+
 from tests.live import failure_of, running_server
+
+pytestmark = pytest.mark.slow
 
 # A limit on a file's size fails a write as a full disk does.
 CRAMPED = (

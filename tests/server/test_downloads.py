@@ -16,6 +16,8 @@ from tests.exporting import save_traced
 from tests.gguf_files import Type, convert
 from tests.live import CHAT, failure_of, output_of, running_server, started, user, wait_until
 
+pytestmark = pytest.mark.slow  # Each test starts processes.
+
 COMMIT = "c" * 40
 TOKEN = "hf_test"
 NF4 = {"quant_method": "bitsandbytes", "load_in_4bit": True}
@@ -179,14 +181,12 @@ def test_offline_mode_is_honoured(hub, options):
         ("acme/huge", "MB of disk.*HF_HOME"),
     ],
 )
-@pytest.mark.slow
 def test_a_wrong_model_is_refused_before_its_weights_are_fetched(hub, options, repo, words):
     engine = ["--engine", "native"] * (repo == "acme/lacking")
     assert re.search(f"Cannot load {repo}: .*{words}", failure_of(repo, *engine, **options()))
     assert not any(path.endswith((".safetensors", ".gguf")) for path in hub.paths)
 
 
-@pytest.mark.slow
 def test_a_quantization_is_fetched_and_removed_alone(hub, options, tmp_path):
     def fetched():
         return sorted(path.name for path in (tmp_path / "hub").rglob("*.gguf"))
@@ -212,7 +212,6 @@ def test_a_mistyped_second_model_stops_the_server_in_mid_download(options):
     assert "acme/late" in failure_of("acme/stalled", "acme/late", **options())
 
 
-@pytest.mark.slow
 def test_an_export_is_fetched_alone_with_its_external_data(hub, options):
     with running_server("acme/export", **options()) as server:
         assert server.models()["acme/export"].engine == "onnx-export"
@@ -238,7 +237,6 @@ def test_a_request_downloads_only_what_is_listed_and_shows_its_progress(hub, opt
     assert (steps[-1]["stage"], last["state"]) == ("loading", "loaded")
 
 
-@pytest.mark.slow
 def test_an_interrupted_pull_goes_on(hub, options, tmp_path):
     with started("acme/stalled", command="pull", **options()):
         wait_until(
@@ -250,7 +248,6 @@ def test_an_interrupted_pull_goes_on(hub, options, tmp_path):
     assert hub.resumed_at > 0
 
 
-@pytest.mark.slow
 def test_a_pulled_model_is_served_until_it_is_removed(hub, options, tiny_folder, tmp_path):
     with running_server(tiny_folder, **options()) as server:
         for name in ("acme/plain", "acme/plain|q4"):
@@ -271,7 +268,6 @@ def test_a_pulled_model_is_served_until_it_is_removed(hub, options, tiny_folder,
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has it")
-@pytest.mark.slow
 def test_a_full_disk_and_a_damaged_download_are_reported_and_mended(hub, options, tmp_path):
     blob = tmp_path / "hub/models--acme--plain/blobs"
     blob /= _digest(hub.repos["acme/plain"]["model.safetensors"])
@@ -285,7 +281,6 @@ def test_a_full_disk_and_a_damaged_download_are_reported_and_mended(hub, options
     assert "Pulled acme/plain" in output_of("pull", "acme/plain", **options())
 
 
-@pytest.mark.slow
 def test_a_stream_is_kept_alive_while_its_model_downloads(hub, options):
     config = "preload: no\nkeep_alive_time: 0.1s\nmodels: {acme/stalled: }"
     body = {"model": "acme/stalled", "messages": user("Hi"), "max_tokens": 2, "stream": True}

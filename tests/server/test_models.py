@@ -40,6 +40,7 @@ def states(server):
     return {name: model.state for name, model in server.models().items()}
 
 
+@pytest.mark.slow
 def test_alternating_requests_all_succeed_and_agree(server):
     assert len({server.text(model=name) for name in ["first", "second"] * 3}) == 1
     assert states(server) == {"first": "unloaded", "gpt-4o-mini": "unloaded", "second": "loaded"}
@@ -98,6 +99,7 @@ def test_twenty_loads_take_no_more_memory_than_one(large, cache_dir, engine):
     assert resident[-1] < 1.1 * resident[0]
 
 
+@pytest.mark.slow
 def test_both_engines_write_the_same_with_a_real_model(exact_smol, cache_dir):
     schema = {"name": "s", "schema": {"type": "array", "items": {"enum": [1, 2, 3]}, "maxItems": 3}}
     asks = [

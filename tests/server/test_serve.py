@@ -19,6 +19,8 @@ from tests import tiny
 from tests.in_process import serving
 from tests.live import CHAT, SMOL, failure_of, running_server, started, user
 
+pytestmark = pytest.mark.slow  # Each test starts processes.
+
 ENDLESS = {"max_tokens": None, "logit_bias": {"70": 100}}
 
 
@@ -64,7 +66,6 @@ def test_other_models_load_on_their_first_request(server):
     assert "lazy is ready" in server.log
 
 
-@pytest.mark.slow
 def test_models_load_side_by_side_in_a_new_process(tiny_folder, cache_dir):
     """Their threads import the same libraries at the same moment."""
     models = dict.fromkeys("abcd", str(tiny_folder))
@@ -137,6 +138,5 @@ def test_a_port_in_use(tiny_folder, cache_dir):
         (["--engine", "torch", "--dtype", "q4"], "torch has fp32, fp16, bf16"),
     ],
 )
-@pytest.mark.slow
 def test_a_bad_command_line_is_one_line(cache_dir, arguments, words):
     assert re.search(words, failure_of(*arguments, cache_dir=cache_dir))

@@ -8,6 +8,8 @@ from tests.live import running_server, wait_until
 from tests.server.test_limits import connection
 from tests.server.test_serve import ENDLESS
 
+pytestmark = pytest.mark.slow  # Each test starts processes.
+
 
 @pytest.fixture
 def serve(tiny_folder, cache_dir):

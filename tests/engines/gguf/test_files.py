@@ -158,6 +158,7 @@ def test_a_bad_file_is_refused_by_its_cause(tiny_folder, tmp_path, words):
         plan_and_read(path)
 
 
+@pytest.mark.slow
 def test_no_change_to_a_header_takes_much_memory_or_fails_without_a_message(tiny_folder, tmp_path):
     path, rng = convert(tiny_folder, tmp_path / "m.gguf"), random.Random(0)
     plan_and_read(path)

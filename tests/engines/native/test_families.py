@@ -77,6 +77,7 @@ def test_tensors_may_also_be_named_and_stacked_as_transformers_holds_them(tmp_pa
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_each_gate_norm_and_decay_would_show_if_it_were_wrong(tmp_path, name, parts):
     exact, file = reference_logits(save(tmp_path, name), TOKENS), tmp_path / "model.safetensors"
     tensors, judge = load_file(file), is_mostly_close if has_experts(name) else is_close
@@ -111,6 +112,7 @@ def test_each_gate_norm_and_decay_would_show_if_it_were_wrong(tmp_path, name, pa
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_small_slip_in_a_description_would_show(tmp_path, name, slip):
     exact = reference_logits(save(tmp_path, name), TOKENS)
     tiny.edit_json(tmp_path / "config.json", **slip)
@@ -160,6 +162,7 @@ def test_yarn_as_qwen_documents_it_adds_context(tmp_path, engine):
     assert open_runner(tmp_path, engine=engine, dtype="auto").context == 2048
 
 
+@pytest.mark.slow
 def test_gpt2_on_its_trained_weights(cache_dir):
     runner = open_runner("openai-community/gpt2", **NATIVE, cache_dir=cache_dir)
     folder = locate("openai-community/gpt2").folder

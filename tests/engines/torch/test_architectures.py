@@ -66,6 +66,7 @@ def test_packed_families_equal_transformers(tmp_path, family):
 
 
 @pytest.mark.parametrize("family", STEPWISE)
+@pytest.mark.slow
 def test_the_rest_run_one_at_a_time_and_equal_transformers(tmp_path, family):
     model = tiny.save_model(tmp_path, family, **STEPWISE[family])
     # The engine's own sampling defaults must be all that these change.
