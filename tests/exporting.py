@@ -76,5 +76,7 @@ def save_with_optimum(folder, family="llama", *flags, task="text-generation-with
     if rope := getattr(model.config, "rope_parameters", None):  # As transformers 4 spells it.
         tiny.edit_json(source / "config.json", rope_theta=rope.get("rope_theta", 1e4))
     optimum_export(source, folder, *flags, task=task)
+    for name in ("special_tokens_map.json", "added_tokens.json"):  # The family's, not this model's.
+        (folder / name).unlink(missing_ok=True)
     tiny.save_tokenizer(folder)
     return model
