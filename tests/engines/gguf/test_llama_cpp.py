@@ -64,7 +64,8 @@ def test_each_family_gives_the_same_logits_as_from_safetensors(tmp_path, convert
         tiny.edit_json(tmp_path / "config.json", layer_types=config["layer_types"])
     if saved["model_type"] == "ministral":
         tiny.edit_json(tmp_path / "config.json", architectures=["MistralForCausalLM"])
-    ours = logits_of(open_runner(converter(tmp_path), **NATIVE, cache_dir=tmp_path / "converted"))
+    beside = {"cache_dir": tmp_path / "converted", "tokenizer_file": tmp_path / "tokenizer.json"}
+    ours = logits_of(open_runner(converter(tmp_path), **NATIVE | beside))
     assert is_mostly_close(expected, ours)
     assert name.startswith(NOT_BIT_FOR_BIT) or np.array_equal(ours, expected)
 
