@@ -109,8 +109,8 @@ def _mixers(file: Metadata, other: str) -> list[str]:
     return [_FULL if file.has(layer, "attn_output") else other for layer in file.layers]
 
 
-def _plain(model_type: str, **fixed: Any) -> Callable[[Metadata, Config], Config]:
-    return lambda _file, _config: {"model_type": model_type, **fixed}
+def _plain(model_type: str) -> Callable[[Metadata, Config], Config]:
+    return lambda _file, _config: {"model_type": model_type}
 
 
 def _llama(file: Metadata, config: Config) -> Config:

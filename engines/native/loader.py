@@ -40,6 +40,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     if not all(map(files.has_fetched, origin.shards)) and (names := origin.outline(decoder.naming)):
         check_names(names, programs["q8"])
     tables = embedding_shapes(decoder).items()
+    table_bytes = sum(origin.table_bytes(name, math.prod(shape)) for name, shape in tables)
     return [
         Plan(
             dtype,
@@ -51,7 +52,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             # A second rounding is made only on request.
             automatic=dtype == STORED or not origin.is_quantized,
             conversion=entry_of(spec.cache_dir, files, "native", dtype),
-            unloaded_bytes=sum(origin.table_bytes(n, math.prod(shape)) for n, shape in tables),
+            unloaded_bytes=table_bytes,
             token_cost=min(1, targets[0].token_cost + program.sparse_share),
             read_share=program.read_share,
             note=note_on(origin, program) if dtype == STORED else None,
