@@ -46,7 +46,7 @@ def reporting_bar(stage: Stage, file: str, label: str, report: Report) -> type["
             report(self._progress)
 
         def update(self, n: float | None = 1) -> None:
-            super().update(n)
+            super().update(n or 0)
             before = self._progress
             self._progress = replace(before, loaded=min(before.loaded + int(n or 0), before.total))
             if self._progress.percent != before.percent:
