@@ -22,6 +22,7 @@ Dtype = Literal[
     "q4f16",
 ]
 DTYPES: tuple[Dtype, ...] = get_args(Dtype)
+CacheDtype = Literal["auto", "q8", "fp16"]
 CPU_PROVIDER = "CPUExecutionProvider"
 
 
@@ -37,6 +38,7 @@ class ModelSpec:
     aliases: tuple[str, ...] = ()
     engine: EngineName = "auto"
     dtype: Dtype = "auto"
+    kv_cache_dtype: CacheDtype = "auto"
     device: str = "auto"
     providers: tuple[str, ...] = (CPU_PROVIDER,)
     context: int | None = None

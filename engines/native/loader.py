@@ -12,6 +12,7 @@ from engines.gguf.origin import GgufOrigin
 from engines.loading.plan import Opener, Plan
 from engines.models.description import Decoder
 from engines.native.compiler.jit import check_can_run_code
+from engines.native.compiler.store import KernelStore
 from engines.native.convert import check_names, convert, layout_of
 from engines.native.formats.dtypes import DTYPES
 from engines.native.ops.embedding import embedding_shapes
@@ -22,6 +23,7 @@ from engines.native.runner import NativeRunner
 from engines.native.stored import STORED, note_on
 from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
+from engines.system.machine import default_threads
 from engines.weights.blocks import Q8, Scheme
 from engines.weights.checkpoint import conversion_bar
 from engines.weights.origins import Origin, SafetensorsOrigin
@@ -31,9 +33,13 @@ from engines.weights.store import converted, entry_of
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     origin = GgufOrigin(files) if isinstance(files, GgufFiles) else SafetensorsOrigin(files)
     decoder = origin.describe()
-    programs = {dtype: Program(decoder, formats) for dtype, formats in DTYPES.items()}
+    programs = {
+        dtype: Program(decoder, formats, spec.kv_cache_dtype) for dtype, formats in DTYPES.items()
+    }
     if origin.is_quantized:
-        programs = {STORED: _as_stored(decoder, origin.likely_schemes(decoder.naming))} | programs
+        programs = {
+            STORED: _as_stored(decoder, spec, origin.likely_schemes(decoder.naming))
+        } | programs
     if not (targets := host_targets()):
         raise UnsupportedModelError("this CPU has no AVX2")
     check_can_run_code()
@@ -53,7 +59,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             automatic=dtype == STORED or not origin.is_quantized,
             conversion=entry_of(spec.cache_dir, files, "native", dtype),
             unloaded_bytes=table_bytes,
-            token_cost=min(1, targets[0].token_cost + program.sparse_share),
+            token_cost=program.token_cost(targets[0]),
             read_share=program.read_share,
             note=note_on(origin, program) if dtype == STORED else None,
         )
@@ -61,14 +67,16 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     ]
 
 
-def _as_stored(decoder: Decoder, scheme_of: Callable[[str], Scheme | None]) -> Program:
+def _as_stored(
+    decoder: Decoder, spec: ModelSpec, scheme_of: Callable[[str], Scheme | None]
+) -> Program:
     head = decoder.head.projection
     smoothed = head.smoothed_by and head.names[0]  # Its weights change, so they are rounded anew.
 
     def formats(name: str) -> Scheme:
         return (name != smoothed and scheme_of(f"{name}.weight")) or Q8
 
-    return Program(decoder, formats)
+    return Program(decoder, formats, spec.kv_cache_dtype)
 
 
 def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Opener:
@@ -77,9 +85,9 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
         origin.fetch(report)
     decoder = origin.describe()
     if dtype == STORED:
-        program = _as_stored(decoder, origin.open(decoder.naming).scheme_of)
+        program = _as_stored(decoder, spec, origin.open(decoder.naming).scheme_of)
     else:
-        program = Program(decoder, DTYPES[dtype])
+        program = Program(decoder, DTYPES[dtype], spec.kv_cache_dtype)
 
     is_calibrated = dtype not in (STORED, "q8")
 
@@ -96,5 +104,11 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
     layout = layout_of(program) + (TEXTS.read_text("utf-8") if is_calibrated else "")
     folder = converted(spec.cache_dir, files, "native", dtype, write, layout)
     return partial(
-        NativeRunner, folder, program, target, slots=spec.max_sequences, threads=spec.threads
+        NativeRunner,
+        folder,
+        program,
+        target,
+        slots=spec.max_sequences,
+        threads=spec.threads or default_threads(),
+        store=KernelStore(spec.cache_dir),
     )

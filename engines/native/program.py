@@ -14,6 +14,8 @@ from engines.native.ops.layer_inputs import LayerEmbeddings
 from engines.native.ops.residual import Residual
 from engines.native.resources import Resources
 from engines.native.stage import Operation, Stage
+from engines.native.targets.target import Target
+from engines.options import CacheDtype
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,14 @@ class PlacedStage:
 
 
 class Program:
-    def __init__(self, decoder: Decoder, formats: Formats) -> None:
+    def __init__(
+        self, decoder: Decoder, formats: Formats, cache_dtype: CacheDtype = "auto"
+    ) -> None:
         if decoder.width % BLOCK:
             raise UnsupportedModelError.feature(
                 f"a hidden size of {decoder.width} (no multiple of {BLOCK})"
             )
-        self.decoder, self._formats = decoder, formats
+        self.decoder, self._formats, self._cache_dtype = decoder, formats, cache_dtype
         self.stages: list[PlacedStage] = []
         self.weight_bytes = 0
         self.page_bytes: dict[int | None, int] = {}
@@ -53,11 +57,10 @@ class Program:
         unread = sum(placed.stage.resources.unread_bytes for placed in self.stages)
         return 1 - unread / self.weight_bytes
 
-    @property
-    def sparse_share(self) -> float:
-        """Of the weights that one token reads, the share that the next would not read too."""
+    def token_cost(self, target: Target) -> float:
+        """What one more token adds to a step of one: its arithmetic, and experts of its own."""
         sparse = sum(placed.stage.resources.sparse_bytes for placed in self.stages)
-        return sparse / (self.read_share * self.weight_bytes)
+        return min(1, target.token_cost + sparse / (self.read_share * self.weight_bytes))
 
     def _place(
         self,
@@ -66,7 +69,9 @@ class Program:
         prefix: str = "",
         layer: int = 0,
     ) -> None:
-        resources = Resources(self.decoder.width, lambda name: self._formats(prefix + name))
+        resources = Resources(
+            self.decoder.width, lambda name: self._formats(prefix + name), self._cache_dtype
+        )
         stage = Stage.of(kind, description, resources)
         stage = self.kinds.setdefault(stage, stage)
         state_offset, log_offset = self.state

@@ -17,6 +17,7 @@ from engines.native.formats.format import padded
 from engines.native.kernels.activations import record_bytes
 from engines.native.targets.target import MOST_TILE_ROWS
 from engines.native.tensors import Matrix, Tensor
+from engines.options import CacheDtype
 from engines.system.buffers import LINE
 from engines.types import STEP_TOKENS, Batch, Logits
 
@@ -83,11 +84,12 @@ T = TypeVar("T", bound=Tensor)
 class Resources:
     """Of one stage. Its operations claim theirs as they are built."""
 
-    def __init__(self, width: int, format_of: Formats) -> None:
+    def __init__(self, width: int, format_of: Formats, cache_dtype: CacheDtype) -> None:
         self.width = width
         """Of the residual stream."""
         self.format_of = format_of
         """By a name within the stage."""
+        self.cache_dtype = cache_dtype
         self.offsets: dict[Tensor, int] = {}
         self.inputs: dict[Matrix, Scratch] = {}
         self.weight_bytes = 0

@@ -1,20 +1,26 @@
 """Runs a program. Between a step's first and last instruction there is no Python."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from engines.generation.drafting import LONGEST_DRAFT
+from engines.generation.scheduler import work_of
 from engines.native.compiler.jit import address_of
+from engines.native.compiler.store import KernelStore
 from engines.native.convert import WEIGHTS
 from engines.native.program import Program
 from engines.native.targets.target import Target
+from engines.native.threads.governor import Governor
 from engines.native.threads.pool import StepJob, shared_pool
 from engines.native.workspace import Workspace
 from engines.system.buffers import mapped, read_weights
-from engines.system.machine import default_threads
 from engines.types import STEP_TOKENS, Batch, Logits
+
+# Longer steps have longer tasks and read little memory, so other counts of threads suit them.
+_MOST_WORK_OF_REPLIES = 24
 
 
 class NativeRunner:
@@ -26,17 +32,18 @@ class NativeRunner:
         context: int,
         *,
         slots: int,
-        threads: int | None,
+        threads: int,
+        store: KernelStore,
     ) -> None:
         decoder = program.decoder
         self.context = context
         self.vocab_size = decoder.head.vocab_size
-        self._workspace = Workspace(folder, program, slots, threads or default_threads())
+        self._workspace = Workspace(folder, program, slots)
         self.cache = self._workspace.cache
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)
-            functions = {stage: address_of(stage, target) for stage in program.kinds}
-            shared_pool()
+            functions = {stage: address_of(stage, target, store) for stage in program.kinds}
+            shared_pool(store)
         self._weights = reading.result()
         residual = mapped(4 * STEP_TOKENS * decoder.width)
         self._residual = residual.view(np.float32).reshape(STEP_TOKENS, -1)
@@ -47,12 +54,19 @@ class NativeRunner:
             for placed in program.stages
         ]
         addresses = [record.ctypes.data for record in self._records]
-        self._job = StepJob(addresses, self._workspace.threads)
+        self._job = StepJob(addresses)
+        self._token_cost = program.token_cost(target)
+        self._for_replies, self._for_prompts = Governor(threads), Governor(threads)
 
     def forward(self, batch: Batch) -> Logits:
         self._check(batch)
-        step = self._workspace.begin(batch, self._residual)
+        work = sum(map(work_of, batch))
+        governor = self._for_prompts if work > _MOST_WORK_OF_REPLIES else self._for_replies
+        step = self._workspace.begin(batch, self._residual, governor.threads)
+        started = time.perf_counter()
         self._workspace.run(step, self._job)
+        seconds = time.perf_counter() - started
+        governor.record(1 + self._token_cost * (work - 1), seconds, self._job.idle_seconds)
         return step.logits[:, : self.vocab_size]
 
     def _check(self, batch: Batch) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 
 from engines.native.compiler.code import Code, Kernel, Record
 from engines.native.compiler.values import F32, I8, I64, Array, Rows, Value
-from engines.native.resources import Resources, Scratch, Table, Tokens
+from engines.native.resources import Pages, Resources, Scratch, Table, Tokens
 from engines.native.tensors import Tensor
 from engines.native.threads.tasks import Tasks
 
@@ -69,6 +69,7 @@ class Stage(Kernel):
     description: Any
     tensors: tuple[Tensor, ...]
     """With their sizes and formats, which the description lacks."""
+    pages: Pages | None
     operation: Operation = field(compare=False, repr=False)
     resources: Resources = field(compare=False, repr=False)
 
@@ -77,7 +78,7 @@ class Stage(Kernel):
         cls, kind: Callable[[Any, Resources], Operation], description: Any, resources: Resources
     ) -> Self:
         operation = kind(description, resources)
-        return cls(description, tuple(resources.offsets), operation, resources)
+        return cls(description, tuple(resources.offsets), resources.pages, operation, resources)
 
     def emit(self, code: Code) -> None:
         self.operation.emit(Frame(code, self.resources))

@@ -16,8 +16,8 @@ from engines.types import Batch
 
 
 class Workspace:
-    def __init__(self, folder: Path, program: Program, slots: int, threads: int) -> None:
-        decoder, self.threads = program.decoder, threads
+    def __init__(self, folder: Path, program: Program, slots: int) -> None:
+        decoder = program.decoder
         self.cache = PagedKVCache(
             program.page_bytes, program.state, slots, decoder.longest_short_text
         )
@@ -42,7 +42,7 @@ class Workspace:
         )
         return np.array(fields, np.int64)
 
-    def begin(self, batch: Batch, room: NDArray[np.float32]) -> Step:
+    def begin(self, batch: Batch, room: NDArray[np.float32], threads: int) -> Step:
         """`room` is for the residual stream."""
         tokens: list[int] = []
         positions: list[int] = []
@@ -61,7 +61,7 @@ class Workspace:
             self._embedding.look_up_for_layers(tokens),
             aligned(rows * width, np.float32).reshape(rows, width),
             self.cache,
-            self.threads,
+            threads,
         )
 
     def run(self, step: Step, job: StepJob) -> None:
@@ -69,4 +69,4 @@ class Workspace:
         for (table, record), fields in zip(self._tables.items(), filled, strict=True):
             values = map(fields.__getitem__, table.FIELDS)
             record[:] = [v if isinstance(v, int) else v.ctypes.data for v in values]
-        shared_pool().run(job)
+        shared_pool().run(job, step.threads)

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from constraints.tools.formats import FormatName
-from engines.options import CPU_PROVIDER, Dtype, EngineName
+from engines.options import CPU_PROVIDER, CacheDtype, Dtype, EngineName
 from engines.types import STEP_TOKENS
 from server.config.values import (
     AnyCase,
@@ -59,6 +59,7 @@ class ModelOptions(Section):
 
     engine: Annotated[EngineName, AnyCase] = "auto"
     dtype: Annotated[Dtype, AnyCase] = "auto"
+    kv_cache_dtype: Annotated[CacheDtype, AnyCase] = "auto"
     device: Device = "auto"
     providers: Annotated[tuple[Text, ...], Field(min_length=1), Listed] = (CPU_PROVIDER,)
     threads: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Auto] = None

@@ -1,6 +1,8 @@
 """From a kernel to its address. Each is compiled once, and stays for as long as the process."""
 
+import ctypes
 import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,10 +10,12 @@ from llvmlite import binding
 
 from engines.errors import UnsupportedModelError
 from engines.native.compiler.code import Code, Kernel
+from engines.native.compiler.store import Compiled, KernelStore
 from engines.native.targets.target import Target
 
 _LINKING = threading.RLock()
 _ADDRESSES: dict[str, int] = {}
+_COMPILED: dict[str, Compiled] = {}
 
 
 def check_can_run_code() -> None:
@@ -21,18 +25,47 @@ def check_can_run_code() -> None:
         raise UnsupportedModelError("this system forbids running freshly compiled code") from error
 
 
-def address_of(kernel: Kernel, target: Target) -> int:
+def address_of(kernel: Kernel, target: Target, store: KernelStore | None = None) -> int:
     symbol = kernel.symbol(target)
     with _LINKING:
-        if symbol not in _ADDRESSES:
+        if not _link_stored(symbol, store):
             code = Code(kernel, target)
             for callee in code.callees:
-                address_of(callee, target)
-            compiled = binding.ObjectFileRef.from_data(object_code(code))
-            _linker().add_object_file(compiled)
-            _linker().finalize_object()
-            _ADDRESSES[symbol] = _linker().get_function_address(symbol)
+                address_of(callee, target, store)
+            compiled = Compiled([*{c.symbol(target) for c in code.callees}], object_code(code))
+            _link(symbol, compiled)
+            if store:
+                store.put(symbol, compiled)
         return _ADDRESSES[symbol]
+
+
+def function_of(
+    kernel: Kernel, target: Target, store: KernelStore | None = None, *, is_brief: bool = False
+) -> Callable[..., None]:
+    """A brief one keeps the GIL, which can take milliseconds to get back."""
+    kind = ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE
+    return kind(None, *[ctypes.c_int64] * len(kernel.PARAMETERS))(address_of(kernel, target, store))
+
+
+def _link_stored(symbol: str, store: KernelStore | None) -> bool:
+    """Whether it is linked now."""
+    if symbol in _ADDRESSES:
+        if store and not store.has(symbol):  # As when a calibration has compiled it.
+            for callee in _COMPILED[symbol].callees:
+                _link_stored(callee, store)
+            store.put(symbol, _COMPILED[symbol])
+        return True
+    compiled = store.get(symbol) if store else None
+    if not (compiled and all(_link_stored(callee, store) for callee in compiled.callees)):
+        return False
+    _link(symbol, compiled)
+    return True
+
+
+def _link(symbol: str, compiled: Compiled) -> None:
+    _linker().add_object_file(binding.ObjectFileRef.from_data(compiled.object_code))
+    _linker().finalize_object()
+    _ADDRESSES[symbol], _COMPILED[symbol] = _linker().get_function_address(symbol), compiled
 
 
 def object_code(code: Code) -> bytes:

@@ -1,6 +1,7 @@
 """Functions of floats, from plain arithmetic, so that every target gives the same bits."""
 
 import math
+from functools import reduce
 
 from engines.native.compiler.code import Code
 from engines.native.compiler.values import F32, I16, I32, Array, Value, Variable, Vectors
@@ -9,6 +10,9 @@ LOG2_E = math.log2(math.e)
 # Added to a float, it leaves the nearest whole number in the low bits.
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 _MANTISSA_BITS = 23
+_LARGEST_EXPONENT = 60  # Smaller results would lead to slow, subnormal sums.
+_TAYLOR = tuple(math.log(2) ** n / math.factorial(n) for n in range(6))
+_CUBIC = (0.99992807, 0.69326098, 0.24261112, 0.05517167)  # The least relative error within ±1/2.
 
 
 def fma(first: Value, second: Value, total: Value) -> Value:
@@ -27,14 +31,22 @@ def rounded(x: Value) -> Value:
 
 def exp2(x: Value) -> Value:
     """Within a few millionths, and exactly 1 at 0."""
-    x = x.maximum(-60).minimum(60)  # Smaller results would lead to slow, subnormal sums.
-    whole = rounded(x)
-    fraction = x - whole.cast("sitofp", F32)
-    last, *others = (math.log(2) ** n / math.factorial(n) for n in range(5, -1, -1))
-    power = x.code.constant(last, F32)
-    for coefficient in others:
+    return _exp2(x.minimum(_LARGEST_EXPONENT), _TAYLOR)
+
+
+def rough_exp2(x: Value) -> Value:
+    """Within a ten-thousandth, for x up to 0."""
+    return _exp2(x, _CUBIC)
+
+
+def _exp2(x: Value, coefficients: tuple[float, ...]) -> Value:
+    x = x.maximum(-_LARGEST_EXPONENT)
+    shifted = x + _ROUNDER
+    fraction, power = x - (shifted - _ROUNDER), x.code.constant(coefficients[-1], F32)
+    for coefficient in reversed(coefficients[:-1]):
         power = fma(fraction, power, x.code.constant(coefficient, F32))
-    return (power.cast("bitcast", I32) + (whole << _MANTISSA_BITS)).cast("bitcast", F32)
+    whole = shifted.cast("bitcast", I32) << _MANTISSA_BITS
+    return (power.cast("bitcast", I32) + whole).cast("bitcast", F32)
 
 
 def exp(x: Value) -> Value:
@@ -89,6 +101,29 @@ def dot(code: Code, first: Vectors, second: Vectors, size: int) -> Value:
     with code.loop(0, size, code.lanes) as at:
         total.value = fma(first(at), second(at), total.value)
     return total.value.sum()
+
+
+def largest_magnitude(vectors: list[Value], *, with_pairs: bool) -> Value:
+    """Among all lanes, and `with_pairs` also among the sums of each two neighbours."""
+    if with_pairs:
+        neighbours = [lane ^ 1 for lane in range(vectors[0].lanes)]
+        vectors = [*vectors, *(v + v.shuffle(neighbours) for v in vectors)]
+    return reduce(Value.maximum, (v.intrinsic("fabs") for v in vectors)).reduce(Value.maximum)
+
+
+def hadamard(vectors: list[Value], size: int) -> list[Value]:
+    """Of each run of `size` floats, a power of two. It is not normalised."""
+    code, lanes = vectors[0].code, range(vectors[0].lanes)
+    for stride in (2**bit for bit in range(size.bit_length() - 1)):
+        if apart := stride // len(lanes):
+            vectors = [
+                vectors[n ^ apart] - v if n & apart else vectors[n ^ apart] + v
+                for n, v in enumerate(vectors)
+            ]
+        else:
+            signs = Value(code, vectors[0].raw.type([-1.0 if n & stride else 1.0 for n in lanes]))
+            vectors = [fma(v, signs, v.shuffle([n ^ stride for n in lanes])) for v in vectors]
+    return vectors
 
 
 def copy(target: Array, source: Array, size: int) -> None:

@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.compiler.math import reciprocal, rounded
+from engines.native.compiler.math import largest_magnitude, reciprocal, rounded
 from engines.native.compiler.values import F32, I8, I32, Array, Operand, Value, Vectors
 from engines.native.formats.format import BLOCK, Arithmetic
 
@@ -53,10 +53,13 @@ class QuantizedRow:
 
     def write(self, start: Operand, count: int, values: Vectors) -> None:
         code, weights = self._first.code, self._weights
+        bounds_pairs = code.target.bounds_pairs(weights.largest_code)
         with code.loop(0, count, BLOCK) as offset:
             record = self._first + (offset + start) // BLOCK * self._stride
             vectors = [values(offset + lane) for lane in range(0, BLOCK, code.lanes)]
-            scale = (self._largest(vectors) * (1 / _LARGEST_CODE)).maximum(1e-30)
+            scale = (
+                largest_magnitude(vectors, with_pairs=bounds_pairs) * (1 / _LARGEST_CODE)
+            ).maximum(1e-30)
             inverse = reciprocal(scale)
             codes = [rounded(v * inverse) for v in vectors]
             for index, vector in enumerate(codes):
@@ -70,10 +73,3 @@ class QuantizedRow:
                     if weights.has_offsets
                     else total * -weights.zero_point
                 )
-
-    def _largest(self, vectors: list[Value]) -> Value:
-        code = self._first.code
-        if code.target.bounds_pairs(self._weights.largest_code):
-            neighbours = [lane ^ 1 for lane in range(code.lanes)]
-            vectors = [*vectors, *(v + v.shuffle(neighbours) for v in vectors)]
-        return reduce(Value.maximum, (v.intrinsic("fabs") for v in vectors)).reduce(Value.maximum)

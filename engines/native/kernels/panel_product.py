@@ -95,8 +95,11 @@ class PanelProduct(Kernel):
             (r + SUMS_AT).of(I32)[part] if arithmetic.zero_point else code.constant(0, I32)
             for r in records
         ]
+        inputs_pair = 128 if code.target.bounds_pairs(arithmetic.largest_code) else 254
         dots = {
-            (row, at): code.target.dot(start.broadcast(code.lanes), arithmetic.largest_code)
+            (row, at): code.target.dot(
+                start.broadcast(code.lanes), inputs_pair * arithmetic.largest_code
+            )
             for (row, start), at in product(enumerate(starts), outputs)
         }
         groups = GROUPS // arithmetic.parts

@@ -6,12 +6,14 @@ import numpy as np
 
 from engines.errors import UnsupportedModelError
 from engines.models import description
+from engines.native.attention.attend import Attend, PartialSoftmax
+from engines.native.attention.halves import HalfPages
+from engines.native.attention.quantized import BytePages
+from engines.native.attention.tasks import PIECE, RUN, AttentionTasks
 from engines.native.compiler.code import Record
 from engines.native.compiler.math import LOG2_E, sigmoid
-from engines.native.compiler.values import F16, F32, I16, Array, Operand, Rows, Value, Vectors
+from engines.native.compiler.values import F32, I8, Array, Operand, Rows, Value, Vectors
 from engines.native.formats.format import BLOCK
-from engines.native.kernels.attention import Attend, PartialSoftmax
-from engines.native.ops.attention_tasks import PIECE, RUN, AttentionTasks
 from engines.native.ops.linear import Inputs, Linear, Output
 from engines.native.ops.norms import build_norm
 from engines.native.ops.rotary import Rotary
@@ -21,8 +23,6 @@ from engines.native.tensors import Vector
 from engines.types import PAGE_TOKENS
 
 _NO_WINDOW = 2**31 - 1
-_LARGEST_HALF = 65504
-_HALF_BYTES = 2
 
 
 @dataclass(frozen=True)
@@ -74,17 +74,21 @@ class Attention:
         self._rotary = Rotary(attention.rope, resources, heads.dim)
         growth = attention.query_growth
         self._gains = resources.table(_QueryGains(growth)) if growth else None
-        self._queries = resources.scratch(queries)
+        # A bias can make every key so long that eight bits lose what tells them apart.
+        usual = "fp16" if attention.qkv.bias else "q8"
+        dtype = usual if resources.cache_dtype == "auto" else resources.cache_dtype
+        self._format = BytePages(heads.dim) if dtype == "q8" else HalfPages(heads.dim)
+        self._queries = resources.scratch(heads.count * self._format.query_floats)
         self._tasks = resources.table(AttentionTasks(heads, attention.window))
         self._softmax = PartialSoftmax(heads.dim)
-        self._head_bytes = 2 * PAGE_TOKENS * heads.dim * _HALF_BYTES
+        self._head_bytes = 2 * self._format.part_bytes
         size, is_borrowed = heads.kv_count * self._head_bytes, attention.projects == "q"
         resources.pages = Pages(size, attention.window, is_borrowed)
         self._output = Linear(attention.output, resources, queries, (resources.width,))
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
         tasks = frame.table(self._tasks)
-        runs, pieces = tasks.integers["run_count"], tasks.integers["piece_count"]
+        runs, bundles = tasks.integers["run_count"], tasks.integers["bundle_count"]
 
         def run(index: Value) -> dict[str, Value]:
             return Record.at(tasks.arrays["runs"] + index * len(RUN), RUN).integers
@@ -95,10 +99,11 @@ class Attention:
                 self._normalise(frame, row)
         with frame.phase(runs * self._kv_heads) as task:
             self._store(frame, run(task // self._kv_heads), task % self._kv_heads)
-        # Pieces change fastest, so that pages which sequences share are still in the CPU's cache.
-        with frame.phase(pieces * self._kv_heads) as task:
-            piece = Record.at(tasks.arrays["pieces"] + task % pieces * len(PIECE), PIECE).integers
-            self._attend(frame, run(piece["run"]), piece, task // pieces)
+        with frame.phase(bundles * self._kv_heads) as task:
+            bounds = tasks.arrays["bundles"] + task % bundles
+            with frame.code.loop(bounds[0], bounds[1]) as index:
+                piece = Record.at(tasks.arrays["pieces"] + index * len(PIECE), PIECE).integers
+                self._attend(frame, run(piece["run"]), piece, task // bundles)
         with frame.phase(runs * self._kv_heads) as task:
             self._merge(frame, run(task // self._kv_heads), task % self._kv_heads)
         self._output.multiply(frame, frame.tokens, out)
@@ -117,35 +122,30 @@ class Attention:
 
     def _store(self, frame: Frame, run: dict[str, Value], kv_head: Value) -> None:
         """Rotates the queries and keys, and puts the keys and values in their pages."""
-        code, dim = frame.code, self._dim
+        code, dim, page_format = frame.code, self._dim, self._format
+        rotated = code.stack(F32, dim)
         with code.loop(0, run["tokens"]) as index:
             row, position = run["row"] + index, run["position"] + index
-            gain, rotated = self._query_gain(frame, row), self._query(frame, kv_head, row)
+            gain, queries = self._query_gain(frame, row), self._query(frame, kv_head, row)
             with code.loop(0, self._group) as member:
                 query = self._part(frame, row, "q") + (kv_head * self._group + member) * dim
-                self._rotary.emit(frame, row, query, rotated + member * dim, gain)
+                self._rotary.emit(frame, row, query, rotated, gain)
+                page_format.write_query(queries + member * page_format.query_floats, rotated)
             if "k" in self._starts:
                 page = self._pages(frame, run)[position // PAGE_TOKENS]
-                keys = (page + self._page_offset(frame, kv_head)).pointer(F16)
-                self._cache(frame, row, kv_head, keys, position % PAGE_TOKENS)
-
-    def _cache(self, frame: Frame, row: Value, kv_head: Value, keys: Array, place: Value) -> None:
-        code, dim = frame.code, self._dim
-        rotated, halves = code.stack(F32, dim), code.stack(F16, dim)
-        key, value = (self._part(frame, row, part) + kv_head * dim for part in "kv")
-        self._rotary.emit(frame, row, key, rotated, 1)
-        with code.loop(0, dim, code.lanes) as at:
-            halves[at] = _as_halves(rotated.vector(at))
-            keys[(place + PAGE_TOKENS) * dim + at] = _as_halves(value.vector(at))
-        with code.loop(0, dim) as at:
-            keys.of(I16)[at * PAGE_TOKENS + place] = halves.of(I16)[at]
+                keys = (page + self._page_offset(frame, kv_head)).pointer(I8)
+                key, value = (self._part(frame, row, part) + kv_head * dim for part in "kv")
+                self._rotary.emit(frame, row, key, rotated, 1)
+                place = position % PAGE_TOKENS
+                page_format.write_key(keys, place, rotated)
+                page_format.write_value(keys + page_format.part_bytes, place, value)
 
     def _attend(
         self, frame: Frame, run: dict[str, Value], piece: dict[str, Value], kv_head: Value
     ) -> None:
         rows = run["tokens"] * self._group
         frame.code.call(
-            Attend(self._dim, self._group, self._attention.softcap),
+            Attend(self._format, self._group, self._attention.softcap),
             queries=self._query(frame, kv_head, run["row"]),
             rows=rows,
             position=run["position"],
@@ -166,6 +166,7 @@ class Attention:
         with code.loop(0, rows) as row:
             head = kv_head * self._group + row % self._group
             token = run["row"] + row // self._group
+            self._format.restore(partials[row])
             result = self._result(frame, partials[row], token, head)
             self._output.input_row(frame, token).write(head * self._dim, self._dim, result)
 
@@ -185,7 +186,7 @@ class Attention:
     def _query(self, frame: Frame, kv_head: Value, row: Value) -> Array:
         """They lie by KV head, so that those of a run are together."""
         first = frame.scratch(self._queries).first
-        return first + (kv_head * frame.tokens + row) * (self._group * self._dim)
+        return first + (kv_head * frame.tokens + row) * (self._group * self._format.query_floats)
 
     def _pages(self, frame: Frame, run: dict[str, Value]) -> Array:
         return frame.table(self._tasks).arrays["pages"] + run["pages"]
@@ -197,7 +198,3 @@ class Attention:
         tasks, size = frame.table(self._tasks), self._softmax.size
         first = kv_head * tasks.integers["partials_a_head"] + run["partial"]
         return Rows(tasks.arrays["partials"] + first * size, size)
-
-
-def _as_halves(values: Value) -> Value:
-    return values.maximum(-_LARGEST_HALF).minimum(_LARGEST_HALF).cast("fptrunc", F16)

@@ -48,7 +48,7 @@ class Calibration:
             texts,
             target,
         )
-        self._program = Program(decoder, DTYPES["q8"])
+        self._program = Program(decoder, DTYPES["q8"], "fp16")
 
     def rounders(self, number: int) -> Mapping[str, Rounder]:
         """Runs that stage. Call it for each in turn."""
@@ -58,7 +58,7 @@ class Calibration:
         for offset, data in converted_stage(self._checkpoint, placed, {}):
             weights[offset : offset + len(data)] = data
         record = workspace.record(placed, address_of(placed.stage, self._target), weights)
-        job = StepJob([record.ctypes.data], workspace.threads)
+        job = StepJob([record.ctypes.data])
         seen: dict[Matrix, list[NDArray[np.uint8]]] = {matrix: [] for matrix in resources.inputs}
         for step in self._steps:
             for scratch in resources.inputs.values():
@@ -84,7 +84,7 @@ class Calibration:
 
     @cached_property
     def _workspace(self) -> Workspace:
-        workspace = Workspace(self._folder, self._program, len(self._texts), default_threads())
+        workspace = Workspace(self._folder, self._program, len(self._texts))
         workspace.cache.wants_snapshot = lambda slot, page: False
         return workspace
 
@@ -95,6 +95,6 @@ class Calibration:
         for slot, tokens in enumerate(self._texts):
             room = np.empty((len(tokens), self._program.decoder.width), np.float32)
             span = Span(slot, 0, tokens, min(_HEAD_ROWS, len(tokens)))
-            steps.append(self._workspace.begin([span], room))
+            steps.append(self._workspace.begin([span], room, default_threads()))
         logits = max((step.logits for step in steps), key=len)
         return [replace(step, logits=logits) for step in steps]

@@ -5,9 +5,7 @@ columns are rounded one by one, those with the largest inputs first. Each makes 
 of those before it, as far as their inputs are correlated. That is the idea of GPTQ.
 """
 
-import ctypes
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from numpy.typing import NDArray
 
 from engines.errors import LoadError
 from engines.native.compiler.code import Kernel
-from engines.native.compiler.jit import address_of
+from engines.native.compiler.jit import function_of
 from engines.native.formats.format import PANEL, padded
 from engines.native.rounding.feedback import RoundWithFeedback
 from engines.native.rounding.search import SearchScales
@@ -81,7 +79,7 @@ class CalibratedRounder:
         return blocks.mapped(lambda field: field.mT.reshape(len(weights), -1)[:rows])
 
     def _call(self, kernel: Kernel, *arguments: NDArray[Any] | int) -> None:
-        function = _function(kernel, self._target)
+        function = function_of(kernel, self._target)
         function(*(a if isinstance(a, int) else a.ctypes.data for a in arguments))
 
 
@@ -93,9 +91,3 @@ def _products(inputs: Iterable[NDArray[np.float32]], width: int) -> NDArray[np.f
             own = rows[:, start : start + _SPAN]
             sums[: own.shape[1], : own.shape[1]] += own.T @ own
     return products if np.isfinite(products).all() else np.zeros_like(products)
-
-
-@cache
-def _function(kernel: Kernel, target: Target) -> Any:
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(kernel.PARAMETERS))
-    return signature(address_of(kernel, target))

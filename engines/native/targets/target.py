@@ -12,10 +12,7 @@ MOST_TILE_ROWS = 16
 
 
 class Dot(ABC):
-    """A running sum in each 32-bit lane, of the products of that lane's four bytes.
-
-    It is exact for up to 32 products a lane.
-    """
+    """A running sum in each 32-bit lane, of the products of that lane's four bytes."""
 
     @abstractmethod
     def add(self, weights: Value, inputs: Value) -> None:
@@ -29,6 +26,8 @@ class Dot(ABC):
 class Target(ABC):
     token_cost: ClassVar[float]
     """What one more token adds to a step of one, as a share of its time."""
+    largest_pair: ClassVar[int] = 2 * 255 * 127
+    """The most that two neighbouring products of a `Dot` may add up to."""
 
     name: str
     cpu: str
@@ -40,11 +39,15 @@ class Target(ABC):
     """How many rows' sums the registers hold at once. At most MOST_TILE_ROWS."""
 
     @abstractmethod
-    def dot(self, start: Value, largest_weight: int) -> Dot: ...
+    def dot(self, start: Value, largest_pair: int) -> Dot:
+        """For products of which no two neighbours add up to more."""
 
     def bounds_pairs(self, largest_weight: int) -> bool:
-        """Whether the dot product needs each two neighbouring inputs to add up to within ±128."""
-        return False
+        """Whether each two neighbouring inputs are to add up to within ±128, for such weights.
+
+        Whole bytes may need that, and above four bits it pays: the sums are widened half as often.
+        """
+        return self.largest_pair < Target.largest_pair and largest_weight > 15
 
     @abstractmethod
     def tile_vectors(self, rows: int) -> int:

@@ -63,18 +63,7 @@ class _WordDot(Dot):
         return self._sum + code.external(_WORD_PAIRS[lanes], vector(I32, lanes), self._words, ones)
 
 
-class Avx(Target):
-    token_cost = 0.25
-
-    def dot(self, start: Value, largest_weight: int) -> Dot:
-        return _WordDot(start, largest_weight * (128 if self.bounds_pairs(largest_weight) else 254))
-
-    def bounds_pairs(self, largest_weight: int) -> bool:
-        return largest_weight > 15
-
-    def tile_vectors(self, rows: int) -> int:
-        return 4 if rows <= 2 or self.lanes == 16 else 2  # AVX-512 has twice the registers.
-
+class _X86(Target):
     def look_up(self, table: Sequence[int], nibbles: Value) -> Value:
         tables = Value(nibbles.code, nibbles.raw.type([*table] * (nibbles.lanes // len(table))))
         return nibbles.code.external(_SHUFFLES[self.lanes], nibbles.raw.type, tables, nibbles)
@@ -83,20 +72,28 @@ class Avx(Target):
         code.external("llvm.x86.sse2.pause", VOID)
 
 
-class Vnni(Avx):
+class Avx(_X86):
+    token_cost = 0.25
+    largest_pair = _LARGEST_WORD
+
+    def dot(self, start: Value, largest_pair: int) -> Dot:
+        return _WordDot(start, largest_pair)
+
+    def tile_vectors(self, rows: int) -> int:
+        return 4 if rows <= 2 or self.lanes == 16 else 2  # AVX-512 has twice the registers.
+
+
+class Vnni(_X86):
     token_cost = 0.1
 
-    def dot(self, start: Value, largest_weight: int) -> Dot:
+    def dot(self, start: Value, largest_pair: int) -> Dot:
         return _VnniDot(start)
-
-    def bounds_pairs(self, largest_weight: int) -> bool:
-        return False
 
     def tile_vectors(self, rows: int) -> int:
         return 4
 
 
-TARGETS = (
+TARGETS: tuple[Target, ...] = (
     Vnni("AVX-512 VNNI", _CPU, (*_AVX512, "avx512vnni"), lanes=16, tile_rows=6),
     Vnni("AVX-VNNI", _CPU, (*_AVX2, "avxvnni"), lanes=8, tile_rows=3),
     Avx("AVX-512", _CPU, _AVX512, lanes=16, tile_rows=6),

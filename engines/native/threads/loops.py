@@ -1,14 +1,14 @@
 """What the pool's threads run. None of it is Python.
 
-A job is its counters, the number of its stages, and the address of each stage's record. A record
-begins with the function that takes it.
+A job is its counters, the number of its stages, the address of each stage's record, and then each
+stage's draws. A record begins with the function that takes it.
 """
 
 from dataclasses import dataclass
 
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.values import I32, I64, VOID, Array
-from engines.native.threads.tasks import COUNTERS, Tasks, spin_while
+from engines.native.threads.tasks import COUNTERS, MOST_PHASES, Tasks, wait_while
 
 # A helper's record. Its bell is one of CPython's plain locks, which every system has, and which
 # need no GIL.
@@ -19,6 +19,7 @@ def _work(job: Array, assignment: Array) -> Tasks:
     code, tasks = job.code, Tasks.join(job, assignment)
     with code.loop(0, job[COUNTERS]) as index:
         record = job[index + COUNTERS + 1].pointer(I64)
+        tasks.begin_stage(job + (job[COUNTERS] + index * MOST_PHASES + COUNTERS + 1))
         code.call_address(record[0], tasks.cursor, record)
     return tasks
 
@@ -88,4 +89,4 @@ class AwaitExit(Kernel):
 
     def emit(self, code: Code) -> None:
         helper, job = code.arrays["helper"], code.integers["job"]
-        spin_while(code, lambda: helper.atomic_load(INSIDE).equals(job))
+        wait_while(code, lambda: helper.atomic_load(INSIDE).equals(job))

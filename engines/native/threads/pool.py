@@ -2,50 +2,51 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 
-from engines.native.compiler.code import Kernel
-from engines.native.compiler.jit import address_of
+from engines.native.compiler.jit import function_of
+from engines.native.compiler.store import KernelStore
 from engines.native.targets.host import host_targets
 from engines.native.threads.loops import BELL, INSIDE, Assign, AwaitExit, Help, Lead
-from engines.native.threads.tasks import COUNTERS
+from engines.native.threads.tasks import COUNTERS, MOST_PHASES, NAP_SECONDS, NAPS
 from engines.system.buffers import aligned
 from engines.system.machine import default_threads
 
 _RECORD_FIELDS = 16  # Two cache lines, which CPUs fetch together.
 
 
-def _function(kernel: Kernel, *, is_brief: bool = False) -> Any:
-    """A brief one keeps the GIL, which can take milliseconds to get back."""
-    kind = ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE
-    signature = kind(None, *[ctypes.c_int64] * len(kernel.PARAMETERS))
-    return signature(address_of(kernel, host_targets()[0]))
-
-
 class StepJob:
     """A step's stages, by the addresses of their records. It runs once at a time."""
 
-    def __init__(self, stages: Sequence[int], threads: int) -> None:
-        self.threads = threads
-        self.fields = aligned(COUNTERS + 1 + len(stages), np.int64)
-        self.fields[COUNTERS:] = [len(stages), *stages]
-        self.address: int = self.fields.ctypes.data
+    def __init__(self, stages: Sequence[int]) -> None:
+        self.threads = 1
+        head = [0] * COUNTERS + [len(stages), *stages]
+        self._at_start = np.array(head + [0] * (MOST_PHASES * len(stages)), np.int64)
+        self._fields = aligned(len(self._at_start), np.int64)
+        self.address: int = self._fields.ctypes.data
+
+    def reset(self, threads: int) -> None:
+        self._fields[:], self.threads = self._at_start, threads
+
+    @property
+    def idle_seconds(self) -> float:
+        """How long its threads slept in the last run, waiting for each other."""
+        return int(self._fields[NAPS]) * NAP_SECONDS
 
 
 class _Helper:
-    def __init__(self) -> None:
+    def __init__(self, run: Callable[[int], None]) -> None:
         self.job: StepJob | None = None
         self._fields = aligned(_RECORD_FIELDS, np.int64)
         self._fields[:] = 0
         self._fields[BELL] = _new_bell()
         self.address: int = self._fields.ctypes.data
         # It enters the kernel at once, and never takes the GIL again.
-        run = _function(Help())
         threading.Thread(target=run, args=[self.address], name="kernel", daemon=True).start()
 
     def is_inside(self, job: StepJob) -> bool:
@@ -62,17 +63,17 @@ def _new_bell() -> int:
 class Pool:
     """Each caller works on its own job. Helpers are dealt out evenly, as jobs come and go."""
 
-    def __init__(self, cores: int) -> None:
+    def __init__(self, cores: int, store: KernelStore | None = None) -> None:
         self._cores = cores
         self._helpers: list[_Helper] = []
         self._jobs: list[StepJob] = []
         self._dealing = threading.Lock()
-        self._lead = _function(Lead())
-        self._assign = _function(Assign(), is_brief=True)
-        self._await_exit = _function(AwaitExit())
+        function = partial(function_of, target=host_targets()[0], store=store)
+        self._lead, self._help = function(Lead()), function(Help())
+        self._assign, self._await_exit = function(Assign(), is_brief=True), function(AwaitExit())
 
-    def run(self, job: StepJob) -> None:
-        job.fields[:COUNTERS] = 0
+    def run(self, job: StepJob, threads: int) -> None:
+        job.reset(threads)
         try:
             with self._dealing:
                 self._jobs.append(job)
@@ -90,7 +91,7 @@ class Pool:
         wanted = shares([job.threads for job in self._jobs], self._cores)
         with suppress(RuntimeError):  # Where no thread can start, jobs go on with fewer.
             while len(self._helpers) < len(wanted):
-                self._helpers.append(_Helper())
+                self._helpers.append(_Helper(self._help))
         for helper, index in zip_longest(self._helpers, wanted[: len(self._helpers)]):
             job = None if index is None else self._jobs[index]
             if job is not helper.job:
@@ -109,8 +110,8 @@ _POOLS: list[Pool] = []
 _CREATING = threading.Lock()
 
 
-def shared_pool() -> Pool:
+def shared_pool(store: KernelStore | None = None) -> Pool:
     with _CREATING:
         if not _POOLS:
-            _POOLS.append(Pool(default_threads()))
+            _POOLS.append(Pool(default_threads(), store))
         return _POOLS[0]

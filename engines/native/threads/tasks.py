@@ -1,8 +1,7 @@
 """Shares a step among threads, with no barrier that all of them must reach.
 
-A step is a fixed series of phases, whose tasks are numbered straight through. A thread draws the
-next number, and waits only until the phases before it are done. So one can join late, or leave
-between two tasks, and hold up nobody.
+A step is a fixed series of phases. A thread waits until the phases before one are done, and only
+then draws its tasks. So one that waits holds nothing, and may sleep, join late or leave.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,19 +12,25 @@ from engines.native.compiler.values import I32, I64, Array, Operand, Value, Vari
 
 COUNTERS = 32
 """A job begins with that many zeros."""
-_DRAWN, _DONE = 0, 16  # Each in a cache line of its own.
-_JOB, _ASSIGNMENT, _PHASE_START, _TASK = range(4)
-_NO_TASK = 2**62
-_SPINS_BEFORE_YIELDING = 200
+MOST_PHASES = 64
+"""Of a stage. Each counts its draws in a zero of its own."""
+NAPS, _DONE = 0, 16  # Each in a cache line of its own.
+NAP_SECONDS = 1e-4
+"""With the slack that the system adds to what is asked for."""
+_JOB, _ASSIGNMENT, _HAS_LEFT, _PHASE_START, _DRAWS = range(5)
+_SPINS_BEFORE_NAPPING = 2000
 
 
-def spin_while(code: Code, condition: Callable[[], Value]) -> None:
+def wait_while(code: Code, condition: Callable[[], Value], naps: Array | None = None) -> None:
+    """After a short spin, the core is left to others: maybe to the thread that is waited for."""
     spins = Variable(code.value(0))
     with code.repeat_while(condition):
         code.target.pause(code)
         spins.value += 1
-        with code.when(spins.value > _SPINS_BEFORE_YIELDING):
-            code.external("sched_yield", I32)
+        with code.when(spins.value > _SPINS_BEFORE_NAPPING):
+            code.external("usleep", I32, code.constant(int(NAP_SECONDS / 2 * 1e6), I32))
+            if naps is not None:
+                naps.atomic("add", 0, 1)
 
 
 class Tasks:
@@ -34,36 +39,50 @@ class Tasks:
     def __init__(self, cursor: Array) -> None:
         self.cursor = cursor
         self._counters = cursor[_JOB].pointer(I64)
+        self._phases = iter(range(MOST_PHASES))
 
     @classmethod
     def join(cls, job: Array, assignment: Array) -> "Tasks":
         """The thread draws tasks for as long as `assignment` holds the job's address."""
-        cursor = job.code.stack(I64, 4)
-        cursor[_JOB], cursor[_ASSIGNMENT], cursor[_PHASE_START] = job.address, assignment.address, 0
-        tasks = cls(cursor)
-        tasks._draw()
-        return tasks
+        cursor = job.code.stack(I64, 5)
+        cursor[_JOB], cursor[_ASSIGNMENT] = job.address, assignment.address
+        cursor[_HAS_LEFT] = cursor[_PHASE_START] = 0
+        return cls(cursor)
+
+    def begin_stage(self, draws: Array) -> None:
+        self.cursor[_DRAWS] = draws.address
 
     @contextmanager
     def phase(self, count: Operand) -> Iterator[Value]:
         """The body runs for those of the tasks from 0 to `count` that this thread draws."""
-        cursor = self.cursor
-        start = cursor[_PHASE_START]
-        with cursor.code.repeat_while(lambda: cursor[_TASK] < start + count):
-            self.wait()
-            yield cursor[_TASK] - start
+        cursor, code = self.cursor, self.cursor.code
+        draws, task = cursor[_DRAWS].pointer(I64) + next(self._phases), Variable(code.value(0))
+
+        def has_drawn() -> Value:
+            task.value = code.value(count)
+            with code.when(self._is_assigned()):
+                task.value = draws.atomic("add", 0, 1)
+            return task.value < count
+
+        self.wait()
+        with code.repeat_while(has_drawn):
+            yield task.value
             self._counters.atomic("add", _DONE, 1)
-            self._draw()
-        cursor[_PHASE_START] = start + count
+        cursor[_PHASE_START] += count
 
     def wait(self) -> None:
-        """Until all phases so far are done."""
-        start = self.cursor[_PHASE_START]
-        spin_while(self.cursor.code, lambda: self._counters.atomic_load(_DONE) < start)
+        """Until all phases so far are done, or the thread is called away."""
+        start, counters = self.cursor[_PHASE_START], self._counters
+        wait_while(
+            self.cursor.code,
+            lambda: (counters.atomic_load(_DONE) < start) & self._is_assigned(),
+            counters + NAPS,
+        )
 
-    def _draw(self) -> None:
+    def _is_assigned(self) -> Value:
+        """Once it is not, it stays so for this step: the thread may have skipped a wait."""
         cursor = self.cursor
-        cursor[_TASK] = _NO_TASK
         assigned = cursor[_ASSIGNMENT].pointer(I64).atomic_load(0)
-        with cursor.code.when(assigned.equals(cursor[_JOB])):
-            cursor[_TASK] = self._counters.atomic("add", _DRAWN, 1)
+        with cursor.code.when(assigned != cursor[_JOB]):
+            cursor[_HAS_LEFT] = 1
+        return cursor[_HAS_LEFT].equals(0)

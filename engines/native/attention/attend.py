@@ -1,17 +1,18 @@
-"""Attention over pages in fp16, for consecutive tokens and the query heads of one KV head.
+"""Attention over pages, for consecutive tokens and the query heads of one KV head.
 
-A KV head's page is its keys as [dimension, position], and then its values the other way round.
 Positions go in chunks. Each chunk gives a partial softmax, and those are merged from first to
 last. The sums so have one order, whether one thread takes all chunks or many share them.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
+from engines.native.attention.format import PageFormat
 from engines.native.compiler.code import Code, Kernel
-from engines.native.compiler.math import LOG2_E, exp2, fma, reciprocal, softcap
+from engines.native.compiler.math import LOG2_E, exp2, fma, reciprocal, rough_exp2, softcap
 from engines.native.compiler.values import (
-    F16,
     F32,
+    I8,
     I32,
     I64,
     Array,
@@ -21,10 +22,9 @@ from engines.native.compiler.values import (
     Vectors,
     vector,
 )
-from engines.native.kernels.half_matmul import HalfMatmul
 from engines.types import PAGE_TOKENS
 
-CHUNK_TOKENS = 2 * PAGE_TOKENS
+CHUNK_TOKENS = 4 * PAGE_TOKENS
 _MASKED = -1e30
 
 
@@ -73,13 +73,13 @@ class Attend(Kernel):
         "partials": F32, "merges": None,
     }  # fmt: skip
 
-    head_dim: int
+    page_format: PageFormat
     group: int
     softcap: float | None
 
     def emit(self, code: Code) -> None:
         rows, first, end = (code.integers[name] for name in ("rows", "first_chunk", "end_chunk"))
-        softmax, most = PartialSoftmax(self.head_dim), code.target.tile_rows
+        softmax, most = PartialSoftmax(self.page_format.dim), code.target.tile_rows
         partials = Rows(code.arrays["partials"], softmax.size)
         unmerged = code.stack(F32, most * softmax.size)
         with code.loop(first, end) as chunk, code.loop(0, rows, most) as row:
@@ -92,66 +92,72 @@ class Attend(Kernel):
                 softmax.merge(partials[row + index], out[index])
 
     def _tile(self, chunk_start: Value, row: Value, count: Value, out: Rows) -> None:
-        code, dim = row.code, self.head_dim
+        code, page_format = row.code, self.page_format
         scores = Rows(code.stack(F32, code.target.tile_rows * CHUNK_TOKENS), CHUNK_TOKENS)
 
         def position_of(row: Value) -> Value:
             return code.integers["position"] + row // self.group
 
-        def keys(position: Value) -> Array:
-            page = code.arrays["pages"][position // PAGE_TOKENS]
-            return (page + code.integers["page_offset"]).pointer(F16)
+        def keys(position: Value) -> Value:
+            return code.arrays["pages"][position // PAGE_TOKENS] + code.integers["page_offset"]
 
-        def values(position: Value) -> Array:
-            return keys(position) + PAGE_TOKENS * dim
+        def values(position: Value) -> Value:
+            return keys(position) + page_format.part_bytes
+
+        def scores_of(page: Value) -> Rows:
+            return Rows(scores.first + (page - chunk_start), scores.stride)
 
         # Earlier pages may be gone, and what lies past the last row's own position may be NaN.
         oldest = (position_of(row) + 1 - code.integers["window"]).maximum(chunk_start)
         start = oldest // PAGE_TOKENS * PAGE_TOKENS
         end = (position_of(row + count - 1) + 1).minimum(chunk_start + CHUNK_TOKENS)
-        last_wanted = position_of(code.integers["rows"] - 1).minimum(
-            code.integers["end_chunk"] * CHUNK_TOKENS - 1
-        )
+        last_wanted = position_of(code.integers["rows"] - 1)
+        queries = code.arrays["queries"] + row * page_format.query_floats
         with code.loop(start, end, PAGE_TOKENS) as page:
             following = (page + PAGE_TOKENS).minimum(last_wanted)
-            upcoming = (page + PAGE_TOKENS < end).select(
-                keys(following).address, values(start).address
-            )
-            code.call(
-                HalfMatmul(PAGE_TOKENS, dim, scores.stride, adds=False),
-                rows=count, depth=dim, out=scores.first + (page - chunk_start),
-                left=code.arrays["queries"] + row * dim, right=keys(page), upcoming=upcoming,
-            )  # fmt: skip
+            upcoming = (page + PAGE_TOKENS < end).select(keys(following), values(start)).pointer(I8)
+            page_format.score(count, queries, keys(page).pointer(I8), scores_of(page), upcoming)
+        places = start - chunk_start, (end - chunk_start).ceil_div(PAGE_TOKENS) * PAGE_TOKENS
         with code.loop(0, count) as index:
             own = position_of(row + index) - chunk_start
-            top, total = self._softmax(scores[index], start - chunk_start, end - chunk_start, own)
-            PartialSoftmax(dim).start(out[index], top, total)
+            self._softmax(scores[index], *places, own, out[index])
         with code.loop(start, end, PAGE_TOKENS) as page:
             following = (page + PAGE_TOKENS).minimum(last_wanted)
-            upcoming = (page + PAGE_TOKENS < end).select(
-                values(following).address, keys(following).address
+            upcoming = (page + PAGE_TOKENS < end).select(values(following), keys(following))
+            filled, own_values = (end - page).minimum(PAGE_TOKENS), values(page).pointer(I8)
+            page_format.add_values(
+                count, scores_of(page), own_values, filled, out, upcoming.pointer(I8)
             )
-            code.call(
-                HalfMatmul(dim, scores.stride, out.stride, adds=True),
-                rows=count, depth=(end - page).minimum(PAGE_TOKENS), out=out.first,
-                left=scores.first + (page - chunk_start), right=values(page), upcoming=upcoming,
-            )  # fmt: skip
 
-    def _softmax(self, scores: Array, start: Value, end: Value, own: Value) -> tuple[Value, Value]:
-        """Turns scores into weights, for a query at the place `own`. Returns their top and sum."""
+    def _softmax(self, scores: Array, start: Value, end: Value, own: Value, out: Array) -> None:
+        """Turns whole pages of scores into weights, for a query at the place `own`."""
+        code, window = scores.code, scores.code.integers["window"]
+        if self.softcap:
+            with code.loop(start, end, code.lanes) as at:
+                scores[at] = softcap(scores.vector(at), self.softcap * LOG2_E)
+        hides_some = (own + 1 < end) | (own - start >= window)
+        self._hide(hides_some, scores, start, end, own, _MASKED)
+        tops, totals = Variable(code.floats(_MASKED)), Variable(code.floats(0))
+        in_page = range(0, PAGE_TOKENS, code.lanes)
+        with code.loop(start, end, PAGE_TOKENS) as page:
+            own_scores = ((scores + page).vector(at) for at in in_page)
+            tops.value = tops.value.maximum(reduce(Value.maximum, own_scores))
+        top = tops.value.reduce(Value.maximum)
+        with code.loop(start, end, PAGE_TOKENS) as page:
+            for at in in_page:
+                (scores + page)[at] = rough_exp2((scores + page).vector(at) - top)
+        self._hide(hides_some, scores, start, end, own, 0)
+        with code.loop(start, end, PAGE_TOKENS) as page:
+            totals.value += reduce(Value.__add__, ((scores + page).vector(at) for at in in_page))
+        PartialSoftmax(self.page_format.dim).start(out, top, totals.value.sum())
+
+    def _hide(
+        self, is_needed: Value, scores: Array, start: Value, end: Value, own: Value, filler: float
+    ) -> None:
+        """What the query cannot see."""
         code = scores.code
         lanes = Value(code, vector(I32, code.lanes)(list(range(code.lanes))))
         window = code.integers["window"].cast("trunc", I32)
-        tops, totals = Variable(code.floats(_MASKED)), Variable(code.floats(0))
-        with code.loop(start, end, code.lanes) as at:
-            ages, score = (own - at).cast("trunc", I32) - lanes, scores.vector(at)
-            if self.softcap:
-                score = softcap(score, self.softcap * LOG2_E)
-            scores[at] = masked = ((ages >= 0) & (ages < window)).select(score, _MASKED)
-            tops.value = tops.value.maximum(masked)
-        top = tops.value.reduce(Value.maximum)
-        with code.loop(start, end, code.lanes) as at:
-            score = scores.vector(at)
-            scores[at] = weights = (score <= _MASKED).select(code.floats(0), exp2(score - top))
-            totals.value += weights
-        return top, totals.value.sum()
+        with code.when(is_needed), code.loop(start, end, code.lanes) as at:
+            ages = (own - at).cast("trunc", I32) - lanes
+            scores[at] = ((ages >= 0) & (ages < window)).select(scores.vector(at), filler)

@@ -1,0 +1,1 @@
+"""Attention's kernel, its tasks, and a file for each way to keep keys and values."""
