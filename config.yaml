@@ -32,10 +32,13 @@ max_stall_time: 60s
 max_memory: auto          # for all models together, such as 8GB; auto is whatever is free
 kv_cache_memory: auto     # the most of it that caches take; auto is 1/4 of free memory
 # cache_dir: ~/.cache/tokenmill   # where converted models are kept
+# prefix_cache_dir: ~/.cache/tokenmill   # with both, long prompts outlast an unload or a restart
+# prefix_cache_size: 10GB
 
 # Defaults for every model. A model's entry can set each of these for itself.
 engine: auto              # auto, native, onnx, onnx-export or torch
 dtype: auto               # auto, q8, q6, q5, q4, fp32, fp16, bf16; docs/models.md has the rest
+kv_cache_dtype: auto      # on the native engine: auto, q8 or fp16
 device: auto              # for torch: auto, cpu, cuda, cuda:1 or mps
 providers: [CPUExecutionProvider]   # ONNX Runtime's, for ready-made exports
 threads: auto             # auto is one for each physical core
@@ -67,6 +70,10 @@ models:
   #   tokenizer: {file: tokenizer.json, add_bos_token: false}
   #   trust_remote_code: false
   #   allow_pickle: false
+
+  # large:
+  #   source: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  #   draft: small               # guesses its tokens; changes only the speed
 
   # text-embedding-3-small:
   #   source: Xenova/all-MiniLM-L6-v2

@@ -27,6 +27,12 @@ CPU_PROVIDER = "CPUExecutionProvider"
 
 
 @dataclass(frozen=True)
+class PrefixFolder:
+    path: Path
+    size: int
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     name: str
     source: str | Path
@@ -45,6 +51,9 @@ class ModelSpec:
     threads: int | None = None
     max_sequences: int = 16
     drafting: bool = True
+    draft: "ModelSpec | None" = None
+    """A smaller model that guesses its tokens."""
+    prefix_folder: PrefixFolder | None = None
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `Sampling` that replace the model's own defaults."""
     embedding: Mapping[str, Any] = field(default_factory=dict)

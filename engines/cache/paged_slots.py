@@ -1,12 +1,16 @@
 """For a cache in pages. A slot only runs a sequence; what it has computed goes to `Prefixes`."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from engines.cache.branches import likely_branches
 from engines.cache.budget import CacheBudget
 from engines.cache.pages import PagedKVCache, needed, pages_for
+from engines.cache.prefix_files import PrefixFiles
 from engines.cache.prefixes import Node, Prefixes
+from engines.cache.saved_prefixes import SavedPrefixes
 from engines.cache.slots import Slot, SlotTable, Text
+from engines.options import PrefixFolder
 from engines.types import PAGE_TOKENS, Span
 
 _PASSING_SHARE_OF_BUDGET = 1 / 16
@@ -21,13 +25,17 @@ class _Run:
     branches: set[int] = field(default_factory=set)
     """The positions ahead from which another text is likely to go on."""
     prompt_length: int = 0
+    all_branches: Collection[int] = ()
 
 
 class PagedSlots(SlotTable):
-    def __init__(self, cache: PagedKVCache, budget: CacheBudget) -> None:
+    def __init__(
+        self, cache: PagedKVCache, budget: CacheBudget, folder: PrefixFolder | None = None
+    ) -> None:
         self._cache = cache
         self._prefixes = Prefixes(cache.layout.block_bytes)
         self._runs = [_Run() for _ in range(cache.slots)]
+        self._saved = folder and SavedPrefixes(PrefixFiles(folder), cache, self._prefixes, budget)
         cache.wants_snapshot = self._wants_snapshot
         super().__init__(cache, budget)
 
@@ -57,7 +65,7 @@ class PagedSlots(SlotTable):
             branches = likely_branches(text, known) if self._cache.forgotten_kinds else ()
             ahead = {start, *(place for place in branches if place > start)}
             self._cache.fill(slot.index, [node.blocks for node in nodes[: pages_for(start)]])
-            self._runs[slot.index] = _Run(path, ahead, len(text.tokens))
+            self._runs[slot.index] = _Run(path, ahead, len(text.tokens), branches)
             self._prefixes.pin(path)
             slot.tokens, slot.lineage, slot.busy = [*text.tokens[:start]], text.lineage, True
             for place in sorted(branches, reverse=True):
@@ -65,6 +73,11 @@ class PagedSlots(SlotTable):
                     self._make_lasting(slot, path, place)
             self.grow(slot, len(text.tokens))
             return slot
+
+    def load_saved(self, text: Text) -> Callable[[], bool]:
+        if self._saved and (loading := self._saved.load(text)):
+            return lambda: not loading.done()
+        return super().load_saved(text)
 
     def expect_branch(self, slot: Slot, position: int) -> None:
         self._runs[slot.index].branches.add(position)
@@ -99,15 +112,23 @@ class PagedSlots(SlotTable):
 
     def release(self, slot: Slot) -> None:
         with self._budget.lock:
-            self._runs[slot.index].branches.add(len(slot.tokens))
+            run = self._runs[slot.index]
+            run.branches.add(len(slot.tokens))
             try:
                 self._publish(slot, len(slot.tokens), with_tail=True, is_last=True)
+                if self._saved:  # Only now: a text that turns out damaged has been discarded.
+                    self._saved.save(slot.lineage, run.path, [*run.all_branches, len(slot.tokens)])
             finally:
-                self._prefixes.unpin(self._runs[slot.index].path)
+                self._prefixes.unpin(run.path)
                 self._runs[slot.index] = _Run()
                 slot.tokens, slot.size, slot.busy = [], 0, False
                 self._cache.trim(slot.index, 0)
             self._budget.evict()
+
+    def close(self) -> None:
+        if self._saved:
+            self._saved.close()
+        super().close()
 
     def oldest_use(self) -> int | None:
         return self._prefixes.oldest_use()

@@ -76,7 +76,11 @@ class PagedKVCache(KVCache):
         state: StateSize,
         slots: int,
         longest_short_text: float = math.inf,
+        identity: str = "",
     ) -> None:
+        self.identity = identity
+        """Caches that have the same one hold the same bytes for the same tokens."""
+        self.keeps_every_page = None in page_bytes
         self.longest_short_text = longest_short_text
         self.layout = cache_layout(page_bytes, state)
         self.slots = slots
@@ -126,9 +130,9 @@ class PagedKVCache(KVCache):
         pages += ({} for _ in range(pages_for(end) - len(pages)))
         for page in pages[start // PAGE_TOKENS :]:
             page.pop(SNAPSHOT, None)
-            for window, size in self._page_bytes.items():
+            for window in self._page_bytes:
                 if not (old := page.get(window)) or old.is_shared:
-                    page[window] = Block(size)
+                    page[window] = self.new_block(window)
                     if old:
                         page[window].bytes[:] = old.bytes
         for window in self._windows:
@@ -136,6 +140,11 @@ class PagedKVCache(KVCache):
                 page.pop(window, None)
         if self.is_recurrent:
             self._open_state(slot, start, end, drafted)
+
+    def new_block(self, kind: Kind) -> Block:
+        if kind == SNAPSHOT:
+            return Block(self._state_size.snapshot_bytes, is_huge=True)
+        return Block(self._page_bytes[kind])
 
     def addresses(self, slot: int, window: int | None) -> list[int]:
         """By page number, with 0 for each that is gone."""
@@ -164,6 +173,6 @@ class PagedKVCache(KVCache):
         for number in range(span.position // PAGE_TOKENS, end // PAGE_TOKENS):
             is_new = number >= first and self.wants_snapshot(slot, number)
             if is_new:
-                pages[number][SNAPSHOT] = Block(self._state_size.snapshot_bytes, is_huge=True)
+                pages[number][SNAPSHOT] = self.new_block(SNAPSHOT)
             snapshots.append(pages[number][SNAPSHOT].address if is_new else 0)
         self._state_spans[slot] = span, snapshots

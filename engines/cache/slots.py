@@ -3,7 +3,7 @@
 import itertools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -100,6 +100,10 @@ class SlotTable(ABC):
 
     def expect_branch(self, slot: Slot, position: int) -> None:  # noqa: B027  Most forget nothing.
         """Another text waits to go on from there."""
+
+    def load_saved(self, text: Text) -> Callable[[], bool]:
+        """Begins to bring its prefix from the disk. The result says whether that still goes on."""
+        return lambda: False
 
     def grow(self, slot: Slot, tokens: int) -> bool:
         """Make room for a busy slot to hold `tokens` positions, unless running requests fill it."""

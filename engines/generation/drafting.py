@@ -4,8 +4,9 @@ A guess never changes what is sampled.
 """
 
 import re
+from bisect import bisect
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,15 +24,22 @@ _FEW_CHOICES = 64
 _RECENT_TOKENS = 64
 _PUNCTUATION = re.compile(rb"[^\w\s]")
 _REPLY_START = chr(0x10FFFF)
+# A draft model's guesses are scored apart by its own confidence, which these bounds sort.
+_CONFIDENCES = (0.3, 0.6, 0.9)
+_MODEL_PRIORS = (0.25, 0.5, 0.75, 0.92)
+_MODEL_PRIOR = 0.6
 
 
 class _Kind(NamedTuple):
-    source: Literal["forced", "prediction", "text", "recent"]
+    source: Literal["forced", "prediction", "text", "recent", "model"]
     matched: int = 0
+    """For a model, the rank of its confidence."""
     few_choices: bool = False
 
     @property
     def prior(self) -> float:
+        if self.source == "model":
+            return _MODEL_PRIORS[self.matched]
         if self.few_choices or (self.source == "prediction" and self.matched > 1):
             return _LIKELY
         return _PRIORS[self.matched] * (2 if self.source == "prediction" else 1)
@@ -40,6 +48,15 @@ class _Kind(NamedTuple):
 class _Guess(NamedTuple):
     token: int
     kind: _Kind
+
+
+class Adviser(NamedTuple):
+    """A draft model, as one reply sees it."""
+
+    ask: Callable[[list[int], Mask | None], tuple[int, float] | None]
+    """From the draft so far and what may follow, to a token and the model's confidence in it."""
+    cost: float
+    """Of asking, in steps."""
 
 
 def least_chance(decoding: int, token_cost: float) -> float:
@@ -58,21 +75,36 @@ class Drafter:
         self._prompt_length = len(prompt)
         self._prediction = _REPLY_START + _as_text(prediction) if prediction else ""
         self._record: dict[_Kind, tuple[float, float]] = {}
+        self._model_hits = self._model_tries = 0.0
         self._guesses: deque[_Guess] = deque()
         self._drafted = 0
         self.accepted = self.rejected = 0
         """Of the tokens drafted from the prediction."""
 
-    def draft(self, most: int, least: float, grammar: Matcher | None) -> list[int]:
+    def draft(
+        self, most: int, least: float, grammar: Matcher | None, adviser: Adviser | None = None
+    ) -> list[int]:
         """Tokens with at least that chance of being kept. Leaves `grammar` as it is."""
         self._guesses.clear()
         draft: list[int] = []
-        chance, walked = 1.0, 0
-        while guess := self._guess(_as_text(draft), grammar.mask() if grammar else None):
+        chance, walked, most = 1.0, 0, min(most, LONGEST_DRAFT)
+        expected_tokens = steps = 1.0
+        while True:
+            allowed = grammar.mask() if grammar else None
+            guess = self._guess(_as_text(draft), allowed)
+            if adviser and len(draft) < most and not (guess and self._is_likely(guess)):
+                # The time of asking could write tokens at the rate that is reached already.
+                forgone = (adviser.cost + least) * expected_tokens / steps
+                if chance * self._model_chance >= forgone:
+                    guess = self._better(guess, adviser.ask(draft, allowed))
+                    steps += adviser.cost
+            if not guess:
+                break
             self._guesses.append(guess)  # One that is too doubtful to try is still scored.
             chance *= self._chance(guess.kind)
-            if chance < least or len(draft) >= min(most, LONGEST_DRAFT):
+            if chance < least or len(draft) >= most:
                 break
+            expected_tokens, steps = expected_tokens + chance, steps + least
             if grammar:
                 walked += 1
                 grammar.advance(guess.token)
@@ -90,9 +122,15 @@ class Drafter:
     def note(self, token: int) -> None:
         """Call it with each sampled token."""
         self._text += chr(token)
+        # Also while it is not asked, so that a bad patch is forgotten and it is tried again.
+        self._model_hits *= _MEMORY
+        self._model_tries *= _MEMORY
         if not self._guesses:
             return
         guess = self._guesses[0]
+        if guess.kind.source == "model":
+            self._model_hits += token == guess.token
+            self._model_tries += 1
         hits, tries = self._record.get(guess.kind, (0, 0))
         self._record[guess.kind] = (_MEMORY * hits + (token == guess.token), _MEMORY * tries + 1)
         if token == guess.token:
@@ -108,11 +146,23 @@ class Drafter:
         self._text = self._text[:-count]
         self._guesses.clear()
 
+    @property
+    def _model_chance(self) -> float:
+        return _estimate(self._model_hits, self._model_tries, _MODEL_PRIOR)
+
+    def _is_likely(self, guess: _Guess) -> bool:
+        return self._chance(guess.kind) >= _LIKELY
+
+    def _better(self, guess: _Guess | None, advice: tuple[int, float] | None) -> _Guess | None:
+        if not advice:
+            return guess
+        advised = _Guess(advice[0], _Kind("model", bisect(_CONFIDENCES, advice[1])))
+        return max(advised, guess or advised, key=lambda own: self._chance(own.kind))
+
     def _chance(self, kind: _Kind) -> float:
         if kind.source == "forced":
             return 1
-        hits, tries = self._record.get(kind, (0, 0))
-        return (hits + _PRIOR_WEIGHT * kind.prior) / (tries + _PRIOR_WEIGHT)
+        return _estimate(*self._record.get(kind, (0, 0)), kind.prior)
 
     def _guess(self, draft: str, allowed: Mask | None) -> _Guess | None:
         text = self._text + draft
@@ -132,6 +182,10 @@ class Drafter:
             guesses += (_Guess(token, _Kind("recent", 0, few)) for token in marks)
         fitting = (guess for guess in guesses if allowed is None or allowed[guess.token])
         return max(fitting, key=lambda guess: guess.kind.matched, default=None)
+
+
+def _estimate(hits: float, tries: float, prior: float) -> float:
+    return (hits + _PRIOR_WEIGHT * prior) / (tries + _PRIOR_WEIGHT)
 
 
 def _as_text(tokens: Iterable[int]) -> str:

@@ -22,6 +22,7 @@ from engines.errors import (
     UnmetConstraintError,
     UnsupportedModelError,
 )
+from engines.generation.draft_model import DraftModel
 from engines.generation.drafting import least_chance
 from engines.generation.pace import Pace
 from engines.generation.scheduler import Scheduler, work_of
@@ -29,6 +30,7 @@ from engines.generation.scoring import Scoring
 from engines.generation.sequence import Sequence
 from engines.generation.stream import DeltaStream
 from engines.generation.vocabulary import Vocabulary
+from engines.options import PrefixFolder
 from engines.types import Delta, GenerationRequest, Logits, ModelRunner, Span, Watcher
 
 logger = logging.getLogger("tokenmill")
@@ -50,18 +52,21 @@ class Engine:
         queue_seconds: float | None,
         turn_ends: Collection[int] = (),
         read_share: float = 1,
+        draft_model: DraftModel | None = None,
+        prefix_folder: PrefixFolder | None = None,
     ) -> None:
         """`draft_cost` is the plan's `token_cost`, or None for no drafts."""
         self.context = runner.context
         self.drafts = draft_cost is not None and runner.cache.reusable
         self._draft_cost = draft_cost or 1
+        self._draft_model = draft_model
         self._queue_seconds = queue_seconds or math.inf
         self._pace = Pace(read_share)
         self._runner = runner
         self._vocabulary = vocabulary
         cache = runner.cache
         self._slots = (
-            PagedSlots(cache, budget)
+            PagedSlots(cache, budget, prefix_folder)
             if isinstance(cache, PagedKVCache)
             else WholeSlots(cache, budget)
         )
@@ -153,9 +158,11 @@ class Engine:
     def _step(self) -> None:
         self._drop_unwanted()
         decoding = self._scheduler.decoding
+        # Beside other work, a step is bound by arithmetic, and guesses would only add to it.
+        draft_model = self._draft_model if self._scheduler.counts == (1, 0) else None
         for sequence in decoding:
             try:
-                sequence.make_draft(least_chance(len(decoding), self._draft_cost))
+                sequence.make_draft(least_chance(len(decoding), self._draft_cost), draft_model)
             except Exception as error:
                 sequence.stream.put(_explain(error))
         plan = self._scheduler.schedule(self._pace.allowance(beside_streams=bool(decoding)))
@@ -175,6 +182,8 @@ class Engine:
         if len(plan) > len(decoding):
             work = sum(map(work_of, plan.values())) - len(decoding)
             self._pace.record(work, time.perf_counter() - started)
+        elif draft_model:
+            draft_model.note_large_step(time.perf_counter() - started)
         news = []
         for sequence, span in plan.items():
             rows, logits = logits[: span.logit_rows], logits[span.logit_rows :]

@@ -1,6 +1,7 @@
 """From one row of logits to one token."""
 
-from collections import Counter
+import math
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from engines.errors import GenerationError
 from engines.types import Logits, Sampling
 
 Weights = NDArray[np.float32]
+Ids = NDArray[np.intp]
 
 # Below this, dividing by the temperature overflows, and the result is the argmax anyway.
 _GREEDY_BELOW = 1e-5
@@ -23,6 +25,7 @@ class Sampler:
         self._sampling = sampling
         seed = None if sampling.seed is None else [sampling.seed % 2**64, choice]
         self._rng = np.random.default_rng(seed)
+        self._coming_noise = deque[NDArray[np.float64]]()
         self._tokens = list(prompt)
         self._prompt_length = len(self._tokens)
         self._prompt = set(self._tokens) if sampling.repetition_penalty != 1 else set()
@@ -35,10 +38,28 @@ class Sampler:
         if self._sampling.temperature < _GREEDY_BELOW:
             token = int(logits.argmax())
         else:
-            token = draw(filtered_weights(logits, self._sampling), self._rng)
+            token = draw(*candidates(logits, self._sampling), self._noise(0, len(logits)))
+            self._coming_noise.popleft()
         self._written[token] += 1
         self._tokens.append(token)
         return token
+
+    def guess(self, logits: Logits, ahead: int) -> tuple[int, float]:
+        """What it would pick after `ahead` more tokens, if those logits were right, and its share.
+
+        It uses the randomness of that later pick, and so agrees with it far more often than chance.
+        """
+        self._adjust(logits)
+        if self._sampling.temperature < _GREEDY_BELOW:
+            return int(logits.argmax()), 1 / float(_weights(logits, 1).sum())
+        ids, weights = candidates(logits, self._sampling)
+        token = draw(ids, weights, self._noise(ahead, len(logits)))
+        return token, float(weights[token if ids is None else ids == token].sum() / weights.sum())
+
+    def _noise(self, ahead: int, size: int) -> NDArray[np.float64]:
+        while len(self._coming_noise) <= ahead:
+            self._coming_noise.append(self._rng.standard_exponential(noise_size(size)))
+        return self._coming_noise[ahead]
 
     def forget(self, tokens: Sequence[int]) -> None:
         """For those that were taken back."""
@@ -61,40 +82,64 @@ class Sampler:
         logits[self._biased] += self._biases
 
 
-def filtered_weights(logits: Logits, sampling: Sampling) -> Weights:
-    """Unnormalised probabilities after temperature, top-k, top-p and min-p, in that order."""
-    weights: Weights = np.exp((logits - logits.max()) / np.float32(sampling.temperature))
-    if 0 < sampling.top_k < len(weights):
-        weights *= weights >= np.partition(weights, -sampling.top_k)[-sampling.top_k]
-    # The best token weighs 1, so min_p is already a weight.
-    floor = max(sampling.min_p, _nucleus_floor(weights, sampling.top_p))
-    if floor > 0:
-        weights *= weights >= floor
-    return weights
+def candidates(logits: Logits, sampling: Sampling) -> tuple[Ids | None, Weights]:
+    """What temperature, top-k, top-p and min-p leave, in that order. None stands for all ids.
 
-
-def _nucleus_floor(weights: Weights, top_p: float) -> float:
-    """The weight of the lightest token that it takes to reach `top_p` of the total."""
-    if top_p >= 1:
-        return 0.0
+    Weights are not normalised. Each filter first drops, in one pass, what cannot matter to it.
+    """
+    ids = _top_k(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
+    weights = _weights(logits if ids is None else logits[ids], sampling.temperature)
+    if sampling.top_p >= 1 and not sampling.min_p:
+        return ids, weights
     total = float(weights.sum())
-    # Lighter tokens cannot add up to the part that is cut, so they need no sorting.
-    heavy = np.sort(weights[weights >= min(1, (1 - top_p) * total / len(weights))])[::-1]
-    last = np.searchsorted(heavy.cumsum(dtype=np.float64), top_p * total)
-    return float(heavy[min(int(last), len(heavy) - 1)])
+    # Lighter tokens cannot add up to the part that is cut. The best token weighs 1.
+    light = min(1, max(sampling.min_p, (1 - sampling.top_p) * total / len(weights)))
+    places = np.flatnonzero(weights >= light)
+    if sampling.top_p < 1:
+        heavy = np.sort(weights[places])[::-1]
+        last = np.searchsorted(heavy.cumsum(dtype=np.float64), sampling.top_p * total)
+        places = places[weights[places] >= heavy[min(int(last), len(heavy) - 1)]]
+    return places if ids is None else ids[places], weights[places]
 
 
-def draw(weights: Weights, rng: np.random.Generator) -> int:
-    """Pick an index in proportion to its weight, by an exponential race.
+def _weights(logits: Logits, temperature: float) -> Weights:
+    weights: Weights = logits - logits.max()
+    weights *= np.float32(math.log2(math.e) / temperature)
+    return np.exp2(weights, out=weights)
+
+
+def _top_k(logits: Logits, count: int) -> Ids:
+    """With any that tie for the last place."""
+    tops = logits[: len(logits) - len(logits) % _GROUP].reshape(_GROUP, -1).max(axis=0)
+    bound = np.partition(tops, -count)[-count] if count <= len(tops) else -np.inf
+    ids = np.flatnonzero(logits >= bound)
+    best: Ids = ids[logits[ids] >= np.partition(logits[ids], -count)[-count]]
+    return best
+
+
+def noise_size(vocab_size: int) -> int:
+    return -(-vocab_size // _GROUP) + _GROUP
+
+
+def draw(ids: Ids | None, weights: Weights, noise: NDArray[np.float64]) -> int:
+    """Pick an id in proportion to its weight, by a race on exponential noise.
 
     Batching changes the last bits of the logits. That shifts every boundary of a cumulative sum,
     but changes a race only in a dead heat, so a seed keeps its reply. Racing groups first, then
     the winner's members, needs hundreds of random numbers rather than one for each token.
     """
-    groups = np.add.reduceat(weights, np.arange(0, len(weights), _GROUP))
-    start = int((groups / rng.standard_exponential(len(groups))).argmax()) * _GROUP
-    members = weights[start : start + _GROUP]
-    return start + int((members / rng.standard_exponential(_GROUP)[: len(members)]).argmax())
+    if ids is None:
+        groups = np.add.reduceat(weights, np.arange(0, len(weights), _GROUP))
+    else:
+        groups = np.bincount(ids // _GROUP, weights)
+    start = int((groups / noise[: len(groups)]).argmax()) * _GROUP
+    if ids is None:
+        members = np.arange(start, min(start + _GROUP, len(weights)))
+        weights = weights[members]
+    else:
+        own = slice(*np.searchsorted(ids, [start, start + _GROUP]))
+        members, weights = ids[own], weights[own]
+    return int(members[(weights / noise[-_GROUP:][members - start]).argmax()])
 
 
 def check_finite(logits: Logits) -> None:

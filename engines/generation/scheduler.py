@@ -1,7 +1,7 @@
 """Decides which tokens run in each step. Deals in integers only."""
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Generic, TypeVar
 
 from engines.cache.slots import Lineage, Slot, SlotTable, Text, shared_length
@@ -23,6 +23,8 @@ class Job:
         """Guesses at what follows. They run while it is decoding, where there is room."""
         self.cached_tokens: int | None = None
         """How much of the prompt was already in the cache, once the job has started."""
+        self.is_loading: Callable[[], bool] | None = None
+        """Whether its prefix is on its way from the disk. None until that has been looked for."""
 
     @property
     def first_wanted(self) -> int:
@@ -142,7 +144,7 @@ class Scheduler(Generic[J]):
         for job in list(self._waiting):
             if promised >= self._slots.idle:
                 break
-            if self._prefix_is_coming(job):
+            if self._prefix_is_loading(job) or self._prefix_is_coming(job):
                 promised += 1
                 continue
             if (slot := self._slots.acquire(self._text(job))) is None:
@@ -152,6 +154,10 @@ class Scheduler(Generic[J]):
             if job.cached_tokens is None:
                 job.cached_tokens = len(slot.tokens)
         self._slots.stop_waiting()
+
+    def _prefix_is_loading(self, job: J) -> bool:
+        job.is_loading = job.is_loading or self._slots.load_saved(self._text(job))
+        return job.is_loading()
 
     def _prefix_is_coming(self, job: J) -> bool:
         """Whether a running job is about to compute a good part of this one's prompt."""

@@ -1,5 +1,6 @@
 """The logprobs of a prompt's own tokens, a chunk of logits at a time."""
 
+from engines.generation.draft_model import DraftModel
 from engines.generation.sampling import best_ids, check_finite, log_softmax
 from engines.generation.scheduler import Job
 from engines.generation.stream import DeltaStream
@@ -21,7 +22,7 @@ class Scoring(Job):
     def first_wanted(self) -> int:
         return self._position
 
-    def make_draft(self, least_chance: float) -> None:
+    def make_draft(self, least_chance: float, model: DraftModel | None = None) -> None:
         """Every token is known."""
 
     def take(self, span: Span, rows: Logits) -> Delta:

@@ -2,11 +2,14 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from constraints.errors import ConstraintError
-from engines.generation.drafting import Drafter
+from constraints.types import Mask
+from engines.generation.draft_model import DraftModel
+from engines.generation.drafting import Adviser, Drafter
 from engines.generation.reply_text import ReplyText
 from engines.generation.sampling import Sampler, best_ids, check_finite, log_softmax
 from engines.generation.scheduler import Job
@@ -52,11 +55,26 @@ class Sequence(Job):
         prediction = [token for token in request.prediction if token < vocabulary.size]
         self._drafter = Drafter(request.prompt, prediction, vocabulary.pieces) if drafts else None
 
-    def make_draft(self, least_chance: float) -> None:
+    def make_draft(self, least_chance: float, model: DraftModel | None = None) -> None:
         if self._drafter:
             room = self._length_limit - len(self.tokens) - 1
             grammar = self._constraint.grammar if self._constraint else None
-            self.draft = self._drafter.draft(room, least_chance, grammar)
+            if model:
+                model.follow(self)
+            adviser = Adviser(partial(self._ask, model), model.cost) if model else None
+            self.draft = self._drafter.draft(room, least_chance, grammar, adviser)
+
+    def _ask(
+        self, model: DraftModel, draft: list[int], allowed: Mask | None
+    ) -> tuple[int, float] | None:
+        logits = model.logits_after(self.tokens + draft)
+        logits[self._vocabulary.unused_ids] = -np.inf
+        if allowed is not None:
+            np.putmask(logits, ~allowed, -np.inf)
+        if not np.isfinite(logits.max()):
+            return None
+        advice = self._sampler.guess(logits, len(draft))
+        return None if advice[0] in self._end_ids else advice  # Nothing runs after the end.
 
     def take(self, span: Span, rows: Logits) -> Delta:
         """Samples from each row in turn, for as long as the samples are the drafted tokens."""

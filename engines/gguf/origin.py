@@ -6,11 +6,10 @@ from engines.files.progress import Report
 from engines.gguf.checkpoint import GgufCheckpoint
 from engines.gguf.files import GgufFiles
 from engines.gguf.naming import in_gguf_names
-from engines.gguf.types import FLOATS
 from engines.models.description import Decoder, Naming
 from engines.models.families import describe
 from engines.weights.blocks import Scheme
-from engines.weights.checkpoint import OnRead, TensorNames, uncounted
+from engines.weights.checkpoint import FLOATS, OnRead, TensorNames, uncounted
 from engines.weights.lora import Merged
 from engines.weights.origins import Origin
 

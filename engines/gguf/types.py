@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from engines.errors import UnsupportedModelError
 from engines.weights import blocks as schemes
 from engines.weights.blocks import Blocks, Scheme, bit_fields, mxfp4_blocks
+from engines.weights.checkpoint import FLOATS
 from engines.weights.encoded import Encoded
 from tokenizers_ext.imports import LATE_IMPORT
 
 Bytes: TypeAlias = NDArray[np.uint8]
-FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
 def _simple(scheme: Scheme, spans: Bytes) -> Blocks:

@@ -8,7 +8,9 @@ from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.sources import locate
 from engines.loading.candidates import NATIVE, TORCH, candidates
+from engines.loading.draft import as_draft, blamed_on
 from engines.loading.memory import Footprint, Memory
+from engines.loading.plan import Opener
 from engines.loading.sizing import Sizing, size_up
 from engines.loading.text import find_tokenizer
 from engines.models.config import ModelConfig
@@ -26,12 +28,20 @@ class Choice:
     """Every dtype that the engine offers."""
     recipe: Recipe | None
     """Of an embedding model."""
+    draft: "Choice | None" = None
+    """Its memory counts among this one's weights."""
+    open_draft: Opener | None = None
+    """Once it is prepared."""
 
     @property
     def passed_over(self) -> Sizing | None:
         """The dtype that `auto` would have taken with more memory."""
         best = next(offer for offer in self.alternatives if offer.plan.automatic)
         return best if self.spec.dtype == "auto" and best.plan is not self.sizing.plan else None
+
+    @property
+    def outcome(self) -> tuple[str, str, int]:
+        return self.engine, self.sizing.plan.dtype, self.sizing.context
 
     def shortfall(self, beside: Collection[Footprint] = ()) -> InsufficientMemoryError | None:
         return self.sizing.shortfall(beside, self.alternatives)
@@ -59,6 +69,7 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
             e: f"{why}; its own code is not run" for e, why in engines.items() if e is not TORCH
         }
     find_tokenizer(files, spec)
+    draft = _choose_draft(spec, memory, is_embedding=bool(recipe))
     refusals: dict[str, str] = {}
     for engine, reason in engines.items():
         try:
@@ -66,16 +77,30 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
                 raise UnsupportedModelError(refused[engine.name])
             plans = engine.planner(embeds=bool(recipe))(files, spec)
             plans = [replace(p, trained_context=recipe.context) for p in plans] if recipe else plans
-            offers = [size_up(plan, spec, memory) for plan in plans]
+            offers = [
+                size_up(plan, spec, memory, draft.sizing if draft else None) for plan in plans
+            ]
             sizing = _pick_dtype(offers, spec)
         except UnsupportedModelError as error:
             refusals[engine.name] = str(error).rstrip(".")
         else:
             why = _listed(refusals) or reason
-            return Choice(spec, files, engine.name, why, sizing, offers, recipe)
+            return Choice(spec, files, engine.name, why, sizing, offers, recipe, draft)
     if files.only_native:
         raise UnsupportedModelError(refusals[NATIVE.name])
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
+
+
+def _choose_draft(spec: ModelSpec, memory: Memory, *, is_embedding: bool) -> Choice | None:
+    if not (own := as_draft(spec)):
+        return None
+    if is_embedding:
+        raise UnsupportedModelError("it is an embedding model, and needs no draft. Remove `draft`")
+    with blamed_on(own):
+        choice = choose(own, memory)
+        if choice.recipe:
+            raise UnsupportedModelError("it is an embedding model. Name one that writes text")
+        return choice
 
 
 def _check_writes_text(config: ModelConfig) -> None:

@@ -14,18 +14,20 @@ from engines.embedding.embedder import Embedder
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report, unreported
+from engines.generation.draft_model import DraftModel
 from engines.generation.engine import Engine
 from engines.generation.vocabulary import Vocabulary
-from engines.loading.candidates import idle_gpu_hint
+from engines.loading.candidates import NATIVE, idle_gpu_hint
 from engines.loading.choice import Choice, choose
 from engines.loading.disk import check_disk_space
+from engines.loading.draft import blamed_on, check_same_tokens
 from engines.loading.memory import Memory
 from engines.loading.plan import Opener
 from engines.loading.sizing import megabytes
-from engines.loading.text import ModelText, load_text
+from engines.loading.text import ModelText, load_text, load_tokenizer
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec
-from engines.types import Encoder, Sampling
+from engines.types import Encoder, ModelRunner, Sampling
 
 logger = logging.getLogger("tokenmill")
 
@@ -66,10 +68,32 @@ def prepare_model(
             load_text(files, spec, choice.sizing.context)  # These fail before the long work.
             _default_sampling(files)
         check_disk_space(files, plan)
+        choice = _with_draft_prepared(choice, memory, report)
         try:
             return choice, plan.prepare(report)
         except UnsupportedModelError as error:
             refused = {**refused, choice.engine: str(error)}
+
+
+def _with_draft_prepared(choice: Choice, memory: Memory, report: Report) -> Choice:
+    if not (draft := choice.draft):
+        return choice
+    tokenizer = load_tokenizer(choice.files, choice.spec)
+    with blamed_on(draft.spec):
+        check_same_tokens(tokenizer, load_tokenizer(draft.files, draft.spec))
+        draft, opener = prepare_model(draft.spec, memory, report, must_fit=False)
+    return replace(choice, draft=draft, open_draft=opener)
+
+
+def _open_draft(choice: Choice, large: ModelRunner) -> DraftModel | None:
+    if not (choice.draft and choice.open_draft):
+        return None
+    with blamed_on(choice.draft.spec):
+        runner = choice.open_draft(choice.draft.sizing.context)
+        assert not isinstance(runner, Encoder)
+        if not (runner.cache.reusable and large.cache.reusable):
+            raise LoadError("its engine, or the model's, cannot take a wrong guess back")
+    return DraftModel(runner, large.vocab_size)
 
 
 def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
@@ -98,6 +122,8 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         queue_seconds=choice.spec.max_queue_time,
         turn_ends=text.prompter.turn_boundary_ids(),
         read_share=choice.sizing.plan.read_share,
+        draft_model=_open_draft(choice, runner),
+        prefix_folder=choice.spec.prefix_folder,
     )
     return LoadedModel(text, vocabulary, compiler, sampling, engine)
 
@@ -124,6 +150,15 @@ def _announce(choice: Choice) -> None:
             better.pool.room() // 10**6,
         )
     sizing.log_cuts(spec)
+    stated = {
+        "kv_cache_dtype": spec.kv_cache_dtype != "auto",
+        "prefix_cache_dir": spec.prefix_folder,
+    }
+    for setting in filter(stated.get, stated):
+        if choice.engine != NATIVE.name and not choice.recipe:
+            logger.warning("%s: %s has no effect on %s", spec.name, setting, choice.engine)
+    if spec.draft and not spec.drafting:
+        logger.warning("%s: its draft is not loaded, since drafting is false", spec.name)
     if sizing.plan.note:
         logger.info("%s: %s", spec.name, sizing.plan.note)
     if sizing.plan.device_name == "cpu" and (hint := idle_gpu_hint(spec)):

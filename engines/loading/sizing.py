@@ -100,10 +100,11 @@ def wanted_context(spec: ModelSpec, trained: int | None) -> int:
     return min(filter(None, [spec.context, trained]), default=_UNSTATED_CONTEXT)
 
 
-def size_up(plan: Plan, spec: ModelSpec, memory: Memory) -> Sizing:
+def size_up(plan: Plan, spec: ModelSpec, memory: Memory, draft: Sizing | None = None) -> Sizing:
     """The context is the one asked for, within the model's own and the cache's limit."""
     pool = memory.pool(plan.memory)
     wanted = wanted_context(spec, plan.trained_context)
     context = min(wanted, plan.layout.tokens_in(pool.cache_limit))
-    footprint = Footprint(plan.weight_bytes, plan.layout.bytes_for(context))
+    beside = draft.footprint.total if draft and draft.pool is pool else 0
+    footprint = Footprint(plan.weight_bytes + beside, plan.layout.bytes_for(context))
     return Sizing(plan, pool, wanted, context, footprint)

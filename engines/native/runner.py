@@ -1,5 +1,6 @@
 """Runs a program. Between a step's first and last instruction there is no Python."""
 
+import hashlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 from engines.generation.drafting import LONGEST_DRAFT
 from engines.generation.scheduler import work_of
 from engines.native.compiler.jit import address_of
-from engines.native.compiler.store import KernelStore
+from engines.native.compiler.store import KernelStore, compiler_version
 from engines.native.convert import WEIGHTS
 from engines.native.program import Program
 from engines.native.targets.target import Target
@@ -18,6 +19,7 @@ from engines.native.threads.pool import StepJob, shared_pool
 from engines.native.workspace import Workspace
 from engines.system.buffers import mapped, read_weights
 from engines.types import STEP_TOKENS, Batch, Logits
+from engines.weights.store import manifest_of
 
 # Longer steps have longer tasks and read little memory, so other counts of threads suit them.
 _MOST_WORK_OF_REPLIES = 24
@@ -38,7 +40,11 @@ class NativeRunner:
         decoder = program.decoder
         self.context = context
         self.vocab_size = decoder.head.vocab_size
-        self._workspace = Workspace(folder, program, slots)
+        symbols = [stage.symbol(target) for stage in program.kinds]
+        identity = repr((compiler_version(), manifest_of(folder), decoder, symbols))
+        self._workspace = Workspace(
+            folder, program, slots, hashlib.sha256(identity.encode()).hexdigest()
+        )
         self.cache = self._workspace.cache
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)

@@ -10,14 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.errors import LoadError
 from engines.models.description import Linear
 from engines.native.formats.format import BLOCK, PANEL, Arithmetic, WeightFormat, padded
 from engines.native.kernels.matmul import BIAS_BYTES
 from engines.weights.blocks import Blocks, Scheme, bit_fields, mxfp4_blocks
 from engines.weights.checkpoint import TensorNames
 from engines.weights.encoded import Encoded
-from engines.weights.quantize import nearest
+from engines.weights.quantize import check_finite, nearest
 
 _WEIGHTS_AT_ONCE = 2**19  # Their copies stay in a core's cache.
 
@@ -124,8 +123,13 @@ class Matrix:
         return BIAS_BYTES + self.weight_format.bytes_for(self.blocks)
 
     @property
-    def size(self) -> int:
+    def order_offset(self) -> int:
+        """With a reordered scheme, each column's input follows the panels, in 32 bits."""
         return self.experts * self.outputs // PANEL * self.panel_bytes
+
+    @property
+    def size(self) -> int:
+        return self.order_offset + 4 * self.inputs * self.weight_format.scheme.is_reordered
 
     def converted(
         self, checkpoint: TensorNames, prefix: str, rounder: Rounder = nearest
@@ -140,6 +144,8 @@ class Matrix:
                 for at in range(0, rows.size, step):
                     some = rows.ravel()[at : at + step]
                     yield partial(self._panels, stored, bias, some, factors, rounder)
+            if self.weight_format.scheme.is_reordered:
+                yield partial(np.asarray, stored.order, np.int32)
 
     def _panels(
         self,
@@ -149,14 +155,12 @@ class Matrix:
         factors: NDArray[np.float32] | None,
         rounder: Rounder,
     ) -> NDArray[np.uint8]:
-        scheme, own = self.weight_format.scheme, stored[rows]
-        blocks = own.decoded()
-        if not isinstance(blocks, Blocks):
-            blocks = rounder(blocks if factors is None else blocks * factors, scheme)
-        elif blocks.scheme != scheme or factors is not None:
-            blocks = rounder(own.floats() * (1 if factors is None else factors), scheme)
-        elif not blocks.is_finite:
-            raise LoadError("its weights hold NaN or infinity. Download it again")
+        scheme, blocks = self.weight_format.scheme, stored[rows].decoded()
+        if not (isinstance(blocks, Blocks) and blocks.scheme == scheme and factors is None):
+            floats = stored.as_floats(blocks)
+            blocks = rounder(floats if factors is None else floats * factors, scheme)
+        else:
+            check_finite(*(f for f in (blocks.scales, blocks.offsets) if f is not None))
         packed = self.weight_format.pack(blocks.mapped(_whole_panels))
         biases = _whole_panels(bias[rows]).astype(np.float32).view(np.uint8)
         return np.hstack(

@@ -16,10 +16,10 @@ from engines.types import Batch
 
 
 class Workspace:
-    def __init__(self, folder: Path, program: Program, slots: int) -> None:
+    def __init__(self, folder: Path, program: Program, slots: int, identity: str = "") -> None:
         decoder = program.decoder
         self.cache = PagedKVCache(
-            program.page_bytes, program.state, slots, decoder.longest_short_text
+            program.page_bytes, program.state, slots, decoder.longest_short_text, identity
         )
         self.scratch = mapped(max(stage.resources.scratch_bytes for stage in program.kinds))
         self._embedding = Embedding(decoder, folder)

@@ -64,7 +64,22 @@ class Registry:
         entry = self._entries.setdefault(spec.name, Entry(spec))
         if entry.state == "unloaded" and entry.spec != spec:  # Pulled again, in another way.
             entry.spec, entry.choice = spec, None
-        return entry
+        loaded = (other for other in self._relatives(entry) if other.model)
+        return next((other for other in loaded if entry.runs_as(other)), entry)
+
+    def _relatives(self, entry: Entry) -> list[Entry]:
+        """For one that is not loaded: those that are, or soon will be, and may turn out equal."""
+        active = (other for other in self._entries.values() if other.state != "unloaded")
+        return [o for o in active if entry.state == "unloaded" and entry.may_run_as(o)]
+
+    async def _look_for_twin(self, name: str) -> None:
+        """Finds out what `auto` comes to, so that `entry` can tell."""
+        for other in self._relatives(entry := self.entry(name)):
+            if not entry.choice:
+                with suppress(EngineError):  # Its own load says why.
+                    await self.plan(name)
+            if other.load:
+                await asyncio.wait([other.load])
 
     async def check_source(self, name: str) -> None:
         """Raise if a model's source cannot be found. Fetches no weights."""
@@ -89,6 +104,7 @@ class Registry:
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[LoadedModel | Embedder]:
         """A model, loaded if need be. It stays loaded for as long as the lease lasts."""
+        await self._look_for_twin(name)
         with self._using(name) as entry:
             while not entry.model:
                 await _outcome(self._start_load(entry))
@@ -113,6 +129,7 @@ class Registry:
 
     async def load(self, name: str) -> AsyncIterator[Progress]:
         """Load a model, or follow the load that is under way."""
+        await self._look_for_twin(name)
         with self._using(name) as entry:
             if entry.model:
                 return

@@ -29,6 +29,8 @@ class Scheme:
     offsets: Literal["floats", "six bits", "zero points"] | None = None
     """With zero points, a span has one sub-offset, and its offset is minus its scale."""
     scale_type: str = "float16"
+    is_reordered: bool = False
+    """Whether a matrix has its columns in an order of its own, which keeps its spans together."""
 
 
 class Blocks(NamedTuple):
@@ -40,11 +42,6 @@ class Blocks(NamedTuple):
     sub_scales: NDArray[Any] | None = None
     offsets: NDArray[Any] | None = None
     sub_offsets: NDArray[Any] | None = None
-
-    @property
-    def is_finite(self) -> bool:
-        floats = (field for field in (self.scales, self.offsets) if field is not None)
-        return all(np.isfinite(field).all() for field in floats)
 
     def mapped(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Blocks":
         fields: list[Any] = [field if field is None else change(field) for field in self[1:]]

@@ -19,6 +19,8 @@ class Encoded:
     """From some rows of each array."""
     gguf_type: str | None = None
     """If its one array has rows of that type."""
+    order: NDArray[Any] | None = None
+    """For a reordered scheme, the input of each column of its blocks."""
 
     @classmethod
     def of(cls, floats: NDArray[Any]) -> Self:
@@ -34,5 +36,10 @@ class Encoded:
         return self.decoder(*self.arrays)
 
     def floats(self) -> NDArray[Any]:
-        decoded = self.decoded()
-        return decoded.floats()[:, : self.inputs] if isinstance(decoded, Blocks) else decoded
+        return self.as_floats(self.decoded())
+
+    def as_floats(self, decoded: Blocks | NDArray[Any]) -> NDArray[Any]:
+        if not isinstance(decoded, Blocks):
+            return decoded
+        columns = slice(self.inputs) if self.order is None else np.argsort(self.order)
+        return decoded.floats()[:, columns]

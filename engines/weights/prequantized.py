@@ -103,8 +103,12 @@ class QuantizedCheckpoint(Checkpoint):
         axis = -1 if self._method.name == "compressed-tensors" else 0
         in_word = 1 if self._method.name == "awq" else 32 // self._method.bits
         group = self._place(name).shape[axis] * in_word // scales.shape[-1]
-        is_in_order = (order := self._groups(name)) is None or (np.diff(order) >= 0).all()
-        return self._method.scheme(group, scales.dtype.name) if is_in_order else None
+        scheme, groups = self._method.scheme(group, scales.dtype.name), self._groups(name)
+        if not scheme or groups is None:
+            return scheme
+        if not np.array_equal(np.sort(groups), np.arange(len(groups)) // group):
+            return None
+        return replace(scheme, is_reordered=bool((np.diff(groups) < 0).any()))
 
     def check_all_read(self) -> None:
         """AutoGPTQ gives zeros as a bias to matrices that have none."""
@@ -129,9 +133,13 @@ class QuantizedCheckpoint(Checkpoint):
             raise LoadError(
                 f"{name} has the shape {[*codes.shape]}, but config.json says {[*shape]}"
             )
+        groups = self._groups(name)
         if scheme := self.scheme_of(name):
-            return Encoded((codes, scales, zeros), shape[-1], partial(_blocks, scheme))
-        if (groups := self._groups(name)) is None:
+            order = None
+            if scheme.is_reordered and groups is not None:
+                codes = codes.take(order := np.argsort(groups, kind="stable"), axis=1)
+            return Encoded((codes, scales, zeros), shape[-1], partial(_blocks, scheme), order=order)
+        if groups is None:
             groups = np.arange(shape[-1]) // (self._method.group or shape[-1])
         return Encoded((codes, scales, zeros), shape[-1], partial(_floats, groups))
 

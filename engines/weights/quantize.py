@@ -28,6 +28,11 @@ def quantize(weight: NDArray[Any], scheme: Quantization) -> tuple[NDArray[np.uin
     return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
 
 
+def check_finite(*arrays: NDArray[Any]) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise LoadError("its weights hold NaN or infinity. Download it again")
+
+
 def nearest(weight: NDArray[Any], scheme: Scheme) -> Blocks:
     """For a scheme that has only codes and scales."""
     codes, scales = quantize(weight, Quantization(scheme.bits, scheme.span, scheme.scale_type))
@@ -37,8 +42,7 @@ def nearest(weight: NDArray[Any], scheme: Scheme) -> Blocks:
 def _quantize_rows(
     rows: NDArray[np.float32], scheme: Quantization
 ) -> tuple[NDArray[np.uint8], NDArray[Any]]:
-    if not np.isfinite(rows).all():
-        raise LoadError("its weights hold NaN or infinity. Download it again")
+    check_finite(rows)
     padded = np.pad(rows, [(0, 0), (0, -rows.shape[1] % scheme.block)])
     blocks = padded.reshape(len(rows), -1, scheme.block)
     zero = 1 << (scheme.bits - 1)

@@ -59,6 +59,11 @@ def converted(
     return entry
 
 
+def manifest_of(entry: Path) -> bytes:
+    """It differs for each time that the entry was built."""
+    return (entry / _MANIFEST).read_bytes()
+
+
 def discard_if_damaged(entry: Path) -> bool:
     """Reads all of it, so it takes seconds. Bits can flip without a change in size or time."""
     try:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from engines.options import PrefixFolder
 from server.config.problems import ConfigError, describe, nearest
 from server.config.schema import Settings
 from server.config.specs import Config
@@ -36,9 +37,20 @@ def load_config(
         flags, lambda key: f"--{key.replace('_', '-').replace('-keys', '-key')}"
     )
     settings = Settings.model_construct(**from_file | overrides)
-    base = path.parent if path and "cache_dir" not in overrides else Path()
-    cache_dir = base / (settings.cache_dir or _user_folder("XDG_CACHE_HOME", ".cache")).expanduser()
-    return Config(settings, overrides, path, cache_dir.absolute(), models)
+
+    def folder(key: str, written: Path) -> Path:
+        base = path.parent if path and key not in overrides else Path()
+        return (base / written.expanduser()).absolute()
+
+    cache_dir = folder("cache_dir", settings.cache_dir or _user_folder("XDG_CACHE_HOME", ".cache"))
+    place, size = settings.prefix_cache_dir, settings.prefix_cache_size
+    if bool(place) != bool(size):
+        raise ConfigError(
+            "prefix_cache_dir and prefix_cache_size go together. Set both, to a folder and a size "
+            "such as 10GB, or neither."
+        )
+    prefixes = PrefixFolder(folder("prefix_cache_dir", place), size) if place and size else None
+    return Config(settings, overrides, path, cache_dir, models, prefixes)
 
 
 def _find_file(named: str | None) -> Path | None:

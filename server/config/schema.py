@@ -108,6 +108,7 @@ class ModelEntry(ModelOptions):
     source: Text | None = None
     revision: Text | None = None
     adapter: Text | None = None
+    draft: Text | None = None
     aliases: Annotated[tuple[Text, ...], Listed] = ()
     sampling: SamplingDefaults = SamplingDefaults()
     embedding: EmbeddingEntry = EmbeddingEntry()
@@ -141,6 +142,8 @@ class Settings(ModelOptions):
     max_memory: Size = None
     kv_cache_memory: Size = None
     cache_dir: Path | None = None
+    prefix_cache_dir: Path | None = None
+    prefix_cache_size: Bytes | None = None
     models: dict[Text, ModelEntry] = {}
 
     @field_validator("models", mode="before")

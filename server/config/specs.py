@@ -8,7 +8,7 @@ from typing import Any
 
 from engines.files import pulled
 from engines.files.sources import in_ollama
-from engines.options import ModelSpec, split_variant
+from engines.options import ModelSpec, PrefixFolder, split_variant
 from engines.registry.catalog import Catalog
 from server.config.problems import ConfigError
 from server.config.schema import DEFAULT_MODEL, ModelEntry, ModelOptions, Settings
@@ -23,6 +23,7 @@ class Config:
     cache_dir: Path
     named: Sequence[str]
     """The models on the command line."""
+    prefix_folder: PrefixFolder | None = None
 
     @property
     def models(self) -> list[ModelSpec]:
@@ -49,10 +50,19 @@ class Config:
 
     def spec(self, name: str) -> ModelSpec:
         """For a name that the operator typed: an entry, an alias, a Hugging Face id or a folder."""
+        spec, draft = self._spec(name, Path()), self._entry(name)[1].draft
+        own = self._spec(draft, self._folder) if draft else None
+        if own and own.name == name:
+            raise ConfigError(f"{name} is its own draft. Name a smaller model as its draft.")
+        return replace(spec, draft=own, prefix_folder=self.prefix_folder)
+
+    def _spec(self, name: str, folder: Path) -> ModelSpec:
+        """`folder` is where a path that is no entry's begins."""
         key, entry = self._entry(name)
         options = self._options(entry)
+        del options["draft"]
         written = entry.source or key or name
-        source = _source(written, self._folder if key else Path())
+        source = _source(written, self._folder if key else folder)
         if isinstance(source, Path) and entry.revision:
             raise ConfigError(
                 f"{name} is on this machine, so it has no revisions. Remove its revision."

@@ -22,7 +22,7 @@ from tests.runners import NEVER_END, loaded, read, requests, together
 VALUES_A_TOKEN = 4 * 2 * 2 * 32  # Layers, keys and values, heads, head size.
 Kind = namedtuple("Kind", "dtype runner cache token_bytes")
 KINDS = {
-    "native": Kind("q8", NativeRunner, PagedKVCache, 2 * VALUES_A_TOKEN),
+    "native": Kind("q8", NativeRunner, PagedKVCache, VALUES_A_TOKEN * 9 // 8),
     "onnx": Kind("fp32", FusedRunner, MappedKVCache, 4 * VALUES_A_TOKEN),
 }
 

@@ -32,7 +32,7 @@ def folder(tiny_folder, tmp_path):
 
 @pytest.fixture
 def spec(folder, cache_dir):
-    return ModelSpec("a", folder, cache_dir, context=512, threads=1)
+    return ModelSpec("a", folder, cache_dir, context=512, threads=1, kv_cache_dtype="fp16")
 
 
 @pytest.fixture
@@ -188,3 +188,18 @@ def test_preloads_that_do_not_fit_together_are_an_error(run):
 def test_sampling_defaults_are_the_entrys_then_the_models(run, folder, stated, entry, expected):
     tiny.edit_json(folder / "generation_config.json", **stated)
     assert run(use, sampling=entry).default_sampling == expected
+
+
+@pytest.mark.parametrize("names", [("a", "a|q8"), ("a|q8", "a")])
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_name_and_the_variant_that_it_comes_to_are_one_model(run, names, at_once):
+    async def scene(registry):
+        if not at_once:
+            await use(registry, names[0])
+        first, second = await asyncio.gather(*(use(registry, name) for name in names))
+        assert first is second is not await use(registry, "b|q8")
+        assert len(registry.memory.host.held) == 2
+        await registry.unload(names[1])
+        assert [registry.entry(name).state for name in names] == ["unloaded"] * 2
+
+    run(scene)

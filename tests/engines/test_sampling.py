@@ -5,7 +5,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engines.generation.sampling import Sampler, best_ids, draw, filtered_weights
+from engines.generation.sampling import Sampler, best_ids, candidates, draw, noise_size
 from engines.types import Sampling
 
 
@@ -16,7 +16,7 @@ def random_logits(seed, size=1000):
 @given(
     seed=st.integers(0, 1000),
     temperature=st.sampled_from([0.3, 1.0, 2.0]),
-    top_k=st.sampled_from([1, 7, 300, 5000]),
+    top_k=st.sampled_from([1, 3, 7, 300, 5000]),
     top_p=st.sampled_from([0.0, 0.4, 0.9, 1.0]),
     min_p=st.sampled_from([0.0, 0.02, 1.0]),
 )
@@ -31,7 +31,8 @@ def test_filters_equal_transformers(seed, temperature, top_k, top_p, min_p):
         ]
     )
     expected = warpers(None, torch.tensor(logits)[None])[0].softmax(0).numpy()
-    weights = filtered_weights(logits, Sampling(temperature, top_k, top_p, min_p))
+    ids, kept = candidates(logits, Sampling(temperature, top_k, top_p, min_p))
+    weights = kept if ids is None else np.bincount(ids, kept, len(logits))
     np.testing.assert_allclose(weights / weights.sum(), expected, atol=1e-5)
 
 
@@ -39,10 +40,22 @@ def test_draws_follow_the_weights():
     shares = {3: 0.1, 200: 0.2, 256: 0.3, 599: 0.4}  # Across groups, the last one short.
     weights = np.zeros(600, np.float32)
     weights[list(shares)] = list(shares.values())
-    rng = np.random.default_rng(0)
-    counts = np.bincount([draw(weights, rng) for _ in range(20_000)], minlength=600)
+    noises = np.random.default_rng(0).standard_exponential((20_000, noise_size(600)))
+    drawn, ids = [draw(None, weights, noise) for noise in noises], np.flatnonzero(weights)
+    assert [draw(ids, weights[ids], noise) for noise in noises[:500]] == drawn[:500]
+    counts = np.bincount(drawn, minlength=600)
     np.testing.assert_allclose(counts / 20_000, weights, atol=0.01)
     assert set(np.flatnonzero(counts)) == set(shares)
+
+
+@pytest.mark.parametrize("options", [{}, {"top_p": 0.9}, {"temperature": 0}], ids=str)
+def test_a_guess_from_the_true_logits_is_the_later_pick_and_changes_none(options):
+    plain, guessing = (Sampler(Sampling(seed=3, **options), []) for _ in range(2))
+    guesses = [guessing.guess(random_logits(step), step) for step in range(20)]
+    picks = [plain.sample(random_logits(step)) for step in range(40)]
+    assert [guessing.sample(random_logits(step)) for step in range(40)] == picks
+    assert [token for token, _ in guesses] == picks[:20]
+    assert all(0 < share < 1 for _, share in guesses)
 
 
 def test_a_seed_survives_rounding_noise_in_the_logits():

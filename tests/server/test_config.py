@@ -184,3 +184,24 @@ def test_both_key_variables_count_and_an_empty_one_is_refused(monkeypatch):
     monkeypatch.setenv("TOKENMILL_API_KEY", "")
     with pytest.raises(ConfigError, match="not empty"):
         load_config()
+
+
+def test_a_draft_is_an_entry_or_a_source_and_has_no_draft_of_its_own():
+    write("models:\n  a/a: {draft: b}\n  b: {source: b/b, draft: ./c|q4}", "in/config.yaml")
+    first, second = load_config(file="in/config.yaml").models
+    assert (first.draft.source, first.draft.draft) == ("b/b", None)
+    assert (second.draft.source, second.draft.dtype) == (Path("in/c").absolute(), "q4")
+    write("models:\n  a/a: {draft: a/a}")
+    with pytest.raises(ConfigError, match="a/a is its own draft"):
+        load_config().catalog()
+
+
+def test_prefixes_are_saved_only_with_a_folder_and_a_size():
+    assert load_config().models[0].prefix_folder is None
+    write("prefix_cache_dir: kept\nprefix_cache_size: 2GB", "in/config.yaml")
+    folder = load_config(file="in/config.yaml").models[0].prefix_folder
+    assert (folder.path, folder.size) == (Path("in/kept").absolute(), 2 * 10**9)
+    for half in ("prefix_cache_dir: kept", "prefix_cache_size: 2GB"):
+        write(half)
+        with pytest.raises(ConfigError, match="go together"):
+            load_config()

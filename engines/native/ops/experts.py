@@ -51,10 +51,10 @@ class Experts:
         with frame.phase(1):
             self._sort(frame)
         with frame.each_row(frame.tokens) as row:
-            first = self._gate_up.input_row(frame, self._place(frame, row, 0))
+            first = self._gate_up.quantized_row(frame, self._place(frame, row, 0))
             first.write(0, results.stride, inputs(row))
             with code.loop(1, self._chosen) as rank:
-                first.copy_to(self._gate_up.input_row(frame, self._place(frame, row, rank)))
+                first.copy_to(self._gate_up.quantized_row(frame, self._place(frame, row, rank)))
         self._multiply(frame, self._gate_up, hidden)
         with (
             self._each_share(frame, code.value(1)) as (share, _),
@@ -62,7 +62,7 @@ class Experts:
         ):
             gates = hidden[share.first_row + index]
             values = gated(self._mlp, gates, gates + hidden.stride // 2)
-            self._down.input_row(frame, share.first_row + index).write(
+            self._down.quantized_row(frame, share.first_row + index).write(
                 0, hidden.stride // 2, values
             )
         self._multiply(frame, self._down, results)

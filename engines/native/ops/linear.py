@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import TypeAlias
 
 from engines.models import description
-from engines.native.compiler.values import F32, I8, Operand, Rows, Value, Vectors
+from engines.native.compiler.values import F32, I8, I32, Array, Operand, Rows, Value, Vectors
 from engines.native.formats.dtypes import Formats, format_for
 from engines.native.formats.format import PANEL, padded
 from engines.native.kernels.activations import QuantizedRow
@@ -13,7 +13,7 @@ from engines.native.kernels.matmul import Matmul
 from engines.native.resources import SCRATCH_ROWS, Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Matrix
-from engines.weights.blocks import MXFP4, Scheme
+from engines.weights.blocks import MXFP4, Q8, Scheme
 
 TASKS_A_THREAD = 4
 
@@ -25,6 +25,18 @@ Inputs: TypeAlias = Callable[[Value], Vectors]
 class Output:
     rows: Rows
     adds: bool = False
+
+
+class _FloatRow:
+    """Holds a row until all of it is there, for a matrix that reads it in another order."""
+
+    def __init__(self, first: Array) -> None:
+        self._first = first
+
+    def write(self, start: Operand, count: int, values: Vectors) -> None:
+        code = self._first.code
+        with code.loop(0, count, code.lanes) as at:
+            self._first[at + start] = values(at)
 
 
 class InputRow:
@@ -58,11 +70,13 @@ class Linear:
     ) -> None:
         matrices = [
             Matrix(own, inputs, own_parts, format_for(scheme), tied_to, experts)
-            for own, own_parts, scheme in _by_scheme(source, parts, resources.format_of)
+            for own, own_parts, scheme in _by_scheme(source, parts, resources.format_of, experts)
         ]
         self._activations = {matrix: resources.matrix(matrix, rows) for matrix in matrices}
         self._smoothing = matrices[0].smoothing and resources.tensor(matrices[0].smoothing)
         self._inputs = padded(inputs)
+        is_reordered = any(matrix.weight_format.scheme.is_reordered for matrix in matrices)
+        self._floats = resources.scratch(self._inputs, rows) if is_reordered else None
         self.size = sum(matrix.size for matrix in matrices)
         *self.starts, self.outputs = accumulate((padded(p, PANEL) for p in parts), initial=0)
         """Where each part starts, and where the last one's padding ends."""
@@ -78,16 +92,34 @@ class Linear:
         factors = frame.weights(self._smoothing).of(F32)
         return lambda at: values(at) * factors.vector(at)
 
-    def input_row(self, frame: Frame, row: Value) -> InputRow:
-        return InputRow(
-            [
-                QuantizedRow(frame.scratch(own).first.of(I8), row, m.blocks, m.arithmetic)
-                for m, own in self._activations.items()
-            ]
-        )
+    def input_row(self, frame: Frame, row: Value) -> "InputRow | _FloatRow":
+        if self._floats:
+            return _FloatRow(frame.scratch(self._floats)[row])
+        return self.quantized_row(frame, row)
+
+    def quantized_row(self, frame: Frame, row: Value) -> InputRow:
+        return InputRow([self._quantized(frame, matrix, row) for matrix in self._activations])
+
+    def _quantized(self, frame: Frame, matrix: Matrix, row: Value) -> QuantizedRow:
+        room = frame.scratch(self._activations[matrix]).first.of(I8)
+        return QuantizedRow(room, row, matrix.blocks, matrix.arithmetic)
+
+    def _reorder(self, frame: Frame, floats: Array, row: Value) -> None:
+        gathered = frame.code.stack(F32, self._inputs)
+        for matrix in self._activations:
+            is_reordered = matrix.weight_format.scheme.is_reordered
+            if is_reordered:
+                order = (frame.weights(matrix) + matrix.order_offset).of(I32)
+                with frame.code.loop(0, self._inputs) as column:
+                    gathered[column] = floats[order[column].index()]
+            values = gathered if is_reordered else floats
+            self._quantized(frame, matrix, row).write(0, self._inputs, values.vector)
 
     def multiply(self, frame: Frame, rows: Value, out: Output) -> None:
         """For input rows that an earlier phase has written."""
+        if self._floats:
+            with frame.each_row(rows) as row:
+                self._reorder(frame, frame.scratch(self._floats)[row], row)
         most = (frame.threads * TASKS_A_THREAD).minimum(self.outputs // PANEL)
         tasks = (rows > 0).select(most, 0)
         with frame.phase(tasks) as task:
@@ -123,16 +155,19 @@ class Linear:
 
 
 def _by_scheme(
-    source: description.Linear, parts: tuple[int, ...], scheme_of: Formats
+    source: description.Linear, parts: tuple[int, ...], scheme_of: Formats, experts: int
 ) -> Iterator[tuple[description.Linear, tuple[int, ...], Scheme]]:
-    """Neighbouring tensors with one scheme stay together."""
+    """Neighbouring tensors with one scheme stay together, unless each has its own order."""
     schemes = [MXFP4 if source.is_mxfp4 else scheme_of(name.format(0)) for name in source.tensors]
-    if len(set(schemes)) == 1:
+    if experts > 1:  # They share their quantised inputs, so none can have an order of its own.
+        schemes = [Q8 if scheme.is_reordered else scheme for scheme in schemes]
+    kinds = [(scheme, index * scheme.is_reordered) for index, scheme in enumerate(schemes)]
+    if len(set(kinds)) == 1:
         yield source, parts, schemes[0]
         return
     sizes, runs = iter(parts), source.groups or [1] * len(schemes)
-    tensors = zip(schemes, source.names, source.held(len(parts)), runs, strict=True)
-    for scheme, together in groupby(tensors, itemgetter(0)):
+    tensors = zip(kinds, source.names, source.held(len(parts)), runs, strict=True)
+    for (scheme, _), together in groupby(tensors, itemgetter(0)):
         _, names, holds, groups = zip(*together, strict=True)
         own = replace(source, names=names, holds=holds, groups=groups, stacked=None)
         yield own, tuple(islice(sizes, sum(holds))), scheme

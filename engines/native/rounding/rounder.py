@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.errors import LoadError
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import function_of
 from engines.native.formats.format import PANEL, padded
@@ -19,7 +18,7 @@ from engines.native.rounding.feedback import RoundWithFeedback
 from engines.native.rounding.search import SearchScales
 from engines.native.targets.target import Target
 from engines.weights.blocks import Blocks, Scheme
-from engines.weights.quantize import nearest
+from engines.weights.quantize import check_finite, nearest
 
 _SPAN = 256
 """Columns make up for each other within this many. More gained nothing on a few thousand tokens."""
@@ -51,8 +50,7 @@ class CalibratedRounder:
     def __call__(self, weights: NDArray[Any], scheme: Scheme) -> Blocks:
         if not scheme.sub_span:
             return nearest(weights, scheme)
-        if not np.isfinite(weights := weights.astype(np.float32)).all():
-            raise LoadError("its weights hold NaN or infinity. Download it again")
+        check_finite(weights := weights.astype(np.float32))
         rows, width = len(weights), len(self._importance)
         weights = np.pad(weights, [(0, -rows % PANEL), (0, width - weights.shape[1])])
         panels = np.ascontiguousarray(weights.reshape(-1, PANEL, width).mT)

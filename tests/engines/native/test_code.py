@@ -3,6 +3,7 @@
 import ctypes
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from engines.files.sources import locate
 from engines.models.families import describe
 from engines.native.compiler import math as kernel_math
 from engines.native.compiler.code import Code, Kernel
-from engines.native.compiler.jit import address_of
+from engines.native.compiler.jit import address_of, function_of
 from engines.native.compiler.values import F32, Variable
 from engines.native.formats.dtypes import DTYPES, format_for
 from engines.native.kernels.matmul import Matmul
@@ -34,6 +35,26 @@ class Mapped(Kernel):
         values = code.arrays["values"]
         with code.loop(0, code.integers["count"], code.lanes) as at:
             values[at] = self.function(values.vector(at))
+
+
+@dataclass(frozen=True)
+class Rotation(Kernel):
+    PARAMETERS = {"values": F32}
+
+    def emit(self, code):
+        values, places = code.arrays["values"], range(0, 128, code.lanes)
+        for at, own in zip(
+            places, kernel_math.hadamard([*map(values.vector, places)], 64), strict=True
+        ):
+            values[at] = own
+
+
+@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+def test_the_rotation_is_hadamards_of_each_run(target):
+    values = np.random.default_rng(0).integers(-99, 99, (2, 64)).astype(np.float32)
+    expected = values @ reduce(np.kron, [[[1, 1], [1, -1]]] * 6)
+    function_of(Rotation(), target)(values.ctypes.data)
+    np.testing.assert_array_equal(values, expected)
 
 
 MISTAKES = {

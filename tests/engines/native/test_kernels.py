@@ -41,6 +41,17 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
     assert 0.8 < ours / theirs < (1.35 if target.bounds_pairs(255) else 1.2)
 
 
+@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+def test_a_cache_in_bytes_is_close_and_takes_little_over_half(tmp_path, monkeypatch, target):
+    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
+    sizes = ODD | {"num_key_value_heads": 2}
+    exact = reference_logits(save(tmp_path, "Llama 1 and 2", stated("Llama 1 and 2") | sizes), TOKENS)
+    small, large = (open_runner(tmp_path, **NATIVE, kv_cache_dtype=d) for d in ("auto", "fp16"))
+    assert small.cache.layout.block_bytes < 0.55 * large.cache.layout.block_bytes
+    rounded, plain = (divergence(exact, logits_of(runner)).mean() for runner in (small, large))
+    assert plain < rounded < 2 * plain
+
+
 @pytest.mark.parametrize(
     ("kind", "threads"),
     [

@@ -22,7 +22,7 @@ def words(codes, bits=4, order=None):
 
 
 def integers(weight, bits=4, shuffled=False, symmetric=False):
-    rng, (rows, columns) = np.random.default_rng(0), weight.shape
+    rng, (rows, columns) = np.random.default_rng(weight.view(np.uint32)[0, 0]), weight.shape
     groups = (rng.permutation(columns) if shuffled else np.arange(columns)) // GROUP
     spread = weight.std() * 6 / 2**bits
     scales = (spread * rng.uniform(0.6, 1.4, (rows, columns // GROUP))).astype(np.float16)
@@ -80,7 +80,7 @@ METHODS = {
     "AWQ": (GPTQ | {"quant_method": "awq", "version": "GEMM"}, awq, True),
     "GPTQ": (GPTQ | {"dynamic": {"-:.*attn.*": {}}}, gptq, True),
     "GPTQ v2": (GPTQ | {"checkpoint_format": "gptq_v2"}, lambda w: gptq(w, bias=0), True),
-    "GPTQ by activations": (GPTQ, lambda w: gptq(w, shuffled=True), False),
+    "GPTQ by activations": (GPTQ, lambda w: gptq(w, shuffled=True), True),
     "GPTQ at 8 bits": (GPTQ | {"bits": 8}, lambda w: gptq(w, bits=8), False),
     "W4A16": (INT4 | {"sparsity_config": {"format": "dense"}}, compressed, True),
     "W4A16 with zero points": (INT4, lambda w: compressed(w, symmetric=False), True),

@@ -1,5 +1,6 @@
 """The pool that all models share, and the tasks that it is given."""
 
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,14 +12,15 @@ import pytest
 from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSize
 from engines.models.description import Heads
+from engines.native.attention.tasks import AttentionTasks
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
 from engines.native.compiler.values import I32, I64, Variable
-from engines.native.ops.attention_tasks import AttentionTasks
 from engines.native.resources import Step
 from engines.native.targets.host import host_targets
 from engines.native.threads import pool
-from engines.native.threads.tasks import Tasks
+from engines.native.threads.governor import Governor
+from engines.native.threads.tasks import NAP_SECONDS, NAPS, Tasks
 from engines.types import Span
 from tests.engines.native.common import NATIVE, TOKENS, logits_of
 from tests.live import wait_until
@@ -107,10 +109,10 @@ class Meeting(Kernel):
 def test_every_helper_takes_a_task_also_after_sleeping():
     four, record = pool.Pool(4), np.zeros(6, np.int64)
     record[0] = address_of(Meeting(), host_targets()[0])
-    job = pool.StepJob([record.ctypes.data], threads=4)
+    job = pool.StepJob([record.ctypes.data])
     for _ in range(20):
         record[1:] = 0
-        four.run(job)
+        four.run(job, 4)
         assert record[2:].tolist() == [4] * 4
 
 
@@ -125,12 +127,75 @@ def test_a_step_is_done_alone_where_no_thread_can_start(tiny_folder, own_pool, m
     assert not own_pool()
 
 
-@pytest.mark.parametrize("threads", [2, 16, 64, 192])
+@dataclass(frozen=True)
+class Stalled(Kernel):
+    """Its first task ends only once another thread has slept ten times, or after some seconds."""
+
+    PARAMETERS = {"cursor": I64, "record": I64}
+
+    def emit(self, code):
+        job, turns = code.arrays["record"][1].pointer(I64), Variable(code.value(0))
+        phase = Tasks(code.arrays["cursor"]).phase
+        with (
+            phase(1),
+            code.repeat_while(lambda: (job.atomic_load(NAPS) < 10) & (turns.value < 10**4)),
+        ):
+            code.external("usleep", I32, code.constant(1000, I32))
+            turns.value += 1
+        with phase(0):
+            pass
+
+
+def test_a_thread_that_is_kept_waiting_sleeps():
+    record = np.array([address_of(Stalled(), host_targets()[0]), 0])
+    job = pool.StepJob([record.ctypes.data])
+    record[1] = job.address
+    pool.Pool(2).run(job, 2)
+    assert job.idle_seconds >= 10 * NAP_SECONDS
+
+
+def governed(governor, free_cores, seconds):
+    """The share of the best speed. A thread beyond the free cores halves it, and keeps all idle."""
+    rng, done, left = random.Random(0), 0, seconds
+    while left > 0:
+        threads = governor.threads
+        is_crowded = threads > free_cores
+        step = 0.03 / (free_cores / 2 if is_crowded else threads) * rng.uniform(0.9, 1.1)
+        governor.record(1, step, step * (threads - 1) * (0.5 if is_crowded else 0.02))
+        done, left = done + 1, left - step
+    return done * 0.03 / seconds / free_cores
+
+
+@pytest.mark.parametrize(("cores", "free"), [(2, 1), (4, 3), (8, 2)])
+def test_fewer_threads_are_used_for_as_long_as_more_are_slower(cores, free):
+    governor = Governor(cores)
+    assert governed(governor, cores, 20) > 0.99
+    assert governed(governor, free, 60) > 0.9
+    assert governed(governor, cores, 60) > 0.85
+    assert governor.threads == cores
+
+
+def tasks_of(spans, threads, shared=0):
+    cache = PagedKVCache({None: 64}, StateSize(), len(spans))
+    for span in spans:
+        cache.copy(0, span.slot, shared)
+        cache.open_for_writing(span.slot, shared * bool(span.slot), span.start + len(span.tokens))
+    step = Step(spans, None, None, None, None, cache, threads)
+    return AttentionTasks(Heads(4, 1, 256), None).fill(step)
+
+
+@pytest.mark.parametrize("threads", [2, 16, 64, 120])
 @pytest.mark.parametrize("tokens", [1, 5, 9, 25, 256])
 def test_attention_with_one_kv_head_has_a_task_for_every_core(threads, tokens):
-    spans = [Span(0, 32000, [1] * tokens, 1)]
-    step = Step(spans, None, None, None, None, PagedKVCache({None: 64}, StateSize(), 1), threads)
-    filled = AttentionTasks(Heads(4, 1, 256), None).fill(step)
-    assert filled["piece_count"] >= threads
+    filled = tasks_of([Span(0, 32000, [1] * tokens, 1)], threads)
+    assert filled["bundle_count"] >= threads
     covered = sum((end - first) * filled["runs"][run][1] for run, first, end, _ in filled["pieces"])
-    assert 251 * tokens <= covered <= 252 * tokens  # Each token sees that many chunks, once.
+    assert covered == 126 * tokens  # Each token sees that many chunks, once.
+
+
+def test_each_chunk_of_a_shared_prefix_is_read_in_one_task():
+    filled = tasks_of([Span(slot, 5000 + 300 * slot, [1], 1) for slot in range(8)], 4, shared=4096)
+    bundles = np.split(filled["pieces"], filled["bundles"][1:-1])
+    for chunk in range(19):
+        readers = [len(own) for own in bundles if own[0][1] <= chunk < own[0][2]]
+        assert readers == [8] or (chunk >= 16 and readers == [1] * 8)

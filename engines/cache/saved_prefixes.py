@@ -1,0 +1,144 @@
+"""Moves a model's prefixes between memory and the disk, on threads that no step waits for.
+
+A block's file is named by a digest of all that decides its bytes: the model, the owner, and every
+token up to its page's end. So a stale file is never looked for.
+"""
+
+import hashlib
+import logging
+import weakref
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from engines.cache.budget import CacheBudget
+from engines.cache.pages import Block, Kind, PagedKVCache, needed
+from engines.cache.prefix_files import PrefixFiles
+from engines.cache.prefixes import Node, Prefixes
+from engines.cache.slots import Lineage, Text
+from engines.types import PAGE_TOKENS
+
+logger = logging.getLogger("tokenmill")
+
+_FORMAT_VERSION = 1
+_LEAST_PAGES = 4
+
+
+class SavedPrefixes:
+    def __init__(
+        self, files: PrefixFiles, cache: PagedKVCache, prefixes: Prefixes, budget: CacheBudget
+    ) -> None:
+        self._files, self._cache, self._prefixes, self._budget = files, cache, prefixes, budget
+        self._reader, self._writer = (ThreadPoolExecutor(1, "prefixes") for _ in range(2))
+        self._has_warned = False
+
+    def save(self, lineage: Lineage, path: Sequence[Node], places: Collection[int]) -> None:
+        """A text's whole pages, with what it takes to go on from those places."""
+        if len(path) < _LEAST_PAGES:
+            return
+        ends = {min(place // PAGE_TOKENS, len(path)) for place in places}
+        wanted = {block for end in ends if end >= _LEAST_PAGES for block in self._needed(end)}
+        # Weakly: behind a slow disk, a queue must not hold what the budget has freed.
+        blocks = [
+            (number, kind, weakref.ref(block))
+            for number, node in enumerate(path)
+            for kind, block in node.blocks.items()
+            if (number, kind) in wanted
+        ]
+        self._writer.submit(self._write, lineage, [node.tokens for node in path], blocks)
+
+    def load(self, text: Text) -> Future[None] | None:
+        """Begins to, if the disk has more of it than the memory."""
+        text = text._replace(tokens=tuple(text.tokens))
+        return self._reader.submit(self._read, text) if self._pages_to_load(text) else None
+
+    def close(self) -> None:
+        """Once all is written."""
+        self._reader.shutdown(cancel_futures=True)
+        self._writer.shutdown()
+
+    def _write(
+        self,
+        lineage: Lineage,
+        pages: list[tuple[int, ...]],
+        blocks: list[tuple[int, Kind, weakref.ref[Block]]],
+    ) -> None:
+        digests = self._digests(lineage, pages)
+        alive = [(f"{digests[n]}-{kind}", own.bytes) for n, kind, ref in blocks if (own := ref())]
+        try:
+            self._files.keep(alive)
+        except OSError as error:
+            if not self._has_warned:
+                remedy = "Set prefix_cache_dir to a writable folder with room."
+                logger.warning("Prefixes cannot be saved (%s). %s", error, remedy)
+            self._has_warned = True
+
+    def _read(self, text: Text) -> None:
+        """It looks again, since a load before it may have brought the same prefix."""
+        pages = _whole_pages(text)[: self._pages_to_load(text)]
+        digests, wanted = self._digests(text.lineage, pages), self._needed(len(pages))
+        with self._budget.lock:
+            held = self._in_memory(text, len(pages))
+        sound = len(pages)
+        for number, kind in wanted:
+            if kind not in held[number]:
+                block = self._cache.new_block(kind)
+                if self._files.read(f"{digests[number]}-{kind}", block.bytes):
+                    held[number][kind] = block
+                elif kind is None:
+                    sound = number
+                    break
+        with self._budget.lock:
+            path = [self._prefixes.roots[text.lineage]]
+            for tokens, page in zip(pages[:sound], held, strict=False):
+                path.append(self._prefixes.add(path[-1], tokens, page))
+                self._prefixes.pin(path[-1:])
+            self._prefixes.unpin(path[1:])
+            for number, kind in self._needed(sound):
+                if kind is not None:
+                    self._prefixes.make_lasting(path[number + 1], kind, None)
+            self._budget.evict()
+
+    def _pages_to_load(self, text: Text) -> int:
+        """The most that it can go on from with the disk's help, or 0 if that is no gain."""
+        pages = _whole_pages(text)
+        with self._budget.lock:
+            held = self._in_memory(text, len(pages))
+        digests = self._digests(text.lineage, pages)
+
+        def is_saved(number: int, kind: Kind) -> bool:
+            return kind in held[number] or self._files.has(f"{digests[number]}-{kind}")
+
+        gaps = (n for n, kind in self._needed(len(pages)) if kind is None and not is_saved(n, kind))
+        for end in range(next(gaps, len(pages)), _LEAST_PAGES - 1, -1):
+            if all(is_saved(*block) for block in self._forgotten(end)):
+                return end * any(kind not in held[n] for n, kind in self._needed(end))
+        return 0
+
+    def _in_memory(self, text: Text, pages: int) -> list[dict[Kind, Block]]:
+        known, nodes = self._prefixes.find(text.tokens, pages * PAGE_TOKENS, text.lineage)
+        whole = known // PAGE_TOKENS
+        return [dict(nodes[number].blocks) if number < whole else {} for number in range(pages)]
+
+    def _needed(self, pages: int) -> list[tuple[int, Kind]]:
+        """The blocks that it takes to go on from the end of that many."""
+        kept = range(pages) if self._cache.keeps_every_page else ()
+        return [*((number, None) for number in kept), *self._forgotten(pages)]
+
+    def _forgotten(self, pages: int) -> Iterator[tuple[int, Kind]]:
+        for kind in self._cache.forgotten_kinds:
+            yield from ((number, kind) for number in needed(kind, pages * PAGE_TOKENS))
+
+    def _digests(self, lineage: Lineage, pages: Sequence[tuple[int, ...]]) -> list[str]:
+        digest = hashlib.sha256(repr((_FORMAT_VERSION, self._cache.identity, lineage)).encode())
+        digests = []
+        for tokens in pages:
+            digest.update(np.array(tokens, "<u4").data)
+            digests.append(digest.hexdigest())
+        return digests
+
+
+def _whole_pages(text: Text) -> list[tuple[int, ...]]:
+    ends = range(PAGE_TOKENS, text.most_reused + 1, PAGE_TOKENS)
+    return [tuple(text.tokens[end - PAGE_TOKENS : end]) for end in ends]

@@ -1,0 +1,76 @@
+"""A small model that guesses for a large one. It follows one text, and reads only its end."""
+
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from statistics import median
+
+import numpy as np
+
+from engines.cache.slots import shared_length
+from engines.generation.scheduler import Job
+from engines.types import STEP_TOKENS, Logits, ModelRunner, Span
+
+DRAFT_CONTEXT = 1024
+# Models lean on a text's first tokens. What lies between these two, drafts from the text supply.
+_HEAD, _TAIL = 16, 384
+_MOST_UNREAD = 512
+_TIMED_STEPS = 9
+_LONGEST_TIMED_STEP = 80  # A recurrent model rereads up to a page after a wrong guess.
+_FIRST_COST = 0.1
+
+
+class DraftModel:
+    def __init__(self, runner: ModelRunner, vocab_size: int) -> None:
+        """`vocab_size` is the large model's. The two may differ in their padding."""
+        self._runner, self._vocab_size = runner, vocab_size
+        self._held: list[int] = []
+        self._skipped, self._owner = 0, ""
+        self._job: Callable[[], Job | None] = lambda: None
+        self._own_seconds, self._large_seconds = (
+            deque[float](maxlen=_TIMED_STEPS) for _ in range(2)
+        )
+
+    @property
+    def cost(self) -> float:
+        """Of a guess, in steps of the large model."""
+        if len(self._own_seconds) < _TIMED_STEPS or not self._large_seconds:
+            return _FIRST_COST
+        return median(self._own_seconds) / median(self._large_seconds)
+
+    def note_large_step(self, seconds: float) -> None:
+        self._large_seconds.append(seconds)
+
+    def follow(self, job: Job) -> None:
+        """Owners share nothing. For each reply, a guess that was dear is timed anew."""
+        if job is not self._job():
+            self._job = weakref.ref(job)
+            self._own_seconds.clear()
+        if job.owner != self._owner:
+            self._held, self._skipped, self._owner = [], 0, job.owner
+
+    def logits_after(self, text: list[int]) -> Logits:
+        view, runner = self._view(text), self._runner
+        known = runner.cache.resumable(0, min(shared_length(view, self._held), len(view) - 1))
+        started, self._held = time.perf_counter(), []  # Should a step fail, nothing is held.
+        for start in range(known, len(view), STEP_TOKENS):
+            tokens = [t if t < runner.vocab_size else 0 for t in view[start : start + STEP_TOKENS]]
+            rows = runner.forward([Span(0, start, tokens, int(start + STEP_TOKENS >= len(view)))])
+        self._held = view
+        if len(view) - known <= _LONGEST_TIMED_STEP:
+            self._own_seconds.append(time.perf_counter() - started)
+        logits = np.full(self._vocab_size, -np.inf, np.float32)
+        logits[: runner.vocab_size] = rows[0, : self._vocab_size]
+        return logits
+
+    def _view(self, text: list[int]) -> list[int]:
+        """It stays put while it can, since a move means reading it all again."""
+        context = self._runner.context
+        head, tail = min(_HEAD, context // 4), min(_TAIL, context // 2)
+        view = text[:head] + text[head + self._skipped :]
+        is_short = self._skipped and len(view) < head + tail // 2
+        unread = len(view) - shared_length(view, self._held)
+        if is_short or len(view) > context or unread > _MOST_UNREAD:
+            self._skipped = max(0, len(text) - head - tail)
+        return text[:head] + text[head + self._skipped :]

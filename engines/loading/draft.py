@@ -1,0 +1,39 @@
+"""A model's draft model: what it must be, and what it adds to the plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from engines.errors import EngineError, LoadError
+from engines.generation.draft_model import DRAFT_CONTEXT
+from engines.loading.failures import explained
+from engines.options import ModelSpec
+from tokenizers_ext.tokenizer import Tokenizer
+
+
+def as_draft(spec: ModelSpec) -> ModelSpec | None:
+    """The draft of `spec`, with no more cache than it uses."""
+    if not (spec.draft and spec.drafting):
+        return None
+    return replace(spec.draft, context=DRAFT_CONTEXT, max_sequences=1, threads=spec.threads)
+
+
+@contextmanager
+def blamed_on(draft: ModelSpec) -> Iterator[None]:
+    """So that the large model's engine is not taken for the one that failed."""
+    try:
+        with explained(draft.name):
+            yield
+    except EngineError as error:
+        raise LoadError(f"its draft cannot be used. {error} Or remove `draft`") from error
+
+
+def check_same_tokens(own: Tokenizer, draft: Tokenizer) -> None:
+    """Relatives differ in their added tokens, which costs no more than a few guesses."""
+    added = own.added.keys() | draft.added.keys()
+    for id_, (ours, theirs) in enumerate(zip(own.token_bytes, draft.token_bytes, strict=False)):
+        if ours != theirs and ours and theirs and id_ not in added:
+            raise LoadError(
+                f"its token {id_} is {theirs!r}, where the model's is {ours!r}. "
+                "Name a smaller model with the same tokenizer"
+            )

@@ -1,0 +1,105 @@
+"""A draft model changes how many passes a reply takes, and nothing else."""
+
+import shutil
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from constraints.specs import Output
+from engines.errors import LoadError
+from engines.generation.draft_model import DraftModel
+from engines.generation.drafting import Adviser, Drafter
+from engines.native.runner import NativeRunner
+from engines.options import ModelSpec
+from engines.types import GenerationRequest, Sampling
+from tests import tiny
+from tests.constraints.test_json_schema import BY_THE_VALIDATOR
+from tests.engines.native.families import save, stated
+from tests.runners import NEVER_END, loaded, prepared, requests, together
+
+PROMPT = tuple(range(3, 290)) * 2
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """By whether they are the draft's. Tiny models all take as long, so its cost is set."""
+    counts, forward = Counter(), NativeRunner.forward
+
+    def counted(runner, batch):
+        counts["draft" if runner.cache.slots == 1 else "large"] += 1
+        return forward(runner, batch)
+
+    monkeypatch.setattr(NativeRunner, "forward", counted)
+    monkeypatch.setattr(DraftModel, "cost", 0.05)
+    return counts
+
+
+@pytest.fixture
+def options(cache_dir):
+    return lambda draft: {
+        "dtype": "q8",
+        "cache_dir": cache_dir,
+        "draft": draft and ModelSpec("small", draft, cache_dir, kv_cache_dtype="fp16"),
+    }
+
+
+def one_by_one(model):
+    form = model.compiler.compile(Output("json", BY_THE_VALIDATOR[0][0]))
+    asked = [
+        GenerationRequest(PROMPT[:40], Sampling(0, logit_bias=NEVER_END), max_tokens=60),
+        GenerationRequest(PROMPT[:9], Sampling(top_p=0.9, seed=1, logit_bias=NEVER_END), 300),
+        GenerationRequest((5, 6), Sampling(seed=2), max_tokens=60, form=form),
+        GenerationRequest(PROMPT, Sampling(seed=3, logit_bias=NEVER_END), max_tokens=40),
+    ]
+    return [together([(model, request)])[0][0] for request in asked]
+
+
+def test_a_good_draft_saves_passes_and_a_bad_one_is_seldom_asked(
+    tiny_folder, tmp_path, options, passes
+):
+    # A hybrid, with other padding, whose context the replies outgrow.
+    save(tmp_path, "LFM2", stated("LFM2") | {"vocab_size": 320, "max_position_embeddings": 200})
+    replies, counts = [], []
+    for draft in (None, tiny_folder, tmp_path):
+        passes.clear()
+        with loaded(tiny_folder, **options(draft)) as model:
+            replies.append(one_by_one(model))
+        counts.append(passes.copy())
+    assert replies[0] == replies[1] == replies[2]
+    without, good, bad = counts
+    assert good["large"] < without["large"] / 2
+    assert 0 < bad["draft"] < bad["large"] * 0.6
+
+
+def test_it_stands_aside_in_a_crowd(tiny_folder, options, passes):
+    with loaded(tiny_folder, **options(tiny_folder)) as model:
+        together([(model, replace(r, prompt=(5, 6), max_tokens=100)) for r in requests(6)])
+    assert passes["draft"] < passes["large"] / 4
+
+
+def test_a_drafts_length_follows_how_often_the_model_is_right():
+    def lengths(is_right):
+        drafter = Drafter([1], (), [])
+        for token in range(10, 70):
+
+            def ask(draft, allowed, token=token):
+                return (token + len(draft) if is_right else 5), 0.7
+
+            yield len(drafter.draft(20, 0.1, None, Adviser(ask, 0.1)))
+            drafter.note(token)
+
+    right, wrong = list(lengths(True)), list(lengths(False))
+    assert 2 <= right[0] < right[-1] / 2
+    assert sum(wrong[20:]) < 15
+
+
+def test_its_memory_is_planned_and_another_tokenizer_is_refused(tiny_folder, tmp_path, options):
+    alone, both = (prepared(tiny_folder, **options(d))[0].sizing for d in (None, tiny_folder))
+    assert both.footprint.weights > 2 * alone.footprint.weights
+    other = shutil.copytree(tiny_folder, tmp_path / "other")
+    tiny.save_tokenizer(other, tiny.sentencepiece_tokenizer)
+    with pytest.raises(LoadError, match=r"its draft .* small: its token 3 .* same tokenizer"):
+        prepared(tiny_folder, **options(other))
+    with pytest.raises(LoadError, match=r"its draft .* there is no folder"):
+        prepared(tiny_folder, **options(tmp_path / "absent"))
