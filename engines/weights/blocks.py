@@ -29,6 +29,8 @@ class Scheme:
     offsets: Literal["floats", "six bits", "zero points"] | None = None
     """With zero points, a span has one sub-offset, and its offset is minus its scale."""
     scale_type: str = "float16"
+    largest_norm: int = 0
+    """Of a span's levels at the first two places of each four, and of its others."""
     is_reordered: bool = False
     """Whether a matrix has its columns in an order of its own, which keeps its spans together."""
 
@@ -65,7 +67,7 @@ class Blocks(NamedTuple):
 _IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _FP4_HALVES = (0, 1, 2, 3, 4, 6, 8, 12)
 
-Q8 = Scheme("q8", 8, 128, scale_type="bfloat16")
+Q8 = Scheme("q8", 8, 128, scale_type="bfloat16", largest_norm=264)
 Q8_0 = Scheme("Q8_0", 8, 128)
 Q4_0 = Scheme("Q4_0", 4, 8)
 Q5_0 = Scheme("Q5_0", 5, 16)

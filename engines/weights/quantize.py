@@ -10,6 +10,7 @@ from engines.errors import LoadError
 from engines.weights.blocks import Blocks, Scheme
 
 _ROWS_AT_ONCE = 1024  # Bounds the float32 copies of a large matrix.
+_NORM_MARGIN = 3.1  # What rounding the codes and the scale can add.
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Quantization:
     bits: int
     block: int
     scale_type: DTypeLike = np.float32
+    largest_norm: int = 0
+    """As in a `Scheme`."""
 
 
 def quantize(weight: NDArray[Any], scheme: Quantization) -> tuple[NDArray[np.uint8], NDArray[Any]]:
@@ -35,7 +38,8 @@ def check_finite(*arrays: NDArray[Any]) -> None:
 
 def nearest(weight: NDArray[Any], scheme: Scheme) -> Blocks:
     """For a scheme that has only codes and scales."""
-    codes, scales = quantize(weight, Quantization(scheme.bits, scheme.span, scheme.scale_type))
+    own = Quantization(scheme.bits, scheme.span, scheme.scale_type, scheme.largest_norm)
+    codes, scales = quantize(weight, own)
     return Blocks(scheme, codes.reshape(len(codes), -1), scales)
 
 
@@ -48,6 +52,13 @@ def _quantize_rows(
     zero = 1 << (scheme.bits - 1)
     # Codes reach one step further below zero than above, so the largest weight goes there.
     extreme = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2, keepdims=True), axis=2)
-    scales = (extreme / -zero).astype(scheme.scale_type)
+    scales = extreme / -zero
+    if scheme.largest_norm:
+        squares = np.square(blocks / np.where(scales == 0, 1, scales))
+        halves = np.eye(2, dtype=np.float32)[np.arange(scheme.block) // 2 % 2]
+        first, second = (squares.reshape(-1, scheme.block) @ halves).T
+        norms = np.sqrt(np.maximum(first, second)).reshape(scales.shape)
+        scales *= np.maximum(1, norms / (scheme.largest_norm - _NORM_MARGIN))
+    scales = scales.astype(scheme.scale_type)
     steps = np.rint(blocks / np.where(scales == 0, 1, scales.astype(np.float32)))
     return np.clip(steps + zero, 0, 2 * zero - 1).astype(np.uint8), scales[..., 0]

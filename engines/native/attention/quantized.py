@@ -5,6 +5,7 @@ spreads a few huge dimensions over all the others, which would else be rounded a
 """
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 from engines.native.attention.format import PageFormat
@@ -12,9 +13,9 @@ from engines.native.compiler.math import hadamard, largest_magnitude, reciprocal
 from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value
 from engines.native.formats.format import GROUP
 from engines.native.kernels.byte_matmul import SCALES_BYTES, ZERO_POINT, ByteMatmul, LeftRow
+from engines.native.targets.target import LARGEST_INPUT, Weights
 from engines.types import PAGE_TOKENS
 
-_LARGEST_CODE = 127
 _LEAST_SCALE, _LARGEST_SCALE = 1e-15, 1e30
 _LARGEST_ROTATION = 128
 
@@ -31,10 +32,9 @@ class BytePages(PageFormat):
         return LeftRow.size(self.dim) // 4
 
     def write_query(self, out: Array, query: Array) -> None:
-        bounds_pairs = query.code.target.bounds_pairs(2 * ZERO_POINT - 1)
-        codes, scale = self._rounded(query, bounds_pairs=bounds_pairs)
-        start = reduce(Value.__add__, codes).sum() * -ZERO_POINT
-        LeftRow(out.of(I8)).write(codes, scale * (1 / self._rotation), start)
+        products = query.code.target.products(Weights(255, ZERO_POINT))
+        codes, scale = self._rounded(query, products.largest_input)
+        LeftRow(out.of(I8)).write(codes, scale * (1 / self._rotation), products.start(codes))
 
     def write_key(self, keys: Array, place: Value, key: Array) -> None:
         codes, keys.of(F32)[place] = self._rounded(key)
@@ -62,7 +62,7 @@ class BytePages(PageFormat):
     ) -> None:
         code, size = rows.code, LeftRow.size(PAGE_TOKENS)
         left = Rows(code.stack(I8, code.target.tile_rows * size), size)
-        largest_code = min(255, code.target.largest_pair // (2 * _LARGEST_CODE))
+        largest_code = min(255, code.target.largest_pair // (2 * LARGEST_INPUT))
         columns = range(0, PAGE_TOKENS, code.lanes)
         with code.loop(0, rows) as row:
             scaled = [weights[row].vector(at) * values.of(F32).vector(at) for at in columns]
@@ -89,10 +89,11 @@ class BytePages(PageFormat):
         places = range(0, self.dim, floats.code.lanes)
         return hadamard([floats.vector(at) for at in places], self._rotation)
 
-    def _rounded(self, floats: Array, *, bounds_pairs: bool = False) -> tuple[list[Value], Value]:
+    def _rounded(
+        self, floats: Array, largest: Callable[[list[Value]], Value] = largest_magnitude
+    ) -> tuple[list[Value], Value]:
         rotated = self._rotated(floats)
-        largest = largest_magnitude(rotated, with_pairs=bounds_pairs)
-        scale = (largest * (1 / _LARGEST_CODE)).maximum(_LEAST_SCALE)
+        scale = (largest(rotated) * (1 / LARGEST_INPUT)).maximum(_LEAST_SCALE)
         inverse = reciprocal(scale)
         return [rounded(own * inverse) for own in rotated], scale
 

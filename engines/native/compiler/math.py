@@ -103,11 +103,7 @@ def dot(code: Code, first: Vectors, second: Vectors, size: int) -> Value:
     return total.value.sum()
 
 
-def largest_magnitude(vectors: list[Value], *, with_pairs: bool) -> Value:
-    """Among all lanes, and `with_pairs` also among the sums of each two neighbours."""
-    if with_pairs:
-        neighbours = [lane ^ 1 for lane in range(vectors[0].lanes)]
-        vectors = [*vectors, *(v + v.shuffle(neighbours) for v in vectors)]
+def largest_magnitude(vectors: list[Value]) -> Value:
     return reduce(Value.maximum, (v.intrinsic("fabs") for v in vectors)).reduce(Value.maximum)
 
 

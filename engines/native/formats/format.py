@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from engines.native.compiler.math import from_bfloat16
 from engines.native.compiler.values import F16, F32, I16, I32, Array, Operand, Value
+from engines.native.targets.target import Weights
 from engines.weights.blocks import Blocks, Scheme
 
 PANEL = BLOCK = 32
@@ -32,8 +33,7 @@ def padded(size: int, unit: int = BLOCK) -> int:
 class Arithmetic(NamedTuple):
     """A weight is scale * (code - zero_point) + offset."""
 
-    largest_code: int
-    zero_point: int
+    codes: Weights
     parts: int
     """Of a block, each with a scale of its own."""
     has_offsets: bool
@@ -91,7 +91,9 @@ class WeightFormat(BlockReader):
         zero_point = -min(scheme.levels, default=-scheme.zero_point)
         largest = max(scheme.levels) + zero_point if scheme.levels else 2**scheme.bits - 1
         parts = BLOCK // (scheme.sub_span or BLOCK)
-        return Arithmetic(largest, zero_point, parts, bool(scheme.offsets))
+        return Arithmetic(
+            Weights(largest, zero_point, scheme.largest_norm), parts, bool(scheme.offsets)
+        )
 
     def bytes_for(self, blocks: Count) -> Count:
         """Of one panel. Its last span may be short."""
@@ -123,7 +125,7 @@ class WeightFormat(BlockReader):
             high = code_row(block, GROUPS // 2 + row, output)
             high = high >> shift - 4 if shift > 4 else high << 4 - shift
             codes |= high & (2**high_bits - 1) << 4
-        if table := [level + self.arithmetic.zero_point for level in self.scheme.levels]:
+        if table := [level + self.arithmetic.codes.zero_point for level in self.scheme.levels]:
             return codes.code.target.look_up(table, codes)
         return codes
 

@@ -11,12 +11,12 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.compiler.math import largest_magnitude, reciprocal, rounded
+from engines.native.compiler.math import reciprocal, rounded
 from engines.native.compiler.values import F32, I8, I32, Array, Operand, Value, Vectors
 from engines.native.formats.format import BLOCK, Arithmetic
+from engines.native.targets.target import LARGEST_INPUT
 
 SCALE_AT, SUMS_AT = BLOCK, BLOCK + 4
-_LARGEST_CODE = 127
 
 
 def record_bytes(arithmetic: Arithmetic) -> int:
@@ -53,13 +53,11 @@ class QuantizedRow:
 
     def write(self, start: Operand, count: int, values: Vectors) -> None:
         code, weights = self._first.code, self._weights
-        bounds_pairs = code.target.bounds_pairs(weights.largest_code)
+        products = code.target.products(weights.codes)
         with code.loop(0, count, BLOCK) as offset:
             record = self._first + (offset + start) // BLOCK * self._stride
             vectors = [values(offset + lane) for lane in range(0, BLOCK, code.lanes)]
-            scale = (
-                largest_magnitude(vectors, with_pairs=bounds_pairs) * (1 / _LARGEST_CODE)
-            ).maximum(1e-30)
+            scale = (products.largest_input(vectors) * (1 / LARGEST_INPUT)).maximum(1e-30)
             inverse = reciprocal(scale)
             codes = [rounded(v * inverse) for v in vectors]
             for index, vector in enumerate(codes):
@@ -67,9 +65,9 @@ class QuantizedRow:
             (record + SCALE_AT).of(F32)[0] = scale
             in_part = len(codes) // weights.parts
             for part in range(weights.parts):
-                total = reduce(Value.__add__, codes[part * in_part :][:in_part]).sum()
+                own = codes[part * in_part :][:in_part]
                 (record + SUMS_AT).of(I32)[part] = (
-                    total.cast("sitofp", F32) * scale
+                    reduce(Value.__add__, own).sum().cast("sitofp", F32) * scale
                     if weights.has_offsets
-                    else total * -weights.zero_point
+                    else products.start(own)
                 )

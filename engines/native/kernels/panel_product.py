@@ -92,14 +92,12 @@ class PanelProduct(Kernel):
         """In integers, by row and column."""
         code, arithmetic = block.codes.code, self.reader.arithmetic
         starts = [
-            (r + SUMS_AT).of(I32)[part] if arithmetic.zero_point else code.constant(0, I32)
+            (r + SUMS_AT).of(I32)[part] if arithmetic.codes.zero_point else code.constant(0, I32)
             for r in records
         ]
-        inputs_pair = 128 if code.target.bounds_pairs(arithmetic.largest_code) else 254
+        products = code.target.products(arithmetic.codes)
         dots = {
-            (row, at): code.target.dot(
-                start.broadcast(code.lanes), inputs_pair * arithmetic.largest_code
-            )
+            (row, at): products.dot(start.broadcast(code.lanes))
             for (row, start), at in product(enumerate(starts), outputs)
         }
         groups = GROUPS // arithmetic.parts

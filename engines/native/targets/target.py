@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import reduce
+from typing import ClassVar, NamedTuple
 
 from engines.native.compiler.code import Code
+from engines.native.compiler.math import largest_magnitude
 from engines.native.compiler.values import Value
 
 MOST_TILE_ROWS = 16
+LARGEST_INPUT = 127
 
 
 class Dot(ABC):
@@ -22,11 +25,38 @@ class Dot(ABC):
     def total(self) -> Value: ...
 
 
+class Weights(NamedTuple):
+    """What is known of a block of 32 unsigned codes, each of which is a level and a zero point."""
+
+    largest_code: int
+    zero_point: int
+    largest_norm: int = 0
+    """If it is bounded: of the levels at the first two places of each four, and of the others."""
+
+
+class Products:
+    """How inputs are rounded for some weights, and multiplied by them with no overflow."""
+
+    def __init__(self, target: "Target", weights: Weights) -> None:
+        self.target, self.weights = target, weights
+
+    def largest_input(self, block: list[Value]) -> Value:
+        """What must be scaled to no more than LARGEST_INPUT."""
+        return largest_magnitude(block)
+
+    def start(self, codes: list[Value]) -> Value:
+        """The 32 bits that take the zero point off a sum over these inputs."""
+        return reduce(Value.__add__, codes).sum() * -self.weights.zero_point
+
+    def dot(self, start: Value) -> Dot:
+        return self.target.dot(start, 2 * LARGEST_INPUT * self.weights.largest_code)
+
+
 @dataclass(frozen=True)
 class Target(ABC):
     token_cost: ClassVar[float]
     """What one more token adds to a step of one, as a share of its time."""
-    largest_pair: ClassVar[int] = 2 * 255 * 127
+    largest_pair: ClassVar[int] = 2 * 255 * LARGEST_INPUT
     """The most that two neighbouring products of a `Dot` may add up to."""
 
     name: str
@@ -42,12 +72,8 @@ class Target(ABC):
     def dot(self, start: Value, largest_pair: int) -> Dot:
         """For products of which no two neighbours add up to more."""
 
-    def bounds_pairs(self, largest_weight: int) -> bool:
-        """Whether each two neighbouring inputs are to add up to within ±128, for such weights.
-
-        Whole bytes may need that, and above four bits it pays: the sums are widened half as often.
-        """
-        return self.largest_pair < Target.largest_pair and largest_weight > 15
+    def products(self, weights: Weights) -> Products:
+        return Products(self, weights)
 
     @abstractmethod
     def tile_vectors(self, rows: int) -> int:

@@ -16,6 +16,8 @@ from engines.native.formats.format import BLOCK, PANEL, WeightFormat
 from engines.native.kernels.activations import QuantizedRow, dequantized, written_rows
 from engines.native.kernels.matmul import Matmul
 from engines.native.targets.host import host_targets
+from engines.weights.blocks import Q8
+from engines.weights.quantize import nearest
 from tests.gguf_files import Type, quantized
 
 OUTPUTS, INPUTS = 64, 768  # More blocks than are unpacked at once.
@@ -67,3 +69,16 @@ def test_stored_weights_are_multiplied_with_no_second_rounding(name, target):
     np.testing.assert_allclose(together, exact, rtol=1e-5, atol=2e-4)
     for count in range(1, target.tile_rows + 1):
         np.testing.assert_array_equal(product(blocks, inputs[:count], target)[0], together[:count])
+
+
+@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+def test_no_input_overflows_a_sum_of_q8(target):
+    rng, shape = np.random.default_rng(0), (OUTPUTS, INPUTS)
+    weights = rng.normal(0, 1, shape) * (rng.random(shape) < np.linspace(0.05, 1, OUTPUTS)[:, None])
+    weights[0], weights[1], weights[2], weights[3, 2::4] = 1, np.sign(weights[-1]), 0, 0
+    blocks = nearest(weights, Q8)
+    assert (abs(blocks.floats() - weights) <= abs(weights).max(axis=1, keepdims=True) / 110).all()
+    inputs = np.concatenate([blocks.floats(), -blocks.floats()[:9]])  # Each is some row's worst.
+    inputs[2] = inputs[66] = 1
+    together, rounded = product(blocks, inputs, target)
+    np.testing.assert_allclose(together, rounded @ blocks.floats().T, rtol=1e-5, atol=2e-4)

@@ -13,6 +13,7 @@ from engines.models.families import describe
 from engines.native.formats.dtypes import DTYPES
 from engines.native.program import Program
 from engines.native.targets.host import host_targets
+from engines.native.targets.target import Target
 from engines.types import GenerationRequest, Span
 from engines.weights.blocks import Q4_0, Q8
 from tests import tiny
@@ -38,14 +39,16 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
         for engine in ("native", "onnx")
     )
     # Bounded pairs cost most where no input stands out, as in a random model.
-    assert 0.8 < ours / theirs < (1.35 if target.bounds_pairs(255) else 1.2)
+    assert 0.8 < ours / theirs < (1.35 if target.largest_pair < Target.largest_pair else 1.2)
 
 
 @pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
 def test_a_cache_in_bytes_is_close_and_takes_little_over_half(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
     sizes = ODD | {"num_key_value_heads": 2}
-    exact = reference_logits(save(tmp_path, "Llama 1 and 2", stated("Llama 1 and 2") | sizes), TOKENS)
+    exact = reference_logits(
+        save(tmp_path, "Llama 1 and 2", stated("Llama 1 and 2") | sizes), TOKENS
+    )
     small, large = (open_runner(tmp_path, **NATIVE, kv_cache_dtype=d) for d in ("auto", "fp16"))
     assert small.cache.layout.block_bytes < 0.55 * large.cache.layout.block_bytes
     rounded, plain = (divergence(exact, logits_of(runner)).mean() for runner in (small, large))
