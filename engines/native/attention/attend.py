@@ -5,7 +5,6 @@ last. The sums so have one order, whether one thread takes all chunks or many sh
 """
 
 from dataclasses import dataclass
-from functools import reduce
 
 from engines.native.attention.format import PageFormat
 from engines.native.compiler.code import Code, Kernel
@@ -26,6 +25,7 @@ from engines.types import PAGE_TOKENS
 
 CHUNK_TOKENS = 4 * PAGE_TOKENS
 _MASKED = -1e30
+_VECTORS_IN_FLIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -115,49 +115,56 @@ class Attend(Kernel):
         queries = code.arrays["queries"] + row * page_format.query_floats
         with code.loop(start, end, PAGE_TOKENS) as page:
             following = (page + PAGE_TOKENS).minimum(last_wanted)
-            upcoming = (page + PAGE_TOKENS < end).select(keys(following), values(start)).pointer(I8)
-            page_format.score(count, queries, keys(page).pointer(I8), scores_of(page), upcoming)
+            upcoming = (page + PAGE_TOKENS < end).select(keys(following), values(start))
+            page_format.score(
+                count, queries, keys(page).pointer(I8), scores_of(page), upcoming.pointer(I8)
+            )
         places = start - chunk_start, (end - chunk_start).ceil_div(PAGE_TOKENS) * PAGE_TOKENS
+        tops = code.stack(F32, code.target.tile_rows)
+        # In two passes, so that no row waits for its own top.
+        with code.loop(0, count) as index:
+            tops[index] = self._top(scores[index], *places, position_of(row + index) - chunk_start)
         with code.loop(0, count) as index:
             own = position_of(row + index) - chunk_start
-            self._softmax(scores[index], *places, own, out[index])
+            total = self._weigh(scores[index], *places, own, tops[index])
+            PartialSoftmax(page_format.dim).start(out[index], tops[index], total)
         with code.loop(start, end, PAGE_TOKENS) as page:
             following = (page + PAGE_TOKENS).minimum(last_wanted)
             upcoming = (page + PAGE_TOKENS < end).select(values(following), keys(following))
-            filled, own_values = (end - page).minimum(PAGE_TOKENS), values(page).pointer(I8)
+            filled, page_values = (end - page).minimum(PAGE_TOKENS), values(page).pointer(I8)
             page_format.add_values(
-                count, scores_of(page), own_values, filled, out, upcoming.pointer(I8)
+                count, scores_of(page), page_values, filled, out, upcoming.pointer(I8)
             )
 
-    def _softmax(self, scores: Array, start: Value, end: Value, own: Value, out: Array) -> None:
-        """Turns whole pages of scores into weights, for a query at the place `own`."""
-        code, window = scores.code, scores.code.integers["window"]
+    def _top(self, scores: Array, start: Value, end: Value, own: Value) -> Value:
+        """Of whole pages of scores, for a query at the place `own`."""
+        code, width = scores.code, _VECTORS_IN_FLIGHT * scores.code.lanes
         if self.softcap:
             with code.loop(start, end, code.lanes) as at:
                 scores[at] = softcap(scores.vector(at), self.softcap * LOG2_E)
-        hides_some = (own + 1 < end) | (own - start >= window)
-        self._hide(hides_some, scores, start, end, own, _MASKED)
-        tops, totals = Variable(code.floats(_MASKED)), Variable(code.floats(0))
-        in_page = range(0, PAGE_TOKENS, code.lanes)
-        with code.loop(start, end, PAGE_TOKENS) as page:
-            own_scores = ((scores + page).vector(at) for at in in_page)
-            tops.value = tops.value.maximum(reduce(Value.maximum, own_scores))
-        top = tops.value.reduce(Value.maximum)
-        with code.loop(start, end, PAGE_TOKENS) as page:
-            for at in in_page:
-                (scores + page)[at] = rough_exp2((scores + page).vector(at) - top)
-        self._hide(hides_some, scores, start, end, own, 0)
-        with code.loop(start, end, PAGE_TOKENS) as page:
-            totals.value += reduce(Value.__add__, ((scores + page).vector(at) for at in in_page))
-        PartialSoftmax(self.page_format.dim).start(out, top, totals.value.sum())
+        self._hide(scores, start, end, own, _MASKED)
+        tops = Variable(code.constant(_MASKED, F32).broadcast(width))
+        with code.loop(start, end, width) as at:
+            tops.value = tops.value.maximum(scores.vector(at, width))
+        return tops.value.reduce(Value.maximum)
 
-    def _hide(
-        self, is_needed: Value, scores: Array, start: Value, end: Value, own: Value, filler: float
-    ) -> None:
+    def _weigh(self, scores: Array, start: Value, end: Value, own: Value, top: Value) -> Value:
+        """Turns them into weights, and returns their sum."""
+        code, width = scores.code, _VECTORS_IN_FLIGHT * scores.code.lanes
+        with code.loop(start, end, width) as at:
+            scores[at] = rough_exp2(scores.vector(at, width) - top)
+        self._hide(scores, start, end, own, 0)
+        totals = Variable(code.constant(0, F32).broadcast(width))
+        with code.loop(start, end, width) as at:
+            totals.value += scores.vector(at, width)
+        return totals.value.sum()
+
+    def _hide(self, scores: Array, start: Value, end: Value, own: Value, filler: float) -> None:
         """What the query cannot see."""
-        code = scores.code
+        code, window = scores.code, scores.code.integers["window"]
         lanes = Value(code, vector(I32, code.lanes)(list(range(code.lanes))))
-        window = code.integers["window"].cast("trunc", I32)
-        with code.when(is_needed), code.loop(start, end, code.lanes) as at:
+        hides_some = (own + 1 < end) | (own - start >= window)
+        with code.when(hides_some), code.loop(start, end, code.lanes) as at:
             ages = (own - at).cast("trunc", I32) - lanes
-            scores[at] = ((ages >= 0) & (ages < window)).select(scores.vector(at), filler)
+            is_seen = (ages >= 0) & (ages < window.cast("trunc", I32))
+            scores[at] = is_seen.select(scores.vector(at), filler)

@@ -5,19 +5,33 @@ spreads a few huge dimensions over all the others, which would else be rounded a
 """
 
 import math
-from collections.abc import Callable
 from functools import reduce
 
 from engines.native.attention.format import PageFormat
-from engines.native.compiler.math import hadamard, largest_magnitude, reciprocal, rounded
+from engines.native.compiler.math import (
+    hadamard,
+    largest_half_norm,
+    largest_magnitude,
+    plus_lane,
+    reciprocal,
+    rounded,
+)
 from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value
-from engines.native.formats.format import GROUP
-from engines.native.kernels.byte_matmul import SCALES_BYTES, ZERO_POINT, ByteMatmul, LeftRow
-from engines.native.targets.target import LARGEST_INPUT, Weights
+from engines.native.formats.format import BLOCK, GROUP
+from engines.native.kernels.byte_matmul import (
+    KEYS,
+    RUN,
+    SCALES_BYTES,
+    KeyProduct,
+    LeftRow,
+    ValueProduct,
+)
+from engines.native.targets.target import LARGEST_INPUT, MOST_TILE_ROWS, ROUNDING_NORM
 from engines.types import PAGE_TOKENS
 
 _LEAST_SCALE, _LARGEST_SCALE = 1e-15, 1e30
 _LARGEST_ROTATION = 128
+_LARGEST_WEIGHT = 255
 
 
 class BytePages(PageFormat):
@@ -32,48 +46,66 @@ class BytePages(PageFormat):
         return LeftRow.size(self.dim) // 4
 
     def write_query(self, out: Array, query: Array) -> None:
-        products = query.code.target.products(Weights(255, ZERO_POINT))
-        codes, scale = self._rounded(query, products.largest_input)
-        LeftRow(out.of(I8)).write(codes, scale * (1 / self._rotation), products.start(codes))
+        products, row = query.code.target.products(KEYS), LeftRow(out.of(I8), self.dim)
+        rotated = self._rotated(query)
+        largest = reduce(Value.maximum, map(products.largest_input, _blocks(rotated)))
+        codes, scale = _rounded(rotated, largest)
+        _write_bytes(row.codes, codes)
+        row.scale[0] = scale * (1 / self._rotation)
+        for index, block in enumerate(_blocks(codes)):
+            row.starts[index] = products.start(block)
 
     def write_key(self, keys: Array, place: Value, key: Array) -> None:
-        codes, keys.of(F32)[place] = self._rounded(key)
-        groups = _as_bytes([own + ZERO_POINT for own in codes]).of(I32)
+        rotated, own = self._rotated(key), key.code.stack(I8, self.dim)
+        norm = reduce(Value.maximum, map(largest_half_norm, _blocks(rotated)))
+        by_norm = norm * (LARGEST_INPUT / (KEYS.largest_norm - ROUNDING_NORM))
+        codes, keys.of(F32)[place] = _rounded(rotated, largest_magnitude(rotated).maximum(by_norm))
+        _write_bytes(own, [levels + KEYS.zero_point for levels in codes])
         with key.code.loop(0, self.dim // GROUP) as group:
-            (keys + SCALES_BYTES).of(I32)[group * PAGE_TOKENS + place] = groups[group]
+            (keys + SCALES_BYTES).of(I32)[group * PAGE_TOKENS + place] = own.of(I32)[group]
 
     def write_value(self, values: Array, place: Value, value: Array) -> None:
-        codes, scale = self._rounded(value)
+        rotated, own = self._rotated(value), value.code.stack(I8, self.dim)
+        codes, scale = _rounded(rotated, largest_magnitude(rotated))
+        _write_bytes(own, codes)
         # Never NaN, since a weight of 0 must hide it. Its key keeps the NaN.
         values.of(F32)[place] = value.code.constant(_LARGEST_SCALE, F32).minimum(scale)
-        own, first = _as_bytes(codes), place // GROUP * (GROUP * self.dim) + place % GROUP
-        with value.code.loop(0, self.dim) as at:
-            values[first + at * GROUP + SCALES_BYTES] = own[at]
+        first = values + (place // GROUP * (GROUP * self.dim) + place % GROUP + SCALES_BYTES)
+        with value.code.loop(0, self.dim, GROUP) as at:
+            for index in range(GROUP):
+                first[(at + index) * GROUP] = own[at + index]
 
     def score(self, rows: Value, queries: Array, keys: Array, out: Rows, upcoming: Array) -> None:
         rows.code.call(
-            ByteMatmul(PAGE_TOKENS, LeftRow.size(self.dim), out.stride, is_of_keys=True),
-            rows=rows, groups=self.dim // GROUP, out=out.first, left=queries, right=keys,
-            upcoming=upcoming,
+            KeyProduct(self.dim, PAGE_TOKENS, out.stride),
+            rows=rows, out=out.first, left=queries, right=keys, upcoming=upcoming,
         )  # fmt: skip
 
     def add_values(
         self, rows: Value, weights: Rows, values: Array, places: Value, out: Rows, upcoming: Array
     ) -> None:
-        code, size = rows.code, LeftRow.size(PAGE_TOKENS)
+        """Each row's weights are rounded in two passes, so that no row waits for a division."""
+        code, size, width = rows.code, LeftRow.size(PAGE_TOKENS), PAGE_TOKENS // RUN
         left = Rows(code.stack(I8, code.target.tile_rows * size), size)
-        largest_code = min(255, code.target.largest_pair // (2 * LARGEST_INPUT))
-        columns = range(0, PAGE_TOKENS, code.lanes)
+        scales, inverses = (code.stack(F32, MOST_TILE_ROWS) for _ in range(2))
+        scales[0] = code.constant(1, F32).broadcast(MOST_TILE_ROWS)
+        columns = range(0, PAGE_TOKENS, width)
         with code.loop(0, rows) as row:
-            scaled = [weights[row].vector(at) * values.of(F32).vector(at) for at in columns]
-            largest = reduce(Value.maximum, scaled).reduce(Value.maximum)
-            scale = (largest * (1 / largest_code)).maximum(_LEAST_SCALE**2)
-            inverse = reciprocal(scale)
-            LeftRow(left[row]).write([rounded(own * inverse) for own in scaled], scale, 0)
+            own = [
+                weights[row].vector(at, width) * values.of(F32).vector(at, width) for at in columns
+            ]
+            for at, scaled in zip(columns, own, strict=True):
+                weights[row][at] = scaled
+            scales[row] = _scale_of_weights(own).maximum(_LEAST_SCALE**2)
+        inverses[0] = reciprocal(scales.vector(0, MOST_TILE_ROWS))
+        with code.loop(0, rows) as row:
+            record, inverse = LeftRow(left[row], PAGE_TOKENS), inverses[row]
+            codes = [rounded(weights[row].vector(at, width) * inverse) for at in columns]
+            _write_bytes(record.codes, codes)
+            record.scale[0] = scales[row]
         code.call(
-            ByteMatmul(self.dim, size, out.stride, is_of_keys=False),
-            rows=rows, groups=places.ceil_div(GROUP), out=out.first, left=left.first,
-            right=values, upcoming=upcoming,
+            ValueProduct(PAGE_TOKENS, self.dim, out.stride),
+            rows=rows, out=out.first, left=left.first, right=values, upcoming=upcoming,
         )  # fmt: skip
 
     def restore(self, weighted: Array) -> None:
@@ -89,18 +121,26 @@ class BytePages(PageFormat):
         places = range(0, self.dim, floats.code.lanes)
         return hadamard([floats.vector(at) for at in places], self._rotation)
 
-    def _rounded(
-        self, floats: Array, largest: Callable[[list[Value]], Value] = largest_magnitude
-    ) -> tuple[list[Value], Value]:
-        rotated = self._rotated(floats)
-        scale = (largest(rotated) * (1 / LARGEST_INPUT)).maximum(_LEAST_SCALE)
-        inverse = reciprocal(scale)
-        return [rounded(own * inverse) for own in rotated], scale
+
+def _scale_of_weights(run: list[Value]) -> Value:
+    """Where a run's products are summed in a word, the sum of their weights has to fit it."""
+    if largest_word := run[0].code.target.largest_word:
+        allowed = min(_LARGEST_WEIGHT, largest_word // LARGEST_INPUT - RUN)  # Each may round up.
+        return plus_lane(reduce(Value.__add__, run), 1).reduce(Value.maximum) * (1 / allowed)
+    return reduce(Value.maximum, run).reduce(Value.maximum) * (1 / _LARGEST_WEIGHT)
 
 
-def _as_bytes(codes: list[Value]) -> Array:
-    code = codes[0].code
-    room = code.stack(I8, len(codes) * code.lanes)
+def _blocks(vectors: list[Value]) -> list[list[Value]]:
+    count = BLOCK // vectors[0].lanes
+    return [vectors[at : at + count] for at in range(0, len(vectors), count)]
+
+
+def _rounded(vectors: list[Value], largest: Value) -> tuple[list[Value], Value]:
+    scale = (largest * (1 / LARGEST_INPUT)).maximum(_LEAST_SCALE)
+    inverse = reciprocal(scale)
+    return [rounded(own * inverse) for own in vectors], scale
+
+
+def _write_bytes(out: Array, codes: list[Value]) -> None:
     for index, own in enumerate(codes):
-        room[index * code.lanes] = own.cast("trunc", I8)
-    return room
+        out[index * own.lanes] = own.cast("trunc", I8)

@@ -107,6 +107,22 @@ def largest_magnitude(vectors: list[Value]) -> Value:
     return reduce(Value.maximum, (v.intrinsic("fabs") for v in vectors)).reduce(Value.maximum)
 
 
+def plus_lane(values: Value, bit: int) -> Value:
+    """To each lane, the one whose number differs in that bit."""
+    return values + values.shuffle([lane ^ bit for lane in range(values.lanes)])
+
+
+def half_sums(block: list[Value]) -> Value:
+    """The first two lanes of each four get the sum of all such, and the others of the others."""
+    total = reduce(Value.__add__, block)
+    return reduce(plus_lane, (bit for bit in (1, 4, 8) if bit < total.lanes), total)
+
+
+def largest_half_norm(block: list[Value]) -> Value:
+    squares = half_sums([own * own for own in block]).shuffle([0, 2])
+    return squares.reduce(Value.maximum).intrinsic("sqrt")
+
+
 def hadamard(vectors: list[Value], size: int) -> list[Value]:
     """Of each run of `size` floats, a power of two. It is not normalised."""
     code, lanes = vectors[0].code, range(vectors[0].lanes)

@@ -129,9 +129,9 @@ class Value(_Symbolic):
 
     def reduce(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """All lanes into one scalar, in a fixed order."""
-        value, lanes = self, self.lanes
-        while lanes := lanes // 2:
-            value = combine(value, value.shuffle([lane ^ lanes for lane in range(self.lanes)]))
+        value = self
+        while half := value.lanes // 2:
+            value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
         return Value(self.code, self.code.builder.extract_element(value.raw, I32(0)))
 
     def sum(self) -> "Value":

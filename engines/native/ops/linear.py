@@ -16,6 +16,8 @@ from engines.native.tensors import Matrix
 from engines.weights.blocks import MXFP4, Q8, Scheme
 
 TASKS_A_THREAD = 4
+# Threads idle for half a task at a phase's end, and many rows make tasks long.
+_FEW_ROWS, _TASKS_FOR_MANY_ROWS = 16, 16
 
 Inputs: TypeAlias = Callable[[Value], Vectors]
 """By row. A norm or an activation is so computed on the way into a matmul, and never stored."""
@@ -120,7 +122,8 @@ class Linear:
         if self._floats:
             with frame.each_row(rows) as row:
                 self._reorder(frame, frame.scratch(self._floats)[row], row)
-        most = (frame.threads * TASKS_A_THREAD).minimum(self.outputs // PANEL)
+        each = (rows > _FEW_ROWS).select(frame.code.value(_TASKS_FOR_MANY_ROWS), TASKS_A_THREAD)
+        most = (frame.threads * each).minimum(self.outputs // PANEL)
         tasks = (rows > 0).select(most, 0)
         with frame.phase(tasks) as task:
             self.multiply_piece(frame, rows, out, task, tasks)

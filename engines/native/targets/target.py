@@ -12,6 +12,8 @@ from engines.native.compiler.values import Value
 
 MOST_TILE_ROWS = 16
 LARGEST_INPUT = 127
+ROUNDING_NORM = 2
+"""The most that rounding adds to the norm of half a block."""
 
 
 class Dot(ABC):
@@ -19,7 +21,7 @@ class Dot(ABC):
 
     @abstractmethod
     def add(self, weights: Value, inputs: Value) -> None:
-        """Weights are unsigned, and inputs lie within ±127."""
+        """Weights are unsigned, and inputs lie within ±LARGEST_INPUT."""
 
     @abstractmethod
     def total(self) -> Value: ...
@@ -49,15 +51,16 @@ class Products:
         return reduce(Value.__add__, codes).sum() * -self.weights.zero_point
 
     def dot(self, start: Value) -> Dot:
-        return self.target.dot(start, 2 * LARGEST_INPUT * self.weights.largest_code)
+        largest_pair = 2 * LARGEST_INPUT * self.weights.largest_code
+        return self.target.dot(start, self.target.largest_word // largest_pair)
 
 
 @dataclass(frozen=True)
 class Target(ABC):
     token_cost: ClassVar[float]
     """What one more token adds to a step of one, as a share of its time."""
-    largest_pair: ClassVar[int] = 2 * 255 * LARGEST_INPUT
-    """The most that two neighbouring products of a `Dot` may add up to."""
+    largest_word: ClassVar[int] = 0
+    """If a `Dot` first adds neighbouring products in half a lane, the most that fits there."""
 
     name: str
     cpu: str
@@ -69,8 +72,8 @@ class Target(ABC):
     """How many rows' sums the registers hold at once. At most MOST_TILE_ROWS."""
 
     @abstractmethod
-    def dot(self, start: Value, largest_pair: int) -> Dot:
-        """For products of which no two neighbours add up to more."""
+    def dot(self, start: Value, run: int) -> Dot:
+        """The sum of each `run` pairs of products must be within any `largest_word`."""
 
     def products(self, weights: Weights) -> Products:
         return Products(self, weights)

@@ -36,10 +36,10 @@ class _X86(Target):
 
 class Avx(_X86):
     token_cost = 0.25
-    largest_pair = x86_words.LARGEST_WORD
+    largest_word = x86_words.LARGEST_WORD
 
-    def dot(self, start: Value, largest_pair: int) -> Dot:
-        return x86_words.WordDot(start, largest_pair)
+    def dot(self, start: Value, run: int) -> Dot:
+        return x86_words.WordDot(start, run)
 
     def products(self, weights: Weights) -> Products:
         if weights.largest_norm:
@@ -54,7 +54,7 @@ class Avx(_X86):
 class Vnni(_X86):
     token_cost = 0.1
 
-    def dot(self, start: Value, largest_pair: int) -> Dot:
+    def dot(self, start: Value, run: int) -> Dot:
         return _VnniDot(start)
 
     def tile_vectors(self, rows: int) -> int:

@@ -2,26 +2,23 @@
 much as making them. So inputs are scaled to let a word take as many products as it can.
 """
 
-from functools import reduce
-
 from llvmlite import ir
 
-from engines.native.compiler.math import largest_magnitude
+from engines.native.compiler.math import half_sums, largest_half_norm, largest_magnitude, plus_lane
 from engines.native.compiler.values import I16, I32, Value, vector
-from engines.native.targets.target import LARGEST_INPUT, Dot, Products
+from engines.native.targets.target import LARGEST_INPUT, ROUNDING_NORM, Dot, Products
 
 LARGEST_WORD = 2**15 - 1
 # By lanes: multiply, and add neighbours.
 _BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
 _WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
-_ROUNDING_NORM = 2  # Of 16 errors of up to a half.
 
 
 class WordDot(Dot):
-    """Widens its words before they could overflow."""
+    """Widens its words after each run."""
 
-    def __init__(self, start: Value, largest_pair: int) -> None:
-        self._sum, self._capacity = start, LARGEST_WORD // largest_pair
+    def __init__(self, start: Value, run: int) -> None:
+        self._sum, self._run = start, run
         self._words: Value | None = None
         self._count = 0
 
@@ -29,7 +26,7 @@ class WordDot(Dot):
         pairs = _pairs(weights, inputs)
         self._words = pairs if self._words is None else self._words + pairs
         self._count += 1
-        if self._count % self._capacity == 0:
+        if self._count % self._run == 0:
             self._sum, self._words = _in_order(self.total()), None
         else:
             self._words = _in_order(self._words)
@@ -55,36 +52,26 @@ class BoundedPairs(Products):
     """Two neighbouring inputs add up to within ±128. Whole bytes need that: pairs saturate."""
 
     def largest_input(self, block: list[Value]) -> Value:
-        return largest_magnitude([*block, *(_with_lane(own, 1) for own in block)])
+        return largest_magnitude([*block, *(plus_lane(own, 1) for own in block)])
 
     def dot(self, start: Value) -> Dot:
-        return WordDot(start, (LARGEST_INPUT + 1) * self.weights.largest_code)
+        return WordDot(start, LARGEST_WORD // ((LARGEST_INPUT + 1) * self.weights.largest_code))
 
 
 class BoundedNorms(BoundedPairs):
     """A word takes all its 16 products of a block: their sum is within the product of two norms."""
 
     def largest_input(self, block: list[Value]) -> Value:
-        squares = _by_word(reduce(Value.__add__, (own * own for own in block)))
-        norm = squares.reduce(Value.maximum).intrinsic("sqrt")
-        allowed = LARGEST_WORD // self.weights.largest_norm - _ROUNDING_NORM
+        norm = largest_half_norm(block)
+        allowed = LARGEST_WORD // self.weights.largest_norm - ROUNDING_NORM
         return super().largest_input(block).maximum(norm * (LARGEST_INPUT / allowed))
 
     def start(self, codes: list[Value]) -> Value:
-        starts = _by_word(reduce(Value.__add__, codes)) * -self.weights.zero_point
+        starts = half_sums(codes) * -self.weights.zero_point
         return starts.shuffle([0, 2]).cast("trunc", I16).bitcast(I32, 1).sum()
 
     def dot(self, start: Value) -> Dot:
         return _WrappingDot(start)
-
-
-def _with_lane(values: Value, bit: int) -> Value:
-    return values + values.shuffle([lane ^ bit for lane in range(values.lanes)])
-
-
-def _by_word(inputs: Value) -> Value:
-    """In each lane, the sum of all the lanes whose products go to the same word."""
-    return reduce(_with_lane, (bit for bit in (1, 4, 8) if bit < inputs.lanes), inputs)
 
 
 def _pairs(weights: Value, inputs: Value) -> Value:

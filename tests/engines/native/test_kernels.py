@@ -13,7 +13,6 @@ from engines.models.families import describe
 from engines.native.formats.dtypes import DTYPES
 from engines.native.program import Program
 from engines.native.targets.host import host_targets
-from engines.native.targets.target import Target
 from engines.types import GenerationRequest, Span
 from engines.weights.blocks import Q4_0, Q8
 from tests import tiny
@@ -39,7 +38,7 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
         for engine in ("native", "onnx")
     )
     # Bounded pairs cost most where no input stands out, as in a random model.
-    assert 0.8 < ours / theirs < (1.35 if target.largest_pair < Target.largest_pair else 1.2)
+    assert 0.8 < ours / theirs < (1.35 if target.largest_word else 1.2)
 
 
 @pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
