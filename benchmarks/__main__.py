@@ -1,17 +1,20 @@
 """Runs the benchmarks: `make bench ARGS="--only speed --rounds 9"`."""
 
 import argparse
+import json
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from statistics import median
 
 from benchmarks import load
-from benchmarks.accuracy import mean_kl
+from benchmarks.accuracy import late_kl, mean_kl
 from benchmarks.bare_model import one_stream_speed, open_runner
 from benchmarks.launch import launched
+from benchmarks.neighbours import steal_meter
 from benchmarks.text import longest_pause, streaming_microseconds
-from benchmarks.workloads import Figures, crowd, essay
+from benchmarks.workloads import Figures, crowd, essay, filler
 from engines.files.sources import locate
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
@@ -65,8 +68,24 @@ def start(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
             }
 
 
+def saved(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
+    """A long opening, and then another question after it on each of some new servers."""
+    opening = filler(Random(), 4000)
+    with tempfile.TemporaryDirectory() as folder:
+        config = json.dumps({"prefix_cache_dir": folder, "prefix_cache_size": "4GB"})
+
+        def first_token() -> float:
+            with launched(spec, config) as server:
+                timing = server.client.ask(essay(Random()), opening, max_tokens=1)
+            return timing.first_token_at - timing.asked_at
+
+        cold = first_token()
+        for _ in range(rounds):
+            yield {"4,000 new tokens, s": cold, "4,000 from disk, s": first_token()}
+
+
 def accuracy(spec: ModelSpec, _rounds: int) -> Iterator[Figures]:
-    yield {"mean KL from fp32": mean_kl(spec)}
+    yield {"mean KL from fp32": mean_kl(spec), "at the end of 6,000 tokens": late_kl(spec)}
 
 
 def text(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
@@ -83,7 +102,7 @@ def text(spec: ModelSpec, rounds: int) -> Iterator[Figures]:
 
 
 PARTS: dict[str, Callable[[ModelSpec, int], Iterator[Figures]]] = {
-    part.__name__: part for part in (speed, start, accuracy, text, growth, fairness)
+    part.__name__: part for part in (speed, start, saved, accuracy, text, growth, fairness)
 }
 
 
@@ -106,7 +125,9 @@ def main() -> None:
     flags = {"engine": arguments.engine, "dtype": arguments.dtype}
     [spec] = load_config([arguments.model], flags).models
     for part in arguments.only:
+        stolen = steal_meter()
         report(list(PARTS[part](spec, arguments.rounds)))
+        print(stolen())
 
 
 if __name__ == "__main__":

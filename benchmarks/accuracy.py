@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 
@@ -14,10 +15,31 @@ from engines.options import ModelSpec
 from engines.types import STEP_TOKENS, Logits, Span
 
 TEXTS = Path(__file__).with_name("accuracy.json")
+LONG_TOKENS, LAST_TOKENS = 6000, 500
 
 
 def mean_kl(spec: ModelSpec) -> float:
     return divergence(exact_logprobs(spec), logprobs(spec))
+
+
+def late_kl(spec: ModelSpec) -> float:
+    """Over the end of a long text: Python's reference on special methods."""
+    return divergence(_late_logprobs(_in_fp32(spec)), _late_logprobs(spec))
+
+
+def _late_logprobs(spec: ModelSpec) -> Logits:
+    runner = open_runner(spec)
+    tokens = load_tokenizer(locate(spec.source), spec).encode(topics["specialnames"])
+    tokens, rows = tokens[: min(LONG_TOKENS, runner.context)], []
+    for start in range(0, len(tokens), STEP_TOKENS):
+        chunk = tokens[start : start + STEP_TOKENS]
+        is_late = start + STEP_TOKENS > len(tokens) - LAST_TOKENS
+        rows.append(runner.forward([Span(0, start, chunk, len(chunk) if is_late else 1)]))
+    return log_softmax(np.concatenate(rows)[-LAST_TOKENS:])
+
+
+def _in_fp32(spec: ModelSpec) -> ModelSpec:
+    return replace(spec, engine="auto", dtype="fp32", kv_cache_dtype="auto")
 
 
 def divergence(exact: Logits, own: Logits) -> float:
@@ -26,7 +48,7 @@ def divergence(exact: Logits, own: Logits) -> float:
 
 
 def exact_logprobs(spec: ModelSpec) -> Logits:
-    return logprobs(replace(spec, engine="auto", dtype="fp32"))
+    return logprobs(_in_fp32(spec))
 
 
 def logprobs(spec: ModelSpec) -> Logits:

@@ -32,18 +32,18 @@ class Launch:
 
 
 @contextmanager
-def launched(spec: ModelSpec) -> Iterator[Launch]:
+def launched(spec: ModelSpec, config: str = "") -> Iterator[Launch]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     client = Client(f"http://127.0.0.1:{port}", spec.name)
     command = [str(Path(sys.executable).with_name("tokenmill")), "serve", spec.name]
     command += ["--engine", spec.engine, "--dtype", spec.dtype]
     command += ["--host", "127.0.0.1", "--port", str(port)]
-    started = time.perf_counter()
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log) as process,
-    ):
+    with tempfile.TemporaryFile() as log, tempfile.NamedTemporaryFile("w") as file:
+        print(config, file=file, flush=True)
+        command += ["--config", file.name] * bool(config)
+        started = time.perf_counter()
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
         try:
             _wait_for_health(client, process, log)
             health = time.perf_counter() - started
@@ -51,6 +51,7 @@ def launched(spec: ModelSpec) -> Iterator[Launch]:
             yield Launch(client, psutil.Process(process.pid), health, first_token)
         finally:
             process.terminate()
+            process.wait()
 
 
 def _wait_for_health(client: Client, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:

@@ -9,6 +9,7 @@ from random import Random, getrandbits
 from statistics import median
 
 from benchmarks.client import Client
+from benchmarks.neighbours import NEIGHBOURS, beside, steal_meter
 from benchmarks.workloads import WORKLOADS
 from server.config.schema import DEFAULT_MODEL
 
@@ -19,6 +20,7 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--beside", choices=NEIGHBOURS, default="nothing")
     arguments = parser.parse_args()
     named = (server.partition("=") for server in arguments.servers)
     clients = {name: Client(url, arguments.model) for name, _, url in named}
@@ -27,14 +29,16 @@ def main() -> None:
     print(" " * 22 + "".join(f"{name:>10}{'':8}" for name in clients))
     for workload in arguments.only:
         found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for seed in (getrandbits(64) for _ in range(arguments.rounds)):
-            for name, client in clients.items():
-                for figure, value in WORKLOADS[workload](client, Random(seed)).items():
-                    found[figure][name].append(value)
+        stolen = steal_meter()
+        with beside(arguments.beside):
+            for seed in (getrandbits(64) for _ in range(arguments.rounds)):
+                for name, client in clients.items():
+                    for figure, value in WORKLOADS[workload](client, Random(seed)).items():
+                        found[figure][name].append(value)
         for figure, by_server in found.items():
             medians = list(map(median, by_server.values()))
             cells = (f"{value:10.1f} ({medians[0] / value:5.2f})" for value in medians)
-            print(f"{figure:22}{''.join(cells)}", flush=True)
+            print(f"{figure:22}{''.join(cells)}  {stolen()}", flush=True)
 
 
 if __name__ == "__main__":

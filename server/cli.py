@@ -1,6 +1,7 @@
 """The `tokenmill` command."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -45,6 +46,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is no reason for a traceback.
     logs.set_up()
 
+    gc.disable()  # Imports make many objects and no garbage.
     # Imported late, to keep --help quick.
     from tqdm import tqdm
     from tqdm.contrib.logging import logging_redirect_tqdm
@@ -54,6 +56,8 @@ def main() -> NoReturn:
     from server.config.problems import ConfigError
 
     command = importlib.import_module(f"server.commands.{arguments.pop('command')}")
+    gc.freeze()
+    gc.enable()
     settings = (*_SETTINGS, "api_keys", "admin_keys")
     flags = {key: value for key in settings if (value := arguments.pop(key, None)) is not None}
     with logging_redirect_tqdm([logging.getLogger("tokenmill")]):  # Lines go above progress bars.

@@ -9,7 +9,8 @@ from engines.gguf.naming import in_gguf_names
 from engines.models.description import Decoder, Naming
 from engines.models.families import describe
 from engines.weights.blocks import Scheme
-from engines.weights.checkpoint import FLOATS, OnRead, TensorNames, uncounted
+from engines.weights.checkpoint import OnRead, TensorNames, uncounted
+from engines.weights.dtypes import FLOATS
 from engines.weights.lora import Merged
 from engines.weights.origins import Origin
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from engines.errors import UnsupportedModelError
 from engines.weights import blocks as schemes
 from engines.weights.blocks import Blocks, Scheme, bit_fields, mxfp4_blocks
-from engines.weights.checkpoint import FLOATS
+from engines.weights.dtypes import FLOATS, numpy_type
 from engines.weights.encoded import Encoded
 from tokenizers_ext.imports import LATE_IMPORT
 
@@ -85,7 +85,7 @@ class TensorType:
 
     def encoded(self, rows: Bytes) -> Encoded:
         if self.name in FLOATS:
-            return Encoded.of(rows.view(FLOATS[self.name]))
+            return Encoded.of(rows.view(numpy_type(FLOATS[self.name])))
         inputs = rows.shape[-1] // self.span_bytes * self.span
         decoder = partial(self._blocks, self.scheme) if self.scheme else self._floats
         return Encoded((rows,), inputs, decoder, self.name)

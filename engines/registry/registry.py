@@ -32,6 +32,8 @@ from engines.weights.store import discard_if_damaged
 
 logger = logging.getLogger("tokenmill")
 
+_CHECK_DELAY_SECONDS = 0.5  # The first token gets the cores first.
+
 
 class Registry:
     def __init__(self, catalog: Catalog, memory: Memory) -> None:
@@ -202,6 +204,7 @@ class Registry:
         model, folder = entry.model, entry.choice and entry.choice.sizing.plan.conversion
         if not (folder and isinstance(model, LoadedModel)):
             return
+        await asyncio.sleep(_CHECK_DELAY_SECONDS)
         if not await in_background(discard_if_damaged, folder) or entry.model is not model:
             return
         logger.warning("%s: its conversion is damaged, and is built again", entry.spec.name)

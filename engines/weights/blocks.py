@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the types of scales.
 import numpy as np
 from numpy.typing import NDArray
+
+from engines.weights.dtypes import numpy_type
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ MXFP4 = Scheme(
 
 def mxfp4_blocks(codes: NDArray[np.uint8], exponents: NDArray[np.uint8]) -> Blocks:
     """Its levels are halves, so its scales are too."""
-    return Blocks(MXFP4, codes, (np.maximum(exponents, 1) - 1).view(MXFP4.scale_type))
+    return Blocks(MXFP4, codes, (np.maximum(exponents, 1) - 1).view(numpy_type(MXFP4.scale_type)))
 
 
 def bit_fields(packed: NDArray[np.uint8], bits: int, run: int = 1) -> NDArray[np.uint8]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
@@ -16,10 +15,10 @@ from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import Report, reporting_bar
 from engines.models.description import Naming
 from engines.weights.blocks import Scheme
+from engines.weights.dtypes import FLOATS, numpy_type
 from engines.weights.encoded import Encoded
 
-FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
-_BYTES = {"U8": np.uint8}
+_BYTES = {"U8": "uint8"}
 
 OnRead: TypeAlias = Callable[[int], object]
 """Is told each tensor's bytes, when it is first read."""
@@ -130,7 +129,7 @@ class Checkpoint(TensorNames):
         return self._mapped(name, shape, _BYTES if as_bytes else FLOATS, is_first=is_first)
 
     def _mapped(
-        self, name: str, shape: tuple[int, ...], dtypes: Mapping[str, Any], *, is_first: bool
+        self, name: str, shape: tuple[int, ...], dtypes: Mapping[str, str], *, is_first: bool
     ) -> NDArray[Any]:
         place, name = self._place(name), self._stored_name(name)
         if place.dtype not in dtypes:
@@ -142,7 +141,9 @@ class Checkpoint(TensorNames):
                 f"{name} has the shape {[*place.shape]}, but config.json says {[*shape]}"
             )
         # Mapped by itself, so that the file's pages do not pile up in our memory.
-        tensor = np.asarray(np.memmap(place.file, dtypes[place.dtype], "r", place.offset, shape))
+        tensor = np.asarray(
+            np.memmap(place.file, numpy_type(dtypes[place.dtype]), "r", place.offset, shape)
+        )
         self._on_read(tensor.nbytes * is_first)
         return tensor
 

@@ -6,20 +6,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from engines.errors import LoadError, UnsupportedModelError
 from engines.models.description import Naming
 from engines.weights.blocks import Blocks, Scheme, bit_fields
-from engines.weights.checkpoint import FLOATS, Checkpoint
+from engines.weights.checkpoint import Checkpoint
+from engines.weights.dtypes import FLOATS
 from engines.weights.encoded import Encoded
 
 METHODS = ("awq", "gptq", "compressed-tensors", "fp8", "fbgemm_fp8")
-_SCALED = {"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E5M2": ml_dtypes.float8_e5m2, "I8": np.int8}
-_INTEGERS = {"I32": np.int32, "I64": np.int64}
-_SCALES = FLOATS | {"F8_E8M0": ml_dtypes.float8_e8m0fnu}
+_SCALED = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "I8": "int8"}
+_INTEGERS = {"I32": "int32", "I64": "int64"}
+_SCALES = FLOATS | {"F8_E8M0": "float8_e8m0fnu"}
 _COMPRESSIONS = ("pack-quantized", "float-quantized", "int-quantized", "naive-quantized")
 # We round activations in our own way, and keys and values hardly at all.
 _UNREAD = (r"\.(input|output|activation|[qkv]|kv)_(scale|zero_point)(_ub)?$", r"\.weight_shape$")
@@ -176,7 +176,7 @@ class QuantizedCheckpoint(Checkpoint):
         groups = np.arange(columns) // block[1]
         return Encoded((weights, by_row, np.zeros_like(by_row)), columns, partial(_floats, groups))
 
-    def _beside(self, name: str, dtypes: Mapping[str, Any], *kinds: str) -> NDArray[Any] | None:
+    def _beside(self, name: str, dtypes: Mapping[str, str], *kinds: str) -> NDArray[Any] | None:
         """The first of a matrix's other tensors that there is. A stack's are called NAME_scale."""
         stem = name.removesuffix(".weight")
         for kind in kinds:

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from engines.errors import LoadError
 from engines.weights.blocks import Blocks, Scheme
+from engines.weights.dtypes import numpy_type
 
 _ROWS_AT_ONCE = 1024  # Bounds the float32 copies of a large matrix.
 _NORM_MARGIN = 3.1  # What rounding the codes and the scale can add.
@@ -38,7 +39,7 @@ def check_finite(*arrays: NDArray[Any]) -> None:
 
 def nearest(weight: NDArray[Any], scheme: Scheme) -> Blocks:
     """For a scheme that has only codes and scales."""
-    own = Quantization(scheme.bits, scheme.span, scheme.scale_type, scheme.largest_norm)
+    own = Quantization(scheme.bits, scheme.span, numpy_type(scheme.scale_type), scheme.largest_norm)
     codes, scales = quantize(weight, own)
     return Blocks(scheme, codes.reshape(len(codes), -1), scales)
 

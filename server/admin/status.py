@@ -7,7 +7,6 @@ from engines.errors import ShuttingDownError
 from server.http.errors import ApiError
 from server.http.exchange import Current
 from server.http.wire import Json
-from server.openapi.document import document
 
 router = APIRouter()
 
@@ -33,4 +32,6 @@ async def metrics(request: Request) -> Response:
 
 @router.get("/openapi.json", include_in_schema=False)
 def openapi() -> Json:
+    from server.openapi.document import document  # Late, since few ask and every start would pay.
+
     return document()

@@ -16,6 +16,7 @@ from engines.native.compiler.math import from_bfloat16
 from engines.native.compiler.values import F16, F32, I16, I32, Array, Operand, Value
 from engines.native.targets.target import Weights
 from engines.weights.blocks import Blocks, Scheme
+from engines.weights.dtypes import size_of
 
 PANEL = BLOCK = 32
 GROUP = 4
@@ -144,7 +145,7 @@ class WeightFormat(BlockReader):
     @property
     def float_bytes(self) -> int:
         """Of one such field."""
-        return PANEL * np.dtype(self.scheme.scale_type).itemsize
+        return PANEL * size_of(self.scheme.scale_type)
 
     @property
     def _code_bytes(self) -> int:

@@ -3,7 +3,6 @@
 import weakref
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  Teaches NumPy the bfloat16 type.
 import numpy as np
 from numpy.typing import NDArray
 
@@ -53,6 +52,8 @@ class _Table:
         for number, row in zip(numbers, rows, strict=True):
             self._file.seek(number * len(row))
             self._file.readinto(row.data)
+        if self._type == "bfloat16":  # By hand, since a start does not import that type.
+            return (rows.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         if self._type.islower():
             return rows.view(self._type).astype(np.float32)
         return np.ascontiguousarray(type_named(self._type).encoded(rows).floats())
