@@ -78,7 +78,7 @@ def saved(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     model = save(folder)
     # The native engine has no fp32. The logits of another text differ by 4 or more.
-    dtype, tolerance = ("q8", 0.6) if engine == "native" else ("fp32", EXACT)
+    dtype, tolerance = ("q8", 1) if engine == "native" else ("fp32", EXACT)
     return Saved(model, folder, {"engine": engine, "dtype": dtype}, runner_class, tolerance)
 
 

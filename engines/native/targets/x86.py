@@ -35,7 +35,7 @@ class _X86(Target):
 
 
 class Avx(_X86):
-    token_cost = 0.25
+    token_cost = 0.15
     largest_word = x86_words.LARGEST_WORD
 
     def dot(self, start: Value, run: int) -> Dot:

@@ -46,6 +46,7 @@ def test_floats_give_the_same_bits_as_from_safetensors(tmp_path, name, changes):
     np.testing.assert_array_equal(logits_from(convert(tmp_path, tmp_path / "m.gguf")), expected)
 
 
+@pytest.mark.usefixtures("least_rounding")
 def test_rope_factors_come_from_their_tensor(tmp_path):
     model = save(tmp_path, "Llama 3.2", stated("Llama 3.2") | LLAMA3)
     factors = 1e4 ** -(np.arange(32) / 32) / model.model.rotary_emb.inv_freq.numpy()
@@ -54,6 +55,7 @@ def test_rope_factors_come_from_their_tensor(tmp_path):
     assert is_close(reference_logits(model, TOKENS), logits_from(path))
 
 
+@pytest.mark.usefixtures("least_rounding")
 def test_a_mix_of_types_is_its_own_dequantised_model_and_rare_ones_are_named(tmp_path):
     model, path = save(tmp_path, "Llama 3.2", stated("Llama 1 and 2") | WIDE), tmp_path / "m.gguf"
     kinds = {"embd": "Q5_K", "_q.": "Q4_K", "_k.": "Q4_K", "_v.": "Q6_K", "gate": "IQ4_XS"}
@@ -105,6 +107,7 @@ def test_text_end_tokens_and_sampling_come_from_the_file(tiny_folder, tmp_path):
     assert (sampling.temperature, sampling.repetition_penalty) == (0.6, 1.1)
 
 
+@pytest.mark.usefixtures("least_rounding")
 def test_an_adapter_is_merged(tiny_folder, tmp_path):
     rng, tensors, name = np.random.default_rng(0), tensors_of(tiny_folder), "blk.1.attn_k.weight"
     down, up = (rng.normal(0, 0.2, shape).astype(np.float32) for shape in ((4, 64), (64, 4)))

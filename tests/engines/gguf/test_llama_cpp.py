@@ -54,6 +54,7 @@ def converter():
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in NEVER_PUBLISHED])
+@pytest.mark.usefixtures("least_rounding")
 def test_each_family_gives_the_same_logits_as_from_safetensors(tmp_path, converter, name):
     config = stated(name)
     config.get("text_config", config).update(AS_PUBLISHED.get(name, {}))

@@ -53,6 +53,7 @@ def save_adapter(folder, base, model, scales, whole=(), **config):
         ("GPT-2", {"c_attn": 2, "c_proj": 2}, {"fan_in_fan_out": True}),
     ],
 )
+@pytest.mark.usefixtures("least_rounding")
 def test_it_is_merged_into_its_base(tmp_path, name, scales, options):
     model = save(base := tmp_path / "base", name)
     adapter = save_adapter(tmp_path / "adapter", base, model, scales, **options)

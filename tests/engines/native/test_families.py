@@ -31,6 +31,8 @@ from tests.engines.native.families import (
 )
 from tests.runners import loaded, open_runner, reference_logits, together
 
+pytestmark = pytest.mark.usefixtures("least_rounding")
+
 
 def test_every_family_is_tested():
     assert {family for family, _ in MODELS.values()} == set(FAMILIES)

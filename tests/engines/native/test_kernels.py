@@ -30,6 +30,7 @@ def folder(tiny_folder):
 
 
 @pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+@pytest.mark.usefixtures("least_rounding")
 def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
     exact = reference_logits(tiny.save_model(tmp_path, "qwen3", attention_bias=True, **ODD), TOKENS)
@@ -52,6 +53,31 @@ def test_a_cache_in_bytes_is_close_and_takes_little_over_half(tmp_path, monkeypa
     assert small.cache.layout.block_bytes < 0.55 * large.cache.layout.block_bytes
     rounded, plain = (divergence(exact, logits_of(runner)).mean() for runner in (small, large))
     assert plain < rounded < 2 * plain
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Gemma 4 E2B text",
+        *(
+            pytest.param(own, marks=pytest.mark.slow)
+            for own in ("Gemma 2", "Qwen3.5 text", "GPT-2")
+        ),
+    ],
+)
+def test_bytes_serve_large_heads_caps_gates_biases_and_shared_keys(tmp_path, name):
+    exact = reference_logits(save(tmp_path, name), TOKENS)
+    ours = logits_of(open_runner(tmp_path, **NATIVE, kv_cache_dtype="q8"))
+    assert divergence(exact, ours).mean() < 0.01
+    assert np.std(ours - exact) < 0.12 * exact.std()
+
+
+def test_keys_with_a_bias_stay_in_fp16_unless_bytes_are_asked_for():
+    decoder = describe(ModelConfig(tiny.SIZES | {"model_type": "qwen2", "head_dim": 32}))
+    auto, halves, small = (
+        Program(decoder, DTYPES["q8"], d).page_bytes for d in ("auto", "fp16", "q8")
+    )
+    assert auto == halves != small
 
 
 @pytest.mark.parametrize(
@@ -105,6 +131,7 @@ def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(
 
 
 @pytest.mark.parametrize("target", host_targets()[1:], ids=lambda target: target.name)
+@pytest.mark.usefixtures("least_rounding")
 def test_recurrent_layers_and_experts_on_the_other_targets(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
     exact = reference_logits(save(tmp_path, "Qwen3-Next"), TOKENS)
