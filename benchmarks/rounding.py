@@ -3,6 +3,7 @@
 python -m benchmarks.rounding PLOT.svg MODEL FILE.gguf... [MODEL FILE.gguf...]
 
 All run on our engine, which uses a file's weights exactly. Bytes are those of weights in memory.
+The cache is fp16, so that only the weights differ.
 """
 
 import argparse
@@ -36,7 +37,7 @@ class Point(NamedTuple):
 
 
 def measured(model: str, files: Sequence[Path]) -> Iterator[Point]:
-    [spec] = load_config([model], {"context": "2048"}).models
+    [spec] = load_config([model], {"context": "2048", "kv_cache_dtype": "fp16"}).models
     exact = exact_logprobs(spec)
     ours = (replace(spec, dtype=dtype) for dtype in _DTYPES)
     for own in (*ours, *(replace(spec, source=file) for file in files)):
