@@ -57,8 +57,7 @@ class PagedSlots(SlotTable):
             known, nodes = self._prefixes.find(text.tokens, text.most_reused, text.lineage)
             start = self._cache.last_start([node.blocks for node in nodes], known)
             path = nodes[: start // PAGE_TOKENS]
-            pinned = self._layout.block_bytes * sum(bool(node.users) for node in path)
-            size = self._layout.bytes_for(len(text.tokens)) - pinned
+            size = self._unpinned_bytes(text, path)
             slot = next((slot for slot in self._slots if not slot.busy), None)
             if not (slot and self._budget.admits(self, size)):
                 return None
@@ -74,10 +73,15 @@ class PagedSlots(SlotTable):
             self.grow(slot, len(text.tokens))
             return slot
 
-    def load_saved(self, text: Text) -> Callable[[], bool]:
-        if self._saved and (loading := self._saved.load(text)):
-            return lambda: not loading.done()
-        return super().load_saved(text)
+    def load_saved(self, text: Text) -> Callable[[], bool] | None:
+        if not self._saved:
+            return super().load_saved(text)
+        with self._budget.lock:
+            _, nodes = self._prefixes.find(text.tokens, text.most_reused, text.lineage)
+            if self._unpinned_bytes(text, nodes) > self._budget.spare:
+                return None  # It would be evicted before its request could start.
+        loading = self._saved.load(text)
+        return lambda: bool(loading and not loading.done())
 
     def expect_branch(self, slot: Slot, position: int) -> None:
         self._runs[slot.index].branches.add(position)
@@ -135,6 +139,10 @@ class PagedSlots(SlotTable):
 
     def give_way(self, excess: int) -> None:
         self._prefixes.drop_oldest()
+
+    def _unpinned_bytes(self, text: Text, path: list[Node]) -> int:
+        pinned = self._layout.block_bytes * sum(bool(node.users) for node in path)
+        return self._layout.bytes_for(len(text.tokens)) - pinned
 
     def _own_bytes(self, slot: Slot, tokens: int) -> int:
         shared = len(self._runs[slot.index].path) * self._layout.block_bytes

@@ -1,4 +1,4 @@
-"""Moves a model's prefixes between memory and the disk, on threads that no step waits for.
+"""Moves a model's prefixes between memory and the disk, on threads of their own.
 
 A block's file is named by a digest of all that decides its bytes: the model, the owner, and every
 token up to its page's end. So a stale file is never looked for.
@@ -7,13 +7,14 @@ token up to its page's end. So a stale file is never looked for.
 import hashlib
 import logging
 import weakref
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from engines.cache.budget import CacheBudget
-from engines.cache.pages import Block, Kind, PagedKVCache, needed
+from engines.cache.pages import Block, Kind, Page, PagedKVCache, needed
 from engines.cache.prefix_files import PrefixFiles
 from engines.cache.prefixes import Node, Prefixes
 from engines.cache.slots import Lineage, Text
@@ -32,6 +33,11 @@ class SavedPrefixes:
         self._files, self._cache, self._prefixes, self._budget = files, cache, prefixes, budget
         self._reader, self._writer = (ThreadPoolExecutor(1, "prefixes") for _ in range(2))
         self._has_warned = False
+        if files.limit < (least := cache.layout.bytes_for(_LEAST_PAGES * PAGE_TOKENS)):
+            logger.warning(
+                "prefix_cache_size holds no prefix. Raise it above %d MB.", least / 1e6 + 1
+            )
+        self._writer.submit(self._write, Lineage(), [], [])  # Tries the folder, and trims it.
 
     def save(self, lineage: Lineage, path: Sequence[Node], places: Collection[int]) -> None:
         """A text's whole pages, with what it takes to go on from those places."""
@@ -77,28 +83,42 @@ class SavedPrefixes:
     def _read(self, text: Text) -> None:
         """It looks again, since a load before it may have brought the same prefix."""
         pages = _whole_pages(text)[: self._pages_to_load(text)]
-        digests, wanted = self._digests(text.lineage, pages), self._needed(len(pages))
+        kinds = defaultdict[int, list[Kind]](list)
+        for number, kind in self._needed(len(pages)):
+            kinds[number].append(kind)
+        path: list[Node] = []
+        digests = self._digests(text.lineage, pages)
         with self._budget.lock:
-            held = self._in_memory(text, len(pages))
-        sound = len(pages)
-        for number, kind in wanted:
-            if kind not in held[number]:
-                block = self._cache.new_block(kind)
-                if self._files.read(f"{digests[number]}-{kind}", block.bytes):
-                    held[number][kind] = block
-                elif kind is None:
-                    sound = number
+            root, held = self._prefixes.roots[text.lineage], self._in_memory(text, len(pages))
+        try:
+            for number, digest in enumerate(digests):
+                if not self._fill(held[number], digest, kinds[number]):
+                    logger.warning("A saved prefix is damaged or gone, and is computed again")
+                    for later in digests[number:]:  # They may be too, and are then saved anew.
+                        self._files.remove(f"{later}-{None}")
                     break
-        with self._budget.lock:
-            path = [self._prefixes.roots[text.lineage]]
-            for tokens, page in zip(pages[:sound], held, strict=False):
-                path.append(self._prefixes.add(path[-1], tokens, page))
-                self._prefixes.pin(path[-1:])
-            self._prefixes.unpin(path[1:])
-            for number, kind in self._needed(sound):
-                if kind is not None:
-                    self._prefixes.make_lasting(path[number + 1], kind, None)
-            self._budget.evict()
+                with self._budget.lock:  # Page by page, so that what is idle gives way in time.
+                    path.append(
+                        self._prefixes.add(path[-1] if path else root, pages[number], held[number])
+                    )
+                    self._prefixes.pin(path[-1:])
+                    for kind in filter(None, kinds[number]):
+                        self._prefixes.make_lasting(path[-1], kind, None)
+                    self._budget.evict()
+        except Exception:
+            logger.exception("A saved prefix could not be loaded")
+        finally:
+            with self._budget.lock:
+                self._prefixes.unpin(path)
+                self._budget.evict()
+
+    def _fill(self, page: Page, digest: str, kinds: Sequence[Kind]) -> bool:
+        """Whether later pages can follow it."""
+        for kind in (kind for kind in kinds if kind not in page):
+            block = self._cache.new_block(kind)
+            if self._files.read(f"{digest}-{kind}", block.bytes):
+                page[kind] = block
+        return None in page or None not in kinds
 
     def _pages_to_load(self, text: Text) -> int:
         """The most that it can go on from with the disk's help, or 0 if that is no gain."""
@@ -116,7 +136,7 @@ class SavedPrefixes:
                 return end * any(kind not in held[n] for n, kind in self._needed(end))
         return 0
 
-    def _in_memory(self, text: Text, pages: int) -> list[dict[Kind, Block]]:
+    def _in_memory(self, text: Text, pages: int) -> list[Page]:
         known, nodes = self._prefixes.find(text.tokens, pages * PAGE_TOKENS, text.lineage)
         whole = known // PAGE_TOKENS
         return [dict(nodes[number].blocks) if number < whole else {} for number in range(pages)]

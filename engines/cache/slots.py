@@ -101,8 +101,11 @@ class SlotTable(ABC):
     def expect_branch(self, slot: Slot, position: int) -> None:  # noqa: B027  Most forget nothing.
         """Another text waits to go on from there."""
 
-    def load_saved(self, text: Text) -> Callable[[], bool]:
-        """Begins to bring its prefix from the disk. The result says whether that still goes on."""
+    def load_saved(self, text: Text) -> Callable[[], bool] | None:
+        """Begins to bring its prefix from the disk. The result says whether that still goes on.
+
+        None means: ask again when there is room.
+        """
         return lambda: False
 
     def grow(self, slot: Slot, tokens: int) -> bool:

@@ -1,5 +1,6 @@
 """A small model that guesses for a large one. It follows one text, and reads only its end."""
 
+import logging
 import time
 import weakref
 from collections import deque
@@ -12,6 +13,8 @@ from engines.cache.slots import shared_length
 from engines.generation.scheduler import Job
 from engines.types import STEP_TOKENS, Logits, ModelRunner, Span
 
+logger = logging.getLogger("tokenmill")
+
 DRAFT_CONTEXT = 1024
 # Models lean on a text's first tokens. What lies between these two, drafts from the text supply.
 _HEAD, _TAIL = 16, 384
@@ -19,6 +22,7 @@ _MOST_UNREAD = 512
 _TIMED_STEPS = 9
 _LONGEST_TIMED_STEP = 80  # A recurrent model rereads up to a page after a wrong guess.
 _FIRST_COST = 0.1
+_READ_IN_A_STEP = 64  # Roughly, in the time of the large model's.
 
 
 class DraftModel:
@@ -27,6 +31,7 @@ class DraftModel:
         self._runner, self._vocab_size = runner, vocab_size
         self._held: list[int] = []
         self._skipped, self._owner = 0, ""
+        self._steps_to_wait, self._has_failed = 0, False
         self._job: Callable[[], Job | None] = lambda: None
         self._own_seconds, self._large_seconds = (
             deque[float](maxlen=_TIMED_STEPS) for _ in range(2)
@@ -42,18 +47,33 @@ class DraftModel:
     def note_large_step(self, seconds: float) -> None:
         self._large_seconds.append(seconds)
 
-    def follow(self, job: Job) -> None:
-        """Owners share nothing. For each reply, a guess that was dear is timed anew."""
-        if job is not self._job():
-            self._job = weakref.ref(job)
-            self._own_seconds.clear()
+    def follows(self, job: Job) -> bool:
+        """Call it before each step. A long prompt is read only once the reply has gone on a while.
+
+        Owners share nothing. For each reply, a guess that was dear is timed anew.
+        """
         if job.owner != self._owner:
             self._held, self._skipped, self._owner = [], 0, job.owner
+        if job is not self._job():
+            self._job, view = weakref.ref(job), self._view(job.tokens)
+            self._steps_to_wait = (len(view) - shared_length(view, self._held)) // _READ_IN_A_STEP
+            self._own_seconds.clear()
+        self._steps_to_wait -= 1
+        return self._steps_to_wait < 0 and not self._has_failed
 
-    def logits_after(self, text: list[int]) -> Logits:
+    def logits_after(self, text: list[int]) -> Logits | None:
+        """None if it fails, which costs no reply anything but time."""
+        try:
+            return self._logits_after(text)
+        except Exception:
+            logger.exception("A draft model failed, and rests until its model is loaded again")
+            self._has_failed = True
+            return None
+
+    def _logits_after(self, text: list[int]) -> Logits:
         view, runner = self._view(text), self._runner
         known = runner.cache.resumable(0, min(shared_length(view, self._held), len(view) - 1))
-        started, self._held = time.perf_counter(), []  # Should a step fail, nothing is held.
+        started = time.perf_counter()
         for start in range(known, len(view), STEP_TOKENS):
             tokens = [t if t < runner.vocab_size else 0 for t in view[start : start + STEP_TOKENS]]
             rows = runner.forward([Span(0, start, tokens, int(start + STEP_TOKENS >= len(view)))])

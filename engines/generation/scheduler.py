@@ -157,7 +157,7 @@ class Scheduler(Generic[J]):
 
     def _prefix_is_loading(self, job: J) -> bool:
         job.is_loading = job.is_loading or self._slots.load_saved(self._text(job))
-        return job.is_loading()
+        return bool(job.is_loading and job.is_loading())
 
     def _prefix_is_coming(self, job: J) -> bool:
         """Whether a running job is about to compute a good part of this one's prompt."""

@@ -59,15 +59,16 @@ class Sequence(Job):
         if self._drafter:
             room = self._length_limit - len(self.tokens) - 1
             grammar = self._constraint.grammar if self._constraint else None
-            if model:
-                model.follow(self)
-            adviser = Adviser(partial(self._ask, model), model.cost) if model else None
+            adviser = None
+            if model and model.follows(self):
+                adviser = Adviser(partial(self._ask, model), model.cost)
             self.draft = self._drafter.draft(room, least_chance, grammar, adviser)
 
     def _ask(
         self, model: DraftModel, draft: list[int], allowed: Mask | None
     ) -> tuple[int, float] | None:
-        logits = model.logits_after(self.tokens + draft)
+        if (logits := model.logits_after(self.tokens + draft)) is None:
+            return None
         logits[self._vocabulary.unused_ids] = -np.inf
         if allowed is not None:
             np.putmask(logits, ~allowed, -np.inf)

@@ -8,11 +8,11 @@ from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.sources import locate
 from engines.loading.candidates import NATIVE, TORCH, candidates
-from engines.loading.draft import as_draft, blamed_on
+from engines.loading.draft import as_draft, blamed_on, check_same_tokens
 from engines.loading.memory import Footprint, Memory
 from engines.loading.plan import Opener
 from engines.loading.sizing import Sizing, size_up
-from engines.loading.text import find_tokenizer
+from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
 
@@ -69,7 +69,7 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
             e: f"{why}; its own code is not run" for e, why in engines.items() if e is not TORCH
         }
     find_tokenizer(files, spec)
-    draft = _choose_draft(spec, memory, is_embedding=bool(recipe))
+    draft = _choose_draft(spec, files, memory, is_embedding=bool(recipe))
     refusals: dict[str, str] = {}
     for engine, reason in engines.items():
         try:
@@ -91,15 +91,19 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
 
 
-def _choose_draft(spec: ModelSpec, memory: Memory, *, is_embedding: bool) -> Choice | None:
+def _choose_draft(
+    spec: ModelSpec, files: ModelFiles, memory: Memory, *, is_embedding: bool
+) -> Choice | None:
     if not (own := as_draft(spec)):
         return None
     if is_embedding:
         raise UnsupportedModelError("it is an embedding model, and needs no draft. Remove `draft`")
+    tokenizer = load_tokenizer(files, spec)
     with blamed_on(own):
         choice = choose(own, memory)
         if choice.recipe:
             raise UnsupportedModelError("it is an embedding model. Name one that writes text")
+        check_same_tokens(tokenizer, load_tokenizer(choice.files, own))
         return choice
 
 

@@ -8,6 +8,7 @@ from engines.errors import EngineError, LoadError
 from engines.generation.draft_model import DRAFT_CONTEXT
 from engines.loading.failures import explained
 from engines.options import ModelSpec
+from tokenizers_ext.token_bytes import display
 from tokenizers_ext.tokenizer import Tokenizer
 
 
@@ -15,17 +16,20 @@ def as_draft(spec: ModelSpec) -> ModelSpec | None:
     """The draft of `spec`, with no more cache than it uses."""
     if not (spec.draft and spec.drafting):
         return None
-    return replace(spec.draft, context=DRAFT_CONTEXT, max_sequences=1, threads=spec.threads)
+    name = f"{spec.draft.name} as a draft"
+    return replace(
+        spec.draft, name=name, context=DRAFT_CONTEXT, max_sequences=1, threads=spec.threads
+    )
 
 
 @contextmanager
 def blamed_on(draft: ModelSpec) -> Iterator[None]:
     """So that the large model's engine is not taken for the one that failed."""
     try:
-        with explained(draft.name):
+        with explained(draft.name, "use"):
             yield
     except EngineError as error:
-        raise LoadError(f"its draft cannot be used. {error} Or remove `draft`") from error
+        raise LoadError(f"{error} Or remove `draft`") from error
 
 
 def check_same_tokens(own: Tokenizer, draft: Tokenizer) -> None:
@@ -34,6 +38,6 @@ def check_same_tokens(own: Tokenizer, draft: Tokenizer) -> None:
     for id_, (ours, theirs) in enumerate(zip(own.token_bytes, draft.token_bytes, strict=False)):
         if ours != theirs and ours and theirs and id_ not in added:
             raise LoadError(
-                f"its token {id_} is {theirs!r}, where the model's is {ours!r}. "
+                f"its token {id_} is {display(theirs)!r}, where the model's is {display(ours)!r}. "
                 "Name a smaller model with the same tokenizer"
             )

@@ -20,11 +20,11 @@ from engines.generation.vocabulary import Vocabulary
 from engines.loading.candidates import NATIVE, idle_gpu_hint
 from engines.loading.choice import Choice, choose
 from engines.loading.disk import check_disk_space
-from engines.loading.draft import blamed_on, check_same_tokens
+from engines.loading.draft import blamed_on
 from engines.loading.memory import Memory
 from engines.loading.plan import Opener
 from engines.loading.sizing import megabytes
-from engines.loading.text import ModelText, load_text, load_tokenizer
+from engines.loading.text import ModelText, load_text
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec
 from engines.types import Encoder, ModelRunner, Sampling
@@ -68,20 +68,20 @@ def prepare_model(
             load_text(files, spec, choice.sizing.context)  # These fail before the long work.
             _default_sampling(files)
         check_disk_space(files, plan)
-        choice = _with_draft_prepared(choice, memory, report)
+        choice = _with_draft_prepared(choice, memory, report, must_fit=must_fit)
         try:
             return choice, plan.prepare(report)
         except UnsupportedModelError as error:
             refused = {**refused, choice.engine: str(error)}
 
 
-def _with_draft_prepared(choice: Choice, memory: Memory, report: Report) -> Choice:
+def _with_draft_prepared(
+    choice: Choice, memory: Memory, report: Report, *, must_fit: bool
+) -> Choice:
     if not (draft := choice.draft):
         return choice
-    tokenizer = load_tokenizer(choice.files, choice.spec)
     with blamed_on(draft.spec):
-        check_same_tokens(tokenizer, load_tokenizer(draft.files, draft.spec))
-        draft, opener = prepare_model(draft.spec, memory, report, must_fit=False)
+        draft, opener = prepare_model(draft.spec, memory, report, must_fit=must_fit)
     return replace(choice, draft=draft, open_draft=opener)
 
 
@@ -157,6 +157,9 @@ def _announce(choice: Choice) -> None:
     for setting in filter(stated.get, stated):
         if choice.engine != NATIVE.name and not choice.recipe:
             logger.warning("%s: %s has no effect on %s", spec.name, setting, choice.engine)
+    if (saved := spec.prefix_folder) and choice.engine == NATIVE.name:
+        message = "%s: prefixes are saved in %s, up to %d MB"
+        logger.info(message, spec.name, saved.path, megabytes(saved.size))
     if spec.draft and not spec.drafting:
         logger.warning("%s: its draft is not loaded, since drafting is false", spec.name)
     if sizing.plan.note:

@@ -10,7 +10,7 @@ import numpy as np
 from engines.generation.drafting import LONGEST_DRAFT
 from engines.generation.scheduler import work_of
 from engines.native.compiler.jit import address_of
-from engines.native.compiler.store import KernelStore, compiler_version
+from engines.native.compiler.store import KernelStore
 from engines.native.convert import WEIGHTS
 from engines.native.program import Program
 from engines.native.targets.target import Target
@@ -41,7 +41,7 @@ class NativeRunner:
         self.context = context
         self.vocab_size = decoder.head.vocab_size
         symbols = [stage.symbol(target) for stage in program.kinds]
-        identity = repr((compiler_version(), manifest_of(folder), decoder, symbols))
+        identity = repr((store.version, manifest_of(folder), decoder, symbols))
         self._workspace = Workspace(
             folder, program, slots, hashlib.sha256(identity.encode()).hexdigest()
         )

@@ -1,5 +1,5 @@
 import asyncio
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from engines.embedding.embedder import Embedder
@@ -32,14 +32,8 @@ class Entry:
     def busy(self) -> bool:
         return bool(self.leases or self.load)
 
-    def may_run_as(self, other: "Entry") -> bool:
-        """Whether they are `name` and `name|dtype`, where the first leaves its dtype open."""
-        plain, variant = sorted((self.spec, other.spec), key=lambda spec: spec.dtype != "auto")
-        is_variant = replace(plain.variant(variant.dtype), preload=variant.preload) == variant
-        return plain.dtype == "auto" != variant.dtype and is_variant
-
     def runs_as(self, other: "Entry") -> bool:
-        """Of such a pair, whether both come to the same engine, dtype and context."""
+        """Whether both come to the same engine, dtype and context."""
         return bool(self.choice and other.choice and self.choice.outcome == other.choice.outcome)
 
     def publish(self, progress: Progress) -> None:

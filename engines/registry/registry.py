@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from engines.embedding.embedder import Embedder
@@ -23,6 +24,7 @@ from engines.loading.failures import explained
 from engines.loading.memory import Memory
 from engines.loading.model import LoadedModel, prepare_model
 from engines.loading.text import ModelText
+from engines.options import split_variant
 from engines.registry.background import in_background
 from engines.registry.catalog import Catalog
 from engines.registry.entry import Entry
@@ -66,22 +68,24 @@ class Registry:
         entry = self._entries.setdefault(spec.name, Entry(spec))
         if entry.state == "unloaded" and entry.spec != spec:  # Pulled again, in another way.
             entry.spec, entry.choice = spec, None
-        loaded = (other for other in self._relatives(entry) if other.model)
-        return next((other for other in loaded if entry.runs_as(other)), entry)
+        base = self._base_of(entry)
+        return base if base and entry.state == "unloaded" and entry.runs_as(base) else entry
 
-    def _relatives(self, entry: Entry) -> list[Entry]:
-        """For one that is not loaded: those that are, or soon will be, and may turn out equal."""
-        active = (other for other in self._entries.values() if other.state != "unloaded")
-        return [o for o in active if entry.state == "unloaded" and entry.may_run_as(o)]
+    def _base_of(self, entry: Entry) -> Entry | None:
+        """For `name|dtype`, the entry of `name`, if that leaves its dtype open."""
+        name, dtype = split_variant(entry.spec.name)
+        if not (dtype and name in self._catalog.all()):
+            return None
+        base = self.entry(name)
+        variant = replace(base.spec.variant(dtype), preload=entry.spec.preload)
+        return base if base.spec.dtype == "auto" and variant == entry.spec else None
 
-    async def _look_for_twin(self, name: str) -> None:
-        """Finds out what `auto` comes to, so that `entry` can tell."""
-        for other in self._relatives(entry := self.entry(name)):
-            if not entry.choice:
+    async def _compare_with_base(self, name: str) -> None:
+        """Finds out what `auto` comes to, so that `entry` can tell whether the two are one."""
+        if base := self._base_of(entry := self.entry(name)):
+            for own in (own for own in (base, entry) if not own.choice):
                 with suppress(EngineError):  # Its own load says why.
-                    await self.plan(name)
-            if other.load:
-                await asyncio.wait([other.load])
+                    await self._plan(own)
 
     async def check_source(self, name: str) -> None:
         """Raise if a model's source cannot be found. Fetches no weights."""
@@ -91,7 +95,9 @@ class Registry:
 
     async def plan(self, name: str) -> None:
         """Work out how a model would run, and raise if it would not. Fetches no weights."""
-        entry = self.entry(name)
+        await self._plan(self.entry(name))
+
+    async def _plan(self, entry: Entry) -> None:
         with explained(entry.spec.name):
             choice = await in_background(choose, entry.spec, self.memory)
             entry.choice = entry.choice or choice
@@ -106,11 +112,14 @@ class Registry:
     @asynccontextmanager
     async def lease(self, name: str) -> AsyncIterator[LoadedModel | Embedder]:
         """A model, loaded if need be. It stays loaded for as long as the lease lasts."""
-        await self._look_for_twin(name)
-        with self._using(name) as entry:
-            while not entry.model:
-                await _outcome(self._start_load(entry))
-            yield entry.model
+        await self._compare_with_base(name)
+        while True:
+            with self._using(name) as entry:
+                while not entry.model:
+                    await _outcome(self._start_load(entry))
+                if self.entry(name) is entry:  # Short of memory, a base comes to another dtype.
+                    yield entry.model
+                    return
 
     async def embeds(self, name: str) -> bool:
         """Whether it is an embedding model. Fetches no weights."""
@@ -131,7 +140,7 @@ class Registry:
 
     async def load(self, name: str) -> AsyncIterator[Progress]:
         """Load a model, or follow the load that is under way."""
-        await self._look_for_twin(name)
+        await self._compare_with_base(name)
         with self._using(name) as entry:
             if entry.model:
                 return

@@ -164,7 +164,12 @@ class QuantizedCheckpoint(Checkpoint):
 
     def _groups(self, name: str) -> NDArray[Any] | None:
         """Each column's, where they were quantised in another order."""
-        return self._beside(name, _INTEGERS, "g_idx", "weight_g_idx")
+        groups = self._beside(name, _INTEGERS, "g_idx", "weight_g_idx")
+        if groups is None or not np.ptp(groups):  # One number throughout stands for no order.
+            return None
+        if not 0 <= groups.min() <= groups.max() < self._scales(name).shape[-1]:
+            raise LoadError(f"{name} has a g_idx that names no group. Download it again")
+        return groups
 
     def _scaled(self, name: str, weights: NDArray[Any]) -> Encoded:
         scales = self._scales(name).astype(np.float32)

@@ -20,7 +20,7 @@ def run(config: Config) -> None:
     emptied = []
     for spec in doomed:
         forgotten = [name for name in records if _covers(spec, name)]
-        sharing = [other.name for other in others if _needs_files_of(other, spec)]
+        sharing = [*{o.name: o for o in others if _needs_files_of(o, spec)}]
         with explained(spec.name, "remove"):
             freed = 0 if sharing else delete_files(spec, split_variant(spec.name)[1])
             for name in forgotten:
@@ -35,7 +35,7 @@ def run(config: Config) -> None:
         else:
             raise ConfigError(f"Nothing is stored for {spec.name}. See `tokenmill models`.")
         if config.has_entry(spec.name) and not sharing:
-            print(f"{config.file} still lists it, so it is fetched again when it is next used.")
+            print(f"{config.file} still lists it, so it is prepared again when it is next used.")
 
 
 def _covers(spec: ModelSpec, name: str) -> bool:
@@ -44,4 +44,5 @@ def _covers(spec: ModelSpec, name: str) -> bool:
 
 def _needs_files_of(other: ModelSpec, spec: ModelSpec) -> bool:
     same_files = (other.source, other.revision) == (spec.source, spec.revision)
-    return same_files and split_variant(spec.name)[1] in (None, other.dtype)
+    is_draft = bool(other.draft and _needs_files_of(other.draft, spec))
+    return is_draft or (same_files and split_variant(spec.name)[1] in (None, other.dtype))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +53,20 @@ class Config:
         """For a name that the operator typed: an entry, an alias, a Hugging Face id or a folder."""
         spec, draft = self._spec(name, Path()), self._entry(name)[1].draft
         own = self._spec(draft, self._folder) if draft else None
-        if own and own.name == name:
+        if own and (own.source, own.dtype) == (
+            spec.source,
+            self._spec(split_variant(name)[0], Path()).dtype,
+        ):
             raise ConfigError(f"{name} is its own draft. Name a smaller model as its draft.")
+        near = get_close_matches(draft or "", self.settings.models, 1, 0.8)
+        if (
+            own
+            and own.source == draft
+            and near
+            and "/" not in draft
+            and not (self.has_entry(draft) or in_ollama(draft))
+        ):
+            raise ConfigError(f"The draft of {name}, {draft}, is no entry. Did you mean {near[0]}?")
         return replace(spec, draft=own, prefix_folder=self.prefix_folder)
 
     def _spec(self, name: str, folder: Path) -> ModelSpec:

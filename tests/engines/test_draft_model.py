@@ -70,6 +70,19 @@ def test_a_good_draft_saves_passes_and_none_changes_a_reply(tiny_folder, tmp_pat
     assert bad["draft"] > 0
 
 
+def test_a_short_reply_to_a_long_prompt_reads_nothing_and_a_failure_ends_none(
+    tiny_folder, options, passes, monkeypatch, caplog
+):
+    short = GenerationRequest(PROMPT, Sampling(seed=1, logit_bias=NEVER_END), max_tokens=5)
+    with loaded(tiny_folder, **options(tiny_folder)) as model:
+        together([(model, short)])
+        assert not passes["draft"]
+        monkeypatch.setattr(DraftModel, "_logits_after", lambda *_: 1 / 0)
+        [(_, finish)] = together([(model, replace(short, max_tokens=40))])
+    assert finish.completion_tokens == 40
+    assert caplog.text.count("A draft model failed") == 1
+
+
 def test_it_stands_aside_in_a_crowd(tiny_folder, options, passes):
     with loaded(tiny_folder, **options(tiny_folder)) as model:
         together([(model, replace(r, prompt=(5, 6), max_tokens=100)) for r in requests(6)])
@@ -97,7 +110,7 @@ def test_its_memory_is_planned_and_another_tokenizer_is_refused(tiny_folder, tmp
     assert both.footprint.weights > 2 * alone.footprint.weights
     other = shutil.copytree(tiny_folder, tmp_path / "other")
     tiny.save_tokenizer(other, tiny.sentencepiece_tokenizer)
-    with pytest.raises(LoadError, match=r"its draft .* small: its token 3 .* same tokenizer"):
+    with pytest.raises(LoadError, match=r"small as a draft: its token 3 .* same tokenizer"):
         prepared(tiny_folder, **options(other))
-    with pytest.raises(LoadError, match=r"its draft .* there is no folder"):
+    with pytest.raises(LoadError, match=r"as a draft: there is no folder"):
         prepared(tiny_folder, **options(tmp_path / "absent"))

@@ -198,8 +198,39 @@ def test_a_name_and_the_variant_that_it_comes_to_are_one_model(run, names, at_on
             await use(registry, names[0])
         first, second = await asyncio.gather(*(use(registry, name) for name in names))
         assert first is second is not await use(registry, "b|q8")
-        assert len(registry.memory.host.held) == 2
+        assert len(registry.memory.host.held) == 2 and registry.entry("a|q8").spec.name == "a"
         await registry.unload(names[1])
         assert [registry.entry(name).state for name in names] == ["unloaded"] * 2
 
     run(scene)
+
+
+def test_another_variants_load_neither_delays_twins_nor_parts_them(run, monkeypatch):
+    prepare, may_go_on = registry_module.prepare_model, threading.Event()
+
+    def slow_for_fp32(spec, *arguments):
+        assert spec.dtype != "fp32" or may_go_on.wait(60)
+        return prepare(spec, *arguments)
+
+    async def scene(registry):
+        other = asyncio.create_task(use(registry, "a|fp32"))
+        first, second = await asyncio.gather(use(registry, "a"), use(registry, "a|q8"))
+        may_go_on.set()
+        assert first is second is not await other
+
+    monkeypatch.setattr(registry_module, "prepare_model", slow_for_fp32)
+    run(scene, room=9)
+
+
+def test_a_variant_keeps_its_dtype_when_its_base_comes_to_another(run, monkeypatch):
+    prepare = registry_module.prepare_model
+
+    def short_of_memory(spec, *arguments):
+        return prepare(replace(spec, dtype="fp32") if spec.dtype == "auto" else spec, *arguments)
+
+    async def scene(registry):
+        assert await use(registry, "a|q8") is not await use(registry, "a")
+        assert registry.entry("a|q8").choice.sizing.plan.dtype == "q8"
+
+    monkeypatch.setattr(registry_module, "prepare_model", short_of_memory)
+    run(scene, room=9)

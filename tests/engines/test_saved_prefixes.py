@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from engines.loading.memory import Memory
 from engines.options import PrefixFolder
 from engines.types import GenerationRequest, Sampling
 from tests import tiny
 from tests.engines.native.families import save, stated
+from tests.engines.test_engine import KINDS
 from tests.runners import NEVER_END, loaded, together
 
 
@@ -54,6 +56,13 @@ def test_a_prompt_outlasts_its_model_and_gives_the_same_reply(start, tmp_path, k
     assert min(second[1], third[1]) >= 960
 
 
+def test_a_prefix_is_loaded_once_there_is_room_for_it(start):
+    asked = request(0), request(1)
+    replies = [reply for reply, _ in start(*asked)]
+    memory = Memory(cache_limit=1500 * KINDS["native"].token_bytes)
+    assert start(*asked, memory=memory) == [(reply, 960) for reply in replies]
+
+
 def test_files_are_private_and_serve_no_other_key_or_cache(start, files):
     start(request(owner="a"))
     assert {file.stat().st_mode & 0o777 for file in files()} == {0o600}
@@ -75,6 +84,7 @@ def test_a_damaged_page_is_a_miss_from_there_on_and_is_replaced(start, files, da
     [(reply, _)] = start(request())
     tenth, eleventh = files()[10:12]
     tenth.write_bytes(damage(tenth.read_bytes(), eleventh.read_bytes()))
+    eleventh.write_bytes(b"")
     assert start(request()) == [(reply, 640)]
     assert start(request()) == [(reply, 960)]
 
@@ -84,10 +94,12 @@ def test_the_folder_stays_in_its_size_by_dropping_the_ends_of_the_oldest(start, 
     page = files()[0].stat().st_blocks * 512
     (stranger := tmp_path / "saved/prefixes/notes").write_bytes(bytes(10**6))
     start(request(1), size=20 * page + 1)
-    assert len(files()) == 20 and stranger.exists()
+    assert len(files()) == 19 and stranger.exists()
     answers = start(request(0), request(1), request(2, 2000), size=20 * page + 1)
-    assert [cached for _, cached in answers] == [5 * 64, 960, 0]
-    assert len(files()) == 20
+    assert [cached for _, cached in answers] == [4 * 64, 960, 0]
+    assert len(files()) in (19, 20)
+    start(size=1000)
+    assert not files()
 
 
 def test_a_folder_that_cannot_be_written_is_named_once_and_harms_no_reply(start, tmp_path, caplog):

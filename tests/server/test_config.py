@@ -191,9 +191,10 @@ def test_a_draft_is_an_entry_or_a_source_and_has_no_draft_of_its_own():
     first, second = load_config(file="in/config.yaml").models
     assert (first.draft.source, first.draft.draft) == ("b/b", None)
     assert (second.draft.source, second.draft.dtype) == (Path("in/c").absolute(), "q4")
-    write("models:\n  a/a: {draft: a/a}")
-    with pytest.raises(ConfigError, match="a/a is its own draft"):
-        load_config().catalog()
+    for draft, words in [("a/a", "large is its own draft"), ("smal", "Did you mean small")]:
+        write(f"models:\n  large: {{source: a/a, draft: {draft}}}\n  small: b/b")
+        with pytest.raises(ConfigError, match=words):
+            load_config().catalog()
 
 
 def test_prefixes_are_saved_only_with_a_folder_and_a_size():

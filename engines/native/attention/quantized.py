@@ -20,8 +20,8 @@ from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value
 from engines.native.formats.format import BLOCK, GROUP
 from engines.native.kernels.byte_matmul import (
     KEYS,
-    RUN,
     SCALES_BYTES,
+    VALUE_RUN,
     KeyProduct,
     LeftRow,
     ValueProduct,
@@ -85,7 +85,7 @@ class BytePages(PageFormat):
         self, rows: Value, weights: Rows, values: Array, places: Value, out: Rows, upcoming: Array
     ) -> None:
         """Each row's weights are rounded in two passes, so that no row waits for a division."""
-        code, size, width = rows.code, LeftRow.size(PAGE_TOKENS), PAGE_TOKENS // RUN
+        code, size, width = rows.code, LeftRow.size(PAGE_TOKENS), PAGE_TOKENS // VALUE_RUN
         left = Rows(code.stack(I8, code.target.tile_rows * size), size)
         scales, inverses = (code.stack(F32, MOST_TILE_ROWS) for _ in range(2))
         scales[0] = code.constant(1, F32).broadcast(MOST_TILE_ROWS)
@@ -125,7 +125,9 @@ class BytePages(PageFormat):
 def _scale_of_weights(run: list[Value]) -> Value:
     """Where a run's products are summed in a word, the sum of their weights has to fit it."""
     if largest_word := run[0].code.target.largest_word:
-        allowed = min(_LARGEST_WEIGHT, largest_word // LARGEST_INPUT - RUN)  # Each may round up.
+        allowed = min(
+            _LARGEST_WEIGHT, largest_word // LARGEST_INPUT - VALUE_RUN
+        )  # Each may round up.
         return plus_lane(reduce(Value.__add__, run), 1).reduce(Value.maximum) * (1 / allowed)
     return reduce(Value.maximum, run).reduce(Value.maximum) * (1 / _LARGEST_WEIGHT)
 

@@ -3,12 +3,13 @@
 import hashlib
 import os
 import shutil
+import time
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite
+import psutil
 from llvmlite import binding
 
 import engines
@@ -22,13 +23,15 @@ class Compiled(NamedTuple):
     object_code: bytes
 
 
-@cache
 def compiler_version() -> str:
     """Changes with LLVM, and with any source that could change what a kernel computes."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {binding.llvm_version_info}".encode())
     digest.update(binding.get_process_triple().encode())
+    started = psutil.Process().create_time()
     for file in sorted(Path(engines.__file__).parent.rglob("*.py")):
         digest.update(file.read_bytes())
+        if started < file.stat().st_mtime <= time.time():  # What runs here may be its predecessor.
+            digest.update(f"{os.getpid()} {started}".encode())
     return digest.hexdigest()[:16]
 
 
@@ -36,7 +39,8 @@ class KernelStore:
     """By symbol, which names the instruction set too. Whatever goes wrong here is a miss."""
 
     def __init__(self, cache_dir: Path) -> None:
-        self._folder = cache_dir / "kernels" / compiler_version()
+        self.version = compiler_version()
+        self._folder = cache_dir / "kernels" / self.version
 
     def has(self, symbol: str) -> bool:
         return os.path.isfile(self._folder / symbol)  # noqa: PTH113  Path's may raise.

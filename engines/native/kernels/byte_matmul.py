@@ -15,7 +15,7 @@ from engines.types import PAGE_TOKENS
 SCALES_BYTES = 4 * PAGE_TOKENS
 """A float for each position stands before the codes."""
 KEYS = Weights(largest_code=255, zero_point=128, largest_norm=240)
-RUN = 4
+VALUE_RUN = 4
 """Values are summed in runs of that many groups of positions, evenly spread over the page."""
 
 _Sums = dict[tuple[int, int], Variable]
@@ -102,10 +102,10 @@ class ValueProduct(_ByteMatmul):
     """out += weights @ values. The weights are unsigned, and have the values' scales in them."""
 
     def _sum(self, sums: _Sums, left: list[LeftRow], first: Value, columns: range) -> None:
-        code, runs = first.code, self.depth // GROUP // RUN
+        code, runs = first.code, self.depth // GROUP // VALUE_RUN
         with code.loop(0, runs) as run:
-            dots = {place: code.target.dot(total.value, RUN) for place, total in sums.items()}
-            for group in (run + index * runs for index in range(RUN)):
+            dots = {place: code.target.dot(total.value, VALUE_RUN) for place, total in sums.items()}
+            for group in (run + index * runs for index in range(VALUE_RUN)):
                 values = self._right(group, first, columns)
                 for row, weights in enumerate(own.group(group) for own in left):
                     for column in columns:

@@ -67,11 +67,11 @@ class Linear:
         parts: tuple[int, ...],
         tied_to: str | None = None,
         *,
-        experts: int = 1,
+        experts: int = 0,
         rows: int = SCRATCH_ROWS,
     ) -> None:
         matrices = [
-            Matrix(own, inputs, own_parts, format_for(scheme), tied_to, experts)
+            Matrix(own, inputs, own_parts, format_for(scheme), tied_to, experts or 1)
             for own, own_parts, scheme in _by_scheme(source, parts, resources.format_of, experts)
         ]
         self._activations = {matrix: resources.matrix(matrix, rows) for matrix in matrices}
@@ -162,7 +162,7 @@ def _by_scheme(
 ) -> Iterator[tuple[description.Linear, tuple[int, ...], Scheme]]:
     """Neighbouring tensors with one scheme stay together, unless each has its own order."""
     schemes = [MXFP4 if source.is_mxfp4 else scheme_of(name.format(0)) for name in source.tensors]
-    if experts > 1:  # They share their quantised inputs, so none can have an order of its own.
+    if experts:  # They share their quantised inputs, so none can have an order of its own.
         schemes = [Q8 if scheme.is_reordered else scheme for scheme in schemes]
     kinds = [(scheme, index * scheme.is_reordered) for index, scheme in enumerate(schemes)]
     if len(set(kinds)) == 1:

@@ -49,6 +49,11 @@ def gptq(weight, bias=1, **options):
     return packed | {"scales": scales.T, "g_idx": groups, "bias": 0 * scales[:, 0]}, held
 
 
+def with_unset_order(weight):
+    parts, held = gptq(weight)
+    return parts | {"g_idx": parts["g_idx"] * 0 - 1}, held
+
+
 def compressed(weight, symmetric=True):
     codes, scales, zeros, _, held = integers(weight, symmetric=symmetric)
     packed = {
@@ -81,6 +86,7 @@ METHODS = {
     "GPTQ": (GPTQ | {"dynamic": {"-:.*attn.*": {}}}, gptq, True),
     "GPTQ v2": (GPTQ | {"checkpoint_format": "gptq_v2"}, lambda w: gptq(w, bias=0), True),
     "GPTQ by activations": (GPTQ, lambda w: gptq(w, shuffled=True), True),
+    "GPTQ with an unset order": (GPTQ, with_unset_order, True),
     "GPTQ at 8 bits": (GPTQ | {"bits": 8}, lambda w: gptq(w, bits=8), False),
     "W4A16": (INT4 | {"sparsity_config": {"format": "dense"}}, compressed, True),
     "W4A16 with zero points": (INT4, lambda w: compressed(w, symmetric=False), True),
