@@ -210,11 +210,13 @@ class Registry:
 
     async def _check_conversion(self, entry: Entry) -> None:
         """After the load, so that it delays no start."""
-        model, folder = entry.model, entry.choice and entry.choice.sizing.plan.conversion
-        if not (folder and isinstance(model, LoadedModel)):
-            return
         await asyncio.sleep(_CHECK_DELAY_SECONDS)
-        if not await in_background(discard_if_damaged, folder) or entry.model is not model:
+        choice = entry.choice  # Not the model, whose memory an unload must free meanwhile.
+        if not (entry.model and choice and (folder := choice.sizing.plan.conversion)):
+            return
+        is_damaged = await in_background(discard_if_damaged, folder)
+        model = entry.model
+        if not (is_damaged and entry.choice is choice and isinstance(model, LoadedModel)):
             return
         logger.warning("%s: its conversion is damaged, and is built again", entry.spec.name)
         await in_background(model.engine.close, DamagedWeightsError())
