@@ -31,10 +31,11 @@ def _simple(scheme: Scheme, spans: Bytes) -> Blocks:
 
 def _with_minimums(scheme: Scheme, spans: Bytes) -> Blocks:
     """Two floats; twelve bytes of sub-scales and sub-offsets; any fifth bits; the nibbles."""
-    floats, last_nibbles = spans[:, :4].view(np.float16), spans[:, 12:16]
+    # Four bytes at a time, since NumPy is slow on rows that short.
+    floats, (scales, offsets, nibbles) = spans[:, :4].view(np.float16), spans[:, 4:16].view("<u4").T
     sub_scales, sub_offsets = (
-        np.hstack([first & 63, (last_nibbles >> shift) & 15 | first >> 6 << 4])
-        for first, shift in ((spans[:, 4:8], 0), (spans[:, 8:12], 4))
+        np.stack([own & 0x3F3F3F3F, low & 0x0F0F0F0F | own >> 2 & 0x30303030], 1).view(np.uint8)
+        for own, low in ((scales, nibbles), (offsets, nibbles >> 4))
     )
     codes = bit_fields(spans[:, -128:], 4, 32)
     if scheme.bits == 5:

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -89,10 +90,11 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
     else:
         program = Program(decoder, DTYPES[dtype], spec.kv_cache_dtype)
 
-    is_calibrated = dtype not in (STORED, "q8")
+    is_calibrated, store = dtype not in (STORED, "q8"), KernelStore(spec.cache_dir)
 
     def write(folder: Path) -> None:
         origin.fetch(report)
+        compiler.submit(program.compiled, target, store)  # Much of a conversion uses one core.
         with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:
             checkpoint = origin.open(decoder.naming, on_read)
             if not is_calibrated:
@@ -102,7 +104,8 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
             return convert(checkpoint, program, folder, calibration.rounders)
 
     layout = layout_of(program) + (TEXTS.read_text("utf-8") if is_calibrated else "")
-    folder = converted(spec.cache_dir, files, "native", dtype, write, layout)
+    with ThreadPoolExecutor(1, "compile") as compiler:
+        folder = converted(spec.cache_dir, files, "native", dtype, write, layout)
     return partial(
         NativeRunner,
         folder,
@@ -110,5 +113,5 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
         target,
         slots=spec.max_sequences,
         threads=spec.threads or default_threads(),
-        store=KernelStore(spec.cache_dir),
+        store=store,
     )

@@ -7,6 +7,8 @@ from typing import Any
 from engines.cache.recurrent import StateSize
 from engines.errors import UnsupportedModelError
 from engines.models.description import Decoder
+from engines.native.compiler.jit import address_of
+from engines.native.compiler.store import KernelStore
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import BLOCK
 from engines.native.ops.head import Head
@@ -61,6 +63,10 @@ class Program:
         """What one more token adds to a step of one: its arithmetic, and experts of its own."""
         sparse = sum(placed.stage.resources.sparse_bytes for placed in self.stages)
         return min(1, target.token_cost + sparse / (self.read_share * self.weight_bytes))
+
+    def compiled(self, target: Target, store: KernelStore) -> dict[Stage, int]:
+        """The address of each kind's function."""
+        return {stage: address_of(stage, target, store) for stage in self.kinds}
 
     def _place(
         self,

@@ -9,7 +9,6 @@ import numpy as np
 
 from engines.generation.drafting import LONGEST_DRAFT
 from engines.generation.scheduler import work_of
-from engines.native.compiler.jit import address_of
 from engines.native.compiler.store import KernelStore
 from engines.native.convert import WEIGHTS
 from engines.native.program import Program
@@ -48,7 +47,7 @@ class NativeRunner:
         self.cache = self._workspace.cache
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)
-            functions = {stage: address_of(stage, target, store) for stage in program.kinds}
+            functions = program.compiled(target, store)
             shared_pool(store)
         self._weights = reading.result()
         residual = mapped(4 * STEP_TOKENS * decoder.width)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from filelock import FileLock
 from engines.errors import FetchError, LoadError
 from engines.files.model_files import ModelFiles
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ENGINES = ("native", "onnx")
 _MANIFEST = "manifest.json"
 
@@ -109,9 +110,13 @@ def _stamp(file: Path) -> list[int]:
     return [file.stat().st_size, file.stat().st_mtime_ns]
 
 
-def _checksum(file: Path) -> str:
+def _checksum(file: Path) -> int:
+    """Against flipped bits. SHA-256 would take a fifth of a first load."""
+    checksum = 0
     with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()
+        while piece := content.read(2**20):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
 
 
 def _digest(text: str) -> str:
