@@ -144,7 +144,9 @@ class Scheduler(Generic[J]):
         for job in list(self._waiting):
             if promised >= self._slots.idle:
                 break
-            if self._prefix_is_loading(job) or self._prefix_is_coming(job):
+            if self._prefix_is_loading(job):
+                break  # Later jobs would take the room that it is loaded into.
+            if self._prefix_is_coming(job):
                 promised += 1
                 continue
             if (slot := self._slots.acquire(self._text(job))) is None:
