@@ -74,7 +74,8 @@ class Registry:
     def _base_of(self, entry: Entry) -> Entry | None:
         """For `name|dtype`, the entry of `name`, if that leaves its dtype open."""
         name, dtype = split_variant(entry.spec.name)
-        if not (dtype and name in self._catalog.all()):
+        known = self._catalog.all().get(name) if dtype else None
+        if not (dtype and known and known.name == name):  # An alias may be the variant's own.
             return None
         base = self.entry(name)
         variant = replace(base.spec.variant(dtype), preload=entry.spec.preload)

@@ -234,3 +234,8 @@ def test_a_variant_keeps_its_dtype_when_its_base_comes_to_another(run, monkeypat
 
     monkeypatch.setattr(registry_module, "prepare_model", short_of_memory)
     run(scene, room=9)
+
+
+def test_a_variant_may_have_its_plain_name_as_an_alias(spec):
+    registry = Registry(Catalog([replace(spec.variant("q8"), aliases=("a",))]), Memory())
+    assert registry.entry("a") is registry.entry("a|q8")
