@@ -1,5 +1,6 @@
 """The exact bytes of each token. `decode([id])` is no use: it mangles partial characters."""
 
+import codecs
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -51,15 +52,15 @@ def _decoder_steps(backend: tokenizers.Tokenizer) -> list[Step]:
 def _byte_level_alphabet() -> dict[int, int]:
     """Printable bytes stand for themselves; the others were moved, in order, to U+0100 and up."""
     moved = [byte for byte in range(256) if byte == ord(" ") or not chr(byte).isprintable()]
-    return {0x100 + rank: byte for rank, byte in enumerate(moved)}
+    return {0x100 + moved.index(byte) if byte in moved else byte: byte for byte in range(256)}
 
 
-_MOVED_BYTES = _byte_level_alphabet()
+_ALPHABET = _byte_level_alphabet()
 
 
 def _spell_byte_level(entry: str) -> bytes:
     try:
-        return entry.translate(_MOVED_BYTES).encode("latin-1")
+        return codecs.charmap_encode(entry, "strict", _ALPHABET)[0]
     except UnicodeEncodeError:
         return entry.encode()  # Some vocabularies hold markers written outside the alphabet.
 

@@ -59,11 +59,6 @@ class Adviser(NamedTuple):
     """Of asking, in steps."""
 
 
-def least_chance(decoding: int, token_cost: float) -> float:
-    """Below this, a guess takes more time from a step of `decoding` replies than it saves."""
-    return token_cost * decoding / (1 + token_cost * (decoding - 1))
-
-
 class Drafter:
     """Keeps tokens as the characters of a string, whose searches are quick and need no index."""
 

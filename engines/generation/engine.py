@@ -22,8 +22,8 @@ from engines.errors import (
     UnmetConstraintError,
     UnsupportedModelError,
 )
+from engines.generation.draft_cost import DraftCost
 from engines.generation.draft_model import DraftModel
-from engines.generation.drafting import least_chance
 from engines.generation.pace import Pace
 from engines.generation.scheduler import Scheduler, work_of
 from engines.generation.scoring import Scoring
@@ -58,7 +58,7 @@ class Engine:
         """`draft_cost` is the plan's `token_cost`, or None for no drafts."""
         self.context = runner.context
         self.drafts = draft_cost is not None and runner.cache.reusable
-        self._draft_cost = draft_cost or 1
+        self._draft_cost = DraftCost(draft_cost or 1)
         self._draft_model = draft_model
         self._queue_seconds = queue_seconds or math.inf
         self._pace = Pace(read_share)
@@ -162,7 +162,7 @@ class Engine:
         draft_model = self._draft_model if self._scheduler.counts == (1, 0) else None
         for sequence in decoding:
             try:
-                sequence.make_draft(least_chance(len(decoding), self._draft_cost), draft_model)
+                sequence.make_draft(self._draft_cost.least_chance(len(decoding)), draft_model)
             except Exception as error:
                 sequence.stream.put(_explain(error))
         plan = self._scheduler.schedule(self._pace.allowance(beside_streams=bool(decoding)))
@@ -178,12 +178,14 @@ class Engine:
             for sequence in plan:
                 sequence.stream.put(failure)
             return
+        seconds = time.perf_counter() - started
         self._scheduler.commit(plan)
         if len(plan) > len(decoding):
-            work = sum(map(work_of, plan.values())) - len(decoding)
-            self._pace.record(work, time.perf_counter() - started)
-        elif draft_model:
-            draft_model.note_large_step(time.perf_counter() - started)
+            self._pace.record(sum(map(work_of, plan.values())) - len(decoding), seconds)
+        elif len(plan) == 1:
+            self._draft_cost.record(plan[decoding[0]].drafted, seconds)
+            if draft_model:
+                draft_model.note_large_step(seconds)
         news = []
         for sequence, span in plan.items():
             rows, logits = logits[: span.logit_rows], logits[span.logit_rows :]

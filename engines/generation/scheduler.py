@@ -8,7 +8,7 @@ from engines.cache.slots import Lineage, Slot, SlotTable, Text, shared_length
 from engines.types import STEP_TOKENS, Span
 
 # A token at this position costs about twice what the first does, for its attention.
-_DOUBLING_POSITION = 2048
+_DOUBLING_POSITION = 4096
 # A shared prefix shorter than this is quicker to compute again than to wait for.
 _WORTH_WAITING_FOR = 32
 

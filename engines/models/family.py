@@ -40,7 +40,7 @@ def activation_named(key: str, name: str) -> Activation:
     return _ACTIVATIONS[name]
 
 
-class Family(BaseModel):
+class Family(BaseModel, defer_build=True):
     """Its fields are config.json's keys, with the defaults that transformers has for them."""
 
     CLASSES: ClassVar[tuple[str, ...]]

@@ -46,6 +46,8 @@ class Program:
         """By window. The layers that have the same one share their pages."""
         self.kinds: dict[Stage, Stage] = {}
         self.state = StateSize()
+        self.stages_with_state = 0
+        """Those up to the last that keeps any. Later ones matter only to logits."""
         if decoder.embedding.per_layer:
             self._place(LayerEmbeddings, decoder.embedding.per_layer)
         for index, block in enumerate(decoder.blocks):
@@ -91,3 +93,5 @@ class Program:
         )
         self.weight_bytes += stage.resources.weight_bytes
         self.state = self.state.plus(stage.resources.state)
+        if any(stage.resources.state) or (pages and not pages.is_borrowed):
+            self.stages_with_state = len(self.stages)

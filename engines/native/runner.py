@@ -60,6 +60,7 @@ class NativeRunner:
         ]
         addresses = [record.ctypes.data for record in self._records]
         self._job = StepJob(addresses)
+        self._job_without_logits = StepJob(addresses[: program.stages_with_state])
         self._token_cost = program.token_cost(target)
         self._for_replies, self._for_prompts = Governor(threads), Governor(threads)
 
@@ -68,10 +69,12 @@ class NativeRunner:
         work = sum(map(work_of, batch))
         governor = self._for_prompts if work > _MOST_WORK_OF_REPLIES else self._for_replies
         step = self._workspace.begin(batch, self._residual, governor.threads)
+        job = self._job if len(step.logits) else self._job_without_logits
         started = time.perf_counter()
-        self._workspace.run(step, self._job)
+        self._workspace.run(step, job)
         seconds = time.perf_counter() - started
-        governor.record(1 + self._token_cost * (work - 1), seconds, self._job.idle_seconds)
+        share = job.stages / self._job.stages
+        governor.record(share * (1 + self._token_cost * (work - 1)), seconds, job.idle_seconds)
         return step.logits[:, : self.vocab_size]
 
     def _check(self, batch: Batch) -> None:

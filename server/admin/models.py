@@ -78,7 +78,7 @@ def _describe(name: str, entry: Entry) -> Json:
     }
     if not choice:
         return row | dict.fromkeys(
-            ["task", "engine", "dtype", "device", "context_length", "memory"]
+            ["task", "engine", "dtype", "device", "context_length", "draft", "memory"]
         )
     sizing = choice.sizing
     return row | {
@@ -87,6 +87,7 @@ def _describe(name: str, entry: Entry) -> Json:
         "dtype": sizing.plan.dtype,
         "device": sizing.plan.device_name,
         "context_length": sizing.context,
+        "draft": spec.draft.name if spec.draft and choice.draft else None,
         "memory": {
             "needed_bytes": sizing.footprint.total,
             "weights_bytes": sizing.footprint.weights,

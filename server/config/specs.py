@@ -52,22 +52,18 @@ class Config:
     def spec(self, name: str) -> ModelSpec:
         """For a name that the operator typed: an entry, an alias, a Hugging Face id or a folder."""
         spec, draft = self._spec(name, Path()), self._entry(name)[1].draft
-        own = self._spec(draft, self._folder) if draft else None
-        if own and (own.source, own.dtype) == (
-            spec.source,
-            self._spec(split_variant(name)[0], Path()).dtype,
-        ):
-            raise ConfigError(f"{name} is its own draft. Name a smaller model as its draft.")
-        near = get_close_matches(draft or "", self.settings.models, 1, 0.8)
-        if (
-            own
-            and own.source == draft
-            and near
-            and "/" not in draft
-            and not (self.has_entry(draft) or in_ollama(draft))
-        ):
-            raise ConfigError(f"The draft of {name}, {draft}, is no entry. Did you mean {near[0]}?")
+        own = self._draft(name, draft) if draft else None
         return replace(spec, draft=own, prefix_folder=self.prefix_folder)
+
+    def _draft(self, name: str, draft: str) -> ModelSpec:
+        own, plain = self._spec(draft, self._folder), self._spec(split_variant(name)[0], Path())
+        if (own.source, own.dtype) == (plain.source, plain.dtype):
+            raise ConfigError(f"{name} is its own draft. Name a smaller model as its draft.")
+        is_bare = own.source == draft and "/" not in draft
+        near = get_close_matches(draft, self.settings.models, 1, 0.8)
+        if is_bare and near and not (self.has_entry(draft) or in_ollama(draft)):
+            raise ConfigError(f"The draft of {name}, {draft}, is no entry. Did you mean {near[0]}?")
+        return own
 
     def _spec(self, name: str, folder: Path) -> ModelSpec:
         """`folder` is where a path that is no entry's begins."""

@@ -55,7 +55,7 @@ def invalid_at(problem: str, *place: str | int) -> PydanticCustomError:
 
 
 class WireModel(BaseModel):
-    model_config = ConfigDict(strict=True, extra="allow", allow_inf_nan=False)
+    model_config = ConfigDict(strict=True, extra="allow", allow_inf_nan=False, defer_build=True)
 
     harmless: ClassVar[frozenset[str]] = frozenset()
     """Fields that cannot change a reply."""

@@ -198,6 +198,7 @@ class Model(Reply):
     dtype: str | None
     device: str | None
     context_length: int | None
+    draft: str | None
     memory: dict[str, int] | None
 
 

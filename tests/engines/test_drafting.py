@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from constraints.specs import Output
-from engines.generation.drafting import LONGEST_DRAFT, Drafter, least_chance
+from engines.generation.draft_cost import DraftCost
+from engines.generation.drafting import LONGEST_DRAFT, Drafter
 from engines.loading.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling
@@ -88,7 +89,7 @@ def test_a_prediction_is_picked_up_again_after_a_difference(with_and_without):
 def test_drafting_backs_off_where_it_is_wrong_and_returns_where_it_is_right():
     drafter, drafted = Drafter([1, 2, 3, 1], (), []), []
     for token in [t for n in range(100, 200) for t in (n, 1)] + [*range(10)] * 20:
-        drafted.append(len(drafter.draft(100, least_chance(1, 0.2), None)))
+        drafted.append(len(drafter.draft(100, DraftCost(0.2).least_chance(1), None)))
         drafter.note(token)
     assert sum(drafted[:200]) < 5
     assert drafted[-1] == LONGEST_DRAFT
@@ -96,8 +97,8 @@ def test_drafting_backs_off_where_it_is_wrong_and_returns_where_it_is_right():
 
 def test_a_fair_guess_is_tried_alone_but_not_in_a_crowd():
     drafter = Drafter([1, 2, 3, 4, 9, 1, 2], (), [])
-    assert drafter.draft(1, least_chance(1, 0.2), None) == [3]
-    assert drafter.draft(1, least_chance(8, 0.2), None) == []
+    assert drafter.draft(1, DraftCost(0.2).least_chance(1), None) == [3]
+    assert drafter.draft(1, DraftCost(0.2).least_chance(8), None) == []
 
 
 def test_what_was_taken_back_is_not_guessed_from():
@@ -106,3 +107,15 @@ def test_what_was_taken_back_is_not_guessed_from():
         drafter.note(token)
     drafter.forget(2)
     assert drafter.draft(1, 0.1, None) == [3]
+
+
+@pytest.mark.parametrize("true_cost", [0.06, 0.4])
+def test_the_cost_of_a_draft_is_learnt_despite_slow_steps_and_forgotten_unused(true_cost):
+    cost = DraftCost(0.2)
+    for step in range(60):
+        drafted, slowdown = step % 4, 5 if step % 7 == 0 else 1
+        cost.record(drafted, 0.03 * (1 + true_cost * drafted) * slowdown)
+    assert cost.least_chance(1) == pytest.approx(true_cost)
+    for _ in range(200):
+        cost.record(0, 0.03)
+    assert cost.least_chance(1) == 0.2

@@ -111,7 +111,7 @@ def test_chunks_shrink_as_attention_grows():
     while long in model.scheduler.jobs:
         chunks.append(model.step(90)[long])
     assert chunks == sorted(chunks, reverse=True)
-    assert (chunks[0], chunks[-2]) == (90, 26)
+    assert (chunks[0], chunks[-2]) == (90, 40)
 
 
 @pytest.mark.parametrize(("allowance", "most"), [(10_000, STEP_TOKENS), (32, 16 + 32)])

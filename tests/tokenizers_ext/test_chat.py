@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -183,3 +186,12 @@ def test_text_that_a_template_drops_as_thoughts_is_named():
     said = ["The tag </think> ends them.", "<think>Hm</think>Yes.", "Yes."]
     asked = Conversation([{"role": "assistant", "content": text} for text in said])
     assert [*template.unshown_messages(asked, lambda same: same)] == [0]
+
+
+def test_a_template_renders_without_the_slow_import_of_transformers():
+    program = f"""
+import sys
+from tokenizers_ext.chat.template import Conversation, Template
+print(Template({BRIEF!r}, {{}}).render(Conversation({user("a")})), "transformers" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "user=a; False\n"

@@ -9,7 +9,7 @@ from typing import Any
 from tokenizers_ext.chat import thoughts
 from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError
-from tokenizers_ext.imports import LATE_IMPORT
+from tokenizers_ext.imports import transformers_utility
 
 PROBE = "tokenmillprobe"
 PROBES = re.compile(rf"{PROBE}(\d+)x")
@@ -26,11 +26,8 @@ _ANY_TOOL = _tool_with({})
 
 class TriedTemplate:
     def __init__(self, source: str, tokens: Mapping[str, str]) -> None:
-        with LATE_IMPORT:
-            from transformers.utils.chat_template_utils import render_jinja_template
-
         self.source = source
-        self._render_jinja = render_jinja_template
+        self._render_jinja = transformers_utility("chat_template_utils").render_jinja_template
         self._tokens = tokens
         self._words = frozenset(re.findall(r"\w+", source))
         self._knows_developer = bool(re.search(r"""["']developer["']""", source))

@@ -100,7 +100,7 @@ class BytePages(PageFormat):
         inverses[0] = reciprocal(scales.vector(0, MOST_TILE_ROWS))
         with code.loop(0, rows) as row:
             record, inverse = LeftRow(left[row], PAGE_TOKENS), inverses[row]
-            codes = [rounded(weights[row].vector(at, width) * inverse) for at in columns]
+            codes = [rounded(weights[row].vector(at, width), inverse) for at in columns]
             _write_bytes(record.codes, codes)
             record.scale[0] = scales[row]
         code.call(
@@ -140,7 +140,7 @@ def _blocks(vectors: list[Value]) -> list[list[Value]]:
 def _rounded(vectors: list[Value], largest: Value) -> tuple[list[Value], Value]:
     scale = (largest * (1 / LARGEST_INPUT)).maximum(_LEAST_SCALE)
     inverse = reciprocal(scale)
-    return [rounded(own * inverse) for own in vectors], scale
+    return [rounded(own, inverse) for own in vectors], scale
 
 
 def _write_bytes(out: Array, codes: list[Value]) -> None:

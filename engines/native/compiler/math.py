@@ -4,7 +4,7 @@ import math
 from functools import reduce
 
 from engines.native.compiler.code import Code
-from engines.native.compiler.values import F32, I16, I32, Array, Value, Variable, Vectors
+from engines.native.compiler.values import F32, I16, I32, Array, Operand, Value, Variable, Vectors
 
 LOG2_E = math.log2(math.e)
 # Added to a float, it leaves the nearest whole number in the low bits.
@@ -15,7 +15,7 @@ _TAYLOR = tuple(math.log(2) ** n / math.factorial(n) for n in range(6))
 _CUBIC = (0.99992807, 0.69326098, 0.24261112, 0.05517167)  # The least relative error within ±1/2.
 
 
-def fma(first: Value, second: Value, total: Value) -> Value:
+def fma(first: Value, second: Operand, total: Value) -> Value:
     first, second = first.paired(second)
     return first.intrinsic("fma", second, total)
 
@@ -24,9 +24,9 @@ def reciprocal(x: Value) -> Value:
     return x.code.constant(1, F32) / x
 
 
-def rounded(x: Value) -> Value:
-    """To 32-bit integers. Unlike a conversion, it is defined for NaN."""
-    return (x + _ROUNDER).cast("bitcast", I32) - _ROUNDER_BITS
+def rounded(x: Value, factor: Operand) -> Value:
+    """Their product, to 32-bit integers. Unlike a conversion, it is defined for NaN."""
+    return fma(x, factor, x.code.constant(_ROUNDER, F32)).cast("bitcast", I32) - _ROUNDER_BITS
 
 
 def exp2(x: Value) -> Value:

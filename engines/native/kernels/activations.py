@@ -59,7 +59,7 @@ class QuantizedRow:
             vectors = [values(offset + lane) for lane in range(0, BLOCK, code.lanes)]
             scale = (products.largest_input(vectors) * (1 / LARGEST_INPUT)).maximum(1e-30)
             inverse = reciprocal(scale)
-            codes = [rounded(v * inverse) for v in vectors]
+            codes = [rounded(v, inverse) for v in vectors]
             for index, vector in enumerate(codes):
                 record[index * code.lanes] = vector.cast("trunc", I8)
             (record + SCALE_AT).of(F32)[0] = scale

@@ -13,7 +13,7 @@ def inverse(x: Value) -> Value:
 
 
 def whole(x: Value, lowest: float, highest: float) -> Value:
-    return rounded(x.maximum(lowest).minimum(highest)).cast("sitofp", F32)
+    return rounded(x.maximum(lowest).minimum(highest), 1).cast("sitofp", F32)
 
 
 class Grid:

@@ -24,7 +24,7 @@ class StepJob:
     """A step's stages, by the addresses of their records. It runs once at a time."""
 
     def __init__(self, stages: Sequence[int]) -> None:
-        self.threads = 1
+        self.threads, self.stages = 1, len(stages)
         head = [0] * COUNTERS + [len(stages), *stages]
         self._at_start = np.array(head + [0] * (MOST_PHASES * len(stages)), np.int64)
         self._fields = aligned(len(self._at_start), np.int64)

@@ -217,3 +217,9 @@ def test_a_description_that_changes_the_weights_layout_converts_again(tmp_path, 
     monkeypatch.setitem(DTYPES, "q8", lambda _: Q4_0)
     expected = logits_of(open_runner(tmp_path, **NATIVE, cache_dir=tmp_path / "new"))
     np.testing.assert_array_equal(logits_of(open_runner(tmp_path, **NATIVE)), expected)
+
+
+@pytest.mark.parametrize(("name", "skipped"), [("Qwen3", 2), ("LFM2", 2), ("Gemma 4 E2B text", 9)])
+def test_a_step_without_logits_ends_at_the_last_stage_with_state(name, skipped):
+    program = Program(describe(ModelConfig(stated(name))), DTYPES["q8"])
+    assert len(program.stages) - program.stages_with_state == skipped
