@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test test-slow test-exports test-public test-gguf test-clients test-ray bench
+.PHONY: serve torch test test-slow test-exports test-public test-gguf test-clients test-ray test-arm test-windows bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -17,6 +17,8 @@ test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 engines/system
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin engines/system
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
@@ -42,6 +44,10 @@ test-clients: .venv/installed-dev .venv/clients/installed
 
 test-ray: .venv/ray/installed
 	.venv/ray/bin/python -m pytest --confcutdir tests/ray tests/ray -o addopts= $(ARGS)
+
+# Both need micromamba: see docs/testing.md.
+test-arm test-windows: test-%: .venv/installed-dev
+	$(BIN)/python -m tests.emulated $* $(ARGS)
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)

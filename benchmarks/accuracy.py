@@ -47,16 +47,16 @@ def divergence(exact: Logits, own: Logits) -> float:
     return float((np.exp(exact) * (exact - own)).sum(axis=1).mean())
 
 
-def exact_logprobs(spec: ModelSpec) -> Logits:
-    return logprobs(_in_fp32(spec))
+def exact_logprobs(spec: ModelSpec, tokens_a_text: int | None = None) -> Logits:
+    return logprobs(_in_fp32(spec), tokens_a_text)
 
 
-def logprobs(spec: ModelSpec) -> Logits:
+def logprobs(spec: ModelSpec, tokens_a_text: int | None = None) -> Logits:
     tokenizer = load_tokenizer(locate(spec.source), spec)
     runner = open_runner(spec)
     rows = []
     for text in json.loads(TEXTS.read_bytes()).values():
-        tokens = tokenizer.encode(text)
+        tokens = tokenizer.encode(text)[:tokens_a_text]
         for start in range(0, len(tokens), STEP_TOKENS):
             chunk = tokens[start : start + STEP_TOKENS]
             rows.append(log_softmax(runner.forward([Span(0, start, chunk, len(chunk))])))

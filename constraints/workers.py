@@ -1,20 +1,19 @@
 """Compiles in other processes. A schema can take minutes or crash, and no thread can be stopped."""
 
+import os
 import pickle
 import queue
-import resource
-import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import IO, Any, TypeVar, cast
 
 import psutil
 
 from constraints.errors import ConstraintError
+from constraints.worker_limits import OutOfTimeError, limit_self, lower_priority, watched
 
 T = TypeVar("T")
 
@@ -22,11 +21,6 @@ COMPILE_SECONDS = 5.0
 """Of processor time, so that a busy machine refuses nothing that an idle one takes."""
 _QUICK_SECONDS, _HEAVY_BYTES = 0.3, 2**14
 _KEPT = 1
-_MEMORY_BYTES = 2**30
-
-
-class _OutOfTimeError(Exception):
-    pass
 
 
 class _Lane:
@@ -41,11 +35,16 @@ class _Lane:
             assert worker.stdin and worker.stdout
             try:
                 _send((seconds, task), worker.stdin)
-                outcome = pickle.load(worker.stdout)
-            except (EOFError, OSError, pickle.UnpicklingError):
+                # It says who it is once its imports are done. On Windows we started its launcher.
+                process = psutil.Process(pickle.load(worker.stdout))
+                lower_priority(process, self._niceness)
+                with watched(process, seconds):
+                    outcome = pickle.load(worker.stdout)
+            except OutOfTimeError:
                 worker.communicate()
-                if worker.returncode == -signal.SIGPROF:
-                    raise _OutOfTimeError from None
+                raise
+            except (EOFError, MemoryError, OSError, pickle.UnpicklingError, psutil.Error):
+                worker.communicate()
                 raise ConstraintError("it is too intricate") from None
             try:
                 self._idle.put_nowait(worker)
@@ -61,10 +60,7 @@ class _Lane:
                 return worker
         command = [sys.executable, "-P", "-m", __name__]
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-        worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet)
-        with suppress(psutil.Error):
-            psutil.Process(worker.pid).nice(self._niceness)
-        return worker
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet)
 
 
 class Workers:
@@ -79,7 +75,7 @@ class Workers:
         if len(task) < _HEAVY_BYTES:
             tries = [(self._quick, min(seconds, _QUICK_SECONDS)), *tries]
         for lane, limit in tries:
-            with suppress(_OutOfTimeError):
+            with suppress(OutOfTimeError):
                 return cast(T, lane.run(task, limit))
         raise ConstraintError(f"it takes over {seconds:g} s to compile (max_compile_time)")
 
@@ -92,21 +88,13 @@ def _send(message: object, pipe: IO[bytes]) -> None:
     pipe.flush()
 
 
-@cache
-def _limit_memory() -> None:
-    """On top of what the imports have taken. Running out ends the process, or the work."""
-    with suppress(ValueError, OSError):  # A lower limit is set already, or the system has none.
-        most = psutil.Process().memory_info().vms + _MEMORY_BYTES
-        resource.setrlimit(resource.RLIMIT_AS, (most, most))
-
-
 def _serve() -> None:
     """Ends with an EOFError when the server does."""
     while True:
         seconds, task = pickle.load(sys.stdin.buffer)
         work, arguments = pickle.loads(task)
-        _limit_memory()
-        signal.setitimer(signal.ITIMER_PROF, seconds)  # Unhandled, the signal ends the process.
+        limit_self(seconds)
+        _send(os.getpid(), sys.stdout.buffer)
         try:
             outcome = work(*arguments)
         except ConstraintError as error:

@@ -10,6 +10,8 @@ import sys
 from itertools import pairwise
 from typing import NoReturn
 
+from engines.system import console
+from engines.system.files import config_folder
 from server.monitoring import logs
 
 _SETTINGS = {
@@ -19,7 +21,7 @@ _SETTINGS = {
     "engine": "auto, native, onnx, onnx-export or torch (default: auto)",
     "dtype": "auto, stored, q8, q6, q5, q4, fp32, fp16, bf16, or an export's own (default: auto)",
     "device": "auto, cpu, cuda, cuda:N or mps (default: auto)",
-    "threads": "threads for each model (default: one for each physical core)",
+    "threads": "threads for each model (default: one for each performance core)",
     "context": "most tokens in a prompt and its reply (default: the model's own)",
     "chat_template": "a Jinja template, or its file (default: the model's own)",
 }
@@ -35,6 +37,7 @@ _MODEL = (
 
 
 def main() -> NoReturn:
+    console.use_utf8()
     parser = _parser()
     parsed, extra = parser.parse_known_args()
     arguments, after_keys = vars(parsed), _words_after_keys(sys.argv[1:])
@@ -95,13 +98,12 @@ def _parser() -> argparse.ArgumentParser:
         prog="tokenmill", description="An OpenAI-compatible inference server."
     )
     commands = parser.add_subparsers(required=True, dest="command")
+    usual_config = str(config_folder() / "config.yaml").replace("%", "%%")
 
     def add(name: str, job: str, *settings: str) -> argparse.ArgumentParser:
         # No abbreviations: a later flag would make today's ambiguous.
         command = commands.add_parser(name, help=job, description=job, allow_abbrev=False)
-        command.add_argument(
-            "--config", help="default: ./config.yaml, else ~/.config/tokenmill/config.yaml"
-        )
+        command.add_argument("--config", help=f"default: ./config.yaml, else {usual_config}")
         for setting in settings:
             command.add_argument(f"--{setting.replace('_', '-')}", help=_SETTINGS[setting])
         return command
@@ -137,6 +139,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     chat.add_argument("--url", help="the server, in place of its host and port")
     chat.add_argument("--system", help="a system prompt")
+    bench = add("bench", "time a model beside this machine's limits", "dtype", "threads")
+    bench.add_argument("model", nargs="?", metavar="MODEL", help="default: the config's first")
     tokenize = add("tokenize", "show a text's tokens")
     tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
     tokenize.add_argument("--model", help="a model or a tokenizer file (default: the first model)")

@@ -7,7 +7,7 @@ from ray import serve
 from starlette.types import ASGIApp
 
 from engines.registry.startup import prepare_models
-from engines.system.machine import default_threads
+from engines.system.cores import default_threads
 from server.app import create_app, open_registry
 from server.config.load import load_config
 from server.config.specs import Config

@@ -27,7 +27,7 @@ class _Running(Server):
 @contextmanager
 def _logging_to(path):
     """It gets the lines of every server that runs meanwhile."""
-    logger, handler = logging.getLogger("tokenmill"), logging.FileHandler(path)
+    logger, handler = logging.getLogger("tokenmill"), logging.FileHandler(path, encoding="utf-8")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
@@ -41,7 +41,7 @@ def _logging_to(path):
 def serving(*models, cache_dir, config="", ready=True, **flags):
     with tempfile.TemporaryDirectory() as folder:
         file, log = Path(folder, "config.yaml"), Path(folder, "log")
-        file.write_text(config)
+        file.write_text(config, "utf-8")
         flags = {"port": "0", "cache_dir": str(cache_dir), "threads": "1"} | flags
         http = HttpServer(load_config(list(map(str, models)), flags, str(file)))
         thread = threading.Thread(target=http.run, args=[[http.listener]], daemon=True)

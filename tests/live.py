@@ -47,7 +47,7 @@ class Server:
 
     @property
     def log(self):
-        return self._log_path.read_text()
+        return self._log_path.read_text("utf-8", "replace")
 
     def has_ended(self):
         return self.process.poll() is not None
@@ -109,7 +109,7 @@ def started(*arguments, cache_dir, env=None, config=None, command="serve", progr
     """Runs in an empty folder, out of reach of the developer's own settings."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         if config:
-            Path(folder, "config.yaml").write_text(config)
+            Path(folder, "config.yaml").write_text(config, "utf-8")
         own = {
             "TOKENMILL_CACHE_DIR": str(cache_dir),
             "TOKENMILL_PORT": "0",

@@ -9,14 +9,16 @@ from filelock import FileLock
 from engines.errors import FetchError
 from engines.files import hub
 from engines.files.progress import Report, reporting_bar
+from engines.system.files import rename, with_room
 
 
 def download(repo: str, snapshot: Path, name: str, report: Report) -> None:
     """Add a file to a snapshot, going on from where an earlier try stopped."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-    from huggingface_hub.file_download import http_get
+    from huggingface_hub.file_download import are_symlinks_supported, http_get
     from huggingface_hub.utils._headers import build_hf_headers
 
+    snapshot = with_room(snapshot)
     with hub.explained():
         url = hf_hub_url(repo, name, revision=snapshot.name)
         remote = get_hf_file_metadata(url)
@@ -26,6 +28,8 @@ def download(repo: str, snapshot: Path, name: str, report: Report) -> None:
         partial = blob.with_suffix(".incomplete")
         lock = snapshot.parents[2] / ".locks" / snapshot.parents[1].name / f"{remote.etag}.lock"
         with FileLock(lock):  # The one that the client takes.
+            if (snapshot / name).exists():  # Another process has just fetched it.
+                return
             if not blob.exists():
                 blob.parent.mkdir(exist_ok=True)  # A repository may have had no small file.
                 with partial.open("ab") as file:
@@ -38,7 +42,10 @@ def download(repo: str, snapshot: Path, name: str, report: Report) -> None:
                         tqdm_class=reporting_bar("downloading", name, name, report),
                     )
                 _verify(partial, remote.etag, name)
-                partial.rename(blob)
+                rename(partial, blob)
+            if not are_symlinks_supported(snapshot.parents[1]):  # The client would make a copy.
+                (snapshot / name).parent.mkdir(parents=True, exist_ok=True)
+                rename(blob, snapshot / name)
         hf_hub_download(repo, name, revision=snapshot.name)  # Finds the blob, and links it.
 
 
@@ -46,6 +53,7 @@ def _verify(partial: Path, etag: str, name: str) -> None:
     if len(etag) != 64:  # Only large files are tagged with their SHA-256.
         return
     with partial.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != etag:
-            partial.unlink()
-            raise FetchError(f"{name} arrived damaged, and was deleted. Try again")
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if digest != etag:
+        partial.unlink()
+        raise FetchError(f"{name} arrived damaged, and was deleted. Try again")

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from engines.options import Dtype, EngineName, ModelSpec
+from engines.system.files import rename
 
 
 class Pulled(BaseModel):
@@ -27,7 +28,7 @@ def record(spec: ModelSpec) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(f".{os.getpid()}")
     partial.write_text(pulled.model_dump_json(), encoding="utf-8")
-    partial.replace(path)
+    rename(partial, path)
 
 
 def forget(cache_dir: Path, name: str) -> None:

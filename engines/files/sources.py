@@ -12,6 +12,7 @@ from engines.gguf import ollama
 from engines.gguf.files import GgufFiles, parts_of
 from engines.gguf.header import MAGIC
 from engines.gguf.pick import has_only_gguf, pick, whole_set
+from engines.system.files import is_written_as_path
 from tokenizers_ext.files import NAMED_TEMPLATES
 
 _ADD_ONE = "Add one of these to its name, after a colon"
@@ -134,7 +135,7 @@ def _base_of(adapter: ModelFiles) -> ModelFiles:
     if not isinstance(name := stated.get("base_model_name_or_path"), str) or not name:
         raise UnsupportedModelError(f"its {ADAPTER_CONFIG} names no base model. {remedy}")
     # Only an adapter on this machine may point at other files here.
-    is_path = not adapter.repo and (name.startswith((".", "/")) or Path(name).exists())
+    is_path = not adapter.repo and (is_written_as_path(name) or Path(name).exists())
     try:
         base = _files_of(Path(name).absolute() if is_path else name, stated.get("revision"))
     except NoSuchSourceError as error:

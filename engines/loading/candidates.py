@@ -1,14 +1,14 @@
 """Which engines may run a model, and in what order they are asked."""
 
 import importlib
-import platform
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 from engines.errors import UnsupportedModelError
 from engines.loading.plan import Planner
 from engines.options import CPU_PROVIDER, ModelSpec
-from engines.system.machine import has_nvidia_gpu
+from engines.system.gpus import has_nvidia_gpu
+from engines.system.processor import is_apple_silicon
 from tokenizers_ext.imports import LATE_IMPORT
 
 _INSTALL_TORCH = "Install it with `pip install torch`, or `make torch` in a clone"
@@ -26,8 +26,6 @@ class Candidate:
             raise UnsupportedModelError("it is for models that write text")
         if self is TORCH and not find_spec("torch"):
             raise UnsupportedModelError(f"torch is not installed. {_INSTALL_TORCH}")
-        if self is NATIVE and not find_spec("llvmlite"):
-            raise UnsupportedModelError("it runs on Linux on x86-64 only. Use engine: auto")
         with LATE_IMPORT:  # A runtime is imported with its first model.
             planner: Planner = importlib.import_module(module).plans
         return planner
@@ -45,8 +43,7 @@ TORCH = Candidate(
     "torch", "engines.torch.loader", ("fp32", "fp16", "bf16"), "engines.torch.encoder"
 )
 _BY_SETTING = {
-    # llvmlite is installed only where there are kernels for it to compile.
-    "auto": (NATIVE, FUSED, EXPORT, TORCH) if find_spec("llvmlite") else (FUSED, EXPORT, TORCH),
+    "auto": (NATIVE, FUSED, EXPORT, TORCH),
     "native": (NATIVE,),
     "onnx": (FUSED, EXPORT),
     "onnx-export": (EXPORT,),
@@ -85,7 +82,7 @@ def idle_gpu_hint(spec: ModelSpec) -> str | None:
     if spec.device != "auto" or spec.providers != (CPU_PROVIDER,):
         return None
     use = "set engine: torch and dtype: auto"
-    if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+    if is_apple_silicon():
         return f"This Mac's GPU is idle. To use it, install torch, {use}, and device: mps."
     if not has_nvidia_gpu():
         return None

@@ -54,9 +54,8 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     if files.only_native:
         if NATIVE not in engines:
             raise UnsupportedModelError(
-                f"only the native engine reads {files.only_native}. It runs on the CPU of Linux on "
-                f"x86-64, with the dtypes {', '.join(NATIVE.dtypes)}. Leave engine, dtype and "
-                "device at auto"
+                f"only the native engine reads {files.only_native}. It runs on the CPU, with the "
+                f"dtypes {', '.join(NATIVE.dtypes)}. Leave engine, dtype and device at auto"
             )
         engines = {NATIVE: f"it alone reads {files.only_native}"}
     recipe = read_recipe(files, spec) if is_embedding_model(files, spec) else None

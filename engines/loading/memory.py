@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from engines.cache.budget import CacheBudget
-from engines.system.machine import available_memory, return_freed_memory
+from engines.system.memory import available_memory, return_freed_memory
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.25
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from engines.native.ops.embedding import convert_embedding, embedding_shapes, embedding_tables
 from engines.native.program import PlacedStage, Program
 from engines.native.tensors import Matrix, Piece, Rounder
-from engines.system.machine import default_threads
+from engines.system.cores import default_threads
 from engines.weights.checkpoint import TensorNames
 
 WEIGHTS = "weights"

@@ -1,11 +1,10 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from engines.cache.pages import cache_layout
-from engines.errors import UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.gguf.files import GgufFiles
@@ -16,15 +15,16 @@ from engines.native.compiler.jit import check_can_run_code
 from engines.native.compiler.store import KernelStore
 from engines.native.convert import check_names, convert, layout_of
 from engines.native.formats.dtypes import DTYPES
+from engines.native.guard.choice import checked_target
 from engines.native.ops.embedding import embedding_shapes
 from engines.native.program import Program
-from engines.native.rounding.calibration import Calibration
+from engines.native.rounding.calibration import Calibration, calibration_program
 from engines.native.rounding.texts import TEXTS, calibration_tokens
 from engines.native.runner import NativeRunner
 from engines.native.stored import STORED, note_on
 from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
-from engines.system.machine import default_threads
+from engines.system.cores import default_threads
 from engines.weights.blocks import Q8, Scheme
 from engines.weights.checkpoint import conversion_bar
 from engines.weights.origins import Origin, SafetensorsOrigin
@@ -41,8 +41,6 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         programs = {
             STORED: _as_stored(decoder, spec, origin.likely_schemes(decoder.naming))
         } | programs
-    if not (targets := host_targets()):
-        raise UnsupportedModelError("this CPU has no AVX2")
     check_can_run_code()
     if not all(map(files.has_fetched, origin.shards)) and (names := origin.outline(decoder.naming)):
         check_names(names, programs["q8"])
@@ -60,7 +58,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             automatic=dtype == STORED or not origin.is_quantized,
             conversion=entry_of(spec.cache_dir, files, "native", dtype),
             unloaded_bytes=table_bytes,
-            token_cost=program.token_cost(targets[0]),
+            token_cost=program.token_cost(host_targets()[0]),
             read_share=program.read_share,
             note=note_on(origin, program) if dtype == STORED else None,
         )
@@ -81,7 +79,7 @@ def _as_stored(
 
 
 def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Opener:
-    files, target = origin.files, host_targets()[0]
+    files = origin.files
     if origin.describes_from_weights:
         origin.fetch(report)
     decoder = origin.describe()
@@ -92,15 +90,19 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
 
     is_calibrated, store = dtype not in (STORED, "q8"), KernelStore(spec.cache_dir)
 
+    kernels = program.kernels + (calibration_program(decoder).kernels if is_calibrated else [])
+    target = cache(partial(checked_target, kernels, host_targets(), store))
+
     def write(folder: Path) -> None:
         origin.fetch(report)
-        compiler.submit(program.compiled, target, store)  # Much of a conversion uses one core.
+        checking = compiler.submit(target)  # Much of a conversion uses one core.
+        compiler.submit(lambda: program.compiled(checking.result(), store))
         with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:
             checkpoint = origin.open(decoder.naming, on_read)
             if not is_calibrated:
                 return convert(checkpoint, program, folder)
             texts = calibration_tokens(files, spec, decoder)
-            calibration = Calibration(checkpoint, decoder, folder, texts, target)
+            calibration = Calibration(checkpoint, decoder, folder, texts, checking.result())
             return convert(checkpoint, program, folder, calibration.rounders)
 
     layout = layout_of(program) + (TEXTS.read_text("utf-8") if is_calibrated else "")
@@ -110,7 +112,7 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
         NativeRunner,
         folder,
         program,
-        target,
+        target(),
         slots=spec.max_sequences,
         threads=spec.threads or default_threads(),
         store=store,

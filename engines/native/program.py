@@ -7,6 +7,7 @@ from typing import Any
 from engines.cache.recurrent import StateSize
 from engines.errors import UnsupportedModelError
 from engines.models.description import Decoder
+from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
 from engines.native.compiler.store import KernelStore
 from engines.native.formats.dtypes import Formats
@@ -65,6 +66,21 @@ class Program:
         """What one more token adds to a step of one: its arithmetic, and experts of its own."""
         sparse = sum(placed.stage.resources.sparse_bytes for placed in self.stages)
         return min(1, target.token_cost + sparse / (self.read_share * self.weight_bytes))
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Those that its stages call."""
+        return [kernel for stage in self.kinds for kernel in stage.resources.kernels]
+
+    @property
+    def products_a_token(self) -> float:
+        """Of a prompt's token with the weights. Only its last one meets the head."""
+        layers = [placed.stage.resources for placed in self.stages[: self.stages_with_state]]
+        return sum(
+            matrix.outputs * matrix.inputs * (own.chosen_experts if matrix.experts > 1 else 1)
+            for own in layers
+            for matrix in own.inputs
+        )
 
     def compiled(self, target: Target, store: KernelStore) -> dict[Stage, int]:
         """The address of each kind's function."""

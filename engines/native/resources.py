@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSize
-from engines.native.compiler.code import Fields
+from engines.native.compiler.code import Fields, Kernel
 from engines.native.compiler.values import F32
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import padded
 from engines.native.kernels.activations import record_bytes
+from engines.native.kernels.matmul import Matmul
 from engines.native.targets.target import MOST_TILE_ROWS
 from engines.native.tensors import Matrix, Tensor
 from engines.options import CacheDtype
@@ -79,6 +80,7 @@ class Pages:
 
 
 T = TypeVar("T", bound=Tensor)
+K = TypeVar("K", bound=Kernel)
 
 
 class Resources:
@@ -95,8 +97,10 @@ class Resources:
         self.weight_bytes = 0
         self.scratch_bytes = 0
         self.tables: list[Table] = [Tokens()]
+        self.kernels: list[Kernel] = []
         self.pages: Pages | None = None
         self.state = StateSize()
+        self.chosen_experts = 0
         self.sparse_bytes = 0.0
         """Of the weights that a token picks for itself, those that it reads."""
         self.unread_bytes = 0.0
@@ -107,6 +111,11 @@ class Resources:
             self.weight_bytes += padded(tensor.size, LINE)
         return tensor
 
+    def kernel(self, kernel: K) -> K:
+        """One that it calls, and that the guard checks first."""
+        self.kernels.append(kernel)
+        return kernel
+
     def scratch(self, width: int, rows: int = SCRATCH_ROWS) -> Scratch:
         claimed = Scratch(self.scratch_bytes, width, rows)
         self.scratch_bytes += padded(4 * width * rows, LINE)
@@ -114,6 +123,7 @@ class Resources:
 
     def matrix(self, matrix: Matrix, rows: int) -> Scratch:
         """Claims it, and room for its quantised inputs."""
+        self.kernel(Matmul(matrix.weight_format))
         width = matrix.blocks * record_bytes(matrix.arithmetic) // 4
         self.inputs[self.tensor(matrix)] = claimed = self.scratch(width, rows)
         return claimed
@@ -124,7 +134,8 @@ class Resources:
         self.state = before.plus(StateSize(state, log))
         return before
 
-    def read_sparsely(self, size: int, share: float) -> None:
+    def read_sparsely(self, size: int, chosen: int, count: int) -> None:
+        self.chosen_experts, share = chosen, chosen / count
         self.sparse_bytes += size * share
         self.unread_bytes += size * (1 - share)
 

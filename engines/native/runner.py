@@ -37,7 +37,7 @@ class NativeRunner:
         store: KernelStore,
     ) -> None:
         decoder = program.decoder
-        self.context = context
+        self.program, self.target, self.threads, self.context = program, target, threads, context
         self.vocab_size = decoder.head.vocab_size
         symbols = [stage.symbol(target) for stage in program.kinds]
         identity = repr((store.version, manifest_of(folder), decoder, symbols))

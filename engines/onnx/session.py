@@ -4,7 +4,7 @@ from pathlib import Path
 import onnxruntime
 
 from engines.errors import LoadError
-from engines.system.machine import default_threads
+from engines.system.cores import default_threads
 
 _FATAL_ONLY = 4  # Errors reach us as exceptions.
 

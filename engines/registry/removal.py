@@ -26,7 +26,7 @@ def delete_files(spec: ModelSpec, dtype: str | None) -> int:
     if not (found := _snapshot(repo, spec.revision or "main")):
         return freed + (0 if quantization else _delete_conversions(spec, repo, dtype))
     cache, snapshot = found
-    files = {str(f.file_path.relative_to(snapshot.snapshot_path)): f for f in snapshot.files}
+    files = {f.file_path.relative_to(snapshot.snapshot_path).as_posix(): f for f in snapshot.files}
     sizes = hub.file_sizes(repo, snapshot.commit_hash) or dict.fromkeys(files, 0)
     gguf = gguf_in_hub(sizes, quantization)
     if dtype or gguf:  # Its other quantizations stay.

@@ -1,1 +1,1 @@
-"""What depends on the machine and its operating system."""
+"""What differs between machines and operating systems. No other folder asks which one this is."""

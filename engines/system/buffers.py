@@ -1,6 +1,7 @@
 """Memory for the kernels."""
 
 import mmap
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,13 @@ def mapped(
 
     Huge pages are for what each step reads through: with small ones, it walks the page tables.
     """
-    flags = mmap.MAP_PRIVATE | (getattr(mmap, "MAP_POPULATE", 0) if is_filled_at_once else 0)
-    memory = mmap.mmap(-1, size, flags=flags)
-    if is_huge:
-        with suppress(OSError):  # The system may have none.
+    if sys.platform == "win32":
+        memory = mmap.mmap(-1, size)
+    else:
+        at_once = getattr(mmap, "MAP_POPULATE", 0) if is_filled_at_once else 0
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | at_once)
+    if is_huge and sys.platform == "linux":
+        with suppress(OSError):  # It may have none.
             memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, np.uint8)
 

@@ -6,6 +6,8 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from engines.system.files import is_ours_alone, open_shared, rename
+
 SEAL_BYTES = 4
 
 
@@ -15,16 +17,15 @@ def write_sealed(path: Path, content: bytes | memoryview) -> None:
         with os.fdopen(handle, "wb") as file:
             file.write(_seal(path, content))
             file.write(content)
-        Path(partial).replace(path)
+        rename(Path(partial), path)
     finally:
         Path(partial).unlink(missing_ok=True)
 
 
 def read_sealed(path: Path) -> bytes | None:
     """None if it is missing, damaged, renamed, or open to another user's changes."""
-    with suppress(OSError), path.open("rb", 0) as file:
-        status = os.fstat(file.fileno())
-        if status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+    with suppress(OSError), open_shared(path) as file:
+        if is_ours_alone(os.fstat(file.fileno())):
             seal, content = file.read(SEAL_BYTES), file.readall()
             return content if seal == _seal(path, content) else None
     return None

@@ -14,7 +14,7 @@ from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.options import ModelSpec
-from engines.system.machine import default_threads
+from engines.system.cores import default_threads
 from engines.torch.devices import DTYPES, memory_of, pick_device
 from engines.torch.loader import BUILDING, weight_files
 from engines.torch.threads import CPU_THREAD, on_passing_thread

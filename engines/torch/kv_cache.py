@@ -1,13 +1,11 @@
 """Keys and values for packed batches: a tensor for each slot and layer."""
 
 import math
-import mmap
-from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
-from engines.system.machine import reserve_memory
+from engines.system.reserved import Reserved
 from engines.torch.threads import on_passing_thread
 from engines.types import CacheLayout, KVCache
 
@@ -27,7 +25,7 @@ class TensorKVCache(KVCache):
         self._context = context
         self._mapped = mapped
         self._layers: list[dict[int, Tensor]] = [{} for _ in range(slots)]
-        self._maps = WeakValueDictionary[tuple[int, int], mmap.mmap]()
+        self._maps: list[dict[int, Reserved]] = [{} for _ in range(slots)]
 
     def write(self, slot: int, layer: int, start: int, new: Tensor) -> Tensor:
         """Put `new` at `start`, and return all positions up to its end."""
@@ -35,7 +33,7 @@ class TensorKVCache(KVCache):
         stored = self._layers[slot].get(layer)
         if stored is None or stored.shape[2] < end:
             kept = new[:, :, :0] if stored is None else stored[:, :, :start]
-            stored = self._layers[slot][layer] = self._copy_of(kept, end, (slot, layer))
+            stored = self._layers[slot][layer] = self._copy_of(kept, end, slot, layer)
         stored[:, :, start:end] = new
         return stored[:, :, :end]
 
@@ -43,28 +41,26 @@ class TensorKVCache(KVCache):
     @torch.inference_mode()
     def copy(self, source: int, target: int, tokens: int) -> None:
         layers = self._layers[target] = dict(self._layers[source]) if tokens else {}
+        self._maps[target] = {}
         for layer in layers:  # One by one, so that a trim never needs a whole slot twice.
-            layers[layer] = self._copy_of(layers[layer][:, :, :tokens], tokens, (target, layer))
+            layers[layer] = self._copy_of(layers[layer][:, :, :tokens], tokens, target, layer)
 
     def trim(self, slot: int, tokens: int) -> None:
         if not (self._mapped and tokens):
             return self.copy(slot, slot, tokens)
         for layer, stored in self._layers[slot].items():
-            memory, row = self._maps[slot, layer], stored.stride(1) * stored.itemsize
-            for start in range(0, len(memory), row):
-                first = start + tokens * stored.stride(2) * stored.itemsize
-                first, end = first + -first % mmap.PAGESIZE, start + row
-                if (length := end - end % mmap.PAGESIZE - first) > 0:
-                    memory.madvise(mmap.MADV_DONTNEED, first, length)
+            memory, row = self._maps[slot][layer], stored.stride(1) * stored.itemsize
+            for start in range(0, len(memory.bytes), row):
+                memory.release(start + tokens * stored.stride(2) * stored.itemsize, start + row)
         return None
 
-    def _copy_of(self, kept: Tensor, room: int, place: tuple[int, int]) -> Tensor:
+    def _copy_of(self, kept: Tensor, room: int, slot: int, layer: int) -> Tensor:
         pair, heads, length, head_dim = kept.shape
         capacity = self._context if self._mapped else room + -room % self.layout.block_tokens
         shape = (pair, heads, capacity, head_dim)
         if self._mapped:
-            memory = self._maps[place] = reserve_memory(math.prod(shape) * kept.itemsize)
-            fresh = torch.frombuffer(memory, dtype=kept.dtype).view(shape)
+            memory = self._maps[slot][layer] = Reserved(math.prod(shape) * kept.itemsize)
+            fresh = torch.frombuffer(memory.bytes, dtype=kept.dtype).view(shape)
         else:
             fresh = kept.new_empty(shape)
         fresh[:, :, :length] = kept

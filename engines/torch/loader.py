@@ -24,7 +24,7 @@ from engines.files.progress import Report
 from engines.loading.plan import Opener, Plan
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
-from engines.system.machine import default_threads
+from engines.system.cores import default_threads
 from engines.torch.attention import PACKED_ATTENTION
 from engines.torch.devices import DTYPES, fast_dtypes, memory_of, pick_device
 from engines.torch.packed import PackedRunner, can_pack

@@ -1,6 +1,5 @@
 """The cache of converted models. An entry appears whole, by a rename, or not at all."""
 
-import errno
 import hashlib
 import json
 import os
@@ -14,6 +13,7 @@ from filelock import FileLock
 
 from engines.errors import FetchError, LoadError
 from engines.files.model_files import ModelFiles
+from engines.system.files import DISK_IS_FULL, rename, write_through
 
 FORMAT_VERSION = 4
 ENGINES = ("native", "onnx")
@@ -53,7 +53,7 @@ def converted(
                 if not _is_current(entry, key):  # Another process may have just built it.
                     _build(entry, key, convert)
         except OSError as error:
-            kind = FetchError if error.errno in (errno.ENOSPC, errno.EDQUOT) else LoadError
+            kind = FetchError if error.errno in DISK_IS_FULL else LoadError
             raise kind(
                 f"its conversion failed ({error}). Set cache_dir to a writable folder with room"
             ) from error
@@ -87,9 +87,8 @@ def _build(entry: Path, key: str, convert: Callable[[Path], None]) -> None:
         stamps = {file.name: [*_stamp(file), _checksum(file)] for file in partial.iterdir()}
         (partial / _MANIFEST).write_text(json.dumps({"key": key, "files": stamps}))
         for file in partial.iterdir():
-            with file.open("rb") as written:
-                os.fsync(written.fileno())  # A power cut must not keep the rename and lose these.
-        partial.rename(entry)
+            write_through(file)  # A power cut must not keep the rename and lose these.
+        rename(partial, entry)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 

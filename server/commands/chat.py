@@ -10,13 +10,14 @@ from typing import Any
 
 import httpx
 
+from engines.system.console import END_OF_INPUT
 from server.config.problems import ConfigError
 from server.config.specs import Config
 from server.http.address import local_url
 
 Json = dict[str, Any]
 
-_HELP = "Ctrl-C stops a reply. /clear starts again. /exit or Ctrl-D ends."
+_HELP = f"Ctrl-C stops a reply. /clear starts again. /exit or {END_OF_INPUT} ends."
 # A reply is text: it must not move the cursor or retitle the window.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

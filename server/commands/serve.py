@@ -6,8 +6,6 @@ import json
 import logging
 import math
 import os
-import shlex
-import signal
 import socket
 from contextlib import suppress
 from types import FrameType
@@ -17,7 +15,8 @@ from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
 from engines.registry.startup import prepare_models
-from engines.system.machine import use_one_heap
+from engines.system import console
+from engines.system.memory import use_one_heap
 from server.app import create_app, open_registry
 from server.config.specs import Config
 from server.http.address import listen, local_url, url
@@ -86,7 +85,7 @@ class HttpServer(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit:
             os._exit(128 + sig)
-        if sig == signal.SIGTERM:
+        if sig in console.DRAINING_SIGNALS:
             self._is_draining = self.should_exit = True
         else:  # Whoever presses Ctrl-C does not want to wait.
             super().handle_exit(sig, frame)
@@ -111,9 +110,10 @@ class HttpServer(uvicorn.Server):
 
 
 def _greeting(address: str, port: int, model: str, needs_key: bool) -> str:
-    key = ' -H "Authorization: Bearer $KEY"' if needs_key else ""
+    variable = console.variable("KEY")
+    key = f' -H "Authorization: Bearer {variable}"' if needs_key else ""
     body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello!"}]})
     return (
         f"Tokenmill is listening on {url(address, port)}. Open that in a browser, or try:\n\n"
-        f"  curl {local_url(address, port)}/v1/chat/completions{key} -d {shlex.quote(body)}\n"
+        f"  curl {local_url(address, port)}/v1/chat/completions{key} -d {console.quoted(body)}\n"
     )

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from engines.options import PrefixFolder
+from engines.system.files import cache_folder, config_folder, with_room
 from server.config.problems import ConfigError, describe, nearest
 from server.config.schema import Settings
 from server.config.specs import Config
@@ -40,9 +41,9 @@ def load_config(
 
     def folder(key: str, written: Path) -> Path:
         base = path.parent if path and key not in overrides else Path()
-        return (base / written.expanduser()).absolute()
+        return with_room((base / written.expanduser()).absolute())
 
-    cache_dir = folder("cache_dir", settings.cache_dir or _user_folder("XDG_CACHE_HOME", ".cache"))
+    cache_dir = folder("cache_dir", settings.cache_dir or cache_folder())
     place, size = settings.prefix_cache_dir, settings.prefix_cache_size
     if bool(place) != bool(size):
         raise ConfigError(
@@ -56,12 +57,8 @@ def load_config(
 def _find_file(named: str | None) -> Path | None:
     if named:
         return Path(named).expanduser()
-    usual = [Path("config.yaml"), _user_folder("XDG_CONFIG_HOME", ".config") / "config.yaml"]
+    usual = [Path("config.yaml"), config_folder() / "config.yaml"]
     return next((path for path in usual if path.is_file()), None)
-
-
-def _user_folder(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or Path.home() / default) / "tokenmill"
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -76,7 +73,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         if "alias" in problem or " tag" in problem:
             problem = "a value that starts with * or ! must be in 'single quotes'"
         if "flow" in (error.context or "") or "escape" in problem or "unhashable" in problem:
-            problem += ". Put a template or a pattern in 'single quotes'"
+            problem += ". Put a template, a pattern or a path with backslashes in 'single quotes'"
         raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: {problem}.") from error
     except (YAMLError, ValueError) as error:
         raise ConfigError(f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}") from error

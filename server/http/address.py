@@ -3,6 +3,7 @@
 import errno
 import socket
 
+from engines.system.sockets import drop_stalled_readers
 from server.config.problems import ConfigError
 
 
@@ -14,18 +15,16 @@ def listen(host: str, port: int, stall_seconds: float) -> socket.socket:
         code = getattr(error, "errno", None)
         if code == errno.EADDRINUSE:
             problem = f"Port {port} is in use. Stop what is using it, or pick another with --port."
-        elif code == errno.EACCES:
+        elif code == errno.EACCES and port < 1024:
             problem = f"Port {port} needs privileges. Pick one above 1023 with --port."
+        elif code == errno.EACCES:
+            problem = f"The system keeps port {port} for other uses. Pick another with --port."
         else:
             problem = f"Cannot listen on {host!r}. Give --host an address of this machine."
         raise ConfigError(problem) from error
     # Connections inherit this. Without it, a token waits for the last one to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # The system then drops a client that has stopped reading, with all that waits for it.
-        listener.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * stall_seconds)
-        )
+    drop_stalled_readers(listener, stall_seconds)
     return listener
 
 

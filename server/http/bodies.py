@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from fastapi import Request
 
-from engines.system.machine import trim_heap
+from engines.system.memory import trim_heap
 from server.config.schema import Settings
 from server.http.errors import ApiError
 

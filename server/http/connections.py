@@ -3,12 +3,13 @@
 import asyncio
 import errno
 import logging
-import resource
+import math
 import time
-from contextlib import suppress
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from engines.system import sockets
 
 logger = logging.getLogger("tokenmill")
 
@@ -20,6 +21,7 @@ def impatient_protocol(seconds: float) -> type[asyncio.Protocol]:
 
     class Impatient(H11Protocol):
         _deadline: asyncio.TimerHandle | None = None
+        _stall: asyncio.TimerHandle | None = None
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
@@ -30,9 +32,25 @@ def impatient_protocol(seconds: float) -> type[asyncio.Protocol]:
             super().on_response_complete()
 
         def connection_lost(self, exc: Exception | None) -> None:
-            if self._deadline:
-                self._deadline.cancel()
+            for timer in filter(None, (self._deadline, self._stall)):
+                timer.cancel()
             super().connection_lost(exc)
+
+        def pause_writing(self) -> None:
+            super().pause_writing()
+            if not sockets.DROPS_STALLED_READERS:
+                self._await_reading(math.inf)
+
+        def resume_writing(self) -> None:
+            if self._stall:
+                self._stall.cancel()
+            super().resume_writing()
+
+        def _await_reading(self, unread_before: float) -> None:
+            if (unread := self.transport.get_write_buffer_size()) < unread_before:
+                self._stall = self.loop.call_later(seconds, self._await_reading, unread)
+            else:
+                self.transport.abort()
 
         def shutdown(self) -> None:
             if self.cycle and self.cycle.more_body:  # Its upload would end in a refusal anyway.
@@ -55,13 +73,13 @@ def impatient_protocol(seconds: float) -> type[asyncio.Protocol]:
 
 def allow_many_connections(loop: asyncio.AbstractEventLoop) -> None:
     """If they run out all the same, asyncio would log a traceback for each attempt to accept."""
-    with suppress(ValueError, OSError):  # macOS takes less than the limit that it states.
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    sockets.allow_many_files()
     next_warning = 0.0
 
     def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         nonlocal next_warning
+        if isinstance(context.get("exception"), ConnectionResetError):
+            return  # Windows' loop reports so each client that hangs up.
         if getattr(context.get("exception"), "errno", None) != errno.EMFILE:
             loop.default_exception_handler(context)
         elif time.monotonic() > next_warning:

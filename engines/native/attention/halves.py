@@ -48,4 +48,4 @@ class HalfPages(PageFormat):
     def _write(self, halves: Array, floats: Array) -> None:
         with floats.code.loop(0, self.dim, floats.code.lanes) as at:
             within = floats.vector(at).maximum(-_LARGEST_HALF).minimum(_LARGEST_HALF)
-            halves[at] = within.cast("fptrunc", F16)
+            halves[at] = floats.code.target.to_halves(within)

@@ -31,11 +31,10 @@ from engines.types import PAGE_TOKENS
 
 _LEAST_SCALE, _LARGEST_SCALE = 1e-15, 1e30
 _LARGEST_ROTATION = 128
-_LARGEST_WEIGHT = 255
 
 
 class BytePages(PageFormat):
-    """Keys are unsigned, as [dimension / 4, position, 4]; values [position / 4, dimension, 4]."""
+    """Keys lie as [dimension / 4, position, 4], and values as [position / 4, dimension, 4]."""
 
     @property
     def part_bytes(self) -> int:
@@ -60,7 +59,8 @@ class BytePages(PageFormat):
         norm = reduce(Value.maximum, map(largest_half_norm, _blocks(rotated)))
         by_norm = norm * (LARGEST_INPUT / (KEYS.largest_norm - ROUNDING_NORM))
         codes, keys.of(F32)[place] = _rounded(rotated, largest_magnitude(rotated).maximum(by_norm))
-        _write_bytes(own, [levels + KEYS.zero_point for levels in codes])
+        products = key.code.target.products(KEYS)
+        _write_bytes(own, [products.operand(levels + KEYS.zero_point) for levels in codes])
         with key.code.loop(0, self.dim // GROUP) as group:
             (keys + SCALES_BYTES).of(I32)[group * PAGE_TOKENS + place] = own.of(I32)[group]
 
@@ -124,12 +124,12 @@ class BytePages(PageFormat):
 
 def _scale_of_weights(run: list[Value]) -> Value:
     """Where a run's products are summed in a word, the sum of their weights has to fit it."""
-    if largest_word := run[0].code.target.largest_word:
-        allowed = min(
-            _LARGEST_WEIGHT, largest_word // LARGEST_INPUT - VALUE_RUN
-        )  # Each may round up.
+    target = run[0].code.target
+    if target.largest_word:
+        # Each may round up.
+        allowed = min(target.largest_code, target.largest_word // LARGEST_INPUT - VALUE_RUN)
         return plus_lane(reduce(Value.__add__, run), 1).reduce(Value.maximum) * (1 / allowed)
-    return reduce(Value.maximum, run).reduce(Value.maximum) * (1 / _LARGEST_WEIGHT)
+    return reduce(Value.maximum, run).reduce(Value.maximum) * (1 / target.largest_code)
 
 
 def _blocks(vectors: list[Value]) -> list[list[Value]]:

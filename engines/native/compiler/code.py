@@ -61,6 +61,7 @@ class Code(Record):
         self.target, self.lanes = target, target.lanes
         self.module = ir.Module()
         self.callees: list[Kernel] = []
+        self._stored: dict[str, Array] = {}
         signature = ir.FunctionType(VOID, [I64] * len(kernel.PARAMETERS))
         self._function = ir.Function(self.module, signature, kernel.symbol(target))
         self._function.attributes.add("nounwind")
@@ -86,6 +87,13 @@ class Code(Record):
         place = self._entry.alloca(element, count)
         place.type, place.align = POINTER, 64
         return Array(self, place, element)
+
+    def in_memory(self, constant: Any) -> Array:
+        """One of LLVM's, stored once as the kernel begins."""
+        if (key := str(constant)) not in self._stored:
+            self._stored[key] = self.stack(constant.type, 1)
+            self._entry.store(constant, self._stored[key].raw)
+        return self._stored[key]
 
     def call(self, kernel: Kernel, **arguments: "Operand | Array") -> None:
         self.callees.append(kernel)

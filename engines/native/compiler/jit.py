@@ -2,16 +2,21 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import binding
+from numpy.typing import NDArray
 
 from engines.errors import UnsupportedModelError
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.store import Compiled, KernelStore
 from engines.native.targets.target import Target
+from engines.system import waiting
+
+Argument: TypeAlias = NDArray[Any] | int
 
 _LINKING = threading.RLock()
 _ADDRESSES: dict[str, int] = {}
@@ -47,6 +52,12 @@ def function_of(
     return kind(None, *[ctypes.c_int64] * len(kernel.PARAMETERS))(address_of(kernel, target, store))
 
 
+def call(kernel: Kernel, target: Target, **arguments: Argument) -> None:
+    """For work outside a step."""
+    ordered = map(arguments.__getitem__, kernel.PARAMETERS)
+    function_of(kernel, target)(*(a if isinstance(a, int) else a.ctypes.data for a in ordered))
+
+
 def _link_stored(symbol: str, store: KernelStore | None) -> bool:
     """Whether it is linked now."""
     if symbol in _ADDRESSES:
@@ -68,8 +79,21 @@ def _link(symbol: str, compiled: Compiled) -> None:
     _ADDRESSES[symbol], _COMPILED[symbol] = _linker().get_function_address(symbol), compiled
 
 
-def object_code(code: Code) -> bytes:
-    machine = _machine(code.target.cpu, code.target.features)
+def object_code(code: Code, triple: str = "") -> bytes:
+    """For this process, unless a `triple` names another system."""
+    with _optimized(code, triple) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(code: Code, triple: str = "") -> str:
+    with _optimized(code, triple) as (machine, module):
+        machine.set_asm_verbosity(True)  # Its comments mark loops and spills.
+        return str(machine.emit_assembly(module))
+
+
+@contextmanager
+def _optimized(code: Code, triple: str) -> Iterator[tuple[Any, Any]]:
+    machine = _machine(triple, code.target.cpu, code.target.features)
     # In a context of its own, so that LLVM frees what it made on the way.
     with (
         binding.create_context() as context,
@@ -81,19 +105,21 @@ def object_code(code: Code) -> bytes:
         tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
         passes = binding.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(module, passes)
-        return bytes(machine.emit_object(module))
+        yield machine, module
 
 
 @cache
-def _machine(cpu: str, features: tuple[str, ...]) -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
+def _machine(triple: str, cpu: str, features: tuple[str, ...]) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
     binding.initialize_native_asmparser()
-    return binding.Target.from_default_triple().create_target_machine(
+    return binding.Target.from_triple(triple or binding.get_process_triple()).create_target_machine(
         cpu=cpu, features=",".join(f"+{feature}" for feature in features), jit=True
     )
 
 
 @cache
 def _linker() -> Any:
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine("", ()))
+    for name, address in waiting.FUNCTIONS.items():
+        binding.add_symbol(name, address)
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine("", "", ()))

@@ -1,4 +1,4 @@
-"""Functions of floats, from plain arithmetic, so that every target gives the same bits."""
+"""Functions of floats, from plain arithmetic, so that no system's library decides their bits."""
 
 import math
 from functools import reduce
@@ -17,7 +17,7 @@ _CUBIC = (0.99992807, 0.69326098, 0.24261112, 0.05517167)  # The least relative 
 
 def fma(first: Value, second: Operand, total: Value) -> Value:
     first, second = first.paired(second)
-    return first.intrinsic("fma", second, total)
+    return first.intrinsic(first.code.target.multiply_add, second, total)
 
 
 def reciprocal(x: Value) -> Value:

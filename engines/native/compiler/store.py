@@ -59,6 +59,10 @@ class KernelStore:
             callees = " ".join(compiled.callees).encode()
             write_sealed(self._folder / symbol, callees + b"\n" + compiled.object_code)
 
+    def note(self, name: str) -> None:
+        """From then on, it `has` that name."""
+        self.put(name, Compiled([], b""))
+
     def _remove_old_versions(self) -> None:
         """A few stay, since several installations may share the folder."""
         for folder in sorted(self._folder.parent.iterdir(), key=os.path.getmtime)[:-_KEPT_VERSIONS]:

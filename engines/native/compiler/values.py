@@ -20,6 +20,14 @@ def vector(element: Type, lanes: int) -> Type:
     return ir.VectorType(element, lanes)
 
 
+class _VolatileLoad(ir.LoadInstr):  # type: ignore[misc]
+    """llvmlite's builder has none."""
+
+    def descr(self, buffer: list[str]) -> None:
+        super().descr(buffer)
+        buffer[-1] = buffer[-1].replace("load", "load volatile", 1)
+
+
 class _Symbolic:
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -91,9 +99,10 @@ class Value(_Symbolic):
         single = self.code.builder.insert_element(vector(self.element, 1)(None), self.raw, I32(0))
         return Value(self.code, single).shuffle([0] * lanes)
 
-    def shuffle(self, lanes: Sequence[int]) -> "Value":
-        order = vector(I32, len(lanes))(list(lanes))
-        return Value(self.code, self.code.builder.shuffle_vector(self.raw, self.raw, order))
+    def shuffle(self, lanes: Sequence[int], second: "Value | None" = None) -> "Value":
+        """The lanes of `second` are numbered after its own."""
+        order, other = vector(I32, len(lanes))(list(lanes)), self if second is None else second
+        return Value(self.code, self.code.builder.shuffle_vector(self.raw, other.raw, order))
 
     def cast(self, operation: str, element: Type) -> "Value":
         """By one of LLVM's conversions, lane by lane."""
@@ -102,6 +111,11 @@ class Value(_Symbolic):
 
     def bitcast(self, element: Type, lanes: int) -> "Value":
         return Value(self.code, self.code.builder.bitcast(self.raw, vector(element, lanes)))
+
+    def signed_shift(self, bits: int) -> "Value":
+        """To the right."""
+        left, right = self.paired(bits)
+        return Value(self.code, self.code.builder.ashr(left.raw, right.raw))
 
     def index(self) -> "Value":
         """A narrower integer, widened to go with addresses."""
@@ -178,6 +192,12 @@ class Array(_Symbolic):
     def prefetch(self) -> None:
         for_reading, keep, data = (self.code.constant(flag, I32) for flag in (0, 3, 1))
         self.code.external("llvm.prefetch.p0", VOID, self, for_reading, keep, data)
+
+    def volatile_load(self, index: Operand) -> Value:
+        """LLVM neither keeps it in a register nor shares it."""
+        value = self[index]
+        value.raw.__class__ = _VolatileLoad
+        return value
 
     def atomic_load(self, index: Operand) -> Value:
         place = (self + index).raw

@@ -39,6 +39,9 @@ class Arithmetic(NamedTuple):
     """Of a block, each with a scale of its own."""
     has_offsets: bool
 
+    def groups_of(self, part: int) -> range:
+        return range(part * GROUPS // self.parts, (part + 1) * GROUPS // self.parts)
+
 
 class Block(NamedTuple):
     header: Array
@@ -59,7 +62,7 @@ class BlockReader(ABC):
 
     @abstractmethod
     def codes(self, block: Block, group: int, output: Operand) -> Value:
-        """Unsigned bytes: the group's four for each output."""
+        """The group's four bytes for each output, as the target multiplies them."""
 
     @abstractmethod
     def scale(self, block: Block, part: int, output: Operand) -> Value: ...
@@ -118,6 +121,10 @@ class WeightFormat(BlockReader):
         return Block(header, header + (number * self._code_bytes + self.header_bytes), number)
 
     def codes(self, block: Block, group: int, output: Operand) -> Value:
+        products = block.codes.code.target.products(self.arithmetic.codes)
+        return products.operand(self._unsigned(block, group, output))
+
+    def _unsigned(self, block: Block, group: int, output: Operand) -> Value:
         if self.scheme.bits == 8:
             return code_row(block, group, output)
         codes = (code_row(block, group // 2, output) >> 4 * (group % 2)) & 15
@@ -135,7 +142,7 @@ class WeightFormat(BlockReader):
         at = output + field * PANEL
         match self.scheme.scale_type:
             case "float16":
-                return block.header.of(F16).vector(at).cast("fpext", F32)
+                return block.header.code.target.from_halves(block.header.of(F16).vector(at))
             case "bfloat16":
                 return from_bfloat16(block.header.of(I16).vector(at))
             case "float32":

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from engines.native.compiler.pairs import by_output, swapped
 from engines.native.compiler.values import F32, Array, Operand, Value
 from engines.native.formats.format import (
     GROUP,
@@ -45,7 +46,30 @@ class Unpacked(BlockReader):
         codes = [reader.codes(source, group, output) for group in range(GROUPS)]
         floats = [reader.scale(source, part, output) for part in range(self.of.parts)]
         floats += [reader.offset(source, output)] if self.of.has_offsets else []
+        self._store(own, output, codes, floats)
+
+    def _store(self, own: Block, output: Operand, codes: list[Value], floats: list[Value]) -> None:
         for group, vector in enumerate(codes):
             own.codes[output * GROUP + group * ROW_BYTES] = vector
         for field, vector in enumerate(floats):
             own.header[output + field * PANEL] = vector
+
+
+class UnpackedPairs(Unpacked):
+    """For products of two rows at once. A vector has two outputs: see `pairs`.
+
+    Where two groups were, the first half of the outputs have both, and then the second. Each scale
+    and offset is there for both rows.
+    """
+
+    @property
+    def block_bytes(self) -> int:
+        return (GROUPS + 2 * (self.of.parts + self.of.has_offsets)) * ROW_BYTES
+
+    def floats(self, block: Block, field: int, output: Operand, half: int) -> Value:
+        """The parts' scales, and then the offsets."""
+        return block.header.vector(output + (2 * field + half) * PANEL)
+
+    def _store(self, own: Block, output: Operand, codes: list[Value], floats: list[Value]) -> None:
+        codes = [half for n in range(0, GROUPS, 2) for half in by_output(*codes[n : n + 2])]
+        super()._store(own, output, codes, [half for f in floats for half in swapped(f, f)])

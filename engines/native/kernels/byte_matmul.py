@@ -1,13 +1,16 @@
 """The two matmuls of attention in bytes: a tile of rows, times a page's keys or values."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
+from typing import TypeAlias
 
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.math import fma
-from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value, Variable
+from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value
 from engines.native.formats.format import BLOCK, GROUP, GROUPS
+from engines.native.kernels.byte_tile import ByteTile, byte_tile, tile_columns
 from engines.native.targets.target import Weights
 from engines.system.buffers import LINE
 from engines.types import PAGE_TOKENS
@@ -16,9 +19,12 @@ SCALES_BYTES = 4 * PAGE_TOKENS
 """A float for each position stands before the codes."""
 KEYS = Weights(largest_code=255, zero_point=128, largest_norm=240)
 VALUE_RUN = 4
-"""Values are summed in runs of that many groups of positions, evenly spread over the page."""
+"""Values are summed in runs of that many groups of positions, and where words must hold
+their sums, those are evenly spread over the page."""
 
-_Sums = dict[tuple[int, int], Variable]
+
+_Right: TypeAlias = Callable[[Value, int], dict[int, Value]]
+"""The bytes of the group that lies so far after another, by column."""
 
 
 class LeftRow:
@@ -31,10 +37,6 @@ class LeftRow:
     @staticmethod
     def size(depth: int) -> int:
         return depth + 4 + 4 * depth // BLOCK
-
-    def group(self, index: Value) -> Value:
-        lanes = index.code.lanes
-        return self.codes.of(I32)[index].broadcast(lanes).bitcast(I8, GROUP * lanes)
 
 
 @dataclass(frozen=True)
@@ -53,65 +55,62 @@ class _ByteMatmul(Kernel):
         size, tile_rows = LeftRow.size(self.depth), code.target.tile_rows
         for count in code.for_each_count(code.integers["rows"], tile_rows):
             left = [LeftRow(code.arrays["left"] + row * size, self.depth) for row in range(count)]
-            is_wide = 2 * count <= tile_rows and self.width % (4 * code.lanes) == 0
-            columns = range(0, (4 if is_wide else 2) * code.lanes, code.lanes)
+            columns = tile_columns(code.target, count, self.width)
             with code.loop(0, self.width, columns.stop) as first:
-                zero = code.constant(0, I32).broadcast(code.lanes)
-                sums = {place: Variable(zero) for place in product(range(count), columns)}
-                self._sum(sums, left, first, columns)
-                for (row, column), total in sums.items():
+                tile = byte_tile(code, count, columns)
+                self._sum(tile, left, partial(self._right, first, columns))
+                for (row, column), total in tile.totals().items():
                     out = Rows(code.arrays["out"], self.out_stride)[row] + first + column
-                    floats = total.value.cast("sitofp", F32)
+                    floats = total.cast("sitofp", F32)
                     out[0] = self._result(floats, left[row].scale[0], first + column, out)
 
-    def _right(self, group: Value, first: Value, columns: range) -> dict[int, Value]:
-        code, at = group.code, (group * self.width + first) * GROUP + SCALES_BYTES
+    def _right(self, first: Value, columns: range, start: Value, group: int) -> dict[int, Value]:
+        code, at = start.code, ((start + group) * self.width + first) * GROUP + SCALES_BYTES
         for line in range(0, columns.stop * GROUP, LINE):
             (code.arrays["upcoming"] + at + line).prefetch()
         codes = code.arrays["right"] + at
         return {column: codes.vector(column * GROUP, GROUP * code.lanes) for column in columns}
 
     @abstractmethod
-    def _sum(self, sums: _Sums, left: list[LeftRow], first: Value, columns: range) -> None: ...
+    def _sum(self, tile: ByteTile, left: list[LeftRow], right: _Right) -> None: ...
 
     @abstractmethod
     def _result(self, total: Value, scale: Value, column: Value, out: Array) -> Value: ...
 
 
 class KeyProduct(_ByteMatmul):
-    """out = queries @ keys, with the keys as unsigned weights."""
+    """out = queries @ keys, with the keys as weights."""
 
-    def _sum(self, sums: _Sums, left: list[LeftRow], first: Value, columns: range) -> None:
-        code, products = first.code, first.code.target.products(KEYS)
+    def _sum(self, tile: ByteTile, left: list[LeftRow], right: _Right) -> None:
+        code = left[0].codes.code
+        products = code.target.products(KEYS)
         with code.loop(0, self.depth // BLOCK) as block:
             starts = [row.starts[block].broadcast(code.lanes) for row in left]
-            dots = {(row, column): products.dot(starts[row]) for row, column in sums}
-            for group in (block * GROUPS + index for index in range(GROUPS)):
-                keys = self._right(group, first, columns)
-                for row, queries in enumerate(own.group(group) for own in left):
-                    for column in columns:
-                        dots[row, column].add(keys[column], queries)
-            for place, dot in dots.items():
-                sums[place].value += dot.total()
+            tile.add(
+                [row.codes.of(I32) + block * GROUPS for row in left],
+                partial(right, block * GROUPS),
+                range(GROUPS),
+                lambda row, total: products.continued(total, starts[row]),
+            )
 
     def _result(self, total: Value, scale: Value, column: Value, out: Array) -> Value:
         return total * scale * total.code.arrays["right"].of(F32).vector(column)
 
 
 class ValueProduct(_ByteMatmul):
-    """out += weights @ values. The weights are unsigned, and have the values' scales in them."""
+    """out += weights @ values. The weights are positive, and have the values' scales in them."""
 
-    def _sum(self, sums: _Sums, left: list[LeftRow], first: Value, columns: range) -> None:
-        code, runs = first.code, self.depth // GROUP // VALUE_RUN
-        with code.loop(0, runs) as run:
-            dots = {place: code.target.dot(total.value, VALUE_RUN) for place, total in sums.items()}
-            for group in (run + index * runs for index in range(VALUE_RUN)):
-                values = self._right(group, first, columns)
-                for row, weights in enumerate(own.group(group) for own in left):
-                    for column in columns:
-                        dots[row, column].add(weights, values[column])
-            for place, dot in dots.items():
-                sums[place].value = dot.total()
+    def _sum(self, tile: ByteTile, left: list[LeftRow], right: _Right) -> None:
+        code, runs = left[0].codes.code, self.depth // GROUP // VALUE_RUN
+        step, spread = (1, runs) if code.target.largest_word else (VALUE_RUN, 1)
+        with code.loop(0, runs * step, step) as start:
+            tile.add(
+                [row.codes.of(I32) + start for row in left],
+                partial(right, start),
+                range(0, VALUE_RUN * spread, spread),
+                lambda _, total: code.target.dot(total, VALUE_RUN),
+                weights_are_left=True,
+            )
 
     def _result(self, total: Value, scale: Value, column: Value, out: Array) -> Value:
         return fma(total, scale, out.vector())

@@ -25,7 +25,7 @@ class HalfMatmul(Kernel):
 
     def emit(self, code: Code) -> None:
         for count in code.for_each_count(code.integers["rows"], code.target.tile_rows):
-            tile_width = code.target.tile_vectors(count) * code.lanes
+            tile_width = code.target.float_vectors(count) * code.lanes
             rest = self.width % tile_width
             with code.loop(0, self.width - rest, tile_width) as start:
                 self._tile(code, range(count), start, tile_width)
@@ -44,7 +44,9 @@ class HalfMatmul(Kernel):
         with code.loop(0, code.integers["depth"]) as step:
             for column in range(0, width, _LINE_HALVES):
                 (upcoming[step] + column).prefetch()
-            factors = {column: right[step].vector(column).cast("fpext", F32) for column in columns}
+            factors = {
+                column: code.target.from_halves(right[step].vector(column)) for column in columns
+            }
             for (row, column), total in totals.items():
                 total.value = fma(factors[column], left[row][step], total.value)
         for (row, column), total in totals.items():

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.values import F32, I8, Array, Value
 from engines.native.formats.format import PANEL, WeightFormat
-from engines.native.formats.unpacked import Unpacked
+from engines.native.formats.unpacked import Unpacked, UnpackedPairs
 from engines.native.kernels.activations import record_bytes
+from engines.native.kernels.paired_product import PairedProduct
 from engines.native.kernels.panel_product import PanelProduct
 from engines.types import STEP_TOKENS
 
@@ -32,10 +33,11 @@ class Matmul(Kernel):
     def emit(self, code: Code) -> None:
         panel_bytes = self.weight_format.bytes_for(code.integers["blocks"]) + BIAS_BYTES
         rows, tile_rows = code.integers["rows"], code.target.tile_rows
+        takes_codes = code.target.products(self.weight_format.arithmetic.codes).takes_codes
         with code.loop(0, code.integers["panels"]) as index:
             panel = code.arrays["weights"] + index * panel_bytes
             out = code.arrays["out"] + index * PANEL
-            if self.weight_format.scheme.bits == 8:
+            if self.weight_format.scheme.bits == 8 and takes_codes:
                 lead = (rows > tile_rows).select(panel_bytes, _PREFETCH_BYTES)
                 self._as_stored(panel, panel_bytes, lead, out)
             else:
@@ -58,7 +60,8 @@ class Matmul(Kernel):
     def _unpacked(self, panel: Array, out: Array) -> None:
         """Some blocks at a time. Sums go on where they stopped, and so have the same bits."""
         code, given, stored = panel.code, panel.code.integers, self.weight_format
-        unpacked = Unpacked(stored.arithmetic)
+        pairs = UnpackedPairs(stored.arithmetic) if code.target.rows_together > 1 else None
+        unpacked, lines = pairs or Unpacked(stored.arithmetic), code.target.lines_a_turn
         room = code.stack(I8, _UNPACKED_BLOCKS * unpacked.block_bytes)
         sums = code.stack(F32, STEP_TOKENS * PANEL)
         tile_bytes = code.target.tile_rows * record_bytes(stored.arithmetic)
@@ -69,7 +72,7 @@ class Matmul(Kernel):
                 unpacked.write(unpacked.block(room, index), stored, source, output)
             is_first, is_last = first.equals(0), given["blocks"].equals(first + count)
             code.call(
-                PanelProduct(unpacked),
+                PairedProduct(pairs, lines) if pairs else PanelProduct(unpacked, lines),
                 activations=code.arrays["activations"] + first * tile_bytes,
                 row_blocks=given["blocks"], rows=given["rows"], weights=room, blocks=count,
                 start=is_first.select(panel.address, sums.address),

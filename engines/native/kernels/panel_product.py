@@ -5,9 +5,11 @@ from itertools import product
 
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.math import fma
+from engines.native.compiler.pairs import Place
 from engines.native.compiler.values import F32, I8, I32, Array, Value, Variable
-from engines.native.formats.format import GROUP, GROUPS, PANEL, Block, BlockReader
-from engines.native.kernels.activations import SCALE_AT, SUMS_AT, record_bytes
+from engines.native.formats.format import PANEL, Block, BlockReader
+from engines.native.kernels.activations import InputBlock, record_bytes
+from engines.native.targets.target import Dot
 from engines.system.buffers import LINE
 
 _VECTORS_IN_FLIGHT = 2
@@ -27,6 +29,8 @@ class PanelProduct(Kernel):
     }  # fmt: skip
 
     reader: BlockReader
+    lines_a_turn: int = 0
+    """If they suffice: each turn of each pass over the blocks prefetches these, with no loop."""
 
     def emit(self, code: Code) -> None:
         given, tile_rows = code.integers, code.target.tile_rows
@@ -37,8 +41,12 @@ class PanelProduct(Kernel):
             for count in code.for_each_count((given["rows"] - first).minimum(tile_rows), tile_rows):
                 width = min(PANEL, code.target.tile_vectors(count) * code.lanes)
                 with code.loop(0, PANEL, width) as output:
-                    own_share = output.equals(0).select(share, 0)
-                    self._tile(first, range(count), output, width, upcoming, own_share)
+                    if self.lines_a_turn:
+                        own_share = share.ceil_div(PANEL // width)
+                        own = upcoming + output // width * given["blocks"] * own_share
+                    else:
+                        own, own_share = upcoming, output.equals(0).select(share, 0)
+                    self._tile(first, range(count), output, width, own, own_share)
 
     def _tile(
         self, first: Value, rows: range, output: Value, width: int, upcoming: Array, share: Value
@@ -50,49 +58,57 @@ class PanelProduct(Kernel):
 
         activations = code.arrays["activations"] + first * code.integers["row_blocks"] * size
         columns = range(0, width, code.lanes)
-        totals = {
-            (row, at): Variable(place("start", row).vector(at))
-            for row, at in product(rows, columns)
-        }
+        starts = {(row, at): place("start", row).vector(at) for row, at in product(rows, columns)}
+        totals = {own: Variable(start) for own, start in self._arranged(starts).items()}
         with code.loop(0, code.integers["blocks"]) as index:
-            with code.loop(0, share, LINE) as line:
-                (upcoming + (index * share + line)).prefetch()
+            self._prefetch(upcoming + index * share, share)
             block = self.reader.block(code.arrays["weights"], index)
             tile = activations + index * (code.target.tile_rows * size)
-            records = [tile + row * size for row in rows]
+            records = [InputBlock(tile, row, self.reader.arithmetic) for row in rows]
             for some in range(0, len(columns), _VECTORS_IN_FLIGHT):
                 outputs = {at: output + at for at in columns[some : some + _VECTORS_IN_FLIGHT]}
                 self._add_block(totals, records, block, outputs)
-        for (row, at), total in totals.items():
+        results = self._arranged({own: total.value for own, total in totals.items()})
+        for row, at in starts:
+            result = Variable(results[row, at])
             with code.when(code.integers["adds"] > 0):
-                total.value += place("out", row).vector(at)
-            place("out", row)[at] = total.value
+                result.value += place("out", row).vector(at)
+            place("out", row)[at] = result.value
+
+    def _prefetch(self, first: Array, size: Value) -> None:
+        for line in range(self.lines_a_turn):
+            (first + line * LINE).prefetch()
+        if not self.lines_a_turn:
+            with first.code.loop(0, size, LINE) as at:
+                (first + at).prefetch()
+
+    def _arranged(self, tile: dict[Place, Value]) -> dict[Place, Value]:
+        """From rows of outputs to the order of the sums, and back."""
+        return tile
 
     def _add_block(
         self,
-        totals: dict[tuple[int, int], Variable],
-        records: list[Array],
+        totals: dict[Place, Variable],
+        records: list[InputBlock[int]],
         block: Block,
         outputs: dict[int, Value],
     ) -> None:
         reader = self.reader
         for part in range(reader.arithmetic.parts):
             for (row, at), dot in self._dots(records, block, part, outputs).items():
-                scale = reader.scale(block, part, outputs[at])
-                scale *= (records[row] + SCALE_AT).of(F32)[0]
-                total = fma(dot.cast("sitofp", F32), scale, totals[row, at].value)
+                scale = reader.scale(block, part, outputs[at]) * records[row].scale[0]
+                total = fma(dot.floats(), scale, totals[row, at].value)
                 if reader.arithmetic.has_offsets:
-                    inputs = (records[row] + SUMS_AT).of(F32)[part]
+                    inputs = records[row].sum(part).of(F32)[0]
                     total = fma(reader.offset(block, outputs[at]), inputs, total)
                 totals[row, at].value = total
 
     def _dots(
-        self, records: list[Array], block: Block, part: int, outputs: dict[int, Value]
-    ) -> dict[tuple[int, int], Value]:
-        """In integers, by row and column."""
+        self, records: list[InputBlock[int]], block: Block, part: int, outputs: dict[int, Value]
+    ) -> dict[Place, Dot]:
         code, arithmetic = block.codes.code, self.reader.arithmetic
         starts = [
-            (r + SUMS_AT).of(I32)[part] if arithmetic.codes.zero_point else code.constant(0, I32)
+            r.sum(part)[0] if arithmetic.codes.zero_point else code.constant(0, I32)
             for r in records
         ]
         products = code.target.products(arithmetic.codes)
@@ -100,11 +116,9 @@ class PanelProduct(Kernel):
             (row, at): products.dot(start.broadcast(code.lanes))
             for (row, start), at in product(enumerate(starts), outputs)
         }
-        groups = GROUPS // arithmetic.parts
-        for group in range(part * groups, (part + 1) * groups):
+        for group in arithmetic.groups_of(part):
             codes = {at: self.reader.codes(block, group, output) for at, output in outputs.items()}
-            for row, record in enumerate(records):
-                inputs = record.of(I32)[group].broadcast(code.lanes)
+            for row, inputs in enumerate(record.inputs(group) for record in records):
                 for at in outputs:
-                    dots[row, at].add(codes[at], inputs.bitcast(I8, GROUP * code.lanes))
-        return {place: dot.total() for place, dot in dots.items()}
+                    dots[row, at].add(codes[at], inputs)
+        return dots

@@ -78,6 +78,7 @@ class Attention:
         usual = "fp16" if attention.qkv.bias else "q8"
         dtype = usual if resources.cache_dtype == "auto" else resources.cache_dtype
         self._format = BytePages(heads.dim) if dtype == "q8" else HalfPages(heads.dim)
+        self._kernel = resources.kernel(Attend(self._format, self._group, attention.softcap))
         self._queries = resources.scratch(heads.count * self._format.query_floats)
         self._tasks = resources.table(AttentionTasks(heads, attention.window))
         self._softmax = PartialSoftmax(heads.dim)
@@ -145,7 +146,7 @@ class Attention:
     ) -> None:
         rows = run["tokens"] * self._group
         frame.code.call(
-            Attend(self._format, self._group, self._attention.softcap),
+            self._kernel,
             queries=self._query(frame, kv_head, run["row"]),
             rows=rows,
             position=run["position"],

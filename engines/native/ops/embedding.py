@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from engines.gguf.types import type_named
 from engines.models import description
+from engines.system.files import open_shared
 from engines.weights.checkpoint import TensorNames
 from engines.weights.encoded import Encoded
 
@@ -43,7 +44,7 @@ class _Table:
     """It is not mapped: each row that was touched would keep its neighbours in our memory."""
 
     def __init__(self, path: Path, count: int) -> None:
-        self._file, self._type = path.open("rb", 0), path.suffix[1:]
+        self._file, self._type = open_shared(path), path.suffix[1:]
         self._row_bytes = path.stat().st_size // count
         weakref.finalize(self, self._file.close)
 

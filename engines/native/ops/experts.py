@@ -39,7 +39,7 @@ class Experts:
         self._results = resources.scratch(width, rows)
         self._places = resources.scratch(chosen)
         self._shares = resources.scratch(len(_Share._fields), count)
-        resources.read_sparsely(self._gate_up.size + self._down.size, chosen / count)
+        resources.read_sparsely(self._gate_up.size + self._down.size, chosen, count)
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
         code, hidden, results = (

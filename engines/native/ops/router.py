@@ -29,6 +29,8 @@ class Router:
         )
         self._inputs = resources.scratch(resources.width)
         self._logits = resources.scratch(padded(router.experts, PANEL))
+        product = HalfMatmul(PANEL, self._inputs.width, self._logits.width, adds=False)
+        self._product = resources.kernel(product)
         self._chosen, self._weights = (resources.scratch(router.chosen) for _ in range(2))
 
     def chosen(self, frame: Frame, row: Value) -> Array:
@@ -49,7 +51,7 @@ class Router:
             first, outputs = task % tiles * tile, task // tiles * PANEL
             panel = frame.weights(self._matrix).of(F16) + outputs * self._width
             code.call(
-                HalfMatmul(PANEL, rows.stride, logits.stride, adds=False),
+                self._product,
                 rows=(frame.tokens - first).minimum(tile), depth=self._width,
                 out=logits[first] + outputs, left=rows[first], right=panel,
                 upcoming=panel + _PREFETCHED_INPUTS * PANEL,

@@ -25,11 +25,15 @@ from engines.native.tensors import Matrix, Rounder
 from engines.native.threads.pool import StepJob
 from engines.native.workspace import Workspace
 from engines.system.buffers import mapped
-from engines.system.machine import default_threads
+from engines.system.cores import default_threads
 from engines.types import Span
 from engines.weights.checkpoint import TensorNames
 
 _HEAD_ROWS = 128
+
+
+def calibration_program(decoder: Decoder) -> Program:
+    return Program(decoder, DTYPES["q8"], "fp16")
 
 
 class Calibration:
@@ -48,7 +52,7 @@ class Calibration:
             texts,
             target,
         )
-        self._program = Program(decoder, DTYPES["q8"], "fp16")
+        self._program = calibration_program(decoder)
 
     def rounders(self, number: int) -> Mapping[str, Rounder]:
         """Runs that stage. Call it for each in turn."""
@@ -75,8 +79,7 @@ class Calibration:
 
     def _records(self, matrix: Matrix, scratch: Scratch, tokens: int) -> NDArray[np.uint8]:
         """All experts share one rounder, and a sample of their rows is enough."""
-        memory, tile_rows = self._bytes(scratch), self._target.tile_rows
-        rows = written_rows(memory, matrix.blocks, matrix.arithmetic, tile_rows)
+        rows = written_rows(self._bytes(scratch), matrix.blocks, matrix.arithmetic, self._target)
         return rows[:: max(1, len(rows) // tokens)].copy()
 
     def _bytes(self, scratch: Scratch) -> NDArray[np.uint8]:

@@ -6,13 +6,13 @@ of those before it, as far as their inputs are correlated. That is the idea of G
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.compiler.code import Kernel
-from engines.native.compiler.jit import function_of
+from engines.native.compiler.jit import call
 from engines.native.formats.format import PANEL, padded
 from engines.native.rounding.feedback import RoundWithFeedback
 from engines.native.rounding.search import SearchScales
@@ -60,11 +60,13 @@ class CalibratedRounder:
 
         scales, offsets = by_panel(scheme.span), by_panel(scheme.span)
         sub_scales, sub_offsets, codes = *map(by_panel, [scheme.sub_span] * 2), by_panel(1)
-        fields = scales, offsets, sub_scales, sub_offsets
-        self._call(SearchScales(scheme), panels, self._importance, len(panels), width, *fields)
+        run = partial(
+            call, target=self._target, weights=panels, panels=len(panels), width=width,
+            scales=scales, offsets=offsets, sub_scales=sub_scales, sub_offsets=sub_offsets,
+        )  # fmt: skip
+        run(SearchScales(scheme), importance=self._importance)
         for order, shares in zip(self._orders, self._shares, strict=True):
-            arguments = panels, len(panels), width, *fields, order, shares, codes
-            self._call(RoundWithFeedback(scheme, _SPAN), *arguments)
+            run(RoundWithFeedback(scheme, _SPAN), order=order, shares=shares, codes=codes)
         blocks = Blocks(
             scheme,
             codes.astype(np.uint8),
@@ -75,10 +77,6 @@ class CalibratedRounder:
             own = offsets.astype(scheme.scale_type), sub_offsets.astype(np.uint8)
             blocks = blocks._replace(offsets=own[0], sub_offsets=own[1])
         return blocks.mapped(lambda field: field.mT.reshape(len(weights), -1)[:rows])
-
-    def _call(self, kernel: Kernel, *arguments: NDArray[Any] | int) -> None:
-        function = function_of(kernel, self._target)
-        function(*(a if isinstance(a, int) else a.ctypes.data for a in arguments))
 
 
 def _products(inputs: Iterable[NDArray[np.float32]], width: int) -> NDArray[np.float32]:

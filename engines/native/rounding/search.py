@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.math import fma
-from engines.native.compiler.values import F16, F32, Array, Rows, Value, Variable
+from engines.native.compiler.values import F32, Array, Rows, Value, Variable
 from engines.native.formats.format import PANEL
 from engines.native.rounding.grid import FIELDS, Grid, inverse, whole
 from engines.weights.blocks import Scheme
@@ -53,7 +53,7 @@ class SearchScales(Kernel):
             largest.value = _further(step, largest.value)
             lowest.value = lowest.value.minimum(offset)
         floats = largest.value / (63 if self.scheme.offsets else -128), lowest.value / 63
-        scale, offset = (x.cast("fptrunc", F16).cast("fpext", F32) for x in floats)
+        scale, offset = (code.target.from_halves(code.target.to_halves(x)) for x in floats)
         return scale, offset
 
 

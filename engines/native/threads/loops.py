@@ -10,8 +10,7 @@ from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.values import I32, I64, VOID, Array
 from engines.native.threads.tasks import COUNTERS, MOST_PHASES, Tasks, wait_while
 
-# A helper's record. Its bell is one of CPython's plain locks, which every system has, and which
-# need no GIL.
+# A helper's record.
 ASSIGNMENT, INSIDE, ASLEEP, BELL = range(4)
 
 
@@ -65,7 +64,7 @@ class Help(Kernel):
         with code.when(helper.atomic_load(ASSIGNMENT) > 0):
             stays_awake[0] = helper.atomic("xchg", ASLEEP, 0)
         with code.when(stays_awake[0].equals(0)):
-            code.external("PyThread_acquire_lock", I32, helper[BELL], code.constant(1, I32))
+            code.external("tokenmill_await_bell", I32, helper[BELL], code.constant(1, I32))
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,8 @@ class Assign(Kernel):
         helper, job = code.arrays["helper"], code.integers["job"]
         helper.atomic("xchg", ASSIGNMENT, job)
         with code.when(job > 0), code.when(helper.atomic("xchg", ASLEEP, 0) > 0):
-            code.external("PyThread_release_lock", VOID, helper[BELL])
+            code.external("tokenmill_ring_bell", VOID, helper[BELL])
+        code.builder.fence("seq_cst")  # The caller reads INSIDE next, with a plain load.
 
 
 @dataclass(frozen=True)

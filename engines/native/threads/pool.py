@@ -1,6 +1,5 @@
 """The one pool of helper threads, which all loaded models share."""
 
-import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,7 +14,8 @@ from engines.native.targets.host import host_targets
 from engines.native.threads.loops import BELL, INSIDE, Assign, AwaitExit, Help, Lead
 from engines.native.threads.tasks import COUNTERS, MOST_PHASES, NAP_SECONDS, NAPS
 from engines.system.buffers import aligned
-from engines.system.machine import default_threads
+from engines.system.cores import default_threads
+from engines.system.waiting import new_bell
 
 _RECORD_FIELDS = 16  # Two cache lines, which CPUs fetch together.
 
@@ -44,20 +44,13 @@ class _Helper:
         self.job: StepJob | None = None
         self._fields = aligned(_RECORD_FIELDS, np.int64)
         self._fields[:] = 0
-        self._fields[BELL] = _new_bell()
+        self._fields[BELL] = new_bell()
         self.address: int = self._fields.ctypes.data
         # It enters the kernel at once, and never takes the GIL again.
         threading.Thread(target=run, args=[self.address], name="kernel", daemon=True).start()
 
     def is_inside(self, job: StepJob) -> bool:
         return bool(self._fields[INSIDE] == job.address)
-
-
-def _new_bell() -> int:
-    api, lock = ctypes.pythonapi, ctypes.c_void_p
-    bell: int = ctypes.PYFUNCTYPE(lock)(("PyThread_allocate_lock", api))()
-    ctypes.PYFUNCTYPE(ctypes.c_int, lock, ctypes.c_int)(("PyThread_acquire_lock", api))(bell, 1)
-    return bell
 
 
 class Pool:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from engines.native.compiler.code import Code
 from engines.native.compiler.values import I32, I64, Array, Operand, Value, Variable
+from engines.system.waiting import NAP_TAKES_TIME
 
 COUNTERS = 32
 """A job begins with that many zeros."""
@@ -18,7 +19,6 @@ NAPS, _DONE = 0, 16  # Each in a cache line of its own.
 NAP_SECONDS = 1e-4
 """With the slack that the system adds to what is asked for."""
 _JOB, _ASSIGNMENT, _HAS_LEFT, _PHASE_START, _DRAWS = range(5)
-_SPINS_BEFORE_NAPPING = 2000
 
 
 def wait_while(code: Code, condition: Callable[[], Value], naps: Array | None = None) -> None:
@@ -27,8 +27,10 @@ def wait_while(code: Code, condition: Callable[[], Value], naps: Array | None = 
     with code.repeat_while(condition):
         code.target.pause(code)
         spins.value += 1
-        with code.when(spins.value > _SPINS_BEFORE_NAPPING):
-            code.external("usleep", I32, code.constant(int(NAP_SECONDS / 2 * 1e6), I32))
+        with code.when(spins.value > code.target.spins):
+            code.external("tokenmill_nap", I32, code.constant(int(NAP_SECONDS / 2 * 1e6), I32))
+            if not NAP_TAKES_TIME:
+                spins.value = code.value(0)
             if naps is not None:
                 naps.atomic("add", 0, 1)
 

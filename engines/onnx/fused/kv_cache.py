@@ -1,12 +1,11 @@
 """Keys and values in plain mapped memory, so that only the pages in use are committed."""
 
 import math
-import mmap
 
 import numpy as np
 
 from engines.onnx.fused.architecture import Architecture
-from engines.system.machine import reserve_memory
+from engines.system.reserved import PAGE_BYTES, Reserved
 from engines.types import CacheLayout, KVCache
 
 _FLOAT_BYTES = 4
@@ -15,7 +14,7 @@ _FLOAT_BYTES = 4
 def cache_layout(model: Architecture) -> CacheLayout:
     """A block is the fewest positions that fill whole pages in each head."""
     position_bytes = model.head_dim * _FLOAT_BYTES
-    block_tokens = mmap.PAGESIZE // math.gcd(mmap.PAGESIZE, position_bytes)
+    block_tokens = PAGE_BYTES // math.gcd(PAGE_BYTES, position_bytes)
     heads = 2 * len(model.layers) * model.kv_heads
     return CacheLayout(block_tokens, block_tokens * position_bytes * heads)
 
@@ -33,8 +32,8 @@ class MappedKVCache(KVCache):
         self._position_bytes = model.head_dim * _FLOAT_BYTES
         shape = (slots, model.kv_heads, self.capacity, model.head_dim)
         size = math.prod(shape) * _FLOAT_BYTES
-        self._maps = [reserve_memory(size) for _ in range(2 * len(model.layers))]
-        self.arrays = [np.frombuffer(memory, np.float32).reshape(shape) for memory in self._maps]
+        self._maps = [Reserved(size) for _ in range(2 * len(model.layers))]
+        self.arrays = [memory.bytes.view(np.float32).reshape(shape) for memory in self._maps]
 
     def copy(self, source: int, target: int, tokens: int) -> None:
         for array in self.arrays:
@@ -45,7 +44,7 @@ class MappedKVCache(KVCache):
         kept = self._whole_blocks(tokens) * self._position_bytes
         for memory in self._maps:
             for head in range(slot * self._heads, (slot + 1) * self._heads):
-                memory.madvise(mmap.MADV_DONTNEED, head * head_bytes + kept, head_bytes - kept)
+                memory.release(head * head_bytes + kept, (head + 1) * head_bytes)
 
     def _whole_blocks(self, tokens: int) -> int:
         return tokens + -tokens % self.layout.block_tokens

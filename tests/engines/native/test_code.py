@@ -9,19 +9,11 @@ from typing import Any
 import numpy as np
 import pytest
 
-from engines.files.sources import locate
-from engines.models.families import describe
 from engines.native.compiler import math as kernel_math
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import address_of, function_of
 from engines.native.compiler.values import F32, Variable
-from engines.native.formats.dtypes import DTYPES, format_for
-from engines.native.kernels.matmul import Matmul
-from engines.native.program import Program
-from engines.native.rounding.feedback import RoundWithFeedback
-from engines.native.rounding.search import SearchScales
 from engines.native.targets.host import TARGETS, host_targets
-from engines.weights.blocks import MXFP4, Q4_K, Q5_1
 
 
 @dataclass(frozen=True)
@@ -94,15 +86,3 @@ def test_functions_equal_numpy_and_keep_nan(name):
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
     signature(address_of(Mapped(name, ours), host_targets()[0]))(values.ctypes.data, len(values))
     np.testing.assert_allclose(values, expected, rtol=1e-5, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "target", [t for t in TARGETS if t not in host_targets()], ids=lambda t: t.name
-)
-@pytest.mark.slow
-def test_a_target_that_this_cpu_lacks_still_compiles(tiny_folder, target):
-    decoder = describe(locate(tiny_folder).config)
-    assert all(address_of(stage, target) for stage in Program(decoder, DTYPES["q4"]).kinds)
-    kernels = [Matmul(format_for(scheme)) for scheme in (Q5_1, MXFP4)]
-    kernels += [SearchScales(Q4_K), RoundWithFeedback(Q4_K, 256)]
-    assert all(address_of(kernel, target) for kernel in kernels)

@@ -1,20 +1,12 @@
 """Each weight format's matmul, against the `gguf` package's reading of the same bytes."""
 
-import ctypes
-from dataclasses import dataclass
-
 import gguf
 import numpy as np
 import pytest
 
 from engines.gguf.types import EXACT, type_named
-from engines.native.compiler.code import Kernel
-from engines.native.compiler.jit import address_of
-from engines.native.compiler.values import F32, I8
 from engines.native.formats.dtypes import format_for
-from engines.native.formats.format import BLOCK, PANEL, WeightFormat
-from engines.native.kernels.activations import QuantizedRow, dequantized, written_rows
-from engines.native.kernels.matmul import Matmul
+from engines.native.guard.products import multiplied
 from engines.native.targets.host import host_targets
 from engines.weights.blocks import Q8
 from engines.weights.quantize import nearest
@@ -23,33 +15,8 @@ from tests.gguf_files import Type, quantized
 OUTPUTS, INPUTS = 64, 768  # More blocks than are unpacked at once.
 
 
-@dataclass(frozen=True)
-class Product(Kernel):
-    PARAMETERS = {"inputs": F32, "rows": None, "room": I8, "weights": I8, "out": F32}
-
-    weight_format: WeightFormat
-
-    def emit(self, code):
-        arrays, rows, blocks = code.arrays, code.integers["rows"], INPUTS // BLOCK
-        with code.loop(0, rows) as row:
-            own = QuantizedRow(arrays["room"], row, blocks, self.weight_format.arithmetic)
-            own.write(0, INPUTS, (arrays["inputs"] + row * INPUTS).vector)
-        code.call(
-            Matmul(self.weight_format), activations=arrays["room"], rows=rows,
-            weights=arrays["weights"], blocks=blocks, panels=OUTPUTS // PANEL,
-            out=arrays["out"], out_stride=OUTPUTS, adds=0,
-        )  # fmt: skip
-
-
 def product(blocks, inputs, target):
-    """With the inputs as they were rounded."""
-    weight_format = format_for(blocks.scheme)
-    weights = np.pad(weight_format.pack(blocks), [(0, 0), (4 * PANEL, 0)])
-    room, out = np.zeros(10**5, np.uint8), np.empty((len(inputs), OUTPUTS), np.float32)
-    run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(address_of(Product(weight_format), target))
-    run(inputs.ctypes.data, len(inputs), room.ctypes.data, weights.ctypes.data, out.ctypes.data)
-    rows = written_rows(room, INPUTS // BLOCK, weight_format.arithmetic, target.tile_rows)
-    return out, dequantized(rows)
+    return multiplied(format_for(blocks.scheme), blocks, inputs, target)
 
 
 @pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)

@@ -1,5 +1,7 @@
 """Compiled code on disk. Each start is a process that has compiled nothing."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ def start(tiny_folder, tmp_path, monkeypatch):
     """Returns the logits, and how many kernels it had to compile."""
     compiled, linkers = {}, []
     shared_pool()  # Its code must outlast these linkers.
+    open_runner(tiny_folder, **NATIVE)  # The guard's own kernels are not kept.
     compile_, make_linker = jit.object_code, jit._linker.__wrapped__
     monkeypatch.setattr(jit, "_machine", jit._machine.__wrapped__)  # A linker owns its own.
 
@@ -34,6 +37,7 @@ def start(tiny_folder, tmp_path, monkeypatch):
     return start
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its files have no modes")
 def test_a_later_start_compiles_only_what_is_damaged_foreign_or_stale(start, tmp_path, monkeypatch):
     expected, everything = start()
     [folder] = (tmp_path / "kernels").iterdir()

@@ -124,6 +124,7 @@ def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(
         np.testing.assert_array_equal(runner.forward(batch), np.concatenate(wanted))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", host_targets()[1:], ids=lambda target: target.name)
 @pytest.mark.usefixtures("least_rounding")
 def test_recurrent_layers_and_experts_on_the_other_targets(tmp_path, monkeypatch, target):

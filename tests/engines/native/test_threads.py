@@ -1,6 +1,7 @@
 """The pool that all models share, and the tasks that it is given."""
 
 import random
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from engines.native.targets.host import host_targets
 from engines.native.threads import pool
 from engines.native.threads.governor import Governor
 from engines.native.threads.tasks import NAP_SECONDS, NAPS, Tasks
+from engines.system.waiting import NAP_TAKES_TIME
 from engines.types import Span
 from tests.engines.native.common import NATIVE, TOKENS, logits_of
 from tests.live import wait_until
@@ -78,6 +80,7 @@ def test_models_that_take_helpers_from_each_other_keep_their_bits(tiny_folder, o
     assert len(own_pool()) == 3
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is a thread a process")
 def test_helpers_sleep_between_steps(tiny_folder, own_pool):
     runner = open_runner(tiny_folder, **NATIVE | {"threads": 2})
     logits_of(runner)
@@ -100,8 +103,8 @@ class Meeting(Kernel):
         record, turns = code.arrays["record"], Variable(code.value(0))
         with Tasks(code.arrays["cursor"]).phase(4) as task:
             record.atomic("add", 1, 1)
-            with code.repeat_while(lambda: (record.atomic_load(1) < 4) & (turns.value < 10**7)):
-                code.external("sched_yield", I32)
+            with code.repeat_while(lambda: (record.atomic_load(1) < 4) & (turns.value < 10**6)):
+                code.external("tokenmill_nap", I32, code.constant(1, I32))
                 turns.value += 1
             record[task + 2] = record.atomic_load(1)
 
@@ -138,9 +141,14 @@ class Stalled(Kernel):
         phase = Tasks(code.arrays["cursor"]).phase
         with (
             phase(1),
-            code.repeat_while(lambda: (job.atomic_load(NAPS) < 10) & (turns.value < 10**4)),
+            code.repeat_while(
+                lambda: (
+                    (job.atomic_load(NAPS) < 10)
+                    & (turns.value < (10**4 if NAP_TAKES_TIME else 10**7))
+                )
+            ),
         ):
-            code.external("usleep", I32, code.constant(1000, I32))
+            code.external("tokenmill_nap", I32, code.constant(1000, I32))
             turns.value += 1
         with phase(0):
             pass

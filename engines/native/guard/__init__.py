@@ -1,0 +1,1 @@
+"""Checks kernels against NumPy, since most CPUs that run them are ones that we never did."""

@@ -1,0 +1,108 @@
+import struct
+import sys
+from pathlib import PureWindowsPath
+
+import pytest
+
+from engines.system import cores, files
+from engines.system.containers import container_cores, container_room
+from engines.system.reserved import PAGE_BYTES, Reserved
+
+VERSION_1 = {
+    "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "150000\n",
+    "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000\n",
+    "proc/self/cgroup": "5:cpu,cpuacct:/\n4:memory:/docker/hidden\n",
+    "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
+    "sys/fs/cgroup/memory/memory.usage_in_bytes": "900\n",
+    "sys/fs/cgroup/memory/memory.stat": "total_active_file 200\ntotal_inactive_file 100\n",
+}
+VERSION_2 = {
+    "sys/fs/cgroup/pod/app/cpu.max": "max 100000\n",
+    "sys/fs/cgroup/pod/cpu.max": "150000 100000\n",
+    "proc/self/cgroup": "0::/pod/app\n",
+    "sys/fs/cgroup/pod/app/memory.max": "max\n",
+    "sys/fs/cgroup/pod/app/memory.current": "10\n",
+    "sys/fs/cgroup/pod/app/memory.stat": "anon 10\n",
+    "sys/fs/cgroup/pod/memory.max": "1000\n",
+    "sys/fs/cgroup/pod/memory.current": "900\n",
+    "sys/fs/cgroup/pod/memory.stat": "anon 600\nactive_file 200\ninactive_file 100\n",
+}
+
+
+def write(folder, texts):
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+@pytest.mark.parametrize(("texts", "room"), [(VERSION_1, [400]), (VERSION_2, [400]), ({}, [])])
+def test_a_containers_limits_are_seen_and_its_file_cache_counts_as_free(tmp_path, texts, room):
+    write(tmp_path, texts)
+    assert list(container_room(tmp_path)) == room
+    assert list(container_cores(tmp_path)) == [1.5] * len(room)
+
+
+def by_cpu(name, values):
+    return {f"system/cpu/cpu{cpu}/{name}": f"{value}\n" for cpu, value in enumerate(values)}
+
+
+SIBLINGS = "topology/thread_siblings_list"
+INTEL = by_cpu(SIBLINGS, ["0-1", "0-1", "2-3", "2-3", 4, 5, 6, 7]) | {"cpu_core/cpus": "0-2,3\n"}
+ARM = by_cpu(SIBLINGS, range(8)) | by_cpu("cpu_capacity", [300] * 4 + [850] * 3 + [1024])
+
+
+@pytest.mark.parametrize(
+    ("texts", "allowed", "count"),
+    [
+        (INTEL, range(8), 2),
+        (INTEL, [0, 1], 1),
+        (INTEL, [4, 5, 6], 3),
+        (ARM, range(8), 4),
+        (ARM, [0, 1, 2], 3),
+        ({}, range(8), 0),
+    ],
+)
+def test_linux_counts_the_fast_cores_among_those_allowed(tmp_path, texts, allowed, count):
+    write(tmp_path, texts)
+    assert cores.fast_cores_of_linux(allowed, tmp_path) == count
+
+
+@pytest.mark.parametrize(("allowed", "count"), [(range(7), 2), ([4, 5, 6], 3), ([0, 1, 4], 1)])
+def test_windows_does_too(allowed, count):
+    kinds = [(1, 0b11), (1, 0b1100), (0, 16), (0, 32), (0, 64)]
+    records = b"".join(struct.pack("<IIBB20xHQ8x", 0, 48, 0, own, 1, mask) for own, mask in kinds)
+    assert cores.fast_cores_of_windows(records, allowed) == count
+
+
+def test_where_physical_cores_are_unknown_each_logical_one_gets_a_thread(monkeypatch):
+    monkeypatch.setattr(cores, "_fast_cores", lambda _: 0)
+    monkeypatch.setattr(cores, "container_cores", list)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: None)
+    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: range(6), raising=False)
+    assert cores.default_threads() == 6
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="it clears pages only when it needs them")
+def test_only_whole_pages_are_given_back_and_they_can_be_written_again():
+    memory = Reserved(4 * PAGE_BYTES)
+    memory.bytes[:] = 1
+    memory.release(5, 3 * PAGE_BYTES + 5)
+    memory.bytes[PAGE_BYTES] = 1
+    assert memory.bytes.reshape(4, -1).sum(axis=1).tolist() == [PAGE_BYTES, 1, 0, PAGE_BYTES]
+
+
+def test_a_file_that_is_being_read_can_be_deleted(tmp_path):
+    (path := tmp_path / "table").write_bytes(b"a\r\n\x1a")
+    with files.open_shared(path) as file:
+        path.unlink()
+        assert file.readall() == b"a\r\n\x1a"
+    with pytest.raises(FileNotFoundError):
+        files.open_shared(path)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [("C:/a/b", r"\\?\C:\a\b"), (r"\\nas\a\b", r"\\?\UNC\nas\a\b"), (r"\\?\C:\a", r"\\?\C:\a")],
+)
+def test_long_paths_of_windows(path, expected):
+    assert files.extended(PureWindowsPath(path)) == expected
