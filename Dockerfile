@@ -1,10 +1,11 @@
+# For linux/amd64 and linux/arm64. Kernels are compiled as a model loads, for the CPU that is there.
 FROM python:3.13-slim AS build
 WORKDIR /source
 COPY . .
 # --build-arg EXTRAS=torch adds the torch engine.
 ARG EXTRAS=""
 RUN python -m venv /opt/tokenmill \
-    && /opt/tokenmill/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"
+    && /opt/tokenmill/bin/pip install --no-cache-dir --only-binary :all: ".${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --create-home tokenmill \

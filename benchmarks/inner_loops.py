@@ -36,7 +36,7 @@ class Loop(NamedTuple):
     spills: int
 
     def count(self, mnemonic: str) -> int:
-        return sum(line.split()[0].partition(".")[0] == mnemonic for line in self.instructions)
+        return len(re.findall(rf"\t{mnemonic}\b", "".join(self.instructions)))
 
 
 def inner_loop(kernel: Kernel, target: Target, triple: str, mnemonic: str) -> Loop:
@@ -52,7 +52,7 @@ def inner_loop(kernel: Kernel, target: Target, triple: str, mnemonic: str) -> Lo
             found := re.search(r"(?:^\.?L(BB\w+):)" if is_header else r"Header=(BB\w+)", block)
         ):
             continue
-        body = re.findall(r"(?m)^\t[a-z].*", block)
+        body = re.findall(r"(?m)^\t[a-z{].*", block)
         own[found[1]] = own.get(found[1], 0) + Loop(body, 0).count(mnemonic)
         for loop in (found[1], *re.findall(r"Parent Loop (BB\w+)", block)):
             lines.setdefault(loop, []).extend(body)

@@ -1,5 +1,6 @@
 """Keeps a worker within its time and memory, on any system."""
 
+import faulthandler
 import signal
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import psutil
 
 _MEMORY_BYTES = 2**30
 _LOOK_SECONDS = 0.02
+_MOST_SLOWING = 50  # Of a worker on a busy machine, where only the clock can limit it.
 
 
 class OutOfTimeError(Exception):
@@ -48,13 +50,18 @@ def lower_priority(worker: psutil.Process, niceness: int) -> None:
         worker.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", niceness))
 
 
-def limit_self(seconds: float) -> None:
-    """What the system can enforce by itself. That holds even if the watcher is gone."""
+@contextmanager
+def limiting_self(seconds: float) -> Iterator[None]:
+    """Looser limits, which hold even if the watcher is gone."""
     _limit_memory()
     if hasattr(signal, "setitimer"):
-        signal.setitimer(
-            signal.ITIMER_PROF, 2 * seconds + 10
-        )  # Unhandled, the signal ends the process.
+        signal.setitimer(signal.ITIMER_PROF, 2 * seconds + 10)  # Unhandled, it ends the process.
+    else:
+        faulthandler.dump_traceback_later(_MOST_SLOWING * seconds, exit=True)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 @cache

@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar, cast
 import psutil
 
 from constraints.errors import ConstraintError
-from constraints.worker_limits import OutOfTimeError, limit_self, lower_priority, watched
+from constraints.worker_limits import OutOfTimeError, limiting_self, lower_priority, watched
 
 T = TypeVar("T")
 
@@ -93,10 +93,10 @@ def _serve() -> None:
     while True:
         seconds, task = pickle.load(sys.stdin.buffer)
         work, arguments = pickle.loads(task)
-        limit_self(seconds)
         _send(os.getpid(), sys.stdout.buffer)
         try:
-            outcome = work(*arguments)
+            with limiting_self(seconds):
+                outcome = work(*arguments)
         except ConstraintError as error:
             outcome = error
         except Exception as error:

@@ -107,7 +107,9 @@ class Server:
 @contextmanager
 def started(*arguments, cache_dir, env=None, config=None, command="serve", program=(TOKENMILL,)):
     """Runs in an empty folder, out of reach of the developer's own settings."""
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+    # On Windows, a killed server's workers hold its folder for a moment longer.
+    temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with temporary as folder, Path(folder, "log").open("w") as log:
         if config:
             Path(folder, "config.yaml").write_text(config, "utf-8")
         own = {

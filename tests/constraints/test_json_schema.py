@@ -2,15 +2,19 @@ import itertools
 import json
 import os
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import jsonschema_rs
+import psutil
 import pytest
 
 from constraints.compiler import Compiler
 from constraints.errors import ConstraintError, RetriesExhaustedError
 from constraints.specs import Output
+from constraints.worker_limits import watched
 from constraints.workers import Workers
 from engines.files.sources import locate
 from tests import tiny
@@ -276,6 +280,15 @@ def test_slow_or_crashing_work_is_stopped_and_harms_no_other():
     assert "too intricate" in str(crash.exception())
     with pytest.raises(ConstraintError, match="MemoryError"):
         workers.run(bytearray, 2**31)
+
+
+def test_a_worker_is_ended_for_its_memory_where_the_system_sets_no_limit(monkeypatch):
+    monkeypatch.setattr("constraints.worker_limits._MEMORY_BYTES", 2**26)
+    greedy = "input(); held = b'x' * 2**27; import time; time.sleep(60)"
+    with psutil.Popen([sys.executable, "-c", greedy], stdin=subprocess.PIPE) as worker:
+        with pytest.raises(MemoryError), watched(worker, 60):
+            worker.communicate(b"\n")
+        assert worker.returncode != 0
 
 
 def test_text_that_the_vocabulary_cannot_spell_ends_in_a_plain_error():

@@ -12,19 +12,19 @@ from huggingface_hub.constants import HF_HOME
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / ".venv/emulated"
-EXACT = FOLDER / "exact.npy"
+EXACT, CONVERTED = FOLDER / "exact.npy", FOLDER / "converted"
 _PYTHON = "{}.{}".format(*sys.version_info)  # The same as here, which can then compile its modules.
 _FOR_TESTS = ["hypothesis", "jsonschema", "openai", "pytest", "pytest-xdist"]
-_NATIVE = "tests/engines/native"
+_NATIVE = "tests/engines/native/test_{}.py"
 _TESTS = [
+    *map(_NATIVE.format, ("code", "formats", "targets")),
     "tests/emulated",
     "tests/engines/test_system.py",
     "tests/engines/test_conformance.py",
-    *(f"{_NATIVE}/test_{name}.py" for name in ("code", "formats", "guard", "targets", "threads")),
-    *(f"{_NATIVE}/test_{name}.py" for name in ("kernels", "families", "rounding")),
+    *map(_NATIVE.format, ("threads", "guard", "rounding", "kernels", "families")),
     *("-m", "not slow and not optimum"),
-    *("--deselect", f"{_NATIVE}/test_targets.py::test_it_compiles_for_each_system"),
 ]
+_ON_ANY_SYSTEM = "compiles_for_each_system or missing_and_older_keys or is_refused_by_name"
 
 
 class Guest(NamedTuple):
@@ -46,15 +46,17 @@ def arm():
         PYTHONPATH=ROOT,
     )
     # The other engines' kernels are not ours, and take long here.
-    tests = [*_TESTS, "-k", "native or not test_conformance"]
+    others = "(test_conformance and not native) or (yarn and not native)"
+    tests = [*_TESTS, "-p", "tests.emulated.shares", "-k", f"not ({_ON_ANY_SYSTEM} or {others})"]
+    cpus = {"sdot": "neoverse-n1", "smmla": "max,sve=off,sme=off,pauth=off"}
     return [
         Guest(
             name,
             [emulator, python / "bin/python"],
-            environment | {"QEMU_CPU": cpu, "EXPECTED_TARGET": f"NEON {name}"},
+            environment | {"QEMU_CPU": cpu, "EXPECTED_TARGET": f"NEON {name}", "SHARE": str(share)},
             tests,
         )
-        for name, cpu in {"sdot": "neoverse-n1", "smmla": "max,sve=off,sme=off,pauth=off"}.items()
+        for share, (name, cpu) in enumerate(cpus.items())
     ]
 
 
@@ -66,7 +68,7 @@ def windows():
     (python / "Lib/sitecustomize.py").write_text('import sys\nsys.modules["_wmi"] = None\n')
     environment = _environment(
         WINEPREFIX=FOLDER / "wine", WINEDEBUG="-all", KMP_AFFINITY="disabled",
-        WINEDLLOVERRIDES="mscoree,mshtml=;ucrtbase=n,b",
+        WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=;ucrtbase=n,b",
         PYTHONPATH=f"Z:{ROOT}", HF_HOME=f"Z:{HF_HOME}",
     )  # fmt: skip
     library = FOLDER / "wine/drive_c/windows/system32/bcryptprimitives.dll"
@@ -74,7 +76,7 @@ def windows():
         subprocess.run([wine, "winecfg", "-v", "win10"], env=environment, check=True)
     if not library.exists():  # Before wine 9.
         _forward_random_numbers(library)
-    tests = [*_TESTS, "tests/engines/test_store.py", "tests/constraints/test_json_schema.py"]
+    tests = [*_TESTS, "tests/engines/test_store.py", "-k", f"not ({_ON_ANY_SYSTEM})"]
     tests += ["--numprocesses", "2", "--dist", "loadfile"]
     return [Guest("windows", [wine, python / "python.exe"], environment, tests)]
 

@@ -11,7 +11,7 @@ import pytest
 from benchmarks.accuracy import divergence, logprobs
 from engines.native.targets.host import host_targets
 from server.config.load import load_config
-from tests.emulated.guests import EXACT
+from tests.emulated.guests import CONVERTED, EXACT
 from tests.live import SMOL, output_of, running_server
 
 TOKENS_A_TEXT = 64
@@ -19,8 +19,8 @@ PROGRAM = (sys.executable, "-c", "from server.cli import main; main()")
 
 
 @pytest.fixture(scope="module")
-def server(cache_dir):
-    with running_server(SMOL, "--threads", "2", cache_dir=cache_dir, program=PROGRAM) as server:
+def server():
+    with running_server(SMOL, "--threads", "2", cache_dir=CONVERTED, program=PROGRAM) as server:
         yield server
         assert "native, q8" in server.log
         assert "wrong on this CPU" not in server.log
@@ -50,8 +50,8 @@ def test_it_keeps_to_a_schema(server):
     jsonschema.validate(json.loads(text), schema)
 
 
-def test_it_is_as_close_to_fp32(server, cache_dir, capsys):
-    [spec] = load_config([SMOL], {"cache_dir": str(cache_dir), "engine": "native"}).models
+def test_it_is_as_close_to_fp32(server, capsys):
+    [spec] = load_config([SMOL], {"cache_dir": str(CONVERTED), "engine": "native"}).models
     kl = divergence(np.load(EXACT), logprobs(spec, TOKENS_A_TEXT))
     with capsys.disabled():
         print(f" KL {kl:.4f} on {host_targets()[0].name} ", end="")
@@ -63,6 +63,6 @@ def test_the_cpus_features_are_found():
     assert host_targets()[0].name == os.environ["EXPECTED_TARGET"]
 
 
-def test_any_text_can_go_to_a_file(cache_dir):
-    shown = output_of("tokenize", "--model", SMOL, "a → я", cache_dir=cache_dir, program=PROGRAM)
+def test_any_text_can_go_to_a_file():
+    shown = output_of("tokenize", "--model", SMOL, "a → я", cache_dir=CONVERTED, program=PROGRAM)
     assert "→" in shown

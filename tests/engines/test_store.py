@@ -59,7 +59,7 @@ def test_each_dtype_has_its_own_entry(cache):
 
 def test_a_killed_conversion_is_done_again(cache):
     command = [sys.executable, "-c", KILLED_WHILE_CONVERTING, cache.root, cache.folder]
-    assert subprocess.run(command).returncode == -9
+    assert abs(subprocess.run(command).returncode) == 9
     assert cache.graph().read_text() == "whole"
     assert not list(cache.root.rglob("*.partial"))
 
