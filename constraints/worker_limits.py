@@ -45,9 +45,9 @@ def _seconds_of(worker: psutil.Process) -> float:
     return sum(worker.cpu_times()[:2])
 
 
-def lower_priority(worker: psutil.Process, niceness: int) -> None:
+def lower_priority(pid: int, niceness: int) -> None:
     with suppress(psutil.Error):
-        worker.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", niceness))
+        psutil.Process(pid).nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", niceness))
 
 
 @contextmanager

@@ -37,7 +37,6 @@ class _Lane:
                 _send((seconds, task), worker.stdin)
                 # It says who it is once its imports are done. On Windows we started its launcher.
                 process = psutil.Process(pickle.load(worker.stdout))
-                lower_priority(process, self._niceness)
                 with watched(process, seconds):
                     outcome = pickle.load(worker.stdout)
             except OutOfTimeError:
@@ -60,7 +59,9 @@ class _Lane:
                 return worker
         command = [sys.executable, "-P", "-m", __name__]
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet)
+        worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet)
+        lower_priority(worker.pid, self._niceness)
+        return worker
 
 
 class Workers:

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NoReturn
 
 from engines.system import console
-from engines.system.files import config_folder
+from engines.system.files import USUAL_CONFIG_FOLDER
 from server.monitoring import logs
 
 _SETTINGS = {
@@ -98,12 +98,13 @@ def _parser() -> argparse.ArgumentParser:
         prog="tokenmill", description="An OpenAI-compatible inference server."
     )
     commands = parser.add_subparsers(required=True, dest="command")
-    usual_config = str(config_folder() / "config.yaml").replace("%", "%%")
 
     def add(name: str, job: str, *settings: str) -> argparse.ArgumentParser:
         # No abbreviations: a later flag would make today's ambiguous.
         command = commands.add_parser(name, help=job, description=job, allow_abbrev=False)
-        command.add_argument("--config", help=f"default: ./config.yaml, else {usual_config}")
+        command.add_argument(
+            "--config", help=f"default: ./config.yaml, else config.yaml in {USUAL_CONFIG_FOLDER}"
+        )
         for setting in settings:
             command.add_argument(f"--{setting.replace('_', '-')}", help=_SETTINGS[setting])
         return command
@@ -139,7 +140,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     chat.add_argument("--url", help="the server, in place of its host and port")
     chat.add_argument("--system", help="a system prompt")
-    bench = add("bench", "time a model beside this machine's limits", "dtype", "threads")
+    bench = add("bench", "time a model beside this machine's limits", "threads")
+    bench.add_argument("--dtype", help="auto, stored, q8, q6, q5 or q4 (default: auto)")
     bench.add_argument("model", nargs="?", metavar="MODEL", help="default: the config's first")
     tokenize = add("tokenize", "show a text's tokens")
     tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")

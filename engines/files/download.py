@@ -2,14 +2,14 @@
 
 import hashlib
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock
 
 from engines.errors import FetchError
 from engines.files import hub
 from engines.files.progress import Report, reporting_bar
-from engines.system.files import rename, with_room
+from engines.system.files import rename
 
 
 def download(repo: str, snapshot: Path, name: str, report: Report) -> None:
@@ -18,7 +18,8 @@ def download(repo: str, snapshot: Path, name: str, report: Report) -> None:
     from huggingface_hub.file_download import are_symlinks_supported, http_get
     from huggingface_hub.utils._headers import build_hf_headers
 
-    snapshot = with_room(snapshot)
+    if (path := PureWindowsPath(name)).anchor or ".." in path.parts:
+        raise FetchError(f"its file {name!r} would lie outside its folder. Use another model")
     with hub.explained():
         url = hf_hub_url(repo, name, revision=snapshot.name)
         remote = get_hf_file_metadata(url)

@@ -12,7 +12,7 @@ from engines.gguf import ollama
 from engines.gguf.files import GgufFiles, parts_of
 from engines.gguf.header import MAGIC
 from engines.gguf.pick import has_only_gguf, pick, whole_set
-from engines.system.files import is_written_as_path
+from engines.system.files import is_written_as_path, with_room
 from tokenizers_ext.files import NAMED_TEMPLATES
 
 _ADD_ONE = "Add one of these to its name, after a colon"
@@ -86,7 +86,7 @@ def _files_of(source: str | Path, revision: str | None) -> ModelFiles:
     if manifest := in_ollama(source):
         return ollama.model_in(manifest, source)
     repo, quantization = split_hub_name(source)
-    folder = hub.snapshot(repo, revision)
+    folder = with_room(hub.snapshot(repo, revision))
     sizes = hub.file_sizes(repo, folder.name) or _sizes_in(folder)
     if gguf := gguf_in_hub(sizes, quantization):
         return GgufFiles(folder, gguf, repo, revision, hub_identity(repo, gguf))

@@ -28,7 +28,10 @@ def check_disk_space(files: ModelFiles, plan: Plan) -> None:
         needs.append(_Need("download", size, files.folder.parents[1], "HF_HOME"))
     # A stale conversion makes way for its successor.
     if plan.conversion and not plan.conversion.exists():
-        folder = next(parent for parent in plan.conversion.absolute().parents if parent.exists())
+        if not (folder := next(filter(Path.exists, plan.conversion.absolute().parents), None)):
+            raise FetchError(
+                f"there is no drive {plan.conversion.anchor}. Set cache_dir to a folder on another"
+            )
         size = plan.weight_bytes + plan.unloaded_bytes
         needs.append(_Need("conversion", size, folder, "cache_dir"))
     by_disk = defaultdict[int, list[_Need]](list)

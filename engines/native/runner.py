@@ -48,7 +48,7 @@ class NativeRunner:
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)
             functions = program.compiled(target, store)
-            shared_pool(store)
+            self._pool = shared_pool(target, store)
         self._weights = reading.result()
         residual = mapped(4 * STEP_TOKENS * decoder.width)
         self._residual = residual.view(np.float32).reshape(STEP_TOKENS, -1)
@@ -71,7 +71,7 @@ class NativeRunner:
         step = self._workspace.begin(batch, self._residual, governor.threads)
         job = self._job if len(step.logits) else self._job_without_logits
         started = time.perf_counter()
-        self._workspace.run(step, job)
+        self._workspace.run(step, job, self._pool)
         seconds = time.perf_counter() - started
         share = job.stages / self._job.stages
         governor.record(share * (1 + self._token_cost * (work - 1)), seconds, job.idle_seconds)

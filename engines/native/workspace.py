@@ -10,7 +10,7 @@ from engines.native.formats.format import PANEL, padded
 from engines.native.ops.embedding import Embedding
 from engines.native.program import PlacedStage, Program
 from engines.native.resources import Step
-from engines.native.threads.pool import StepJob, shared_pool
+from engines.native.threads.pool import Pool, StepJob
 from engines.system.buffers import aligned, mapped
 from engines.types import Batch
 
@@ -64,9 +64,9 @@ class Workspace:
             threads,
         )
 
-    def run(self, step: Step, job: StepJob) -> None:
+    def run(self, step: Step, job: StepJob, pool: Pool) -> None:
         filled = [table.fill(step) for table in self._tables]  # Held until the step ends.
         for (table, record), fields in zip(self._tables.items(), filled, strict=True):
             values = map(fields.__getitem__, table.FIELDS)
             record[:] = [v if isinstance(v, int) else v.ctypes.data for v in values]
-        shared_pool().run(job, step.threads)
+        pool.run(job, step.threads)

@@ -1,6 +1,5 @@
 """Deletes what was stored for a model, without the network."""
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from engines.files.sources import gguf_in_hub, hub_identity, in_ollama, split_hu
 from engines.gguf import ollama
 from engines.onnx.export.layout import export_files
 from engines.options import ModelSpec
+from engines.system.files import delete_folder
 from engines.weights.store import ENGINES, conversions_of
 
 
@@ -49,7 +49,7 @@ def _delete_conversions(spec: ModelSpec, origin: str, dtype: str | None) -> int:
 def _delete_folder(folder: Path) -> int:
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     if folder.is_dir():
-        shutil.rmtree(folder)
+        delete_folder(folder)
     return size
 
 

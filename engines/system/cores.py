@@ -22,9 +22,11 @@ def default_threads() -> int:
         allowed = list(range(os.cpu_count() or 1))
     else:
         allowed = psutil.Process().cpu_affinity()
-    cores = _fast_cores(allowed) or psutil.cpu_count(logical=False) or len(allowed)
+    cores = min(psutil.cpu_count(logical=False) or len(allowed), len(allowed))
+    if 3 * (fast := _fast_cores(allowed)) >= cores:  # Else the slow ones have most of the power.
+        cores = fast
     # Rounded down: a thread that the quota pauses holds up all the others.
-    return max(1, int(min([cores, len(allowed), *container_cores()])))
+    return max(1, int(min([cores, *container_cores()])))
 
 
 def _fast_cores(allowed: Collection[int]) -> int:

@@ -3,10 +3,14 @@
 import errno
 import io
 import os
+import shutil
 import sys
 import time
 from pathlib import Path, PureWindowsPath
 
+USUAL_CONFIG_FOLDER = (
+    r"AppData\Roaming\tokenmill" if sys.platform == "win32" else "~/.config/tokenmill"
+)
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 _LONGEST_PLAIN_FOLDER = 70  # With the longest names below it, still within Windows' 260.
 _RENAME_PAUSES = (0.05, 0.2, 0.5, 2)
@@ -69,6 +73,18 @@ def rename(source: Path, target: Path) -> None:
         except PermissionError:
             time.sleep(pause)
     source.replace(target)
+
+
+def delete_folder(folder: Path) -> None:
+    """Windows deletes no file that is open, and renames no folder with one. So all of it stays."""
+    if sys.platform == "win32":
+        try:
+            rename(folder, aside := folder.with_name(f"deleted-{time.time_ns()}"))
+            shutil.rmtree(aside)
+        except OSError as error:
+            raise OSError(f"{folder} is in use. Unload the model, or stop its server") from error
+    else:
+        shutil.rmtree(folder)
 
 
 def is_ours_alone(status: os.stat_result) -> bool:

@@ -81,6 +81,11 @@ def _build(entry: Path, key: str, convert: Callable[[Path], None]) -> None:
     partial = entry.with_suffix(".partial")
     for leftover in (entry, partial):
         shutil.rmtree(leftover, ignore_errors=True)
+        if leftover.exists():
+            raise LoadError(
+                f"its old conversion in {leftover} cannot be deleted. Stop any other server that "
+                "uses it, or set cache_dir to a writable folder"
+            )
     partial.mkdir()
     try:
         convert(partial)

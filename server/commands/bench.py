@@ -8,6 +8,7 @@ from statistics import median
 
 import psutil
 
+from engines.loading.candidates import NATIVE
 from engines.loading.failures import explained
 from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
@@ -26,6 +27,11 @@ _MOST_BYTES_READ = 2**30
 
 def run(config: Config, model: str | None) -> None:
     spec = config.spec(model) if model else config.models[0]
+    if spec.dtype not in ("auto", *NATIVE.dtypes):
+        raise ConfigError(
+            f"Only the native engine is timed, and it has no {spec.dtype}. "
+            f"Use one of: {', '.join(NATIVE.dtypes)}."
+        )
     spec = replace(spec, engine="native", device="cpu", draft=None)
     memory = Memory(config.settings.max_memory, config.settings.kv_cache_memory)
     with explained(spec.name, "time"):

@@ -17,6 +17,7 @@ from engines.errors import EngineError, ShuttingDownError
 from engines.registry.startup import prepare_models
 from engines.system import console
 from engines.system.memory import use_one_heap
+from engines.system.sockets import EVENT_LOOP
 from server.app import create_app, open_registry
 from server.config.specs import Config
 from server.http.address import listen, local_url, url
@@ -67,6 +68,7 @@ class HttpServer(uvicorn.Server):
             lifespan="off",
             http=impatient_protocol(settings.max_stall_time),
             ws="none",
+            loop=EVENT_LOOP,
             timeout_graceful_shutdown=math.ceil(settings.shutdown_time + _LAST_EVENT_SECONDS),
         )
         super().__init__(options)

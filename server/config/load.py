@@ -12,7 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from engines.options import PrefixFolder
 from engines.system.files import cache_folder, config_folder, with_room
-from server.config.problems import ConfigError, describe, nearest
+from server.config.problems import ConfigError, check_backslashes, describe, nearest
 from server.config.schema import Settings
 from server.config.specs import Config
 
@@ -40,6 +40,7 @@ def load_config(
     settings = Settings.model_construct(**from_file | overrides)
 
     def folder(key: str, written: Path) -> Path:
+        check_backslashes(str(written))
         base = path.parent if path and key not in overrides else Path()
         return with_room((base / written.expanduser()).absolute())
 
@@ -72,6 +73,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         problem = problem.partition(" with value ")[0]
         if "alias" in problem or " tag" in problem:
             problem = "a value that starts with * or ! must be in 'single quotes'"
+        if "character '%'" in problem:
+            problem += ". Variables are not expanded: write the path out, or begin it with ~"
         if "flow" in (error.context or "") or "escape" in problem or "unhashable" in problem:
             problem += ". Put a template, a pattern or a path with backslashes in 'single quotes'"
         raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: {problem}.") from error

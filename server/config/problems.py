@@ -74,3 +74,9 @@ def _section_of(path: tuple[int | str, ...]) -> type[Section]:
     if len(path) < 3:
         return Settings
     return _ENTRY_SECTIONS.get(path[2], ModelEntry) if len(path) > 3 else ModelEntry
+
+
+def check_backslashes(path: str) -> None:
+    """In double quotes, YAML reads a Windows path's `\\t` or `\\n` as one character."""
+    if path[1:2] == ":" and not path.isprintable():
+        raise ConfigError(f"The path {path!r} has lost a backslash. Put it in 'single quotes'.")

@@ -12,7 +12,7 @@ from engines.files.sources import in_ollama
 from engines.options import ModelSpec, PrefixFolder, split_variant
 from engines.registry.catalog import Catalog
 from engines.system.files import is_written_as_path
-from server.config.problems import ConfigError
+from server.config.problems import ConfigError, check_backslashes
 from server.config.schema import DEFAULT_MODEL, ModelEntry, ModelOptions, Settings
 
 
@@ -132,6 +132,6 @@ class Config:
 
 
 def _source(written: str, folder: Path) -> str | Path:
-    text = split_variant(written)[0]
+    check_backslashes(text := split_variant(written)[0])
     path = folder / os.path.expanduser(text)  # noqa: PTH111  Path's raises for an unknown user.
     return path.absolute() if is_written_as_path(text) or path.exists() else text

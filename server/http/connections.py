@@ -78,8 +78,8 @@ def allow_many_connections(loop: asyncio.AbstractEventLoop) -> None:
 
     def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         nonlocal next_warning
-        if isinstance(context.get("exception"), ConnectionResetError):
-            return  # Windows' loop reports so each client that hangs up.
+        if sockets.is_hang_up(context.get("exception")):
+            return
         if getattr(context.get("exception"), "errno", None) != errno.EMFILE:
             loop.default_exception_handler(context)
         elif time.monotonic() > next_warning:

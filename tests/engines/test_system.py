@@ -74,12 +74,16 @@ def test_windows_does_too(allowed, count):
     assert cores.fast_cores_of_windows(records, allowed) == count
 
 
-def test_where_physical_cores_are_unknown_each_logical_one_gets_a_thread(monkeypatch):
-    monkeypatch.setattr(cores, "_fast_cores", lambda _: 0)
+@pytest.mark.parametrize(
+    ("fast", "physical", "threads"), [(0, None, 12), (0, 6, 6), (4, 8, 4), (2, 10, 10)]
+)
+def test_threads_on_twelve_logical_cores(monkeypatch, fast, physical, threads):
+    monkeypatch.setattr(cores, "_fast_cores", lambda _: fast)
     monkeypatch.setattr(cores, "container_cores", list)
-    monkeypatch.setattr("psutil.cpu_count", lambda logical: None)
-    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: range(6), raising=False)
-    assert cores.default_threads() == 6
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: physical)
+    monkeypatch.setattr("os.cpu_count", lambda: 12)
+    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: range(12), raising=False)
+    assert cores.default_threads() == threads
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="it clears pages only when it needs them")

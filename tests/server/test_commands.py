@@ -1,4 +1,4 @@
-"""`models`, `rm` and `chat`. `pull` is in test_downloads.py."""
+"""`models`, `rm`, `bench` and `chat`. `pull` is in test_downloads.py."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import socket
 
 import pytest
 
+from engines.native.targets.host import host_targets
 from tests import tiny
 from tests.in_process import serving
 from tests.live import failure_of, output_of, started
@@ -74,3 +75,17 @@ def test_chat_names_what_is_wrong(smol, cache_dir):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         assert "tokenmill serve" in failure_of("--port", deaf.getsockname()[1], **options)
+
+
+def test_bench_prints_a_table_of_speeds_beside_their_limits(tiny_folder, tmp_path):
+    output = output_of("bench", f"{tiny_folder}|q4", cache_dir=tmp_path)
+    rows = dict(re.findall(r"(?m)^\| (.+?) +\| (.+?) +\|$", output))
+    assert rows["Target"] == host_targets()[0].name
+    assert rows["Model"].startswith(rf"{tiny_folder}\|q4 at q4")
+    assert re.search(r"read at [\d.]+ GB/s", rows["Memory"])
+    for name in ("Prompt of 512 tokens", "Reply of 32 tokens"):
+        speed, share, limit = (
+            float(n.replace(",", "")) for n in re.findall(r"\d[\d,.]*", rows[name])
+        )
+        assert share == pytest.approx(100 * speed / limit, abs=1)
+    assert "has no fp32" in failure_of(f"{tiny_folder}|fp32", command="bench", cache_dir=tmp_path)

@@ -206,3 +206,12 @@ def test_prefixes_are_saved_only_with_a_folder_and_a_size():
         write(half)
         with pytest.raises(ConfigError, match="go together"):
             load_config()
+
+
+@pytest.mark.parametrize(
+    "text", [r'cache_dir: "C:\temp"', r'models: {mine: "C:\new"}', r'cache_dir: "C:\models"']
+)
+def test_a_windows_path_in_double_quotes_gets_its_remedy(tmp_path, text):
+    (tmp_path / "config.yaml").write_text(text)
+    with pytest.raises(ConfigError, match="'single quotes'"):
+        load_config(file=str(tmp_path / "config.yaml")).catalog()

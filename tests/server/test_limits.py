@@ -1,5 +1,6 @@
 """Each limit, on a server whose memory is capped."""
 
+import asyncio
 import json
 import resource
 import select
@@ -9,7 +10,9 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+import uvicorn
 
+from server.http.connections import impatient_protocol
 from tests.live import CHAT, events_of, running_server, user, wait_until
 from tests.server.test_refusals import refusal
 from tests.server.test_serve import ENDLESS
@@ -151,7 +154,6 @@ def test_a_client_that_stops_sending_is_told(server):
         assert client.recv(12) == b"HTTP/1.1 408"
 
 
-@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="only Linux has it")
 def test_a_client_that_stops_reading_is_dropped(server):
     body = {"model": server.model, "messages": user("a"), "stream": True, "n": 2, **ENDLESS}
     before = server.metric("requests_total", outcome="cancelled")
@@ -160,6 +162,34 @@ def test_a_client_that_stops_reading_is_dropped(server):
             lambda: server.metric("requests_total", outcome="cancelled") > before, seconds=20
         )
         wait_until(lambda: server.metric("running_sequences") == 0, seconds=5)
+
+
+def test_it_is_also_dropped_where_the_system_cannot_do_that(monkeypatch):
+    monkeypatch.setattr("engines.system.sockets.DROPS_STALLED_READERS", False)
+
+    async def endless(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200})
+        gone = asyncio.create_task(_disconnected(receive))
+        while not gone.done():
+            await send({"type": "http.response.body", "body": bytes(2**16), "more_body": True})
+            await asyncio.sleep(0)
+        http.should_exit = True
+
+    http = uvicorn.Server(
+        uvicorn.Config(endless, http=impatient_protocol(0.2), lifespan="off", log_config=None)
+    )
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as client,
+    ):
+        client.sendall(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n")
+        asyncio.run(asyncio.wait_for(http.serve([listener]), 20))
+    assert http.should_exit
+
+
+async def _disconnected(receive):
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 @pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nhost: loc"])

@@ -2,7 +2,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engines.native.attention.attend import Attend, PartialSoftmax
+from engines.native.attention.attend import CHUNK_TOKENS, Attend, PartialSoftmax
+from engines.native.attention.halves import HalfPages
+from engines.native.attention.quantized import BytePages
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import call
 from engines.native.compiler.math import LOG2_E
@@ -11,9 +13,10 @@ from engines.native.guard.products import Floats, is_near, normal
 from engines.native.targets.target import Target
 from engines.types import PAGE_TOKENS
 
-_PAGES = 2
-_FIRST_POSITION = PAGE_TOKENS + 20
-_ROUNDING = 0.1  # Bytes cost about a third of that.
+# Two chunks are merged, and the window begins within a page.
+_PAGES, _WINDOW = CHUNK_TOKENS // PAGE_TOKENS + 1, 100
+_FIRST_POSITION = CHUNK_TOKENS + 20
+_ROUNDING = {BytePages: 0.06, HalfPages: 0.003}  # Over twice what each costs.
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ class _FillAndAttend(Kernel):
             page_format.write_query(written[row], queries[row])
         code.call(
             self.attend, queries=written.first, rows=rows, position=_FIRST_POSITION,
-            window=_PAGES * PAGE_TOKENS, pages=code.arrays["pages"], page_offset=0,
-            first_chunk=0, end_chunk=1, partials=partials.first, merges=1,
+            window=_WINDOW, pages=code.arrays["pages"], page_offset=0,
+            first_chunk=0, end_chunk=2, partials=partials.first, merges=1,
         )  # fmt: skip
         with code.loop(0, rows) as row:
             page_format.restore(partials[row])
@@ -74,7 +77,7 @@ def check_attention(kernel: Attend, target: Target) -> bool:
             values=values,
             pages=pages,
         )
-        if not is_near(queries, exact, _ROUNDING):
+        if not is_near(queries, exact, _ROUNDING[type(kernel.page_format)]):
             return False
     return True
 
@@ -83,6 +86,7 @@ def _weights(kernel: Attend, scores: Floats) -> Floats:
     if kernel.softcap:
         scores = np.tanh(scores / (kernel.softcap * LOG2_E)) * (kernel.softcap * LOG2_E)
     rows, positions = np.indices(scores.shape)
-    weights: Floats = np.exp2(scores) * (positions <= _FIRST_POSITION + rows // kernel.group)
+    ages = _FIRST_POSITION + rows // kernel.group - positions
+    weights: Floats = np.exp2(scores) * ((ages >= 0) & (ages < _WINDOW))
     weights /= weights.sum(axis=1, keepdims=True)
     return weights

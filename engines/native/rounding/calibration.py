@@ -22,7 +22,7 @@ from engines.native.resources import Scratch, Step
 from engines.native.rounding.rounder import CalibratedRounder
 from engines.native.targets.target import Target
 from engines.native.tensors import Matrix, Rounder
-from engines.native.threads.pool import StepJob
+from engines.native.threads.pool import StepJob, shared_pool
 from engines.native.workspace import Workspace
 from engines.system.buffers import mapped
 from engines.system.cores import default_threads
@@ -67,7 +67,7 @@ class Calibration:
         for step in self._steps:
             for scratch in resources.inputs.values():
                 self._bytes(scratch)[:] = 0
-            workspace.run(step, job)
+            workspace.run(step, job, shared_pool(self._target))
             for matrix, scratch in resources.inputs.items():
                 seen[matrix].append(self._records(matrix, scratch, len(step.positions)))
         # Only now, since NumPy's threads spin after a product, on the cores that a step needs.

@@ -10,7 +10,7 @@ import numpy as np
 
 from engines.native.compiler.jit import function_of
 from engines.native.compiler.store import KernelStore
-from engines.native.targets.host import host_targets
+from engines.native.targets.target import Target
 from engines.native.threads.loops import BELL, INSIDE, Assign, AwaitExit, Help, Lead
 from engines.native.threads.tasks import COUNTERS, MOST_PHASES, NAP_SECONDS, NAPS
 from engines.system.buffers import aligned
@@ -56,12 +56,12 @@ class _Helper:
 class Pool:
     """Each caller works on its own job. Helpers are dealt out evenly, as jobs come and go."""
 
-    def __init__(self, cores: int, store: KernelStore | None = None) -> None:
+    def __init__(self, cores: int, target: Target, store: KernelStore | None = None) -> None:
         self._cores = cores
         self._helpers: list[_Helper] = []
         self._jobs: list[StepJob] = []
         self._dealing = threading.Lock()
-        function = partial(function_of, target=host_targets()[0], store=store)
+        function = partial(function_of, target=target, store=store)
         self._lead, self._help = function(Lead()), function(Help())
         self._assign, self._await_exit = function(Assign(), is_brief=True), function(AwaitExit())
 
@@ -103,8 +103,9 @@ _POOLS: list[Pool] = []
 _CREATING = threading.Lock()
 
 
-def shared_pool(store: KernelStore | None = None) -> Pool:
+def shared_pool(target: Target, store: KernelStore | None = None) -> Pool:
+    """Its own code is for the first target that asks."""
     with _CREATING:
         if not _POOLS:
-            _POOLS.append(Pool(default_threads(), store))
+            _POOLS.append(Pool(default_threads(), target, store))
         return _POOLS[0]

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
+from engines.native.attention.attend import Attend
+from engines.native.attention.halves import HalfPages
+from engines.native.attention.quantized import BytePages
 from engines.native.formats.dtypes import format_for
-from engines.native.guard import choice
+from engines.native.guard import attention, choice
 from engines.native.guard.products import check_matmul
 from engines.native.kernels.matmul import Matmul
 from engines.native.targets.host import host_targets
@@ -76,3 +79,16 @@ def test_a_later_start_checks_again_only_on_another_cpu(tiny_folder, tmp_path, m
     assert (checks(), checks()) == (["FloatFunctions", "Matmul", "Attend"], [])
     monkeypatch.setattr(choice, "processor_name", lambda: "another")
     assert len(checks()) == 3
+
+
+@pytest.mark.parametrize("pages", [BytePages, HalfPages])
+@pytest.mark.parametrize(
+    ("dim", "group"), [(32, 1), (64, 8), (96, 16), (128, 4), (256, 2), (512, 8)]
+)
+@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+@pytest.mark.slow
+def test_attention_of_any_shape_passes_with_room_to_spare(monkeypatch, target, dim, group, pages):
+    monkeypatch.setitem(attention._ROUNDING, pages, attention._ROUNDING[pages] / 2)
+    assert attention.check_attention(
+        Attend(pages(dim), group, 50.0 if dim == 256 else None), target
+    )

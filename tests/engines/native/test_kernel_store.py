@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from engines.native.compiler import jit, store
-from engines.native.threads.pool import shared_pool
 from tests.engines.native.common import NATIVE, TOKENS, logits_of
 from tests.runners import open_runner
 
@@ -15,8 +14,7 @@ from tests.runners import open_runner
 def start(tiny_folder, tmp_path, monkeypatch):
     """Returns the logits, and how many kernels it had to compile."""
     compiled, linkers = {}, []
-    shared_pool()  # Its code must outlast these linkers.
-    open_runner(tiny_folder, **NATIVE)  # The guard's own kernels are not kept.
+    open_runner(tiny_folder, **NATIVE)  # The pool's code and the guard's outlast these linkers.
     compile_, make_linker = jit.object_code, jit._linker.__wrapped__
     monkeypatch.setattr(jit, "_machine", jit._machine.__wrapped__)  # A linker owns its own.
 

@@ -36,8 +36,8 @@ def helpers():
 @pytest.fixture
 def own_pool(monkeypatch):
     """As on four cores. Returns the helpers that it has started."""
-    before, fresh = helpers(), pool.Pool(4)
-    monkeypatch.setattr("engines.native.workspace.shared_pool", lambda: fresh)
+    before, fresh = helpers(), pool.Pool(4, host_targets()[0])
+    monkeypatch.setattr("engines.native.runner.shared_pool", lambda *_: fresh)
     return lambda: helpers() - before
 
 
@@ -110,7 +110,7 @@ class Meeting(Kernel):
 
 
 def test_every_helper_takes_a_task_also_after_sleeping():
-    four, record = pool.Pool(4), np.zeros(6, np.int64)
+    four, record = pool.Pool(4, host_targets()[0]), np.zeros(6, np.int64)
     record[0] = address_of(Meeting(), host_targets()[0])
     job = pool.StepJob([record.ctypes.data])
     for _ in range(20):
@@ -158,7 +158,7 @@ def test_a_thread_that_is_kept_waiting_sleeps():
     record = np.array([address_of(Stalled(), host_targets()[0]), 0])
     job = pool.StepJob([record.ctypes.data])
     record[1] = job.address
-    pool.Pool(2).run(job, 2)
+    pool.Pool(2, host_targets()[0]).run(job, 2)
     assert job.idle_seconds >= 10 * NAP_SECONDS
 
 
