@@ -5,6 +5,8 @@ spreads a few huge dimensions over all the others, which would else be rounded a
 """
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 
 from engines.native.attention.format import PageFormat
@@ -16,7 +18,7 @@ from engines.native.compiler.math import (
     reciprocal,
     rounded,
 )
-from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value
+from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value, Variable
 from engines.native.formats.format import BLOCK, GROUP
 from engines.native.kernels.byte_matmul import (
     KEYS,
@@ -46,28 +48,28 @@ class BytePages(PageFormat):
 
     def write_query(self, out: Array, query: Array) -> None:
         products, row = query.code.target.products(KEYS), LeftRow(out.of(I8), self.dim)
-        rotated = self._rotated(query)
-        largest = reduce(Value.maximum, map(products.largest_input, _blocks(rotated)))
-        codes, scale = _rounded(rotated, largest)
-        _write_bytes(row.codes, codes)
+
+        def largest(run: list[Value]) -> Value:
+            return reduce(Value.maximum, map(products.largest_input, _blocks(run)))
+
+        with self._rounded(query, largest) as (start, codes, scale):
+            _write_bytes(row.codes + start, codes)
+            for index, block in enumerate(_blocks(codes)):
+                row.starts[start // BLOCK + index] = products.start(block)
         row.scale[0] = scale * (1 / self._rotation)
-        for index, block in enumerate(_blocks(codes)):
-            row.starts[index] = products.start(block)
 
     def write_key(self, keys: Array, place: Value, key: Array) -> None:
-        rotated, own = self._rotated(key), key.code.stack(I8, self.dim)
-        norm = reduce(Value.maximum, map(largest_half_norm, _blocks(rotated)))
-        by_norm = norm * (LARGEST_INPUT / (KEYS.largest_norm - ROUNDING_NORM))
-        codes, keys.of(F32)[place] = _rounded(rotated, largest_magnitude(rotated).maximum(by_norm))
-        products = key.code.target.products(KEYS)
-        _write_bytes(own, [products.operand(levels + KEYS.zero_point) for levels in codes])
+        products, own = key.code.target.products(KEYS), key.code.stack(I8, self.dim)
+        with self._rounded(key, _largest_of_key) as (start, codes, scale):
+            _write_bytes(own + start, [products.operand(c + KEYS.zero_point) for c in codes])
+        keys.of(F32)[place] = scale
         with key.code.loop(0, self.dim // GROUP) as group:
             (keys + SCALES_BYTES).of(I32)[group * PAGE_TOKENS + place] = own.of(I32)[group]
 
     def write_value(self, values: Array, place: Value, value: Array) -> None:
-        rotated, own = self._rotated(value), value.code.stack(I8, self.dim)
-        codes, scale = _rounded(rotated, largest_magnitude(rotated))
-        _write_bytes(own, codes)
+        own = value.code.stack(I8, self.dim)
+        with self._rounded(value, largest_magnitude) as (start, codes, scale):
+            _write_bytes(own + start, codes)
         # Never NaN, since a weight of 0 must hide it. Its key keeps the NaN.
         values.of(F32)[place] = value.code.constant(_LARGEST_SCALE, F32).minimum(scale)
         first = values + (place // GROUP * (GROUP * self.dim) + place % GROUP + SCALES_BYTES)
@@ -109,17 +111,43 @@ class BytePages(PageFormat):
         )  # fmt: skip
 
     def restore(self, weighted: Array) -> None:
-        for index, own in enumerate(self._rotated(weighted)):
-            weighted[index * own.lanes] = own * (1 / self._rotation)
+        with weighted.code.loop(0, self.dim, self._rotation) as start:
+            for index, own in enumerate(self._rotated(weighted + start)):
+                weighted[start + index * own.lanes] = own * (1 / self._rotation)
 
     @property
     def _rotation(self) -> int:
         """How many dimensions are rotated together. Doing so twice multiplies them by that."""
         return math.gcd(self.dim, _LARGEST_ROTATION)
 
+    def _run(self, floats: Array) -> list[Value]:
+        return [floats.vector(at) for at in range(0, self._rotation, floats.code.lanes)]
+
     def _rotated(self, floats: Array) -> list[Value]:
-        places = range(0, self.dim, floats.code.lanes)
-        return hadamard([floats.vector(at) for at in places], self._rotation)
+        """One run. LLVM would take seconds over a whole large head."""
+        return hadamard(self._run(floats), self._rotation)
+
+    @contextmanager
+    def _rounded(
+        self, floats: Array, largest_of: Callable[[list[Value]], Value]
+    ) -> Iterator[tuple[Value, list[Value], Value]]:
+        """A loop over the rotated runs: where each starts, its codes, and the scale of all."""
+        code = floats.code
+        rotated, largest = code.stack(F32, self.dim), Variable(code.constant(0, F32))
+        with code.loop(0, self.dim, self._rotation) as start:
+            for index, own in enumerate(run := self._rotated(floats + start)):
+                rotated[start + index * code.lanes] = own
+            largest.value = largest_of(run).maximum(largest.value)
+        scale = (largest.value * (1 / LARGEST_INPUT)).maximum(_LEAST_SCALE)
+        inverse = reciprocal(scale)
+        with code.loop(0, self.dim, self._rotation) as start:
+            yield start, [rounded(own, inverse) for own in self._run(rotated + start)], scale
+
+
+def _largest_of_key(run: list[Value]) -> Value:
+    norm = reduce(Value.maximum, map(largest_half_norm, _blocks(run)))
+    by_norm = norm * (LARGEST_INPUT / (KEYS.largest_norm - ROUNDING_NORM))
+    return largest_magnitude(run).maximum(by_norm)
 
 
 def _scale_of_weights(run: list[Value]) -> Value:
@@ -135,12 +163,6 @@ def _scale_of_weights(run: list[Value]) -> Value:
 def _blocks(vectors: list[Value]) -> list[list[Value]]:
     count = BLOCK // vectors[0].lanes
     return [vectors[at : at + count] for at in range(0, len(vectors), count)]
-
-
-def _rounded(vectors: list[Value], largest: Value) -> tuple[list[Value], Value]:
-    scale = (largest * (1 / LARGEST_INPUT)).maximum(_LEAST_SCALE)
-    inverse = reciprocal(scale)
-    return [rounded(own, inverse) for own in vectors], scale
 
 
 def _write_bytes(out: Array, codes: list[Value]) -> None:
