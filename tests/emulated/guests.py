@@ -76,8 +76,10 @@ def windows():
         subprocess.run([wine, "winecfg", "-v", "win10"], env=environment, check=True)
     if not library.exists():  # Before wine 9.
         _forward_random_numbers(library)
-    tests = [*_TESTS, "tests/engines/test_store.py", "-k", f"not ({_ON_ANY_SYSTEM})"]
+    # Under wine, torch's stepwise runner crashes in the heap after some generations.
+    tests = [*_TESTS, "tests/engines/test_store.py", "-k", f"not ({_ON_ANY_SYSTEM} or stepwise)"]
     tests += ["--numprocesses", "2", "--dist", "loadfile"]
+    tests += ["-o", "faulthandler_timeout=200", "-o", "faulthandler_exit_on_timeout=true"]
     return [Guest("windows", [wine, python / "python.exe"], environment, tests)]
 
 
