@@ -46,7 +46,7 @@ def arm():
         PYTHONPATH=ROOT,
     )
     # The other engines' kernels are not ours, and take long here.
-    others = "(test_conformance and not native) or (yarn and not native)"
+    others = "(test_conformance and not native) or (adds_context and (onnx or torch))"
     tests = [*_TESTS, "-p", "tests.emulated.shares", "-k", f"not ({_ON_ANY_SYSTEM} or {others})"]
     cpus = {"sdot": "neoverse-n1", "smmla": "max,sve=off,sme=off,pauth=off"}
     return [

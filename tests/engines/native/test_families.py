@@ -144,7 +144,7 @@ def test_longrope_follows_each_texts_own_length(tmp_path, monkeypatch, drafting)
     model, rows, advance = save(tmp_path, "Phi-4 mini"), [], Sequence.advance
 
     def noted_advance(sequence, logits):
-        rows.append((reference_logits(model, sequence.tokens)[-1], logits.copy()))
+        rows.append((list(sequence.tokens), logits.copy()))
         return advance(sequence, logits)
 
     monkeypatch.setattr(Sequence, "advance", noted_advance)
@@ -153,7 +153,8 @@ def test_longrope_follows_each_texts_own_length(tmp_path, monkeypatch, drafting)
     with loaded(tmp_path, **NATIVE, drafting=drafting) as ours:
         together([(ours, request) for request in asked])
     assert len(rows) == 3 * 14
-    assert is_close(*np.stack(rows, axis=1))
+    pairs = [(reference_logits(model, tokens)[-1], logits) for tokens, logits in rows]
+    assert is_close(*np.stack(pairs, axis=1))
 
 
 @pytest.mark.parametrize("engine", ["native", "onnx", "torch"])
