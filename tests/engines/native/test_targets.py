@@ -51,7 +51,7 @@ MAY_BE_CALLED = {*FUNCTIONS, "memcpy", "memset", "bzero", "__chkstk"}
 def functions_named(code, triple):
     text = re.sub(r"(?m)(//|;|# ).*", "", assembly(code, triple))
     names = re.findall(
-        r"(?:movabsq\s+\$|callq\s+|bl\s+|:abs_g3:)([A-Za-z_]\w*)|(\w+)@GOTPAGE\b", text
+        r"(?:movabsq\s+\$|callq\s+|\tbl\s+|:abs_g3:)([A-Za-z_]\w*)|\b(_\w+)@GOTPAGE\b", text
     )
     found = {"".join(groups).removeprefix("_" * (triple == MACOS)) for groups in names}
     return {name for name in found if not re.search(r"_[0-9a-f]{24}$", name)}  # Not our kernels.
