@@ -37,10 +37,12 @@ test-gguf: .venv/installed-dev
 	$(if $(wildcard $(LLAMA_CPP)/gguf-py),,$(error Give LLAMA_CPP=FOLDER, with llama.cpp's source))
 	LLAMA_CPP=$(LLAMA_CPP) $(BIN)/pytest -m llama_cpp $(ARGS)
 
-# Needs Node.js and Chromium.
-test-clients: .venv/installed-dev .venv/clients/installed
-	TESTED_COMMAND=$(abspath $(BIN))/tokenmill .venv/clients/bin/python -m pytest \
-		--confcutdir tests/clients tests/clients -o addopts= $(ARGS)
+# Needs Node.js, Chromium and Linux's unshare.
+test-clients: export TESTED_COMMAND = $(abspath $(BIN))/tokenmill
+test-clients: .venv/installed-dev .venv/clients/installed .venv/aider/installed
+	.venv/clients/bin/python -m tests.clients.isolated $(ARGS) || [ $$? = 5 ]  # 5: -k chose none.
+	.venv/clients/bin/python -m pytest --confcutdir tests/clients tests/clients -o addopts= \
+		--ignore tests/clients/isolated $(ARGS)
 
 test-ray: .venv/ray/installed
 	.venv/ray/bin/python -m pytest --confcutdir tests/ray tests/ray -o addopts= $(ARGS)
@@ -76,6 +78,12 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv/clients
 	.venv/clients/bin/pip install --quiet --requirement $<
 	cd tests/clients/js && npm install --no-package-lock --no-audit --no-fund --no-update-notifier
+	@touch $@
+
+# It pins every one of its dependencies.
+.venv/aider/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/aider
+	.venv/aider/bin/pip install --quiet aider-chat
 	@touch $@
 
 .venv/ray/installed: pyproject.toml | $(BIN)/pip

@@ -12,6 +12,7 @@ allowed_hosts: []         # names this server is reached by, besides loopback on
 allowed_origins: []       # web pages that may call it, such as https://chat.example.com
 api_keys: []              # with any, every request needs one
 admin_keys: []            # with any, loading and unloading need one
+allow_pull_and_delete: false   # through Ollama's API, for models on Hugging Face
 log_format: text          # text or json
 shutdown_time: 30s        # how long replies may go on after SIGTERM
 keep_alive_time: 15s      # between the comments that keep a waiting stream open

@@ -47,13 +47,17 @@ class Channels(NamedTuple):
     """Tokens of thought, in all messages."""
     released: bytes = b""
 
+    @staticmethod
+    def are_in(template: str) -> bool:
+        return "<|channel|>" in template
+
     @classmethod
     def after(
         cls, prompt: Sequence[int], tokenizer: Tokenizer, template: str, tools: Tools | None
     ) -> Self | None:
         """None unless the prompt ends inside a header."""
         start = tuple(tokenizer.encode(_START))
-        if "<|channel|>" not in template or tuple(prompt[-len(start) :]) != start:
+        if not cls.are_in(template) or tuple(prompt[-len(start) :]) != start:
             return None
         may_call, may_answer = bool(tools and tools.offered), not (tools and tools.required)
         allowed = {"thinking": True, "calling": may_call, "ended": may_answer}

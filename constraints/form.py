@@ -23,6 +23,8 @@ class Form:
     """A grammar says where the reply ends, so no count of tokens can."""
     keeps_leading_space: bool = False
     """Even where the tokenizer would take it for the start of a text."""
+    repeated: bytes = b""
+    """The end of the caller's prompt, with which the reply begins. It is not shown again."""
     may_take_back: bool = False
     unknown: Sequence[tuple[str | None, str]] = ()
     """What is not enforced as written: a tool's name or None, and a pointer."""

@@ -54,12 +54,10 @@ class OverloadedError(EngineError):
 
 
 class ContextLengthError(EngineError):
-    def __init__(self, prompt_tokens: int, context: int, *, exact: bool = True) -> None:
-        count = prompt_tokens if exact else f"at least {prompt_tokens}"
+    def __init__(self, prompt_tokens: int, context: int) -> None:
         super().__init__(
             f"This model's maximum context length is {context} tokens, including the reply. "
-            f"However, the prompt has {count} tokens. Shorten it, or set 'truncation' to "
-            "'auto' to drop old turns."
+            f"However, the prompt has {prompt_tokens} tokens. Shorten it."
         )
 
 

@@ -95,6 +95,8 @@ class Finish:
     reasoning_tokens: int = 0
     accepted_predictions: int = 0
     rejected_predictions: int = 0
+    stop: str | None = None
+    """The stop string that ended it."""
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,22 @@
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
+from starlette.datastructures import State
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from engines.loading.memory import Memory
 from engines.registry.registry import Registry
-from server import page
-from server.admin import models, status
-from server.apis.openai import embeddings, tokens
-from server.apis.openai.chat import route as chat
-from server.apis.openai.completions import route as completions
-from server.apis.openai.responses import route as responses
+from server import openapi, page
 from server.apis.openai.responses.store import ResponseStore
-from server.config.schema import Settings
 from server.config.specs import Config
+from server.dialects import DIALECTS, OWN
 from server.http import errors
 from server.http.bodies import Bodies
+from server.http.dialect import Dialect
 from server.http.guards import guarded
 from server.http.keys import KeyGuard
 from server.http.records import Recorder
 from server.monitoring.metrics import Metrics
 
-ROUTERS = [
-    m.router for m in (chat, completions, responses, embeddings, models, tokens, status, page)
-]
-_PATHS = {getattr(route, "path", "") for router in ROUTERS for route in router.routes}
+_PATHS = {*page.FILES, openapi.PATH, *(o.path for d in DIALECTS for o in d.operations)}
 
 
 def open_registry(config: Config) -> Registry:
@@ -31,25 +25,42 @@ def open_registry(config: Config) -> Registry:
 
 
 def create_app(
-    registry: Registry, settings: Settings, *, loopback: bool, is_replica: bool = False
+    registry: Registry, config: Config, *, loopback: bool, is_replica: bool = False
 ) -> ASGIApp:
+    settings, state = config.settings, State()
+    state.registry, state.config, state.is_replica = registry, config, is_replica
+    state.bodies = Bodies(settings)
+    state.metrics = metrics = Metrics(registry)
+    state.responses = None if is_replica else ResponseStore()
+    apps = {dialect: _app_for(dialect, state) for dialect in DIALECTS}
+    for router in (page.router, openapi.router):
+        apps[OWN].include_router(router)
+
+    async def routed(scope: Scope, receive: Receive, send: Send) -> None:
+        await apps[scope["dialect"]](scope, receive, send)
+
+    # Around the whole app, so that even a 500 has its CORS headers.
+    served = guarded(KeyGuard(routed, settings), settings, loopback=loopback)
+    served = Recorder(served, metrics, _PATHS, returns_id=not is_replica)  # Ray returns it.
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await apps[OWN](scope, receive, send)
+        request = Request(scope)
+        scope["dialect"] = next(dialect for dialect in DIALECTS if dialect.claims(request))
+        return await served(scope, receive, send)
+
+    return app
+
+
+def _app_for(dialect: Dialect, state: State) -> FastAPI:
+    """Each has its own, since two may have a route at one path."""
     app = FastAPI(
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.registry = registry
-    app.state.settings = settings
-    app.state.bodies = Bodies(settings)
-    app.state.metrics = metrics = Metrics(registry)
-    app.state.responses = None if is_replica else ResponseStore()
-    for router in ROUTERS:
-        app.include_router(router)
+    app.state = state
+    for operation in dialect.operations:
+        operation.add_to(app.router)
     errors.install(app)
-    # Around the whole app, so that even a 500 has its CORS headers.
-    served = guarded(KeyGuard(app, settings), settings, loopback=loopback)
-    served = Recorder(served, metrics, _PATHS, returns_id=not is_replica)  # Ray returns it.
-
-    async def only_http(scope: Scope, receive: Receive, send: Send) -> None:
-        await (served if scope["type"] == "http" else app)(scope, receive, send)
-
-    return only_http
+    return app

@@ -26,15 +26,15 @@ class Arguments(BaseModel):
 class Tokenmill:
     async def __init__(self, config: Config) -> None:  # type: ignore[misc]
         """Ray sends no request until this returns, and so none before the models are ready."""
-        self._settings = settings = config.settings
+        self._config = config
         logs.set_up()
-        logs.use_format(settings.log_format)
+        logs.use_format(config.settings.log_format)
         self._registry = open_registry(config)
         await prepare_models(self._registry, config.models)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        loopback = is_loopback(self._settings.host)
-        return create_app(self._registry, self._settings, loopback=loopback, is_replica=True)
+        loopback = is_loopback(self._config.settings.host)
+        return create_app(self._registry, self._config, loopback=loopback, is_replica=True)
 
     async def __del__(self) -> None:
         await self._registry.close()

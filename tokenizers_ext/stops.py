@@ -12,7 +12,11 @@ class StopScanner:
         self._held = b""
         self._is_seen: list[bool] = []
         """For each held byte."""
-        self.stopped = False
+        self.matched: str | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return self.matched is not None
 
     def push(self, piece: bytes, *, may_stop: bool = True, is_seen: bool = True) -> bytes:
         """Return the bytes that are now known to come before any stop string."""
@@ -20,8 +24,9 @@ class StopScanner:
         self._is_seen += [is_seen] * len(piece)
         matches = [(at + len(stop), at) for stop in self._stops if (at := pending.find(stop)) >= 0]
         if matches and may_stop:
-            self.stopped = True
-            passed, self._held = self._pass(min(matches)[1]), b""
+            end, start = min(matches)
+            self.matched = pending[start:end].decode()
+            passed, self._held = self._pass(start), b""
             return passed
         return self._pass(min((open_match(pending, s) for s in self._stops), default=len(pending)))
 

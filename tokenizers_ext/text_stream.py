@@ -33,6 +33,10 @@ class TextStream(Generic[Tag]):
     def stopped(self) -> bool:
         return self._scanner.stopped
 
+    @property
+    def matched_stop(self) -> str | None:
+        return self._scanner.matched
+
     def push(self, tag: Tag, piece: bytes, *, last: bool = False) -> Release[Tag]:
         """Add a token; `tag` comes back with its text. One without bytes is left out."""
         if piece and self._drop_space:

@@ -28,8 +28,12 @@ _MISTYPED = (
 )
 
 
+def is_id(repo: str) -> bool:
+    return bool(_REPO_ID.fullmatch(repo))
+
+
 def check_id(repo: str) -> None:
-    if not _REPO_ID.fullmatch(repo):
+    if not is_id(repo):
         raise NoSuchSourceError(
             "it is neither a folder or file here nor a Hugging Face id, "
             "which looks like HuggingFaceTB/SmolLM2-360M-Instruct"

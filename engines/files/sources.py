@@ -12,6 +12,7 @@ from engines.gguf import ollama
 from engines.gguf.files import GgufFiles, parts_of
 from engines.gguf.header import MAGIC
 from engines.gguf.pick import has_only_gguf, pick, whole_set
+from engines.options import split_variant
 from engines.system.files import is_written_as_path, with_room
 from tokenizers_ext.files import NAMED_TEMPLATES
 
@@ -25,6 +26,15 @@ def split_hub_name(source: str) -> tuple[str, str | None]:
     """The repository, and any quantization."""
     match = _HUB_NAME.fullmatch(source)
     return (match[1], match[2]) if match else (source, None)
+
+
+def is_hub_name(source: str | Path) -> bool:
+    """With its owner, and so not to be taken for anything on this machine."""
+    if isinstance(source, Path):
+        return False
+    repo, quantization = split_hub_name(split_variant(source)[0])
+    is_plain = bool(re.fullmatch(r"[\w.-]*", quantization or "", re.ASCII))
+    return is_plain and "/" in repo and hub.is_id(repo) and not in_ollama(source)
 
 
 def in_ollama(source: str) -> Path | None:

@@ -19,6 +19,7 @@ class ReplyText:
         self._reading = request.form.reading
         self._request, self._vocabulary = request, vocabulary
         self._count = 0
+        self._repeated = len(request.form.repeated)
         drops_space = vocabulary.drops_leading_space and not request.form.keeps_leading_space
         self._content = TextStream[Token](request.stops, drop_leading_space=drops_space)
         # For thoughts and arguments: each ends on a whole character.
@@ -32,6 +33,10 @@ class ReplyText:
     @property
     def stopped(self) -> bool:
         return self._content.stopped
+
+    @property
+    def matched_stop(self) -> str | None:
+        return self._content.matched_stop
 
     @property
     def is_in_a_call(self) -> bool:
@@ -50,6 +55,12 @@ class ReplyText:
         return delta
 
     def _add(self, delta: Delta, token: Token, end: FinishReason | None) -> Delta:
+        if self._repeated:
+            new = token.piece[self._repeated :]
+            self._repeated -= len(token.piece) - len(new)
+            if not new:
+                return delta
+            token = replace(token, piece=new)
         if token.id in self._request.stop_ids:  # Like a stop string, it is left out.
             token = replace(token, id=min(self._vocabulary.end_ids), piece=b"")
         if not self._thoughts or self._thoughts.stage == "answer":

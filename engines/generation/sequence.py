@@ -130,12 +130,8 @@ class Sequence(Job):
             return delta
         written = len(self.tokens) - len(self._request.prompt)
         predicted = (self._drafter.accepted, self._drafter.rejected) if self._drafter else (0, 0)
-        return replace(
-            delta,
-            finish=Finish(
-                reason, written, self.cached_tokens or 0, self._text.thought_count, *predicted
-            ),
-        )
+        counts = written, self.cached_tokens or 0, self._text.thought_count, *predicted
+        return replace(delta, finish=Finish(reason, *counts, stop=self._text.matched_stop))
 
     def _sample(self, logits: Logits) -> Token:
         check_finite(logits)

@@ -78,9 +78,12 @@ class ModelConfig:
         return self._count("num_key_value_heads num_kv_heads") or self._heads
 
     @property
+    def width(self) -> int:
+        return self._count("hidden_size n_embd n_embed d_model")
+
+    @property
     def head_dim(self) -> int:
-        width = self._count("hidden_size n_embd n_embed d_model")
-        return self._count("head_dim qk_head_dim") or width // (self._heads or 1)
+        return self._count("head_dim qk_head_dim") or self.width // (self._heads or 1)
 
     @property
     def rope_depends_on_length(self) -> bool:

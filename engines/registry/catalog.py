@@ -1,9 +1,12 @@
 """Which names a request may use, and the model that each one means."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from engines.errors import UnknownModelError
 from engines.options import ModelSpec, split_variant
+
+ANY_NAME, LATEST = "*", ":latest"
+_LONGEST_NAME = 256  # Each event of a stream repeats it.
 
 
 class Catalog:
@@ -19,22 +22,33 @@ class Catalog:
     def all(self) -> dict[str, ModelSpec]:
         """By name and by alias. The listed ones come first, and win a name that both have."""
         pulled = _by_name(spec for spec in self._pulled() if spec.name not in self._listed_names)
-        return self._listed_names | pulled | self._listed_names
+        known = self._listed_names | pulled | self._listed_names
+        return {name: spec for name, spec in known.items() if name != ANY_NAME or spec.name == name}
 
     def resolve(self, name: str) -> ModelSpec:
         if name in self._listed_names:
             return self._listed_names[name]
         known = self.all()
-        if name in known:
-            return known[name]
-        base, dtype = split_variant(name)
-        if dtype is None or base not in known:
-            raise UnknownModelError(name, list(known))
-        spec = known[base]
-        if dtype == spec.dtype:
+        # Ollama's clients add and drop this tag as they please.
+        spellings = (name, name.removesuffix(LATEST), name + LATEST)
+        if spec := next(filter(None, (_find(each, known) for each in spellings)), None):
             return spec
-        variant = spec.variant(dtype)
-        return known.get(variant.name, variant)
+        if ANY_NAME in self._listed_names and len(name) <= _LONGEST_NAME:
+            return self._listed_names[ANY_NAME]
+        raise UnknownModelError(name, list(known))
+
+
+def _find(name: str, known: Mapping[str, ModelSpec]) -> ModelSpec | None:
+    if name in known:
+        return known[name]
+    base, dtype = split_variant(name)
+    if dtype is None or base not in known:
+        return None
+    spec = known[base]
+    if dtype == spec.dtype:
+        return spec
+    variant = spec.variant(dtype)
+    return known.get(variant.name, variant)
 
 
 def _by_name(specs: Iterable[ModelSpec]) -> dict[str, ModelSpec]:

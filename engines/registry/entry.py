@@ -1,4 +1,5 @@
 import asyncio
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -23,6 +24,13 @@ class Entry:
     leases: int = 0
     last_used: float = 0
     idle_timer: asyncio.TimerHandle | None = None
+    asked_idle_time: float | None = None
+    """By its latest request."""
+
+    @property
+    def idle_time(self) -> float:
+        own = self.spec.idle_time or math.inf
+        return own if self.asked_idle_time is None else self.asked_idle_time
 
     @property
     def state(self) -> Literal["unloaded", "loading", "loaded"]:

@@ -13,6 +13,7 @@ from engines.embedding.recipe import is_embedding_model
 from engines.errors import (
     DamagedWeightsError,
     EngineError,
+    ModelBusyError,
     OverloadedError,
     ShuttingDownError,
     UnsupportedModelError,
@@ -111,11 +112,16 @@ class Registry:
         return entry.model.text if entry.model else await self._texts.get(entry)
 
     @asynccontextmanager
-    async def lease(self, name: str) -> AsyncIterator[LoadedModel | Embedder]:
-        """A model, loaded if need be. It stays loaded for as long as the lease lasts."""
+    async def lease(
+        self, name: str, idle_time: float | None = None
+    ) -> AsyncIterator[LoadedModel | Embedder]:
+        """A model, loaded if need be. It stays loaded for as long as the lease lasts.
+
+        `idle_time` stands in for the model's own, until the next lease.
+        """
         await self._compare_with_base(name)
         while True:
-            with self._using(name) as entry:
+            with self._using(name, idle_time) as entry:
                 while not entry.model:
                     await _outcome(self._start_load(entry))
                 if self.entry(name) is entry:  # Short of memory, a base comes to another dtype.
@@ -156,7 +162,13 @@ class Registry:
         await _outcome(load)
 
     async def unload(self, name: str) -> None:
-        await self._residents.unload(self.entry(name))
+        """It goes on if its caller leaves: half an unload would lose track of the memory."""
+        await asyncio.shield(self._residents.unload(self.entry(name)))
+
+    async def unload_when_idle(self, name: str) -> None:
+        self.entry(name).asked_idle_time = 0
+        with suppress(ModelBusyError):  # Its last request then sets it off.
+            await self.unload(name)
 
     async def close(self) -> None:
         """End all requests, loading or generating, with an error."""
@@ -168,7 +180,7 @@ class Registry:
                 await in_background(entry.model.close)
 
     @contextmanager
-    def _using(self, name: str) -> Iterator[Entry]:
+    def _using(self, name: str, idle_time: float | None = None) -> Iterator[Entry]:
         entry = self.entry(name)
         if self.is_closing:
             raise ShuttingDownError
@@ -178,6 +190,7 @@ class Registry:
                 "Try again soon, or raise max_queue_length in the server's config."
             )
         entry.leases += 1
+        entry.asked_idle_time = idle_time
         try:
             yield entry
         finally:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -65,14 +66,14 @@ class Residents:
         self._went_idle.set()
         if entry.idle_timer:
             entry.idle_timer.cancel()
-        if entry.model and (seconds := entry.spec.idle_time):
+        if entry.model and (seconds := entry.idle_time) < math.inf:
             entry.idle_timer = loop.call_later(seconds, self._expire, entry, entry.last_used)
 
     def _expire(self, entry: Entry, last_used: float) -> None:
         async def unload_if_still_idle() -> None:
             async with self._turn:
                 if entry.last_used == last_used and not entry.busy:
-                    await self._unload(entry, f"after {entry.spec.idle_time:g} s idle")
+                    await self._unload(entry, f"after {entry.idle_time:g} s idle")
 
         task = asyncio.create_task(unload_if_still_idle())
         self._expiries.add(task)

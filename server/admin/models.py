@@ -4,17 +4,18 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 from fastapi.responses import JSONResponse
 
 from engines.registry.entry import Entry
 from engines.registry.registry import Registry
-from server.http.exchange import Current, Exchange
-from server.http.keys import require_admin
-from server.http.transport import event_stream_once_begun
-from server.http.wire import Json, WireModel, ignored_fields_header
+from server.admin import shapes
+from server.apis.openai.chunks import CHUNKS
+from server.http.dialect import Operation
+from server.http.exchange import Exchange
+from server.http.transport import once_begun
+from server.http.wire import Json, WireModel
 
-router = APIRouter()
 _STARTED = int(time.time())
 
 
@@ -22,41 +23,27 @@ class ModelRequest(WireModel):
     model: str
 
 
-@router.get("/v1/models")
-async def list_models(exchange: Current) -> Json:
+async def _list(exchange: Exchange) -> Response:
     rows = [_describe(name, entry) for name, entry in exchange.registry.entries().items()]
-    return {"object": "list", "data": rows}
+    return JSONResponse({"object": "list", "data": rows})
 
 
-@router.get("/v1/models/{name:path}")
-async def retrieve_model(name: str, exchange: Current) -> Json:
-    return _describe(name, exchange.registry.entry(name)) if name else await list_models(exchange)
+async def _retrieve(exchange: Exchange) -> Response:
+    if name := exchange.request.path_params["name"]:
+        return JSONResponse(_describe(name, exchange.registry.entry(name)))
+    return await _list(exchange)
 
 
-@router.post("/v1/models/load")
-async def load_model(exchange: Current) -> Response:
-    require_admin(exchange.request)
-    return await exchange.answer(_load)
-
-
-@router.post("/v1/models/unload")
-async def unload_model(exchange: Current) -> Response:
-    require_admin(exchange.request)
-    await exchange.read()
+async def _unload(exchange: Exchange) -> Response:
     asked = await exchange.parse(ModelRequest.checked)
     entry = exchange.registry.entry(asked.model)
-    await exchange.registry.unload(asked.model)  # Not to be cancelled half-way.
-    headers = ignored_fields_header(asked.unknown_fields())
-    return JSONResponse(_describe(asked.model, entry), headers=headers)
+    await exchange.registry.unload(asked.model)
+    return JSONResponse(_describe(asked.model, entry))
 
 
 async def _load(exchange: Exchange) -> Response:
     asked = await exchange.parse(ModelRequest.checked)
-    response = await event_stream_once_begun(
-        _load_events(asked.model, exchange.registry), exchange.settings
-    )
-    response.headers.update(ignored_fields_header(asked.unknown_fields()))
-    return response
+    return exchange.stream(await once_begun(_load_events(asked.model, exchange.registry)))
 
 
 async def _load_events(name: str, registry: Registry) -> AsyncIterator[Json]:
@@ -94,3 +81,28 @@ def _describe(name: str, entry: Entry) -> Json:
             "cache_bytes": entry.model.cache_bytes if entry.model else 0,
         },
     }
+
+
+OPERATIONS = (
+    Operation("GET", "/v1/models", "The served models", _list, reply=shapes.Models),
+    Operation("GET", "/v1/models/{name:path}", "One model", _retrieve, reply=shapes.Model),
+    Operation(
+        "POST",
+        "/v1/models/load",
+        "Load a model",
+        _load,
+        ModelRequest,
+        event=shapes.Progress | shapes.Model,
+        framing=CHUNKS,
+        needs_admin=True,
+    ),
+    Operation(
+        "POST",
+        "/v1/models/unload",
+        "Unload a model",
+        _unload,
+        ModelRequest,
+        shapes.Model,
+        needs_admin=True,
+    ),
+)

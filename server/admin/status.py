@@ -1,37 +1,38 @@
-"""How the server is doing, and what it offers."""
+"""How the server is doing."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Response
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from engines.errors import ShuttingDownError
+from server.admin.shapes import Status
+from server.http.dialect import Operation
 from server.http.errors import ApiError
-from server.http.exchange import Current
-from server.http.wire import Json
-
-router = APIRouter()
+from server.http.exchange import Exchange
 
 
-@router.api_route("/health", methods=["GET", "HEAD"])
-async def health() -> Json:
-    return {"status": "ok"}
+async def _health(_: Exchange) -> Response:
+    return JSONResponse({"status": "ok"})
 
 
-@router.api_route("/ready", methods=["GET", "HEAD"])
-async def ready(exchange: Current) -> Json:
+async def _ready(exchange: Exchange) -> Response:
     if exchange.registry.is_closing:
         raise ShuttingDownError
     if exchange.registry.is_preloading:
         raise ApiError(503, "not_ready", "The first models are still loading. Ask again soon.")
-    return {"status": "ready"}
+    return JSONResponse({"status": "ready"})
 
 
-@router.get("/metrics")
-async def metrics(request: Request) -> Response:
-    return Response(request.app.state.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+async def _metrics(exchange: Exchange) -> Response:
+    return Response(exchange.request.app.state.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@router.get("/openapi.json", include_in_schema=False)
-def openapi() -> Json:
-    from server.openapi.document import document  # Late, since few ask and every start would pay.
-
-    return document()
+OPERATIONS = (
+    Operation(
+        "GET", "/health", "Whether the process answers", _health, reply=Status, takes_head=True
+    ),
+    Operation(
+        "GET", "/ready", "Whether it should be sent work", _ready, reply=Status, takes_head=True
+    ),
+    Operation("GET", "/metrics", "In Prometheus's text format", _metrics),
+)

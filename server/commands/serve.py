@@ -63,7 +63,7 @@ class HttpServer(uvicorn.Server):
         self.listener = listen(settings.host, settings.port, settings.max_stall_time)
         self.is_loopback = ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
         options = uvicorn.Config(
-            create_app(self.registry, settings, loopback=self.is_loopback),
+            create_app(self.registry, config, loopback=self.is_loopback),
             log_level="warning",
             lifespan="off",
             http=impatient_protocol(settings.max_stall_time),

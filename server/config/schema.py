@@ -127,6 +127,7 @@ class Settings(ModelOptions):
     allowed_origins: Annotated[list[Origin], Listed] = []
     api_keys: Keys = []
     admin_keys: Keys = []
+    allow_pull_and_delete: bool = False
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
     shutdown_time: Seconds = 30
     keep_alive_time: Seconds = 15

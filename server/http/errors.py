@@ -1,13 +1,13 @@
-"""Every failure, in OpenAI's shape."""
+"""Every failure, as a status, a code and a message. A dialect gives it its shape."""
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from engines import errors
 
@@ -40,21 +40,40 @@ class ApiError(Exception):
         self.code = code
         self.param = param
 
-    def body(self) -> dict[str, Any]:
-        kind = "invalid_request_error" if self.status < 500 else "server_error"
-        kind = "rate_limit_error" if self.status == 429 else kind
-        return {
-            "error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}
-        }
+    def naming_its_field(self) -> str:
+        """For a dialect whose errors have only a message."""
+        is_named = not self.param or self.param == "model" or f"'{self.param}'" in str(self)
+        return str(self) if is_named else f"{self.param}: {self}"
 
-    def response(self, headers: Mapping[str, str] | None = None) -> Response:
-        return JSONResponse(
-            self.body(), self.status, _RETRY_AFTER if self.status == 429 else headers
+
+class TooLongError(ApiError):
+    """Some clients shorten their history when they find their own API's words for this."""
+
+    def __init__(
+        self,
+        tokens: int,
+        context: int,
+        field: str,
+        remedy: str = "Shorten it.",
+        *,
+        exact: bool = True,
+    ) -> None:
+        message = (
+            f"This model's maximum context length is {context} tokens, including the reply. "
+            f"However, the prompt has {'' if exact else 'at least '}{tokens} tokens. {remedy}"
         )
+        super().__init__(400, "context_length_exceeded", message, field)
+        self.tokens, self.context = tokens, context
 
 
 def invalid_value(param: str, problem: str) -> ApiError:
     return ApiError(400, "invalid_value", f"Invalid '{param}': {problem}", param)
+
+
+def refusal(error: ApiError, scope: Scope, headers: Mapping[str, str] | None = None) -> Response:
+    """In the dialect of the request."""
+    body = scope["dialect"].error_body(error)
+    return JSONResponse(body, error.status, _RETRY_AFTER if error.status == 429 else headers)
 
 
 def as_api_error(error: Exception) -> ApiError:
@@ -77,8 +96,8 @@ def install(app: FastAPI) -> None:
     app.exception_handler(ClientDisconnect)(_answer_nobody)
 
 
-async def _answer(_: Request, error: Exception) -> Response:
-    return as_api_error(error).response()
+async def _answer(request: Request, error: Exception) -> Response:
+    return refusal(as_api_error(error), request.scope)
 
 
 async def _answer_routing_error(request: Request, error: HTTPException) -> Response:
@@ -87,8 +106,8 @@ async def _answer_routing_error(request: Request, error: HTTPException) -> Respo
         code, message = "method_not_allowed", f"{path} takes {allowed}, not {request.method}."
     else:
         code = "unknown_route"
-        message = f"There is no route {path}. Chat is at POST /v1/chat/completions."
-    return ApiError(error.status_code, code, message).response(error.headers)
+        message = f"There is no route {path}. {request.scope['dialect'].signpost}"
+    return refusal(ApiError(error.status_code, code, message), request.scope, error.headers)
 
 
 async def _answer_nobody(_: Request, __: Exception) -> Response:

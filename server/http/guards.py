@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from server.config.schema import Settings
-from server.http.errors import ApiError
+from server.http.errors import ApiError, refusal
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, REQUEST_ID_HEADER
 
 # Only installed programs can have these origins. "null" is absent: any page can produce it.
@@ -38,7 +38,7 @@ class _HostGuard:
             await self._app(scope, receive, send)
         else:
             message = f"The host {host[:200]!r} is not allowed. Add its name to allowed_hosts."
-            await ApiError(403, "host_not_allowed", message).response()(scope, receive, send)
+            await refusal(ApiError(403, "host_not_allowed", message), scope)(scope, receive, send)
 
 
 class _OriginGuard(CORSMiddleware):
@@ -56,6 +56,7 @@ class _OriginGuard(CORSMiddleware):
                 IGNORED_FIELDS_HEADER,
                 DROPPED_MESSAGES_HEADER,
                 REQUEST_ID_HEADER,
+                "request-id",
                 "retry-after",
             ],
         )
@@ -72,7 +73,7 @@ class _OriginGuard(CORSMiddleware):
             await super().__call__(scope, receive, send)
         else:
             message = f"The origin {origin[:200]!r} is not allowed. Add it to allowed_origins."
-            await ApiError(403, "origin_not_allowed", message).response()(scope, receive, send)
+            await refusal(ApiError(403, "origin_not_allowed", message), scope)(scope, receive, send)
 
     def _is_our_page(self, origin: str, headers: Headers) -> bool:
         """Under an address or a listed name. Any other name may be a stranger's, rebound to us."""

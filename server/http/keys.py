@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from server import page
 from server.config.schema import Settings
-from server.http.errors import ApiError
+from server.http.errors import ApiError, refusal
 
 _OPEN_PATHS = frozenset({"/health", *page.FILES})
 
@@ -22,24 +22,28 @@ class KeyGuard:
         self._admin_keys = list(map(_digest, settings.admin_keys))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        digest = _digest(key.strip() if scheme.lower() == "bearer" else "")
-        is_admin = _is_among(digest, self._admin_keys)
-        is_known = _is_among(digest, self._api_keys) or is_admin
-        if self._api_keys and not is_known and scope["path"] not in _OPEN_PATHS:
-            problem = "The API key is wrong" if key else "This server needs an API key"
+        headers = Headers(scope=scope)
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        # Some clients fill both places, one of them with a stand-in.
+        given = [key.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+        keys = [*self._api_keys, *self._admin_keys]
+        digest = next((d for d in map(_digest, given) if _is_among(d, keys)), "")
+        if self._api_keys and not digest and scope["path"] not in _OPEN_PATHS:
+            problem = (
+                "The API key is wrong" if key or any(given) else "This server needs an API key"
+            )
             message = f"{problem}. Send one of its keys as 'Authorization: Bearer KEY'."
-            refusal = ApiError(401, "invalid_api_key", message)
-            await refusal.response({"www-authenticate": "Bearer"})(scope, receive, send)
+            error = ApiError(401, "invalid_api_key", message)
+            await refusal(error, scope, {"www-authenticate": "Bearer"})(scope, receive, send)
             return
-        found = {"owner": digest if is_known else "", "is_admin": is_admin or not self._admin_keys}
-        scope["state"] = scope.get("state", {}) | found
+        is_admin = _is_among(digest, self._admin_keys) or not self._admin_keys
+        scope["state"] = scope.get("state", {}) | {"owner": digest, "is_admin": is_admin}
         await self._app(scope, receive, send)
 
 
 def require_admin(request: Request) -> None:
     if not request.state.is_admin:
-        message = "Loading and unloading need one of the server's admin_keys."
+        message = "Loading, unloading, pulling and deleting need one of the server's admin_keys."
         raise ApiError(403, "admin_key_required", message)
 
 

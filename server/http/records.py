@@ -39,7 +39,7 @@ class Record:
         """Of a fault in a stream that had begun with 200."""
         self.is_complete = False
         self._metrics = metrics
-        self._started = time.monotonic()
+        self.started = time.monotonic()
         self._first_token: float | None = None
         self._tokens = {"prompt_tokens": 0, "cached_tokens": 0, "completion_tokens": 0}
 
@@ -58,7 +58,7 @@ class Record:
         if step.pause is not None:
             metrics.between_tokens.labels(model).observe(step.pause)
         elif self._first_token is None:
-            self._first_token = time.monotonic() - self._started
+            self._first_token = time.monotonic() - self.started
             metrics.first_token.labels(model).observe(self._first_token)
         self._tokens["cached_tokens"] += step.cached
         self._tokens["completion_tokens"] += step.written
@@ -80,7 +80,7 @@ class Record:
         fields |= {
             "status": self.status,
             "outcome": outcome,
-            "ms": _ms(time.monotonic() - self._started),
+            "ms": _ms(time.monotonic() - self.started),
         }
         if self.model:
             fields |= {"model": self.model, **self._tokens}
@@ -116,8 +116,11 @@ class Recorder:
         async def recorded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 record.status = message["status"]
+                headers = MutableHeaders(scope=message)
                 if self._returns_id:
-                    MutableHeaders(scope=message)[REQUEST_ID_HEADER] = record.id
+                    headers[REQUEST_ID_HEADER] = record.id
+                if own_header := scope["dialect"].id_header:
+                    headers[own_header] = record.id
             else:
                 record.is_complete = not message.get("more_body")
             await send(message)

@@ -4,10 +4,11 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
-from sse_starlette import EventSourceResponse
+from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.requests import ClientDisconnect
 
 from engines.errors import EngineError
@@ -19,6 +20,8 @@ from server.http.wire import Json
 logger = logging.getLogger("tokenmill")
 
 T = TypeVar("T")
+
+_SERVER_SENT = "text/event-stream"
 
 
 async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
@@ -35,47 +38,63 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
         leaving.cancel()
 
 
-def event_stream(events: AsyncIterator[Json], settings: Settings) -> Response:
-    """Ends with [DONE] or, after a fault, with an error event."""
-
-    async def encoded() -> AsyncIterator[str | Json]:
-        try:
-            async for event in events:
-                yield _ascii_json(event)
-        except Exception as error:
-            yield error_chunk(_reported(error))
-        else:
-            yield "[DONE]"
-
-    return EventSourceResponse(encoded(), sep="\n", ping=settings.keep_alive_time)
+def ascii_json(event: Json) -> str:
+    # Some clients split lines at U+0085 and U+2028 too, so those must not appear raw.
+    return json.dumps(event, separators=(",", ":"), ensure_ascii=True)
 
 
-def named(event: Json) -> Json:
-    return {"event": event["type"], "data": _ascii_json(event)}
+def as_data(event: Json) -> bytes:
+    return f"data: {ascii_json(event)}\n\n".encode()
 
 
-def error_chunk(error: ApiError) -> Json:
-    return {"data": _ascii_json(error.body())}
+def as_named(event: Json) -> bytes:
+    return f"event: {event['type']}\n".encode() + as_data(event)
 
 
-def typed_event_stream(
-    events: AsyncIterator[Json], failure: Callable[[ApiError], Iterable[Json]], settings: Settings
+def as_line(event: Json) -> bytes:
+    return f"{ascii_json(event)}\n".encode()
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a route's events go over the wire."""
+
+    frame: Callable[[Json], bytes] = as_data
+    media_type: str = _SERVER_SENT
+    closing: bytes = b""
+    """After the last event of a good stream."""
+    ping: Json | None = None
+    """In place of a keep-alive comment."""
+    failure: Callable[[ApiError], Json] | None = None
+    """The event for a fault, where that is not the dialect's body for it."""
+
+    @property
+    def has_comments(self) -> bool:
+        """Without them, a stream has nothing to send while it waits."""
+        return self.media_type == _SERVER_SENT
+
+
+Failure = Callable[[ApiError], Iterable[Json]]
+"""A stream's last events, after a fault."""
+
+
+def event_stream(
+    events: AsyncIterator[Json], failure: Failure, framing: Framing, settings: Settings
 ) -> Response:
-    """Each event is named after its type. `failure` gives the last ones, after a fault."""
-
-    async def encoded() -> AsyncIterator[Json]:
+    async def framed() -> AsyncIterator[bytes]:
         try:
             async for event in events:
-                yield named(event)
+                yield framing.frame(event)
         except Exception as error:
-            for event in failure(_reported(error)):
-                yield named(event)
+            yield b"".join(map(framing.frame, failure(_reported(error))))
+        else:
+            yield framing.closing
 
-    return EventSourceResponse(encoded(), sep="\n", ping=settings.keep_alive_time)
+    return _response(framed(), framing, settings)
 
 
 def waiting_event_stream(
-    stream: Awaitable[Response], refusal: Callable[[ApiError], Json], settings: Settings
+    stream: Awaitable[Response], failure: Failure, framing: Framing, settings: Settings
 ) -> Response:
     """For a stream that is slow to begin. Its headers come as comments, a refusal as an event."""
 
@@ -83,7 +102,7 @@ def waiting_event_stream(
         try:
             begun = await stream
         except Exception as error:
-            yield refusal(_reported(error))
+            yield b"".join(map(framing.frame, failure(_reported(error))))
             return
         assert isinstance(begun, EventSourceResponse)
         for name, value in begun.headers.items():
@@ -92,19 +111,33 @@ def waiting_event_stream(
         async for event in begun.body_iterator:
             yield event
 
-    return EventSourceResponse(relayed(), sep="\n", ping=settings.keep_alive_time)
+    return _response(relayed(), framing, settings)
 
 
-async def event_stream_once_begun(events: AsyncIterator[Json], settings: Settings) -> Response:
+def _response(frames: AsyncIterator[Any], framing: Framing, settings: Settings) -> Response:
+    """For lines too: unlike starlette's own, it notices a client that leaves between two frames."""
+    ping = framing.ping and ServerSentEvent(
+        ascii_json(framing.ping), event=framing.ping["type"], sep="\n"
+    )
+    return EventSourceResponse(
+        frames,
+        media_type=framing.media_type,
+        sep="\n",
+        ping=settings.keep_alive_time if framing.has_comments else 0,
+        ping_message_factory=(lambda: ping) if ping else None,
+    )
+
+
+async def once_begun(events: AsyncIterator[T]) -> AsyncIterator[T]:
     """Waits for the first event, so that a failure before it gets its own status."""
     first = await anext(events)
 
-    async def from_the_start() -> AsyncIterator[dict[str, Any]]:
+    async def from_the_start() -> AsyncIterator[T]:
         yield first
         async for event in events:
             yield event
 
-    return event_stream(from_the_start(), settings)
+    return from_the_start()
 
 
 def _reported(error: Exception) -> ApiError:
@@ -113,8 +146,3 @@ def _reported(error: Exception) -> ApiError:
     reported = as_api_error(error)
     CURRENT.get().late_status = reported.status
     return reported
-
-
-def _ascii_json(event: dict[str, Any]) -> str:
-    # Some clients split lines at U+0085 and U+2028 too, so those must not appear raw.
-    return json.dumps(event, separators=(",", ":"), ensure_ascii=True)

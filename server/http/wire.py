@@ -16,7 +16,7 @@ from server.http.errors import ApiError, invalid_value
 IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
 DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
 REQUEST_ID_HEADER = "x-request-id"
-_HEADER_CHARACTERS, _NAME_CHARACTERS, _MOST_NAMES = 1000, 300, 500
+_HEADER_CHARACTERS, _NAME_CHARACTERS, MOST_NAMES = 1000, 300, 500
 _EMBEDDED_VALUES = 200_000
 _ESCAPES = re.compile(rb"(?:\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++|(\\u[dD][89a-fA-F]\w\w)")
 
@@ -44,10 +44,18 @@ class Unbuilt:
     remedy: str = "Remove it."
 
 
+def unbuilt_fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str, Unbuilt]:
+    return dict.fromkeys(names.split(), Unbuilt(neutral, remedy))
+
+
 def unsupported(what: str, remedy: str, *place: str | int) -> PydanticCustomError:
     """For a validator to raise. `place` leads to the fault, inside the value being validated."""
     context = {"message": f"{what} is not supported. {remedy}", "place": place}
     return PydanticCustomError("unsupported", "{message}", context)
+
+
+def missing(*place: str | int) -> PydanticCustomError:
+    return PydanticCustomError("missing", "Field required", {"place": place})
 
 
 def invalid_at(problem: str, *place: str | int) -> PydanticCustomError:
@@ -129,7 +137,7 @@ def fields_with(character: str, value: Any, path: str = "") -> Iterator[str]:
 
 
 def escaped_names(fields: Iterable[str]) -> list[str]:
-    names = islice(dict.fromkeys(fields), _MOST_NAMES)
+    names = islice(dict.fromkeys(fields), MOST_NAMES)
     return [quote(name[:_NAME_CHARACTERS], safe="[]$") or '""' for name in names]
 
 

@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -7,78 +8,11 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import ModelSchema
 
-from server.admin.models import ModelRequest
-from server.apis.openai.chat.request import ChatRequest
-from server.apis.openai.completions.request import CompletionRequest
-from server.apis.openai.embeddings import EmbeddingRequest
-from server.apis.openai.responses.request import ResponseRequest
-from server.apis.openai.tokens import Detokenize, TokenizeChat, TokenizeText
+from server.dialects import DIALECTS
+from server.http.dialect import Dialect, Operation
 from server.http.wire import IGNORED_FIELDS_HEADER, Json, WireModel
-from server.openapi import replies
 
-
-@dataclass(frozen=True)
-class Operation:
-    method: str
-    path: str
-    summary: str
-    body: Any = None
-    reply: Any = None
-    event: Any = None
-    """What each event's data holds, where it can stream."""
-
-
-OPERATIONS = (
-    Operation(
-        "post",
-        "/v1/chat/completions",
-        "Chat",
-        ChatRequest,
-        replies.ChatCompletion,
-        replies.ChatChunk | replies.Error,
-    ),
-    Operation(
-        "post",
-        "/v1/completions",
-        "Continue or score a text",
-        CompletionRequest,
-        replies.TextCompletion,
-        replies.TextCompletion | replies.Error,
-    ),
-    Operation(
-        "post",
-        "/v1/responses",
-        "Create a response",
-        ResponseRequest,
-        replies.Response,
-        replies.ResponseEvent,
-    ),
-    Operation(
-        "post",
-        "/v1/responses/input_tokens",
-        "Count a request's tokens",
-        ResponseRequest,
-        replies.InputTokens,
-    ),
-    Operation("get", "/v1/responses/{response_id}", "A stored response", reply=replies.Response),
-    Operation("delete", "/v1/responses/{response_id}", "Forget one", reply=replies.Deleted),
-    Operation("post", "/v1/embeddings", "Embed texts", EmbeddingRequest, replies.Embeddings),
-    Operation("get", "/v1/models", "The served models", reply=replies.Models),
-    Operation("get", "/v1/models/{name}", "One model", reply=replies.Model),
-    Operation(
-        "post",
-        "/v1/models/load",
-        "Load a model",
-        ModelRequest,
-        event=replies.Progress | replies.Model | replies.Error,
-    ),
-    Operation("post", "/v1/models/unload", "Unload a model", ModelRequest, replies.Model),
-    Operation("post", "/tokenize", "A text's tokens", TokenizeText | TokenizeChat, replies.Tokens),
-    Operation("post", "/detokenize", "Tokens as text", Detokenize, replies.Text),
-    Operation("get", "/health", "Whether the process answers", reply=replies.Status),
-    Operation("get", "/ready", "Whether it should be sent work", reply=replies.Status),
-    Operation("get", "/metrics", "In Prometheus's text format"),
-)
+Schemas = Mapping[Any, Json]
 
 
 class _Schemas(GenerateJsonSchema):
@@ -102,19 +36,23 @@ class _Schemas(GenerateJsonSchema):
 
 @cache
 def document() -> Json:
-    parts = (part for o in OPERATIONS for part in (o.body, o.reply, o.event) if part)
+    parts: list[Any] = [dialect.error_shape for dialect in DIALECTS]
+    routes = defaultdict[tuple[str, str], list[tuple[Dialect, Operation]]](list)
+    for dialect in reversed(DIALECTS):
+        for operation in dialect.operations:
+            parts += filter(None, (operation.body, operation.reply, operation.event))
+            routes[operation.path.replace(":path", ""), operation.method].append(
+                (dialect, operation)
+            )
     found, shared = TypeAdapter.json_schemas(
-        [
-            (kind, "validation", TypeAdapter(kind))
-            for kind in dict.fromkeys([replies.Error, *parts])
-        ],
+        [(kind, "validation", TypeAdapter(kind)) for kind in dict.fromkeys(parts)],
         ref_template="#/components/schemas/{model}",
         schema_generator=_Schemas,
     )
     schemas = {kind: schema for (kind, _), schema in found.items()}
     paths: dict[str, Json] = {}
-    for operation in OPERATIONS:
-        paths.setdefault(operation.path, {})[operation.method] = _describe(operation, schemas)
+    for (path, method), variants in routes.items():
+        paths.setdefault(path, {})[method.lower()] = _describe(path, variants, schemas)
     return {
         "openapi": "3.1.0",
         "info": {
@@ -125,34 +63,46 @@ def document() -> Json:
         "paths": paths,
         "components": {
             "schemas": shared["$defs"],
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "key": {"type": "http", "scheme": "bearer"},
+                "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
+            },
         },
-        "security": [{}, {"key": []}],
+        "security": [{}, {"key": []}, {"x-api-key": []}],
     }
 
 
-def _describe(operation: Operation, schemas: dict[Any, Json]) -> Json:
-    def as_json(kind: Any) -> Json:
-        return {"application/json": {"schema": schemas[kind]}} if kind else {}
+def _describe(path: str, variants: Sequence[tuple[Dialect, Operation]], schemas: Schemas) -> Json:
+    """Dialects that share a route differ only in what they answer."""
+    dialect, operation = variants[0]
 
-    content = as_json(operation.reply)
+    def as_json(*kinds: Any) -> Json:
+        return {"application/json": {"schema": _any_of(kinds, schemas)}} if any(kinds) else {}
+
+    content = as_json(*(own.reply for _, own in variants))
     if operation.event:
-        data: Json = {
-            "contentMediaType": "application/json",
-            "contentSchema": schemas[operation.event],
-        }
-        data = {"anyOf": [data, {"const": "[DONE]"}]}
-        content["text/event-stream"] = {"schema": {"properties": {"data": data}}}
+        event = _any_of([operation.event, dialect.error_shape], schemas)
+        if operation.framing.has_comments:
+            data = [{"contentMediaType": "application/json", "contentSchema": event}]
+            closing = [{"const": "[DONE]"}] * bool(operation.framing.closing)
+            event = {"properties": {"data": {"anyOf": [*data, *closing]}}}
+        content[operation.framing.media_type] = {"schema": event}
+    errors = as_json(*(own.error_shape for own, _ in variants))
     described: Json = {
         "summary": operation.summary,
+        "tags": [own.name for own, _ in variants],
         "responses": {
             "200": {"description": "Success", "content": content or {"text/plain": {}}},
-            "default": {"description": "An error", "content": as_json(replies.Error)},
+            "default": {"description": "An error", "content": errors},
         },
     }
     if operation.body:
         described["requestBody"] = {"required": True, "content": as_json(operation.body)}
-    if name := operation.path.partition("{")[2].rstrip("}"):
+    if name := path.partition("{")[2].rstrip("}"):
         text = {"type": "string", "minLength": 1}
         described["parameters"] = [{"name": name, "in": "path", "required": True, "schema": text}]
     return described
+
+
+def _any_of(kinds: Sequence[Any], schemas: Schemas) -> Json:
+    return {"anyOf": [schemas[kind] for kind in kinds]} if len(kinds) > 1 else schemas[kinds[0]]

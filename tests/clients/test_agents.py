@@ -42,14 +42,17 @@ SCRIPT = {
 }
 
 
-@pytest.fixture(scope="module")
-def scripted(tmp_path_factory, converted):
-    folder = str(tiny.save_scripted(tmp_path_factory.mktemp("scripted"), SCRIPT))
-    # Codex offers its patch tool only to models that it knows.
-    config = json.dumps({"models": {"m": folder, "gpt-5.5": folder}})
+def scripted_server(folder, script, converted, names):
+    config = json.dumps({"models": dict.fromkeys(names, str(tiny.save_scripted(folder, script)))})
     program = (Path(TOKENMILL).with_name("python"), "-m", "tests.scripted")
     env = {"PYTHONPATH": str(HERE.parent.parent)}
-    with running_server(config=config, program=program, env=env, cache_dir=converted) as server:
+    return running_server(config=config, program=program, env=env, cache_dir=converted)
+
+
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory, converted):
+    names = ["m", "gpt-5.5"]  # Codex offers its patch tool only to models that it knows.
+    with scripted_server(tmp_path_factory.mktemp("scripted"), SCRIPT, converted, names) as server:
         yield server
 
 

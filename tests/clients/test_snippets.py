@@ -15,10 +15,12 @@ HERE = Path(__file__).parent
 DOC = (HERE.parent.parent / "docs/clients.md").read_text()
 
 
-def snippets(language):
+def snippets(language, isolated=False):
+    """Those for Anthropic's and Ollama's APIs run among the isolated tests."""
     found = re.findall(rf"^## ([^\n]+)\n(?:(?!\n## ).)*?```{language}\n(.*?)```", DOC, re.S | re.M)
+    found = {k: v for k, v in found if bool(re.search("Anthropic|Ollama", k)) == isolated}
     assert found
-    return dict(found)
+    return found
 
 
 def aimed(text, server):

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from server.app import ROUTERS
+from server import page
+from server.dialects import DIALECTS
 from tests.live import bearer, failure_of, running_server, started, user, wait_until
 from tests.server.test_refusals import refusal
 from tests.server.test_serve import ENDLESS
@@ -30,8 +31,9 @@ def line_of(server, response):
 
 
 def test_every_route_is_guarded_but_health_and_the_page(server):
-    paths = [(m, route.path_format) for r in ROUTERS for route in r.routes for m in route.methods]
-    for method, path in [*paths, ("GET", "/absent"), ("GET", "/static/../metrics")]:
+    paths = [(o.method, o.path) for dialect in DIALECTS for o in dialect.operations]
+    paths += [("GET", path) for path in (*page.FILES, "/openapi.json", "/absent", "/api/absent")]
+    for method, path in [*paths, ("GET", "/static/../metrics")]:
         is_open = path in ("/", "/health") or (path.startswith("/static/") and ".." not in path)
         for key in ("", "Bearer sk-ad", "Basic sk-ada", "Bearer é".encode()):
             response = server.http.request(method, path, headers={"authorization": key})

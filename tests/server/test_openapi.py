@@ -1,9 +1,10 @@
 """The document against the routes, and against real requests and replies."""
 
+import json
+
 import jsonschema
 import pytest
 
-from server.app import ROUTERS
 from server.openapi.document import document
 from tests.live import SMOL, events_of, user
 from tests.server.test_responses import CALLS, TOOL
@@ -41,6 +42,10 @@ def check_reply(response, path):
     schema = answers["200" if response.is_success else "default"]["content"][kind]["schema"]
     if kind == "application/json":
         return check(response.json(), schema)
+    if kind == "application/x-ndjson":
+        for line in response.text.splitlines():
+            check(json.loads(line), schema)
+        return None
     events = events_of(response)
     assert events
     for event in events:
@@ -52,14 +57,12 @@ def body_schema(path):
     return document()["paths"][path]["post"]["requestBody"]["content"]["application/json"]["schema"]
 
 
-def test_it_lists_exactly_the_routes(smol):
-    routes = (route for router in ROUTERS for route in router.routes if route.include_in_schema)
-    served = {(route.path_format, method.lower()) for route in routes for method in route.methods}
+def test_what_it_lists_is_served(smol):
     paths = smol.http.get("/openapi.json").json()["paths"]
-    assert {(path, method) for path in paths for method in paths[path]} == served - {
-        ("/health", "head"),
-        ("/ready", "head"),
-    }
+    assert {"/v1/messages", "/api/chat", "/infill", "/v1/chat/completions"} < paths.keys()
+    for path, method in [(listed, method) for listed in paths for method in paths[listed]]:
+        response = smol.http.request(method, path)
+        assert response.status_code != 405 and "There is no route" not in response.text, path
 
 
 @pytest.mark.parametrize(("path", "body"), BODIES)

@@ -4,10 +4,10 @@ import openai
 import pytest
 
 from server.apis.openai.chat.request import ChatRequest
-from server.apis.openai.sampling import STOP_CHARACTERS
 from server.config.schema import Settings
+from server.conversation.values import STOP_CHARACTERS
+from server.dialects import DIALECTS
 from server.http.wire import IGNORED_FIELDS_HEADER
-from server.openapi.document import OPERATIONS
 from tests.live import CHAT, SMOL, user
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
@@ -216,6 +216,8 @@ def test_every_collection_stops_at_its_first_bad_item():
         for part in schema if isinstance(schema, list) else ():
             yield from slow(part)
 
-    bodies = [operation.body for operation in OPERATIONS if isinstance(operation.body, type)]
+    bodies = [
+        o.body for dialect in DIALECTS for o in dialect.operations if isinstance(o.body, type)
+    ]
     assert len(bodies) > 4
     assert [(body, kind) for body in bodies for kind in slow(body.__pydantic_core_schema__)] == []

@@ -122,12 +122,8 @@ def test_an_assistants_items_make_one_message():
     call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
     words = {"role": "assistant", "content": "So"}
     first, second = as_messages(map(Item.model_validate, [thought, words, call, call, words]))
-    assert (first["reasoning_content"], first["content"], len(first["tool_calls"])) == (
-        "Hm",
-        "So",
-        2,
-    )
-    assert second == words
+    assert (first.thoughts, first.text, len(first.calls)) == ("Hm", "So", 2)
+    assert (second.thoughts, second.text, second.calls) == ("", "So", [])
 
 
 def test_a_fault_ends_a_stream_with_an_error(smol):

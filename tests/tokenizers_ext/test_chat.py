@@ -131,10 +131,11 @@ def test_what_does_not_reach_the_prompt_is_named(load):
     messages = [{"role": "user", "content": "a", "name": "Ada"}, *said(tool="b", user="c")]
     conversation = Conversation(messages, TOOLS, chat_template_kwargs={"mood": 1})
     prompter, _ = load(BRIEF.replace("messages", "messages if m.role == 'user'"))
-    expected = ["messages[1]", "messages[].name", "tools", "chat_template_kwargs.mood"]
+    assert list(prompter.unshown(conversation, lambda same: same)) == [messages[1]]
+    expected = ["messages[].name", "tools", "chat_template_kwargs.mood"]
     assert list(prompter.unused(conversation)) == expected
     prompter, _ = load(BRIEF + "{{ messages[0].name }}{{ tools }}{{ mood }}")
-    assert not list(prompter.unused(conversation))
+    assert not [*prompter.unshown(conversation, lambda same: same), *prompter.unused(conversation)]
 
 
 @pytest.mark.parametrize(

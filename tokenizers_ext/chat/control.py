@@ -51,6 +51,10 @@ class ControlTokens:
         except ChatTemplateError as error:
             raise ChatTemplateError(str(error).replace(mark, ""), error.field) from error
         text = self._any.sub(lambda token: self._names[token[0]], text).replace(mark, "")
+        return self.encode_text(text)
+
+    def encode_text(self, text: str) -> list[int]:
+        """No control token in it counts as one."""
         ids = self._tokenizer.encode_with(self._encoder, text)
         if not self._spelled.keys().isdisjoint(ids):
             ids = [part for id_ in ids for part in self._spelled.get(id_, (id_,))]

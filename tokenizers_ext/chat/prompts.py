@@ -1,6 +1,6 @@
 """A model's templates: which one a conversation gets, and the ids that come of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Self
 
 from tokenizers_ext.chat.control import ControlTokens
@@ -68,19 +68,20 @@ class Prompter:
             del ids[0]
         return ids
 
-    def unused(
-        self,
-        conversation: Conversation,
-        sent: Sequence[Message] = (),
-        adapt: Callable[[Conversation], Conversation] = lambda conversation: conversation,
-    ) -> Iterator[str]:
-        """The parts that do not reach the prompt. Messages go by their place among those `sent`."""
-        final = adapt(conversation)
-        template = self.template_for(final)
-        places = {id(message): place for place, message in enumerate(sent or conversation.messages)}
-        for index in template.unshown_messages(conversation, adapt):
-            yield f"messages[{places[id(conversation.messages[index])]}]"
-        yield from template.unused_fields(final)
+    def encode_text(self, text: str) -> list[int]:
+        """With no template. Control tokens in it stay text."""
+        return self._control.encode_text(text)
+
+    def unshown(
+        self, conversation: Conversation, adapt: Callable[[Conversation], Conversation]
+    ) -> Iterator[Message]:
+        """The messages that do not reach the prompt, once the conversation is adapted."""
+        template = self.template_for(adapt(conversation))
+        return (conversation.messages[n] for n in template.unshown_messages(conversation, adapt))
+
+    def unused(self, conversation: Conversation) -> Iterator[str]:
+        """The other parts that do not."""
+        yield from self.template_for(conversation).unused_fields(conversation)
         if self._literal and conversation.chat_template is not None:
             yield "chat_template"
 

@@ -3,17 +3,15 @@
 import base64
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 from pydantic import Field, field_validator
 from pydantic_core import to_json
 
-from engines.embedding.embedder import Embedder, Vectors
-from server.apis.openai.chat import unbuilt
-from server.http.errors import ApiError, invalid_value
-from server.http.exchange import Current, Exchange
+from server.apis.openai import shapes, unbuilt
+from server.conversation.embedding import Embedded, Inputs, embed
+from server.http.dialect import Operation
+from server.http.exchange import Exchange
 from server.http.wire import Count, WireModel, unsupported
-
-router = APIRouter()
 
 
 class EmbeddingRequest(WireModel):
@@ -42,54 +40,32 @@ class EmbeddingRequest(WireModel):
         return [given] if isinstance(given, str) else given
 
 
-@router.post("/v1/embeddings")
-async def create_embeddings(exchange: Current) -> Response:
-    return await exchange.answer(_answer)
-
-
 async def _answer(exchange: Exchange) -> Response:
     asked = await exchange.parse(EmbeddingRequest.checked)
     asked.model = await exchange.model_name(asked.model, embeds=True)
-    model = await exchange.embedder(asked.model)
-    sizes = sorted({model.size, *(size for size in model.recipe.dimensions if size < model.size)})
-    if asked.dimensions not in (None, *sizes):
-        remedy = "If it was trained for others, list them under embedding.dimensions in its entry"
-        raise invalid_value("dimensions", f"this model has {', '.join(map(str, sizes))}. {remedy}.")
-    texts, truncated = await exchange.off_loop(_tokens, asked, model)
-    exchange.record.read(sum(map(len, texts)))
-    vectors = await model.embed(texts, asked.dimensions)
-    body = await exchange.off_loop(_body, asked, vectors, sum(map(len, texts)), truncated)
-    headers = exchange.ignoring(asked.unknown_fields())
-    return Response(body, headers=headers, media_type="application/json")
+    may_cut, how_to_cut = asked.truncation == "auto", "set 'truncation' to 'auto'"
+    inputs = Inputs(asked.input, "input[{}]".format, may_cut, how_to_cut, asked.dimensions)
+    body = await exchange.off_loop(_body, asked, await embed(exchange, asked.model, inputs))
+    return Response(body, media_type="application/json")
 
 
-def _tokens(asked: EmbeddingRequest, model: Embedder) -> tuple[list[list[int]], list[int]]:
-    """Each text's, and the indices of the texts that were cut."""
-    texts, truncated, context = [], [], model.text.context
-    for index, text in enumerate(asked.input):
-        if not (tokens := model.tokens_of(text)):
-            raise invalid_value(f"input[{index}]", "it has no tokens. Leave it out.")
-        if len(tokens) > context:
-            if asked.truncation != "auto":
-                message = (
-                    f"This model's maximum context length is {context} tokens. However, the text "
-                    f"has {len(tokens)}. Split it, or set 'truncation' to 'auto' to cut it."
-                )
-                raise ApiError(400, "context_length_exceeded", message, f"input[{index}]")
-            tokens = model.truncated(tokens)
-            truncated.append(index)
-        texts.append(tokens)
-    return texts, truncated
-
-
-def _body(asked: EmbeddingRequest, vectors: Vectors, tokens: int, truncated: list[int]) -> bytes:
+def _body(asked: EmbeddingRequest, embedded: Embedded) -> bytes:
     written = (
         base64.b64encode(vector.astype("<f4").tobytes()).decode()
         if asked.encoding_format == "base64"
         else vector.tolist()
-        for vector in vectors
+        for vector in embedded.vectors
     )
     data = [{"object": "embedding", "index": n, "embedding": v} for n, v in enumerate(written)]
-    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    usage = {"prompt_tokens": embedded.tokens, "total_tokens": embedded.tokens}
     body = {"object": "list", "model": asked.model, "data": data, "usage": usage}
-    return to_json(body | ({"truncated_inputs": truncated} if asked.truncation == "auto" else {}))
+    return to_json(
+        body | ({"truncated_inputs": embedded.cut} if asked.truncation == "auto" else {})
+    )
+
+
+OPERATIONS = (
+    Operation(
+        "POST", "/v1/embeddings", "Embed texts", _answer, EmbeddingRequest, shapes.Embeddings
+    ),
+)

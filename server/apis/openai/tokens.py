@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from engines.loading.text import ModelText
-from server.apis.openai.chat import unbuilt
+from server.apis.openai import shapes, unbuilt
 from server.apis.openai.chat.fields import PromptFields
-from server.apis.openai.chat.prompt import Prompt, make_prompt
+from server.conversation.start import count, dropped
+from server.http.dialect import Operation
 from server.http.errors import ApiError, invalid_value
-from server.http.exchange import Current, Exchange
+from server.http.exchange import Exchange
 from server.http.wire import Integer, Json, Many, Unbuilt, WireModel
 from tokenizers_ext.token_bytes import display
-
-router = APIRouter()
 
 
 class _Asked(WireModel):
@@ -48,32 +47,23 @@ class Detokenize(_Asked):
     skip_special_tokens: bool = False
 
 
-Asked = TypeVar("Asked", bound=_Asked)
-Answer = tuple[Json, Prompt | None]
+async def _tokenize(exchange: Exchange) -> Response:
+    asked = await exchange.parse(_parse_tokenize)
+    if isinstance(asked, TokenizeText):
+        text = await exchange.registry.text(asked.model)
+        encode = partial(text.tokenizer.encode, add_special_tokens=asked.add_special_tokens)
+        ids: Sequence[int] = await exchange.off_loop(encode, asked.prompt)
+        report = {}
+    else:
+        prompt = await count(exchange, asked.model, await exchange.off_loop(asked.conversation))
+        text, ids, report = await exchange.registry.text(asked.model), prompt.ids, dropped(prompt)
+    return await exchange.json(await exchange.off_loop(_listing, ids, asked, text) | report)
 
 
-@router.post("/tokenize")
-async def tokenize(exchange: Current) -> Response:
-    return await exchange.answer(partial(_answer, _parse_tokenize, _tokenize))
-
-
-@router.post("/detokenize")
-async def detokenize(exchange: Current) -> Response:
-    return await exchange.answer(partial(_answer, Detokenize.checked, _detokenize))
-
-
-async def _answer(
-    parse: Callable[[Json], Asked], work: Callable[[Asked, ModelText], Answer], exchange: Exchange
-) -> Response:
-    asked = await exchange.parse(parse)
+async def _detokenize(exchange: Exchange) -> Response:
+    asked = await exchange.parse(Detokenize.checked)
     text = await exchange.registry.text(asked.model)
-    content, prompt = await exchange.off_loop(work, asked, text)
-    unused = await exchange.off_loop(
-        lambda: [*asked.unknown_fields(), *(prompt.unused if prompt else ())]
-    )
-    response = await exchange.json(content | (prompt.report() if prompt else {}))
-    response.headers.update(exchange.ignoring(unused) | (prompt.headers() if prompt else {}))
-    return response
+    return await exchange.json({"prompt": await exchange.off_loop(_decoded, asked, text)})
 
 
 def _parse_tokenize(data: Json) -> TokenizeText | TokenizeChat:
@@ -86,14 +76,6 @@ def _parse_tokenize(data: Json) -> TokenizeText | TokenizeChat:
         case None, _, _:
             return TokenizeChat.checked(data)
     raise invalid_value("prompt", "send either it or 'messages', not both.")
-
-
-def _tokenize(asked: TokenizeText | TokenizeChat, text: ModelText) -> Answer:
-    if isinstance(asked, TokenizeText):
-        ids = text.tokenizer.encode(asked.prompt, add_special_tokens=asked.add_special_tokens)
-        return _listing(ids, asked, text), None
-    prompt = make_prompt(asked, text, must_fit=False)
-    return _listing(prompt.ids, asked, text), prompt
 
 
 def _listing(ids: Sequence[int], asked: _Tokenize, text: ModelText) -> dict[str, Any]:
@@ -110,11 +92,23 @@ def _listing(ids: Sequence[int], asked: _Tokenize, text: ModelText) -> dict[str,
     } | ({"token_bytes": each(list)} if asked.return_token_bytes else {})
 
 
-def _detokenize(asked: Detokenize, text: ModelText) -> Answer:
+def _decoded(asked: Detokenize, text: ModelText) -> str:
     pieces = text.tokenizer.token_bytes
     for index, id_ in enumerate(asked.tokens):
         if not (0 <= id_ < len(pieces) and pieces[id_]):
             problem = f"it is no token id of this model, whose ids end at {len(pieces) - 1}."
             raise invalid_value(f"tokens[{index}]", problem)
-    prompt = text.tokenizer.decode(asked.tokens, skip_special_tokens=asked.skip_special_tokens)
-    return {"prompt": prompt}, None
+    return text.tokenizer.decode(asked.tokens, skip_special_tokens=asked.skip_special_tokens)
+
+
+OPERATIONS = (
+    Operation(
+        "POST",
+        "/tokenize",
+        "A text's tokens",
+        _tokenize,
+        TokenizeText | TokenizeChat,
+        shapes.Tokens,
+    ),
+    Operation("POST", "/detokenize", "Tokens as text", _detokenize, Detokenize, shapes.Text),
+)

@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, ConfigDict, Field, model_validator
 
-from server.apis.openai.chat.parts import Content, as_result, text_of, thoughts_of
-from server.apis.openai.chat.tools import CalledFunction, ToolCall
-from server.http.wire import Json, Many, Text, WireModel
+from server.apis.openai.chat.tools import ToolCall
+from server.apis.openai.parts import Content, as_result, text_of, thoughts_of
+from server.conversation import types
+from server.conversation.values import CalledFunction
+from server.http.wire import Many, Text, WireModel
 
 _RESULTS = ("tool", "function")
 
@@ -51,15 +53,16 @@ class Message(WireModel):
     def text(self) -> str:
         return text_of(self.content or ()) or self.refusal or ""
 
-    def for_template(self) -> Json:
-        others = {
-            "name": self.name,
-            "tool_calls": [call.for_template() for call in self.calls],
-            "tool_call_id": self.tool_call_id,
-            "reasoning_content": self.reasoning_content or thoughts_of(self.content or ()),
-        }
-        role = "tool" if self.is_result else self.role
-        return {"role": role, "content": self.text} | {k: v for k, v in others.items() if v}
+    def neutral(self, field: str) -> types.Message:
+        return types.Message(
+            field,
+            "tool" if self.role == "function" else self.role,
+            self.text,
+            self.reasoning_content or thoughts_of(self.content or ()),
+            [call.neutral() for call in self.calls],
+            self.tool_call_id,
+            self.name,
+        )
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)

@@ -1,13 +1,16 @@
 """The request's wire types."""
 
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import ValidationInfo, field_validator
 
-from server.apis.openai.chat import unbuilt
+from server.apis.openai import unbuilt
 from server.apis.openai.chat.fields import PromptFields
-from server.apis.openai.chat.parts import Content
-from server.apis.openai.sampling import Alternatives, SamplingFields
+from server.apis.openai.parts import Content
+from server.apis.openai.sampling import SamplingFields
+from server.conversation.types import Conversation
+from server.conversation.values import Amount
 from server.http.wire import WireModel
 
 
@@ -22,7 +25,14 @@ class ChatRequest(SamplingFields, PromptFields):
     prediction: Prediction | None = None
     verbosity: Literal["low", "medium", "high"] = "medium"
     logprobs: bool = False
-    top_logprobs: Alternatives = 0
+    top_logprobs: Amount = 0
+
+    def conversation(self) -> Conversation:
+        decoding = self.decoding(self.reply_limit, self.top_logprobs if self.logprobs else None)
+        if self.prediction:
+            text = "".join(part.text or "" for part in self.prediction.content)
+            decoding = replace(decoding, prediction=text)
+        return replace(super().conversation(), decoding=decoding)
 
     @field_validator("top_logprobs")
     @classmethod

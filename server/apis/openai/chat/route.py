@@ -1,28 +1,36 @@
-from fastapi import APIRouter, Response
+from fastapi import Response
 
+from server.apis.openai import shapes
 from server.apis.openai.chat.reply import ChatReply
 from server.apis.openai.chat.request import ChatRequest
-from server.apis.openai.chat.translate import start_chat
-from server.http.exchange import Current, Exchange
-from server.http.transport import event_stream
-
-router = APIRouter()
-
-
-@router.post("/v1/chat/completions")
-async def create_chat_completion(exchange: Current) -> Response:
-    return await exchange.answer(_answer)
+from server.apis.openai.chunks import CHUNKS
+from server.conversation.start import dropped, start
+from server.http.dialect import Operation
+from server.http.exchange import Exchange
 
 
 async def _answer(exchange: Exchange) -> Response:
     chat = await exchange.parse(ChatRequest.checked)
-    started = await start_chat(exchange, chat)
-    reply = ChatReply(started, as_function_call=bool(chat.functions))
+    conversation = await exchange.off_loop(chat.conversation)
+    name = await exchange.model_name(chat.model)
+    reply, prompt = await start(exchange, name, conversation)
+    exchange.ignore(["verbosity"] * (chat.verbosity != "medium"))
+    head = {"model": name, **dropped(prompt)}
+    writer = ChatReply(reply, head, as_function_call=bool(chat.functions))
     if chat.stream:
-        response = event_stream(
-            reply.chunks(include_usage=chat.stream_options.include_usage), exchange.settings
-        )
-    else:
-        response = await exchange.json(await reply.whole())
-    response.headers.update(exchange.ignoring(started.unused) | started.prompt.headers())
-    return response
+        return exchange.stream(writer.chunks(include_usage=chat.stream_options.include_usage))
+    return await exchange.json(await writer.whole())
+
+
+OPERATIONS = (
+    Operation(
+        "POST",
+        "/v1/chat/completions",
+        "Chat",
+        _answer,
+        ChatRequest,
+        shapes.ChatCompletion,
+        shapes.ChatChunk,
+        CHUNKS,
+    ),
+)

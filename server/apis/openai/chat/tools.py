@@ -1,52 +1,24 @@
 """The wire types of tools, the choice among them, and earlier calls."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from constraints import specs
-from constraints.tools.plans import INPUT, TEXT_PARAMETERS
-from server.http.wire import Flag, Json, Many, Text, WireModel, invalid_at, read_embedded
-
-# What every format can write as it stands.
-_NAME = re.compile(r'[^"\\<>\x00-\x1f\x7f]{1,256}')
-_ANY_ARGUMENTS: Json = {"additionalProperties": True}
-
-
-class Function(WireModel):
-    name: str
-    description: Text | None = None
-    parameters: Any = None
-    strict: Flag | None = None
-
-    @cached_property
-    def arguments_schema(self) -> Json | None:
-        stated = self.parameters
-        if isinstance(stated, str):
-            with suppress(ValueError):
-                stated = read_embedded(stated)
-        return stated if isinstance(stated, dict | None) else _ANY_ARGUMENTS
-
-    @model_validator(mode="after")
-    def _strict_needs_a_schema(self) -> Self:
-        if self.strict and self.arguments_schema is _ANY_ARGUMENTS:
-            problem = f"the tool {self.name[:100]!r} is strict, so it must be a JSON schema"
-            raise invalid_at(problem, "parameters")
-        return self
-
-    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
-        yield from super().unknown_fields(prefix)
-        if self.arguments_schema is not self.parameters:
-            yield f"{prefix}parameters"
+from constraints.specs import Output
+from constraints.tools.plans import INPUT
+from server.conversation import tools
+from server.conversation.types import PastCall
+from server.conversation.values import CalledFunction, Function
+from server.http.wire import Json, Many, Text, WireModel
 
 
 class Grammar(WireModel):
     syntax: Literal["lark", "regex"]
     definition: str
+
+    def output(self) -> Output:
+        return Output("grammar" if self.syntax == "lark" else "regex", self.definition)
 
 
 class InputFormat(WireModel):
@@ -61,7 +33,7 @@ class InputFormat(WireModel):
 
 
 class Custom(WireModel):
-    """It takes free text. The model sees a function with one string argument."""
+    """It takes free text."""
 
     name: str
     description: Text | None = None
@@ -84,50 +56,23 @@ class Tool(WireModel):
         return self
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
-        return super().unknown_fields(prefix) if self.spec else iter(())
+        return iter(()) if self.name is None else super().unknown_fields(prefix)
 
-    @cached_property
-    def spec(self) -> specs.Tool | None:
-        if self.type == "function" and (function := self.function):
-            return specs.Tool(function.name, function.arguments_schema, bool(function.strict))
+    @property
+    def name(self) -> str | None:
+        stated = {"function": self.function, "custom": self.custom}.get(self.type)
+        return stated.name if stated else None
+
+    def neutral(self, field: str) -> tools.Tool | None:
+        if self.type == "function" and self.function:
+            return self.function.neutral(f"{field}.function")
         if self.type == "custom" and (custom := self.custom):
             grammar = custom.format.grammar if custom.format else None
-            kind: Literal["grammar", "regex"] = "regex"
-            if grammar and grammar.syntax == "lark":
-                kind = "grammar"
-            output = specs.Output(kind, grammar.definition) if grammar else None
-            return specs.Tool(custom.name, TEXT_PARAMETERS, input=output)
-        return None
-
-    def for_template(self) -> Json:
-        assert self.spec
-        stated = self.custom if self.type == "custom" else self.function
-        description = stated.description if stated else None
-        if form := self.spec.input:
-            description = (
-                f"{description or ''}\nIts {INPUT} keeps to this {form.kind}:\n{form.value}"
+            form = grammar.output() if grammar else None
+            return tools.Tool.for_text(
+                f"{field}.custom.format", custom.name, custom.description, form
             )
-        shown = {
-            "name": self.spec.name,
-            "description": description,
-            "parameters": self.spec.parameters,
-        }
-        function = {key: value for key, value in shown.items() if value is not None}
-        return {"type": "function", "function": function}
-
-
-def usable(tools: Sequence[Tool]) -> dict[str, int]:
-    """Each one's index, by name. A strict tool that would be left out raises ValueError."""
-    found: dict[str, int] = {}
-    for index, tool in enumerate(tools):
-        if not (spec := tool.spec):
-            continue
-        if spec.name not in found and _NAME.fullmatch(spec.name):
-            found[spec.name] = index
-        elif spec.strict:
-            fault = "is that of another" if spec.name in found else "cannot be written in a call"
-            raise ValueError(f"the name {spec.name[:100]!r} {fault}, so rename that tool")
-    return found
+        return None
 
 
 class ToolChoice(WireModel):
@@ -158,38 +103,8 @@ class ToolChoice(WireModel):
         )
 
     @property
-    def is_forced(self) -> bool:
-        return self.mode in ("required", "one")
-
-
-def read_arguments(stated: Any) -> tuple[Json, bool]:
-    """As the object that a template needs, and whether that is all that they said."""
-    if not isinstance(stated, str):
-        return (stated, True) if isinstance(stated, dict) else ({"arguments": stated}, False)
-    for is_whole in (True, False):
-        with suppress(ValueError):
-            value = read_embedded(stated.strip() or "{}", cut=not is_whole)
-            if isinstance(value, dict):
-                return value, is_whole
-            if is_whole:  # Some clients encode them twice.
-                return {} if value is None else read_arguments(value)[0], False
-    return {"arguments": stated}, False
-
-
-class CalledFunction(WireModel):
-    harmless = frozenset({"parsed_arguments"})  # The SDK's own, on a replayed reply.
-
-    name: str = ""
-    arguments: Any = {}
-
-    @cached_property
-    def reading(self) -> tuple[Json, bool]:
-        return read_arguments(self.arguments)
-
-    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
-        yield from super().unknown_fields(prefix)
-        if not self.reading[1]:
-            yield f"{prefix}arguments"
+    def names(self) -> list[str] | None:
+        return None if self.tools is None else [t.name for t in self.tools if t.name is not None]
 
 
 class CalledCustom(WireModel):
@@ -204,8 +119,7 @@ class ToolCall(WireModel):
     function: CalledFunction = Field(default_factory=CalledFunction)
     custom: CalledCustom | None = None
 
-    def for_template(self) -> Json:
-        function = {"name": self.function.name, "arguments": self.function.reading[0]}
+    def neutral(self) -> PastCall:
         if self.custom:
-            function = {"name": self.custom.name, "arguments": {INPUT: self.custom.input}}
-        return {"type": "function", **({"id": self.id} if self.id else {}), "function": function}
+            return PastCall(self.custom.name, {INPUT: self.custom.input}, self.id)
+        return PastCall(self.function.name, self.function.reading[0], self.id)

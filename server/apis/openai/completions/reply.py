@@ -59,7 +59,8 @@ class CompletionReply:
                 logprobs = await self._prompt_logprobs(run)
                 for index in range(first, first + asked.n):
                     yield _part(index, text, logprobs, None)
-            offsets = [_Offsets(len(text)) for _ in range(asked.n)]
+            repeated = run.prompted.generation.form.repeated.decode(errors="replace")
+            offsets = [_Offsets(max(0, len(text) - len(repeated))) for _ in range(asked.n)]
             finishes: list[Finish] = []
             async for delta in run.deltas or _nothing_written(asked.n):
                 starts = [offsets[delta.choice].advance(token.piece) for token in delta.sampled]

@@ -1,17 +1,20 @@
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from constraints.errors import ConstraintError
 from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest
-from server.apis.openai.chat import unbuilt
-from server.apis.openai.chat.output import OutputFields
-from server.apis.openai.sampling import Alternatives, SamplingFields, smallest_limit, token_count
-from server.http.errors import ApiError, invalid_value
-from server.http.wire import Integer, Many
+from server.apis.openai import unbuilt
+from server.apis.openai.output import OutputFields
+from server.apis.openai.sampling import SamplingFields, smallest_limit
+from server.conversation.decoding import token_count
+from server.conversation.form import passage_form
+from server.conversation.passage import open_passage, with_prompt
+from server.conversation.types import Gap, Passage
+from server.conversation.values import Amount
+from server.http.errors import invalid_value
+from server.http.wire import Integer, Many, invalid_at
 
 
 class CompletionRequest(SamplingFields, OutputFields):
@@ -20,8 +23,9 @@ class CompletionRequest(SamplingFields, OutputFields):
     prompt: Annotated[Many[str | Many[int]], Field(min_length=1)]
     max_tokens: Annotated[Integer, Field(ge=-1)] = 16
     n_predict: Annotated[Integer, Field(ge=-1)] | None = None
+    suffix: str = ""
     echo: bool = False
-    logprobs: Alternatives | None = None
+    logprobs: Amount | None = None
     add_special_tokens: bool = True
 
     @property
@@ -43,6 +47,14 @@ class CompletionRequest(SamplingFields, OutputFields):
             raise ValueError("it must be a string, a list of token ids, or a list of either")
         return prompts
 
+    @model_validator(mode="after")
+    def _a_gap_is_in_a_text(self) -> Self:
+        if self.suffix and self.echo:
+            raise invalid_at("it cannot go with 'suffix', so remove one", "echo")
+        if self.suffix and not all(isinstance(prompt, str) for prompt in self.prompt):
+            raise invalid_at("with 'suffix', it must be text and not token ids", "prompt")
+        return self
+
 
 def _is_prompt(value: Any) -> bool:
     are_ids = isinstance(value, list) and value and all(type(item) is int for item in value)
@@ -59,48 +71,19 @@ class Prompted:
 
 def prepare(asked: CompletionRequest, model: LoadedModel, owner: str) -> list[Prompted]:
     """May take long, so run it off the event loop."""
-    try:
-        form = replace(model.compiler.compile(asked.output, owner=owner), keeps_leading_space=True)
-    except ConstraintError as error:
-        raise asked.refusal(error) from error
-    shared = replace(
-        asked.generation_for(model, form, asked.reply_limit), top_logprobs=asked.logprobs
-    )
-    return [
-        Prompted(replace(shared, prompt=ids), text, added)
-        for ids, text, added in _prompts(asked, model)
-    ]
+    form = passage_form(asked.format(), model, owner)
+    shared = asked.decoding(asked.reply_limit, asked.logprobs).generation(model, form)
+    gap = Gap("suffix", asked.suffix) if asked.suffix else None
 
-
-def _prompts(
-    asked: CompletionRequest, model: LoadedModel
-) -> Iterator[tuple[tuple[int, ...], str, int]]:
-    tokenizer, context, count = model.text.tokenizer, model.text.context, token_count(model)
-    longest = context - 1 if asked.reply_limit != 0 else context
-    for index, prompt in enumerate(asked.prompt):
+    def prompted(index: int, prompt: str | list[int]) -> Prompted:
         field = f"prompt[{index}]" if len(asked.prompt) > 1 else "prompt"
-        if len(prompt) > longest * (tokenizer.longest_token if isinstance(prompt, str) else 1):
-            raise _too_long(field, context, f"over {longest}")
         if isinstance(prompt, str):
-            ids, text = tokenizer.encode(prompt), prompt
-            opening = list(tokenizer.opening) if asked.add_special_tokens else []
-            opening = [] if ids[: len(opening)] == opening else opening
-            if not (ids or opening):  # A text starts where another has ended.
-                opening = [
-                    min(model.vocabulary.end_ids) if tokenizer.bos_id is None else tokenizer.bos_id
-                ]
-        elif all(0 <= id_ < count for id_ in prompt):
-            ids, text, opening = prompt, tokenizer.decode(prompt), []
-        else:
+            passage = Passage(field, prompt, gap, asked.add_special_tokens)
+            opening = open_passage(passage, shared, model)
+            return Prompted(opening.generation, prompt, opening.added)
+        generation, count = with_prompt(shared, prompt, field, model), token_count(model)
+        if not all(0 <= id_ < count for id_ in prompt):
             raise invalid_value(field, f"this model's token ids go from 0 to {count - 1}.")
-        if len(opening + ids) > longest:
-            raise _too_long(field, context, str(len(opening + ids)))
-        yield (*opening, *ids), text, len(opening)
+        return Prompted(generation, model.text.tokenizer.decode(prompt), 0)
 
-
-def _too_long(field: str, context: int, count: str) -> ApiError:
-    message = (
-        f"This model's maximum context length is {context} tokens, including the reply. "
-        f"However, the prompt has {count} tokens. Shorten it."
-    )
-    return ApiError(400, "context_length_exceeded", message, field)
+    return [prompted(index, prompt) for index, prompt in enumerate(asked.prompt)]

@@ -3,20 +3,16 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
+from server.apis.openai import shapes
+from server.apis.openai.chunks import CHUNKS
 from server.apis.openai.completions.reply import CompletionReply, Running
 from server.apis.openai.completions.request import CompletionRequest, Prompted, prepare
-from server.http.exchange import Current, Exchange
+from server.conversation.form import loosened
+from server.http.dialect import Operation
+from server.http.exchange import Exchange
 from server.http.limits import check_limit
-from server.http.transport import event_stream
-
-router = APIRouter()
-
-
-@router.post("/v1/completions")
-async def create_completion(exchange: Current) -> Response:
-    return await exchange.answer(_answer)
 
 
 async def _answer(exchange: Exchange) -> Response:
@@ -24,9 +20,11 @@ async def _answer(exchange: Exchange) -> Response:
     check_limit("prompt", len(asked.prompt) * asked.n, "max_inputs", exchange.settings)
     asked.model = await exchange.model_name(asked.model)
     model = await exchange.generator(asked.model)
-    prompts = await exchange.off_loop(
-        prepare, asked, model, exchange.owner, compiles=bool(asked.output)
-    )
+    wanted = asked.format()
+    prompts = await exchange.off_loop(prepare, asked, model, exchange.owner, compiles=bool(wanted))
+    exchange.ignore(loosened(prompts[0].generation.form, wanted))
+    if wanted and wanted.description:
+        exchange.ignore([wanted.description_field])
     scores = asked.echo and asked.logprobs is not None
     lengths = [len(prompted.generation.prompt) for prompted in prompts]
     if scores:
@@ -48,17 +46,9 @@ async def _answer(exchange: Exchange) -> Response:
     running = _ahead(map(start, prompts), math.ceil(2 * slots / asked.n))
     exchange.record.read(sum(lengths))
     reply = CompletionReply(asked, running, model.text.tokenizer)
-    response = (
-        event_stream(reply.chunks(), exchange.settings)
-        if asked.stream
-        else await exchange.json(await reply.whole())
-    )
-    unused = [*asked.loosened_in(prompts[0].generation.form)]
-    wrapper = asked.response_format and asked.response_format.json_schema
-    if wrapper and wrapper.description:
-        unused.append("response_format.json_schema.description")
-    response.headers.update(exchange.ignoring([*asked.unknown_fields(), *unused]))
-    return response
+    if asked.stream:
+        return exchange.stream(reply.chunks())
+    return await exchange.json(await reply.whole())
 
 
 def _ahead(running: Iterator[Running], count: int) -> Iterator[Running]:
@@ -71,3 +61,17 @@ def _ahead(running: Iterator[Running], count: int) -> Iterator[Running]:
             started.extend(islice(running, 1))
 
     return in_turn()
+
+
+OPERATIONS = (
+    Operation(
+        "POST",
+        "/v1/completions",
+        "Continue or score a text, or fill a gap in it",
+        _answer,
+        CompletionRequest,
+        shapes.TextCompletion,
+        shapes.TextCompletion,
+        CHUNKS,
+    ),
+)

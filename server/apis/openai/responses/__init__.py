@@ -1,1 +1,1 @@
-"""/v1/responses: a translation onto chat, and a store of recent responses."""
+"""/v1/responses, and a store of recent responses."""

@@ -1,14 +1,17 @@
-"""The items of a conversation, and the chat messages that they make."""
+"""The items of a conversation, and the messages that they make."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from server.apis.openai.chat.parts import Content, as_result, text_of, thoughts_of
-from server.apis.openai.chat.tools import read_arguments
+from constraints.tools.plans import INPUT
+from server.apis.openai.parts import Content, as_result, text_of, thoughts_of
 from server.apis.openai.responses.tools import full_name
-from server.http.wire import Json, Text, WireModel
+from server.conversation.tools import read_arguments
+from server.conversation.types import Message, PastCall
+from server.http.wire import Text, WireModel
 
 _CALLS = ("function_call", "custom_tool_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")
@@ -77,36 +80,38 @@ class Item(WireModel):
         yield from (prefix + key for key in sorted(unused))
 
 
-def as_messages(items: Iterable[Item]) -> list[Json]:
+def as_messages(items: Iterable[Item]) -> list[Message]:
     """An assistant's thoughts, words and calls in a row are one message."""
-    messages: list[Json] = []
+    messages: list[Message] = []
+    calls: list[PastCall] = []
+    has_spoken = False
     for item in items:
         if item.type in RESULTS:
-            result = text_of(item.output)
-            messages.append({"role": "tool", "tool_call_id": item.call_id, "content": result})
-        elif item.type == "message" and item.role != "assistant":
-            messages.append({"role": item.role, "content": text_of(item.content or ())})
+            messages.append(Message("input", "tool", text_of(item.output), call_id=item.call_id))
+        elif item.type == "message" and item.role and item.role != "assistant":
+            messages.append(Message("input", item.role, text_of(item.content or ())))
         elif item.type in ("message", "reasoning", *_CALLS):
-            last = messages[-1] if messages else {}
-            is_over = item.type not in _CALLS and "content" in last
-            if last.get("role") != "assistant" or is_over:
-                messages.append(last := {"role": "assistant"})
-            _add_to_turn(last, item)
+            is_over = has_spoken and item.type not in _CALLS
+            if not messages or messages[-1].role != "assistant" or is_over:
+                calls, has_spoken = [], False
+                messages.append(Message("input", "assistant", calls=calls))
+            if item.type in _CALLS:
+                calls.append(_as_call(item))
+            else:
+                messages[-1] = _with_words(messages[-1], item)
+                has_spoken = item.type == "message"
     return messages
 
 
-def _add_to_turn(turn: Json, item: Item) -> None:
-    parts, name = item.content or item.summary, full_name(item.namespace, item.name)
-    if item.type in _CALLS:
-        call: Json = {"custom": {"name": name, "input": item.input}}
-        if item.type == "function_call":
-            call = {"function": {"name": name, "arguments": read_arguments(item.arguments)[0]}}
-        turn.setdefault("tool_calls", []).append({"id": item.call_id} | call)
-        return
-    thoughts = thoughts_of(parts)
+def _as_call(item: Item) -> PastCall:
+    is_function = item.type == "function_call"
+    arguments = read_arguments(item.arguments)[0] if is_function else {INPUT: item.input}
+    return PastCall(full_name(item.namespace, item.name), arguments, item.call_id)
+
+
+def _with_words(turn: Message, item: Item) -> Message:
+    parts = item.content or item.summary
+    thoughts = turn.thoughts + thoughts_of(parts)
     if item.type == "message":
-        turn["content"] = text_of(parts)
-    else:
-        thoughts += text_of(parts)
-    if thoughts:
-        turn["reasoning_content"] = turn.get("reasoning_content", "") + thoughts
+        return replace(turn, text=text_of(parts), thoughts=thoughts)
+    return replace(turn, thoughts=thoughts + text_of(parts))

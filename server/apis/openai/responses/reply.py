@@ -1,4 +1,4 @@
-"""Deltas, as the typed events of a response. The last event has the whole of it."""
+"""Events, as the typed events of a response. The last event has the whole of it."""
 
 import time
 import uuid
@@ -7,12 +7,11 @@ from copy import deepcopy
 from itertools import count
 from typing import Any
 
-from engines.types import Delta, Finish, GenerationRequest
-from server.apis.openai.chat.calls import Calls
-from server.apis.openai.chat.reply import logprob_entries
-from server.apis.openai.chat.translate import Started
+from server.apis.openai.errors import error_body
 from server.apis.openai.responses.request import ResponseRequest
 from server.apis.openai.responses.store import item_id
+from server.conversation.events import CallText, End, Event, Text, Thought, logprob_entry
+from server.conversation.reply import Reply
 from server.http.errors import ApiError
 from server.http.wire import Json
 
@@ -25,8 +24,8 @@ _CALL_TEXTS = {
 
 
 class ResponseReply:
-    def __init__(self, asked: ResponseRequest, started: Started) -> None:
-        sampling = started.generation.sampling
+    def __init__(self, asked: ResponseRequest, reply: Reply, head: Json) -> None:
+        sampling = reply.generation.sampling
         self.response: Json = {
             "id": f"resp_{uuid.uuid4().hex}",
             "object": "response",
@@ -38,13 +37,11 @@ class ResponseReply:
             "usage": None,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
-            "model": started.model,
             **asked.as_echoed(),
-            **started.prompt.report(),
+            **head,
         }
-        self._started = started
+        self._reply = reply
         self._names = {tool.name: tool.names for tool in reversed(asked.offered)}
-        self._calls = Calls(started.custom_tools)
         self._numbers = count()
         self._open: Json | None = None
         self._pieces: list[str] = []
@@ -53,9 +50,9 @@ class ResponseReply:
     async def events(self) -> AsyncIterator[Json]:
         for kind in ("created", "in_progress"):
             yield self._event(kind, response=deepcopy(self.response))
-        async for delta in self._started.deltas:
-            for event in self._add(delta):
-                yield event
+        async for event in self._reply.events():
+            for typed in self._add(event):
+                yield typed
 
     def failure(self, error: ApiError) -> Iterator[Json]:
         self.response |= {
@@ -65,39 +62,37 @@ class ResponseReply:
         yield self._event("failed", response=self.response)
         yield error_event(error, next(self._numbers))
 
-    def _add(self, delta: Delta) -> Iterator[Json]:
-        if delta.reasoning:
-            yield from self._turn_to("reasoning", summary=[], content=[])
-            yield self._more("reasoning_text", delta.reasoning, content_index=0)
-        has_logprobs = self._started.generation.top_logprobs is not None
-        if delta.text or (has_logprobs and delta.tokens):
-            yield from self._turn_to("message", role="assistant", content=[])
-            logprobs = logprob_entries(delta.tokens) if has_logprobs else []
-            self._logprobs += logprobs
-            yield self._more("output_text", delta.text, content_index=0, logprobs=logprobs)
-        for part in delta.calls:
-            call, text = self._calls.add(part)
-            kind = "custom_tool_call" if call.is_custom else "function_call"
-            key, events = _CALL_TEXTS[kind]
-            if part.name:
-                yield from self._close("completed")
-                yield from self._turn_to(
-                    kind, call_id=call.id, **self._names[call.name], **{key: ""}
-                )
-            if text:
-                yield self._more(events, text)
-        if delta.finish:
-            if not self.response["output"]:
+    def _add(self, event: Event) -> Iterator[Json]:
+        match event:
+            case Thought(_, text):
+                yield from self._turn_to("reasoning", summary=[], content=[])
+                yield self._more("reasoning_text", text, content_index=0)
+            case Text(_, text, tokens):
                 yield from self._turn_to("message", role="assistant", content=[])
-            status = "incomplete" if delta.finish.reason == "length" else "completed"
-            yield from self._close(status)
-            self.response |= {
-                "status": status,
-                "usage": _usage(self._started.generation, delta.finish),
-            }
-            if status == "incomplete":
-                self.response["incomplete_details"] = {"reason": "max_output_tokens"}
-            yield self._event(status, response=self.response)
+                self._logprobs += (logprobs := list(map(logprob_entry, tokens)))
+                yield self._more("output_text", text, content_index=0, logprobs=logprobs)
+            case CallText(_, call, text, is_first):
+                kind = "custom_tool_call" if call.takes_text else "function_call"
+                key, events = _CALL_TEXTS[kind]
+                if is_first:
+                    yield from self._close("completed")
+                    yield from self._turn_to(
+                        kind, call_id=call.id, **self._names[call.name], **{key: ""}
+                    )
+                if text:
+                    yield self._more(events, text)
+            case End():
+                yield from self._end(event)
+
+    def _end(self, end: End) -> Iterator[Json]:
+        if not self.response["output"]:
+            yield from self._turn_to("message", role="assistant", content=[])
+        status = "incomplete" if end.is_cut else "completed"
+        yield from self._close(status)
+        self.response |= {"status": status, "usage": _usage(self._reply.prompt_tokens, end)}
+        if end.is_cut:
+            self.response["incomplete_details"] = {"reason": "max_output_tokens"}
+        yield self._event(status, response=self.response)
 
     def _turn_to(self, kind: str, **fields: Any) -> Iterator[Json]:
         if self._open and self._open["type"] == kind:
@@ -154,16 +149,18 @@ class ResponseReply:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
 
 
-def _usage(request: GenerationRequest, finish: Finish) -> Json:
+def _usage(prompt_tokens: int, end: End) -> Json:
+    finish = end.finish
     return {
-        "input_tokens": len(request.prompt),
+        "input_tokens": prompt_tokens,
         "input_tokens_details": {"cached_tokens": finish.cached_tokens, "cache_write_tokens": 0},
         "output_tokens": finish.completion_tokens,
         "output_tokens_details": {"reasoning_tokens": finish.reasoning_tokens},
-        "total_tokens": len(request.prompt) + finish.completion_tokens,
+        "total_tokens": prompt_tokens + finish.completion_tokens,
     }
 
 
-def error_event(error: ApiError, number: int) -> Json:
+def error_event(error: ApiError, number: int = 0) -> Json:
     """Flat as documented, and nested as the SDKs need in order to raise."""
-    return {**error.body()["error"], "type": "error", "sequence_number": number, **error.body()}
+    body = error_body(error)
+    return {**body["error"], "type": "error", "sequence_number": number, **body}

@@ -1,23 +1,24 @@
-"""The request's wire types, and the chat request that it stands for."""
+"""The request's wire types, and the conversation that it stands for."""
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator
+from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator, model_validator
 
-from engines.errors import EngineError
-from server.apis.openai.chat import unbuilt
-from server.apis.openai.chat.fields import Effort
-from server.apis.openai.chat.output import OtherOutputs, Schema
-from server.apis.openai.chat.parts import refuse_unreadable
+from constraints.specs import Output
+from server.apis.openai import unbuilt
+from server.apis.openai.parts import refuse_unreadable
+from server.apis.openai.prompting import WORDING, Prompting
 from server.apis.openai.responses.items import RESULTS, Item
-from server.apis.openai.responses.tools import Offered, Tool, chat_choice, flattened
-from server.apis.openai.sampling import Alternatives, SamplingFields, TokenLimit, smallest_limit
-from server.http.errors import ApiError, as_api_error
-from server.http.wire import Json, Many, Unbuilt, WireModel
+from server.apis.openai.responses.tools import Offered, Tool, flattened, read_choice
+from server.apis.openai.sampling import SamplingFields, TokenLimit, smallest_limit
+from server.conversation.tools import Toolbox
+from server.conversation.types import ANY_OBJECT, Conversation, Effort, Format, Message, Thinking
+from server.conversation.values import Amount, Schema
+from server.http.errors import invalid_value
+from server.http.wire import Json, Many, Unbuilt, WireModel, missing
 
 LOGPROBS = "message.output_text.logprobs"
 # OpenAI's limits on metadata, which is stored.
@@ -26,16 +27,10 @@ Note = Annotated[str, Field(max_length=512)]
 # Thoughts come in the clear, and go back in as they came.
 _INCLUDABLE = {LOGPROBS, "reasoning.encrypted_content"}
 _CHOICES = {"anyOf": [{"enum": ["auto", "none", "required"]}, {"type": "object"}]}
-_FROM_CHAT = {
-    r"^messages(?=\[\]\.role)": "input",
-    r"^messages\b[\w.\[\]]*": "input",
-    r"^response_format(\.json_schema)?": "text.format",
-    "^max_tokens": "max_output_tokens",
-    "^reasoning_effort": "reasoning.effort",
-    r"(?<=\])\.(function|custom)": "",
-    r"\.format\.grammar": ".format",
-    "^verbosity": "text.verbosity",
-}
+_IN_INPUT = ("messages", "messages[].tool_calls", "messages[].reasoning_content")
+_WORDING = replace(
+    WORDING, fields=dict.fromkeys(_IN_INPUT, "input") | {"messages[].role": "input[].role"}
+)
 
 
 class TextFormat(WireModel):
@@ -52,6 +47,12 @@ class TextFormat(WireModel):
             raise ValueError("it needs 'type' to be 'json_schema'")
         return value
 
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> Self:
+        if self.type == "json_schema" and self.body is None:
+            raise missing("schema")
+        return self
+
 
 class TextOptions(WireModel):
     verbosity: Literal["low", "medium", "high"] = "medium"
@@ -62,7 +63,7 @@ class Reasoning(WireModel):
     effort: Effort | None = None
 
 
-class ResponseRequest(SamplingFields, OtherOutputs):
+class ResponseRequest(SamplingFields, Prompting):
     harmless = SamplingFields.harmless - {"store", "metadata"}
     unbuilt = unbuilt.RESPONSE_FIELDS | {"n": Unbuilt((1,))}
 
@@ -72,20 +73,12 @@ class ResponseRequest(SamplingFields, OtherOutputs):
     store: bool | None = None
     metadata: dict[Label, Note] = Field({}, max_length=16, fail_fast=True)
     max_output_tokens: TokenLimit | None = None
-    max_tokens: TokenLimit | None = None
-    max_completion_tokens: TokenLimit | None = None
-    n_predict: TokenLimit | None = None
     tools: Many[Tool] = []
     tool_choice: Annotated[Any, WithJsonSchema(_CHOICES)] = "auto"
-    parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
     reasoning: Reasoning = Reasoning()
-    truncation: Literal["auto", "disabled"] = "disabled"
     include: Many[str] = []
-    top_logprobs: Alternatives = 0
-    schema_in_prompt: bool | Literal["auto"] | None = None
-    chat_template: str = ""
-    chat_template_kwargs: dict[str, Any] = {}
+    top_logprobs: Amount = 0
 
     @field_validator("input", mode="before", json_schema_input_type=str | list[Item])
     @classmethod
@@ -107,27 +100,28 @@ class ResponseRequest(SamplingFields, OtherOutputs):
         yield from super().unknown_fields(prefix)
         yield from (f"include.{name[:100]}" for name in self.include if name not in _INCLUDABLE)
 
-    def as_chat(self, messages: Sequence[Json]) -> Json:
-        shared = {*SamplingFields.model_fields, "parallel_tool_calls", "truncation"}
-        shared |= {"schema_in_prompt", "chat_template", "chat_template_kwargs"}
-        shared |= {*OtherOutputs.model_fields, "n_predict", "max_completion_tokens"}
-        form = self.text.format
-        schema = {"schema": form.body, "description": form.description}
-        system = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        return self.model_dump(include=shared, by_alias=True) | {
-            "messages": [*system, *messages],
-            "max_tokens": smallest_limit(self.max_output_tokens, self.max_tokens),
-            "tools": [tool.as_chat() for tool in self.offered],
-            "tool_choice": chat_choice(self.tool_choice),
-            "verbosity": self.text.verbosity,
-            "response_format": {
-                "type": form.type,
-                "json_schema": schema if form.type == "json_schema" else None,
-            },
-            "reasoning_effort": self.reasoning.effort,
-            "logprobs": LOGPROBS in self.include or self.top_logprobs > 0,
-            "top_logprobs": self.top_logprobs,
-        }
+    @property
+    def reply_limit(self) -> int | None:
+        return smallest_limit(self.max_output_tokens, super().reply_limit)
+
+    def conversation(self, history: Sequence[Message]) -> Conversation:
+        system = [Message("instructions", "system", self.instructions)] if self.instructions else []
+        if not (messages := [*system, *history]):
+            raise invalid_value("input", "it must not be empty.")
+        choice = read_choice(self.tool_choice, parallel=self.parallel_tool_calls)
+        tools = Toolbox.of([(tool.field, tool.neutral()) for tool in self.offered], choice)
+        thinking = self.reasoning.effort and Thinking("reasoning.effort", self.reasoning.effort)
+        has_logprobs = LOGPROBS in self.include or self.top_logprobs > 0
+        decoding = self.decoding(self.reply_limit, self.top_logprobs if has_logprobs else None)
+        shared = self._conversation_of(messages, tools, thinking)
+        return replace(shared, decoding=decoding, wording=_WORDING)
+
+    def _formats(self) -> list[Format]:
+        if (own := self.text.format).type == "text":
+            return super()._formats()
+        output = ANY_OBJECT if own.type == "json_object" else Output("json", own.body)
+        first = Format("text.format", output, own.description, "text.format.description")
+        return [first, *super()._formats()]
 
     def as_echoed(self) -> Json:
         """What a response repeats of its request."""
@@ -139,21 +133,3 @@ class ResponseRequest(SamplingFields, OtherOutputs):
             "tools": [tool.as_echoed() for tool in self.tools],
             "text": {"format": form.model_dump(include=shown, by_alias=True, exclude_none=True)},
         }
-
-    def own_name(self, chat_field: str) -> str:
-        field = re.sub(r"^tools\[(\d+)\]", lambda at: self.offered[int(at[1])].field, chat_field)
-        for pattern, name in _FROM_CHAT.items():
-            field = re.sub(pattern, name, field)
-        return field
-
-    @contextmanager
-    def with_own_names(self) -> Iterator[None]:
-        """Errors name this route's fields, and not those of chat."""
-        try:
-            yield
-        except (ApiError, EngineError) as fault:
-            error = as_api_error(fault)
-            if not error.param or (name := self.own_name(error.param)) == error.param:
-                raise
-            message = str(error).replace(f"'{error.param}'", f"'{name}'")
-            raise ApiError(error.status, error.code, message, name) from fault

@@ -1,89 +1,62 @@
-from collections.abc import AsyncIterator, Iterable
-from itertools import chain
+from collections.abc import AsyncIterator
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 from fastapi.responses import JSONResponse
 
-from server.apis.openai.chat.prompt import make_prompt
-from server.apis.openai.chat.request import ChatRequest
-from server.apis.openai.chat.translate import start_chat
+from server.apis.openai import shapes
 from server.apis.openai.responses.items import REFERENCE, Item, as_messages
 from server.apis.openai.responses.reply import ResponseReply, error_event
 from server.apis.openai.responses.request import ResponseRequest
-from server.apis.openai.responses.store import ResponseStore
+from server.apis.openai.responses.store import ResponseStore, restored
+from server.conversation.start import count, dropped, start
+from server.conversation.types import Message
+from server.http.dialect import Operation
 from server.http.errors import ApiError
-from server.http.exchange import Current, Exchange
+from server.http.exchange import Exchange
 from server.http.limits import check_limit
-from server.http.transport import named, typed_event_stream
+from server.http.transport import Framing, as_named
 from server.http.wire import Json
 
-router = APIRouter()
 
-
-@router.post("/v1/responses")
-async def create_response(exchange: Current) -> Response:
-    return await exchange.answer(_answer, lambda error: named(error_event(error, 0)))
-
-
-@router.post("/v1/responses/input_tokens")
-async def count_input_tokens(exchange: Current) -> Response:
-    return await exchange.answer(_count)
-
-
-@router.get("/v1/responses/{response_id}")
-async def retrieve_response(response_id: str, exchange: Current) -> Response:
+async def _retrieve(exchange: Exchange) -> Response:
     for name, value in exchange.request.query_params.multi_items():
         if (name, value.lower()) != ("stream", "false"):
             message = f"A response comes back as it was stored. Remove {name[:100]!r}."
             raise ApiError(400, "unsupported_parameter", message, name[:100])
-    return JSONResponse(_store(exchange, "response_id").get(exchange.owner, response_id)[0])
+    id_ = exchange.request.path_params["response_id"]
+    return JSONResponse(_store(exchange, "response_id").get(exchange.owner, id_)[0])
 
 
-@router.delete("/v1/responses/{response_id}")
-async def delete_response(response_id: str, exchange: Current) -> Json:
-    _store(exchange, "response_id").delete(exchange.owner, response_id)
-    return {"id": response_id, "object": "response", "deleted": True}
+async def _delete(exchange: Exchange) -> Response:
+    id_ = exchange.request.path_params["response_id"]
+    _store(exchange, "response_id").delete(exchange.owner, id_)
+    return JSONResponse({"id": id_, "object": "response", "deleted": True})
 
 
 async def _count(exchange: Exchange) -> Response:
     asked = await exchange.parse(ResponseRequest.checked)
-    chat, _, missing = await _as_chat(exchange, asked)
-    text = await exchange.registry.text(await exchange.model_name(asked.model))
-    with asked.with_own_names():
-        prompt = await exchange.off_loop(lambda: make_prompt(chat, text, must_fit=False))
-    response = JSONResponse({"object": "response.input_tokens", "input_tokens": len(prompt.ids)})
-    ignored = await _ignoring(exchange, asked, chain(missing, chat.unknown_fields(), prompt.unused))
-    response.headers.update(ignored | prompt.headers())
-    return response
+    conversation = await exchange.off_loop(asked.conversation, await _history(exchange, asked))
+    prompt = await count(exchange, await exchange.model_name(asked.model), conversation)
+    return JSONResponse({"object": "response.input_tokens", "input_tokens": len(prompt.ids)})
 
 
-async def _as_chat(
-    exchange: Exchange, asked: ResponseRequest
-) -> tuple[ChatRequest, list[Json], list[str]]:
-    """With the whole conversation, and the references that led nowhere."""
-    messages: list[Json] = []
+async def _history(exchange: Exchange, asked: ResponseRequest) -> list[Message]:
+    """The whole conversation, but for its instructions."""
+    earlier: list[Json] = []
     if previous := asked.previous_response_id:
         field = "previous_response_id"
-        _, messages = _store(exchange, field).get(exchange.owner, previous, field)
+        _, earlier = _store(exchange, field).get(exchange.owner, previous, field)
     references = {n: item.id or "" for n, item in enumerate(asked.input) if item.type == REFERENCE}
     store: ResponseStore | None = exchange.request.app.state.responses
     stored = store.items(exchange.owner, references.values()) if store else {}
     found = {n: stored[id_] for n, id_ in references.items() if id_ in stored}
-    exchange.size += sum(len(message.get("content", "")) for message in messages)
+    exchange.ignore(f"input[{n}]" for n in references if n not in found)
+    exchange.size += sum(len(message["text"]) for message in earlier)
     items = (Item.model_validate(found[n]) if n in found else i for n, i in enumerate(asked.input))
-    messages += await exchange.off_loop(as_messages, items)
+    messages = await exchange.off_loop(lambda: restored(earlier) + as_messages(items))
     check_limit("input", len(messages), "max_messages", exchange.settings)
     check_limit("tools", len(asked.offered), "max_tools", exchange.settings)
-    with asked.with_own_names():
-        chat = await exchange.off_loop(lambda: ChatRequest.checked(asked.as_chat(messages)))
-    return chat, messages, [f"input[{n}]" for n in references if n not in found]
-
-
-async def _ignoring(
-    exchange: Exchange, asked: ResponseRequest, chat_fields: Iterable[str]
-) -> dict[str, str]:
-    names = chain(asked.unknown_fields(), map(asked.own_name, chat_fields))
-    return await exchange.off_loop(exchange.ignoring, names)
+    return messages
 
 
 async def _answer(exchange: Exchange) -> Response:
@@ -91,28 +64,25 @@ async def _answer(exchange: Exchange) -> Response:
     can_store = exchange.request.app.state.responses is not None
     keeps = can_store if asked.store is None else asked.store
     store = _store(exchange, "store") if keeps else None
-    chat, messages, missing = await _as_chat(exchange, asked)
-    with asked.with_own_names():
-        started = await start_chat(exchange, chat)
-    ignored = await _ignoring(exchange, asked, [*missing, *started.unused])
-    reply = ResponseReply(asked, started)
-    reply.response["store"] = keeps
+    history = await _history(exchange, asked)
+    conversation = await exchange.off_loop(asked.conversation, history)
+    name = await exchange.model_name(asked.model)
+    reply, prompt = await start(exchange, name, conversation)
+    exchange.ignore(["text.verbosity"] * (asked.text.verbosity != "medium"))
+    writer = ResponseReply(asked, reply, {"model": name, "store": keeps, **dropped(prompt)})
 
     async def events() -> AsyncIterator[Json]:
-        async for event in reply.events():
+        async for event in writer.events():
             if store and event["type"] in ("response.completed", "response.incomplete"):
-                said = as_messages(map(Item.model_validate, reply.response["output"]))
-                store.put(exchange.owner, reply.response, messages + said)
+                said = as_messages(map(Item.model_validate, writer.response["output"]))
+                store.put(exchange.owner, writer.response, history + said)
             yield event
 
     if asked.stream:
-        response = typed_event_stream(events(), reply.failure, exchange.settings)
-    else:
-        async for _ in events():
-            pass
-        response = await exchange.json(reply.response)
-    response.headers.update(ignored | started.prompt.headers())
-    return response
+        return exchange.stream(events(), writer.failure)
+    async for _ in events():
+        pass
+    return await exchange.json(writer.response)
 
 
 def _store(exchange: Exchange, field: str) -> ResponseStore:
@@ -124,3 +94,28 @@ def _store(exchange: Exchange, field: str) -> ResponseStore:
         )
         raise ApiError(400, "unsupported_parameter", message, field)
     return store
+
+
+_ONE = "/v1/responses/{response_id}"
+OPERATIONS = (
+    Operation(
+        "POST",
+        "/v1/responses",
+        "Create a response",
+        _answer,
+        ResponseRequest,
+        shapes.Response,
+        shapes.ResponseEvent,
+        Framing(as_named, failure=error_event),
+    ),
+    Operation(
+        "POST",
+        "/v1/responses/input_tokens",
+        "Count a request's tokens",
+        _count,
+        ResponseRequest,
+        shapes.InputTokens,
+    ),
+    Operation("GET", _ONE, "A stored response", _retrieve, reply=shapes.Response),
+    Operation("DELETE", _ONE, "Forget one", _delete, reply=shapes.Deleted),
+)

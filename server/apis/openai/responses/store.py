@@ -2,9 +2,11 @@
 
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from pydantic_core import from_json, to_json
 
+from server.conversation.types import Message, PastCall
 from server.http.errors import ApiError
 from server.http.wire import Json
 
@@ -22,7 +24,7 @@ class ResponseStore:
         self._records = defaultdict[str, OrderedDict[str, bytes]](OrderedDict)
         self._sizes = Counter[str]()
 
-    def put(self, owner: str, response: Json, messages: Sequence[Json]) -> None:
+    def put(self, owner: str, response: Json, messages: Sequence[Message]) -> None:
         """`messages` are the whole conversation, so that it outlives the responses before it."""
         record = to_json([response, messages])
         while (total := self._sizes.total()) and total + _cost(record) > _MOST_BYTES:
@@ -58,3 +60,8 @@ class ResponseStore:
 
 def _cost(record: bytes) -> int:
     return max(len(record), _LEAST_COST)
+
+
+def restored(messages: list[Json]) -> list[Message]:
+    """Slow for a long conversation, so run it off the event loop."""
+    return [replace(Message(**m), calls=[PastCall(**c) for c in m["calls"]]) for m in messages]

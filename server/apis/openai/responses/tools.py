@@ -1,15 +1,35 @@
-"""The tools of a request, and the chat tools that they stand for."""
+"""The tools of a request, and the choice among them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from constraints.specs import Output
+from server.conversation import tools as neutral
 from server.http.errors import invalid_value
 from server.http.wire import Flag, Json, Many, Text, WireModel
 
 _OURS = ("function", "custom", "namespace")
+
+
+class InputFormat(WireModel):
+    type: Literal["text", "grammar"]
+    syntax: Literal["lark", "regex"] | None = None
+    definition: str | None = None
+
+    @model_validator(mode="after")
+    def _goes_with_its_type(self) -> Self:
+        if {self.syntax is None, self.definition is None} != {self.type == "text"}:
+            raise ValueError(
+                "it must have 'syntax' and 'definition' when 'type' is 'grammar', and only then"
+            )
+        return self
+
+    def output(self) -> Output | None:
+        kind: Literal["grammar", "regex"] = "grammar" if self.syntax == "lark" else "regex"
+        return self.syntax and Output(kind, self.definition)
 
 
 class Tool(WireModel):
@@ -20,15 +40,18 @@ class Tool(WireModel):
     description: Text | None = None
     parameters: Any = None
     strict: Flag | None = None
-    format: dict[str, Any] | None = None
+    format: InputFormat | None = None
     tools: Many["Tool"] = []
 
     @model_validator(mode="before")
     @classmethod
     def _only_ours_are_read(cls, tool: Any) -> Any:
-        if isinstance(tool, dict) and (tool.get("type") or "function") not in _OURS:
+        if not isinstance(tool, dict):
+            return tool
+        if (kind := tool.get("type") or "function") not in _OURS:
             return {k: v for k, v in tool.items() if k == "type" or k not in cls.model_fields}
-        return tool
+        has_format = kind == "custom" and tool.get("format")
+        return {key: value for key, value in tool.items() if key != "format" or has_format}
 
     @model_validator(mode="after")
     def _has_a_name(self) -> Self:
@@ -65,17 +88,18 @@ class Offered:
     def name(self) -> str:
         return full_name(self.names.get("namespace"), self.names["name"])
 
-    def as_chat(self) -> Json:
+    def neutral(self) -> neutral.Tool | None:
         tool, group = self.tool, self.namespace.description if self.namespace else None
         description = "\n".join(filter(None, [group, tool.description])) or None
-        named: Json = {"name": self.name, "description": description}
         if tool.type == "function":
-            return {"function": named | {"parameters": tool.parameters, "strict": tool.strict}}
+            field = f"{self.field}.parameters"
+            return neutral.Tool.function(
+                field, self.name, description, tool.parameters, strict=tool.strict
+            )
         if tool.type != "custom":
-            return {"type": tool.type}
-        grammar = dict(tool.format or {"type": "text"})
-        form = {"type": grammar.pop("type", None), "grammar": grammar or None}
-        return {"type": "custom", "custom": named | {"format": form}}
+            return None
+        form = tool.format.output() if tool.format else None
+        return neutral.Tool.for_text(f"{self.field}.format", self.name, description, form)
 
 
 def flattened(tools: Sequence[Tool]) -> Iterator[Offered]:
@@ -86,18 +110,23 @@ def flattened(tools: Sequence[Tool]) -> Iterator[Offered]:
             yield Offered(f"tools[{index}].tools[{inner}]", member, tool)
 
 
-def chat_choice(choice: Any) -> Any:
+def read_choice(choice: Any, *, parallel: bool) -> neutral.Choice:
     match choice:
         case "auto" | "none" | "required":
-            return choice
-        case {"type": "function" | "custom" as kind, "name": str(name), **rest} if rest.keys() <= {
+            return neutral.Choice(mode=choice, parallel=parallel)
+        case {"type": "allowed_tools", "mode": "auto" | "required", "tools": [*tools]}:
+            ours = (t for t in tools if not isinstance(t, dict) or t.get("type") in _OURS)
+            names = list(map(_chosen, ours))
+            return neutral.Choice(mode=choice["mode"], names=names, parallel=parallel)
+    return neutral.Choice(mode="one", names=[_chosen(choice)])
+
+
+def _chosen(choice: Any) -> str:
+    match choice:
+        case {"type": "function" | "custom", "name": str(name), **rest} if rest.keys() <= {
             "namespace"
         }:
-            return {"type": kind, kind: {"name": full_name(str(rest.get("namespace") or ""), name)}}
-        case {"type": "allowed_tools", "mode": "auto" | "required" as mode, "tools": [*tools]}:
-            ours = (t for t in tools if not isinstance(t, dict) or t.get("type") in _OURS)
-            allowed = {"mode": mode, "tools": list(map(chat_choice, ours))}
-            return {"type": "allowed_tools", "allowed_tools": allowed}
+            return full_name(str(rest.get("namespace") or ""), name)
     problem = (
         """it must be 'none', 'auto', 'required', {"type": "function" or "custom", "name": ...} """
         """or {"type": "allowed_tools", "mode": "auto" or "required", "tools": [...]}."""

@@ -1,29 +1,15 @@
 """The wire types that constrain a reply's content."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from constraints.errors import ConstraintError
-from constraints.form import Form
 from constraints.specs import Output
-from server.apis.openai.chat import unbuilt
-from server.http.errors import ApiError
-from server.http.wire import WireModel, invalid_at, read_embedded
+from server.apis.openai import unbuilt
+from server.conversation.types import ANY_OBJECT, Format
+from server.conversation.values import Schema
+from server.http.wire import WireModel, invalid_at
 
-_ANY_OBJECT = Output("json", {"type": "object"})
-
-
-def _as_schema(value: Any) -> Any:
-    if isinstance(value, str):
-        value = read_embedded(value)
-    if not isinstance(value, dict | bool):
-        raise ValueError("it must be a JSON schema: an object, true or false")
-    return value
-
-
-Schema = Annotated[Any, AfterValidator(_as_schema)]
 Choices = Annotated[list[str], Field(min_length=1, fail_fast=True)]
 
 
@@ -62,7 +48,7 @@ class ResponseFormat(WireModel):
             return Output("json", self.body)
         if self.regex is not None:
             return Output("regex", self.regex)
-        return _ANY_OBJECT if self.type == "json_object" else None
+        return ANY_OBJECT if self.type == "json_object" else None
 
 
 class StructuredOutputs(WireModel):
@@ -92,7 +78,7 @@ class StructuredOutputs(WireModel):
             Output("choice", self.choice),
             Output("grammar", self.grammar),
         ]
-        return [o for o in stated if o.value is not None] + [_ANY_OBJECT] * self.json_object
+        return [o for o in stated if o.value is not None] + [ANY_OBJECT] * self.json_object
 
 
 class OtherOutputs(WireModel):
@@ -106,37 +92,12 @@ class OtherOutputs(WireModel):
     guided_choice: Choices | None = None
     guided_grammar: str | None = None
 
+    def format(self) -> Format | None:
+        return next(iter(self._formats()), None)
 
-class OutputFields(OtherOutputs):
-    response_format: ResponseFormat | None = None
-
-    @property
-    def output(self) -> Output | None:
-        return next(iter(self._outputs().values()), None)
-
-    @property
-    def output_field(self) -> str:
-        return next(iter(self._outputs()), "response_format")
-
-    def loosened_in(self, form: Form) -> Iterator[str]:
-        for tool, pointer in form.unknown:
-            yield self.field_of(tool) + pointer.replace("/", ".")
-
-    def refusal(self, error: ConstraintError) -> ApiError:
-        field, output = self.field_of(error.tool), self.output
-        noun = output.kind if output and output.kind != "json" and error.tool is None else "schema"
-        noun = "grammar" if field.endswith("custom.format") else noun
-        whose = "" if error.tool is None else f" of the tool {error.tool!r}"
-        problem = f"The {noun}{whose} cannot be enforced: {str(error)[:600]}."
-        return ApiError(400, f"invalid_{noun}", f"{problem} Correct or remove that part.", field)
-
-    def field_of(self, tool: str | None) -> str:
-        """Where a tool's schema stands, or for None the reply's."""
-        return self.output_field
-
-    def _outputs(self) -> dict[str, Output]:
-        wrapped = {name: getattr(self, name) for name in ("response_format", "structured_outputs")}
-        stated = {name: wrapper.output() for name, wrapper in wrapped.items() if wrapper} | {
+    def _formats(self) -> list[Format]:
+        stated = {
+            "structured_outputs": self.structured_outputs and self.structured_outputs.output(),
             "json_schema": Output("json", self.json_schema),
             "grammar": Output("grammar", self.grammar or None),
             "guided_json": Output("json", self.guided_json),
@@ -144,12 +105,25 @@ class OutputFields(OtherOutputs):
             "guided_choice": Output("choice", self.guided_choice),
             "guided_grammar": Output("grammar", self.guided_grammar or None),
         }
-        return {name: o for name, o in stated.items() if o and o.value is not None}
+        return [Format(name, o) for name, o in stated.items() if o and o.value is not None]
 
     @model_validator(mode="after")
     def _one_constraint(self) -> Self:
-        if len(names := [*self._outputs()]) > 1:
-            raise invalid_at(
-                f"a reply takes one constraint, so remove it or '{names[0]}'", names[1]
-            )
+        if len(names := [form.field for form in self._formats()]) > 1:
+            problem = f"a reply takes one constraint, so remove it or '{names[0]}'"
+            raise invalid_at(problem, names[1])
         return self
+
+
+class OutputFields(OtherOutputs):
+    response_format: ResponseFormat | None = None
+
+    def _formats(self) -> list[Format]:
+        if not (self.response_format and (output := self.response_format.output())):
+            return super()._formats()
+        wrapper = self.response_format.json_schema
+        description = wrapper.description if wrapper else None
+        own = Format(
+            "response_format", output, description, "response_format.json_schema.description"
+        )
+        return [own, *super()._formats()]

@@ -2,12 +2,7 @@
 
 from typing import Any
 
-from server.http.wire import Unbuilt
-
-
-def _fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str, Unbuilt]:
-    return dict.fromkeys(names.split(), Unbuilt(neutral, remedy))
-
+from server.http.wire import unbuilt_fields as _fields
 
 _EMPTY: tuple[Any, ...] = ("", [], {})
 _USE_SCHEMA = "Use 'response_format' or 'structured_outputs'."
@@ -68,7 +63,7 @@ REQUEST_FIELDS = {
 COMPLETION_FIELDS = {
     **{key: value for key, value in REQUEST_FIELDS.items() if key != "echo"},
     **_fields("functions function_call", [], "none", "auto", remedy="Use /v1/chat/completions."),
-    **_fields("suffix prompt_embeds", ""),
+    **_fields("prompt_embeds", ""),
     **_fields("truncate_prompt_tokens truncation_side", remedy="Shorten the prompt."),
     **_fields("n_probs prompt_logprobs", 0, remedy="Use 'logprobs', with 'echo' for the prompt's."),
 }

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, model_validator
 
+from server.conversation.types import omitted
 from server.http.wire import Many, WireModel, as_text, invalid_at, unsupported
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
@@ -97,7 +98,7 @@ def thoughts_of(parts: Iterable[Part]) -> str:
 
 
 def _placeholder(part: Part) -> str | None:
-    return next((f"[{kind} omitted]" for kind in _MEDIA if kind in part.type), None)
+    return next((omitted(kind) for kind in _MEDIA if kind in part.type), None)
 
 
 def refuse_unreadable(parts: Iterable[Part] | None, *place: str | int) -> None:

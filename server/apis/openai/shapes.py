@@ -1,30 +1,24 @@
-"""The shapes of replies. A test holds real ones to them."""
+"""The shapes of replies."""
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict
+
+from server.http.dialect import Shape
 
 
-class Reply(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Problem(Reply):
+class Problem(Shape):
     message: str
     type: str
     param: str | None
     code: str
 
 
-class Error(Reply):
+class Error(Shape):
     error: Problem
 
 
-class Status(Reply):
-    status: str
-
-
-class Usage(Reply):
+class Usage(Shape):
     prompt_tokens: int
     total_tokens: int
     completion_tokens: int = 0
@@ -32,19 +26,19 @@ class Usage(Reply):
     completion_tokens_details: dict[str, int] = {}
 
 
-class Logprob(Reply):
+class Logprob(Shape):
     token: str
     logprob: float
     bytes: list[int]
     top_logprobs: list["Logprob"] = []
 
 
-class ChatLogprobs(Reply):
+class ChatLogprobs(Shape):
     content: list[Logprob]
     refusal: None
 
 
-class Call(Reply):
+class Call(Shape):
     function: dict[Literal["name", "arguments"], str] = {}
     custom: dict[Literal["name", "input"], str] = {}
     id: str = ""
@@ -52,7 +46,7 @@ class Call(Reply):
     index: int = 0
 
 
-class Said(Reply):
+class Said(Shape):
     role: Literal["assistant"] = "assistant"
     content: str | None = None
     refusal: None = None
@@ -61,7 +55,7 @@ class Said(Reply):
     function_call: dict[Literal["name", "arguments"], str] = {}
 
 
-class _Choice(Reply):
+class _Choice(Shape):
     index: int
     finish_reason: Literal["stop", "length", "tool_calls", "function_call"] | None
 
@@ -76,7 +70,7 @@ class ChunkChoice(_Choice):
     logprobs: ChatLogprobs | None
 
 
-class TextLogprobs(Reply):
+class TextLogprobs(Shape):
     tokens: list[str]
     token_logprobs: list[float | None]
     top_logprobs: list[dict[str, float] | None]
@@ -88,7 +82,7 @@ class TextChoice(_Choice):
     logprobs: TextLogprobs | None
 
 
-class _Completion(Reply):
+class _Completion(Shape):
     id: str
     created: int
     model: str
@@ -112,14 +106,14 @@ class TextCompletion(_Completion):
     choices: list[TextChoice]
 
 
-class OutputPart(Reply):
+class OutputPart(Shape):
     type: Literal["output_text", "reasoning_text"]
     text: str
     annotations: list[None] = []
     logprobs: list[Logprob] = []
 
 
-class OutputItem(Reply):
+class OutputItem(Shape):
     id: str
     type: Literal["message", "reasoning", "function_call", "custom_tool_call"]
     status: Literal["in_progress", "completed", "incomplete"]
@@ -133,7 +127,7 @@ class OutputItem(Reply):
     input: str = ""
 
 
-class Response(Reply):
+class Response(Shape):
     """Also repeats the request's options."""
 
     model_config = ConfigDict(extra="allow")
@@ -149,7 +143,7 @@ class Response(Reply):
     usage: dict[str, int | dict[str, int]] | None
 
 
-class ResponseEvent(Reply):
+class ResponseEvent(Shape):
     """Its other fields go by its type, as in OpenAI's API."""
 
     model_config = ConfigDict(extra="allow")
@@ -161,24 +155,24 @@ class ResponseEvent(Reply):
     part: OutputPart | None = None
 
 
-class InputTokens(Reply):
+class InputTokens(Shape):
     object: Literal["response.input_tokens"]
     input_tokens: int
 
 
-class Deleted(Reply):
+class Deleted(Shape):
     id: str
     object: Literal["response"]
     deleted: Literal[True]
 
 
-class Embedding(Reply):
+class Embedding(Shape):
     object: Literal["embedding"]
     index: int
     embedding: list[float] | str
 
 
-class Embeddings(Reply):
+class Embeddings(Shape):
     object: Literal["list"]
     model: str
     data: list[Embedding]
@@ -186,38 +180,7 @@ class Embeddings(Reply):
     truncated_inputs: list[int] = []
 
 
-class Model(Reply):
-    id: str
-    object: Literal["model"]
-    created: int
-    owned_by: str
-    alias_of: str | None
-    state: Literal["unloaded", "loading", "loaded"]
-    task: Literal["generation", "embedding"] | None
-    engine: str | None
-    dtype: str | None
-    device: str | None
-    context_length: int | None
-    draft: str | None
-    memory: dict[str, int] | None
-
-
-class Models(Reply):
-    object: Literal["list"]
-    data: list[Model]
-
-
-class Progress(Reply):
-    object: Literal["model.progress"]
-    model: str
-    stage: str
-    file: str | None
-    loaded: int
-    total: int
-    percent: float
-
-
-class Tokens(Reply):
+class Tokens(Shape):
     count: int
     max_model_len: int
     tokens: list[int]
@@ -225,5 +188,5 @@ class Tokens(Reply):
     token_bytes: list[list[int]] = []
 
 
-class Text(Reply):
+class Text(Shape):
     prompt: str

@@ -1,0 +1,24 @@
+from server.http.errors import ApiError, TooLongError
+from server.http.records import CURRENT
+from server.http.wire import Json
+
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+def error_body(error: ApiError) -> Json:
+    kind = _TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+    message = error.naming_its_field()
+    if isinstance(error, TooLongError):  # Agents read both counts from this, and compact.
+        message = f"prompt is too long: {error.tokens} tokens > {error.context - 1} maximum"
+    return {
+        "type": "error",
+        "error": {"type": kind, "message": message},
+        "request_id": CURRENT.get().id,
+    }

@@ -1,0 +1,202 @@
+"""The request's wire types, and the conversation that it stands for."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from constraints.specs import Output
+from server.apis.anthropic.blocks import Content, Turn, text_of, without_billing
+from server.conversation import tools
+from server.conversation.decoding import Decoding
+from server.conversation.types import (
+    Conversation,
+    Effort,
+    Format,
+    Message,
+    Templating,
+    Thinking,
+    Wording,
+    with_prefill,
+)
+from server.conversation.values import Amount, Filters, Schema, Stop
+from server.http.wire import (
+    Count,
+    Flag,
+    Many,
+    Text,
+    WireModel,
+    invalid_at,
+    missing,
+    unbuilt_fields,
+    unsupported,
+)
+
+_WORDING = Wording(
+    {
+        "messages[].tool_calls": "messages[].content[].tool_use",
+        "messages[].reasoning_content": "messages[].content[].thinking",
+        "tools[].parameters": "tools[].input_schema",
+        "chat_template": "model",
+    }
+)
+
+
+class Tool(WireModel):
+    """Any type but custom is one that Anthropic runs, or has trained its own models on."""
+
+    harmless = frozenset({"cache_control", "eager_input_streaming"})
+
+    type: str = "custom"
+    name: str | None = None
+    description: Text | None = None
+    input_schema: Any = None
+    strict: Flag | None = None
+
+    @model_validator(mode="after")
+    def _has_a_name(self) -> Self:
+        if self.type == "custom" and self.name is None:
+            raise missing("name")
+        return self
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        return super().unknown_fields(prefix) if self.type == "custom" else iter(())
+
+    def neutral(self, field: str) -> tools.Tool | None:
+        if self.type != "custom" or self.name is None:
+            return None
+        field = f"{field}.input_schema"
+        return tools.Tool.function(
+            field, self.name, self.description, self.input_schema, strict=self.strict
+        )
+
+
+class ToolChoice(WireModel):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+    disable_parallel_tool_use: bool = False
+
+    @model_validator(mode="after")
+    def _names_its_tool(self) -> Self:
+        if (self.type == "tool") != (self.name is not None):
+            raise invalid_at("it must be given when 'type' is 'tool', and only then", "name")
+        return self
+
+    def neutral(self) -> tools.Choice:
+        if self.type == "tool":
+            return tools.Choice(mode="one", names=[self.name or ""])
+        parallel = not self.disable_parallel_tool_use
+        return tools.Choice(mode="required" if self.type == "any" else self.type, parallel=parallel)
+
+
+class ThinkingOptions(WireModel):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: Count | None = None
+    display: Literal["summarized", "omitted"] = "summarized"
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if self.type == "between_tools":  # It is taken as adaptive.
+            yield f"{prefix}type"
+
+
+class OutputFormat(WireModel):
+    type: Literal["json_schema"]
+    body: Schema = Field(alias="schema")
+
+
+class OutputConfig(WireModel):
+    effort: Effort | None = None
+    format: OutputFormat | None = None
+
+
+class MessagesRequest(Filters):
+    harmless = frozenset({"cache_control", "inference_geo", "metadata", "service_tier", "speed"})
+    unbuilt = {
+        **unbuilt_fields("container thread resumption", remedy="Send the whole conversation."),
+        **unbuilt_fields("response_format", remedy="Use 'output_config.format'."),
+        **unbuilt_fields("stop", [], remedy="Use 'stop_sequences'."),
+        **unbuilt_fields(
+            "seed min_p presence_penalty frequency_penalty repetition_penalty logit_bias",
+            remedy="Remove it, or use /v1/chat/completions.",
+        ),
+    }
+
+    model: str | None = None
+    messages: Annotated[list[Turn], Field(min_length=1, fail_fast=True)]
+    system: Content = []
+    max_tokens: Amount | None = None
+    stop_sequences: Many[Stop] = []
+    stream: bool = False
+    tools: Many[Tool] = []
+    tool_choice: ToolChoice | None = None
+    thinking: ThinkingOptions | None = None
+    output_config: OutputConfig = Field(default_factory=OutputConfig)
+    output_format: OutputFormat | None = None
+    """The spelling of the first beta."""
+    chat_template_kwargs: dict[str, Any] = {}
+
+    @field_validator("messages")
+    @classmethod
+    def _question_can_be_read(cls, turns: list[Turn]) -> list[Turn]:
+        """An answer that ignored its picture would mislead. One beside a result is the tool's."""
+        last = turns[-1]
+        for index, block in enumerate(last.content if last.role == "user" else ()):
+            place = len(turns) - 1, "content", index
+            if block.type == "text" and block.text is None:
+                raise missing(*place, "text")
+            if block.is_unreadable and not last.of_type("tool_result"):
+                what = f"Content of type {block.type[:100]!r}"
+                raise unsupported(what, "Send text only.", *place, "type")
+        return turns
+
+    @model_validator(mode="after")
+    def _has_one_format(self) -> Self:
+        if self.output_format and self.output_config.format:
+            problem = "it is the older spelling of 'output_config.format', so send only one"
+            raise invalid_at(problem, "output_format")
+        return self
+
+    @property
+    def hides_thoughts(self) -> bool:
+        return bool(self.thinking and self.thinking.display == "omitted")
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if without_billing(system := text_of(self.system)) != system:
+            yield "system[0]"
+        if self.output_config.effort and not ((thinking := self._thinking()) and thinking.is_on):
+            yield "output_config.effort"
+
+    def conversation(self) -> Conversation:
+        system = without_billing(text_of(self.system))
+        turns = [m for n, turn in enumerate(self.messages) for m in turn.neutral(f"messages[{n}]")]
+        said, continued_by = with_prefill(turns)
+        sent = [(f"tools[{n}]", tool.neutral(f"tools[{n}]")) for n, tool in enumerate(self.tools)]
+        choice = self.tool_choice.neutral() if self.tool_choice else tools.Choice()
+        return Conversation(
+            [Message("system", "system", system), *said] if system else said,
+            Decoding(self.sampling(), self.max_tokens, self.stop_sequences, "stop_sequences"),
+            tools.Toolbox.of(sent, choice),
+            self._format(),
+            self._thinking(),
+            continued_by,
+            Templating(variables=self.chat_template_kwargs),
+            wording=_WORDING,
+        )
+
+    def _format(self) -> Format | None:
+        stated = {
+            "output_config.format": self.output_config.format,
+            "output_format": self.output_format,
+        }
+        formats = (Format(name, Output("json", f.body)) for name, f in stated.items() if f)
+        return next(formats, None)
+
+    def _thinking(self) -> Thinking | None:
+        """Off unless asked for: such a caller takes the first block for the answer."""
+        if not self.thinking and "enable_thinking" in self.chat_template_kwargs:
+            return None
+        if not self.thinking or self.thinking.type == "disabled":
+            return Thinking("thinking", "none")
+        return Thinking("thinking", self.output_config.effort, self.thinking.budget_tokens)

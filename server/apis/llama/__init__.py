@@ -1,0 +1,1 @@
+"""llama-server's /infill, which its editor plugins call."""

@@ -1,0 +1,116 @@
+"""/api/pull and /api/delete. They change the machine, so they are off until the config says."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+
+from fastapi import Response
+from fastapi.responses import JSONResponse
+
+from engines.errors import NoSuchSourceError
+from engines.files.progress import Progress
+from engines.files.sources import is_hub_name, locate
+from engines.loading.failures import explained
+from engines.options import ModelSpec
+from engines.registry.background import in_background
+from engines.registry.catalog import LATEST
+from server import storage
+from server.apis.ollama.models import OneModel
+from server.http.errors import ApiError, as_api_error, invalid_value
+from server.http.exchange import Exchange
+from server.http.wire import Json
+
+_LONGEST_NAME = 256
+
+
+class PullRequest(OneModel):
+    stream: bool = True
+
+
+async def pull(exchange: Exchange) -> Response:
+    _check_allowed(exchange)
+    asked = await exchange.parse(PullRequest.checked)
+    spec = _on_the_hub(exchange, asked.model)
+    # Pulled again, it keeps its revision and its dtype.
+    spec = next((m for m in exchange.config.pulled_models() if m.name == spec.name), spec)
+    try:
+        with explained(spec.name, "pull"):
+            await in_background(locate, spec.source, spec.revision)
+    except NoSuchSourceError as error:
+        raise ApiError(404, "model_not_found", str(as_api_error(error)), "model") from error
+    if asked.stream:
+        return exchange.stream(_pulling(exchange, spec))
+    return JSONResponse([status async for status in _pulling(exchange, spec)][-1])
+
+
+async def delete(exchange: Exchange) -> Response:
+    _check_allowed(exchange)
+    config, registry = exchange.config, exchange.registry
+    spec = _on_the_hub(exchange, (await exchange.parse(OneModel.checked)).model)
+    if config.has_entry(spec.name) or any(storage.covers(spec, m.name) for m in config.models):
+        message = f"{spec.name} is in the server's config or on its command line. Remove it there."
+        raise ApiError(409, "model_listed", message, "model")
+    if not any(
+        storage.covers(spec, m.name) and is_hub_name(m.source) for m in config.pulled_models()
+    ):
+        raise ApiError(404, "model_not_found", f"{spec.name} has not been pulled.", "model")
+    for name in registry.entries():
+        if storage.covers(spec, name):
+            await registry.unload(name)
+    in_use = [entry.spec for entry in registry.entries().values()]
+    await in_background(lambda: list(storage.remove(config, [spec], in_use)))
+    return JSONResponse({"status": "success"})
+
+
+def _check_allowed(exchange: Exchange) -> None:
+    if not exchange.settings.allow_pull_and_delete:
+        message = (
+            "This server does not let callers pull or delete models. Run `tokenmill pull` or "
+            "`tokenmill rm` on its machine, or set allow_pull_and_delete: true in its config."
+        )
+        raise ApiError(403, "changes_not_allowed", message)
+    if exchange.request.app.state.is_replica:
+        message = "This server is one of several replicas. Pull or remove models on each machine."
+        raise ApiError(403, "changes_not_allowed", message)
+
+
+def _on_the_hub(exchange: Exchange, given: str) -> ModelSpec:
+    """A caller's name never leads to a file on this machine."""
+    name = given.removesuffix(LATEST)
+    if len(name) <= _LONGEST_NAME and is_hub_name(name):
+        spec = exchange.config.spec(name)
+        if is_hub_name(spec.source):
+            return spec
+    problem = "it must name a model on Hugging Face, as owner/name or hf.co/owner/name-GGUF:Q4_K_M."
+    raise invalid_value("model", problem)
+
+
+async def _pulling(exchange: Exchange, spec: ModelSpec) -> AsyncIterator[Json]:
+    """The pull goes on if its client leaves."""
+    loop, updates = asyncio.get_running_loop(), asyncio.Queue[Progress | None]()
+
+    def report(progress: Progress) -> None:
+        loop.call_soon_threadsafe(updates.put_nowait, progress)
+
+    work = loop.create_task(in_background(storage.pull, spec, exchange.registry.memory, report))
+    work.add_done_callback(lambda _: updates.put_nowait(None))
+    try:
+        yield {"status": "pulling manifest"}
+        while progress := await updates.get():
+            yield _status(progress)
+        work.result()
+    finally:
+        work.cancel()
+    yield {"status": "success"}
+
+
+def _status(progress: Progress) -> Json:
+    """Clients keep a bar for each digest."""
+    status = f"pulling {progress.file}" if progress.stage == "downloading" else progress.stage
+    digest = f"sha256:{hashlib.sha256(status.encode()).hexdigest()}"
+    return {
+        "status": status,
+        "digest": digest,
+        "total": progress.total,
+        "completed": progress.loaded,
+    }

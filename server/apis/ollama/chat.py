@@ -1,0 +1,110 @@
+"""/api/chat's wire types, and the conversation that they stand for."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+
+from server.apis.ollama.fields import Generating
+from server.conversation import tools
+from server.conversation.types import (
+    Conversation,
+    Message,
+    PastCall,
+    Wording,
+    omitted,
+    with_prefill,
+)
+from server.conversation.values import CalledFunction, Function
+from server.http.wire import Many, Text, WireModel, unsupported
+
+WORDING = Wording(
+    {
+        "messages[].reasoning_content": "messages[].thinking",
+        "messages[].name": "messages[].tool_name",
+        "tools[].parameters": "tools[].function.parameters",
+        "chat_template": "model",
+    },
+    "Shorten it. Unless 'truncate' is false, older turns have been dropped already.",
+)
+Role = Annotated[
+    Literal["system", "user", "assistant", "tool"],
+    BeforeValidator(lambda role: role.lower() if isinstance(role, str) else role),
+]
+
+
+class OllamaTool(WireModel):
+    type: str = "function"
+    function: Function | None = None
+
+    def neutral(self, field: str) -> tools.Tool | None:
+        return self.function.neutral(f"{field}.function") if self.function else None
+
+
+class OllamaCall(WireModel):
+    harmless = frozenset({"type"})
+
+    id: Text | None = None
+    function: CalledFunction = Field(default_factory=CalledFunction)
+
+
+class OllamaMessage(WireModel):
+    role: Role
+    content: Text = ""
+    thinking: Text = ""
+    images: list[Any] = []
+    tool_calls: Many[OllamaCall] = []
+    tool_name: Text | None = None
+    tool_call_id: Text | None = None
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _a_question_is_text(cls, content: Any, info: ValidationInfo) -> Any:
+        if info.data.get("role") in ("user", "system") and not isinstance(content, str):
+            raise ValueError("it must be a string")
+        return content
+
+    def neutral(self, field: str) -> Message:
+        text = "\n".join([*[omitted("image")] * len(self.images), *filter(None, [self.content])])
+        made = self.tool_calls if self.role == "assistant" else ()
+        calls = [PastCall(c.function.name, c.function.reading[0], c.id) for c in made]
+        return Message(
+            field, self.role, text, self.thinking, calls, self.tool_call_id, self.tool_name
+        )
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if self.images:
+            yield f"{prefix}images"
+        if self.tool_calls and self.role != "assistant":
+            yield f"{prefix}tool_calls"
+
+
+class OllamaChatRequest(Generating):
+    messages: Many[OllamaMessage] = []
+    tools: Many[OllamaTool] = []
+
+    @field_validator("messages")
+    @classmethod
+    def _question_can_be_read(cls, messages: list[OllamaMessage]) -> list[OllamaMessage]:
+        """An answer that ignored its picture would mislead. One after a result is the tool's."""
+        roles = [message.role for message in messages[-2:]]
+        if roles[-1:] == ["user"] and "tool" not in roles and messages[-1].images:
+            raise unsupported("An image", "Send text only.", len(messages) - 1, "images")
+        return messages
+
+    def conversation(self) -> Conversation:
+        sent = [(f"tools[{n}]", tool.neutral(f"tools[{n}]")) for n, tool in enumerate(self.tools)]
+        messages, continued_by = with_prefill(
+            [message.neutral(f"messages[{n}]") for n, message in enumerate(self.messages)]
+        )
+        return Conversation(
+            messages,
+            self.decoding(),
+            tools.Toolbox.of(sent, tools.Choice()),
+            self.wanted_format(),
+            self.thinking(),
+            continued_by,
+            truncation=self.truncation(),
+            wording=WORDING,
+        )

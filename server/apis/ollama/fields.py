@@ -1,0 +1,125 @@
+"""The fields that all of Ollama's requests for a model share."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from constraints.specs import Output
+from server.conversation.decoding import Decoding
+from server.conversation.types import ANY_OBJECT, Format, Thinking, Truncation
+from server.conversation.values import Amount, Samplers
+from server.http.exchange import Exchange
+from server.http.wire import Integer, WireModel, unbuilt_fields
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_AMOUNT = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
+_PART = re.compile(rf"{_AMOUNT}(ns|us|µs|ms|s|m|h)")
+_DURATION = re.compile(rf"[+-]?(?:(?:{_PART.pattern}){{1,8}}|{_AMOUNT})")
+_FOR_EVER = 10**9
+_IN_OPTIONS = "temperature top_k top_p min_p seed stop num_predict num_ctx repeat_penalty"
+
+
+def _seconds(given: Any) -> Any:
+    """A number of them, or a time as Go spells it."""
+    if isinstance(given, str) and _DURATION.fullmatch(given):
+        parts = _PART.findall(given) or [(given.lstrip("+-"), "s")]
+        total = sum(float(amount) * _UNITS[unit] for amount, unit in parts)
+        given = -total if given[0] == "-" else total
+    if isinstance(given, bool) or not isinstance(given, int | float):
+        raise ValueError("it must be seconds or a time such as '5m', or -1 for no limit")
+    return float(given if 0 <= given < _FOR_EVER else _FOR_EVER)
+
+
+class Named(WireModel):
+    model: str | None = None
+    keep_alive: Annotated[float | None, BeforeValidator(_seconds, float | str)] = None
+
+    async def served(self, exchange: Exchange, *, embeds: bool = False) -> str:
+        """The model's name. Where unloading needs an admin's key, so does `keep_alive`."""
+        if self.keep_alive is not None and exchange.request.state.is_admin:
+            exchange.idle_time = self.keep_alive if self.keep_alive < _FOR_EVER else math.inf
+        elif self.keep_alive is not None:
+            exchange.ignore(["keep_alive"])
+        return await exchange.model_name(self.model, embeds=embeds)
+
+
+class Options(Samplers):
+    """Those that set up Ollama's runner, such as num_gpu, are reported as unknown."""
+
+    harmless = frozenset({"mirostat_tau", "mirostat_eta"})
+    unbuilt = unbuilt_fields("mirostat", 0) | unbuilt_fields("typical_p tfs_z", 1)
+
+    num_predict: Annotated[Integer, Field(ge=-2)] = -1
+    num_ctx: Amount = 0
+
+
+class Generating(Named):
+    unbuilt = {
+        **unbuilt_fields(_IN_OPTIONS, remedy="Put it in 'options'."),
+        **unbuilt_fields("max_tokens", remedy="Use 'options.num_predict'."),
+        **unbuilt_fields("response_format", remedy="Use 'format'."),
+        **unbuilt_fields("tool_choice", "auto", remedy="Remove it, or use /v1/chat/completions."),
+        **unbuilt_fields("_debug_render_only", False, remedy="Use /tokenize."),
+    }
+
+    options: Options = Field(default_factory=Options)
+    stream: bool = True
+    format: Any = None
+    think: Any = None
+    truncate: bool = True
+    shift: bool = False
+    logprobs: bool = False
+    top_logprobs: Amount = 0
+
+    @field_validator(
+        "format", mode="before", json_schema_input_type=Literal["", "json"] | dict[str, Any]
+    )
+    @classmethod
+    def _json_or_a_schema(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) or given in ("", "json")):
+            raise ValueError("it must be 'json' or a JSON schema")
+        return given
+
+    @field_validator(
+        "think",
+        mode="before",
+        json_schema_input_type=bool | Literal["low", "medium", "high", "max"],
+    )
+    @classmethod
+    def _a_switch_or_a_level(cls, given: Any) -> Any:
+        if not (isinstance(given, bool) or given in ("low", "medium", "high", "max")):
+            raise ValueError("it must be true, false, 'low', 'medium', 'high' or 'max'")
+        return given
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if self.shift:  # A reply ends with the context.
+            yield "shift"
+        if self.top_logprobs and not self.logprobs:
+            yield "top_logprobs"
+
+    def decoding(self) -> Decoding:
+        options = self.options
+        return Decoding(
+            options.sampling_as_in_llama_cpp(),
+            options.num_predict if options.num_predict >= 0 else None,
+            options.stop,
+            "options.stop",
+            self.top_logprobs if self.logprobs else None,
+        )
+
+    def wanted_format(self) -> Format | None:
+        if isinstance(self.format, dict):
+            return Format("format", Output("json", self.format))
+        return Format("format", ANY_OBJECT) if self.format else None
+
+    def thinking(self) -> Thinking | None:
+        if isinstance(self.think, bool):
+            return Thinking("think", None if self.think else "none")
+        return Thinking("think", self.think) if self.think else None
+
+    def truncation(self) -> Truncation | None:
+        return Truncation(self.options.num_ctx or None) if self.truncate else None

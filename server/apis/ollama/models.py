@@ -1,0 +1,157 @@
+"""/api/tags, /api/ps and /api/show."""
+
+import asyncio
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from fastapi import Response
+from fastapi.responses import JSONResponse
+from pydantic import AliasChoices, Field
+
+from engines.errors import InsufficientMemoryError
+from engines.gguf.files import GgufFiles
+from engines.loading.choice import Choice
+from engines.registry.catalog import LATEST
+from engines.registry.entry import Entry
+from server.conversation.abilities import Abilities, abilities_of, modified_at, plan_all
+from server.http.exchange import Exchange
+from server.http.wire import Json, WireModel
+
+_NEVER = "2999-01-01T00:00:00+00:00"
+
+
+class OneModel(WireModel):
+    harmless = frozenset({"verbose", "insecure"})
+
+    model: str = Field(validation_alias=AliasChoices("model", "name"), min_length=1)
+
+    @classmethod
+    def checked(cls, data: Json) -> Self:
+        """Clients in Go send both spellings, and the other fields too, empty."""
+        stated = {key: value for key, value in data.items() if value != ""}
+        return super().checked(
+            {k: v for k, v in stated.items() if k != "name" or "model" not in stated}
+        )
+
+
+async def list_served(exchange: Exchange) -> Response:
+    await plan_all(exchange.registry, exchange.registry.entries())
+    rows = [
+        _row(name, entry) | {"modified_at": modified_at(entry), "size": _file_bytes(entry.choice)}
+        for name, entry in exchange.registry.entries().items()
+    ]
+    return JSONResponse({"models": rows})
+
+
+async def list_loaded(exchange: Exchange) -> Response:
+    rows = []
+    for entry in dict.fromkeys(exchange.registry.entries().values()):
+        if entry.model and entry.choice:
+            sizing = entry.choice.sizing
+            size = sizing.footprint.weights + entry.model.cache_bytes
+            state = {"size": size, "size_vram": size * (sizing.plan.device_name != "cpu")}
+            state |= {"context_length": sizing.context}
+            rows.append(_row(entry.spec.name, entry) | state | {"expires_at": _expiry(entry)})
+    return JSONResponse({"models": rows})
+
+
+async def show(exchange: Exchange) -> Response:
+    name = (await exchange.parse(OneModel.checked)).model
+    entry = exchange.registry.entry(name)
+    if not entry.choice:
+        with suppress(InsufficientMemoryError):  # It is described all the same.
+            await exchange.registry.plan(name)
+    choice = entry.choice
+    assert choice
+    abilities = None if choice.recipe else abilities_of(await exchange.registry.text(name))
+    family, context = _family(choice), choice.sizing.context
+    facts = {
+        "general.architecture": family,
+        "general.basename": entry.spec.name,
+        "general.parameter_count": _parameters(choice),
+        f"{family}.context_length": context,
+        f"{family}.embedding_length": choice.files.config.width,
+    }
+    return JSONResponse(
+        {
+            "modelfile": "",
+            "parameters": f"num_ctx {context}",
+            "template": _template(abilities) if abilities else "",
+            "details": _details(choice),
+            "model_info": {key: value for key, value in facts.items() if value},
+            "capabilities": list(_capabilities(abilities)),
+            "modified_at": modified_at(entry),
+        }
+    )
+
+
+def _capabilities(abilities: Abilities | None) -> Iterator[str]:
+    yield "completion" if abilities else "embedding"
+    if abilities:
+        has = {
+            "tools": abilities.template,
+            "insert": abilities.fills_gaps,
+            "thinking": abilities.thinks,
+        }
+        yield from filter(has.get, has)
+
+
+def _template(abilities: Abilities) -> str:
+    """Some clients look here for Go's variables, and not at the capabilities."""
+    variables = [".Tools"] * bool(abilities.template) + [".Suffix"] * abilities.fills_gaps
+    return abilities.template + (f"{{# {' '.join(variables)} #}}" if variables else "")
+
+
+def _row(name: str, entry: Entry) -> Json:
+    tagged = name if ":" in name else name + LATEST
+    dtype = entry.choice.sizing.plan.dtype if entry.choice else entry.spec.dtype
+    identity = repr((entry.spec.source, entry.spec.adapter, dtype, modified_at(entry)))
+    digest = hashlib.sha256(identity.encode()).hexdigest()
+    return {"name": tagged, "model": tagged, "digest": digest, "details": _details(entry.choice)}
+
+
+def _details(choice: Choice | None) -> Json:
+    family, count = (_family(choice), _parameters(choice)) if choice else ("", 0)
+    size = f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.2f}M"
+    return {
+        "parent_model": "",
+        "format": _format(choice) if choice else "",
+        "family": family,
+        "families": [family] if family else [],
+        "parameter_size": size if count else "",
+        "quantization_level": choice.sizing.plan.dtype if choice else "",
+    }
+
+
+def _format(choice: Choice) -> str:
+    if isinstance(choice.files, GgufFiles):
+        return "gguf"
+    return next((name.rpartition(".")[2] for name in choice.sizing.plan.files), "")
+
+
+def _family(choice: Choice) -> str:
+    return choice.files.config.model_type
+
+
+def _file_bytes(choice: Choice | None) -> int:
+    return sum(choice.files.sizes[name] for name in choice.sizing.plan.files) if choice else 0
+
+
+def _parameters(choice: Choice) -> int:
+    """0 where the files' sizes do not tell."""
+    files = choice.files
+    if isinstance(files, GgufFiles):
+        return sum(math.prod(tensor.shape) for tensor in files.tensors.values())
+    is_plain = _format(choice) == "safetensors" and not files.config.quantization
+    return _file_bytes(choice) // files.config.stored_bytes if is_plain else 0
+
+
+def _expiry(entry: Entry) -> str:
+    if entry.idle_time == math.inf:
+        return _NEVER
+    idle = 0 if entry.busy else asyncio.get_running_loop().time() - entry.last_used
+    return (datetime.now(UTC) + timedelta(seconds=min(entry.idle_time, 1e9) - idle)).isoformat()

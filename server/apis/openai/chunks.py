@@ -1,0 +1,3 @@
+from server.http.transport import Framing
+
+CHUNKS = Framing(closing=b"data: [DONE]\n\n")

@@ -1,0 +1,50 @@
+"""The fields that shape a prompt in both chat and responses."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from server.apis.openai.output import OtherOutputs
+from server.apis.openai.sampling import TokenLimit, smallest_limit
+from server.conversation.decoding import Decoding
+from server.conversation.tools import Toolbox
+from server.conversation.types import (
+    Conversation,
+    Message,
+    Templating,
+    Thinking,
+    Truncation,
+    Wording,
+)
+
+WORDING = Wording(too_long="Shorten it, or set 'truncation' to 'auto' to drop old turns.")
+
+
+class Prompting(OtherOutputs):
+    parallel_tool_calls: bool = True
+    schema_in_prompt: bool | Literal["auto"] | None = None
+    chat_template: str = ""
+    chat_template_kwargs: dict[str, Any] = {}
+    truncation: Literal["auto", "disabled"] = "disabled"
+    max_tokens: TokenLimit | None = None
+    max_completion_tokens: TokenLimit | None = None
+    n_predict: TokenLimit | None = None
+
+    @property
+    def reply_limit(self) -> int | None:
+        return smallest_limit(self.max_tokens, self.max_completion_tokens, self.n_predict)
+
+    def _conversation_of(
+        self, messages: Sequence[Message], tools: Toolbox, thinking: Thinking | None
+    ) -> Conversation:
+        wanted = self.format()
+        return Conversation(
+            messages,
+            Decoding(max_tokens=self.reply_limit),
+            tools,
+            wanted and replace(wanted, in_prompt=self.schema_in_prompt),
+            thinking,
+            templating=Templating(self.chat_template or None, self.chat_template_kwargs),
+            truncation=Truncation() if self.truncation == "auto" else None,
+            wording=WORDING,
+        )

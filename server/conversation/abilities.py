@@ -1,0 +1,54 @@
+"""What a served model can do, for the dialects that tell their clients. Loads no weights."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from constraints.channels import Channels
+from constraints.thinking import Markers
+from engines.errors import EngineError
+from engines.loading.text import ModelText
+from engines.registry.entry import Entry
+from engines.registry.registry import Registry
+from tokenizers_ext.chat.types import Conversation
+from tokenizers_ext.errors import ChatTemplateError
+from tokenizers_ext.infill import Infill
+
+_PLANNING_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Abilities:
+    template: str
+    """Empty for a model that cannot chat. Any that can may also call tools."""
+    thinks: bool
+    fills_gaps: bool
+
+
+def abilities_of(text: ModelText) -> Abilities:
+    source = ""
+    with suppress(ChatTemplateError):
+        source = text.prompter.template_for(Conversation(())).source
+    thinks = bool(Markers.of(text.tokenizer, source)) or Channels.are_in(source)
+    return Abilities(source, thinks, bool(Infill.of(text.tokenizer, text.prompter.encode_text)))
+
+
+async def plan_all(registry: Registry, names: Iterable[str]) -> None:
+    """So that their entries say how they would run. One that is out of reach holds up no list."""
+
+    async def plan(name: str) -> None:
+        with suppress(EngineError, TimeoutError):
+            if not registry.entry(name).choice:
+                await asyncio.wait_for(registry.plan(name), _PLANNING_SECONDS)
+
+    await asyncio.gather(*map(plan, names))
+
+
+def modified_at(entry: Entry) -> str:
+    """When its files last changed, or 1970 where that is not known."""
+    seconds = 0.0
+    with suppress(OSError):
+        seconds = entry.choice.files.folder.stat().st_mtime if entry.choice else 0
+    return datetime.fromtimestamp(seconds, UTC).isoformat()

@@ -1,0 +1,57 @@
+"""Texts to vectors, for every dialect."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from engines.embedding.embedder import Embedder, Vectors
+from server.http.errors import ApiError, invalid_value
+from server.http.exchange import Exchange
+from server.http.limits import check_limit
+
+
+@dataclass(frozen=True)
+class Inputs:
+    texts: Sequence[str]
+    field_of: Callable[[int], str]
+    may_cut: bool
+    how_to_cut: str
+    """What a caller would do to allow that."""
+    dimensions: int | None = None
+
+
+@dataclass(frozen=True)
+class Embedded:
+    vectors: Vectors
+    tokens: int
+    cut: list[int]
+    """The indices of the texts that were too long."""
+
+
+async def embed(exchange: Exchange, name: str, inputs: Inputs) -> Embedded:
+    check_limit("input", len(inputs.texts), "max_inputs", exchange.settings)
+    model = await exchange.embedder(name)
+    sizes = sorted({model.size, *(size for size in model.recipe.dimensions if size < model.size)})
+    if inputs.dimensions not in (None, *sizes):
+        remedy = "If it was trained for others, list them under embedding.dimensions in its entry"
+        raise invalid_value("dimensions", f"this model has {', '.join(map(str, sizes))}. {remedy}.")
+    texts, cut = await exchange.off_loop(_tokens, inputs, model)
+    exchange.record.read(tokens := sum(map(len, texts)))
+    return Embedded(await model.embed(texts, inputs.dimensions), tokens, cut)
+
+
+def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[list[int]], list[int]]:
+    texts, cut, context = [], [], model.text.context
+    for index, text in enumerate(inputs.texts):
+        if not (tokens := model.tokens_of(text)):
+            raise invalid_value(inputs.field_of(index), "it has no tokens. Leave it out.")
+        if len(tokens) > context:
+            if not inputs.may_cut:
+                message = (
+                    f"This model's maximum context length is {context} tokens. However, the text "
+                    f"has {len(tokens)}. Split it, or {inputs.how_to_cut} to cut it."
+                )
+                raise ApiError(400, "context_length_exceeded", message, inputs.field_of(index))
+            tokens = model.truncated(tokens)
+            cut.append(index)
+        texts.append(tokens)
+    return texts, cut

@@ -1,0 +1,97 @@
+"""A conversation, as the ids that the model reads."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from pydantic_core import to_json
+
+from constraints.tools.formats import CallFormat
+from engines.loading.text import ModelText
+from server.conversation.instructions import Instructions
+from server.conversation.templating import for_template
+from server.conversation.types import Conversation, Truncation
+from server.http.errors import ApiError, TooLongError
+from tokenizers_ext.chat import types as chat
+from tokenizers_ext.chat.template import Template
+from tokenizers_ext.chat.truncation import drop_oldest_turns
+from tokenizers_ext.errors import ChatTemplateError
+
+# A prompt of more bytes is slow to tokenize, so it may be refused on an estimate.
+_QUICK_TO_COUNT = 2**18
+_TEMPLATE_BYTES_A_MESSAGE = 32
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: tuple[int, ...]
+    template: Template
+    call_format: CallFormat | None
+    unused: Sequence[str]
+    """The request's fields that did not reach it."""
+    dropped_messages: int | None
+    """None unless truncation was asked for."""
+
+
+def make_prompt(asked: Conversation, text: ModelText, *, must_fit: bool = True) -> Prompt:
+    """May take long, so run it off the event loop."""
+    try:
+        return _make_prompt(asked, text, must_fit)
+    except ChatTemplateError as error:
+        field = asked.wording.of(error.field)
+        raise ApiError(400, "chat_template_error", str(error), field) from error
+
+
+def too_long(asked: Conversation, tokens: int, context: int, *, exact: bool = True) -> TooLongError:
+    wording = asked.wording
+    return TooLongError(tokens, context, wording.of("messages"), wording.too_long, exact=exact)
+
+
+def _make_prompt(asked: Conversation, text: ModelText, must_fit: bool) -> Prompt:
+    kept = whole = for_template(asked)
+    instructions = Instructions(asked, whole, text)
+    by_count: dict[int, tuple[int, ...]] = {}
+
+    def encode(messages: Sequence[chat.Message]) -> tuple[int, ...]:
+        """What truncation has tried is not encoded again."""
+        if len(messages) not in by_count:
+            final = instructions.apply(replace(whole, messages=messages))
+            by_count[len(messages)] = tuple(text.prompter.encode(final))
+        return by_count[len(messages)]
+
+    if asked.truncation:
+        fits = _fitting(encode, asked.truncation, asked.decoding.max_tokens, text)
+        kept = replace(whole, messages=drop_oldest_turns(whole.messages, fits))
+    if must_fit and (fewest := _fewest_tokens(kept.messages, text)) >= text.context:
+        raise too_long(asked, fewest, text.context, exact=False)
+    ids, final = encode(kept.messages), instructions.apply(kept)
+    fields = {id(shown): m.field for shown, m in zip(whole.messages, asked.messages, strict=True)}
+    unused = [
+        *asked.tools.losses,
+        *(fields[id(message)] for message in text.prompter.unshown(kept, instructions.apply)),
+        *map(asked.wording.of, text.prompter.unused(final)),
+        *instructions.unused(),
+    ]
+    dropped = len(whole.messages) - len(kept.messages) if asked.truncation else None
+    return Prompt(ids, text.prompter.template_for(final), instructions.call_format, unused, dropped)
+
+
+def _fitting(
+    encode: Callable[[Sequence[chat.Message]], Sequence[int]],
+    truncation: Truncation,
+    reply_limit: int | None,
+    text: ModelText,
+) -> Callable[[Sequence[chat.Message]], bool]:
+    context = min(truncation.context or text.context, text.context)
+    room = context - max(1, min(reply_limit or context // 8, context // 2))
+    return lambda messages: _fewest_tokens(messages, text) <= room and len(encode(messages)) <= room
+
+
+def _fewest_tokens(messages: Sequence[chat.Message], text: ModelText) -> int:
+    """A lower bound, or 0 where an exact count is quick."""
+    size = sum(len(message["content"].encode()) for message in messages)
+    calls = [call["function"] for message in messages for call in message.get("tool_calls", ())]
+    size += sum(len(to_json(call["arguments"])) for call in calls)
+    count = len(messages) + len(calls)
+    if size + _TEMPLATE_BYTES_A_MESSAGE * count <= _QUICK_TO_COUNT:
+        return 0
+    return max(size // text.tokenizer.longest_token, count)

@@ -1,0 +1,122 @@
+"""The tools that a request offers, the choice among them, and the arguments of earlier calls."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from constraints import specs
+from constraints.tools.plans import TEXT_PARAMETERS
+from server.http.errors import invalid_value
+from server.http.wire import Json, read_embedded
+
+# What every format can write as it stands.
+_NAME = re.compile(r'[^"\\<>\x00-\x1f\x7f]{1,256}')
+_INDEX = re.compile(r"\[\d+\]")
+
+
+@dataclass(frozen=True)
+class Tool:
+    schema_field: str
+    spec: specs.Tool
+    description: str | None = None
+    takes_text: bool = False
+    """The model sees a function with one string argument."""
+    is_loosened: bool = False
+
+    @classmethod
+    def function(
+        cls,
+        schema_field: str,
+        name: str,
+        description: str | None,
+        stated: Any,
+        *,
+        strict: bool | None,
+    ) -> Self:
+        """`stated` is meant as the schema of its arguments."""
+        schema = stated
+        if isinstance(stated, str):
+            with suppress(ValueError):
+                schema = read_embedded(stated)
+        if not isinstance(schema, dict | None):
+            if strict:
+                problem = f"the tool {name[:100]!r} is strict, so it must be a JSON schema."
+                raise invalid_value(schema_field, problem)
+            schema = {"additionalProperties": True}
+        spec = specs.Tool(name, schema, bool(strict))
+        return cls(schema_field, spec, description, is_loosened=schema is not stated)
+
+    @classmethod
+    def for_text(
+        cls, schema_field: str, name: str, description: str | None, form: specs.Output | None
+    ) -> Self:
+        return cls(schema_field, specs.Tool(name, TEXT_PARAMETERS, input=form), description, True)
+
+
+@dataclass(frozen=True)
+class Choice:
+    field: str = "tool_choice"
+    mode: Literal["none", "auto", "required", "one"] = "auto"
+    names: Collection[str] | None = None
+    """Where only some may be called."""
+    parallel: bool = True
+
+    @property
+    def is_forced(self) -> bool:
+        return self.mode in ("required", "one")
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    offered: Mapping[str, Tool] = field(default_factory=dict)
+    choice: Choice = Choice()
+    losses: Sequence[str] = ()
+    """The fields of what was loosened or left out."""
+    field: str = "tools"
+
+    @classmethod
+    def of(
+        cls, sent: Iterable[tuple[str, Tool | None]], choice: Choice, field: str = "tools"
+    ) -> Self:
+        """Each tool comes with its field. None is one that only another server could run."""
+        offered: dict[str, Tool] = {}
+        losses = []
+        for place, tool in sent:
+            if tool and tool.is_loosened:
+                losses.append(_INDEX.sub("[]", tool.schema_field))
+            if tool and tool.spec.name not in offered and _NAME.fullmatch(tool.spec.name):
+                offered[tool.spec.name] = tool
+            elif tool and tool.spec.strict:
+                name = tool.spec.name
+                fault = "is that of another" if name in offered else "cannot be written in a call"
+                raise invalid_value(field, f"the name {name[:100]!r} {fault}, so rename that tool.")
+            else:
+                losses.append(place)
+        for name in (name for name in choice.names or () if name not in offered):
+            raise invalid_value(choice.field, f"'{field}' has none named {name[:100]!r} to call.")
+        toolbox = cls(offered, choice, losses, field)
+        if choice.is_forced and not toolbox.callable:
+            raise invalid_value(choice.field, "it demands a call, but there is no tool to call.")
+        return toolbox
+
+    @property
+    def callable(self) -> list[specs.Tool]:
+        names = self.offered.keys() if self.choice.names is None else set(self.choice.names)
+        tools = () if self.choice.mode == "none" else self.offered.items()
+        return [tool.spec for name, tool in tools if name in names]
+
+
+def read_arguments(stated: Any) -> tuple[Json, bool]:
+    """As the object that a template needs, and whether that is all that they said."""
+    if not isinstance(stated, str):
+        return (stated, True) if isinstance(stated, dict) else ({"arguments": stated}, False)
+    for is_whole in (True, False):
+        with suppress(ValueError):
+            value = read_embedded(stated.strip() or "{}", cut=not is_whole)
+            if isinstance(value, dict):
+                return value, is_whole
+            if is_whole:  # Some clients encode them twice.
+                return {} if value is None else read_arguments(value)[0], False
+    return {"arguments": stated}, False

@@ -1,0 +1,148 @@
+"""A request in no API's terms. A `field` says where the request had a part, for its errors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from constraints.specs import Output
+from server.conversation.decoding import Decoding
+from server.conversation.tools import Toolbox
+from server.http.wire import Json
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+ANY_OBJECT = Output("json", {"type": "object"})
+
+
+@dataclass(frozen=True)
+class PastCall:
+    name: str
+    arguments: Json
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    field: str
+    role: Role
+    text: str = ""
+    thoughts: str = ""
+    calls: Sequence[PastCall] = ()
+    call_id: str | None = None
+    """Of the call that a result answers."""
+    name: str | None = None
+
+    @property
+    def is_prefill(self) -> bool:
+        """Whether, as the last one, it can be the beginning of the reply."""
+        return self.role == "assistant" and not self.calls
+
+
+def omitted(kind: str) -> str:
+    """What stands in a history for something that the model cannot see."""
+    return f"[{kind} omitted]"
+
+
+@dataclass(frozen=True)
+class Format:
+    """What the reply's content must be."""
+
+    field: str
+    output: Output
+    description: str | None = None
+    description_field: str = ""
+    in_prompt: bool | Literal["auto"] | None = None
+    """Whether the model is shown a schema. None leaves it to the config."""
+
+
+@dataclass(frozen=True)
+class Thinking:
+    field: str
+    effort: Effort | None = None
+    """None thinks at the model's own level."""
+    budget: int | None = None
+    """In tokens, in place of the effort's."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.effort != "none"
+
+
+@dataclass(frozen=True)
+class Templating:
+    name: str | None = None
+    """One of the model's templates."""
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    opens_reply: bool = True
+    adds_special_tokens: bool = False
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """The oldest turns may be dropped."""
+
+    context: int | None = None
+    """Where the caller wants less than the model's."""
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How a dialect speaks of what has no one place in its request."""
+
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """By the names that chat templates have for them, such as `messages[].reasoning_content`."""
+    too_long: str = "Shorten it."
+
+    def of(self, name: str) -> str:
+        return self.fields.get(name, name)
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: Sequence[Message]
+    decoding: Decoding = field(default_factory=Decoding)
+    tools: Toolbox = field(default_factory=Toolbox)
+    format: Format | None = None
+    thinking: Thinking | None = None
+    """None leaves it to the model."""
+    continued_by: str | None = None
+    """The field that makes the reply go on from the last message."""
+    templating: Templating = Templating()
+    truncation: Truncation | None = None
+    wording: Wording = Wording()
+
+
+def with_prefill(messages: Sequence[Message]) -> tuple[Sequence[Message], str | None]:
+    """For a dialect in which an assistant's last message begins the reply. Gives `continued_by`."""
+    if not messages[-1].is_prefill:
+        return messages, None
+    if messages[-1].text:
+        return messages, messages[-1].field
+    return messages[:-1] or messages, None  # Templates trim an empty message's header.
+
+
+@dataclass(frozen=True)
+class File:
+    field: str
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A place in a file, with text after it."""
+
+    field: str
+    suffix: str
+    files: Sequence[File] = ()
+    """Others of its project, the least important first."""
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A text to go on with. It gets no template."""
+
+    field: str
+    text: str
+    gap: Gap | None = None
+    adds_special_tokens: bool = True
