@@ -60,7 +60,8 @@ def _with_gap(passage: Passage, gap: Gap, shared: GenerationRequest, model: Load
     around = infill.around(prefix, gap.suffix)
     opening = model.text.tokenizer.opening if passage.adds_special_tokens else ()
     context = model.text.context
-    reply_room = min(shared.max_tokens or context // 8, context // 2)
+    # No less for a short reply: an editor warms the cache with the same files, and writes nothing.
+    reply_room = min(max(shared.max_tokens or 0, context // 8), context // 2)
     room = context - reply_room - len(opening) - len(around)
     files, kept = infill.files([(file.name, file.text) for file in gap.files], room)
     if not shared.ignores_end:

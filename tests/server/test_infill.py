@@ -114,7 +114,7 @@ def test_where_lines_end_does_not_depend_on_tokens(pieces, indent):
 
 
 def test_the_oldest_extra_files_give_way_and_are_named(played):
-    extra = [{"filename": name, "text": "y" * 50} for name in "abcd"]
+    extra = [{"filename": name, "text": "y" * 45} for name in "abcd"]
     warming = infill(played, "", "", input_extra=extra, n_predict=0, samplers=[])
     assert named(warming) == ["input_extra[0]"]
     response = infill(played, "q", input_extra=extra[1:], n_predict=9, **EDITOR)

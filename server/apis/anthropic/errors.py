@@ -17,8 +17,7 @@ def error_body(error: ApiError) -> Json:
     message = error.naming_its_field()
     if isinstance(error, TooLongError):  # Agents read both counts from this, and compact.
         message = f"prompt is too long: {error.tokens} tokens > {error.context - 1} maximum"
-    return {
-        "type": "error",
-        "error": {"type": kind, "message": message},
-        "request_id": CURRENT.get().id,
-    }
+    cause: Json = {"type": kind, "message": message}
+    if error.param == "thread":  # The SDKs' tool runners then send each turn whole.
+        cause["details"] = {"error_code": "thread_unsupported_request", "unsupported": ["thread"]}
+    return {"type": "error", "error": cause, "request_id": CURRENT.get().id}

@@ -140,9 +140,10 @@ class MessagesRequest(Filters):
     @classmethod
     def _question_can_be_read(cls, turns: list[Turn]) -> list[Turn]:
         """An answer that ignored its picture would mislead. One beside a result is the tool's."""
-        last = turns[-1]
+        at = max((n for n, turn in enumerate(turns) if turn.role != "system"), default=0)
+        last = turns[at]
         for index, block in enumerate(last.content if last.role == "user" else ()):
-            place = len(turns) - 1, "content", index
+            place = at, "content", index
             if block.type == "text" and block.text is None:
                 raise missing(*place, "text")
             if block.is_unreadable and not last.of_type("tool_result"):

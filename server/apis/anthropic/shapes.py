@@ -8,6 +8,7 @@ from server.http.dialect import Shape
 class Cause(Shape):
     type: str
     message: str
+    details: dict[str, Any] = {}
 
 
 class AnthropicError(Shape):

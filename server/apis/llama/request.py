@@ -22,6 +22,8 @@ _SAMPLERS: dict[str, dict[str, Any]] = {
 
 
 class Extra(WireModel):
+    harmless = frozenset({"time"})
+
     filename: str = "file"
     text: str
 

@@ -1,5 +1,6 @@
 """Runs these tests with an empty home, a clean environment and no network but loopback."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,8 @@ MODELS = [
 ]
 CONVERTED = Path(".pytest_cache/d/converted").absolute()
 
-subprocess.run([TOKENMILL, "pull", *MODELS, "--cache-dir", CONVERTED], check=True)
+pulling = os.environ | {"TOKENMILL_CACHE_DIR": str(CONVERTED)}
+subprocess.run([TOKENMILL, "pull", *MODELS], env=pulling, check=True)
 for record in CONVERTED.glob("pulled/*"):  # Else every test's server would list them.
     record.unlink()
 with tempfile.TemporaryDirectory() as home:

@@ -18,11 +18,9 @@ SCRIPT = {
     "Rename!": calling("read", filePath="mill.py"),
     "End of file": calling("edit", filePath="mill.py", oldString="wind", newString="水"),
     "Edit applied": "Renamed.",
-    "Rewrite!": f"mill.py\n```\n{AFTER}```\n",
+    "Rewrite!": f"mill.py\n```\n<<<<<<< SEARCH\n{BEFORE}=======\n{AFTER}>>>>>>> REPLACE\n```\n",
     "Thanks!": "Welcome.",
 }
-# What a small project's file might hold, beside the line that changes.
-FUNCTIONS = "".join(f"def grind_{n}(grain):\n    return grain * {n}\n\n\n" for n in range(40))
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +41,6 @@ def project(tmp_path):
 def requests_to(server, route):
     """Each one's prompt, and the share of that which was reused."""
     found = re.findall(rf"route={route} .*prompt_tokens=(\d+) cached_tokens=(\d+)", server.log)
-    print(found)
     return [(int(prompt), int(cached) / int(prompt)) for prompt, cached in found]
 
 
@@ -67,6 +64,8 @@ def test_opencode_edits_a_file_and_reuses_its_prompt(scripted, project):
 
 
 def test_aider_edits_a_file_and_reuses_its_prompt(scripted, project):
+    settings = snippets("yaml", isolated=True)["aider, on Ollama's API"]
+    (project / ".aider.model.settings.yml").write_text(settings)
     command = aimed(snippets("sh", isolated=True)["aider, on Ollama's API"], scripted).strip()
     env = {
         "HOME": str(project.parent),
@@ -76,7 +75,6 @@ def test_aider_edits_a_file_and_reuses_its_prompt(scripted, project):
     env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     line = f"{command} {QUIET_AIDER} --no-git --yes-always mill.py"
     output = output_of("sh", "-c", line, cwd=project, env=env, input="Rewrite!\nThanks!\n")
-    print(output)
     assert "Welcome." in output
     assert (project / "mill.py").read_text() == AFTER
     _, (_, share) = requests_to(scripted, "/api/chat")
