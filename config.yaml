@@ -64,7 +64,7 @@ models:
   # small:
   #   source: HuggingFaceTB/SmolLM2-135M-Instruct
   #   revision: main
-  #   aliases: [gpt-4o-mini]
+  #   aliases: [gpt-4o-mini]     # ["*"] takes any name that is not served
   #   dtype: fp32
   #   context: 2048
   #   sampling: {temperature: 0.3}

@@ -15,6 +15,7 @@ from tests import tiny
 from tests.exporting import save_traced
 from tests.gguf_files import Type, convert
 from tests.live import CHAT, failure_of, output_of, running_server, started, user, wait_until
+from tests.server.dialects import lines_of
 
 pytestmark = pytest.mark.slow  # Each test starts processes.
 
@@ -163,6 +164,28 @@ def test_downloads_with_a_token_then_needs_no_network(hub, options, tmp_path):
             assert server.text() == first
             assert ("Converting" in server.log) == converts
     assert hub.paths == []
+
+
+def test_a_caller_pulls_and_deletes_where_the_config_allows(tiny_folder, options, tmp_path):
+    def change(method, route, name):
+        return server.http.request(method, f"/api/{route}", json={"model": name})
+
+    with running_server(tiny_folder, config="allow_pull_and_delete: true", **options()) as server:
+        assert change("POST", "pull", "acme/absent").status_code == 404
+        assert "HF_TOKEN" in lines_of(change("POST", "pull", "acme/gated"))[-1]["error"]
+        for name in ("acme/plain:latest", "hf.co/acme/quantised:F16"):
+            *steps, last = lines_of(change("POST", "pull", name))
+            assert last == {"status": "success"}
+            done = [
+                step["status"] for step in steps if step.get("completed", 0) == step.get("total")
+            ]
+            assert done[0].startswith("pulling m") and done[-1] == "converting"
+            assert name in server.http.get("/api/tags").text
+            assert server.text(model=name) is not None
+            assert change("DELETE", "delete", name).status_code == 200
+            assert server.post(model=name).status_code == 404
+            assert change("DELETE", "delete", name).status_code == 404
+    assert not [*(tmp_path / "hub").glob("models--acme--plain/blobs/*")]
 
 
 def test_offline_mode_is_honoured(hub, options):

@@ -39,6 +39,7 @@ def infill_of(tokenizer):
             "<｜fim▁begin｜> <｜fim▁hole｜> <｜fim▁end｜>",  # noqa: RUF001
             "a.py\nA\n<｜fim▁begin｜>P<｜fim▁hole｜>S<｜fim▁end｜>",  # noqa: RUF001
         ),
+        ("▁<PRE> ▁<SUF> ▁<MID> ▁<EOT>", "a.py\nA\n▁<PRE>P▁<SUF>S▁<MID>"),
         ("[PREFIX] [SUFFIX] [MIDDLE]", "a.py\nA\n[SUFFIX]S[PREFIX]P"),
         ("<|fim_prefix|> <|fim_suffix|>", None),
     ],
