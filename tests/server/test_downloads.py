@@ -172,7 +172,8 @@ def test_a_caller_pulls_and_deletes_where_the_config_allows(tiny_folder, options
 
     with running_server(tiny_folder, config="allow_pull_and_delete: true", **options()) as server:
         assert change("POST", "pull", "acme/absent").status_code == 404
-        assert "HF_TOKEN" in lines_of(change("POST", "pull", "acme/gated"))[-1]["error"]
+        assert "HF_TOKEN" in change("POST", "pull", "acme/gated").json()["error"]
+        assert "Cannot pull" in lines_of(change("POST", "pull", "acme/odd"))[-1]["error"]
         for name in ("acme/plain:latest", "hf.co/acme/quantised:F16"):
             *steps, last = lines_of(change("POST", "pull", name))
             assert last == {"status": "success"}
