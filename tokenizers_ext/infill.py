@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 from tokenizers_ext.tokenizer import Tokenizer
@@ -51,16 +52,17 @@ class Infill:
         """As many of the last of these names and texts as fit in `room` tokens, and how many."""
         project, file = _ids_of(_PROJECT, self._tokenizer)[:1], _ids_of(_FILE, self._tokenizer)[:1]
         head = [*project, *self._going_on("project\n")] if project and file else []
-        ids, count = [*file, *self._going_on("file\n")] if file else [], 0
+        last = [*file, *self._going_on("file\n")] if file else []
+        kept, left = [], room - len(head) - len(last)
         for name, text in reversed(files):
-            if len(name) + len(text) > room * self._tokenizer.longest_token:
+            if len(name) + len(text) > left * self._tokenizer.longest_token:
                 break
             ending = "" if text.endswith("\n") else "\n"
-            more = [*file, *self._going_on(f"{name}\n{text}{ending}")]
-            if len(head) + len(more) + len(ids) > room:
+            ids = [*file, *self._going_on(f"{name}\n{text}{ending}")]
+            if (left := left - len(ids)) < 0:
                 break
-            ids, count = more + ids, count + 1
-        return (head + ids if count else []), count
+            kept.append(ids)
+        return ([*head, *chain(*reversed(kept)), *last] if kept else []), len(kept)
 
     def _going_on(self, text: str) -> list[int]:
         if not self._tokenizer.drops_leading_space:

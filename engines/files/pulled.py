@@ -35,6 +35,14 @@ def forget(cache_dir: Path, name: str) -> None:
     _path(cache_dir, name).unlink(missing_ok=True)
 
 
+def stamp(cache_dir: Path) -> object:
+    """Changes whenever the records do, and is quicker to read."""
+    folder = cache_dir / "pulled"
+    with suppress(OSError):
+        return folder.stat().st_mtime_ns, *os.listdir(folder)  # noqa: PTH208  It is quicker.
+    return None
+
+
 def records(cache_dir: Path) -> list[Pulled]:
     return sorted(_readable(cache_dir), key=lambda pulled: pulled.name)
 

@@ -13,19 +13,24 @@ class Catalog:
     """The operator's list, and what `pulled` finds at the moment: a pull needs no restart."""
 
     def __init__(
-        self, listed: Sequence[ModelSpec], pulled: Callable[[], Iterable[ModelSpec]] = tuple
+        self, listed: Sequence[ModelSpec], pulled: Callable[[], Sequence[ModelSpec]] = tuple
     ) -> None:
         self.listed = listed
         self._pulled = pulled
         self._listed_names = _by_name(listed)
+        self._last_pulled: Sequence[ModelSpec] | None = None
+        self._all: dict[str, ModelSpec] = {}
 
-    def all(self) -> dict[str, ModelSpec]:
+    def all(self) -> Mapping[str, ModelSpec]:
         """By name and by alias. The listed ones come first, and win a name that both have."""
-        pulled = _by_name(spec for spec in self._pulled() if spec.name not in self._listed_names)
-        known = self._listed_names | pulled | self._listed_names
-        return {name: spec for name, spec in known.items() if name != ANY_NAME or spec.name == name}
+        if (specs := self._pulled()) is not self._last_pulled:
+            pulled = _by_name(spec for spec in specs if spec.name not in self._listed_names)
+            known = self._listed_names | pulled | self._listed_names
+            self._all = {n: spec for n, spec in known.items() if n != ANY_NAME or spec.name == n}
+            self._last_pulled = specs
+        return self._all
 
-    def resolve(self, name: str) -> ModelSpec:
+    def resolve(self, name: str, *, or_any: bool = True) -> ModelSpec:
         if name in self._listed_names:
             return self._listed_names[name]
         known = self.all()
@@ -33,7 +38,7 @@ class Catalog:
         spellings = (name, name.removesuffix(LATEST), name + LATEST)
         if spec := next(filter(None, (_find(each, known) for each in spellings)), None):
             return spec
-        if ANY_NAME in self._listed_names and len(name) <= _LONGEST_NAME:
+        if or_any and ANY_NAME in self._listed_names and len(name) <= _LONGEST_NAME:
             return self._listed_names[ANY_NAME]
         raise UnknownModelError(name, list(known))
 

@@ -25,7 +25,7 @@ class Entry:
     last_used: float = 0
     idle_timer: asyncio.TimerHandle | None = None
     asked_idle_time: float | None = None
-    """By its latest request."""
+    """By a request. It lasts until the model is unloaded."""
 
     @property
     def idle_time(self) -> float:

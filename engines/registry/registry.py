@@ -117,7 +117,7 @@ class Registry:
     ) -> AsyncIterator[LoadedModel | Embedder]:
         """A model, loaded if need be. It stays loaded for as long as the lease lasts.
 
-        `idle_time` stands in for the model's own, until the next lease.
+        `idle_time` stands in for the model's own, until it is unloaded or another is given.
         """
         await self._compare_with_base(name)
         while True:
@@ -163,12 +163,19 @@ class Registry:
 
     async def unload(self, name: str) -> None:
         """It goes on if its caller leaves: half an unload would lose track of the memory."""
-        await asyncio.shield(self._residents.unload(self.entry(name)))
+        await asyncio.shield(self._residents.unload(self._named(name)))
 
     async def unload_when_idle(self, name: str) -> None:
-        self.entry(name).asked_idle_time = 0
+        if (entry := self._named(name)).state != "unloaded":
+            entry.asked_idle_time = 0
         with suppress(ModelBusyError):  # Its last request then sets it off.
             await self.unload(name)
+
+    def _named(self, name: str) -> Entry:
+        """A mistyped name must not unload the model that answers to any."""
+        if (entry := self.entry(name)).spec.name != name:
+            self._catalog.resolve(name, or_any=False)
+        return entry
 
     async def close(self) -> None:
         """End all requests, loading or generating, with an error."""
@@ -190,7 +197,8 @@ class Registry:
                 "Try again soon, or raise max_queue_length in the server's config."
             )
         entry.leases += 1
-        entry.asked_idle_time = idle_time
+        if idle_time is not None:
+            entry.asked_idle_time = idle_time
         try:
             yield entry
         finally:

@@ -1,6 +1,7 @@
 """Deletes what was stored for a model, without the network."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from huggingface_hub import CachedRevisionInfo, HFCacheInfo, scan_cache_dir
@@ -59,5 +60,6 @@ def _snapshot(repo_id: str, revision: str) -> tuple[HFCacheInfo, CachedRevisionI
         for repo in (r for r in cache.repos if (r.repo_type, r.repo_id) == ("model", repo_id)):
             for snapshot in repo.revisions:
                 if revision in snapshot.refs or snapshot.commit_hash.startswith(revision):
-                    return cache, snapshot
+                    # A duplicated repository has the same commits, and must keep its own files.
+                    return replace(cache, repos=frozenset({repo})), snapshot
     return None

@@ -111,7 +111,7 @@ class Residents:
     async def _unload(self, entry: Entry, why: str) -> None:
         if entry.model:
             closing = in_background(entry.model.close)
-            entry.model = None
+            entry.model = entry.asked_idle_time = None
             await closing
             await self._free(self._sizings.pop(entry))
             logger.info("Unloaded %s, %s", entry.spec.name, why)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,8 @@ class Config:
         return [replace(first, preload=preloads_first), *others]
 
     def catalog(self) -> Catalog:
-        return Catalog(self.models, self.pulled_models)
+        read = lru_cache(1)(lambda _stamp: tuple(self.pulled_models()))
+        return Catalog(self.models, lambda: read(pulled.stamp(self.cache_dir)))
 
     def pulled_models(self) -> list[ModelSpec]:
         return [self._as_pulled(record) for record in pulled.records(self.cache_dir)]

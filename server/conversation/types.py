@@ -7,6 +7,7 @@ from typing import Any, Literal
 from constraints.specs import Output
 from server.conversation.decoding import Decoding
 from server.conversation.tools import Toolbox
+from server.http.errors import invalid_value
 from server.http.wire import Json
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
@@ -118,6 +119,9 @@ def with_prefill(messages: Sequence[Message]) -> tuple[Sequence[Message], str | 
         return messages, None
     if messages[-1].text:
         return messages, messages[-1].field
+    if messages[-1].thoughts:
+        problem = "a reply cannot go on from thoughts alone. Add its first words, or leave it out."
+        raise invalid_value(messages[-1].field, problem)
     return messages[:-1] or messages, None  # Templates trim an empty message's header.
 
 

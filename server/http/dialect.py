@@ -40,7 +40,7 @@ class Operation:
                 require_admin(exchange.request)
             if not self.body:
                 return await self.answer(exchange)
-            return await exchange.answer(self.answer, self.framing)
+            return await exchange.answer(self.answer, self.framing, can_stream=bool(self.event))
 
         methods = [self.method, *["HEAD"] * self.takes_head]
         router.add_api_route(self.path, endpoint, methods=methods)

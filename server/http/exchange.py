@@ -69,7 +69,11 @@ class Exchange:
         self._ignored: list[str] = []
 
     async def answer(
-        self, work: Callable[["Exchange"], Coroutine[Any, Any, Response]], framing: Framing
+        self,
+        work: Callable[["Exchange"], Coroutine[Any, Any, Response]],
+        framing: Framing,
+        *,
+        can_stream: bool,
     ) -> Response:
         """Reads the body. `work` is cancelled if the client goes away."""
         self._framing = framing
@@ -87,7 +91,7 @@ class Exchange:
 
         async def kept_alive() -> Response:
             await asyncio.wait([working], timeout=self.settings.keep_alive_time)
-            if self._streams and framing.has_comments and not working.done():
+            if can_stream and self._streams and framing.has_comments and not working.done():
                 return waiting_event_stream(working, self._failure, framing, self.settings)
             return await working
 

@@ -9,6 +9,7 @@ from server.http.wire import Json
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _VALUES_A_PART = 10  # It takes that much longer to read.
+_PART_LISTS = ("system", "input_extra")
 # A list counts by its length.
 _BY_FIELD = {
     "messages": "max_messages",
@@ -61,7 +62,22 @@ def check_limits(data: Json, settings: Settings) -> None:
 def _count_parts(data: Json) -> int:
     lists = (data.get(field) for field in ("messages", "input"))
     messages = (m for some in lists if isinstance(some, list) for m in some if isinstance(m, dict))
-    return sum(len(v) for message in messages for v in message.values() if isinstance(v, list))
+    holders = [*(v for message in messages for v in message.values()), *map(data.get, _PART_LISTS)]
+    parts = [part for holder in holders if isinstance(holder, list) for part in holder]
+    count = len(parts)
+    while parts := [inner for part in parts for inner in _parts_in(part)]:
+        count += len(parts)
+    return count
+
+
+def _parts_in(part: Any) -> list[Any]:
+    """Of a result or a document."""
+    match part:
+        case {"type": "document", "source": {"content": list(parts)}}:
+            return parts
+        case {"content": [{"type": _}, *_] as parts}:
+            return list(parts)
+    return []
 
 
 def check_limit(field: str, amount: float, setting: str, settings: Settings) -> None:

@@ -171,4 +171,6 @@ def test_an_alias_takes_any_name_but_the_served_ones(tiny_folder, cache_dir):
             before = server.metric("prompt_tokens_total", model=meant)
             assert send(server, dialect, asking("Hi", model=name, limit=1)).json()["model"] == name
             assert server.metric("prompt_tokens_total", model=meant) > before
+        assert server.unload("mistyped").status_code == 404
+        assert server.models()["any"].state == "loaded"
         assert server.post(model="x" * 257).status_code == 404

@@ -189,6 +189,17 @@ def test_a_caller_pulls_and_deletes_where_the_config_allows(tiny_folder, options
     assert not [*(tmp_path / "hub").glob("models--acme--plain/blobs/*")]
 
 
+def test_callers_share_a_pull_that_no_delete_cuts_short(hub, tiny_folder, options):
+    body = {"model": "acme/stalled"}
+    with running_server(tiny_folder, config="allow_pull_and_delete: true", **options()) as server:
+        for _ in range(40):  # More than there are threads for loading.
+            with server.http.stream("POST", "/api/pull", json=body) as response:
+                assert "manifest" in next(response.iter_lines())
+        assert hub.stalling.wait(20)
+        assert server.http.request("DELETE", "/api/delete", json=body).status_code == 409
+        assert server.unload(server.model).status_code == server.post().status_code == 200
+
+
 def test_offline_mode_is_honoured(hub, options):
     assert "HF_HUB_OFFLINE" in failure_of("acme/gated", **options(HF_HUB_OFFLINE="1"))
     assert hub.paths == []

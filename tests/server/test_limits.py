@@ -94,6 +94,22 @@ def test_each_limit_is_the_configs(server, setting, within, past):
     assert setting in response.json()["error"]["message"]
 
 
+RESULT = {"type": "tool_result", "content": [{"type": "x"}] * 2001}
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "setting"),
+    [
+        ("/v1/messages", {"messages": user("a"), "system": [""] * 2001}, "max_json_values"),
+        ("/v1/messages", {"messages": user([RESULT])}, "max_json_values"),
+        ("/infill", {"input_extra": [{}] * 2001}, "max_json_values"),
+        ("/v1/completions", {"prompt": ["a"] * 4, "suffix": "b" * 80_000}, "max_body_size"),
+    ],
+)
+def test_parts_count_wherever_they_are(server, path, fields, setting):
+    assert setting in server.http.post(path, json=fields).text
+
+
 def test_prompts_count_with_their_choices(server):
     body = {"model": server.model, "prompt": ["a", "b", "c"], "max_tokens": 1}
     assert server.http.post("/v1/completions", json=body).status_code == 200

@@ -113,6 +113,12 @@ def test_a_reply_goes_on_from_an_assistants_last_message(played):
         ("chat", {"keep_alive": "soon"}, "'keep_alive'"),
         ("generate", {"prompt": "a", "template": "{{ .System }}"}, "template: "),
         ("generate", {"prompt": "a", "raw": True, "system": "b"}, "'system'"),
+        (
+            "chat",
+            {"messages": [{"role": "user", "images": ["AA=="]}, {"role": "assistant"}]},
+            "messages[0].images: ",
+        ),
+        ("chat", {"messages": [*user("a"), {"role": "assistant", "thinking": "b"}]}, "messages[1]"),
         ("generate", {"prompt": "a", "images": ["AA=="]}, "'images'"),
         ("embed", {"model": "embeds", "input": "a " * 600, "truncate": False}, "input[0]: "),
         ("embed", {"input": "a"}, "no embedding model"),
@@ -160,10 +166,11 @@ def test_models_are_listed_with_what_they_can_do(played, smol):
 
 
 @pytest.mark.parametrize(
-    ("given", "seconds"), [("1h30m", 5400), (90, 90), ("1.5m", 90), ("-1s", None), (None, None)]
+    ("given", "seconds"), [("1h30m", 5400), (90, 90), ("1.5m", 90), ("-1s", None)]
 )
 def test_keep_alive_sets_when_a_model_expires(played, given, seconds):
     assert reply(played, "generate", model="short", keep_alive=given)["done_reason"] == "load"
+    reply(played, "generate", model="short")  # Another app's request leaves it so.
     left = datetime.fromisoformat(loaded(played)["short:latest"]["expires_at"]) - datetime.now(UTC)
     assert seconds - 60 < left.total_seconds() <= seconds if seconds else left.days > 10_000
 

@@ -140,7 +140,9 @@ class MessagesRequest(Filters):
     @classmethod
     def _question_can_be_read(cls, turns: list[Turn]) -> list[Turn]:
         """An answer that ignored its picture would mislead. One beside a result is the tool's."""
-        at = max((n for n, turn in enumerate(turns) if turn.role != "system"), default=0)
+        spoken = [n for n, turn in enumerate(turns) if turn.role != "system"] or [0]
+        is_prefilled = len(spoken) > 1 and turns[spoken[-1]].role == "assistant"
+        at = spoken[-2 if is_prefilled else -1]
         last = turns[at]
         for index, block in enumerate(last.content if last.role == "user" else ()):
             place = at, "content", index

@@ -1,6 +1,5 @@
 """/api/pull and /api/delete. They change the machine, so they are off until the config says."""
 
-import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 
@@ -8,6 +7,7 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 
 from engines.errors import NoSuchSourceError
+from engines.files import pulled
 from engines.files.progress import Progress
 from engines.files.sources import is_hub_name, locate
 from engines.loading.failures import explained
@@ -15,6 +15,7 @@ from engines.options import ModelSpec
 from engines.registry.background import in_background
 from engines.registry.catalog import LATEST
 from server import storage
+from server.apis.ollama import pulls
 from server.apis.ollama.models import OneModel
 from server.http.errors import ApiError, as_api_error, invalid_value
 from server.http.exchange import Exchange
@@ -50,13 +51,22 @@ async def delete(exchange: Exchange) -> Response:
     if config.has_entry(spec.name) or any(storage.covers(spec, m.name) for m in config.models):
         message = f"{spec.name} is in the server's config or on its command line. Remove it there."
         raise ApiError(409, "model_listed", message, "model")
-    if not any(
-        storage.covers(spec, m.name) and is_hub_name(m.source) for m in config.pulled_models()
-    ):
+    if any(storage.covers(spec, name) for name in pulls.under_way()):
+        message = f"{spec.name} is being pulled. Try again when that has ended."
+        raise ApiError(409, "model_busy", message, "model")
+    doomed = [m for m in config.pulled_models() if storage.covers(spec, m.name)]
+    if not any(is_hub_name(m.source) for m in doomed):
         raise ApiError(404, "model_not_found", f"{spec.name} has not been pulled.", "model")
-    for name in registry.entries():
-        if storage.covers(spec, name):
-            await registry.unload(name)
+    # Until none is loaded: a request may load one again while another is being unloaded.
+    while loaded := [
+        name
+        for name, entry in registry.entries().items()
+        if storage.covers(spec, name) and entry.state != "unloaded"
+    ]:
+        await registry.unload(loaded[0])
+    for model in doomed:  # No request can name it from here on.
+        pulled.forget(config.cache_dir, model.name)
+    spec = next((m for m in doomed if m.name == spec.name), spec)
     in_use = [entry.spec for entry in registry.entries().values()]
     await in_background(lambda: list(storage.remove(config, [spec], in_use)))
     return JSONResponse({"status": "success"})
@@ -86,21 +96,9 @@ def _on_the_hub(exchange: Exchange, given: str) -> ModelSpec:
 
 
 async def _pulling(exchange: Exchange, spec: ModelSpec) -> AsyncIterator[Json]:
-    """The pull goes on if its client leaves."""
-    loop, updates = asyncio.get_running_loop(), asyncio.Queue[Progress | None]()
-
-    def report(progress: Progress) -> None:
-        loop.call_soon_threadsafe(updates.put_nowait, progress)
-
-    work = loop.create_task(in_background(storage.pull, spec, exchange.registry.memory, report))
-    work.add_done_callback(lambda _: updates.put_nowait(None))
-    try:
-        yield {"status": "pulling manifest"}
-        while progress := await updates.get():
-            yield _status(progress)
-        work.result()
-    finally:
-        work.cancel()
+    yield {"status": "pulling manifest"}
+    async for progress in pulls.follow(spec, exchange.registry.memory):
+        yield _status(progress)
     yield {"status": "success"}
 
 

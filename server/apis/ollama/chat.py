@@ -88,9 +88,10 @@ class OllamaChatRequest(Generating):
     @classmethod
     def _question_can_be_read(cls, messages: list[OllamaMessage]) -> list[OllamaMessage]:
         """An answer that ignored its picture would mislead. One after a result is the tool's."""
-        roles = [message.role for message in messages[-2:]]
-        if roles[-1:] == ["user"] and "tool" not in roles and messages[-1].images:
-            raise unsupported("An image", "Send text only.", len(messages) - 1, "images")
+        asked = messages[:-1] if messages and messages[-1].role == "assistant" else messages
+        roles = [message.role for message in asked[-2:]]
+        if roles[-1:] == ["user"] and "tool" not in roles and asked[-1].images:
+            raise unsupported("An image", "Send text only.", len(asked) - 1, "images")
         return messages
 
     def conversation(self) -> Conversation:

@@ -24,6 +24,11 @@ def write_context(messages: Sequence[Message], text: ModelText) -> list[int]:
     ]
 
 
+def count_turns(numbers: Sequence[int], text: ModelText) -> int:
+    first_mark = len(text.tokenizer.token_bytes)
+    return sum(first_mark <= number < first_mark + len(_ROLES) for number in numbers)
+
+
 def read_context(numbers: Sequence[int], text: ModelText) -> list[Message] | None:
     """None if another server or another model wrote it."""
     first_mark = len(text.tokenizer.token_bytes)

@@ -3,7 +3,7 @@
 from fastapi import Response
 
 from server.apis.ollama.chat import OllamaChatRequest
-from server.apis.ollama.context import read_context, write_context
+from server.apis.ollama.context import count_turns, read_context, write_context
 from server.apis.ollama.fields import Generating
 from server.apis.ollama.generate import GenerateRequest
 from server.apis.ollama.reply import OllamaReply, Spelling, as_message, as_response, line
@@ -12,6 +12,7 @@ from server.conversation.start import dropped, start, start_passage
 from server.conversation.types import Message, Passage
 from server.http.exchange import Exchange
 from server.http.keys import require_admin
+from server.http.limits import check_limit
 from server.http.wire import Json
 
 
@@ -59,9 +60,10 @@ async def _go_on(
 async def _turn(exchange: Exchange, name: str, asked: GenerateRequest) -> OllamaReply:
     earlier: list[Message] | None = []
     if asked.context:
-        earlier = await exchange.off_loop(
-            read_context, asked.context, await exchange.registry.text(name)
-        )
+        text = await exchange.registry.text(name)
+        count = await exchange.off_loop(count_turns, asked.context, text)
+        check_limit("context", count - 1, "max_messages", exchange.settings)
+        earlier = await exchange.off_loop(read_context, asked.context, text)
     if earlier is None:
         exchange.ignore(["context"])
     conversation = asked.conversation(earlier or ())

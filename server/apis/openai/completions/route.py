@@ -18,6 +18,9 @@ from server.http.limits import check_limit
 async def _answer(exchange: Exchange) -> Response:
     asked = await exchange.parse(CompletionRequest.checked)
     check_limit("prompt", len(asked.prompt) * asked.n, "max_inputs", exchange.settings)
+    if len(asked.prompt) > 1:  # Each prompt gets a copy.
+        exchange.size += len(asked.suffix) * len(asked.prompt)
+        check_limit("suffix", exchange.size, "max_body_size", exchange.settings)
     asked.model = await exchange.model_name(asked.model)
     model = await exchange.generator(asked.model)
     wanted = asked.format()
