@@ -1,5 +1,6 @@
 """What crosses the engine's two boundaries: requests and deltas above, batches below."""
 
+import hashlib
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
@@ -43,6 +44,38 @@ class Sampling:
         return np.fromiter(bias.keys(), np.intp), np.fromiter(bias.values(), np.float32)
 
 
+@dataclass(frozen=True, eq=False)
+class View:
+    """What a vision encoder takes at once: an image at the model's size, or one tile of it."""
+
+    pixels: NDArray[np.uint8]
+    """As [height, width, 3], in RGB."""
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+    """The encoder reads (pixels - mean) / deviation, by channel."""
+    grid: tuple[int, int]
+    """The rows and columns of the tokens that it becomes."""
+
+    @cached_property
+    def ids(self) -> tuple[int, ...]:
+        """They stand for its tokens in a prompt: negative, and a digest of its content."""
+        digest = hashlib.sha256(repr((self.pixels.shape, self.mean, self.deviation)).encode())
+        digest.update(np.ascontiguousarray(self.pixels).data)
+        drawn = hashlib.shake_128(digest.digest()).digest(8 * math.prod(self.grid))
+        return tuple((np.frombuffer(drawn, "<i8") | np.iinfo(np.int64).min).tolist())
+
+
+@dataclass(frozen=True)
+class PlacedView:
+    start: int
+    """Of its ids in the prompt."""
+    view: View
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.view.ids)
+
+
 @dataclass(frozen=True)
 class GenerationRequest:
     prompt: tuple[int, ...]
@@ -63,6 +96,8 @@ class GenerationRequest:
     min_tokens: int = 0
     """Nothing but `max_tokens` ends a reply that has no more than this."""
     ignores_end: bool = False
+    views: tuple[PlacedView, ...] = ()
+    """In the prompt's order."""
 
 
 @dataclass(frozen=True)

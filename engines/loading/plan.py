@@ -42,6 +42,8 @@ class Plan:
     """What the conversion holds beside the weights, and is read as it is needed."""
     note: str | None = None
     """A limit that the operator should know of."""
+    sees: bool = False
+    """Whether its runner encodes images."""
 
 
 Planner = Callable[[ModelFiles, ModelSpec], Sequence[Plan]]
