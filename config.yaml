@@ -18,12 +18,14 @@ shutdown_time: 30s        # how long replies may go on after SIGTERM
 keep_alive_time: 15s      # between the comments that keep a waiting stream open
 
 # What one request may ask for. docs/operations.md explains each limit.
-max_body_size: 8MiB
+max_body_size: 16MiB
 max_json_depth: 128
 max_json_values: 400000
 max_messages: 10000
 max_inputs: 2048
 max_tools: 512
+max_images: 64
+max_image_pixels: 52000000
 max_choices: 16
 max_stops: 32
 max_top_logprobs: 20

@@ -6,6 +6,7 @@ from fnmatch import fnmatch
 from tokenizers_ext.errors import MissingVocabularyError, UnsupportedTokenizerError
 
 NAMED_TEMPLATES = "additional_chat_templates"
+PROCESSOR_TEMPLATE = "chat_template.json"
 MERGES = "merges.txt"
 TOKENIZER_CODE = "tokenization_*.py"
 # The first that a model has is used.

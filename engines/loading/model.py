@@ -65,7 +65,8 @@ def prepare_model(
         files, plan = choice.files, choice.sizing.plan
         is_converted = not plan.conversion or plan.conversion.exists()
         if not (is_converted and all(map(files.has_fetched, plan.files))):
-            load_text(files, spec, choice.sizing.context)  # These fail before the long work.
+            # These fail before the long work.
+            load_text(files, spec, choice.sizing.context, plan.sees)
             _default_sampling(files)
         check_disk_space(files, plan)
         choice = _with_draft_prepared(choice, memory, report, must_fit=must_fit)
@@ -101,7 +102,8 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
     sampling = _default_sampling(files)
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
     with ThreadPoolExecutor(1) as pool:
-        loading_text = pool.submit(load_text, files, choice.spec, choice.sizing.context)
+        sees = choice.sizing.plan.sees
+        loading_text = pool.submit(load_text, files, choice.spec, choice.sizing.context, sees)
         runner = open_runner(choice.sizing.context)
     text = loading_text.result()
     if isinstance(runner, Encoder):

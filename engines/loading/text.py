@@ -6,9 +6,10 @@ from pathlib import Path
 from engines.files.model_files import ModelFiles
 from engines.gguf.files import GgufFiles
 from engines.options import ModelSpec
+from engines.vision.sight import Sight
 from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.errors import MissingVocabularyError
-from tokenizers_ext.files import companions, find_vocabulary
+from tokenizers_ext.files import PROCESSOR_TEMPLATE, companions, find_vocabulary
 from tokenizers_ext.tokenizer import Tokenizer
 
 
@@ -19,6 +20,8 @@ class ModelText:
     prompter: Prompter
     context: int
     """The most tokens in a prompt and its reply."""
+    sight: Sight | None = None
+    """None unless its engine encodes images."""
 
 
 def _with_tokenizer(files: ModelFiles) -> ModelFiles:
@@ -55,6 +58,11 @@ def load_tokenizer(files: ModelFiles, spec: ModelSpec) -> Tokenizer:
     return Tokenizer.load(files.folder, file, spec.tokenizer_settings)
 
 
-def load_text(files: ModelFiles, spec: ModelSpec, context: int) -> ModelText:
+def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = False) -> ModelText:
     tokenizer = load_tokenizer(files, spec)
-    return ModelText(spec, tokenizer, Prompter.load(tokenizer, spec.chat_template), context)
+    sight = None
+    if sees:
+        files.fetch([PROCESSOR_TEMPLATE] if PROCESSOR_TEMPLATE in files.sizes else [])
+        sight = Sight(files.config.model_type, files.processor_config, tokenizer)
+    prompter = Prompter.load(tokenizer, spec.chat_template, sight.markup if sight else "")
+    return ModelText(spec, tokenizer, prompter, context, sight)

@@ -33,6 +33,11 @@ class Entry:
         return own if self.asked_idle_time is None else self.asked_idle_time
 
     @property
+    def sees(self) -> bool:
+        """False until it has been planned."""
+        return bool(self.choice and self.choice.sizing.plan.sees)
+
+    @property
     def state(self) -> Literal["unloaded", "loading", "loaded"]:
         return "loaded" if self.model else "loading" if self.load else "unloaded"
 

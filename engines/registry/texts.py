@@ -17,13 +17,14 @@ _KEPT = 3
 
 class Texts:
     def __init__(self) -> None:
-        self._recent: dict[Entry, tuple[ModelSpec, asyncio.Task[ModelText]]] = {}
+        self._recent: dict[Entry, tuple[object, asyncio.Task[ModelText]]] = {}
 
     async def get(self, entry: Entry) -> ModelText:
-        spec, reading = self._recent.pop(entry, (None, None))
-        if not reading or spec != entry.spec or (reading.done() and reading.exception()):
+        read_for, reading = self._recent.pop(entry, (None, None))
+        wanted = entry.spec, entry.sees
+        if not reading or read_for != wanted or (reading.done() and reading.exception()):
             reading = asyncio.create_task(in_background(_read, entry.spec, entry.choice))
-        self._recent[entry] = entry.spec, reading
+        self._recent[entry] = wanted, reading
         if len(self._recent) > _KEPT:
             self.forget(next(iter(self._recent)))
         return await asyncio.shield(reading)
@@ -35,6 +36,6 @@ class Texts:
 def _read(spec: ModelSpec, choice: Choice | None) -> ModelText:
     with explained(spec.name):
         if choice:
-            return load_text(choice.files, spec, choice.sizing.context)
+            return load_text(choice.files, spec, choice.sizing.context, choice.sizing.plan.sees)
         files = locate(spec.source, spec.revision, spec.adapter)
         return load_text(files, spec, wanted_context(spec, files.config.context))

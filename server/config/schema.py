@@ -132,12 +132,14 @@ class Settings(ModelOptions):
     shutdown_time: Seconds = 30
     keep_alive_time: Seconds = 15
     max_stall_time: Seconds = 60
-    max_body_size: Bytes = ByteSize(8 * 2**20)
+    max_body_size: Bytes = ByteSize(16 * 2**20)
     max_json_depth: Annotated[Positive, Field(le=190)] = 128  # The parser gives up near 200.
     max_json_values: Positive = 400_000
     max_messages: Positive = 10_000
     max_inputs: Positive = 2048
     max_tools: Positive = 512
+    max_images: Positive = 64
+    max_image_pixels: Annotated[Positive, Field(le=178_000_000)] = 52_000_000  # Pillow's own bound.
     max_choices: Positive = 16
     max_stops: Positive = 32
     max_top_logprobs: Positive = 20

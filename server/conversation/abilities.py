@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from constraints.channels import Channels
 from constraints.thinking import Markers
-from engines.errors import EngineError
+from engines.errors import EngineError, InsufficientMemoryError
 from engines.loading.text import ModelText
 from engines.registry.entry import Entry
 from engines.registry.registry import Registry
@@ -25,6 +25,7 @@ class Abilities:
     """Empty for a model that cannot chat. Any that can may also call tools."""
     thinks: bool
     fills_gaps: bool
+    sees: bool
 
 
 def abilities_of(text: ModelText) -> Abilities:
@@ -32,7 +33,16 @@ def abilities_of(text: ModelText) -> Abilities:
     with suppress(ChatTemplateError):
         source = text.prompter.template_for(Conversation(())).source
     thinks = bool(Markers.of(text.tokenizer, source)) or Channels.are_in(source)
-    return Abilities(source, thinks, bool(Infill.of(text.tokenizer, text.prompter.encode_text)))
+    fills_gaps = bool(Infill.of(text.tokenizer, text.prompter.encode_text))
+    return Abilities(source, thinks, fills_gaps, bool(text.sight))
+
+
+async def can_see(registry: Registry, name: str) -> bool:
+    """That depends on its engine, so it is planned first."""
+    if not registry.entry(name).choice:
+        with suppress(InsufficientMemoryError):  # It has a plan all the same.
+            await registry.plan(name)
+    return registry.entry(name).sees
 
 
 async def plan_all(registry: Registry, names: Iterable[str]) -> None:

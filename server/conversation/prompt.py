@@ -1,12 +1,14 @@
 """A conversation, as the ids that the model reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
 
 from constraints.tools.formats import CallFormat
 from engines.loading.text import ModelText
+from server.config.schema import Settings
+from server.conversation.images import Gallery, ShownImage, losses, refuse_unseen
 from server.conversation.instructions import Instructions
 from server.conversation.templating import for_template
 from server.conversation.types import Conversation, Truncation
@@ -20,10 +22,14 @@ from tokenizers_ext.errors import ChatTemplateError
 _QUICK_TO_COUNT = 2**18
 _TEMPLATE_BYTES_A_MESSAGE = 32
 
+_Encoded = tuple[list[int], list[ShownImage]]
+
 
 @dataclass(frozen=True)
 class Prompt:
     ids: tuple[int, ...]
+    """With the model's image token for each token of an image."""
+    images: Sequence[ShownImage]
     template: Template
     call_format: CallFormat | None
     unused: Sequence[str]
@@ -32,10 +38,14 @@ class Prompt:
     """None unless truncation was asked for."""
 
 
-def make_prompt(asked: Conversation, text: ModelText, *, must_fit: bool = True) -> Prompt:
+def make_prompt(
+    asked: Conversation, text: ModelText, settings: Settings, *, must_fit: bool = True
+) -> Prompt:
     """May take long, so run it off the event loop."""
+    refuse_unseen(asked, text.spec.name, sees=bool(text.sight))
+    gallery = Gallery(asked, text.sight, settings) if text.sight and asked.images else None
     try:
-        return _make_prompt(asked, text, must_fit)
+        return _make_prompt(asked, text, gallery, must_fit)
     except ChatTemplateError as error:
         field = asked.wording.of(error.field)
         raise ApiError(400, "chat_template_error", str(error), field) from error
@@ -46,44 +56,53 @@ def too_long(asked: Conversation, tokens: int, context: int, *, exact: bool = Tr
     return TooLongError(tokens, context, wording.of("messages"), wording.too_long, exact=exact)
 
 
-def _make_prompt(asked: Conversation, text: ModelText, must_fit: bool) -> Prompt:
-    kept = whole = for_template(asked)
+def _make_prompt(
+    asked: Conversation, text: ModelText, gallery: Gallery | None, must_fit: bool
+) -> Prompt:
+    kept = whole = for_template(asked, gallery)
     instructions = Instructions(asked, whole, text)
-    by_count: dict[int, tuple[int, ...]] = {}
+    by_count: dict[int, _Encoded] = {}
 
-    def encode(messages: Sequence[chat.Message]) -> tuple[int, ...]:
+    def encode(messages: Sequence[chat.Message]) -> _Encoded:
         """What truncation has tried is not encoded again."""
         if len(messages) not in by_count:
             final = instructions.apply(replace(whole, messages=messages))
-            by_count[len(messages)] = tuple(text.prompter.encode(final))
+            ids, numbers = text.prompter.encode_with_images(final)
+            by_count[len(messages)] = gallery.widen(ids, numbers) if gallery else (ids, [])
         return by_count[len(messages)]
 
     if asked.truncation:
-        fits = _fitting(encode, asked.truncation, asked.decoding.max_tokens, text)
+        room = _room(asked.truncation, asked.decoding.max_tokens, text)
+
+        def fits(messages: Sequence[chat.Message]) -> bool:
+            if _fewest_tokens(messages, text) > room or (
+                gallery and gallery.are_too_many(messages)
+            ):
+                return False
+            return len(encode(messages)[0]) <= room
+
         kept = replace(whole, messages=drop_oldest_turns(whole.messages, fits))
+    if gallery:
+        gallery.check(kept.messages)
     if must_fit and (fewest := _fewest_tokens(kept.messages, text)) >= text.context:
         raise too_long(asked, fewest, text.context, exact=False)
-    ids, final = encode(kept.messages), instructions.apply(kept)
-    fields = {id(shown): m.field for shown, m in zip(whole.messages, asked.messages, strict=True)}
+    (ids, images), final = encode(kept.messages), instructions.apply(kept)
+    sent = dict(zip(map(id, whole.messages), asked.messages, strict=True))
     unused = [
+        *losses((image for m in kept.messages for image in sent[id(m)].images), images),
         *asked.tools.losses,
-        *(fields[id(message)] for message in text.prompter.unshown(kept, instructions.apply)),
+        *(sent[id(message)].field for message in text.prompter.unshown(kept, instructions.apply)),
         *map(asked.wording.of, text.prompter.unused(final)),
         *instructions.unused(),
     ]
     dropped = len(whole.messages) - len(kept.messages) if asked.truncation else None
-    return Prompt(ids, text.prompter.template_for(final), instructions.call_format, unused, dropped)
+    template = text.prompter.template_for(final)
+    return Prompt(tuple(ids), images, template, instructions.call_format, unused, dropped)
 
 
-def _fitting(
-    encode: Callable[[Sequence[chat.Message]], Sequence[int]],
-    truncation: Truncation,
-    reply_limit: int | None,
-    text: ModelText,
-) -> Callable[[Sequence[chat.Message]], bool]:
+def _room(truncation: Truncation, reply_limit: int | None, text: ModelText) -> int:
     context = min(truncation.context or text.context, text.context)
-    room = context - max(1, min(reply_limit or context // 8, context // 2))
-    return lambda messages: _fewest_tokens(messages, text) <= room and len(encode(messages)) <= room
+    return context - max(1, min(reply_limit or context // 8, context // 2))
 
 
 def _fewest_tokens(messages: Sequence[chat.Message], text: ModelText) -> int:

@@ -5,8 +5,10 @@ from dataclasses import replace
 from engines.loading.model import LoadedModel
 from engines.loading.text import ModelText
 from engines.types import GenerationRequest
+from server.conversation.abilities import can_see
 from server.conversation.decoding import Decoding
 from server.conversation.form import loosened, make_form, passage_form
+from server.conversation.images import refuse_unseen, with_views
 from server.conversation.passage import Opening, open_passage
 from server.conversation.prompt import Prompt, make_prompt, too_long
 from server.conversation.reply import Reply
@@ -19,6 +21,7 @@ from server.http.wire import DROPPED_MESSAGES_HEADER
 async def start(exchange: Exchange, name: str, asked: Conversation) -> tuple[Reply, Prompt]:
     _check_decoding(asked.decoding, exchange)
     _check_size(asked, exchange)
+    await _check_sight(asked, exchange, name)
     model = await exchange.generator(name)
     prompt = await _prompt(exchange, asked, model.text, must_fit=True)
     compiles = bool(asked.format or asked.tools.offered)
@@ -27,6 +30,8 @@ async def start(exchange: Exchange, name: str, asked: Conversation) -> tuple[Rep
     )
     if len(prompt.ids) >= model.text.context:
         raise too_long(asked, len(prompt.ids), model.text.context)
+    if prompt.images and (sight := model.text.sight):
+        generation = await with_views(generation, prompt.images, sight, exchange.owner)
     text_tools = {name for name, tool in asked.tools.offered.items() if tool.takes_text}
     return Reply(exchange, model, generation, text_tools), prompt
 
@@ -34,6 +39,7 @@ async def start(exchange: Exchange, name: str, asked: Conversation) -> tuple[Rep
 async def count(exchange: Exchange, name: str | None, asked: Conversation) -> Prompt:
     """Its prompt, however long. Loads no weights."""
     _check_size(asked, exchange)
+    await _check_sight(asked, exchange, name or next(iter(exchange.registry.entries())))
     return await _prompt(exchange, asked, await exchange.registry.text(name), must_fit=False)
 
 
@@ -62,7 +68,8 @@ def dropped(prompt: Prompt) -> dict[str, int]:
 async def _prompt(
     exchange: Exchange, asked: Conversation, text: ModelText, *, must_fit: bool
 ) -> Prompt:
-    prompt = await exchange.off_loop(lambda: make_prompt(asked, text, must_fit=must_fit))
+    settings = exchange.settings
+    prompt = await exchange.off_loop(lambda: make_prompt(asked, text, settings, must_fit=must_fit))
     exchange.ignore(prompt.unused)
     if prompt.dropped_messages is not None:
         exchange.headers[DROPPED_MESSAGES_HEADER] = str(prompt.dropped_messages)
@@ -80,6 +87,12 @@ def _generation(
     if asked.decoding.prediction is not None and not generation.prediction:
         exchange.ignore(["prediction"])
     return generation
+
+
+async def _check_sight(asked: Conversation, exchange: Exchange, name: str) -> None:
+    """Before any weights are loaded for a question that would be refused."""
+    if asked.images:
+        refuse_unseen(asked, name, sees=await can_see(exchange.registry, name))
 
 
 def _check_decoding(decoding: Decoding, exchange: Exchange) -> None:

@@ -1,33 +1,35 @@
 """A conversation, in the shapes that chat templates read."""
 
 from constraints.tools.plans import INPUT
+from server.conversation.images import Gallery
 from server.conversation.tools import Tool
 from server.conversation.types import Conversation, Message, PastCall
 from server.http.wire import Json
 from tokenizers_ext.chat import types as chat
 
 
-def for_template(asked: Conversation) -> chat.Conversation:
+def for_template(asked: Conversation, gallery: Gallery | None = None) -> chat.Conversation:
     templating = asked.templating
     return chat.Conversation(
-        messages=list(map(_message, asked.messages)),
+        messages=[_message(m, gallery.content(m) if gallery else m.text) for m in asked.messages],
         tools=list(map(_tool, asked.tools.offered.values())),
         chat_template=templating.name,
         chat_template_kwargs=templating.variables,
         add_generation_prompt=templating.opens_reply and not asked.continued_by,
         continue_final_message=bool(asked.continued_by),
         add_special_tokens=templating.adds_special_tokens,
+        images=gallery.marks if gallery else None,
     )
 
 
-def _message(message: Message) -> Json:
+def _message(message: Message, content: str) -> Json:
     others = {
         "name": message.name,
         "tool_calls": list(map(_call, message.calls)),
         "tool_call_id": message.call_id,
         "reasoning_content": message.thoughts,
     }
-    return {"role": message.role, "content": message.text} | {k: v for k, v in others.items() if v}
+    return {"role": message.role, "content": content} | {k: v for k, v in others.items() if v}
 
 
 def _call(call: PastCall) -> Json:

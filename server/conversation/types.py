@@ -1,7 +1,8 @@
 """A request in no API's terms. A `field` says where the request had a part, for its errors."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from constraints.specs import Output
@@ -23,15 +24,64 @@ class PastCall:
 
 
 @dataclass(frozen=True)
+class Image:
+    field: str
+    source: str | None
+    """As it was sent: base64, a data URL or an address. None where it has none of these."""
+    type: str | None = None
+    """Of its part, in a dialect that has parts."""
+    is_low: bool = False
+    """Whether little detail is asked for."""
+    is_quoted: bool = False
+    """Whether a result or a document holds it, inside a message of another kind."""
+
+    @property
+    def type_field(self) -> str:
+        """The field that says that it is an image."""
+        return f"{self.field}.type" if self.type else re.sub(r"\[\d+]$", "", self.field)
+
+    @property
+    def name(self) -> str:
+        """Among the ignored fields."""
+        return re.sub(
+            r"\[\d+]", "[]", f"{self.field}.{self.type}" if self.type else self.type_field
+        )
+
+
+Part = str | Image
+
+
+def as_words(parts: Iterable[Part]) -> str:
+    """What a model reads that cannot see."""
+    return "\n".join(part if isinstance(part, str) else omitted("image") for part in parts)
+
+
+def quoted(parts: Iterable[Part]) -> list[Part]:
+    return [part if isinstance(part, str) else replace(part, is_quoted=True) for part in parts]
+
+
+@dataclass(frozen=True)
 class Message:
     field: str
     role: Role
-    text: str = ""
+    content: str | Sequence[Part] = ""
     thoughts: str = ""
     calls: Sequence[PastCall] = ()
     call_id: str | None = None
     """Of the call that a result answers."""
     name: str | None = None
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return [self.content] if isinstance(self.content, str) else self.content
+
+    @property
+    def text(self) -> str:
+        return as_words(self.parts)
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts if isinstance(part, Image)]
 
     @property
     def is_prefill(self) -> bool:
@@ -111,6 +161,10 @@ class Conversation:
     templating: Templating = Templating()
     truncation: Truncation | None = None
     wording: Wording = Wording()
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
 
 
 def with_prefill(messages: Sequence[Message]) -> tuple[Sequence[Message], str | None]:

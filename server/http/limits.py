@@ -9,7 +9,7 @@ from server.http.wire import Json
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _VALUES_A_PART = 10  # It takes that much longer to read.
-_PART_LISTS = ("system", "input_extra")
+_PART_LISTS = ("system", "input_extra", "images")
 # A list counts by its length.
 _BY_FIELD = {
     "messages": "max_messages",
@@ -31,7 +31,7 @@ def check_size(body: bytes, settings: Settings) -> None:
     rest, strings = _STRING.subn(b"", body, count=most + 1)
     if _cost(rest) + strings > most:
         problem = f"The body has more than {most} values and keys."
-        raise ApiError(413, "request_too_large", f"{problem} {_remedy('max_json_values')}")
+        raise ApiError(413, "request_too_large", f"{problem} {remedy_for('max_json_values')}")
 
 
 def _cost(json: bytes) -> int:
@@ -49,14 +49,14 @@ def check_limits(data: Json, settings: Settings) -> None:
             check_limit(field, value, setting, settings)
     if _count_parts(data) > (most := settings.max_json_values // _VALUES_A_PART):
         problem = f"The messages have more than {most} parts and calls."
-        raise ApiError(413, "request_too_large", f"{problem} {_remedy('max_json_values')}")
+        raise ApiError(413, "request_too_large", f"{problem} {remedy_for('max_json_values')}")
     level: list[Any] = [data]
     for _ in range(settings.max_json_depth):
         members = (m for part in level for m in (part.values() if isinstance(part, dict) else part))
         if not (level := [member for member in members if isinstance(member, dict | list)]):
             return
     problem = f"The body nests more than {settings.max_json_depth} levels deep."
-    raise ApiError(400, "invalid_json", f"{problem} {_remedy('max_json_depth')}")
+    raise ApiError(400, "invalid_json", f"{problem} {remedy_for('max_json_depth')}")
 
 
 def _count_parts(data: Json) -> int:
@@ -82,8 +82,8 @@ def _parts_in(part: Any) -> list[Any]:
 
 def check_limit(field: str, amount: float, setting: str, settings: Settings) -> None:
     if amount > (limit := getattr(settings, setting)):
-        raise invalid_value(field, f"it is past the limit of {limit}. {_remedy(setting)}")
+        raise invalid_value(field, f"it is past the limit of {limit}. {remedy_for(setting)}")
 
 
-def _remedy(setting: str) -> str:
+def remedy_for(setting: str) -> str:
     return f"Ask for less, or raise {setting} in the server's config."

@@ -19,6 +19,7 @@ REQUEST_ID_HEADER = "x-request-id"
 _HEADER_CHARACTERS, _NAME_CHARACTERS, MOST_NAMES = 1000, 300, 500
 _EMBEDDED_VALUES = 200_000
 _ESCAPES = re.compile(rb"(?:\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++|(\\u[dD][89a-fA-F]\w\w)")
+_SURROGATE = re.compile(rb"\\u[dD]")
 
 Integer = Annotated[
     int, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)
@@ -103,6 +104,8 @@ def as_text(value: Any) -> str:
 
 def whole_characters(body: bytes) -> bytes:
     """With U+FFFD for each half of a surrogate pair, as clients leave when they cut a text."""
+    if not _SURROGATE.search(body):  # Many times quicker, over the megabytes of an image.
+        return body
     return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], body)
 
 

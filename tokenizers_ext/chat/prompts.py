@@ -7,7 +7,8 @@ from tokenizers_ext.chat.control import ControlTokens
 from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError, MalformedConfigError
-from tokenizers_ext.files import NAMED_TEMPLATES
+from tokenizers_ext.files import NAMED_TEMPLATES, PROCESSOR_TEMPLATE
+from tokenizers_ext.settings import Settings, read_json
 from tokenizers_ext.tokenizer import Tokenizer
 
 _SET_ONE = "set chat_template in its entry in config.yaml, or pass --chat-template"
@@ -15,9 +16,16 @@ _SET_ONE = "set chat_template in its entry in config.yaml, or pass --chat-templa
 
 class Prompter:
     def __init__(
-        self, tokenizer: Tokenizer, sources: Mapping[str, str], literal: str | None = None
+        self,
+        tokenizer: Tokenizer,
+        sources: Mapping[str, str],
+        literal: str | None = None,
+        image_markup: str = "",
     ) -> None:
-        """`sources` are the model's templates by name. The operator's `literal` beats them all."""
+        """`sources` are the model's templates by name. The operator's `literal` beats them all.
+
+        `image_markup` has the tokens around an image, for a model that sees.
+        """
         self._tokenizer = tokenizer
         self._named = {name: Template(source, tokenizer.named) for name, source in sources.items()}
         self._literal = Template(literal, tokenizer.named) if literal else None
@@ -25,16 +33,18 @@ class Prompter:
             raise MalformedConfigError(
                 f"the chat_template that is set for it is wrong at {problem}"
             )
-        self._control = ControlTokens(tokenizer, [*sources.values(), literal or ""])
+        self._control = ControlTokens(tokenizer, [*sources.values(), literal or "", image_markup])
 
     @classmethod
-    def load(cls, tokenizer: Tokenizer, literal: str | None = None) -> Self:
+    def load(cls, tokenizer: Tokenizer, literal: str | None = None, image_markup: str = "") -> Self:
         folder = tokenizer.folder
         files = {file.stem: file for file in sorted(folder.glob(f"{NAMED_TEMPLATES}/*.jinja"))}
         if (default := folder / "chat_template.jinja").is_file():
             files["default"] = default
         sources = {name: file.read_text("utf-8-sig") for name, file in files.items()}
-        return cls(tokenizer, tokenizer.settings.chat_template | sources, literal)
+        if image_markup:  # The tokenizer's own may know nothing of images.
+            sources = read_json(folder / PROCESSOR_TEMPLATE, Settings).chat_template | sources
+        return cls(tokenizer, tokenizer.settings.chat_template | sources, literal, image_markup)
 
     def template_for(self, conversation: Conversation) -> Template:
         name, names = conversation.chat_template, ", ".join(self._named)
@@ -59,14 +69,26 @@ class Prompter:
 
     def encode(self, conversation: Conversation) -> list[int]:
         """Control tokens in messages, tools and variables stay text."""
-        ids = self._control.encode(conversation, self.template_for(conversation).render)
+        return self.encode_with_images(conversation)[0]
+
+    def encode_with_images(self, conversation: Conversation) -> tuple[list[int], list[int]]:
+        """The ids, and the numbers of the images that they show."""
+        template, shown = self.template_for(conversation), list[int]()
+
+        def render(marked: Conversation) -> str:
+            text = template.render(marked)
+            if marked.images:
+                text, shown[:] = marked.images.spelled_out(text)
+            return text
+
+        ids = self._control.encode(conversation, render)
         if not ids:
             raise ChatTemplateError("The model's chat template made nothing of these messages.")
         if conversation.add_special_tokens:
             ids = [*self._tokenizer.opening, *ids, *self._tokenizer.closing]
         while ids[:2] == [self._tokenizer.bos_id] * 2:
             del ids[0]
-        return ids
+        return ids, shown
 
     def encode_text(self, text: str) -> list[int]:
         """With no template. Control tokens in it stay text."""

@@ -22,6 +22,7 @@ def _tool_with(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _ANY_TOOL = _tool_with({})
+_ANY_CALL = {"id": "a" * 9, "type": "function", "function": {"name": "f", "arguments": {}}}
 
 
 class TriedTemplate:
@@ -31,6 +32,7 @@ class TriedTemplate:
         self._tokens = tokens
         self._words = frozenset(re.findall(r"\w+", source))
         self._knows_developer = bool(re.search(r"""["']developer["']""", source))
+        self._roles_with_images: dict[tuple[str, str], bool] = {}
 
     def reads(self, name: str) -> bool:
         return name in self._words
@@ -70,11 +72,9 @@ class TriedTemplate:
     @cached_property
     def _delays_preambles(self) -> bool:
         """Gemma 4's puts the text beside a call after its result, and ends the turn there."""
-        user, reply, result = trial_messages(["user", "assistant", "tool"])
-        call = {"id": "a" * 9, "type": "function", "function": {"name": "f", "arguments": {}}}
-        messages = [user, {**reply, "tool_calls": [call]}, {**result, "tool_call_id": call["id"]}]
         with suppress(ChatTemplateError):
-            shown = self._render(Conversation(messages, [_ANY_TOOL]), parts=self._needs_parts)
+            trial = Conversation(_call_and_result(), [_ANY_TOOL])
+            shown = self._render(trial, parts=self._needs_parts)
             return PROBES.findall(shown) == ["0", "2", "1"]
         return False
 
@@ -120,6 +120,21 @@ class TriedTemplate:
     def _takes_later_developer(self) -> bool:
         return self._shows_all("system", "developer", "user", "assistant", "developer", "user")
 
+    def _takes_images(self, role: str, placeholder: str) -> bool:
+        """Qwen's refuses them in a system message, and Gemma 4's drops them from a result."""
+        if (role, placeholder) not in self._roles_with_images:
+            roles = {"user": [role], "assistant": ["user", role]}.get(role, [role, "user"])
+            plain = _call_and_result() if role == "tool" else trial_messages(roles)
+            parts = [{"type": "image"}, {"type": "text", "text": _NAME}]
+            messages = [{**m, "content": parts} if m["role"] == role else m for m in plain]
+            shown = ""
+            with suppress(ChatTemplateError):
+                trial = Conversation(messages, [_ANY_TOOL] * self._needs_tools)
+                shown = self._render(trial, parts=self._needs_parts)
+            is_whole = shown.count(placeholder) == 1 and _NAME in shown
+            self._roles_with_images[role, placeholder] = is_whole
+        return self._roles_with_images[role, placeholder]
+
     def _shows_all(self, *roles: str) -> bool:
         return len(set(PROBES.findall(self._trial(roles, self._needs_parts)))) == len(roles)
 
@@ -136,9 +151,12 @@ class TriedTemplate:
             message = {**message, "content": conversation.write_calls(calls) + message["content"]}
         if message.get(thoughts.FIELD) and self._place_thoughts:
             message = self._place_thoughts(message)
-        if parts and isinstance(message["content"], str):
-            return {**message, "content": [{"type": "text", "text": message["content"]}]}
-        return message
+        if not isinstance(content := message["content"], str):
+            return message
+        marks, role = conversation.images, message["role"]
+        if marks and marks.numbers_in(content) and self._takes_images(role, marks.placeholder):
+            return {**message, "content": marks.as_parts(content)}
+        return {**message, "content": [{"type": "text", "text": content}]} if parts else message
 
     def _render(self, conversation: Conversation, *, parts: bool) -> str:
         messages: list[Any] = [self._adapted(m, conversation, parts) for m in conversation.messages]
@@ -158,6 +176,11 @@ class TriedTemplate:
                 f"The model's chat template refused the messages: {complaint}"
             ) from error
         return str(rendered[0][0])
+
+
+def _call_and_result() -> list[Message]:
+    user, reply, result = trial_messages(["user", "assistant", "tool"])
+    return [user, {**reply, "tool_calls": [_ANY_CALL]}, {**result, "tool_call_id": _ANY_CALL["id"]}]
 
 
 def trial_messages(roles: Sequence[str]) -> list[Message]:

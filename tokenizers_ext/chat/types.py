@@ -2,6 +2,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tokenizers_ext.chat.images import ImageMarks
+
 Message = Mapping[str, Any]
 """As templates know one: `role`, `content` as a string, and perhaps `name` or `tool_calls`."""
 
@@ -20,3 +22,4 @@ class Conversation:
     add_special_tokens: bool = False
     write_calls: Callable[[Sequence[Message]], str] | None = None
     """For a template that wants them in the content. Its control tokens count as the template's."""
+    images: ImageMarks | None = None

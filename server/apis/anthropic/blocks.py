@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, WithJsonSchema, model_validator
 
 from server.apis.anthropic.signatures import thoughts_in
 from server.conversation.tools import read_arguments
-from server.conversation.types import Message, PastCall, omitted
+from server.conversation.types import Image, Message, Part, PastCall, as_words, omitted, quoted
 from server.http.wire import Flag, Many, Text, WireModel, as_text
 
-_READABLE = ("text", "thinking", "tool_use", "tool_result", "document", "search_result")
-_MEDIA = ("image", "document")
+_QUOTES = ("document", "search_result")
+_READABLE = ("text", "image", "thinking", "tool_use", "tool_result", *_QUOTES)
+_IMAGE_SOURCE = {
+    "type": "object",
+    "properties": {key: {"type": "string"} for key in ("type", "media_type", "data")},
+}
 # Claude Code puts this first, with a checksum that differs in every request.
 _BILLING = re.compile(r"x-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*")
 
@@ -47,7 +52,10 @@ class Block(WireModel):
     is_error: Flag = False
     title: Text | None = None
     context: Text | None = None
-    source: Text | None = None
+    source: Annotated[
+        Text | None, WithJsonSchema({"anyOf": [{"type": "string"}, _IMAGE_SOURCE]})
+    ] = None
+    """Of an image, only its base64 is kept."""
 
     @model_validator(mode="before")
     @classmethod
@@ -60,7 +68,11 @@ class Block(WireModel):
                 "source": {"type": "content", "content": content},
             }:
                 return block | {"source": None, "content": content}
-            case {"type": str(kind)} if kind in _MEDIA or kind not in _READABLE:
+            case {"type": "image", "source": {"data": str(data)}}:
+                return {"type": "image", "source": data}
+            case {"type": "image", "source": {"url": str(url)}} if url.startswith("data:"):
+                return {"type": "image", "source": url}
+            case {"type": str(kind)} if kind in ("image", "document") or kind not in _READABLE:
                 return {"type": kind}
         return block
 
@@ -68,15 +80,17 @@ class Block(WireModel):
     def is_unreadable(self) -> bool:
         return self.type not in _READABLE or (self.type == "document" and not self.content)
 
-    @property
-    def words(self) -> str | None:
-        """What the model reads of it, beside thoughts, calls and results."""
+    def parts(self, field: str) -> list[Part]:
+        """What the model gets of it, beside thoughts, calls and results."""
         if self.is_unreadable:
-            return omitted(self.type) if self.type in _MEDIA else None
-        if self.type in ("document", "search_result"):
-            lines = (self.title, self.source, self.context, text_of(self.content))
-            return "\n".join(filter(None, lines))
-        return self.text if self.type == "text" else None
+            return [omitted(self.type)] if self.type == "document" else []
+        if self.type == "image":
+            return [Image(field, self.source, self.type)]
+        if self.type in _QUOTES:
+            inner = quoted(parts_of(self.content, f"{field}.content"))
+            head: list[Part] = [line for line in (self.title, self.source, self.context) if line]
+            return head + (inner if as_words(inner) else []) or [""]
+        return [self.text] if self.type == "text" and self.text is not None else []
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         if self.is_unreadable:
@@ -90,12 +104,15 @@ class Block(WireModel):
 Content = Annotated[Many[Block], BeforeValidator(_as_blocks, str | list[Block])]
 
 
-def text_of(blocks: Iterable[Block]) -> str:
-    return "\n".join(words for block in blocks if (words := block.words) is not None)
+def parts_of(blocks: Iterable[Block], field: str) -> list[Part]:
+    return [part for n, block in enumerate(blocks) for part in block.parts(f"{field}[{n}]")]
 
 
-def without_billing(system: str) -> str:
-    return system[found.end() :] if (found := _BILLING.match(system)) else system
+def without_billing(system: list[Part]) -> list[Part]:
+    texts = list(takewhile(lambda part: isinstance(part, str), system))
+    if not (found := _BILLING.match(opening := as_words(texts))):
+        return system
+    return [*filter(None, [opening[found.end() :]]), *system[len(texts) :]]
 
 
 class Turn(WireModel):
@@ -107,8 +124,12 @@ class Turn(WireModel):
 
     def neutral(self, field: str) -> Iterator[Message]:
         """Each result is a message of its own."""
-        results = [_result(block, field) for block in self.of_type("tool_result")]
-        text = text_of(self.content)
+        results = [
+            _result(block, field, f"{field}.content[{n}].content")
+            for n, block in enumerate(self.content)
+            if block.type == "tool_result"
+        ]
+        parts = parts_of(self.content, f"{field}.content")
         if self.role == "assistant":
             blocks = self.of_type("thinking")
             thoughts = "\n".join(block.thinking or thoughts_in(block.signature) for block in blocks)
@@ -116,10 +137,10 @@ class Turn(WireModel):
                 PastCall(block.name, read_arguments(block.input)[0], block.id)
                 for block in self.of_type("tool_use")
             ]
-            yield Message(field, "assistant", text, thoughts, calls)
+            yield Message(field, "assistant", parts, thoughts, calls)
         yield from results
-        if self.role != "assistant" and (text or not results):
-            yield Message(field, self.role, text)
+        if self.role != "assistant" and (as_words(parts) or not results):
+            yield Message(field, self.role, parts)
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)
@@ -128,8 +149,10 @@ class Turn(WireModel):
                 yield f"{prefix}content[].{kind}"
 
 
-def _result(block: Block, field: str) -> Message:
-    text = text_of(block.content)
-    if block.is_error and "error" not in text[:40].lower():  # No template has a place for it.
-        text = f"Error: {text}"
-    return Message(field, "tool", text, call_id=block.tool_use_id)
+def _result(block: Block, field: str, content_field: str) -> Message:
+    parts = parts_of(block.content, content_field)
+    # No template has a place for it.
+    if block.is_error and "error" not in as_words(parts)[:40].lower():
+        first = parts.pop(0) if parts and isinstance(parts[0], str) else ""
+        parts.insert(0, f"Error: {first}")
+    return Message(field, "tool", parts, call_id=block.tool_use_id)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from constraints.specs import Output
-from server.apis.anthropic.blocks import Content, Turn, text_of, without_billing
+from server.apis.anthropic.blocks import Content, Turn, parts_of, without_billing
 from server.conversation import tools
 from server.conversation.decoding import Decoding
 from server.conversation.types import (
@@ -139,7 +139,7 @@ class MessagesRequest(Filters):
     @field_validator("messages")
     @classmethod
     def _question_can_be_read(cls, turns: list[Turn]) -> list[Turn]:
-        """An answer that ignored its picture would mislead. One beside a result is the tool's."""
+        """An answer that ignored its document would mislead. One beside a result is the tool's."""
         spoken = [n for n, turn in enumerate(turns) if turn.role != "system"] or [0]
         is_prefilled = len(spoken) > 1 and turns[spoken[-1]].role == "assistant"
         at = spoken[-2 if is_prefilled else -1]
@@ -150,7 +150,7 @@ class MessagesRequest(Filters):
                 raise missing(*place, "text")
             if block.is_unreadable and not last.of_type("tool_result"):
                 what = f"Content of type {block.type[:100]!r}"
-                raise unsupported(what, "Send text only.", *place, "type")
+                raise unsupported(what, "Send text or images.", *place, "type")
         return turns
 
     @model_validator(mode="after")
@@ -166,19 +166,19 @@ class MessagesRequest(Filters):
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)
-        if without_billing(system := text_of(self.system)) != system:
+        if without_billing(system := parts_of(self.system, "system")) != system:
             yield "system[0]"
         if self.output_config.effort and not ((thinking := self._thinking()) and thinking.is_on):
             yield "output_config.effort"
 
     def conversation(self) -> Conversation:
-        system = without_billing(text_of(self.system))
+        system = Message("system", "system", without_billing(parts_of(self.system, "system")))
         turns = [m for n, turn in enumerate(self.messages) for m in turn.neutral(f"messages[{n}]")]
         said, continued_by = with_prefill(turns)
         sent = [(f"tools[{n}]", tool.neutral(f"tools[{n}]")) for n, tool in enumerate(self.tools)]
         choice = self.tool_choice.neutral() if self.tool_choice else tools.Choice()
         return Conversation(
-            [Message("system", "system", system), *said] if system else said,
+            [system, *said] if system.text else said,
             Decoding(self.sampling(), self.max_tokens, self.stop_sequences, "stop_sequences"),
             tools.Toolbox.of(sent, choice),
             self._format(),

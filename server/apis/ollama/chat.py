@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
 from server.apis.ollama.fields import Generating
 from server.conversation import tools
 from server.conversation.types import (
     Conversation,
+    Image,
     Message,
+    Part,
     PastCall,
     Wording,
-    omitted,
     with_prefill,
 )
 from server.conversation.values import CalledFunction, Function
-from server.http.wire import Many, Text, WireModel, unsupported
+from server.http.wire import Many, Text, WireModel
 
 WORDING = Wording(
     {
@@ -31,6 +32,13 @@ Role = Annotated[
     Literal["system", "user", "assistant", "tool"],
     BeforeValidator(lambda role: role.lower() if isinstance(role, str) else role),
 ]
+Images = list[Annotated[Any, WithJsonSchema({"type": "string", "contentEncoding": "base64"})]]
+
+
+def with_images(text: str, images: Images, field: str) -> list[Part]:
+    """They come before the text, as in Ollama."""
+    sources = (image if isinstance(image, str) else None for image in images)
+    return [*(Image(f"{field}[{n}]", s) for n, s in enumerate(sources)), *filter(None, [text])]
 
 
 class OllamaTool(WireModel):
@@ -52,7 +60,7 @@ class OllamaMessage(WireModel):
     role: Role
     content: Text = ""
     thinking: Text = ""
-    images: list[Any] = []
+    images: Images = []
     tool_calls: Many[OllamaCall] = []
     tool_name: Text | None = None
     tool_call_id: Text | None = None
@@ -65,17 +73,15 @@ class OllamaMessage(WireModel):
         return content
 
     def neutral(self, field: str) -> Message:
-        text = "\n".join([*[omitted("image")] * len(self.images), *filter(None, [self.content])])
+        parts = with_images(self.content, self.images, f"{field}.images")
         made = self.tool_calls if self.role == "assistant" else ()
         calls = [PastCall(c.function.name, c.function.reading[0], c.id) for c in made]
         return Message(
-            field, self.role, text, self.thinking, calls, self.tool_call_id, self.tool_name
+            field, self.role, parts, self.thinking, calls, self.tool_call_id, self.tool_name
         )
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)
-        if self.images:
-            yield f"{prefix}images"
         if self.tool_calls and self.role != "assistant":
             yield f"{prefix}tool_calls"
 
@@ -83,16 +89,6 @@ class OllamaMessage(WireModel):
 class OllamaChatRequest(Generating):
     messages: Many[OllamaMessage] = []
     tools: Many[OllamaTool] = []
-
-    @field_validator("messages")
-    @classmethod
-    def _question_can_be_read(cls, messages: list[OllamaMessage]) -> list[OllamaMessage]:
-        """An answer that ignored its picture would mislead. One after a result is the tool's."""
-        asked = messages[:-1] if messages and messages[-1].role == "assistant" else messages
-        roles = [message.role for message in asked[-2:]]
-        if roles[-1:] == ["user"] and "tool" not in roles and asked[-1].images:
-            raise unsupported("An image", "Send text only.", len(asked) - 1, "images")
-        return messages
 
     def conversation(self) -> Conversation:
         sent = [(f"tools[{n}]", tool.neutral(f"tools[{n}]")) for n, tool in enumerate(self.tools)]

@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import field_validator, model_validator
 
-from server.apis.ollama.chat import WORDING
+from server.apis.ollama.chat import WORDING, Images, with_images
 from server.apis.ollama.fields import Generating
 from server.conversation.types import Conversation, Gap, Message, Passage
 from server.http.wire import Many, invalid_at, unbuilt_fields, unsupported
@@ -21,11 +21,11 @@ _WORDING = replace(
 class GenerateRequest(Generating):
     unbuilt = {
         **Generating.unbuilt,
-        **unbuilt_fields("images", [], remedy="Send text only."),
         **unbuilt_fields("messages tools", [], remedy="Use /api/chat."),
     }
 
     prompt: str = ""
+    images: Images = []
     suffix: str = ""
     system: str = ""
     template: str = ""
@@ -44,6 +44,9 @@ class GenerateRequest(Generating):
         for name in ("system", "context"):
             if self.raw and getattr(self, name):
                 raise invalid_at("a raw prompt has no template, so remove it or 'raw'", name)
+        if self.images and self.passage():
+            remedy = "Remove it, or 'raw', 'template' and 'suffix'."
+            raise unsupported("'images' without the model's chat template", remedy, "images")
         return self
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
@@ -60,7 +63,7 @@ class GenerateRequest(Generating):
             turns = [message for message in earlier if message.role != "system"]
             earlier = [Message("system", "system", self.system), *turns]
         return Conversation(
-            [*earlier, Message("prompt", "user", self.prompt)],
+            [*earlier, Message("prompt", "user", with_images(self.prompt, self.images, "images"))],
             self.decoding(),
             format=self.wanted_format(),
             thinking=self.thinking(),

@@ -96,6 +96,7 @@ def _capabilities(abilities: Abilities | None) -> Iterator[str]:
             "tools": abilities.template,
             "insert": abilities.fills_gaps,
             "thinking": abilities.thinks,
+            "vision": abilities.sees,
         }
         yield from filter(has.get, has)
 

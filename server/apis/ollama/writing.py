@@ -35,7 +35,7 @@ async def chat(exchange: Exchange) -> Response:
 
 async def generate(exchange: Exchange) -> Response:
     asked = await exchange.parse(GenerateRequest.checked)
-    if not (asked.prompt or asked.suffix):
+    if not (asked.prompt or asked.suffix or asked.images):
         return await _load_or_unload(exchange, asked, as_response)
     name = await asked.served(exchange)
     passage = asked.passage()
@@ -69,6 +69,8 @@ async def _turn(exchange: Exchange, name: str, asked: GenerateRequest) -> Ollama
     conversation = asked.conversation(earlier or ())
     reply, prompt = await start(exchange, name, conversation)
     _check_context(exchange, asked, reply.context)
+    if asked.images:  # Numbers cannot hold them, so the next turn gets a placeholder.
+        exchange.ignore(["context.images"])
     text = await exchange.registry.text(name)
 
     async def closing(said: Said) -> Json:

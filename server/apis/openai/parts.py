@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, WithJsonSchema, model_validator
 
-from server.conversation.types import omitted
+from server.conversation import types
 from server.http.wire import Many, WireModel, as_text, invalid_at, unsupported
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
@@ -14,6 +14,9 @@ _MEDIA = ("image", "audio", "video", "file")
 _PAYLOADS = {"source", "data", "input_audio", "file_id", "file_data"} | {
     f"{media}{ending}" for media in _MEDIA for ending in ("", "_url")
 }
+_DETAILS = ("auto", "low", "high", "original")
+_DETAIL = {"enum": list(_DETAILS)}
+_IMAGE_URL = {"type": "object", "properties": {"url": {"type": "string"}, "detail": _DETAIL}}
 
 
 class Part(WireModel):
@@ -31,6 +34,8 @@ class Part(WireModel):
 
     type: str
     text: str | None = None
+    image_url: Annotated[Any, WithJsonSchema({"anyOf": [{"type": "string"}, _IMAGE_URL]})] = None
+    detail: Annotated[Any, WithJsonSchema(_DETAIL)] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -41,8 +46,7 @@ class Part(WireModel):
             case {"type": "tool_result", "content": result}:  # As Anthropic's API has it.
                 parts = as_result(result)
                 parts = map(cls.model_validate, [parts] if isinstance(parts, str) else parts)
-                rest = {key: value for key, value in part.items() if key != "content"}
-                return rest | {"type": "text", "text": text_of(parts)}
+                return part | {"content": list(parts)}
             case {"type": "thinking" | "reasoning" | "refusal" as kind} if kind in part:
                 said = part[kind]
                 if isinstance(said, list):  # As Mistral nests them.
@@ -51,14 +55,52 @@ class Part(WireModel):
         return part
 
     @property
+    def is_image(self) -> bool:
+        return "image" in self.type
+
+    @property
     def is_unreadable(self) -> bool:
-        return self.type not in (*_TEXTS, *_THOUGHTS)
+        return not (self.type in (*_TEXTS, *_THOUGHTS) or self.is_image or self._result)
+
+    def neutral(self, field: str) -> list[types.Part]:
+        """Without thoughts, and with a placeholder for what no model here can take."""
+        if self.is_image:
+            return [types.Image(field, self._source, self.type[:100], self._detail == "low")]
+        if self._result:
+            return types.quoted(parts_of(self._result, f"{field}.content"))
+        if self.is_unreadable:
+            return [types.omitted(kind) for kind in _MEDIA if kind in self.type][:1]
+        return [] if self.text is None or self.type in _THOUGHTS else [self.text]
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        """Whether an image is lost depends on the model."""
         if self.is_unreadable:
             yield prefix + self.type[:100]
-        else:
-            yield from super().unknown_fields(prefix)
+        elif not self.is_image:
+            read = f"{prefix}content" if self._result else None
+            yield from (name for name in super().unknown_fields(prefix) if name != read)
+            yield from (prefix + key for key in ("image_url", "detail") if getattr(self, key))
+        elif self._detail not in (None, *_DETAILS):
+            yield f"{prefix}detail"
+
+    @property
+    def _result(self) -> "list[Part] | None":
+        return (self.model_extra or {}).get("content") if self.type == "tool_result" else None
+
+    @property
+    def _source(self) -> str | None:
+        """Agents also pass on the spellings of Anthropic's API and of MCP."""
+        match self.image_url or self.model_extra:
+            case str(source) | {"url": str(source)} | {"data": str(source)}:
+                return source
+            case {"source": {"data": str(source)}} | {"image": str(source)}:
+                return source
+        return None
+
+    @property
+    def _detail(self) -> Any:
+        inner = self.image_url.get("detail") if isinstance(self.image_url, dict) else None
+        return inner or self.detail
 
 
 def as_parts(content: Any) -> Any:
@@ -85,24 +127,21 @@ def _is_part(item: Any) -> bool:
     return any(media in kind for media in _MEDIA) and not _PAYLOADS.isdisjoint(item)
 
 
-def text_of(parts: Iterable[Part]) -> str:
-    """Without thoughts, and with a placeholder for each thing that the model cannot see."""
-    texts = (
-        _placeholder(p) if p.is_unreadable else p.text for p in parts if p.type not in _THOUGHTS
-    )
-    return "\n".join(text for text in texts if text is not None)
+def parts_of(parts: Iterable[Part] | None, field: str) -> list[types.Part]:
+    return [each for n, part in enumerate(parts or ()) for each in part.neutral(f"{field}[{n}]")]
+
+
+def images_in(parts: Iterable[Part], path: str) -> Iterator[str]:
+    """Their names as ignored fields, for a place that takes only text."""
+    return (f"{path}[].{part.type[:100]}" for part in parts if part.is_image)
 
 
 def thoughts_of(parts: Iterable[Part]) -> str:
     return "\n".join(part.text or "" for part in parts if part.type in _THOUGHTS)
 
 
-def _placeholder(part: Part) -> str | None:
-    return next((omitted(kind) for kind in _MEDIA if kind in part.type), None)
-
-
 def refuse_unreadable(parts: Iterable[Part] | None, *place: str | int) -> None:
-    """For the turn that is being asked about. An answer that ignored its picture would mislead."""
+    """For the turn that is being asked about. An answer that ignored its file would mislead."""
     if parts is None:
         raise invalid_at("a user's last message must have it", *place)
     for index, part in enumerate(parts):
@@ -110,4 +149,4 @@ def refuse_unreadable(parts: Iterable[Part] | None, *place: str | int) -> None:
             raise invalid_at("a part of this type must have it", *place, index, "text")
         if part.is_unreadable:
             what = f"Content of type {part.type[:100]!r}"
-            raise unsupported(what, "Send text parts only.", *place, index, "type")
+            raise unsupported(what, "Send text or images.", *place, index, "type")

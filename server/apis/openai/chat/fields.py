@@ -66,7 +66,7 @@ class PromptFields(Prompting, OutputFields):
     @field_validator("messages")
     @classmethod
     def _question_can_be_read(cls, messages: list[Message]) -> list[Message]:
-        # Agents put a tool's picture in a user's message, straight after the result.
+        # Agents put a tool's file in a user's message, straight after the result.
         if messages[-1].role == "user" and not any(m.is_result for m in messages[-2:]):
             refuse_unreadable(messages[-1].content, len(messages) - 1, "content")
         return messages

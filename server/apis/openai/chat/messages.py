@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import AliasChoices, ConfigDict, Field, model_validator
 
 from server.apis.openai.chat.tools import ToolCall
-from server.apis.openai.parts import Content, as_result, text_of, thoughts_of
+from server.apis.openai.parts import Content, as_result, parts_of, thoughts_of
 from server.conversation import types
 from server.conversation.values import CalledFunction
 from server.http.wire import Many, Text, WireModel
@@ -49,15 +49,12 @@ class Message(WireModel):
         older = [ToolCall(function=self.function_call)] if self.function_call else []
         return [*self.tool_calls, *older] if self.role == "assistant" else []
 
-    @property
-    def text(self) -> str:
-        return text_of(self.content or ()) or self.refusal or ""
-
     def neutral(self, field: str) -> types.Message:
+        parts = parts_of(self.content, f"{field}.content")
         return types.Message(
             field,
             "tool" if self.role == "function" else self.role,
-            self.text,
+            parts if types.as_words(parts) else self.refusal or "",
             self.reasoning_content or thoughts_of(self.content or ()),
             [call.neutral() for call in self.calls],
             self.tool_call_id,

@@ -1,5 +1,6 @@
 """The request's wire types."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -7,7 +8,7 @@ from pydantic import ValidationInfo, field_validator
 
 from server.apis.openai import unbuilt
 from server.apis.openai.chat.fields import PromptFields
-from server.apis.openai.parts import Content
+from server.apis.openai.parts import Content, images_in
 from server.apis.openai.sampling import SamplingFields
 from server.conversation.types import Conversation
 from server.conversation.values import Amount
@@ -17,6 +18,10 @@ from server.http.wire import WireModel
 class Prediction(WireModel):
     type: Literal["content"]
     content: Content
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        yield from images_in(self.content, f"{prefix}content")
 
 
 class ChatRequest(SamplingFields, PromptFields):

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from constraints.tools.plans import INPUT
-from server.apis.openai.parts import Content, as_result, text_of, thoughts_of
+from server.apis.openai.parts import Content, as_result, images_in, parts_of, thoughts_of
 from server.apis.openai.responses.tools import full_name
 from server.conversation.tools import read_arguments
-from server.conversation.types import Message, PastCall
+from server.conversation.types import Message, PastCall, as_words
 from server.http.wire import Text, WireModel
 
 _CALLS = ("function_call", "custom_tool_call")
@@ -73,6 +73,9 @@ class Item(WireModel):
         if self.type not in _FIELDS:
             yield prefix + self.type[:100]
         yield from super().unknown_fields(prefix)
+        if self.type == "reasoning":
+            yield from images_in(self.content or (), f"{prefix}content")
+            yield from images_in(self.summary, f"{prefix}summary")
         stated = self.model_fields_set & type(self).model_fields.keys()
         unused = stated - {"type", "id", *_FIELDS.get(self.type, ())}
         if self.type == "function_call" and not read_arguments(self.arguments)[1]:
@@ -85,11 +88,13 @@ def as_messages(items: Iterable[Item]) -> list[Message]:
     messages: list[Message] = []
     calls: list[PastCall] = []
     has_spoken = False
-    for item in items:
+    for index, item in enumerate(items):
+        field = f"input[{index}].{'output' if item.type in RESULTS else 'content'}"
         if item.type in RESULTS:
-            messages.append(Message("input", "tool", text_of(item.output), call_id=item.call_id))
+            parts = parts_of(item.output, field)
+            messages.append(Message("input", "tool", parts, call_id=item.call_id))
         elif item.type == "message" and item.role and item.role != "assistant":
-            messages.append(Message("input", item.role, text_of(item.content or ())))
+            messages.append(Message("input", item.role, parts_of(item.content, field)))
         elif item.type in ("message", "reasoning", *_CALLS):
             is_over = has_spoken and item.type not in _CALLS
             if not messages or messages[-1].role != "assistant" or is_over:
@@ -98,7 +103,7 @@ def as_messages(items: Iterable[Item]) -> list[Message]:
             if item.type in _CALLS:
                 calls.append(_as_call(item))
             else:
-                messages[-1] = _with_words(messages[-1], item)
+                messages[-1] = _with_words(messages[-1], item, field)
                 has_spoken = item.type == "message"
     return messages
 
@@ -109,9 +114,9 @@ def _as_call(item: Item) -> PastCall:
     return PastCall(full_name(item.namespace, item.name), arguments, item.call_id)
 
 
-def _with_words(turn: Message, item: Item) -> Message:
+def _with_words(turn: Message, item: Item, field: str) -> Message:
     parts = item.content or item.summary
     thoughts = turn.thoughts + thoughts_of(parts)
     if item.type == "message":
-        return replace(turn, text=text_of(parts), thoughts=thoughts)
-    return replace(turn, thoughts=thoughts + text_of(parts))
+        return replace(turn, content=parts_of(parts, field), thoughts=thoughts)
+    return replace(turn, thoughts=thoughts + as_words(parts_of(parts, field)))

@@ -5,9 +5,10 @@ from fastapi.responses import JSONResponse
 
 from server.apis.openai import shapes
 from server.apis.openai.responses.items import REFERENCE, Item, as_messages
+from server.apis.openai.responses.record import Record
 from server.apis.openai.responses.reply import ResponseReply, error_event
 from server.apis.openai.responses.request import ResponseRequest
-from server.apis.openai.responses.store import ResponseStore, restored
+from server.apis.openai.responses.store import ResponseStore
 from server.conversation.start import count, dropped, start
 from server.conversation.types import Message
 from server.http.dialect import Operation
@@ -24,7 +25,7 @@ async def _retrieve(exchange: Exchange) -> Response:
             message = f"A response comes back as it was stored. Remove {name[:100]!r}."
             raise ApiError(400, "unsupported_parameter", message, name[:100])
     id_ = exchange.request.path_params["response_id"]
-    return JSONResponse(_store(exchange, "response_id").get(exchange.owner, id_)[0])
+    return JSONResponse(_store(exchange, "response_id").get(exchange.owner, id_).response())
 
 
 async def _delete(exchange: Exchange) -> Response:
@@ -42,18 +43,20 @@ async def _count(exchange: Exchange) -> Response:
 
 async def _history(exchange: Exchange, asked: ResponseRequest) -> list[Message]:
     """The whole conversation, but for its instructions."""
-    earlier: list[Json] = []
+    earlier: Record | None = None
     if previous := asked.previous_response_id:
         field = "previous_response_id"
-        _, earlier = _store(exchange, field).get(exchange.owner, previous, field)
+        earlier = _store(exchange, field).get(exchange.owner, previous, field)
+        exchange.size += len(earlier.turns)
     references = {n: item.id or "" for n, item in enumerate(asked.input) if item.type == REFERENCE}
     store: ResponseStore | None = exchange.request.app.state.responses
     stored = store.items(exchange.owner, references.values()) if store else {}
     found = {n: stored[id_] for n, id_ in references.items() if id_ in stored}
     exchange.ignore(f"input[{n}]" for n in references if n not in found)
-    exchange.size += sum(len(message["text"]) for message in earlier)
     items = (Item.model_validate(found[n]) if n in found else i for n, i in enumerate(asked.input))
-    messages = await exchange.off_loop(lambda: restored(earlier) + as_messages(items))
+    messages = await exchange.off_loop(
+        lambda: (earlier.messages() if earlier else []) + as_messages(items)
+    )
     check_limit("input", len(messages), "max_messages", exchange.settings)
     check_limit("tools", len(asked.offered), "max_tools", exchange.settings)
     return messages

@@ -1,0 +1,1 @@
+"""From an image's file to the views that an encoder takes, and the tokens around them."""

@@ -1,0 +1,125 @@
+"""Image files, as upright RGB pixels. A file's header is read long before its pixels."""
+
+import hashlib
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError, WebPImagePlugin
+
+Size = tuple[int, int]
+"""Width and height."""
+
+# Pillow would import all of its plugins to find WebP's.
+_FORMATS = ("JPEG", "PNG", "GIF", WebPImagePlugin.WebPImageFile.format)
+# JPEG's own limit. Resizing takes memory by the length of a side, however thin the image is.
+_LONGEST_SIDE = 65_535
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# A JPEG decodes faster at a half, a quarter or an eighth. With this much to spare, none can tell.
+_DRAFT_MARGIN = 1.5
+
+# They are about a caller's file, and would fill the operator's log.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class ImageError(Exception):
+    """The message goes on from the image's place in the request."""
+
+
+class TooManyPixelsError(ImageError):
+    pass
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    data: bytes
+    digest: bytes
+    size: Size
+    """Once it is upright."""
+    orientation: int
+    is_animated: bool
+
+    @classmethod
+    def read(cls, data: bytes, most_pixels: int) -> Self:
+        """Decodes no pixels."""
+        with _opened(data) as image:
+            width, height = image.size
+            if width * height > most_pixels:
+                raise TooManyPixelsError(f"it has {width} x {height} pixels")
+            if max(width, height) > _LONGEST_SIDE:
+                raise ImageError(f"a side of it is over {_LONGEST_SIDE} pixels. Scale it down")
+            orientation = _orientation(image)
+            # The further frames of a phone's JPEG are previews and maps of depth.
+            is_animated = image.format != "MPO" and getattr(image, "is_animated", False)
+        size = _turned((width, height), orientation)
+        return cls(data, hashlib.sha256(data).digest(), size, orientation, is_animated)
+
+    def decode(self, size: Size, resample: Image.Resampling) -> Image.Image:
+        """Its first frame. It is turned last, when it has the fewest pixels."""
+        width, height = _turned(size, self.orientation)
+        with _opened(self.data) as image:
+            draft = image.draft(None, (int(width * _DRAFT_MARGIN), int(height * _DRAFT_MARGIN)))
+            scaled = _opaque(image).resize((width, height), resample, draft[1] if draft else None)
+        if self.orientation in _TO_UPRIGHT:
+            scaled = scaled.transpose(_TO_UPRIGHT[self.orientation])
+        return _in_mode(scaled, "RGB")
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            yield image
+    except ImageError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise TooManyPixelsError("it has too many pixels") from error
+    except UnidentifiedImageError as error:
+        raise ImageError("it is no PNG, JPEG, WebP or GIF. Send such a file, in base64") from error
+    except MemoryError as error:
+        raise ImageError("the server lacks the memory to decode it. Scale it down") from error
+    except Exception as error:  # Each of Pillow's parsers fails in its own way.
+        raise ImageError(f"its file is broken ({str(error)[:100]}). Save it again") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(Exception):  # Viewers show a photo whose EXIF is broken, too.
+        # A PNG's own method would decode the pixels, to look behind them.
+        return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+    return 1
+
+
+def _turned(size: Size, orientation: int) -> Size:
+    return (size[1], size[0]) if 5 <= orientation <= 8 else size
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """In eight bits, over white. Grey stays grey, which is quicker to resize."""
+    if image.mode == "I;16":  # Pillow would clip it.
+        levels = np.asarray(image)
+        grey = (levels >> 8).astype(np.uint8)
+        if "transparency" in image.info:
+            grey[levels == image.info["transparency"]] = 255
+        return Image.fromarray(grey)
+    if not image.has_transparency_data:
+        return _in_mode(image, "L" if image.mode in ("1", "L") else "RGB")
+    image, page = _in_mode(image, "RGBA"), Image.new("RGB", image.size, "white")
+    page.paste(image, mask=image)
+    return page
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """`convert` would copy one that has the mode already."""
+    return image if image.mode == mode else image.convert(mode)

@@ -1,0 +1,28 @@
+"""Gemma 3: one square view, whatever the image's shape and the detail."""
+
+import math
+
+from PIL.Image import Resampling
+from pydantic import BaseModel, PositiveInt
+
+from engines.vision.decoding import Size
+from engines.vision.processor import Layout, Processor
+
+
+class _Sides(BaseModel, frozen=True):
+    width: PositiveInt = 224
+    height: PositiveInt = 224
+
+
+class Gemma3(Processor, frozen=True):
+    TOKEN = "<image_soft_token>"
+    PLACEHOLDER = "<start_of_image>"
+
+    resample: Resampling = Resampling.BILINEAR
+    size: _Sides = _Sides()
+    image_seq_length: PositiveInt = 256
+
+    def layout(self, size: Size, *, is_low: bool) -> Layout:
+        side = math.isqrt(self.image_seq_length)
+        text = f"\n\n{self.PLACEHOLDER}{self.TOKEN}<end_of_image>\n\n"
+        return Layout(text, (self.size.width, self.size.height), (side, side))
