@@ -14,10 +14,9 @@ class EngineError(Exception):
 
 
 class UnknownModelError(EngineError):
-    def __init__(self, name: str, served: Sequence[str]) -> None:
-        super().__init__(
-            f"The model {name[:200]!r} is not served. Use one of: {', '.join(served)}."
-        )
+    def __init__(self, name: str, served: Sequence[str], why: str = "") -> None:
+        problem = f"The model {name[:200]!r} is not served{why}."
+        super().__init__(f"{problem} Use one of: {', '.join(served)}.")
 
 
 class UnsupportedModelError(EngineError):

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from engines.files import pulled
 from engines.files.progress import Report, unreported
+from engines.files.sources import without_host
 from engines.loading.choice import Choice
 from engines.loading.failures import explained
 from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
 from engines.loading.text import load_text
 from engines.options import ModelSpec, split_variant
-from engines.registry.removal import delete_files
+from engines.registry.removal import delete_files, share_files
 from server.config.specs import Config
 
 
@@ -57,10 +58,13 @@ def remove(
 
 def covers(spec: ModelSpec, name: str) -> bool:
     """Whether that is its name, or one of its variants'."""
-    return spec.name in (name, split_variant(name)[0])
+    return without_host(spec.name) in map(without_host, (name, split_variant(name)[0]))
 
 
 def _needs_files_of(other: ModelSpec, spec: ModelSpec) -> bool:
-    same_files = (other.source, other.revision) == (spec.source, spec.revision)
-    is_draft = bool(other.draft and _needs_files_of(other.draft, spec))
-    return is_draft or (same_files and split_variant(spec.name)[1] in (None, other.dtype))
+    if other.draft and _needs_files_of(other.draft, spec):
+        return True
+    dtype = split_variant(spec.name)[1]
+    if other.adapter and not dtype and share_files(spec, other.adapter, None):
+        return True
+    return dtype in (None, other.dtype) and share_files(spec, other.source, other.revision)

@@ -17,14 +17,18 @@ from engines.system.files import is_written_as_path, with_room
 from tokenizers_ext.files import NAMED_TEMPLATES
 
 _ADD_ONE = "Add one of these to its name, after a colon"
-_HUB_NAME = re.compile(
-    r"(?:(?:https://)?(?:hf|huggingface)\.co/(?=[^/]+/))?([^:]*)(?::(.+))?", re.DOTALL
-)
+_HUB_HOST = re.compile(r"\A(?:https://)?(?:hf|huggingface)\.co/(?=[^/]+/)")
+_HUB_NAME = re.compile(r"([^:]*)(?::(.+))?", re.DOTALL)
+
+
+def without_host(name: str) -> str:
+    """`hf.co/owner/name` and `owner/name` are one model."""
+    return _HUB_HOST.sub("", name)
 
 
 def split_hub_name(source: str) -> tuple[str, str | None]:
     """The repository, and any quantization."""
-    match = _HUB_NAME.fullmatch(source)
+    match = _HUB_NAME.fullmatch(without_host(source))
     return (match[1], match[2]) if match else (source, None)
 
 

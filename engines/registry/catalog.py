@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from engines.errors import UnknownModelError
-from engines.options import ModelSpec, split_variant
+from engines.files.sources import without_host
+from engines.options import DTYPES, ModelSpec, split_variant
 
 ANY_NAME, LATEST = "*", ":latest"
 _LONGEST_NAME = 256  # Each event of a stream repeats it.
@@ -24,23 +25,35 @@ class Catalog:
     def all(self) -> Mapping[str, ModelSpec]:
         """By name and by alias. The listed ones come first, and win a name that both have."""
         if (specs := self._pulled()) is not self._last_pulled:
-            pulled = _by_name(spec for spec in specs if spec.name not in self._listed_names)
+            listed = set(map(without_host, self._listed_names))
+            once = {without_host(spec.name): spec for spec in specs}
+            pulled = _by_name(spec for name, spec in once.items() if name not in listed)
             known = self._listed_names | pulled | self._listed_names
             self._all = {n: spec for n, spec in known.items() if n != ANY_NAME or spec.name == n}
             self._last_pulled = specs
         return self._all
 
     def resolve(self, name: str, *, or_any: bool = True) -> ModelSpec:
-        if name in self._listed_names:
-            return self._listed_names[name]
-        known = self.all()
-        # Ollama's clients add and drop this tag as they please.
-        spellings = (name, name.removesuffix(LATEST), name + LATEST)
-        if spec := next(filter(None, (_find(each, known) for each in spellings)), None):
+        if spec := self.find(name):
             return spec
+        known = self.all()
+        if "|" in name and self.find(name.partition("|")[0]):
+            why = f": after a model's name and |, only a dtype may follow ({', '.join(DTYPES)})"
+            raise UnknownModelError(name, list(known), why)
         if or_any and ANY_NAME in self._listed_names and len(name) <= _LONGEST_NAME:
             return self._listed_names[ANY_NAME]
         raise UnknownModelError(name, list(known))
+
+    def find(self, name: str) -> ModelSpec | None:
+        """By one of its own names, and never through the alias for any."""
+        if name in self._listed_names:
+            return self._listed_names[name]
+        known = self.all()
+        spellings = {without_host(own): spec for own, spec in known.items()} | dict(known)
+        # Ollama's clients add and drop this tag as they please.
+        tagged = (name, name.removesuffix(LATEST), name + LATEST)
+        found = (_find(each, spellings) for each in (*tagged, *map(without_host, tagged)))
+        return next(filter(None, found), None)
 
 
 def _find(name: str, known: Mapping[str, ModelSpec]) -> ModelSpec | None:

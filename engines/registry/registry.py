@@ -72,6 +72,10 @@ class Registry:
         base = self._base_of(entry)
         return base if base and entry.state == "unloaded" and entry.runs_as(base) else entry
 
+    def is_stand_in(self, name: str) -> bool:
+        """Whether it reaches a model only through the alias for any name."""
+        return self.entry(name).spec.name != name and not self._catalog.find(name)
+
     def _base_of(self, entry: Entry) -> Entry | None:
         """For `name|dtype`, the entry of `name`, if that leaves its dtype open."""
         name, dtype = split_variant(entry.spec.name)
@@ -139,11 +143,15 @@ class Registry:
 
     async def first(self, *, embeds: bool) -> str:
         """Of the served models of a kind. With none, the first of all, whose refusal says why."""
-        for name in self._catalog.all():
+        async for name in self.of_kind(embeds=embeds):
+            return name
+        return self._catalog.listed[0].name
+
+    async def of_kind(self, *, embeds: bool) -> AsyncIterator[str]:
+        for name in dict.fromkeys(spec.name for spec in self._catalog.all().values()):
             with suppress(EngineError):
                 if await self.embeds(name) == embeds:
-                    return name
-        return self._catalog.listed[0].name
+                    yield name
 
     async def load(self, name: str) -> AsyncIterator[Progress]:
         """Load a model, or follow the load that is under way."""

@@ -6,9 +6,31 @@ from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import replace
 
 from engines.loading.model import LoadedModel
-from engines.types import Advance, Delta, Finish, GenerationRequest
+from engines.types import Advance, Delta, Finish, GenerationRequest, Token
 from server.conversation.events import Call, CallText, End, Event, Reason, Said, Text, Thought
 from server.http.exchange import Exchange
+
+
+class _HealedTokens:
+    """A delta's tokens lack what the prompt had already. Logprobs are of the tokens as sampled."""
+
+    def __init__(self, repeated: bytes) -> None:
+        self._left = len(repeated)
+        self._cut_off = b""
+
+    def restore(self, delta: Delta) -> tuple[Token, ...]:
+        unshown, shown = [], list(delta.tokens)
+        for token in delta.sampled if self._left else ():
+            if len(token.piece) > self._left:
+                self._cut_off, self._left = token.piece[: self._left], 0
+                break
+            self._left -= len(token.piece)
+            unshown.append(token)
+            if not self._left:
+                break
+        if shown and self._cut_off:
+            shown[0], self._cut_off = replace(shown[0], piece=self._cut_off + shown[0].piece), b""
+        return (*unshown, *shown)
 
 
 class Reply:
@@ -28,6 +50,7 @@ class Reply:
         self._calls: dict[int, Call] = {}
         self._submitted = self._first_step = self._last_step = time.monotonic()
         self._only_reads = generation.max_tokens == 0
+        self._healed = _HealedTokens(generation.form.repeated)
         exchange.record.read(self.prompt_tokens)
         running = replace(generation, max_tokens=1) if self._only_reads else generation
         self._deltas = exchange.submit(model.engine.submit, running, self._watch)
@@ -74,7 +97,7 @@ class Reply:
         choice = delta.choice
         if delta.reasoning:
             yield Thought(choice, delta.reasoning)
-        tokens = () if self.generation.top_logprobs is None else delta.tokens
+        tokens = () if self.generation.top_logprobs is None else self._healed.restore(delta)
         if delta.text or tokens:
             yield Text(choice, delta.text, tokens)
         for part in delta.calls:

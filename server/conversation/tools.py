@@ -82,8 +82,10 @@ class Toolbox:
     ) -> Self:
         """Each tool comes with its field. None is one that only another server could run."""
         offered: dict[str, Tool] = {}
-        losses = []
+        losses, foreign = [], ""
         for place, tool in sent:
+            if not (tool or foreign):
+                foreign = f" {place} is left out, since this server cannot run a tool of its type."
             if tool and tool.is_loosened:
                 losses.append(_INDEX.sub("[]", tool.schema_field))
             if tool and tool.spec.name not in offered and _NAME.fullmatch(tool.spec.name):
@@ -95,10 +97,12 @@ class Toolbox:
             else:
                 losses.append(place)
         for name in (name for name in choice.names or () if name not in offered):
-            raise invalid_value(choice.field, f"'{field}' has none named {name[:100]!r} to call.")
+            problem = f"'{field}' has none named {name[:100]!r} to call."
+            raise invalid_value(choice.field, problem + foreign)
         toolbox = cls(offered, choice, losses, field)
         if choice.is_forced and not toolbox.callable:
-            raise invalid_value(choice.field, "it demands a call, but there is no tool to call.")
+            problem = "it demands a call, but there is no tool to call."
+            raise invalid_value(choice.field, problem + foreign)
         return toolbox
 
     @property

@@ -58,3 +58,5 @@ class Dialect:
     """For a caller that has missed its routes."""
     id_header: str | None = None
     """Where its clients look for a request's id."""
+    embeds_at: str = "/v1/embeddings"
+    """Where its clients are sent with an embedding model."""

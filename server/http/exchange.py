@@ -138,19 +138,28 @@ class Exchange:
             model := await self.lease(name), LoadedModel
         ):
             return model
-        message = f"{name} is an embedding model, and writes no text. Use it at /v1/embeddings."
-        raise ApiError(400, "wrong_kind_of_model", message, "model")
+        route = self.request.scope["dialect"].embeds_at
+        problem = f"is an embedding model, and writes no text. Use it at {route}."
+        raise await self._wrong_kind(name, problem, embeds=False)
 
     async def embedder(self, name: str) -> Embedder:
         if await self.registry.embeds(name) and isinstance(
             model := await self.lease(name), Embedder
         ):
             return model
-        message = (
-            f"{name} writes text, and is no embedding model. Serve and name one, such as "
-            "sentence-transformers/all-MiniLM-L6-v2."
-        )
-        raise ApiError(400, "wrong_kind_of_model", message, "model")
+        raise await self._wrong_kind(name, "writes text, and is no embedding model.", embeds=True)
+
+    async def _wrong_kind(self, name: str, problem: str, *, embeds: bool) -> ApiError:
+        if self.registry.is_stand_in(name):
+            own = self.registry.entry(name).spec.name
+            name = f'{name!r} is not served, so it fell to {own} through the alias "*". {own}'
+        if fitting := ", ".join([each async for each in self.registry.of_kind(embeds=embeds)]):
+            problem += (
+                f" Served {'embedding models' if embeds else 'models that write'}: {fitting}."
+            )
+        elif embeds:
+            problem += " Serve and name one, such as sentence-transformers/all-MiniLM-L6-v2."
+        return ApiError(400, "wrong_kind_of_model", f"{name} {problem}", "model")
 
     def submit(
         self,

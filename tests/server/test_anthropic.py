@@ -12,6 +12,7 @@ from tests.server.test_openapi import check_reply
 VERSION = {"anthropic-version": "2023-06-01"}
 WEATHER = {"name": "weather", "input_schema": CITY}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
+SEARCH = {"type": "web_search_20250305", "name": "find"}
 THINKS = {"type": "enabled", "budget_tokens": 1024}
 
 
@@ -151,6 +152,8 @@ def test_an_agents_history_is_taken_and_its_losses_are_named(played):
             "tools[0].input_schema: ",
         ),
         ({"tools": [WEATHER], "tool_choice": {"type": "tool", "name": "x"}}, "none named 'x'"),
+        ({"tools": [SEARCH], "tool_choice": {"type": "tool", "name": "find"}}, "of type 'web_sea"),
+        ({"tools": [SEARCH], "tool_choice": {"type": "any"}}, "tools[0] is left out"),
         ({"tool_choice": {"type": "any"}}, "'tool_choice'"),
         ({"seed": 1}, "'seed' is not supported"),
         (

@@ -189,6 +189,30 @@ def test_a_caller_pulls_and_deletes_where_the_config_allows(tiny_folder, options
     assert not [*(tmp_path / "hub").glob("models--acme--plain/blobs/*")]
 
 
+def test_no_spelling_deletes_the_files_of_a_served_model(options, tmp_path):
+    def change(method, route, name):
+        body = {"model": name, "stream": False}
+        return server.http.request(method, f"/api/{route}", json=body).status_code
+
+    def stored():
+        return sorted((tmp_path / "hub").glob("*/snapshots/*/**/*.*"))
+
+    config = """
+    allow_pull_and_delete: true
+    models: {m: {source: acme/plain, revision: main}, q: "acme/quantised:f16"}
+    """
+    with running_server(config=config, **options()) as server:
+        for name in ("hf.co/acme/plain", "acme/plain", "hf.co/acme/quantised:F16"):
+            assert change("POST", "pull", name) == 200
+        listed = [row["name"] for row in server.http.get("/api/tags").json()["models"]]
+        assert listed[2:] == ["hf.co/acme/plain:latest", "hf.co/acme/quantised:F16"]
+        assert server.post(model="acme/plain").status_code == 200
+        before = stored()
+        for name in ("huggingface.co/acme/plain", "acme/quantised:F16"):
+            assert change("DELETE", "delete", name) == 200
+        assert (stored(), list(server.models())) == (before, ["m", "q"])
+
+
 def test_callers_share_a_pull_that_no_delete_cuts_short(hub, tiny_folder, options):
     body = {"model": "acme/stalled"}
     with running_server(tiny_folder, config="allow_pull_and_delete: true", **options()) as server:

@@ -121,3 +121,13 @@ def test_the_oldest_extra_files_give_way_and_are_named(played):
     assert response.json() == {"content": "x", "timings/prompt_n": 4, "truncated": False}
     assert named(response) == ["t_max_prompt_ms", "samplers"]
     assert infill(played, "y" * 200).json()["error"]["type"] == "exceed_context_size_error"
+
+
+@pytest.mark.parametrize("typed", [" t", " tur", " turn"])
+def test_healed_tokens_have_their_logprobs_on_both_routes(played, typed):
+    asked = {"model": "coder", "prompt": f"q{typed}", "suffix": "# heal"}
+    [choice] = played.http.post("/v1/completions", json=asked | {"logprobs": 0}).json()["choices"]
+    ollama = played.http.post("/api/generate", json=asked | {"logprobs": True, "stream": False})
+    tokens = [entry["token"] for entry in ollama.json()["logprobs"]]
+    assert "".join(tokens) == " turns on"
+    assert tokens == choice["logprobs"]["tokens"][: len(tokens)]

@@ -1,5 +1,6 @@
 """What is particular to Ollama's API. The rest is in test_dialects."""
 
+import json
 from datetime import UTC, datetime
 
 import numpy as np
@@ -89,6 +90,19 @@ def test_old_turns_give_way_and_that_is_said(played):
     assert post(played, "chat", model="short", messages=history, truncate=False).status_code == 400
 
 
+@pytest.mark.parametrize(
+    ("route", "fields"),
+    [
+        ("chat", {"messages": user("x" * 60)}),
+        ("chat", {"messages": user("x" * 60), "truncate": False}),
+        ("generate", {"prompt": "x" * 60, "raw": True}),
+    ],
+)
+def test_a_num_ctx_that_the_prompt_exceeds_is_named(played, route, fields):
+    for size, expected in [(30, ["options.num_ctx"]), (200, [""])]:
+        assert named(post(played, route, options=GREEDY | {"num_ctx": size}, **fields)) == expected
+
+
 def test_what_only_sets_up_its_runner_is_named(played):
     options = {"num_gpu": 1, "num_ctx": 4096, "mirostat": 0, "mirostat_tau": 5, "tfs_z": 1}
     messages = [{"role": "USER", "content": "a", "images": ["AA=="]}, *user("b")]
@@ -119,9 +133,10 @@ def test_a_reply_goes_on_from_an_assistants_last_message(played):
             "messages[0].images: ",
         ),
         ("chat", {"messages": [*user("a"), {"role": "assistant", "thinking": "b"}]}, "messages[1]"),
-        ("generate", {"prompt": "a", "images": ["AA=="]}, "'images'"),
+        ("generate", {"prompt": "a", "images": ["AA=="]}, "images: m cannot see"),
         ("embed", {"model": "embeds", "input": "a " * 600, "truncate": False}, "input[0]: "),
-        ("embed", {"input": "a"}, "no embedding model"),
+        ("embed", {"input": "a"}, "no embedding model. Served embedding models: embeds."),
+        ("chat", {"model": "embeds", "messages": user("a")}, "Use it at /api/embed."),
     ],
 )
 def test_a_refusal_names_its_place(played, route, fields, words):
@@ -202,6 +217,29 @@ def test_changes_are_off_until_the_config_allows_them(played):
         assert "allow_pull_and_delete" in response.json()["error"]
 
 
+def test_a_served_name_needs_no_pull(played):
+    assert reply(played, "pull", model="m:latest") == {"status": "success"}
+    assert lines_of(post(played, "pull", stream=True)) == [{"status": "success"}]
+
+
+def test_a_name_that_falls_to_the_alias_for_any(scripts_config, tiny_folder, cache_dir):
+    config = json.loads(scripts_config)
+    config["models"]["any"] = {"source": str(tiny_folder), "aliases": ["*"]}
+    with serving(config=json.dumps(config), cache_dir=cache_dir, ready=False) as server:
+        asked = {"model": "mistyped", "keep_alive": 0, "options": GREEDY}
+        assert named(post(server, "chat", messages=user("a"), **asked)) == ["keep_alive"]
+        assert post(server, "chat", messages=[], **asked).status_code == 404
+        assert datetime.fromisoformat(loaded(server)["any:latest"]["expires_at"]).year > 2900
+        error = post(server, "embed", model="nomic", input="a").json()["error"]
+        assert "'nomic' is not served, so it fell to any through the alias \"*\"" in error
+        assert error.endswith("Served embedding models: embeds.")
+        for name in ("coder|zz", "coder|", "any|zz:latest", "coder|q8|q4"):
+            refused = post(server, "show", model=name)
+            assert (refused.status_code, "only a dtype" in refused.text) == (404, True)
+        assert reply(server, "pull", model="llama3:8b") == {"status": "success"}
+        assert post(server, "pull", model=SMOL).status_code == 403
+
+
 def test_changes_need_an_admin_and_a_name_on_the_hub(tiny_folder, cache_dir, monkeypatch):
     monkeypatch.chdir(tiny_folder.parent.parent)
     nearby = f"{tiny_folder.parent.name}/{tiny_folder.name}"
@@ -222,7 +260,6 @@ def test_changes_need_an_admin_and_a_name_on_the_hub(tiny_folder, cache_dir, mon
         assert "m:latest" in loaded(server)
         server.http.headers.update(bearer("sk-admin"))
         for name in (
-            "m",
             "llama3:8b",
             str(tiny_folder),
             nearby,
@@ -236,4 +273,6 @@ def test_changes_need_an_admin_and_a_name_on_the_hub(tiny_folder, cache_dir, mon
                 post(server, "pull", model=name).status_code,
                 delete(server, name).status_code,
             ] == [400] * 2
-        assert [delete(server, name).status_code for name in (SMOL, "not/pulled")] == [409, 404]
+        assert [post(server, "pull").status_code, delete(server, "m").status_code] == [200, 400]
+        names = (SMOL, f"hf.co/{SMOL}", "not/pulled")
+        assert [delete(server, name).status_code for name in names] == [409, 409, 404]

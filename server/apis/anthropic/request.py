@@ -160,6 +160,16 @@ class MessagesRequest(Filters):
             raise invalid_at(problem, "output_format")
         return self
 
+    @model_validator(mode="after")
+    def _chosen_tool_is_offered(self) -> Self:
+        chosen = self.tool_choice and self.tool_choice.name
+        types = [tool.type for tool in self.tools if chosen and tool.name == chosen]
+        if types and "custom" not in types:
+            what = f"Choosing a tool of type {types[0][:100]!r}"
+            remedy = "Give it an 'input_schema' in place of its 'type', and run its calls yourself."
+            raise unsupported(what, remedy, "tool_choice", "name")
+        return self
+
     @property
     def hides_thoughts(self) -> bool:
         return bool(self.thinking and self.thinking.display == "omitted")

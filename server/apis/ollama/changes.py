@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from fastapi.responses import JSONResponse
 
-from engines.errors import NoSuchSourceError
+from engines.errors import NoSuchSourceError, UnknownModelError
 from engines.files import pulled
 from engines.files.progress import Progress
-from engines.files.sources import is_hub_name, locate
+from engines.files.sources import is_hub_name, locate, without_host
 from engines.loading.failures import explained
 from engines.options import ModelSpec
 from engines.registry.background import in_background
@@ -22,6 +22,7 @@ from server.http.exchange import Exchange
 from server.http.wire import Json
 
 _LONGEST_NAME = 256
+_SUCCESS: Json = {"status": "success"}
 
 
 class PullRequest(OneModel):
@@ -29,9 +30,11 @@ class PullRequest(OneModel):
 
 
 async def pull(exchange: Exchange) -> Response:
-    _check_allowed(exchange)
     asked = await exchange.parse(PullRequest.checked)
-    spec = _on_the_hub(exchange, asked.model)
+    if (name := _to_fetch(exchange, asked.model)) is None:
+        return exchange.stream(_only(_SUCCESS)) if asked.stream else JSONResponse(_SUCCESS)
+    _check_allowed(exchange)
+    spec = _on_the_hub(exchange, name)
     # Pulled again, it keeps its revision and its dtype.
     spec = next((m for m in exchange.config.pulled_models() if m.name == spec.name), spec)
     try:
@@ -48,7 +51,8 @@ async def delete(exchange: Exchange) -> Response:
     _check_allowed(exchange)
     config, registry = exchange.config, exchange.registry
     spec = _on_the_hub(exchange, (await exchange.parse(OneModel.checked)).model)
-    if config.has_entry(spec.name) or any(storage.covers(spec, m.name) for m in config.models):
+    listed = [*config.settings.models, *(model.name for model in config.models)]
+    if config.has_entry(spec.name) or any(storage.covers(spec, name) for name in listed):
         message = f"{spec.name} is in the server's config or on its command line. Remove it there."
         raise ApiError(409, "model_listed", message, "model")
     if any(storage.covers(spec, name) for name in pulls.under_way()):
@@ -66,22 +70,38 @@ async def delete(exchange: Exchange) -> Response:
         await registry.unload(loaded[0])
     for model in doomed:  # No request can name it from here on.
         pulled.forget(config.cache_dir, model.name)
-    spec = next((m for m in doomed if m.name == spec.name), spec)
+    spec = next((m for m in doomed if without_host(m.name) == without_host(spec.name)), spec)
     in_use = [entry.spec for entry in registry.entries().values()]
     await in_background(lambda: list(storage.remove(config, [spec], in_use)))
-    return JSONResponse({"status": "success"})
+    return JSONResponse(_SUCCESS)
+
+
+def _to_fetch(exchange: Exchange, given: str) -> str | None:
+    """None where it is served, and there is nothing to fetch. Apps pull before they chat."""
+    try:
+        spec = exchange.registry.entry(given).spec
+    except UnknownModelError:
+        return given
+    if exchange.registry.is_stand_in(given):
+        return given if is_hub_name(given.removesuffix(LATEST)) else None
+    is_on_the_hub = is_hub_name(spec.name) and is_hub_name(spec.source)
+    return spec.name if is_on_the_hub and not _refusal(exchange) else None
 
 
 def _check_allowed(exchange: Exchange) -> None:
+    if message := _refusal(exchange):
+        raise ApiError(403, "changes_not_allowed", message)
+
+
+def _refusal(exchange: Exchange) -> str | None:
     if not exchange.settings.allow_pull_and_delete:
-        message = (
+        return (
             "This server does not let callers pull or delete models. Run `tokenmill pull` or "
             "`tokenmill rm` on its machine, or set allow_pull_and_delete: true in its config."
         )
-        raise ApiError(403, "changes_not_allowed", message)
     if exchange.request.app.state.is_replica:
-        message = "This server is one of several replicas. Pull or remove models on each machine."
-        raise ApiError(403, "changes_not_allowed", message)
+        return "This server is one of several replicas. Pull or remove models on each machine."
+    return None
 
 
 def _on_the_hub(exchange: Exchange, given: str) -> ModelSpec:
@@ -99,7 +119,11 @@ async def _pulling(exchange: Exchange, spec: ModelSpec) -> AsyncIterator[Json]:
     yield {"status": "pulling manifest"}
     async for progress in pulls.follow(spec, exchange.registry.memory):
         yield _status(progress)
-    yield {"status": "success"}
+    yield _SUCCESS
+
+
+async def _only(line: Json) -> AsyncIterator[Json]:
+    yield line
 
 
 def _status(progress: Progress) -> Json:

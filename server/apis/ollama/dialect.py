@@ -122,4 +122,5 @@ OLLAMA = Dialect(
     _error_body,
     shapes.OllamaError,
     "Chat is at POST /api/chat. Models are set up in config.yaml, not created or copied.",
+    embeds_at="/api/embed",
 )

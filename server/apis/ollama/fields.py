@@ -38,12 +38,15 @@ class Named(WireModel):
     keep_alive: Annotated[float | None, BeforeValidator(_seconds, float | str)] = None
 
     async def served(self, exchange: Exchange, *, embeds: bool = False) -> str:
-        """The model's name. Where unloading needs an admin's key, so does `keep_alive`."""
-        if self.keep_alive is not None and exchange.request.state.is_admin:
+        """The model's name. Like unloading, `keep_alive` takes an admin and a real name."""
+        name = await exchange.model_name(self.model, embeds=embeds)
+        if self.keep_alive is None:
+            return name
+        if exchange.request.state.is_admin and not exchange.registry.is_stand_in(name):
             exchange.idle_time = self.keep_alive if self.keep_alive < _FOR_EVER else math.inf
-        elif self.keep_alive is not None:
+        else:
             exchange.ignore(["keep_alive"])
-        return await exchange.model_name(self.model, embeds=embeds)
+        return name
 
 
 class Options(Samplers):

@@ -8,6 +8,7 @@ from server.apis.ollama.fields import Generating
 from server.apis.ollama.generate import GenerateRequest
 from server.apis.ollama.reply import OllamaReply, Spelling, as_message, as_response, line
 from server.conversation.events import Said
+from server.conversation.reply import Reply
 from server.conversation.start import dropped, start, start_passage
 from server.conversation.types import Message, Passage
 from server.http.exchange import Exchange
@@ -23,7 +24,7 @@ async def chat(exchange: Exchange) -> Response:
     conversation = await exchange.off_loop(asked.conversation)
     name = await asked.served(exchange)
     reply, prompt = await start(exchange, name, conversation)
-    _check_context(exchange, asked, reply.context)
+    _check_context(exchange, asked, reply)
 
     async def closing(_: Said) -> Json:
         return dropped(prompt) if prompt.dropped_messages else {}
@@ -49,7 +50,7 @@ async def _go_on(
     exchange: Exchange, name: str, asked: GenerateRequest, passage: Passage
 ) -> OllamaReply:
     reply, _ = await start_passage(exchange, name, passage, asked.decoding(), asked.wanted_format())
-    _check_context(exchange, asked, reply.context)
+    _check_context(exchange, asked, reply)
 
     async def closing(_: Said) -> Json:
         return {}
@@ -68,7 +69,7 @@ async def _turn(exchange: Exchange, name: str, asked: GenerateRequest) -> Ollama
         exchange.ignore(["context"])
     conversation = asked.conversation(earlier or ())
     reply, prompt = await start(exchange, name, conversation)
-    _check_context(exchange, asked, reply.context)
+    _check_context(exchange, asked, reply)
     if asked.images:  # Numbers cannot hold them, so the next turn gets a placeholder.
         exchange.ignore(["context.images"])
     text = await exchange.registry.text(name)
@@ -94,7 +95,8 @@ async def _load_or_unload(exchange: Exchange, asked: Generating, spelling: Spell
     return await exchange.json(line(name, spelling, Said(), "unload" if unloads else "load"))
 
 
-def _check_context(exchange: Exchange, asked: Generating, context: int) -> None:
-    """No request can make a model's context longer."""
-    if asked.options.num_ctx > context:
+def _check_context(exchange: Exchange, asked: Generating, reply: Reply) -> None:
+    """No request can make a model's context longer, and a prompt is never cut to fit."""
+    wanted = asked.options.num_ctx
+    if wanted and not reply.prompt_tokens < wanted <= reply.context:
         exchange.ignore(["options.num_ctx"])
