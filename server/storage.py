@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from engines.files import pulled
 from engines.files.progress import Report, unreported
-from engines.files.sources import without_host
+from engines.files.sources import plain_name
 from engines.loading.choice import Choice
 from engines.loading.failures import explained
 from engines.loading.memory import Memory
@@ -58,7 +58,7 @@ def remove(
 
 def covers(spec: ModelSpec, name: str) -> bool:
     """Whether that is its name, or one of its variants'."""
-    return without_host(spec.name) in map(without_host, (name, split_variant(name)[0]))
+    return plain_name(spec.name) in map(plain_name, (name, split_variant(name)[0]))
 
 
 def _needs_files_of(other: ModelSpec, spec: ModelSpec) -> bool:

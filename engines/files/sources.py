@@ -18,17 +18,18 @@ from tokenizers_ext.files import NAMED_TEMPLATES
 
 _ADD_ONE = "Add one of these to its name, after a colon"
 _HUB_HOST = re.compile(r"\A(?:https://)?(?:hf|huggingface)\.co/(?=[^/]+/)")
+_HUB_TAG = re.compile(r"\A(\w[\w.-]*/[\w.-]+:)([\w.-]+)")
 _HUB_NAME = re.compile(r"([^:]*)(?::(.+))?", re.DOTALL)
 
 
-def without_host(name: str) -> str:
-    """`hf.co/owner/name` and `owner/name` are one model."""
-    return _HUB_HOST.sub("", name)
+def plain_name(name: str) -> str:
+    """`hf.co/owner/name:Q8_0` and `owner/name:q8_0` are one model."""
+    return _HUB_TAG.sub(lambda found: found[1] + found[2].lower(), _HUB_HOST.sub("", name))
 
 
 def split_hub_name(source: str) -> tuple[str, str | None]:
     """The repository, and any quantization."""
-    match = _HUB_NAME.fullmatch(without_host(source))
+    match = _HUB_NAME.fullmatch(_HUB_HOST.sub("", source))
     return (match[1], match[2]) if match else (source, None)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from engines.errors import UnknownModelError
-from engines.files.sources import without_host
+from engines.files.sources import plain_name
 from engines.options import DTYPES, ModelSpec, split_variant
 
 ANY_NAME, LATEST = "*", ":latest"
@@ -25,8 +25,8 @@ class Catalog:
     def all(self) -> Mapping[str, ModelSpec]:
         """By name and by alias. The listed ones come first, and win a name that both have."""
         if (specs := self._pulled()) is not self._last_pulled:
-            listed = set(map(without_host, self._listed_names))
-            once = {without_host(spec.name): spec for spec in specs}
+            listed = set(map(plain_name, self._listed_names))
+            once = {plain_name(spec.name): spec for spec in specs}
             pulled = _by_name(spec for name, spec in once.items() if name not in listed)
             known = self._listed_names | pulled | self._listed_names
             self._all = {n: spec for n, spec in known.items() if n != ANY_NAME or spec.name == n}
@@ -49,10 +49,10 @@ class Catalog:
         if name in self._listed_names:
             return self._listed_names[name]
         known = self.all()
-        spellings = {without_host(own): spec for own, spec in known.items()} | dict(known)
+        spellings = {plain_name(own): spec for own, spec in known.items()} | dict(known)
         # Ollama's clients add and drop this tag as they please.
         tagged = (name, name.removesuffix(LATEST), name + LATEST)
-        found = (_find(each, spellings) for each in (*tagged, *map(without_host, tagged)))
+        found = (_find(each, spellings) for each in (*tagged, *map(plain_name, tagged)))
         return next(filter(None, found), None)
 
 

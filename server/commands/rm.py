@@ -1,6 +1,6 @@
 """Deletes downloads and conversions. A folder of the operator's own is never touched."""
 
-from engines.files.sources import without_host
+from engines.files.sources import plain_name
 from engines.loading.sizing import megabytes
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -18,5 +18,5 @@ def run(config: Config) -> None:
             print(f"Removed {spec.name}, which frees {megabytes(removal.freed_bytes)} MB.")
         else:
             raise ConfigError(f"Nothing is stored for {spec.name}. See `tokenmill models`.")
-        if any(map(config.has_entry, (spec.name, without_host(spec.name)))) and not sharing:
+        if any(map(config.has_entry, (spec.name, plain_name(spec.name)))) and not sharing:
             print(f"{config.file} still lists it, so it is prepared again when it is next used.")

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from engines.errors import NoSuchSourceError, UnknownModelError
 from engines.files import pulled
 from engines.files.progress import Progress
-from engines.files.sources import is_hub_name, locate, without_host
+from engines.files.sources import is_hub_name, locate, plain_name
 from engines.loading.failures import explained
 from engines.options import ModelSpec
 from engines.registry.background import in_background
@@ -70,7 +70,7 @@ async def delete(exchange: Exchange) -> Response:
         await registry.unload(loaded[0])
     for model in doomed:  # No request can name it from here on.
         pulled.forget(config.cache_dir, model.name)
-    spec = next((m for m in doomed if without_host(m.name) == without_host(spec.name)), spec)
+    spec = next((m for m in doomed if plain_name(m.name) == plain_name(spec.name)), spec)
     in_use = [entry.spec for entry in registry.entries().values()]
     await in_background(lambda: list(storage.remove(config, [spec], in_use)))
     return JSONResponse(_SUCCESS)
