@@ -44,6 +44,7 @@ dtype: auto               # auto, q8, q6, q5, q4, fp32, fp16, bf16; docs/models.
 kv_cache_dtype: auto      # on the native engine: auto, q8 or fp16
 device: auto              # for torch: auto, cpu, cuda, cuda:1 or mps
 providers: [CPUExecutionProvider]   # ONNX Runtime's, for ready-made exports
+max_image_tokens: auto    # for one image; auto is the model's own, or 1024 for Qwen
 threads: auto             # auto is one for each performance core
 context: auto             # most tokens in a prompt and its reply; auto is the model's own
 max_sequences: 16         # replies written at once; more wait their turn

@@ -48,6 +48,8 @@ class ModelSpec:
     device: str = "auto"
     providers: tuple[str, ...] = (CPU_PROVIDER,)
     context: int | None = None
+    max_image_tokens: int | None = None
+    """For one image. None leaves that to its family."""
     threads: int | None = None
     max_sequences: int = 16
     drafting: bool = True

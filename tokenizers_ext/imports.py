@@ -24,14 +24,18 @@ def transformers_utility(name: str) -> ModuleType:
     Importing those reads the source of every model, which is a fifth of a server's start.
     """
     with LATE_IMPORT:
-        spec = find_spec("transformers")
-        assert spec and spec.origin
-        root = Path(spec.origin).parent
-        for package, folder in [(_BARE, root), (f"{_BARE}.utils", root / "utils")]:
-            bare = ModuleSpec(package, None)
-            bare.submodule_search_locations = [str(folder)]
-            sys.modules.setdefault(package, module_from_spec(bare))
+        bare_package(_BARE, "utils")
         try:
             return importlib.import_module(f"{_BARE}.utils.{name}")
         except ImportError:  # In another release, it may need what the packages define.
             return importlib.import_module(f"transformers.utils.{name}")
+
+
+def bare_package(root: str, *path: str) -> None:
+    """Stands for a package of transformers under another `root`. No __init__ on the way is run."""
+    spec = find_spec("transformers")
+    assert spec and spec.origin
+    for depth in range(len(path) + 1):
+        bare = ModuleSpec(".".join([root, *path[:depth]]), None)
+        bare.submodule_search_locations = [str(Path(spec.origin).parent.joinpath(*path[:depth]))]
+        sys.modules.setdefault(bare.name, module_from_spec(bare))

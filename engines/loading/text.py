@@ -6,6 +6,7 @@ from pathlib import Path
 from engines.files.model_files import ModelFiles
 from engines.gguf.files import GgufFiles
 from engines.options import ModelSpec
+from engines.vision.families import processor_for
 from engines.vision.sight import Sight
 from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.errors import MissingVocabularyError
@@ -63,6 +64,7 @@ def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = Fal
     sight = None
     if sees:
         files.fetch([PROCESSOR_TEMPLATE] if PROCESSOR_TEMPLATE in files.sizes else [])
-        sight = Sight(files.config.model_type, files.processor_config, tokenizer)
+        family, settings = files.config.model_type, files.processor_config
+        sight = Sight(processor_for(family, settings, spec.max_image_tokens), tokenizer)
     prompter = Prompter.load(tokenizer, spec.chat_template, sight.markup if sight else "")
     return ModelText(spec, tokenizer, prompter, context, sight)

@@ -27,8 +27,6 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-# A JPEG decodes faster at a half, a quarter or an eighth. With this much to spare, none can tell.
-_DRAFT_MARGIN = 1.5
 
 # They are about a caller's file, and would fill the operator's log.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -63,18 +61,16 @@ class ImageFile:
             orientation = _orientation(image)
             # The further frames of a phone's JPEG are previews and maps of depth.
             is_animated = image.format != "MPO" and getattr(image, "is_animated", False)
-        size = _turned((width, height), orientation)
+        size = (height, width) if 5 <= orientation <= 8 else (width, height)
         return cls(data, hashlib.sha256(data).digest(), size, orientation, is_animated)
 
     def decode(self, size: Size, resample: Image.Resampling) -> Image.Image:
-        """Its first frame. It is turned last, when it has the fewest pixels."""
-        width, height = _turned(size, self.orientation)
+        """Its first frame. Scaling comes last, since in another order it would round otherwise."""
         with _opened(self.data) as image:
-            draft = image.draft(None, (int(width * _DRAFT_MARGIN), int(height * _DRAFT_MARGIN)))
-            scaled = _opaque(image).resize((width, height), resample, draft[1] if draft else None)
-        if self.orientation in _TO_UPRIGHT:
-            scaled = scaled.transpose(_TO_UPRIGHT[self.orientation])
-        return _in_mode(scaled, "RGB")
+            whole = _opaque(image)
+            if self.orientation in _TO_UPRIGHT:
+                whole = whole.transpose(_TO_UPRIGHT[self.orientation])
+            return _in_mode(whole.resize(size, resample), "RGB")
 
 
 @contextmanager
@@ -99,10 +95,6 @@ def _orientation(image: Image.Image) -> int:
         # A PNG's own method would decode the pixels, to look behind them.
         return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     return 1
-
-
-def _turned(size: Size, orientation: int) -> Size:
-    return (size[1], size[0]) if 5 <= orientation <= 8 else size
 
 
 def _opaque(image: Image.Image) -> Image.Image:

@@ -1,16 +1,14 @@
-"""What a family says about an image, from its size alone.
-
-transformers' image processors are no help here: importing one imports torch wherever that is
-installed, and a prompt's length must be known before any pixels are decoded.
-"""
+"""What a family does with an image. Its tokens follow from its size, before it is decoded."""
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from PIL.Image import Resampling
-from pydantic import BaseModel, BeforeValidator, PositiveFloat
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image, Resampling
+from pydantic import BaseModel, BeforeValidator, PositiveFloat, PositiveInt
 
 from engines.vision.decoding import Size
 
@@ -20,25 +18,18 @@ def _for_each_channel(value: Any) -> Any:
 
 
 Channels = Annotated[tuple[float, float, float], BeforeValidator(_for_each_channel)]
+Pixels = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """An image's views are its tiles, row by row, and then the whole of it."""
-
     text: str
     """What takes the place of the template's placeholder, with one image token for each view."""
     size: Size
+    """What the image is scaled to, before it is cut into views."""
     grid: tuple[int, int]
-    """These two are of every view."""
-    steps: tuple[Size, ...] = ()
-    """The sizes that the image passes through. Tiles are cut from the last."""
-    tiles: tuple[int, int] = (0, 0)
-    """Their rows and columns."""
-
-    @property
-    def view_count(self) -> int:
-        return math.prod(self.tiles) + 1
+    """The rows and columns of each view's tokens."""
+    view_count: int = 1
 
     @property
     def view_tokens(self) -> int:
@@ -46,7 +37,7 @@ class Layout:
 
 
 class Processor(BaseModel, ABC, frozen=True, defer_build=True):
-    """Its fields are the keys that it reads, with transformers' defaults."""
+    """Its fields are the keys that it reads, with the published models' values as defaults."""
 
     TOKEN: ClassVar[str]
     """Holds the place of each of a view's tokens."""
@@ -54,7 +45,11 @@ class Processor(BaseModel, ABC, frozen=True, defer_build=True):
     """What a chat template has for an image."""
     FRAME: ClassVar[tuple[str, str]] = ("", "")
     """What it writes around that."""
+    MARKUP: ClassVar[str] = ""
+    """The other tokens in a layout's text."""
 
+    max_image_tokens: PositiveInt | None = None
+    """The operator's."""
     resample: Resampling = Resampling.BICUBIC
     do_rescale: bool = True
     rescale_factor: PositiveFloat = 1 / 255
@@ -62,9 +57,18 @@ class Processor(BaseModel, ABC, frozen=True, defer_build=True):
     image_mean: Channels = (0.5, 0.5, 0.5)
     image_std: Channels = (0.5, 0.5, 0.5)
 
+    @property
+    @abstractmethod
+    def most_view_tokens(self) -> int:
+        """What an encoder must have room for."""
+
     @abstractmethod
     def layout(self, size: Size, *, is_low: bool) -> Layout:
         """`is_low` asks for little detail, in few tokens."""
+
+    def pieces(self, image: Image) -> list[Pixels]:
+        """Each view's pixels, from the image at its layout's size."""
+        return [np.asarray(image)]
 
     @property
     def mean(self) -> tuple[float, ...]:

@@ -65,7 +65,7 @@ def _describe(name: str, entry: Entry) -> Json:
     }
     if not choice:
         return row | dict.fromkeys(
-            ["task", "engine", "dtype", "device", "context_length", "draft", "memory"]
+            ["task", "engine", "dtype", "device", "context_length", "vision", "draft", "memory"]
         )
     sizing = choice.sizing
     return row | {
@@ -74,6 +74,7 @@ def _describe(name: str, entry: Entry) -> Json:
         "dtype": sizing.plan.dtype,
         "device": sizing.plan.device_name,
         "context_length": sizing.context,
+        "vision": entry.sees,
         "draft": spec.draft.name if spec.draft and choice.draft else None,
         "memory": {
             "needed_bytes": sizing.footprint.total,

@@ -21,6 +21,7 @@ class Model(Shape):
     dtype: str | None
     device: str | None
     context_length: int | None
+    vision: bool | None
     draft: str | None
     memory: dict[str, int] | None
 

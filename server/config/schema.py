@@ -64,6 +64,7 @@ class ModelOptions(Section):
     kv_cache_dtype: Annotated[CacheDtype, AnyCase] = "auto"
     device: Device = "auto"
     providers: Annotated[tuple[Text, ...], Field(min_length=1), Listed] = (CPU_PROVIDER,)
+    max_image_tokens: Annotated[Annotated[int, Field(ge=64, le=16384)] | None, Auto] = None
     threads: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Auto] = None
     context: Annotated[Annotated[int, Field(ge=2)] | None, Auto] = None
     max_sequences: Annotated[int, Field(ge=1, le=STEP_TOKENS), Number] = 16

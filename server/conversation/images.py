@@ -38,12 +38,7 @@ def refuse_unseen(asked: Conversation, model: str, *, sees: bool) -> None:
         if not sees:
             message = f"{model} cannot see images. Send text only, or ask a model that can."
             raise ApiError(400, "unsupported_parameter", message, image.type_field)
-        if not _is_inline(image):
-            message = (
-                "The server fetches nothing, so it takes no URL, path or file id for an image. "
-                "Send the file's bytes in base64, as in data:image/png;base64,iVBOR..."
-            )
-            raise ApiError(400, "unsupported_parameter", message, image.field)
+        _check_inline(image)
 
 
 def _in_the_question(asked: Conversation) -> list[Image]:
@@ -57,10 +52,16 @@ def _in_the_question(asked: Conversation) -> list[Image]:
     return [image for image in spoken[-1].images if not image.is_quoted]
 
 
-def _is_inline(image: Image) -> bool:
-    if (source := image.source) is None:
-        return False
-    return bool(_DATA_URL.match(source) or _BASE64.fullmatch(source, 0, _LONGEST_PATH))
+def _check_inline(image: Image) -> None:
+    source = image.source
+    if source is None or not (
+        _DATA_URL.match(source) or _BASE64.fullmatch(source, 0, _LONGEST_PATH)
+    ):
+        message = (
+            "The server fetches nothing, so it takes no URL, path or file id for an image. "
+            "Send the file's bytes in base64, as a data: URL where the API wants a URL."
+        )
+        raise ApiError(400, "unsupported_parameter", message, image.field)
 
 
 class Gallery:
@@ -68,7 +69,7 @@ class Gallery:
 
     def __init__(self, asked: Conversation, sight: Sight, settings: Settings) -> None:
         self._sight, self._settings = sight, settings
-        self._images = [image for image in asked.images if _is_inline(image)]
+        self._images = [image for image in asked.images if image.source is not None]
         self._numbers = {id(image): number for number, image in enumerate(self._images)}
         self._read: dict[int, ShownImage | ApiError] = {}
         self.marks = ImageMarks(sight.processor.PLACEHOLDER, sight.processor.FRAME, self._spell)
@@ -123,6 +124,7 @@ class Gallery:
         if number not in self._read:
             image = self._images[number]
             try:
+                _check_inline(image)
                 with _blamed_on(image.field):
                     file = _file_of(image.source or "", self._settings.max_image_pixels)
             except ApiError as error:
@@ -137,7 +139,7 @@ def losses(images: Iterable[Image], shown: Sequence[ShownImage]) -> Iterator[str
     """Of the images in the turns that were kept."""
     files = {image.field: image.file for image in shown}
     for image in images:
-        if not (image.field in files and _is_inline(image)):
+        if image.field not in files or image.source is None:
             yield image.name
         elif files[image.field].is_animated:
             yield f"{image.field}.frames"

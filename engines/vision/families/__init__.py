@@ -1,5 +1,11 @@
 """Each family's processor, by the `model_type` in config.json."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from engines.errors import LoadError
 from engines.vision.families.gemma3 import Gemma3
 from engines.vision.families.gemma4 import Gemma4
 from engines.vision.families.idefics3 import Idefics3
@@ -12,3 +18,14 @@ PROCESSORS: dict[str, type[Processor]] = {
     **dict.fromkeys(("idefics3", "smolvlm"), Idefics3),
     **dict.fromkeys(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), Qwen),
 }
+
+
+def processor_for(
+    model_type: str, settings: Mapping[str, Any], max_image_tokens: int | None = None
+) -> Processor:
+    """`settings` are in the words of preprocessor_config.json and processor_config.json."""
+    stated = {key: value for key, value in settings.items() if value is not None}
+    try:
+        return PROCESSORS[model_type](**stated | {"max_image_tokens": max_image_tokens})
+    except ValidationError as error:
+        raise LoadError.in_file("preprocessor_config.json", error) from error

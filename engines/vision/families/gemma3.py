@@ -10,17 +10,22 @@ from engines.vision.processor import Layout, Processor
 
 
 class _Sides(BaseModel, frozen=True):
-    width: PositiveInt = 224
-    height: PositiveInt = 224
+    width: PositiveInt = 896
+    height: PositiveInt = 896
 
 
 class Gemma3(Processor, frozen=True):
     TOKEN = "<image_soft_token>"
     PLACEHOLDER = "<start_of_image>"
+    MARKUP = "<end_of_image>"
 
     resample: Resampling = Resampling.BILINEAR
     size: _Sides = _Sides()
     image_seq_length: PositiveInt = 256
+
+    @property
+    def most_view_tokens(self) -> int:
+        return self.image_seq_length
 
     def layout(self, size: Size, *, is_low: bool) -> Layout:
         side = math.isqrt(self.image_seq_length)

@@ -1,17 +1,17 @@
 """Gemma 4: one view in the image's proportions, as large as a budget of tokens allows."""
 
-import math
-
 from pydantic import PositiveInt
 
 from engines.vision.decoding import Size
+from engines.vision.library import image_processing
 from engines.vision.processor import Channels, Layout, Processor
 
-_LOW_TOKENS = 70  # The smallest budget that it was trained with.
+_BUDGETS = (70, 140, 280, 560, 1120)  # Those that it was trained with.
 
 
 class Gemma4(Processor, frozen=True):
     TOKEN = PLACEHOLDER = "<|image|>"
+    MARKUP = "<|image><image|>"
 
     do_normalize: bool = False
     image_mean: Channels = (0, 0, 0)
@@ -20,10 +20,18 @@ class Gemma4(Processor, frozen=True):
     pooling_kernel_size: PositiveInt = 3
     max_soft_tokens: PositiveInt = 280
 
+    @property
+    def most_view_tokens(self) -> int:
+        if not self.max_image_tokens:
+            return self.max_soft_tokens
+        return max((b for b in _BUDGETS if b <= self.max_image_tokens), default=_BUDGETS[0])
+
     def layout(self, size: Size, *, is_low: bool) -> Layout:
-        cell = self.patch_size * self.pooling_kernel_size
-        budget = min(self.max_soft_tokens, _LOW_TOKENS) if is_low else self.max_soft_tokens
-        scale = math.sqrt(budget * cell**2 / math.prod(size))
-        columns, rows = (min(max(1, math.floor(scale * side / cell)), budget) for side in size)
+        budget = min(self.most_view_tokens, _BUDGETS[0]) if is_low else self.most_view_tokens
+        pooled = self.pooling_kernel_size
+        height, width = image_processing("gemma4").get_aspect_ratio_preserving_size(
+            size[1], size[0], self.patch_size, budget * pooled**2, pooled
+        )
+        cell = self.patch_size * pooled
         text = f"<|image>{self.TOKEN}<image|>"
-        return Layout(text, (columns * cell, rows * cell), (rows, columns))
+        return Layout(text, (width, height), (height // cell, width // cell))

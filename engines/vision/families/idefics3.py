@@ -1,52 +1,77 @@
 """Idefics3 and SmolVLM: square tiles, each after its row and column, and then the whole image."""
 
 import math
+from functools import cached_property
+from typing import Any
 
-from PIL.Image import Resampling
+import numpy as np
+from PIL import Image
 from pydantic import BaseModel, PositiveInt
 
 from engines.vision.decoding import Size
-from engines.vision.processor import Layout, Processor
+from engines.vision.library import image_processing
+from engines.vision.processor import Layout, Pixels, Processor
 
-_BORDER = "<fake_token_around_image>"
-_LONGEST_EDGE = 4096
+_BORDER, _WHOLE = "<fake_token_around_image>", "<global-img>"
+# What the published models have, by the side of their tiles.
+_TILE_TOKENS, _TILES_A_SIDE = {364: 169, 384: 81, 512: 64}, 4
 
 
 class _Bound(BaseModel, frozen=True):
     longest_edge: PositiveInt
 
 
+def _line(row: int, columns: int, token: str) -> str:
+    return "".join(f"{_BORDER}<row_{row + 1}_col_{n + 1}>{token}" for n in range(columns))
+
+
 class Idefics3(Processor, frozen=True):
     TOKEN = PLACEHOLDER = "<image>"
+    MARKUP = _WHOLE + "".join(_line(row, 6, "") for row in range(6))
 
-    resample: Resampling = Resampling.LANCZOS
-    size: _Bound = _Bound(longest_edge=1456)
-    max_image_size: _Bound = _Bound(longest_edge=364)
+    resample: Image.Resampling = Image.Resampling.LANCZOS
+    size: _Bound | None = None
+    max_image_size: _Bound = _Bound(longest_edge=512)
     do_image_splitting: bool = True
-    image_seq_len: PositiveInt = 169
+    image_seq_len: PositiveInt | None = None
+
+    @property
+    def most_view_tokens(self) -> int:
+        return self.image_seq_len or _TILE_TOKENS.get(self._tile, 169)
 
     def layout(self, size: Size, *, is_low: bool) -> Layout:
-        edge, side = self.max_image_size.longest_edge, math.isqrt(self.image_seq_len)
-        tile, grid = (edge, edge), (side, side)
-        whole = f"{_BORDER}<global-img>{self.TOKEN}{_BORDER}"
+        side, whole = math.isqrt(self.most_view_tokens), f"{_BORDER}{_WHOLE}{self.TOKEN}{_BORDER}"
         if is_low:
-            return Layout(whole, tile, grid)
-        scaled = _fitted(size, min(self.size.longest_edge, _LONGEST_EDGE), multiple=2)
-        width, height = _fitted(scaled, math.ceil(max(scaled) / edge) * edge, multiple=edge)
-        rows, columns = height // edge, width // edge
-        if not self.do_image_splitting or rows == columns == 1:
-            return Layout(whole, tile, grid, (scaled,))
-        lines = (self._line(row + 1, columns) for row in range(rows))
-        text = "\n".join([*lines, "", whole])
-        return Layout(text, tile, grid, (scaled, (width, height)), (rows, columns))
+            return Layout(whole, (self._tile, self._tile), (side, side))
+        blank = np.broadcast_to(0, size[::-1])  # Only its shape is read.
+        fitted = image_processing("idefics3").get_resize_output_image_size(blank, self._longest)
+        _, rows, columns = self._tiler.get_number_of_image_patches(*blank.shape)
+        lines = [_line(row, columns, self.TOKEN) for row in range(rows)]
+        text = "\n".join([*lines, "", whole]) if lines else whole
+        return Layout(text, fitted[::-1], (side, side), rows * columns + 1)
 
-    def _line(self, row: int, columns: int) -> str:
-        return "".join(f"{_BORDER}<row_{row}_col_{n + 1}>{self.TOKEN}" for n in range(columns))
+    def pieces(self, image: Image.Image) -> list[Pixels]:
+        steps = dict.fromkeys(("do_resize", "do_rescale", "do_normalize", "do_pad"), False)
+        [pieces] = self._tiler(image, **steps)["pixel_values"]
+        return [np.ascontiguousarray(piece.transpose(1, 2, 0)) for piece in pieces]
 
+    @property
+    def _tile(self) -> int:
+        return self.max_image_size.longest_edge
 
-def _fitted(size: Size, longest: int, multiple: int) -> Size:
-    """The shorter side keeps the proportion, and is then rounded up."""
-    is_wide, aspect = size[0] >= size[1], size[0] / size[1]
-    exact = longest / aspect if is_wide else longest * aspect
-    shorter = max(1, math.ceil(int(exact) / multiple) * multiple)
-    return (longest, shorter) if is_wide else (shorter, longest)
+    @property
+    def _longest(self) -> int:
+        own = self.size.longest_edge if self.size else _TILES_A_SIDE * self._tile
+        if not self.max_image_tokens:
+            return own
+        tiles = max(1, self.max_image_tokens // self.most_view_tokens - 1)
+        return min(own, math.isqrt(tiles) * self._tile)
+
+    @cached_property
+    def _tiler(self) -> Any:
+        return image_processing("idefics3").Idefics3ImageProcessorPil(
+            size={"longest_edge": self._longest},
+            max_image_size={"longest_edge": self._tile},
+            do_image_splitting=self.do_image_splitting,
+            resample=self.resample,
+        )

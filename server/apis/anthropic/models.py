@@ -54,4 +54,5 @@ def _describe(name: str, entry: Entry) -> Json:
         "lifecycle": "active",
         "max_input_tokens": context and context - 1,
         "max_tokens": context and context - 1,
+        "vision": entry.sees,
     }

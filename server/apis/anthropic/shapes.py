@@ -67,6 +67,7 @@ class ModelInfo(Shape):
     lifecycle: Literal["active"]
     max_input_tokens: int | None
     max_tokens: int | None
+    vision: bool
 
 
 class ModelPage(Shape):
