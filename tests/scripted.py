@@ -14,6 +14,8 @@ from tests import tiny
 from tokenizers_ext.tokenizer import Tokenizer
 
 _REPLY_START = b"<|start|>assistant\n"
+IMAGE = b"<seen>"
+"""What a script's cues have for each of an image's tokens."""
 _open_model = residents.open_model
 
 
@@ -37,7 +39,7 @@ class ScriptedRunner(KVCache):
         rows = []
         for span in batch:
             text = self._texts[span.slot]
-            text[span.start :] = [self._pieces[token] for token in span.tokens]
+            text[span.start :] = [self._pieces[t] if t >= 0 else IMAGE for t in span.tokens]
             ends = range(len(text) - span.logit_rows + 1, len(text) + 1)
             rows += (self._logits(b"".join(text[:end])) for end in ends)
         return np.array(rows, np.float32).reshape(-1, self.vocab_size)

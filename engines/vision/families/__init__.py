@@ -25,7 +25,8 @@ def processor_for(
 ) -> Processor:
     """`settings` are in the words of preprocessor_config.json and processor_config.json."""
     stated = {key: value for key, value in settings.items() if value is not None}
+    stated["max_image_tokens"] = max_image_tokens
     try:
-        return PROCESSORS[model_type](**stated | {"max_image_tokens": max_image_tokens})
+        return PROCESSORS[model_type].model_validate(stated)
     except ValidationError as error:
         raise LoadError.in_file("preprocessor_config.json", error) from error

@@ -69,7 +69,8 @@ class Part(WireModel):
         if self._result:
             return types.quoted(parts_of(self._result, f"{field}.content"))
         if self.is_unreadable:
-            return [types.omitted(kind) for kind in _MEDIA if kind in self.type][:1]
+            kind = next((kind for kind in _MEDIA if kind in self.type), None)
+            return [types.omitted(kind)] if kind else []
         return [] if self.text is None or self.type in _THOUGHTS else [self.text]
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:

@@ -1,0 +1,170 @@
+"""Prompts and pixels, against transformers' whole processors."""
+
+import asyncio
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from engines.files.sources import locate
+from engines.loading.text import load_text
+from engines.options import ModelSpec
+from engines.vision.families import PROCESSORS, processor_for
+from server.apis.openai.chat.request import ChatRequest
+from server.config.schema import Settings
+from server.conversation.prompt import make_prompt
+from tests.vision import asking, file_of, picture, save_seeing_tokenizer
+
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+FILES = [
+    file_of(picture((1500, 1100)), "JPEG", orientation=6),
+    file_of(picture((333, 77), seed=1)),
+    file_of(picture((9, 40), seed=2).convert("L")),
+]
+QWEN = {
+    "patch_size": 16,
+    "image_mean": [0.5, 0.4, 0.3],
+    "image_std": [0.2, 0.3, 0.4],
+    "size": {"shortest_edge": 2**12, "longest_edge": 2**18},
+}
+TILES = {"size": {"longest_edge": 250}, "max_image_size": {"longest_edge": 64}}
+# Each has its markup's family, its two classes in transformers, and its settings.
+FAMILIES = [
+    ("idefics3", "idefics3", "Idefics3", "Idefics3", TILES),
+    ("smolvlm", "idefics3", "SmolVLM", "SmolVLM", TILES),
+    ("idefics3", "idefics3", "Idefics3", "Idefics3", TILES | {"do_image_splitting": False}),
+    ("qwen3_vl", "qwen3_vl", "Qwen3VL", "Qwen2VL", QWEN),
+    ("qwen3_5_moe", "qwen3_vl", "Qwen3VL", "Qwen2VL", QWEN),
+    ("gemma3", "gemma3", "Gemma3", "Gemma3", {"size": {"width": 112, "height": 112}}),
+    ("gemma4", "gemma4", "Gemma4", "Gemma4", {"max_soft_tokens": 140}),
+]
+NAMED_TOKENS = {
+    "gemma3": ("<start_of_image>", "<image_soft_token>", "<end_of_image>"),
+    "gemma4": ("<|image>", "<|image|>", "<image|>"),
+}
+
+
+def conversation(first, second, third):
+    reply = {"role": "assistant", "content": [{"type": "text", "text": "A mill."}]}
+    return [*asking(first, "What is it?"), reply, *asking("And ", second, third, " these?")]
+
+
+def ours(source, tmp_path):
+    """The ids, and each view as the encoder reads it, by channel."""
+    text = load_text(locate(source), ModelSpec("m", source, tmp_path), 10**5, sees=True)
+    asked = ChatRequest.checked({"messages": conversation(*FILES)}).conversation()
+    prompt = make_prompt(asked, text, Settings())
+    views = [v for i in prompt.images for v in asyncio.run(text.sight.views(i.file, i.layout))]
+    assert sum(len(view.ids) for view in views) == prompt.ids.count(text.sight.token_id)
+    return list(prompt.ids), [((v.pixels - v.mean) / v.deviation).transpose(2, 0, 1) for v in views]
+
+
+def theirs(processor):
+    images = [ImageOps.exif_transpose(Image.open(io.BytesIO(file))) for file in FILES]
+    messages = conversation(*[{"type": "image"}] * 3)
+    text = transformers.ProcessorMixin.apply_chat_template(
+        processor, messages, add_generation_prompt=True
+    )
+    inputs = processor(text=[text], images=[images], add_special_tokens=False, return_tensors="np")
+    return inputs.input_ids[0].tolist(), inputs.pixel_values
+
+
+def assert_same(views, pixel_values, images):
+    if hasattr(images, "patchify"):
+        views = [images.patchify(view, 16, 2, 2)[0] for view in views]
+    elif hasattr(images, "max_soft_tokens"):
+        to_patches = sys.modules[images.__module__].convert_image_to_patches
+        views = [to_patches(view, 16) for view in views]
+        views = [np.pad(view, [(0, pixel_values.shape[1] - len(view)), (0, 0)]) for view in views]
+    flat = np.concatenate([view.ravel() for view in views])
+    assert np.abs(flat - pixel_values.ravel()).max() < 1e-5
+
+
+def test_smolvlm_as_it_is_published(tmp_path):
+    processor = transformers.AutoProcessor.from_pretrained(SMOLVLM)
+    (ids, views), (expected, pixel_values) = ours(SMOLVLM, tmp_path), theirs(processor)
+    assert ids == expected
+    assert_same(views, pixel_values, processor.image_processor)
+    published, bare = (processor_for("idefics3", s) for s in (locate(SMOLVLM).processor_config, {}))
+    assert bare.layout((640, 480), is_low=False) == published.layout((640, 480), is_low=False)
+
+
+@pytest.mark.parametrize(("family", "markup", "whole", "of_images", "settings"), FAMILIES)
+def test_each_family(tmp_path, monkeypatch, family, markup, whole, of_images, settings):
+    # Sound and video, which no test here has, need other libraries.
+    monkeypatch.setattr(
+        transformers.ProcessorMixin, "check_argument_for_proper_class", lambda *_: None
+    )
+    monkeypatch.setattr("transformers.models.smolvlm.processing_smolvlm.num2words", str)
+    save_seeing_tokenizer(tmp_path, markup)
+    names = dict(
+        zip(("boi_token", "image_token", "eoi_token"), NAMED_TOKENS.get(family, ()), strict=False)
+    )
+    names |= dict.fromkeys(("audio_token", "boa_token", "eoa_token"), "<|unused|>")
+    tokenizer = transformers.TokenizersBackend.from_pretrained(tmp_path, extra_special_tokens=names)
+    images = getattr(transformers, f"{of_images}ImageProcessorPil")(**settings)
+    images.save_pretrained(tmp_path)
+    lengths = {"idefics3": {"image_seq_len": 4}, "gemma3": {"image_seq_length": 16}}.get(markup, {})
+    (tmp_path / "processor_config.json").write_text(json.dumps(lengths))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
+    kind = getattr(transformers, f"{whole}Processor")
+    parts = dict.fromkeys(kind.get_attributes()) | {
+        "image_processor": images,
+        "tokenizer": tokenizer,
+    }
+    expected, pixel_values = theirs(kind(**parts, **lengths, chat_template=tokenizer.chat_template))
+    ids, views = ours(tmp_path, tmp_path)
+    assert ids == expected
+    assert_same(views, pixel_values, images)
+
+
+@pytest.mark.parametrize(
+    ("family", "cap", "usual", "low"),
+    [
+        ("idefics3", None, 13 * 64, 64),
+        ("idefics3", 400, 5 * 64, 64),
+        ("idefics3", 64, 64, 64),
+        ("qwen3_vl", None, 27 * 36, 13 * 18),
+        ("qwen3_vl", 16384, 94 * 125, 13 * 18),
+        ("gemma3", 64, 256, 256),
+        ("gemma4", None, 14 * 19, 7 * 9),
+        ("gemma4", 16384, 28 * 38, 7 * 9),
+    ],
+)
+def test_the_tokens_of_a_photo(family, cap, usual, low):
+    processor = processor_for(family, {}, cap)
+    layouts = [processor.layout((4000, 3000), is_low=is_low) for is_low in (False, True)]
+    assert [layout.view_count * layout.view_tokens for layout in layouts] == [usual, low]
+
+
+SIDES = st.integers(1, 65_535) | st.integers(1, 40)
+
+
+@given(st.sampled_from(sorted(PROCESSORS)), SIDES, SIDES, st.none() | st.integers(64, 16384))
+def test_no_shape_outgrows_the_encoder(family, width, height, cap):
+    processor = processor_for(family, {}, cap)
+    layout = processor.layout((width, height), is_low=False)
+    assert 0 < layout.view_tokens <= processor.most_view_tokens
+    assert min(layout.size) > 0
+    assert layout.text.count(processor.TOKEN) == layout.view_count
+
+
+def test_processors_come_with_the_first_image_and_without_torch():
+    code = """
+import sys
+from PIL import Image
+from engines.vision.families import PROCESSORS, processor_for
+processors = [processor_for(family, {}) for family in PROCESSORS]
+assert not any("image_processing" in name for name in sys.modules)
+for processor in processors:
+    assert processor.pieces(Image.new("RGB", processor.layout((9, 90), is_low=False).size))
+print("torch" in sys.modules, "transformers" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False False\n"
