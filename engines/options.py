@@ -51,6 +51,8 @@ class ModelSpec:
     threads: int | None = None
     max_sequences: int = 16
     drafting: bool = True
+    images: bool = True
+    """Whether its vision encoder is loaded, if it has one."""
     draft: "ModelSpec | None" = None
     """A smaller model that guesses its tokens."""
     prefix_folder: PrefixFolder | None = None

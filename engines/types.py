@@ -4,10 +4,10 @@ import hashlib
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from constraints.form import Form
 
 Logits = NDArray[np.float32]
+EncodedView = NDArray[np.float32]
+"""As [1 + later features, tokens, width]: the embeddings, and what is added to them later."""
 FinishReason = Literal["stop", "length", "tool_calls"]
 STEP_TOKENS = 256
 PAGE_TOKENS = 64
@@ -183,6 +185,10 @@ class Span:
     """Whether its whole text is past the cache's `longest_short_text`."""
     drafted: int = 0
     """How many of the last tokens are guesses. The next span may start at any of them."""
+    views: Sequence[PlacedView] = ()
+    """All that its text has."""
+    encoded: Mapping[int, EncodedView] = field(default_factory=dict)
+    """Those that it has tokens of, by their starts."""
 
 
 Batch = Sequence[Span]
@@ -258,10 +264,38 @@ class ModelRunner(Protocol):
         """One row for each position that asked, in the batch's order. The caller may modify it."""
 
 
+class ViewEncoder(Protocol):
+    """A model's vision encoder."""
+
+    @property
+    def is_read_whole(self) -> bool:
+        """Whether all of a view's tokens must be in one span, even past a step's usual size."""
+
+    def encode(self, view: View) -> Iterator[EncodedView | None]:
+        """In short pieces, between which steps may run. The last gives the result."""
+
+
+@runtime_checkable
+class SeeingRunner(Protocol):
+    @property
+    def vision(self) -> ViewEncoder | None: ...
+
+
+class EncoderText(NamedTuple):
+    ids: Sequence[int]
+    second_from: int | None = None
+    """Where the second segment begins, in a pair that has two."""
+
+
 @dataclass(frozen=True)
 class Encoder:
-    """An embedding model's runner."""
+    """The runner of an embedding model or a cross-encoder."""
 
-    run: Callable[[NDArray[np.int64], NDArray[np.int64]], NDArray[np.float32]]
-    """From ids and their mask, each [texts, tokens], to the last hidden states."""
-    batches: bool = True
+    run: Callable[[Sequence[EncoderText]], Sequence[NDArray[np.float32]]]
+    """Each text's last hidden states, as [tokens, width]; or a cross-encoder's logit, as [1, 1]."""
+    batch_tokens: int
+    """A longer text runs by itself."""
+    pads: bool = False
+    """Whether each text costs as much as its batch's longest."""
+    workers: int = 1
+    """How many threads may call `run` at once."""

@@ -76,15 +76,18 @@ def save_model(folder, family="llama", *, stored="float32", shard="1GB", **overr
     return save_config(folder, AutoConfig.for_model(family, **options), stored=stored, shard=shard)
 
 
-def save_config(folder, config, *, stored="float32", shard="1GB", even_spread=False, **saving):
+def save_config(
+    folder, config, *, stored="float32", shard="1GB", even_spread=False, auto=None, **saving
+):
     """With `even_spread`, a matrix keeps the size of its inputs, however many they are."""
     import torch
     from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
     text = config.get_text_config()
     text.bos_token_id, text.eos_token_id = None, END
-    text.pad_token_id = None if text is config else END
-    auto = AutoModelForCausalLM if text is config else AutoModelForImageTextToText
+    if not auto:
+        text.pad_token_id = None if text is config else END
+        auto = AutoModelForCausalLM if text is config else AutoModelForImageTextToText
     torch.manual_seed(0)
     model = auto.from_config(config)
     with torch.no_grad():
@@ -97,6 +100,11 @@ def save_config(folder, config, *, stored="float32", shard="1GB", even_spread=Fa
         for name, buffer in model.named_buffers():
             if name.endswith(("layer_scalar", "expert_bias")):
                 buffer.normal_(buffer.mean().item(), 0.2)
+        for name, buffer in model.named_buffers():
+            if name.endswith(("put_min", "put_max")):
+                buffer.fill_((1 + torch.rand(()).item()) * (-1 if name.endswith("min") else 1))
+            elif name.endswith(("std_bias", "std_scale")):
+                buffer.normal_(1, 0.3)
     model.to(getattr(torch, stored)).save_pretrained(folder, max_shard_size=shard, **saving)
     save_tokenizer(folder)
     return auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
@@ -115,6 +123,17 @@ def _even_spread(name, parameter, family):
         return -0.3, 0.6
     if parameter.ndim == 1 or "bias" in name:
         return parameter.mean().item(), 0.05 if "bias" in name else 0.3
+    if name.endswith(
+        (
+            "position_embedding.weight",
+            "pos_embed.weight",
+            "embedding_table",
+            "attention_bias.weight",
+        )
+    ):
+        return 0, 0.5
+    if parameter.ndim > 3:  # A convolution of patches.
+        return 0, parameter[0].numel() ** -0.5
     is_transposed = ".c_" in name or (family == "gpt_oss" and parameter.ndim == 3)
     return 0, parameter.shape[-2 if is_transposed else -1] ** -0.5
 

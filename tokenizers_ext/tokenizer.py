@@ -86,6 +86,12 @@ class Tokenizer:
         ids = self.encode_with(self.backend, text)
         return [*self.opening, *ids, *self.closing] if add_special_tokens else ids
 
+    def encode_many(self, texts: Sequence[str]) -> list[list[int]]:
+        """As `encode` would each, in one call where it can."""
+        if self._doubles_first_space or any(len(text) > LONG_TEXT for text in texts):
+            return [*map(self.encode, texts)]
+        return [one.ids for one in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+
     def encode_with(self, backend: tokenizers.Tokenizer, text: str) -> list[int]:
         if self._doubles_first_space and text.startswith((" ", "▁")):
             text = f" {text}"

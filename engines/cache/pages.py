@@ -136,7 +136,7 @@ class PagedKVCache(KVCache):
                     if old:
                         page[window].bytes[:] = old.bytes
         for window in self._windows:
-            for page in pages[: oldest_seen(end - _SLACK, window) // PAGE_TOKENS]:
+            for page in pages[: oldest_seen(min(start, end - _SLACK), window) // PAGE_TOKENS]:
                 page.pop(window, None)
         if self.is_recurrent:
             self._open_state(slot, start, end, drafted)

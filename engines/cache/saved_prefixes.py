@@ -154,7 +154,7 @@ class SavedPrefixes:
         digest = hashlib.sha256(repr((_FORMAT_VERSION, self._cache.identity, lineage)).encode())
         digests = []
         for tokens in pages:
-            digest.update(np.array(tokens, "<u4").data)
+            digest.update(np.array(tokens, "<i8").data)
             digests.append(digest.hexdigest())
         return digests
 

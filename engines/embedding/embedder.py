@@ -1,50 +1,55 @@
-"""A loaded embedding model."""
+"""A loaded embedding model or cross-encoder."""
 
-import asyncio
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.embedding.recipe import Recipe
-from engines.errors import GenerationError, ShuttingDownError
+from engines.embedding.batcher import Batcher
+from engines.embedding.recipe import Pooling, Recipe
+from engines.errors import GenerationError
+from engines.files.model_files import ModelFiles
 from engines.loading.text import ModelText
-from engines.types import Encoder
+from engines.types import Encoder, EncoderText
 
 Vectors = NDArray[np.float32]
 
-# Few enough that a batch's activations stay in the CPU's cache, and other requests get their turn.
-_BATCH_TOKENS = 512
+_POOLINGS: dict[Pooling, Callable[[Vectors], Any]] = {
+    "mean": lambda states: states.sum(axis=0) / np.float32(len(states)),
+    "max": lambda states: states.max(axis=0),
+    "cls": lambda states: states[0],
+    "last": lambda states: states[-1],
+}
 
 
 class Embedder:
+    """A cross-encoder's vector is its one logit."""
+
     cache_bytes = 0
 
-    def __init__(self, text: ModelText, recipe: Recipe, encoder: Encoder) -> None:
+    def __init__(
+        self, text: ModelText, recipe: Recipe, encoder: Encoder, files: ModelFiles
+    ) -> None:
         self.text = text
         self.recipe = recipe
-        self._encoder = encoder
-        self._thread = ThreadPoolExecutor(1, "embed")
-        self._closed = False
-        self.size = self._pooled([self.tokens_of("a")]).shape[1]
+        self._layers = [layer.load(files) for layer in recipe.layers]
+        self._batcher = Batcher(encoder, self._pooled)
+        self.size = self._batcher.run_now([*map(EncoderText, self.tokens_of(["a"]))]).shape[1]
 
-    def tokens_of(self, text: str) -> list[int]:
-        text = self.recipe.prefix + text
-        text = text.lower() if self.recipe.lower_case else text
-        return self.text.tokenizer.encode(text, add_special_tokens=True)
+    def tokens_of(self, texts: Sequence[str]) -> list[list[int]]:
+        tokenizer, recipe = self.text.tokenizer, self.recipe
+        whole = [recipe.prefix + text for text in texts]
+        encoded = tokenizer.encode_many([t.lower() for t in whole] if recipe.lower_case else whole)
+        return [[*tokenizer.opening, *ids, *tokenizer.closing] for ids in encoded]
 
     def truncated(self, tokens: list[int]) -> list[int]:
         closing = self.text.tokenizer.closing
         return [*tokens[: len(tokens) - len(closing)][: self.text.context - len(closing)], *closing]
 
-    async def embed(self, texts: Sequence[list[int]], dimensions: int | None = None) -> Vectors:
-        vectors = np.empty((len(texts), self.size), np.float32)
-        for batch in self._batches(texts):
-            if self._closed:
-                raise ShuttingDownError
-            work = self._thread.submit(self._pooled, [texts[index] for index in batch])
-            vectors[batch] = await asyncio.wrap_future(work)
+    async def embed(self, texts: Sequence[EncoderText], dimensions: int | None = None) -> Vectors:
+        vectors = await self._batcher.rows(texts, self.size)
         if not np.isfinite(vectors).all():
             raise GenerationError("The model gave non-finite values. Try it with dtype fp32.")
         vectors = vectors[:, :dimensions]
@@ -53,31 +58,8 @@ class Embedder:
         return vectors
 
     def close(self) -> None:
-        self._closed = True
-        self._thread.shutdown()
+        self._batcher.close()
 
-    def _batches(self, texts: Sequence[list[int]]) -> Iterator[list[int]]:
-        """Of like lengths, so that little is padding."""
-        order = sorted(range(len(texts)), key=lambda index: -len(texts[index]))
-        while order:
-            count = max(1, _BATCH_TOKENS // len(texts[order[0]])) if self._encoder.batches else 1
-            yield order[:count]
-            del order[:count]
-
-    def _pooled(self, texts: Sequence[list[int]]) -> Vectors:
-        lengths = np.array(list(map(len, texts)))
-        mask = np.arange(lengths.max()) < lengths[:, None]
-        ids = np.zeros(mask.shape, np.int64)
-        ids[mask] = np.concatenate(texts)
-        states, real = self._encoder.run(ids, mask.astype(np.int64)), mask[..., None]
-        pooled: Vectors
-        match self.recipe.pooling:
-            case "mean":
-                pooled = states.mean(axis=1, where=real)
-            case "max":
-                pooled = states.max(axis=1, where=real, initial=-np.inf)
-            case "cls":
-                pooled = states[:, 0]
-            case "last":
-                pooled = states[np.arange(len(texts)), lengths - 1]
-        return pooled
+    def _pooled(self, texts: Sequence[Vectors]) -> Vectors:
+        pooled = np.stack([*map(_POOLINGS[self.recipe.pooling], texts)])
+        return reduce(lambda rows, layer: layer(rows), self._layers, pooled)

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+from engines.embedding.dense import Dense
 from engines.errors import UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.options import ModelSpec
@@ -11,6 +12,7 @@ from engines.options import ModelSpec
 Pooling = Literal["mean", "cls", "last", "max"]
 
 _MODULES = "modules.json"
+_ORDER = ("Transformer", "Pooling", "Dense", "Normalize")
 _OWN_NAMES = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "last", "max_tokens": "max"}
 
 
@@ -23,27 +25,54 @@ class Recipe:
     prefix: str = ""
     dimensions: tuple[int, ...] = ()
     """The shorter sizes that it was trained for."""
+    layers: tuple[Dense, ...] = ()
+    scores: bool = False
+    """Whether it is a cross-encoder, which gives one logit for a pair of texts."""
+
+    @property
+    def has_older_vectors(self) -> bool:
+        """Whether people may have stored what it gave before there was a native encoder."""
+        return not (self.layers or self.scores)
 
 
 def is_embedding_model(files: ModelFiles, spec: ModelSpec) -> bool:
-    return bool(spec.embedding) or _MODULES in files.sizes or files.config.is_bare_encoder
+    if spec.embedding or _MODULES not in files.sizes:
+        return bool(spec.embedding) or files.config.is_bare_encoder
+    kinds = {kind for kind, _ in _modules(files)}
+    return "Pooling" in kinds or not (files.config.classifies or "LogitScore" in kinds)
 
 
-def read_recipe(files: ModelFiles, spec: ModelSpec) -> Recipe:
+def is_cross_encoder(files: ModelFiles, spec: ModelSpec) -> bool:
+    return files.config.classifies and not is_embedding_model(files, spec)
+
+
+def read_recipe(files: ModelFiles, spec: ModelSpec) -> Recipe | None:
+    """None for a model that is no encoder."""
+
     def read(name: str) -> dict[str, Any]:
         files.fetch([name] if name in files.sizes else [])
         return files.read_json(name)
 
-    modules = _modules(files)
-    if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
-        raise UnsupportedModelError(f"it ends in a {min(others)} module, which we do not compute")
-    own, pooled = read("sentence_bert_config.json"), read(f"{modules.get('Pooling')}/config.json")
+    if not ((scores := is_cross_encoder(files, spec)) or is_embedding_model(files, spec)):
+        return None
+    own = read("sentence_bert_config.json")
+    limits = [own.get("max_seq_length"), files.config.context]
+    limits.append(None if limits[0] else read("tokenizer_config.json").get("model_max_length"))
+    context = min((int(limit) for limit in limits if limit), default=None)
+    if scores:
+        if (labels := files.config.labels) != 1:
+            raise UnsupportedModelError(
+                f"it sorts texts into {labels} classes. A reranker gives one score"
+            )
+        return Recipe("cls", normalize=False, context=context, scores=True)
+    listed = _modules(files)
+    _check_order([kind for kind, _ in listed])
+    modules, layers = dict(listed), (Dense.read(files, path) for k, path in listed if k == "Dense")
+    pooled = read(f"{modules.get('Pooling')}/config.json")
     prompts = read("config_sentence_transformers.json")
     prefix = (prompts.get("prompts") or {}).get(prompts.get("default_prompt_name"), "")
     if prefix and pooled.get("include_prompt") is False:
         raise UnsupportedModelError("it leaves its prompt out of the pooling, which we do not")
-    limits = [own.get("max_seq_length"), files.config.context]
-    limits.append(None if limits[0] else read("tokenizer_config.json").get("model_max_length"))
     stated: dict[str, Any] = {"normalize": "Normalize" in modules} if modules else {}
     stated |= spec.embedding
     stated["pooling"] = stated.get("pooling") or _pooling(pooled)
@@ -53,18 +82,25 @@ def read_recipe(files: ModelFiles, spec: ModelSpec) -> Recipe:
             "config.yaml, set what its model card says, such as "
             "embedding: {pooling: mean, normalize: true}"
         )
-    context = min((int(limit) for limit in limits if limit), default=None)
+    lower_case = bool(own.get("do_lower_case"))
     return Recipe(
-        **stated, context=context, lower_case=bool(own.get("do_lower_case")), prefix=prefix
+        **stated, context=context, lower_case=lower_case, prefix=prefix, layers=(*layers,)
     )
 
 
-def _modules(files: ModelFiles) -> dict[str, str]:
-    """Each one's folder, by its class."""
+def _modules(files: ModelFiles) -> list[tuple[str, str]]:
+    """Each one's class and folder."""
     if _MODULES not in files.sizes:
-        return {}
+        return []
     [path] = files.fetch([_MODULES])
-    return {m["type"].rpartition(".")[2]: m["path"] for m in json.loads(path.read_bytes())}
+    return [(m["type"].rpartition(".")[2], m["path"]) for m in json.loads(path.read_bytes())]
+
+
+def _check_order(kinds: list[str]) -> None:
+    if others := set(kinds).difference(_ORDER):
+        raise UnsupportedModelError(f"it ends in a {min(others)} module, which we do not compute")
+    if "Dense" in kinds and ("Pooling" not in kinds or kinds != sorted(kinds, key=_ORDER.index)):
+        raise UnsupportedModelError("its Dense module does not come right after its pooling")
 
 
 def _pooling(config: dict[str, Any]) -> str | None:

@@ -75,7 +75,9 @@ class DraftModel:
         known = runner.cache.resumable(0, min(shared_length(view, self._held), len(view) - 1))
         started = time.perf_counter()
         for start in range(known, len(view), STEP_TOKENS):
-            tokens = [t if t < runner.vocab_size else 0 for t in view[start : start + STEP_TOKENS]]
+            tokens = [
+                t if 0 <= t < runner.vocab_size else 0 for t in view[start : start + STEP_TOKENS]
+            ]
             rows = runner.forward([Span(0, start, tokens, int(start + STEP_TOKENS >= len(view)))])
         self._held = view
         if len(view) - known <= _LONGEST_TIMED_STEP:

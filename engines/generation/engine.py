@@ -24,21 +24,24 @@ from engines.errors import (
 )
 from engines.generation.draft_cost import DraftCost
 from engines.generation.draft_model import DraftModel
+from engines.generation.encodings import Encodings
+from engines.generation.judging import Judging
 from engines.generation.pace import Pace
 from engines.generation.scheduler import Scheduler, work_of
 from engines.generation.scoring import Scoring
 from engines.generation.sequence import Sequence
 from engines.generation.stream import DeltaStream
+from engines.generation.viewing import Viewing
 from engines.generation.vocabulary import Vocabulary
 from engines.options import PrefixFolder
-from engines.types import Delta, GenerationRequest, Logits, ModelRunner, Span, Watcher
+from engines.types import Delta, GenerationRequest, Logits, ModelRunner, SeeingRunner, Span, Watcher
 
 logger = logging.getLogger("tokenmill")
 
 # How often to look again while other models hold all of the cache's memory.
 _RETRY_SECONDS = 0.02
 
-Work = Sequence | Scoring
+Work = Sequence | Scoring | Judging
 
 
 class Engine:
@@ -74,6 +77,8 @@ class Engine:
         self._arrivals: list[Work] = []
         self._closing: EngineError | None = None
         self._news = threading.Condition()
+        vision = runner.vision if isinstance(runner, SeeingRunner) else None
+        self._encodings = vision and Encodings(vision, self._wake)
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
@@ -103,6 +108,12 @@ class Engine:
         self._enqueue(request, Scoring(request, stream, self._vocabulary))
         return stream
 
+    def judge(self, request: GenerationRequest, ids: tuple[int, ...]) -> DeltaStream:
+        """The stream's one delta has the logprobs that these tokens have after the prompt."""
+        stream = DeltaStream(1, None, may_wait=request.may_wait)
+        self._enqueue(request, Judging(request, stream, ids))
+        return stream
+
     def _enqueue(self, request: GenerationRequest, *sequences: Work) -> None:
         if len(request.prompt) + isinstance(sequences[0], Sequence) > self.context:
             raise ContextLengthError(len(request.prompt), self.context)
@@ -111,10 +122,23 @@ class Engine:
                 f"The prompt has the token {highest}, for which the model has no weights. "
                 "Use the tokenizer and template that it was trained with."
             )
+        for sequence in sequences if request.views else ():
+            sequence.viewing = self._viewing(request)
         with self._news:
             if self._closing:
                 raise self._closing
             self._arrivals += sequences
+            self._news.notify()
+
+    def _viewing(self, request: GenerationRequest) -> Viewing:
+        if not self._encodings:
+            raise UnsupportedModelError("The model takes no images. The server's log says why.")
+        if request.views[-1].end >= len(request.prompt):
+            raise UnsupportedModelError("The prompt ends in an image. Put some text after it.")
+        return Viewing(request.views, request.owner, self._encodings)
+
+    def _wake(self) -> None:
+        with self._news:
             self._news.notify()
 
     def close(self, why: EngineError | None = None) -> None:
@@ -131,6 +155,8 @@ class Engine:
             except Exception as error:
                 self._fail_all(_explain(error))
         self._fail_all(self._closing or ShuttingDownError())
+        if self._encodings:
+            self._encodings.close()
         self._slots.close()
 
     def _take_arrivals(self) -> bool:
@@ -152,6 +178,8 @@ class Engine:
                 problem = f"The request waited {self._queue_seconds:g} s for its turn."
                 remedy = "Try again soon, or raise max_queue_time in the server's config."
                 stream.put(OverloadedError(f"{problem} {remedy}"))
+            if sequence.viewing and (error := sequence.viewing.error) and not stream.closed:
+                stream.put(_explain(error))
             if stream.closed:
                 self._scheduler.remove(sequence)
 

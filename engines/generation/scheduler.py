@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Generic, TypeVar
 
 from engines.cache.slots import Lineage, Slot, SlotTable, Text, shared_length
+from engines.generation.viewing import Viewing
 from engines.types import STEP_TOKENS, Span
 
 # A token at this position costs about twice what the first does, for its attention.
@@ -25,6 +26,8 @@ class Job:
         """How much of the prompt was already in the cache, once the job has started."""
         self.is_loading: Callable[[], bool] | None = None
         """Whether its prefix is on its way from the disk. None until that has been looked for."""
+        self.viewing: Viewing | None = None
+        """If it has images."""
 
     @property
     def first_wanted(self) -> int:
@@ -66,6 +69,8 @@ class Scheduler(Generic[J]):
         self._waiting.append(job)
 
     def remove(self, job: J) -> None:
+        if job.viewing:
+            job.viewing.stop()
         if job in self._running:
             self._slots.release(self._running.pop(job))
         else:
@@ -93,14 +98,16 @@ class Scheduler(Generic[J]):
         drafted = sum(len(span.tokens) - 1 for span in plan.values())
         allowance -= min(drafted, allowance // 2)
         room = STEP_TOKENS - sum(len(span.tokens) for span in plan.values())
-        gaps = {j: len(j.tokens) - len(s.tokens) for j, s in self._running.items() if j not in plan}
+        gaps = {job: gap for job in self._running if job not in plan and (gap := self._gap(job))}
         # The shortest first, so that the others get what it leaves of its share.
         for served, job in enumerate(sorted(gaps, key=gaps.__getitem__)):
             sharing, position = len(gaps) - served, len(self._running[job].tokens)
             affordable = allowance * _DOUBLING_POSITION // (_DOUBLING_POSITION + position)
             if room > 0:
                 share = max(1, min(room, affordable) // sharing)
-                plan[job] = span = self._span(job, min(gaps[job], share), 0)
+                count = min(gaps[job], share)
+                count = job.viewing.fitted(position, count) if job.viewing else count
+                plan[job] = span = self._span(job, count, 0)
                 room -= len(span.tokens)
                 allowance -= work_of(span)
         return plan
@@ -109,6 +116,11 @@ class Scheduler(Generic[J]):
         """Record that a plan's tokens are now in the cache."""
         for job, span in plan.items():
             self._slots.record(self._running[job], span)
+
+    def _gap(self, job: J) -> int:
+        """How many of its tokens could run now."""
+        start, end = len(self._running[job].tokens), len(job.tokens)
+        return job.viewing.readable(start, end) if job.viewing else end - start
 
     def _span(self, job: J, count: int, most_drafted: int) -> Span:
         slot = self._running[job]
@@ -121,7 +133,10 @@ class Scheduler(Generic[J]):
         if draft and not self._slots.grow(slot, end + len(draft)):
             draft = []
         tokens = job.tokens[start:end] + draft
-        return Span(slot.index, start, tokens, rows + len(draft), is_long, len(draft))
+        views, encoded = (v.views, v.encoded(start, end)) if (v := job.viewing) else ((), {})
+        return Span(
+            slot.index, start, tokens, rows + len(draft), is_long, len(draft), views, encoded
+        )
 
     def _lineage(self, job: J) -> Lineage:
         return Lineage(job.owner, len(job.tokens) > self._slots.longest_short_text)

@@ -45,7 +45,8 @@ class Sequence(Job):
         self._choice = choice
         self._vocabulary = vocabulary
         self._length_limit = min(context, len(request.prompt) + (request.max_tokens or context))
-        self._sampler = Sampler(request.sampling, request.prompt, choice)
+        words = [id_ for id_ in request.prompt if id_ >= 0] if request.views else request.prompt
+        self._sampler = Sampler(request.sampling, words, choice)
         self._constraint = request.form.constraint and request.form.constraint.fork()
         self._held: list[Token] = []
         self._text = ReplyText(request, choice, vocabulary)
@@ -53,7 +54,7 @@ class Sequence(Job):
             frozenset() if request.ignores_end else vocabulary.end_ids
         )
         prediction = [token for token in request.prediction if token < vocabulary.size]
-        self._drafter = Drafter(request.prompt, prediction, vocabulary.pieces) if drafts else None
+        self._drafter = Drafter(words, prediction, vocabulary.pieces) if drafts else None
 
     def make_draft(self, least_chance: float, model: DraftModel | None = None) -> None:
         if self._drafter:

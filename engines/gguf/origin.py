@@ -7,6 +7,7 @@ from engines.gguf.checkpoint import GgufCheckpoint
 from engines.gguf.files import GgufFiles
 from engines.gguf.naming import in_gguf_names
 from engines.models.description import Decoder, Naming
+from engines.models.encoder import VisionEncoder
 from engines.models.families import describe
 from engines.weights.blocks import Scheme
 from engines.weights.checkpoint import OnRead, TensorNames, uncounted
@@ -29,6 +30,9 @@ class GgufOrigin(Origin):
             f"{files.architecture}.ssm.v_head_reordered", files.architecture.startswith("qwen35")
         )
         return in_gguf_names(describe(files.read_config()), files.tensors, tiles_heads=is_tiled)
+
+    def describe_vision(self) -> VisionEncoder | None:
+        return None
 
     def outline(self, naming: Naming) -> TensorNames:
         return self.open(naming)

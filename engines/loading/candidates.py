@@ -1,11 +1,14 @@
 """Which engines may run a model, and in what order they are asked."""
 
 import importlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 
+from engines.embedding.recipe import Recipe
 from engines.errors import UnsupportedModelError
-from engines.loading.plan import Planner
+from engines.loading.plan import Plan, Planner
 from engines.options import CPU_PROVIDER, ModelSpec
 from engines.system.gpus import has_nvidia_gpu
 from engines.system.processor import is_apple_silicon
@@ -21,17 +24,22 @@ class Candidate:
     dtypes: tuple[str, ...]
     encoder_module: str | None = None
 
-    def planner(self, *, embeds: bool) -> Planner:
-        if not (module := self.encoder_module if embeds else self.module):
+    def planner(self, recipe: Recipe | None) -> Planner:
+        if not (module := self.encoder_module if recipe else self.module):
             raise UnsupportedModelError("it is for models that write text")
         if self is TORCH and not find_spec("torch"):
             raise UnsupportedModelError(f"torch is not installed. {_INSTALL_TORCH}")
         with LATE_IMPORT:  # A runtime is imported with its first model.
-            planner: Planner = importlib.import_module(module).plans
-        return planner
+            planner: Callable[..., Sequence[Plan]] = importlib.import_module(module).plans
+        return partial(planner, scores=recipe.scores) if recipe else planner
 
 
-NATIVE = Candidate("native", "engines.native.loader", ("stored", "q8", "q6", "q5", "q4"))
+NATIVE = Candidate(
+    "native",
+    "engines.native.loader",
+    ("stored", "q8", "q6", "q5", "q4"),
+    "engines.native.encoders.loader",
+)
 FUSED = Candidate("onnx", "engines.onnx.fused.loader", ("q8", "q4", "fp32"))
 EXPORT = Candidate(
     "onnx-export",

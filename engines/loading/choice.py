@@ -3,14 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from engines.embedding.recipe import Recipe, is_embedding_model, read_recipe
+from engines.embedding.recipe import Recipe, read_recipe
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.sources import locate
-from engines.loading.candidates import NATIVE, TORCH, candidates
+from engines.loading.candidates import NATIVE, TORCH, Candidate, candidates
 from engines.loading.draft import as_draft, blamed_on, check_same_tokens
 from engines.loading.memory import Footprint, Memory
-from engines.loading.plan import Opener
+from engines.loading.plan import Opener, Plan
 from engines.loading.sizing import Sizing, size_up
 from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.models.config import ModelConfig
@@ -27,7 +27,7 @@ class Choice:
     alternatives: Sequence[Sizing]
     """Every dtype that the engine offers."""
     recipe: Recipe | None
-    """Of an embedding model."""
+    """Of an embedding model or a cross-encoder."""
     draft: "Choice | None" = None
     """Its memory counts among this one's weights."""
     open_draft: Opener | None = None
@@ -58,9 +58,9 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
                 f"dtypes {', '.join(NATIVE.dtypes)}. Leave engine, dtype and device at auto"
             )
         engines = {NATIVE: f"it alone reads {files.only_native}"}
-    recipe = read_recipe(files, spec) if is_embedding_model(files, spec) else None
+    recipe = read_recipe(files, spec)
     if recipe:
-        engines = {e: why for e, why in engines.items() if e.encoder_module} or engines
+        engines = _for_encoder(engines, recipe)
     else:
         _check_writes_text(files.config)
     if spec.trust_remote_code and "AutoModelForCausalLM" in files.config.own_code:
@@ -74,8 +74,7 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
         try:
             if engine.name in refused:
                 raise UnsupportedModelError(refused[engine.name])
-            plans = engine.planner(embeds=bool(recipe))(files, spec)
-            plans = [replace(p, trained_context=recipe.context) for p in plans] if recipe else plans
+            plans = [_within(plan, recipe) for plan in engine.planner(recipe)(files, spec)]
             offers = [
                 size_up(plan, spec, memory, draft.sizing if draft else None) for plan in plans
             ]
@@ -88,6 +87,23 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     if files.only_native:
         raise UnsupportedModelError(refusals[NATIVE.name])
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
+
+
+def _for_encoder(engines: dict[Candidate, str], recipe: Recipe) -> dict[Candidate, str]:
+    """Stored vectors must go on matching, so the engines that made them come first."""
+    able = {engine: why for engine, why in engines.items() if engine.encoder_module} or engines
+    if not recipe.has_older_vectors or next(iter(able)) is not NATIVE or len(able) == 1:
+        return able
+    why = "it keeps stored vectors valid; engine: native is faster, and its vectors differ a little"
+    return {engine: why for engine in able if engine is not NATIVE} | {NATIVE: able[NATIVE]}
+
+
+def _within(plan: Plan, recipe: Recipe | None) -> Plan:
+    if not (recipe and recipe.context):
+        return plan
+    return replace(
+        plan, trained_context=min(recipe.context, plan.trained_context or recipe.context)
+    )
 
 
 def _choose_draft(
@@ -111,7 +127,7 @@ def _check_writes_text(config: ModelConfig) -> None:
         kind = next(iter(config.classes), config.model_type)
         raise UnsupportedModelError(
             f"it is a {kind}, and no decoder that writes text from left to right. "
-            "Name a chat model or an embedding model"
+            "Name a chat model, an embedding model or a reranker"
         )
 
 

@@ -106,7 +106,7 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
     text = loading_text.result()
     if isinstance(runner, Encoder):
         assert choice.recipe
-        return Embedder(text, choice.recipe, runner)
+        return Embedder(text, choice.recipe, runner, files)
     vocabulary = Vocabulary(text.tokenizer, runner.vocab_size, _end_ids(files, text))
     run = partial(WORKERS.run, seconds=choice.spec.max_compile_time)
     compiler = Compiler(

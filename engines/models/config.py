@@ -37,6 +37,14 @@ class ModelConfig:
         return has_no_head and not (self.own_code or self.stated.get("is_encoder_decoder"))
 
     @property
+    def classifies(self) -> bool:
+        return any(name.endswith("ForSequenceClassification") for name in self.classes)
+
+    @property
+    def labels(self) -> int:
+        return len(self.stated.get("id2label") or ()) or self._count("num_labels") or 2
+
+    @property
     def writes_text(self) -> bool:
         """transformers would run an encoder such as BERT too, and write nonsense."""
         generates = re.search("CausalLM|LMHead|Generation", f"{self.classes} {self.own_code}")

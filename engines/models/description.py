@@ -5,12 +5,12 @@ block's prefix. The defaults are Llama's. Equal parts are compiled once.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 from engines.models.rope import Rope
 
-Activation = Literal["silu", "gelu_tanh"]
+Activation = Literal["silu", "gelu", "gelu_tanh"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Linear:
     stacked: str | None = None
     """All experts' matrices in one tensor, which serves if the checkpoint has it."""
     is_mxfp4: bool = False
+    is_clipped: bool = False
+    """Each name's module stands beside the least and the most that its inputs and outputs are."""
 
     @property
     def tensors(self) -> tuple[str, ...]:
@@ -55,6 +57,7 @@ class RMSNorm:
 class LayerNorm:
     name: str
     epsilon: float
+    bias: bool = True
 
 
 Norm: TypeAlias = RMSNorm | LayerNorm
@@ -83,13 +86,25 @@ class QueryGrowth:
 
 
 @dataclass(frozen=True)
+class DistanceBias:
+    """Added to each head's scores, by buckets of distance that widen with it, as in T5."""
+
+    name: str
+    """Whole, since all blocks share it."""
+    buckets: int
+    farthest: int
+    """From here on, all distances share a bucket."""
+    context: int
+
+
+@dataclass(frozen=True)
 class Attention:
     heads: Heads
     qkv: Linear
     output: Linear
     rope: Rope | None
     window: int | None = None
-    """How many positions a token sees, its own included."""
+    """How many positions a token sees, its own included; in an encoder, that many each way."""
     qk_norm: QKNorm | None = None
     scale: float | None = None
     """Of the scores, in place of one over the root of the head's size."""
@@ -102,6 +117,8 @@ class Attention:
     value_norm: Norm | None = None
     projects: Literal["qkv", "qk", "q"] = "qkv"
     """With qk, keys serve as values too. With q, both are those of the last layer of its window."""
+    sees_ahead: Literal["nothing", "its image", "its text"] = "nothing"
+    distance_bias: DistanceBias | None = None
 
 
 @dataclass(frozen=True)
@@ -251,6 +268,7 @@ class Residual:
     scale: float = 1
     sum_scale: str | None = None
     """A tensor of one number, which multiplies the whole sum."""
+    sum_norm: Norm | None = None
 
 
 @dataclass(frozen=True)
@@ -307,6 +325,21 @@ class Naming:
 
 
 @dataclass(frozen=True)
+class ImageTokens:
+    """How a decoder takes the tokens of an image. Their embeddings come from its vision encoder."""
+
+    most: int
+    """Of one view."""
+    stand_in: int = 0
+    """The token whose embeddings for each layer they get."""
+    later_features: int = 0
+    """After each of that many first blocks, the encoder has more to add to them."""
+    axes: tuple[int, ...] = ()
+    """For each of RoPE's frequencies, what turns it: 0 the image's start, 1 a token's row, 2 its
+    column. An image then takes as many positions as its longer side has tokens."""
+
+
+@dataclass(frozen=True)
 class Decoder:
     width: int
     context: int
@@ -314,6 +347,13 @@ class Decoder:
     blocks: tuple[Block, ...]
     head: Head
     naming: Naming
+    images: ImageTokens | None = None
+
+    @property
+    def sees_whole_images(self) -> bool:
+        """Whether an image's tokens see the later ones, and so must run in one step."""
+        mixers = (block.mixer.body for block in self.blocks)
+        return any(isinstance(m, Attention) and m.sees_ahead == "its image" for m in mixers)
 
     @property
     def longest_short_text(self) -> float:
@@ -321,3 +361,10 @@ class Decoder:
         mixers = (block.mixer.body for block in self.blocks)
         ropes = (mixer.rope for mixer in mixers if isinstance(mixer, Attention))
         return min((rope.longest_short_text for rope in ropes if rope), default=math.inf)
+
+
+def with_attention(block: Block, **changes: Any) -> Block:
+    """With these fields of its attention changed."""
+    attention = block.mixer.body
+    assert isinstance(attention, Attention)
+    return replace(block, mixer=replace(block.mixer, body=replace(attention, **changes)))

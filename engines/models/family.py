@@ -23,11 +23,13 @@ from engines.models.description import (
     RMSNorm,
     linear,
 )
+from engines.models.encoder import VisionEncoder
 from engines.models.rope import SCALINGS, Rope
 
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
+    "gelu": "gelu",
     "gelu_new": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
 }
@@ -51,6 +53,9 @@ class Family(BaseModel, defer_build=True):
 
     @abstractmethod
     def describe(self) -> Decoder: ...
+
+    def vision(self) -> VisionEncoder | None:
+        return None
 
 
 class LlamaLike(Family):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +36,9 @@ class Rope(BaseModel, frozen=True):
     long_factor: tuple[PositiveFloat, ...] = ()
     divisors: tuple[PositiveFloat, ...] = ()
     """One for each frequency. GGUF files give llama3's and proportional scaling so."""
+    axial: Literal["across", "within"] | None = None
+    """For patches. Rows turn half of the pairs and columns the others. Pairs lie `across` the two
+    halves of a head, or `within` each: then the first half is the columns'."""
 
     @property
     def longest_short_text(self) -> float:
@@ -48,15 +52,17 @@ class Rope(BaseModel, frozen=True):
     def frequencies(self, head_dim: int, is_long: bool = False) -> NDArray[np.float32]:
         """One for each pair of dimensions."""
         dims = self.dims(head_dim)
+        if self.axial:
+            return np.tile(self.model_copy(update={"axial": None}).frequencies(dims // 2), 2)
         unscaled = self.rope_theta ** -(np.arange(0, dims, 2) / dims) / (self.divisors or 1)
         return SCALINGS[self.rope_type](self, unscaled, is_long).astype(np.float32)
 
     def tables(
         self, frequencies: NDArray[np.float32], positions: NDArray[np.int64]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Cosines and sines, each of shape [positions, pairs], as `frequencies` may be."""
+        """Cosines and sines, each of shape [positions, pairs], as both arguments may be."""
         # In float32, rounding and all, as in training.
-        angles = positions.astype(np.float32)[:, None] * frequencies
+        angles = positions.astype(np.float32).reshape(len(positions), -1) * frequencies
         gain = np.float32(self._gain())
         return np.cos(angles) * gain, np.sin(angles) * gain
 
@@ -71,6 +77,11 @@ class Rope(BaseModel, frozen=True):
         if self.mscale and self.mscale_all_dim:
             return (1 + 0.1 * self.mscale * growth) / (1 + 0.1 * self.mscale_all_dim * growth)
         return 1 + 0.1 * growth
+
+
+def axial_rope(theta: float, axial: Literal["across", "within"]) -> Rope:
+    unscaled = {"original_max_position_embeddings": 1, "factor": 1}
+    return Rope.model_validate(unscaled | {"rope_theta": theta, "axial": axial})
 
 
 def _slowed(rope: Rope, frequencies: Frequencies, share: Frequencies) -> Frequencies:

@@ -10,13 +10,12 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.ops.embedding import convert_embedding, embedding_shapes, embedding_tables
-from engines.native.program import PlacedStage, Program
+from engines.native.ops.embedding import convert_tables
+from engines.native.program import PlacedStage, Stages
 from engines.native.tensors import Matrix, Piece, Rounder
 from engines.system.cores import default_threads
 from engines.weights.checkpoint import TensorNames
 
-WEIGHTS = "weights"
 _PIECES_A_THREAD = 3
 
 
@@ -25,10 +24,10 @@ Rounders: TypeAlias = Callable[[int], Mapping[str, Rounder]]
 
 
 def convert(
-    checkpoint: TensorNames, program: Program, folder: Path, rounders: Rounders = lambda _: {}
+    checkpoint: TensorNames, program: Stages, folder: Path, rounders: Rounders = lambda _: {}
 ) -> None:
-    convert_embedding(program.decoder, checkpoint, folder)
-    with (folder / WEIGHTS).open("wb") as file:
+    convert_tables(program.tables, checkpoint, folder)
+    with (folder / program.FILE).open("wb") as file:
         for number, placed in enumerate(program.stages):
             for offset, data in converted_stage(checkpoint, placed, rounders(number)):
                 file.seek(placed.weight_offset + offset)
@@ -55,11 +54,12 @@ def converted_stage(
             yield start, data
 
 
-def check_names(names: TensorNames, program: Program) -> None:
+def check_names(names: TensorNames, program: Stages) -> None:
     """Raises what `convert` would for a tensor that is missing, or that would be left out."""
     for placed in program.stages:
         deque(_pieces(names, placed, {}), maxlen=0)
-    embedding_tables(program.decoder, names)
+    for name, shape in program.tables.items():
+        names.matrix(f"{name}.weight", *shape)
     names.check_all_read()
 
 
@@ -76,7 +76,7 @@ def _pieces(
             yield None if index else offset, piece
 
 
-def layout_of(program: Program) -> str:
+def layout_of(program: Stages) -> str:
     """Changes whenever a description would put other weights in the files, or elsewhere."""
     tensors = [(placed.prefix, placed.stage.resources.offsets) for placed in program.stages]
-    return repr((tensors, embedding_shapes(program.decoder)))
+    return repr((tensors, program.tables))

@@ -16,13 +16,13 @@ from engines.native.compiler.store import KernelStore
 from engines.native.convert import check_names, convert, layout_of
 from engines.native.formats.dtypes import DTYPES
 from engines.native.guard.choice import checked_target
-from engines.native.ops.embedding import embedding_shapes
 from engines.native.program import Program
 from engines.native.rounding.calibration import Calibration, calibration_program
 from engines.native.rounding.texts import TEXTS, calibration_tokens
 from engines.native.runner import NativeRunner
 from engines.native.stored import STORED, note_on
 from engines.native.targets.host import host_targets
+from engines.native.tower import Tower
 from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.weights.blocks import Q8, Scheme
@@ -44,26 +44,34 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     check_can_run_code()
     if not all(map(files.has_fetched, origin.shards)) and (names := origin.outline(decoder.naming)):
         check_names(names, programs["q8"])
-    tables = embedding_shapes(decoder).items()
+    tables = programs["q8"].tables.items()
     table_bytes = sum(origin.table_bytes(name, math.prod(shape)) for name, shape in tables)
+    tower = Tower.of(origin, spec)
+    entries = {dtype: entry_of(spec.cache_dir, files, "native", dtype) for dtype in programs}
+    towers = {dtype: tower.as_converted(entry) for dtype, entry in entries.items()}
     return [
         Plan(
             dtype,
             origin.shards,
-            program.weight_bytes,
+            program.weight_bytes + towers[dtype].memory_bytes,
             cache_layout(program.page_bytes, program.state),
             decoder.context,
             partial(_prepare, origin, spec, dtype),
             # A second rounding is made only on request.
             automatic=dtype == STORED or not origin.is_quantized,
-            conversion=entry_of(spec.cache_dir, files, "native", dtype),
+            conversion=entries[dtype],
             unloaded_bytes=table_bytes,
             token_cost=program.token_cost(host_targets()[0]),
             read_share=program.read_share,
-            note=note_on(origin, program) if dtype == STORED else None,
+            note=_joined(note_on(origin, program) if dtype == STORED else None, towers[dtype].note),
+            sees=bool(towers[dtype].program),
         )
         for dtype, program in programs.items()
     ]
+
+
+def _joined(*notes: str | None) -> str | None:
+    return "; ".join(filter(None, notes)) or None
 
 
 def _as_stored(
@@ -89,15 +97,18 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
         program = Program(decoder, DTYPES[dtype], spec.kv_cache_dtype)
 
     is_calibrated, store = dtype not in (STORED, "q8"), KernelStore(spec.cache_dir)
-
-    kernels = program.kernels + (calibration_program(decoder).kernels if is_calibrated else [])
+    tower = Tower.of(origin, spec)
+    programs = [program, *filter(None, [tower.program])]
+    kernels = [kernel for each in programs for kernel in each.kernels]
+    kernels += calibration_program(decoder).kernels if is_calibrated else []
     target = cache(partial(checked_target, kernels, host_targets(), store))
 
     def write(folder: Path) -> None:
         origin.fetch(report)
         checking = compiler.submit(target)  # Much of a conversion uses one core.
-        compiler.submit(lambda: program.compiled(checking.result(), store))
+        compiler.submit(lambda: [each.compiled(checking.result(), store) for each in programs])
         with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:
+            tower.convert(origin, folder, on_read)
             checkpoint = origin.open(decoder.naming, on_read)
             if not is_calibrated:
                 return convert(checkpoint, program, folder)
@@ -105,15 +116,22 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
             calibration = Calibration(checkpoint, decoder, folder, texts, checking.result())
             return convert(checkpoint, program, folder, calibration.rounders)
 
-    layout = layout_of(program) + (TEXTS.read_text("utf-8") if is_calibrated else "")
+    layout = "".join(map(layout_of, programs)) + (TEXTS.read_text("utf-8") if is_calibrated else "")
     with ThreadPoolExecutor(1, "compile") as compiler:
         folder = converted(spec.cache_dir, files, "native", dtype, write, layout)
-    return partial(
-        NativeRunner,
-        folder,
-        program,
-        target(),
-        slots=spec.max_sequences,
-        threads=spec.threads or default_threads(),
-        store=store,
-    )
+    threads, checked = spec.threads or default_threads(), target()
+
+    def open_runner(context: int) -> NativeRunner:
+        vision = tower.open(folder, decoder, checked, store, threads)
+        return NativeRunner(
+            folder,
+            program,
+            checked,
+            context,
+            slots=spec.max_sequences,
+            threads=threads,
+            store=store,
+            vision=vision,
+        )
+
+    return open_runner

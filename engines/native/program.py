@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from engines.cache.recurrent import StateSize
 from engines.errors import UnsupportedModelError
-from engines.models.description import Decoder
+from engines.models.description import Block, Decoder, Naming
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
 from engines.native.compiler.store import KernelStore
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import BLOCK
+from engines.native.ops.embedding import Shapes, embedding_shapes
 from engines.native.ops.head import Head
+from engines.native.ops.images import AddFeatures
 from engines.native.ops.layer_inputs import LayerEmbeddings
 from engines.native.ops.residual import Residual
 from engines.native.resources import Resources
@@ -32,29 +34,76 @@ class PlacedStage:
     log_offset: int
 
 
-class Program:
+class Stages:
+    """Of a decoder or an encoder."""
+
+    FILE: ClassVar[str] = "weights"
+    """Of its weights, in a conversion's folder."""
+
+    def __init__(self, width: int, formats: Formats, cache_dtype: CacheDtype) -> None:
+        if width % BLOCK:
+            raise UnsupportedModelError.feature(
+                f"a hidden size of {width} (no multiple of {BLOCK})"
+            )
+        self.width, self._formats, self._cache_dtype = width, formats, cache_dtype
+        self.stages: list[PlacedStage] = []
+        self.weight_bytes = 0
+        self.kinds: dict[Stage, Stage] = {}
+        self.tables: Shapes = {}
+        """What Python looks rows up in, before a step."""
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Those that its stages call."""
+        return [kernel for stage in self.kinds for kernel in stage.resources.kernels]
+
+    def compiled(self, target: Target, store: KernelStore) -> dict[Stage, int]:
+        """The address of each kind's function."""
+        return {stage: address_of(stage, target, store) for stage in self.kinds}
+
+    def place(
+        self,
+        kind: Callable[[Any, Resources], Operation],
+        description: Any,
+        prefix: str = "",
+        layer: int = 0,
+    ) -> None:
+        resources = Resources(
+            self.width, lambda name: self._formats(prefix + name), self._cache_dtype
+        )
+        stage = Stage.of(kind, description, resources)
+        stage = self.kinds.setdefault(stage, stage)
+        offsets = self._claim_state(stage.resources)
+        self.stages.append(PlacedStage(stage, prefix, layer, self.weight_bytes, *offsets))
+        self.weight_bytes += stage.resources.weight_bytes
+
+    def place_block(self, block: Block, naming: Naming, index: int) -> None:
+        for branch in block.branches:
+            self.place(Residual, branch, naming.block.format(index), index)
+
+    def _claim_state(self, resources: Resources) -> tuple[int, int]:
+        """Where the next stage's state and log begin. An encoder's layers reuse the same pages."""
+        return 0, 0
+
+
+class Program(Stages):
     def __init__(
         self, decoder: Decoder, formats: Formats, cache_dtype: CacheDtype = "auto"
     ) -> None:
-        if decoder.width % BLOCK:
-            raise UnsupportedModelError.feature(
-                f"a hidden size of {decoder.width} (no multiple of {BLOCK})"
-            )
-        self.decoder, self._formats, self._cache_dtype = decoder, formats, cache_dtype
-        self.stages: list[PlacedStage] = []
-        self.weight_bytes = 0
+        super().__init__(decoder.width, formats, cache_dtype)
+        self.decoder, self.tables = decoder, embedding_shapes(decoder)
         self.page_bytes: dict[int | None, int] = {}
         """By window. The layers that have the same one share their pages."""
-        self.kinds: dict[Stage, Stage] = {}
         self.state = StateSize()
         self.stages_with_state = 0
         """Those up to the last that keeps any. Later ones matter only to logits."""
         if decoder.embedding.per_layer:
-            self._place(LayerEmbeddings, decoder.embedding.per_layer)
+            self.place(LayerEmbeddings, decoder.embedding.per_layer)
         for index, block in enumerate(decoder.blocks):
-            for branch in block.branches:
-                self._place(Residual, branch, decoder.naming.block.format(index), index)
-        self._place(Head, decoder.head)
+            self.place_block(block, decoder.naming, index)
+            if decoder.images and index < decoder.images.later_features:
+                self.place(AddFeatures, "features", layer=index)
+        self.place(Head, decoder.head)
 
     @property
     def read_share(self) -> float:
@@ -68,11 +117,6 @@ class Program:
         return min(1, target.token_cost + sparse / (self.read_share * self.weight_bytes))
 
     @property
-    def kernels(self) -> list[Kernel]:
-        """Those that its stages call."""
-        return [kernel for stage in self.kinds for kernel in stage.resources.kernels]
-
-    @property
     def products_a_token(self) -> float:
         """Of a prompt's token with the weights. Only its last one meets the head."""
         layers = [placed.stage.resources for placed in self.stages[: self.stages_with_state]]
@@ -82,32 +126,14 @@ class Program:
             for matrix in own.inputs
         )
 
-    def compiled(self, target: Target, store: KernelStore) -> dict[Stage, int]:
-        """The address of each kind's function."""
-        return {stage: address_of(stage, target, store) for stage in self.kinds}
-
-    def _place(
-        self,
-        kind: Callable[[Any, Resources], Operation],
-        description: Any,
-        prefix: str = "",
-        layer: int = 0,
-    ) -> None:
-        resources = Resources(
-            self.decoder.width, lambda name: self._formats(prefix + name), self._cache_dtype
-        )
-        stage = Stage.of(kind, description, resources)
-        stage = self.kinds.setdefault(stage, stage)
+    def _claim_state(self, resources: Resources) -> tuple[int, int]:
         state_offset, log_offset = self.state
-        if pages := stage.resources.pages:
+        if pages := resources.pages:
             if not pages.is_borrowed:
                 self.page_bytes[pages.window] = self.page_bytes.get(pages.window, 0) + pages.size
             if (state_offset := self.page_bytes.get(pages.window, 0) - pages.size) < 0:
                 raise UnsupportedModelError.feature("keys that are shared with no earlier layer")
-        self.stages.append(
-            PlacedStage(stage, prefix, layer, self.weight_bytes, state_offset, log_offset)
-        )
-        self.weight_bytes += stage.resources.weight_bytes
-        self.state = self.state.plus(stage.resources.state)
-        if any(stage.resources.state) or (pages and not pages.is_borrowed):
-            self.stages_with_state = len(self.stages)
+        self.state = self.state.plus(resources.state)
+        if any(resources.state) or (pages and not pages.is_borrowed):
+            self.stages_with_state = len(self.stages) + 1
+        return state_offset, log_offset

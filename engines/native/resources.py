@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSize
 from engines.native.compiler.code import Fields, Kernel
 from engines.native.compiler.values import F32
@@ -20,9 +19,12 @@ from engines.native.targets.target import MOST_TILE_ROWS
 from engines.native.tensors import Matrix, Tensor
 from engines.options import CacheDtype
 from engines.system.buffers import LINE
-from engines.types import STEP_TOKENS, Batch, Logits
+from engines.types import Batch
 
-SCRATCH_ROWS = STEP_TOKENS + MOST_TILE_ROWS
+
+class PageTables(Protocol):
+    def addresses(self, slot: int, window: int | None) -> list[int]:
+        """By page number."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,12 @@ class Step:
 
     batch: Batch
     positions: NDArray[np.int64]
+    """A number for each row, or one for each row and each of RoPE's frequencies."""
     residual: NDArray[np.float32]
-    layer_embeddings: NDArray[np.float32] | None
-    logits: Logits
-    cache: PagedKVCache
+    cache: PageTables
     threads: int
+    rows: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
+    """What else its stages read or write, by the names of their `Given` tables."""
 
 
 Filled = Mapping[str, NDArray[Any] | int]
@@ -61,12 +64,42 @@ class Tokens(Table):
 
 
 @dataclass(frozen=True)
-class Scratch:
-    """A row of floats for each token. It lasts until the end of its stage."""
+class Given(Table):
+    """One of a step's `rows`. Where it has none by that name, the stride is 0."""
 
-    offset: int
+    FIELDS = {"first": F32, "stride": None}
+
+    name: str
+
+    def fill(self, step: Step) -> Filled:
+        rows = step.rows.get(self.name)
+        return (
+            {"first": 0, "stride": 0} if rows is None else {"first": rows, "stride": rows.shape[1]}
+        )
+
+
+class Extent(NamedTuple):
+    """A size that grows with a workspace's capacity, which is in tokens."""
+
+    a_token: int = 0
+    fixed: int = 0
+
+    def at(self, capacity: int) -> int:
+        return self.a_token * capacity + self.fixed
+
+
+EACH_TOKEN = Extent(1, MOST_TILE_ROWS)
+CAPACITY_STEP = LINE // 4
+"""Capacities are multiples of it, so that all scratch begins at a cache line."""
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Rows of floats, usually one for each token. It lasts until the end of its stage."""
+
+    offset: Extent
     width: int
-    rows: int
+    rows: Extent
 
 
 @dataclass(frozen=True)
@@ -95,7 +128,7 @@ class Resources:
         self.offsets: dict[Tensor, int] = {}
         self.inputs: dict[Matrix, Scratch] = {}
         self.weight_bytes = 0
-        self.scratch_bytes = 0
+        self.scratch_bytes = Extent()
         self.tables: list[Table] = [Tokens()]
         self.kernels: list[Kernel] = []
         self.pages: Pages | None = None
@@ -116,12 +149,15 @@ class Resources:
         self.kernels.append(kernel)
         return kernel
 
-    def scratch(self, width: int, rows: int = SCRATCH_ROWS) -> Scratch:
+    def scratch(self, width: int, rows: Extent = EACH_TOKEN) -> Scratch:
         claimed = Scratch(self.scratch_bytes, width, rows)
-        self.scratch_bytes += padded(4 * width * rows, LINE)
+        a_token, fixed = self.scratch_bytes
+        self.scratch_bytes = Extent(
+            a_token + 4 * width * rows.a_token, fixed + padded(4 * width * rows.fixed, LINE)
+        )
         return claimed
 
-    def matrix(self, matrix: Matrix, rows: int) -> Scratch:
+    def matrix(self, matrix: Matrix, rows: Extent) -> Scratch:
         """Claims it, and room for its quantised inputs."""
         self.kernel(Matmul(matrix.weight_format))
         width = matrix.blocks * record_bytes(matrix.arithmetic) // 4

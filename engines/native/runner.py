@@ -2,22 +2,20 @@
 
 import hashlib
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import numpy as np
 
 from engines.generation.drafting import LONGEST_DRAFT
 from engines.generation.scheduler import work_of
 from engines.native.compiler.store import KernelStore
-from engines.native.convert import WEIGHTS
+from engines.native.executable import Executable
+from engines.native.ops.head import LOGITS
 from engines.native.program import Program
+from engines.native.steps import Steps
 from engines.native.targets.target import Target
 from engines.native.threads.governor import Governor
-from engines.native.threads.pool import StepJob, shared_pool
+from engines.native.threads.pool import StepJob
 from engines.native.workspace import Workspace
-from engines.system.buffers import mapped, read_weights
-from engines.types import STEP_TOKENS, Batch, Logits
+from engines.types import STEP_TOKENS, Batch, Logits, Span, ViewEncoder
 from engines.weights.store import manifest_of
 
 # Longer steps have longer tasks and read little memory, so other counts of threads suit them.
@@ -35,30 +33,20 @@ class NativeRunner:
         slots: int,
         threads: int,
         store: KernelStore,
+        vision: ViewEncoder | None = None,
     ) -> None:
         decoder = program.decoder
         self.program, self.target, self.threads, self.context = program, target, threads, context
         self.vocab_size = decoder.head.vocab_size
         symbols = [stage.symbol(target) for stage in program.kinds]
         identity = repr((store.version, manifest_of(folder), decoder, symbols))
-        self._workspace = Workspace(
-            folder, program, slots, hashlib.sha256(identity.encode()).hexdigest()
-        )
-        self.cache = self._workspace.cache
-        with ThreadPoolExecutor(1) as reader:
-            reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)
-            functions = program.compiled(target, store)
-            self._pool = shared_pool(target, store)
-        self._weights = reading.result()
-        residual = mapped(4 * STEP_TOKENS * decoder.width)
-        self._residual = residual.view(np.float32).reshape(STEP_TOKENS, -1)
-        self._records = [
-            self._workspace.record(
-                placed, functions[placed.stage], self._weights[placed.weight_offset :]
-            )
-            for placed in program.stages
-        ]
-        addresses = [record.ctypes.data for record in self._records]
+        self.vision = vision
+        self._steps = Steps(folder, program, slots, hashlib.sha256(identity.encode()).hexdigest())
+        self.cache = self._steps.cache
+        self._executable = Executable(folder, program, target, store)
+        whole = decoder.images.most if decoder.images and decoder.sees_whole_images else 0
+        self._workspace = Workspace(program, STEP_TOKENS + whole)
+        addresses = self._executable.records_in(self._workspace)
         self._job = StepJob(addresses)
         self._job_without_logits = StepJob(addresses[: program.stages_with_state])
         self._token_cost = program.token_cost(target)
@@ -68,28 +56,39 @@ class NativeRunner:
         self._check(batch)
         work = sum(map(work_of, batch))
         governor = self._for_prompts if work > _MOST_WORK_OF_REPLIES else self._for_replies
-        step = self._workspace.begin(batch, self._residual, governor.threads)
-        job = self._job if len(step.logits) else self._job_without_logits
+        step = self._steps.begin(batch, self._workspace.residual, governor.threads)
+        logits = step.rows[LOGITS]
+        job = self._job if len(logits) else self._job_without_logits
         started = time.perf_counter()
-        self._workspace.run(step, job, self._pool)
+        with self._workspace.on(step):
+            self._executable.pool.run(job, step.threads)
         seconds = time.perf_counter() - started
         share = job.stages / self._job.stages
         governor.record(share * (1 + self._token_cost * (work - 1)), seconds, job.idle_seconds)
-        return step.logits[:, : self.vocab_size]
+        return logits[:, : self.vocab_size]
 
     def _check(self, batch: Batch) -> None:
         """All that would make the kernels step outside their arrays."""
-        if sum(len(span.tokens) for span in batch) > STEP_TOKENS:
-            raise IndexError(f"a step has at most {STEP_TOKENS} tokens")
+        if sum(len(span.tokens) for span in batch) > (most := self._workspace.capacity):
+            raise IndexError(f"a step has at most {most} tokens")
         if len({span.slot for span in batch}) < len(batch):
             raise IndexError("a slot has two spans")
         for span in batch:
             count = len(span.tokens)
             if not (0 <= span.start <= self.context - count and 0 <= span.logit_rows <= count):
                 raise IndexError("a span lies outside the context, or asks for too many logits")
-            if not 0 <= min(span.tokens) <= max(span.tokens) < self.vocab_size:
+            if max(span.tokens) >= self.vocab_size or (min(span.tokens) < 0 and not span.encoded):
                 raise IndexError("a token is no index into the vocabulary")
+            if span.views:
+                self._check_views(span)
             if not 0 <= span.drafted <= min(LONGEST_DRAFT, count - 1):
                 raise IndexError("a span has too many drafts")
             if not self.cache.can_start(span.slot, span.start):
                 raise IndexError("a span starts where its slot lacks the state before it")
+
+    def _check_views(self, span: Span) -> None:
+        if not self.vision:
+            raise IndexError("a span has images, and the model takes none")
+        end = span.start + len(span.tokens)
+        if self.vision.is_read_whole and any(v.start < end < v.end for v in span.views):
+            raise IndexError("a span ends inside an image whose tokens all see each other")

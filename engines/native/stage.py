@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 
 from engines.native.compiler.code import Code, Kernel, Record
 from engines.native.compiler.values import F32, I8, I64, Array, Rows, Value
-from engines.native.resources import Pages, Resources, Scratch, Table, Tokens
+from engines.native.resources import Given, Pages, Resources, Scratch, Table, Tokens
 from engines.native.tensors import Tensor
 from engines.native.threads.tasks import Tasks
 
@@ -16,6 +16,7 @@ _PLACES = {
     "function": None,
     "weights": I8,
     "scratch": I8,
+    "capacity": None,
     "layer": None,
     "state_offset": None,
     "log_offset": None,
@@ -41,7 +42,12 @@ class Frame:
         return self._places.arrays["weights"] + self._resources.offsets[tensor]
 
     def scratch(self, scratch: Scratch) -> Rows:
-        return Rows((self._places.arrays["scratch"] + scratch.offset).of(F32), scratch.width)
+        offset = self._places.integers["capacity"] * scratch.offset.a_token + scratch.offset.fixed
+        return Rows((self._places.arrays["scratch"] + offset).of(F32), scratch.width)
+
+    def given(self, table: Given, row: Value) -> Array:
+        record = self.table(table)
+        return record.arrays["first"] + row * record.integers["stride"]
 
     def table(self, table: Table) -> Record:
         index = len(_PLACES) + self._resources.tables.index(table)

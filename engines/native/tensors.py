@@ -10,9 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.models.description import Linear
+from engines.models.description import DistanceBias, Linear
+from engines.native.arrangement import Arrangement, HeadOrder
+from engines.native.compiler.math import LOG2_E
 from engines.native.formats.format import BLOCK, PANEL, Arithmetic, WeightFormat, padded
 from engines.native.kernels.matmul import BIAS_BYTES
+from engines.types import PAGE_TOKENS
 from engines.weights.blocks import Blocks, Scheme, bit_fields, mxfp4_blocks
 from engines.weights.checkpoint import TensorNames
 from engines.weights.encoded import Encoded
@@ -32,14 +35,57 @@ class Vector:
     name: str
     shape: tuple[int, ...]
     added: float = 0
+    order: HeadOrder | None = None
 
     @property
     def size(self) -> int:
-        return 4 * math.prod(self.shape)
+        return 4 * padded(math.prod(self.shape), BLOCK if self.order else 1)
 
     def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
         stored = checkpoint.read(prefix + self.name, *self.shape)
-        yield lambda: stored.T.astype(np.float32, order="C") + np.float32(self.added)
+        arranged = self.order.applied if self.order else np.asarray
+        yield lambda: arranged(stored.T.astype(np.float32, order="C") + np.float32(self.added))
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Of a clipped matrix: its least and greatest input, and then output."""
+
+    matrix: str
+    size = 4 * 4
+
+    def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
+        module = prefix + self.matrix.rpartition(".")[0]
+        ends = ("input_min", "input_max", "output_min", "output_max")
+        bounds = [checkpoint.read(f"{module}.{end}") for end in ends]
+        yield partial(np.array, bounds, np.float32)
+
+
+@dataclass(frozen=True)
+class Distances:
+    """For each head, what is added to a score to the base 2, by how far ahead its key is."""
+
+    bias: DistanceBias
+    heads: int
+
+    @property
+    def reach(self) -> int:
+        """Each way. Scores are taken for whole pages."""
+        return self.bias.context + PAGE_TOKENS
+
+    @property
+    def size(self) -> int:
+        return 4 * self.heads * 2 * self.reach
+
+    def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
+        bias, ahead = self.bias, np.arange(-self.reach, self.reach)
+        stored = checkpoint.read(f"{bias.name}.weight", bias.buckets, self.heads)
+        exact, distances = bias.buckets // 4, abs(ahead)
+        growth = np.log(np.maximum(distances / exact, 1)) / np.log(bias.farthest / exact)
+        # A distance on the edge of a bucket belongs to the farther one.
+        widening = np.minimum(exact + (growth * exact + 1e-9).astype(int), 2 * exact - 1)
+        buckets = np.where(distances < exact, distances, widening) + (ahead > 0) * 2 * exact
+        yield lambda: stored[buckets].T.astype(np.float32, order="C") * np.float32(LOG2_E)
 
 
 @dataclass(frozen=True)
@@ -101,6 +147,7 @@ class Matrix:
     tied_to: str | None = None
     """What stands in for a source that the checkpoint lacks."""
     experts: int = 1
+    arrangement: Arrangement | None = None
 
     @property
     def smoothing(self) -> Smoothing | None:
@@ -189,6 +236,10 @@ class Matrix:
         self, checkpoint: TensorNames, name: str, parts: tuple[int, ...], *stack: int
     ) -> _Stored:
         shape, read = (*stack, sum(parts)), checkpoint.read
+        if self.arrangement:
+            sizes, has_bias = (sum(parts), self.inputs), self.source.bias
+            weights, bias = self.arrangement.read(checkpoint, name, *sizes, has_bias=has_bias)
+            return parts, Encoded.of(weights), bias
         if self.source.is_mxfp4:
             codes = read(f"{name}_blocks", *shape, self.blocks, BLOCK // 2, as_bytes=True)
             exponents = read(f"{name}_scales", *shape, self.blocks, as_bytes=True)
@@ -200,7 +251,7 @@ class Matrix:
         return parts, stored, bias
 
 
-Tensor: TypeAlias = Vector | HalfMatrix | Smoothing | Matrix
+Tensor: TypeAlias = Vector | Bounds | Distances | HalfMatrix | Smoothing | Matrix
 
 
 def _mxfp4(codes: NDArray[np.uint8], exponents: NDArray[np.uint8]) -> Blocks:

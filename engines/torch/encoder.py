@@ -1,4 +1,4 @@
-"""Plans for an embedding model on torch."""
+"""Plans for an embedding model or a cross-encoder on torch."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import CONFIG_MAPPING, AutoModel
+from transformers import CONFIG_MAPPING, AutoModel, AutoModelForSequenceClassification
 
+from engines.embedding.padding import Padded, padded_encoder
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.loading.plan import NO_CACHE, Opener, Plan
+from engines.models.encoders import ENCODERS
 from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.torch.devices import DTYPES, memory_of, pick_device
@@ -22,7 +24,7 @@ from engines.types import Encoder
 from tokenizers_ext.imports import LATE_IMPORT
 
 
-def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
+def plans(files: ModelFiles, spec: ModelSpec, *, scores: bool) -> Sequence[Plan]:
     device, weights = pick_device(spec.device), weight_files(files, spec)
     config = files.config
     if not spec.trust_remote_code and (config.own_code or config.model_type not in CONFIG_MAPPING):
@@ -41,7 +43,8 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     def open_encoder(dtype: torch.dtype, _context: int) -> Encoder:
         with BUILDING, LATE_IMPORT:
             try:
-                loaded: Any = AutoModel.from_pretrained(
+                auto: Any = AutoModelForSequenceClassification if scores else AutoModel
+                loaded = auto.from_pretrained(
                     files.folder,
                     dtype=dtype,
                     use_safetensors=weights[0].endswith(".safetensors"),
@@ -54,8 +57,10 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         model, found = loaded
         if missing := [key for key in found["missing_keys"] if not key.startswith("pooler.")]:
             raise UnsupportedModelError(f"its weights lack the tensor {min(missing)}")
-        states = partial(_states, model.to(device), spec.threads or default_threads())
-        return Encoder(lambda ids, mask: CPU_THREAD.submit(states, ids, mask).result())
+        run = partial(_run, model.to(device), spec.threads or default_threads())
+        # A decoder that classifies finds its last token by an id of padding, which ours is not.
+        batches = not scores or config.model_type in ENCODERS
+        return padded_encoder(lambda batch: CPU_THREAD.submit(run, batch).result(), batches=batches)
 
     return [
         Plan(
@@ -74,12 +79,13 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
 
 
 @torch.inference_mode()
-def _states(
-    model: Any, threads: int, ids: NDArray[np.int64], mask: NDArray[np.int64]
-) -> NDArray[np.float32]:
+def _run(model: Any, threads: int, batch: Padded) -> NDArray[np.float32]:
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
-    input_ids, attention_mask = (torch.from_numpy(array).to(model.device) for array in (ids, mask))
-    output = model(input_ids=input_ids, attention_mask=attention_mask)
-    states: NDArray[np.float32] = output.last_hidden_state.float().cpu().numpy()
-    return states
+    inputs = {name: torch.from_numpy(a).to(model.device) for name, a in batch._asdict().items()}
+    if not batch.token_type_ids.any() or getattr(model.config, "type_vocab_size", 0) < 2:
+        del inputs["token_type_ids"]
+    output = model(**inputs)
+    results = output["logits" if "logits" in output else "last_hidden_state"]
+    floats: NDArray[np.float32] = results.float().cpu().numpy()
+    return floats

@@ -120,6 +120,12 @@ class Checkpoint(TensorNames):
     def shape_of(self, name: str) -> tuple[int, ...]:
         return self._place(name).shape
 
+    def matrix(self, name: str, *shape: int, transposed: bool = False) -> Encoded:
+        """Qwen3-VL's stacks of experts were published transposed, and are saved either way."""
+        if shape[2:] and shape[1] != shape[2] and name in self:
+            transposed = self.shape_of(name) == (shape[0], shape[2], shape[1])
+        return super().matrix(name, *shape, transposed=transposed)
+
     def _place(self, name: str) -> _Place:
         return self._places[self._stored_name(name)]
 

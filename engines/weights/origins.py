@@ -7,7 +7,8 @@ from engines.errors import UnsupportedModelError
 from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, SAFETENSORS, ModelFiles
 from engines.files.progress import Report
 from engines.models.description import Decoder, Naming
-from engines.models.families import describe
+from engines.models.encoder import VisionEncoder
+from engines.models.families import describe, describe_vision
 from engines.weights.blocks import Q8, Scheme
 from engines.weights.checkpoint import Checkpoint, OnRead, TensorNames, uncounted
 from engines.weights.lora import Merged, PeftConfig, peft_naming
@@ -22,6 +23,12 @@ class Origin(ABC):
     @abstractmethod
     def describe(self) -> Decoder:
         """Ask again after `fetch`: before it, some numbers may be stand-ins."""
+
+    @abstractmethod
+    def describe_vision(self) -> VisionEncoder | None: ...
+
+    def open_vision(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
+        return self.open(naming, on_read)
 
     @abstractmethod
     def outline(self, naming: Naming) -> TensorNames | None:
@@ -68,6 +75,9 @@ class SafetensorsOrigin(Origin):
 
     def describe(self) -> Decoder:
         return self._decoder
+
+    def describe_vision(self) -> VisionEncoder | None:
+        return describe_vision(self.files.config)
 
     def outline(self, naming: Naming) -> TensorNames | None:
         names = self.files.tensor_names(SAFETENSORS)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from engines.embedding.embedder import Embedder, Vectors
+from engines.types import EncoderText
 from server.http.errors import ApiError, invalid_value
 from server.http.exchange import Exchange
 from server.http.limits import check_limit
@@ -35,14 +36,14 @@ async def embed(exchange: Exchange, name: str, inputs: Inputs) -> Embedded:
         remedy = "If it was trained for others, list them under embedding.dimensions in its entry"
         raise invalid_value("dimensions", f"this model has {', '.join(map(str, sizes))}. {remedy}.")
     texts, cut = await exchange.off_loop(_tokens, inputs, model)
-    exchange.record.read(tokens := sum(map(len, texts)))
+    exchange.record.read(tokens := sum(len(text.ids) for text in texts))
     return Embedded(await model.embed(texts, inputs.dimensions), tokens, cut)
 
 
-def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[list[int]], list[int]]:
+def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[EncoderText], list[int]]:
     texts, cut, context = [], [], model.text.context
-    for index, text in enumerate(inputs.texts):
-        if not (tokens := model.tokens_of(text)):
+    for index, whole in enumerate(model.tokens_of(inputs.texts)):
+        if not (tokens := whole):
             raise invalid_value(inputs.field_of(index), "it has no tokens. Leave it out.")
         if len(tokens) > context:
             if not inputs.may_cut:
@@ -53,5 +54,5 @@ def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[list[int]], list[int]
                 raise ApiError(400, "context_length_exceeded", message, inputs.field_of(index))
             tokens = model.truncated(tokens)
             cut.append(index)
-        texts.append(tokens)
+        texts.append(EncoderText(tokens))
     return texts, cut

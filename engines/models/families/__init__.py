@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from engines.errors import UnsupportedModelError
 from engines.models.config import ModelConfig
 from engines.models.description import Decoder
+from engines.models.encoder import VisionEncoder
 from engines.models.family import Family
 
 FAMILIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
@@ -25,7 +26,7 @@ def describe(
         raise UnsupportedModelError(
             f"its architecture, {config.model_type}, is none of {', '.join(families)}"
         )
-    family: type[Family] = importlib.import_module(f"{__name__}.{config.model_type}").Config
+    family = _family(config)
     if config.quantization not in (None, *family.QUANTIZATIONS, *quantizations):
         raise UnsupportedModelError(f"its weights are already quantised ({config.quantization})")
     if others := set(config.classes).difference(family.CLASSES):
@@ -35,3 +36,16 @@ def describe(
     except ValidationError as error:
         raise UnsupportedModelError.in_file("config.json", error) from error
     return replace(decoder, context=max(decoder.context, config.context or 0))
+
+
+def describe_vision(config: ModelConfig) -> VisionEncoder | None:
+    """Of a model that `describe` takes."""
+    try:
+        return _family(config).model_validate(config.stated).vision()
+    except ValidationError as error:
+        raise UnsupportedModelError.in_file("config.json", error) from error
+
+
+def _family(config: ModelConfig) -> type[Family]:
+    family: type[Family] = importlib.import_module(f"{__name__}.{config.model_type}").Config
+    return family

@@ -1,11 +1,16 @@
-"""Qwen3.5 and later, as they are published."""
+"""Qwen3.5 and later, as they are published. They see as Qwen3-VL does, but in no later layer."""
 
-from engines.models.families import qwen3_5_text
-from engines.models.wrapper import Wrapper
+from collections.abc import Mapping
+from typing import Any
+
+from engines.models.encoder import VisionEncoder
+from engines.models.families import qwen3_5_text, qwen3_vl
 
 
-class Config(Wrapper):
+class Config(qwen3_vl.Config):
     CLASSES = ("Qwen3_5ForConditionalGeneration",)
     TEXT_MODELS = {"qwen3_5_text": qwen3_5_text.Config}
+    SECTIONS = (11, 11, 10)
 
-    tie_word_embeddings: bool | None = False
+    def encoder(self, stated: Mapping[str, Any]) -> VisionEncoder:
+        return super().encoder({**stated, "deepstack_visual_indexes": ()})

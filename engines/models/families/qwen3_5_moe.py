@@ -1,11 +1,8 @@
 """Qwen3.5 and later with experts, as they are published."""
 
-from engines.models.families import qwen3_5_moe_text
-from engines.models.wrapper import Wrapper
+from engines.models.families import qwen3_5, qwen3_5_moe_text
 
 
-class Config(Wrapper):
+class Config(qwen3_5.Config):
     CLASSES = ("Qwen3_5MoeForConditionalGeneration",)
     TEXT_MODELS = {"qwen3_5_moe_text": qwen3_5_moe_text.Config}
-
-    tie_word_embeddings: bool | None = False

@@ -5,6 +5,7 @@ last. The sums so have one order, whether one thread takes all chunks or many sh
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from engines.native.attention.format import PageFormat
 from engines.native.compiler.code import Code, Kernel
@@ -26,6 +27,13 @@ from engines.types import PAGE_TOKENS
 CHUNK_TOKENS = 4 * PAGE_TOKENS
 _MASKED = -1e30
 _VECTORS_IN_FLIGHT = 4
+
+
+class _Seen(NamedTuple):
+    """By their places in a chunk."""
+
+    first: Value
+    last: Value
 
 
 @dataclass(frozen=True)
@@ -65,10 +73,13 @@ class Attend(Kernel):
     """A row is a query, scaled to give scores to the base 2. A token's `group` rows are together.
 
     Each chunk's partials go after the last one's. With `merges`, they go into the first one's.
+    A query also sees up to `ahead` later positions, as far as `last`. With a bias, `distances`
+    points at what is added for a key at the query's own position.
     """
 
     PARAMETERS = {
         "queries": F32, "rows": None, "position": None, "window": None,
+        "ahead": None, "last": None, "distances": F32,
         "pages": I64, "page_offset": None, "first_chunk": None, "end_chunk": None,
         "partials": F32, "merges": None,
     }  # fmt: skip
@@ -76,6 +87,7 @@ class Attend(Kernel):
     page_format: PageFormat
     group: int
     softcap: float | None
+    has_bias: bool = False
 
     def emit(self, code: Code) -> None:
         rows, first, end = (code.integers[name] for name in ("rows", "first_chunk", "end_chunk"))
@@ -107,11 +119,11 @@ class Attend(Kernel):
         def scores_of(page: Value) -> Rows:
             return Rows(scores.first + (page - chunk_start), scores.stride)
 
-        # Earlier pages may be gone, and what lies past the last row's own position may be NaN.
+        # Earlier pages may be gone, and what lies past the last that a row sees may be NaN.
         oldest = (position_of(row) + 1 - code.integers["window"]).maximum(chunk_start)
         start = oldest // PAGE_TOKENS * PAGE_TOKENS
-        end = (position_of(row + count - 1) + 1).minimum(chunk_start + CHUNK_TOKENS)
-        last_wanted = position_of(code.integers["rows"] - 1)
+        end = (_newest(position_of(row + count - 1)) + 1).minimum(chunk_start + CHUNK_TOKENS)
+        last_wanted = _newest(position_of(code.integers["rows"] - 1))
         queries = code.arrays["queries"] + row * page_format.query_floats
         with code.loop(start, end, PAGE_TOKENS) as page:
             following = (page + PAGE_TOKENS).minimum(last_wanted)
@@ -123,10 +135,12 @@ class Attend(Kernel):
         tops = code.stack(F32, code.target.tile_rows)
         # In two passes, so that no row waits for its own top.
         with code.loop(0, count) as index:
-            tops[index] = self._top(scores[index], *places, position_of(row + index) - chunk_start)
+            position = position_of(row + index)
+            self._adjust(scores[index], *places, position - chunk_start)
+            tops[index] = self._top(scores[index], *places, _seen(position, chunk_start))
         with code.loop(0, count) as index:
-            own = position_of(row + index) - chunk_start
-            total = self._weigh(scores[index], *places, own, tops[index])
+            seen = _seen(position_of(row + index), chunk_start)
+            total = self._weigh(scores[index], *places, seen, tops[index])
             PartialSoftmax(page_format.dim).start(out[index], tops[index], total)
         with code.loop(start, end, PAGE_TOKENS) as page:
             following = (page + PAGE_TOKENS).minimum(last_wanted)
@@ -136,35 +150,51 @@ class Attend(Kernel):
                 count, scores_of(page), page_values, filled, out, upcoming.pointer(I8)
             )
 
-    def _top(self, scores: Array, start: Value, end: Value, own: Value) -> Value:
-        """Of whole pages of scores, for a query at the place `own`."""
-        code, width = scores.code, _VECTORS_IN_FLIGHT * scores.code.lanes
+    def _adjust(self, scores: Array, start: Value, end: Value, own: Value) -> None:
+        """Whole pages of scores, for a query at the place `own`."""
+        code = scores.code
         if self.softcap:
             with code.loop(start, end, code.lanes) as at:
                 scores[at] = softcap(scores.vector(at), self.softcap * LOG2_E)
-        self._hide(scores, start, end, own, _MASKED)
+        if self.has_bias:
+            with code.loop(start, end, code.lanes) as at:
+                scores[at] = scores.vector(at) + code.arrays["distances"].vector(at - own)
+
+    def _top(self, scores: Array, start: Value, end: Value, seen: _Seen) -> Value:
+        code, width = scores.code, _VECTORS_IN_FLIGHT * scores.code.lanes
+        _hide(scores, start, end, seen, _MASKED)
         tops = Variable(code.constant(_MASKED, F32).broadcast(width))
         with code.loop(start, end, width) as at:
             tops.value = tops.value.maximum(scores.vector(at, width))
         return tops.value.reduce(Value.maximum)
 
-    def _weigh(self, scores: Array, start: Value, end: Value, own: Value, top: Value) -> Value:
+    def _weigh(self, scores: Array, start: Value, end: Value, seen: _Seen, top: Value) -> Value:
         """Turns them into weights, and returns their sum."""
         code, width = scores.code, _VECTORS_IN_FLIGHT * scores.code.lanes
         with code.loop(start, end, width) as at:
             scores[at] = rough_exp2(scores.vector(at, width) - top)
-        self._hide(scores, start, end, own, 0)
+        _hide(scores, start, end, seen, 0)
         totals = Variable(code.constant(0, F32).broadcast(width))
         with code.loop(start, end, width) as at:
             totals.value += scores.vector(at, width)
         return totals.value.sum()
 
-    def _hide(self, scores: Array, start: Value, end: Value, own: Value, filler: float) -> None:
-        """What the query cannot see."""
-        code, window = scores.code, scores.code.integers["window"]
-        lanes = Value(code, vector(I32, code.lanes)(list(range(code.lanes))))
-        hides_some = (own + 1 < end) | (own - start >= window)
-        with code.when(hides_some), code.loop(start, end, code.lanes) as at:
-            ages = (own - at).cast("trunc", I32) - lanes
-            is_seen = (ages >= 0) & (ages < window.cast("trunc", I32))
-            scores[at] = is_seen.select(scores.vector(at), filler)
+
+def _newest(position: Value) -> Value:
+    given = position.code.integers
+    return (position + given["ahead"]).minimum(given["last"]).maximum(position)
+
+
+def _seen(position: Value, chunk_start: Value) -> _Seen:
+    oldest = (position + 1 - position.code.integers["window"]).maximum(0)
+    return _Seen(oldest - chunk_start, _newest(position) - chunk_start)
+
+
+def _hide(scores: Array, start: Value, end: Value, seen: _Seen, filler: float) -> None:
+    """What the query cannot see."""
+    code = scores.code
+    lanes = Value(code, vector(I32, code.lanes)(list(range(code.lanes))))
+    hides_some = (seen.last + 1 < end) | (seen.first > start)
+    with code.when(hides_some), code.loop(start, end, code.lanes) as at:
+        first, last = ((bound - at).cast("trunc", I32) for bound in seen)
+        scores[at] = ((lanes >= first) & (lanes <= last)).select(scores.vector(at), filler)

@@ -13,6 +13,7 @@ _MANTISSA_BITS = 23
 _LARGEST_EXPONENT = 60  # Smaller results would lead to slow, subnormal sums.
 _TAYLOR = tuple(math.log(2) ** n / math.factorial(n) for n in range(6))
 _CUBIC = (0.99992807, 0.69326098, 0.24261112, 0.05517167)  # The least relative error within ±1/2.
+_GELU, _GELU_FITTED_TO = (1.59501577, 0.07401129, -0.00070303), 7
 
 
 def fma(first: Value, second: Operand, total: Value) -> Value:
@@ -77,7 +78,14 @@ def gelu_tanh(x: Value) -> Value:
     return x / (exp2(inner * (-2 * math.sqrt(2 / math.pi) * LOG2_E)) + 1)
 
 
-ACTIVATIONS = {"silu": silu, "gelu_tanh": gelu_tanh}
+def gelu(x: Value) -> Value:
+    """As x times the sigmoid of a polynomial, which was fitted to within 3e-5 of the exact one."""
+    square = (x * x).minimum(_GELU_FITTED_TO**2)
+    first, third, fifth = (x.code.constant(-LOG2_E * own, F32) for own in _GELU)
+    return x / (exp2(fma(square, fma(square, fifth, third), first) * x) + 1)
+
+
+ACTIVATIONS = {"silu": silu, "gelu": gelu, "gelu_tanh": gelu_tanh}
 
 
 def softcap(x: Value, cap: float) -> Value:

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from engines.types import PAGE_TOKENS
 # Two chunks are merged, and the window begins within a page.
 _PAGES, _WINDOW = CHUNK_TOKENS // PAGE_TOKENS + 1, 100
 _FIRST_POSITION = CHUNK_TOKENS + 20
+_AHEAD, _LAST = 9, _FIRST_POSITION + 11
+_DISTANCES = normal(2 * _PAGES * PAGE_TOKENS) / 4
 _ROUNDING = {BytePages: 0.06, HalfPages: 0.003}  # Over twice what each costs.
 
 
@@ -23,7 +26,10 @@ _ROUNDING = {BytePages: 0.06, HalfPages: 0.003}  # Over twice what each costs.
 class _FillAndAttend(Kernel):
     """The results take the queries' place."""
 
-    PARAMETERS = {"queries": F32, "rows": None, "keys": F32, "values": F32, "pages": I64}
+    PARAMETERS = {
+        "queries": F32, "rows": None, "keys": F32, "values": F32, "pages": I64,
+        "ahead": None, "distances": F32,
+    }  # fmt: skip
 
     attend: Attend
 
@@ -50,6 +56,7 @@ class _FillAndAttend(Kernel):
             page_format.write_query(written[row], queries[row])
         code.call(
             self.attend, queries=written.first, rows=rows, position=_FIRST_POSITION,
+            ahead=code.integers["ahead"], last=_LAST, distances=code.arrays["distances"],
             window=_WINDOW, pages=code.arrays["pages"], page_offset=0,
             first_chunk=0, end_chunk=2, partials=partials.first, merges=1,
         )  # fmt: skip
@@ -65,9 +72,9 @@ def check_attention(kernel: Attend, target: Target) -> bool:
     keys, values = normal(2, _PAGES * PAGE_TOKENS, dim)
     memory = np.zeros((_PAGES, 2 * kernel.page_format.part_bytes), np.uint8)
     pages = np.array([page.ctypes.data for page in memory], np.int64)
-    for rows in range(1, target.tile_rows + 1):
+    for rows, ahead in zip(range(1, target.tile_rows + 1), cycle([0, _AHEAD])):
         queries = normal(rows, dim) * dim**-0.5
-        exact = _weights(kernel, queries @ keys.T) @ values
+        exact = _weights(kernel, queries @ keys.T, ahead) @ values
         call(
             _FillAndAttend(kernel),
             target,
@@ -76,17 +83,21 @@ def check_attention(kernel: Attend, target: Target) -> bool:
             keys=keys,
             values=values,
             pages=pages,
+            ahead=ahead,
+            distances=_DISTANCES[len(_DISTANCES) // 2 :],
         )
         if not is_near(queries, exact, _ROUNDING[type(kernel.page_format)]):
             return False
     return True
 
 
-def _weights(kernel: Attend, scores: Floats) -> Floats:
+def _weights(kernel: Attend, scores: Floats, ahead: int) -> Floats:
     if kernel.softcap:
         scores = np.tanh(scores / (kernel.softcap * LOG2_E)) * (kernel.softcap * LOG2_E)
     rows, positions = np.indices(scores.shape)
     ages = _FIRST_POSITION + rows // kernel.group - positions
-    weights: Floats = np.exp2(scores) * ((ages >= 0) & (ages < _WINDOW))
+    scores = scores + kernel.has_bias * _DISTANCES[len(_DISTANCES) // 2 - ages]
+    is_seen = (ages >= -ahead) & (ages < _WINDOW) & (positions <= _LAST)
+    weights: Floats = np.exp2(scores) * is_seen
     weights /= weights.sum(axis=1, keepdims=True)
     return weights

@@ -1,28 +1,27 @@
-"""Causal attention: project, normalise, rotate and cache, attend, merge, project."""
+"""Attention: project, normalise, rotate and cache, attend, merge, project."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from engines.errors import UnsupportedModelError
 from engines.models import description
+from engines.native.arrangement import Arrangement, HeadOrder
 from engines.native.attention.attend import Attend, PartialSoftmax
 from engines.native.attention.halves import HalfPages
 from engines.native.attention.quantized import BytePages
-from engines.native.attention.tasks import PIECE, RUN, AttentionTasks
+from engines.native.attention.tasks import PIECE, RUN, UNBOUNDED, AttentionTasks
 from engines.native.compiler.code import Record
 from engines.native.compiler.math import LOG2_E, sigmoid
 from engines.native.compiler.values import F32, I8, Array, Operand, Rows, Value, Vectors
-from engines.native.formats.format import BLOCK
+from engines.native.formats.format import BLOCK, padded
 from engines.native.ops.linear import Inputs, Linear, Output
-from engines.native.ops.norms import build_norm
+from engines.native.ops.norms import RMSNorm, build_norm, normalise
 from engines.native.ops.rotary import Rotary
 from engines.native.resources import Filled, Pages, Resources, Step, Table
 from engines.native.stage import Frame
-from engines.native.tensors import Vector
+from engines.native.tensors import Distances, Vector
 from engines.types import PAGE_TOKENS
-
-_NO_WINDOW = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,22 @@ class _QueryGains(Table):
 class Attention:
     def __init__(self, attention: description.Attention, resources: Resources) -> None:
         self._attention, heads = attention, attention.heads
-        if heads.dim % BLOCK:
+        if heads.dim % (4 if attention.sees_ahead == "its text" else BLOCK):
             raise UnsupportedModelError.feature(f"head_dim {heads.dim} (no multiple of {BLOCK})")
+        order = HeadOrder.of(heads.dim, attention.rope)
+        self._rotary = Rotary(attention.rope, resources, heads.dim)
+        heads = replace(heads, dim=padded(heads.dim))
         self._dim, self._kv_heads = heads.dim, heads.kv_count
         self._group = heads.count // heads.kv_count
         queries, keys = heads.count * heads.dim, heads.kv_count * heads.dim
         sizes = {"q": queries, "g": queries, "k": keys, "v": keys}
         parts = attention.projects.replace("q", "qg" if attention.is_gated else "q")
         self._qkv = Linear(
-            attention.qkv, resources, resources.width, tuple(map(sizes.__getitem__, parts))
+            attention.qkv,
+            resources,
+            resources.width,
+            tuple(map(sizes.__getitem__, parts)),
+            arrangement=Arrangement(outputs=order) if order else None,
         )
         self._starts = dict(zip(parts, self._qkv.starts, strict=True))
         if attention.projects == "qk":
@@ -63,7 +69,9 @@ class Attention:
         is_across = qk_norm and qk_norm.across_heads
         self._norms = {
             part: (
-                build_norm(norm, resources, sizes[part] if is_across else heads.dim),
+                RMSNorm(norm, resources, order.dim, order)
+                if order and isinstance(norm, description.RMSNorm)
+                else build_norm(norm, resources, sizes[part] if is_across else heads.dim),
                 sizes[part],
             )
             for part, norm in norms.items()
@@ -71,21 +79,31 @@ class Attention:
         }
         sinks = attention.sinks
         self._sinks = resources.tensor(Vector(sinks, (heads.count,))) if sinks else None
-        self._rotary = Rotary(attention.rope, resources, heads.dim)
+        bias = attention.distance_bias
+        self._distances = resources.tensor(Distances(bias, heads.count)) if bias else None
         growth = attention.query_growth
         self._gains = resources.table(_QueryGains(growth)) if growth else None
         # A bias can make every key so long that eight bits lose what tells them apart.
         usual = "fp16" if attention.qkv.bias else "q8"
         dtype = usual if resources.cache_dtype == "auto" else resources.cache_dtype
         self._format = BytePages(heads.dim) if dtype == "q8" else HalfPages(heads.dim)
-        self._kernel = resources.kernel(Attend(self._format, self._group, attention.softcap))
+        self._kernel = resources.kernel(
+            Attend(self._format, self._group, attention.softcap, bool(bias))
+        )
         self._queries = resources.scratch(heads.count * self._format.query_floats)
-        self._tasks = resources.table(AttentionTasks(heads, attention.window))
+        self._tasks = AttentionTasks(heads, attention.window, attention.sees_ahead)
+        resources.table(self._tasks)
         self._softmax = PartialSoftmax(heads.dim)
         self._head_bytes = 2 * self._format.part_bytes
         size, is_borrowed = heads.kv_count * self._head_bytes, attention.projects == "q"
         resources.pages = Pages(size, attention.window, is_borrowed)
-        self._output = Linear(attention.output, resources, queries, (resources.width,))
+        self._output = Linear(
+            attention.output,
+            resources,
+            queries,
+            (resources.width,),
+            arrangement=Arrangement(inputs=order) if order else None,
+        )
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
         tasks = frame.table(self._tasks)
@@ -117,9 +135,7 @@ class Attention:
         for part, (norm, size) in self._norms.items():
             source = self._part(frame, row, part if part in self._attention.projects else "k")
             with code.loop(0, size, norm.size) as start:
-                normalised = norm.of(frame, source + start)
-                with code.loop(0, norm.size, code.lanes) as at:
-                    self._part(frame, row, part)[start + at] = normalised(at)
+                normalise(frame, norm, source + start, self._part(frame, row, part) + start)
 
     def _store(self, frame: Frame, run: dict[str, Value], kv_head: Value) -> None:
         """Rotates the queries and keys, and puts the keys and values in their pages."""
@@ -150,7 +166,10 @@ class Attention:
             queries=self._query(frame, kv_head, run["row"]),
             rows=rows,
             position=run["position"],
-            window=min(self._attention.window or _NO_WINDOW, _NO_WINDOW),
+            window=min(self._attention.window or UNBOUNDED, UNBOUNDED),
+            ahead=self._tasks.ahead,
+            last=run["last"],
+            distances=self._own_distance(frame, kv_head),
             pages=self._pages(frame, run),
             page_offset=self._page_offset(frame, kv_head),
             first_chunk=piece["first_chunk"],
@@ -179,9 +198,14 @@ class Attention:
         gate = self._part(frame, token, "g") + head * self._dim
         return lambda at: values(at) * sigmoid(gate.vector(at))
 
+    def _own_distance(self, frame: Frame, head: Value) -> Array | int:
+        if not (distances := self._distances):
+            return 0
+        return frame.weights(distances).of(F32) + (2 * head + 1) * distances.reach
+
     def _query_gain(self, frame: Frame, row: Value) -> Operand:
         scale = self._attention.scale
-        gain: float = LOG2_E * (self._dim**-0.5 if scale is None else scale)
+        gain: float = LOG2_E * (self._attention.heads.dim**-0.5 if scale is None else scale)
         return frame.table(self._gains).arrays["gains"][row] * gain if self._gains else gain
 
     def _query(self, frame: Frame, kv_head: Value, row: Value) -> Array:

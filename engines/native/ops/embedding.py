@@ -1,6 +1,7 @@
 """Tables stay on disk, in their stored type: exact, and only used rows are read."""
 
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,14 @@ from engines.gguf.types import type_named
 from engines.models import description
 from engines.system.files import open_shared
 from engines.weights.checkpoint import TensorNames
-from engines.weights.encoded import Encoded
 
 _ROWS_AT_ONCE = 1024
 
+Shapes = Mapping[str, tuple[int, ...]]
+"""Of tables, by their names."""
 
-def embedding_shapes(decoder: description.Decoder) -> dict[str, tuple[int, int]]:
+
+def embedding_shapes(decoder: description.Decoder) -> Shapes:
     embedding, vocab_size = decoder.embedding, decoder.head.vocab_size
     shapes = {embedding.name: (vocab_size, decoder.width)}
     if embedding.positions:
@@ -25,19 +28,27 @@ def embedding_shapes(decoder: description.Decoder) -> dict[str, tuple[int, int]]
     return shapes
 
 
-def embedding_tables(decoder: description.Decoder, checkpoint: TensorNames) -> dict[str, Encoded]:
-    shapes = embedding_shapes(decoder)
-    return {name: checkpoint.matrix(f"{name}.weight", *shapes[name]) for name in shapes}
-
-
-def convert_embedding(decoder: description.Decoder, checkpoint: TensorNames, folder: Path) -> None:
+def convert_tables(shapes: Shapes, checkpoint: TensorNames, folder: Path) -> None:
     """A file's suffix is its type: one of GGUF's, or of NumPy's."""
-    for name, table in embedding_tables(decoder, checkpoint).items():
+    for name, shape in shapes.items():
+        table = checkpoint.matrix(f"{name}.weight", *shape)
         with (folder / f"{name}.{table.gguf_type or table[:1].floats().dtype}").open("wb") as file:
             for start in range(0, len(table), _ROWS_AT_ONCE):
                 rows = table[start : start + _ROWS_AT_ONCE]
                 stored = rows.arrays[0] if table.gguf_type else rows.floats()
                 file.write(np.ascontiguousarray(stored).view(np.uint8).data)
+
+
+def _floats(rows: NDArray[np.uint8], kind: str) -> NDArray[np.float32]:
+    if kind == "bfloat16":  # By hand, since a start does not import that type.
+        return (rows.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    if kind.islower():
+        return rows.view(kind).astype(np.float32, copy=False)
+    return np.ascontiguousarray(type_named(kind).encoded(rows).floats())
+
+
+def _file_of(folder: Path, name: str) -> Path:
+    return next(folder.glob(f"{name}.*"))
 
 
 class _Table:
@@ -53,11 +64,20 @@ class _Table:
         for number, row in zip(numbers, rows, strict=True):
             self._file.seek(number * len(row))
             self._file.readinto(row.data)
-        if self._type == "bfloat16":  # By hand, since a start does not import that type.
-            return (rows.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-        if self._type.islower():
-            return rows.view(self._type).astype(np.float32)
-        return np.ascontiguousarray(type_named(self._type).encoded(rows).floats())
+        return _floats(rows, self._type)
+
+
+class MappedTable:
+    """For an encoder, which looks up too many rows a second to read each by itself."""
+
+    def __init__(self, folder: Path, name: str, count: int) -> None:
+        path = _file_of(folder, name)
+        self._type = path.suffix[1:]
+        with open_shared(path) as file:
+            self._rows = np.asarray(np.memmap(file, np.uint8, "r")).reshape(count, -1)
+
+    def __getitem__(self, numbers: NDArray[np.int64]) -> NDArray[np.float32]:
+        return _floats(self._rows[numbers], self._type)
 
 
 class Embedding:
@@ -66,9 +86,8 @@ class Embedding:
     def __init__(self, decoder: description.Decoder, folder: Path) -> None:
         self._embedding = decoder.embedding
         self._tables = {
-            name: _Table(file, shape[0])
+            name: _Table(_file_of(folder, name), shape[0])
             for name, shape in embedding_shapes(decoder).items()
-            for file in folder.glob(f"{name}.*")
         }
 
     def look_up(self, tokens: list[int], positions: list[int], out: NDArray[np.float32]) -> None:

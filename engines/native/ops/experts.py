@@ -13,10 +13,9 @@ from engines.native.compiler.values import I32, Array, Rows, Value, Variable
 from engines.native.ops.linear import TASKS_A_THREAD, Inputs, Linear, Output
 from engines.native.ops.mlp import gated
 from engines.native.ops.router import Router
-from engines.native.resources import Resources
+from engines.native.resources import Extent, Resources
 from engines.native.stage import Frame
 from engines.native.targets.target import MOST_TILE_ROWS
-from engines.types import STEP_TOKENS
 
 
 class _Share(NamedTuple):
@@ -30,7 +29,7 @@ class Experts:
         self._mlp, mlp, width = experts.expert, experts.expert, resources.width
         self._count, self._chosen = count, chosen = experts.router.experts, experts.router.chosen
         self._router = Router(experts.router, resources)
-        rows = STEP_TOKENS * chosen + count * MOST_TILE_ROWS
+        rows = Extent(chosen, count * MOST_TILE_ROWS)
         self._gate_up = Linear(
             mlp.gate_up, resources, width, (mlp.size,) * 2, experts=count, rows=rows
         )
@@ -38,7 +37,7 @@ class Experts:
         self._hidden = resources.scratch(self._gate_up.outputs, rows)
         self._results = resources.scratch(width, rows)
         self._places = resources.scratch(chosen)
-        self._shares = resources.scratch(len(_Share._fields), count)
+        self._shares = resources.scratch(len(_Share._fields), Extent(fixed=count))
         resources.read_sparsely(self._gate_up.size + self._down.size, chosen, count)
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:

@@ -10,6 +10,8 @@ from engines.native.ops.norms import build_norm
 from engines.native.resources import Filled, Resources, Step, Table
 from engines.native.stage import Frame
 
+LOGITS = "logits"
+
 
 @dataclass(frozen=True)
 class _WantedRows(Table):
@@ -21,7 +23,7 @@ class _WantedRows(Table):
         for span in step.batch:
             end += len(span.tokens)
             rows += range(end - span.logit_rows, end)
-        return {"count": len(rows), "rows": np.array(rows, np.int64), "logits": step.logits}
+        return {"count": len(rows), "rows": np.array(rows, np.int64), "logits": step.rows[LOGITS]}
 
 
 class Head:

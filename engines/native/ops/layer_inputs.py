@@ -1,30 +1,16 @@
 """Gemma 4's embeddings for each layer: one stage makes them all, and each layer takes its own."""
 
-from dataclasses import dataclass
-
 from engines.errors import UnsupportedModelError
 from engines.models import description
 from engines.native.compiler.math import ACTIVATIONS
-from engines.native.compiler.values import F32, Array, Value, Vectors
+from engines.native.compiler.values import Value, Vectors
 from engines.native.formats.format import BLOCK
 from engines.native.ops.linear import Inputs, Linear, Output
 from engines.native.ops.norms import build_norm
-from engines.native.resources import Filled, Resources, Step, Table
+from engines.native.resources import Given, Resources
 from engines.native.stage import Frame
 
-
-@dataclass(frozen=True)
-class _Embeddings(Table):
-    FIELDS = {"rows": F32, "stride": None}
-
-    def fill(self, step: Step) -> Filled:
-        assert step.layer_embeddings is not None
-        return {"rows": step.layer_embeddings, "stride": step.layer_embeddings.shape[1]}
-
-
-def _embeddings_of(frame: Frame, row: Value) -> Array:
-    table = frame.table(_Embeddings())
-    return table.arrays["rows"] + row * table.integers["stride"]
+LAYER_EMBEDDINGS = Given("layer embeddings")
 
 
 class LayerEmbeddings:
@@ -38,7 +24,7 @@ class LayerEmbeddings:
         self._projection = Linear(embeddings.projection, resources, resources.width, (outputs,))
         self._projected = resources.scratch(outputs)
         self._norm = build_norm(embeddings.norm, resources, embeddings.size)
-        resources.table(_Embeddings())
+        resources.table(LAYER_EMBEDDINGS)
 
     def emit(self, frame: Frame) -> None:
         code, projected = frame.code, frame.scratch(self._projected)
@@ -52,7 +38,7 @@ class LayerEmbeddings:
             code.loop(0, projected.stride, self._size) as start,
         ):
             normalised = self._norm.of(frame, projected[row] + start)
-            own = _embeddings_of(frame, row) + start
+            own = frame.given(LAYER_EMBEDDINGS, row) + start
             with code.loop(0, self._size, code.lanes) as at:
                 own[at] = (normalised(at) + own.vector(at) * self._size**0.5) * 2**-0.5
 
@@ -63,13 +49,13 @@ class LayerInput:
         self._gate = Linear(layer_input.gate, resources, resources.width, (size,))
         self._gates = resources.scratch(size)
         self._output = Linear(layer_input.output, resources, size, (resources.width,))
-        resources.table(_Embeddings())
+        resources.table(LAYER_EMBEDDINGS)
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
         gates = frame.scratch(self._gates)
 
         def gated(row: Value) -> Vectors:
-            own = _embeddings_of(frame, row) + frame.layer * gates.stride
+            own = frame.given(LAYER_EMBEDDINGS, row) + frame.layer * gates.stride
             return lambda at: self._activation(gates[row].vector(at)) * own.vector(at)
 
         self._gate.emit(frame, frame.tokens, inputs, Output(gates))

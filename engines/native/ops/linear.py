@@ -1,23 +1,27 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby, islice
+from itertools import accumulate, groupby, islice, zip_longest
 from operator import itemgetter
 from typing import TypeAlias
 
 from engines.models import description
+from engines.native.arrangement import Arrangement
 from engines.native.compiler.values import F32, I8, I32, Array, Operand, Rows, Value, Vectors
 from engines.native.formats.dtypes import Formats, format_for
 from engines.native.formats.format import PANEL, padded
 from engines.native.kernels.activations import QuantizedRow
 from engines.native.kernels.matmul import Matmul
-from engines.native.resources import SCRATCH_ROWS, Resources
+from engines.native.resources import EACH_TOKEN, Extent, Resources
 from engines.native.stage import Frame
-from engines.native.tensors import Matrix
+from engines.native.tensors import Bounds, Matrix
+from engines.types import STEP_TOKENS
 from engines.weights.blocks import MXFP4, Q8, Scheme
 
 TASKS_A_THREAD = 4
 # Threads idle for half a task at a phase's end, and many rows make tasks long.
 _FEW_ROWS, _TASKS_FOR_MANY_ROWS = 16, 16
+# More rows than a decoder's step has go in bands. One fills whole tiles, and stays in the cache.
+_BAND_ROWS = 96
 
 Inputs: TypeAlias = Callable[[Value], Vectors]
 """By row. A norm or an activation is so computed on the way into a matmul, and never stored."""
@@ -41,15 +45,19 @@ class _FloatRow:
             self._first[at + start] = values(at)
 
 
+def _clipped(values: Vectors, bounds: Array) -> Vectors:
+    return lambda at: values(at).maximum(bounds[0]).minimum(bounds[1])
+
+
 class InputRow:
     """A row of inputs, quantised for each matrix that reads it."""
 
-    def __init__(self, rows: list[QuantizedRow]) -> None:
-        self._rows = rows
+    def __init__(self, rows: list[QuantizedRow], bounds: Sequence[Array] = ()) -> None:
+        self._rows, self._bounds = rows, bounds
 
     def write(self, start: Operand, count: int, values: Vectors) -> None:
-        for row in self._rows:
-            row.write(start, count, values)
+        for row, bounds in zip_longest(self._rows, self._bounds):
+            row.write(start, count, values if bounds is None else _clipped(values, bounds))
 
     def copy_to(self, other: "InputRow") -> None:
         for row, target in zip(self._rows, other._rows, strict=True):
@@ -68,13 +76,19 @@ class Linear:
         tied_to: str | None = None,
         *,
         experts: int = 0,
-        rows: int = SCRATCH_ROWS,
+        rows: Extent = EACH_TOKEN,
+        arrangement: Arrangement | None = None,
     ) -> None:
         matrices = [
-            Matrix(own, inputs, own_parts, format_for(scheme), tied_to, experts or 1)
+            Matrix(own, inputs, own_parts, format_for(scheme), tied_to, experts or 1, arrangement)
             for own, own_parts, scheme in _by_scheme(source, parts, resources.format_of, experts)
         ]
         self._activations = {matrix: resources.matrix(matrix, rows) for matrix in matrices}
+        self._bounds = {
+            matrix: resources.tensor(Bounds(matrix.source.names[0]))
+            for matrix in matrices
+            if source.is_clipped
+        }
         self._smoothing = matrices[0].smoothing and resources.tensor(matrices[0].smoothing)
         self._inputs = padded(inputs)
         is_reordered = any(matrix.weight_format.scheme.is_reordered for matrix in matrices)
@@ -100,7 +114,8 @@ class Linear:
         return self.quantized_row(frame, row)
 
     def quantized_row(self, frame: Frame, row: Value) -> InputRow:
-        return InputRow([self._quantized(frame, matrix, row) for matrix in self._activations])
+        rows = [self._quantized(frame, matrix, row) for matrix in self._activations]
+        return InputRow(rows, [frame.weights(own).of(F32) for own in self._bounds.values()])
 
     def _quantized(self, frame: Frame, matrix: Matrix, row: Value) -> QuantizedRow:
         room = frame.scratch(self._activations[matrix]).first.of(I8)
@@ -123,10 +138,14 @@ class Linear:
             with frame.each_row(rows) as row:
                 self._reorder(frame, frame.scratch(self._floats)[row], row)
         each = (rows > _FEW_ROWS).select(frame.code.value(_TASKS_FOR_MANY_ROWS), TASKS_A_THREAD)
-        most = (frame.threads * each).minimum(self.outputs // PANEL)
-        tasks = (rows > 0).select(most, 0)
-        with frame.phase(tasks) as task:
-            self.multiply_piece(frame, rows, out, task, tasks)
+        band = _band(rows)
+        bands = rows.ceil_div(band)
+        pieces = (frame.threads * each).ceil_div(bands.maximum(1)).minimum(self.outputs // PANEL)
+        with frame.phase(bands * pieces) as task:
+            first = task // pieces * band
+            self._multiply_band(
+                frame, (rows - first).minimum(band), out, task % pieces, pieces, first
+            )
 
     def multiply_piece(
         self,
@@ -135,10 +154,24 @@ class Linear:
         out: Output,
         piece: Value,
         pieces: Value,
-        first_row: Operand = 0,
+        first_row: Value,
+        expert: Value,
+    ) -> None:
+        """Some of an expert's outputs, for rows from the start of a tile on."""
+        with frame.code.loop(0, rows, band := _band(rows)) as first:
+            count = (rows - first).minimum(band)
+            self._multiply_band(frame, count, out, piece, pieces, first_row + first, expert)
+
+    def _multiply_band(
+        self,
+        frame: Frame,
+        rows: Value,
+        out: Output,
+        piece: Value,
+        pieces: Value,
+        first_row: Value,
         expert: Operand = 0,
     ) -> None:
-        """Some of the outputs, for rows from the start of a tile on."""
         bounds, start = [n * (self.outputs // PANEL) // pieces for n in (piece, piece + 1)], 0
         for matrix, activations in self._activations.items():
             panels = matrix.outputs // PANEL
@@ -154,17 +187,32 @@ class Linear:
                 out_stride=out.rows.stride,
                 adds=int(out.adds),
             )
+            if matrix in self._bounds:
+                assert not out.adds
+                limits, code = frame.weights(self._bounds[matrix]).of(F32) + 2, frame.code
+                with (
+                    code.loop(first_row, first_row + rows) as row,
+                    code.loop((first + start) * PANEL, (end + start) * PANEL, code.lanes) as at,
+                ):
+                    out.rows[row][at] = _clipped(out.rows[row].vector, limits)(at)
             start += panels
+
+
+def _band(rows: Value) -> Value:
+    return (rows > STEP_TOKENS).select(rows.code.value(_BAND_ROWS), STEP_TOKENS)
 
 
 def _by_scheme(
     source: description.Linear, parts: tuple[int, ...], scheme_of: Formats, experts: int
 ) -> Iterator[tuple[description.Linear, tuple[int, ...], Scheme]]:
-    """Neighbouring tensors with one scheme stay together, unless each has its own order."""
+    """Neighbours with one scheme stay together, unless each has its own order or bounds."""
     schemes = [MXFP4 if source.is_mxfp4 else scheme_of(name.format(0)) for name in source.tensors]
     if experts:  # They share their quantised inputs, so none can have an order of its own.
         schemes = [Q8 if scheme.is_reordered else scheme for scheme in schemes]
-    kinds = [(scheme, index * scheme.is_reordered) for index, scheme in enumerate(schemes)]
+    kinds = [
+        (scheme, index * (scheme.is_reordered or source.is_clipped))
+        for index, scheme in enumerate(schemes)
+    ]
     if len(set(kinds)) == 1:
         yield source, parts, schemes[0]
         return

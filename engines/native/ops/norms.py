@@ -2,9 +2,10 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from engines.models import description
-from engines.native.compiler.code import Code
+from engines.native.arrangement import HeadOrder
 from engines.native.compiler.math import dot, fma, reciprocal
 from engines.native.compiler.values import F32, Array, Value, Variable, Vectors
+from engines.native.formats.format import padded
 from engines.native.resources import Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Vector
@@ -17,13 +18,20 @@ class Norm(Protocol):
 
 
 class RMSNorm:
-    def __init__(self, norm: description.RMSNorm, resources: Resources, size: int) -> None:
-        self.size, self._epsilon = size, norm.epsilon
-        gain = Vector(f"{norm.name}.weight", (size,), norm.gain_offset)
+    def __init__(
+        self,
+        norm: description.RMSNorm,
+        resources: Resources,
+        size: int,
+        order: HeadOrder | None = None,
+    ) -> None:
+        self.size, self._count, self._epsilon = padded(size) if order else size, size, norm.epsilon
+        gain = Vector(f"{norm.name}.weight", (size,), norm.gain_offset, order)
         self._gain = resources.tensor(gain) if norm.name else None
 
     def of(self, frame: Frame, row: Array) -> Vectors:
-        inverse = _inverse_rms(frame.code, row.vector, self.size, self._epsilon)
+        squares = dot(frame.code, row.vector, row.vector, self.size)
+        inverse = _inverse_rms(squares, self._count, self._epsilon)
         if not self._gain:
             return lambda at: row.vector(at) * inverse
         gain = frame.weights(self._gain).of(F32)
@@ -34,20 +42,27 @@ class LayerNorm:
     def __init__(self, norm: description.LayerNorm, resources: Resources, size: int) -> None:
         self.size, self._epsilon = size, norm.epsilon
         self._gain = resources.tensor(Vector(f"{norm.name}.weight", (size,)))
-        self._bias = resources.tensor(Vector(f"{norm.name}.bias", (size,)))
+        self._bias = resources.tensor(Vector(f"{norm.name}.bias", (size,))) if norm.bias else None
 
     def of(self, frame: Frame, row: Array) -> Vectors:
         code, total = frame.code, Variable(frame.code.floats(0))
         with code.loop(0, self.size, code.lanes) as at:
             total.value += row.vector(at)
         mean = total.value.sum() * (1 / self.size)
-        inverse = _inverse_rms(code, lambda at: row.vector(at) - mean, self.size, self._epsilon)
-        gain, bias = (frame.weights(tensor).of(F32) for tensor in (self._gain, self._bias))
-        return lambda at: fma((row.vector(at) - mean) * inverse, gain.vector(at), bias.vector(at))
+
+        def centred(at: Value) -> Value:
+            return row.vector(at) - mean
+
+        inverse = _inverse_rms(dot(code, centred, centred, self.size), self.size, self._epsilon)
+        gain = frame.weights(self._gain).of(F32)
+        if not self._bias:
+            return lambda at: centred(at) * inverse * gain.vector(at)
+        bias = frame.weights(self._bias).of(F32)
+        return lambda at: fma(centred(at) * inverse, gain.vector(at), bias.vector(at))
 
 
-def _inverse_rms(code: Code, values: Vectors, size: int, epsilon: float) -> Value:
-    return reciprocal((dot(code, values, values, size) * (1 / size) + epsilon).intrinsic("sqrt"))
+def _inverse_rms(squares: Value, count: int, epsilon: float) -> Value:
+    return reciprocal((squares * (1 / count) + epsilon).intrinsic("sqrt"))
 
 
 class _NoNorm:
@@ -67,3 +82,21 @@ _NORMS: dict[type, Callable[[Any, Resources, int], Norm]] = {
 
 def build_norm(norm: description.Norm | None, resources: Resources, size: int) -> Norm:
     return _NORMS[type(norm)](norm, resources, size)
+
+
+def normalise(frame: Frame, norm: Norm, row: Array, out: Array) -> None:
+    """`out` may be the row itself."""
+    values = norm.of(frame, row)
+    with frame.code.loop(0, norm.size, frame.code.lanes) as at:
+        out[at] = values(at)
+
+
+class Normalise:
+    """A stage that normalises the residual stream itself."""
+
+    def __init__(self, norm: description.Norm, resources: Resources) -> None:
+        self._norm = build_norm(norm, resources, resources.width)
+
+    def emit(self, frame: Frame) -> None:
+        with frame.each_row(frame.tokens) as row:
+            normalise(frame, self._norm, frame.residual[row], frame.residual[row])

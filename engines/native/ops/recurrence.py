@@ -10,6 +10,7 @@ from dataclasses import astuple, dataclass, fields
 
 import numpy as np
 
+from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSpan
 from engines.generation.drafting import LONGEST_DRAFT
 from engines.native.compiler.code import Record
@@ -30,6 +31,7 @@ class _Spans(Table):
         spans: list[tuple[int, ...]] = []
         snapshots: list[int] = []
         row = 0
+        assert isinstance(step.cache, PagedKVCache)
         for span in step.batch:
             state, own = step.cache.state_span(span.slot)
             spans.append((row, len(span.tokens), len(snapshots), *astuple(state)))

@@ -11,7 +11,7 @@ from engines.native.ops.layer_inputs import LayerInput
 from engines.native.ops.linear import Inputs, Output
 from engines.native.ops.mamba import Mamba2
 from engines.native.ops.mlp import MLP, GatedMLP
-from engines.native.ops.norms import build_norm
+from engines.native.ops.norms import Normalise, build_norm
 from engines.native.resources import Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Vector
@@ -28,13 +28,19 @@ class Residual:
         self._after = build_norm(residual.after, resources, resources.width)
         self._scale, name = residual.scale, residual.sum_scale
         self._sum_scale = resources.tensor(Vector(name, (1,))) if name else None
+        self._sum_norm = residual.sum_norm and Normalise(residual.sum_norm, resources)
         # A sum's later branches still read the residual stream, so its first must not add to that.
         is_apart = residual.after or residual.scale != 1 or name or isinstance(self._body, Sum)
         self._branch = resources.scratch(resources.width) if is_apart else None
 
     def emit(self, frame: Frame, out: Output | None = None) -> None:
         """To the residual stream, unless `out` says otherwise."""
-        code, out = frame.code, out or Output(frame.residual, adds=True)
+        self._add(frame, out or Output(frame.residual, adds=True))
+        if self._sum_norm:
+            self._sum_norm.emit(frame)
+
+    def _add(self, frame: Frame, out: Output) -> None:
+        code = frame.code
 
         def inputs(row: Value) -> Vectors:
             return self._before.of(frame, frame.residual[row])

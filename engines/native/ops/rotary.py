@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from engines.errors import UnsupportedModelError
 from engines.models.rope import Rope
 from engines.native.compiler.values import F32, Array, Operand, Value
-from engines.native.formats.format import BLOCK
+from engines.native.formats.format import BLOCK, padded
 from engines.native.resources import Filled, Resources, Step, Table
 from engines.native.stage import Frame
 
@@ -27,16 +27,23 @@ class _Angles(Table):
     head_dim: int
 
     def fill(self, step: Step) -> Filled:
-        by_row = [int(span.is_long) for span in step.batch for _ in span.tokens]
-        frequencies = _short_and_long(self.rope, self.head_dim)[by_row]
-        return dict(zip(self.FIELDS, self.rope.tables(frequencies, step.positions), strict=True))
+        lengths = [len(span.tokens) for span in step.batch]
+        by_row = np.repeat([int(span.is_long) for span in step.batch], lengths)
+        tables = self.rope.tables(_short_and_long(self.rope, self.head_dim)[by_row], step.positions)
+        if missing := -tables[0].shape[1] % (BLOCK // 2):  # For the zeros that fill a head.
+            tables = (
+                np.pad(tables[0], [(0, 0), (0, missing)]),
+                np.pad(tables[1], [(0, 0), (0, missing)]),
+            )
+        return dict(zip(self.FIELDS, tables, strict=True))
 
 
 class Rotary:
     """Interleaved pairs come out as two halves. Queries and keys both do, so scores are equal."""
 
     def __init__(self, rope: Rope | None, resources: Resources, head_dim: int) -> None:
-        self._head_dim, self._dims = head_dim, rope.dims(head_dim) if rope else 0
+        self._head_dim, turning = padded(head_dim), rope.dims(head_dim) if rope else 0
+        self._dims = self._head_dim if rope and rope.axial else turning
         if self._dims % BLOCK:
             feature = f"RoPE on {self._dims} dimensions (no multiple of {BLOCK})"
             raise UnsupportedModelError.feature(feature)

@@ -17,16 +17,18 @@ from engines.native.compiler.jit import address_of
 from engines.native.convert import converted_stage
 from engines.native.formats.dtypes import DTYPES
 from engines.native.kernels.activations import dequantized, written_rows
+from engines.native.ops.head import LOGITS
 from engines.native.program import Program
 from engines.native.resources import Scratch, Step
 from engines.native.rounding.rounder import CalibratedRounder
+from engines.native.steps import Steps
 from engines.native.targets.target import Target
 from engines.native.tensors import Matrix, Rounder
-from engines.native.threads.pool import StepJob, shared_pool
+from engines.native.threads.pool import shared_pool
 from engines.native.workspace import Workspace
 from engines.system.buffers import mapped
 from engines.system.cores import default_threads
-from engines.types import Span
+from engines.types import STEP_TOKENS, Span
 from engines.weights.checkpoint import TensorNames
 
 _HEAD_ROWS = 128
@@ -53,6 +55,7 @@ class Calibration:
             target,
         )
         self._program = calibration_program(decoder)
+        self._workspace = Workspace(self._program, STEP_TOKENS)
 
     def rounders(self, number: int) -> Mapping[str, Rounder]:
         """Runs that stage. Call it for each in turn."""
@@ -61,13 +64,13 @@ class Calibration:
         weights = mapped(resources.weight_bytes)
         for offset, data in converted_stage(self._checkpoint, placed, {}):
             weights[offset : offset + len(data)] = data
-        record = workspace.record(placed, address_of(placed.stage, self._target), weights)
-        job = StepJob([record.ctypes.data])
+        job = workspace.job(placed, address_of(placed.stage, self._target), weights)
         seen: dict[Matrix, list[NDArray[np.uint8]]] = {matrix: [] for matrix in resources.inputs}
         for step in self._steps:
             for scratch in resources.inputs.values():
                 self._bytes(scratch)[:] = 0
-            workspace.run(step, job, shared_pool(self._target))
+            with workspace.on(step):
+                shared_pool(self._target).run(job, step.threads)
             for matrix, scratch in resources.inputs.items():
                 seen[matrix].append(self._records(matrix, scratch, len(step.positions)))
         # Only now, since NumPy's threads spin after a product, on the cores that a step needs.
@@ -83,21 +86,17 @@ class Calibration:
         return rows[:: max(1, len(rows) // tokens)].copy()
 
     def _bytes(self, scratch: Scratch) -> NDArray[np.uint8]:
-        return self._workspace.scratch[scratch.offset :][: 4 * scratch.width * scratch.rows]
-
-    @cached_property
-    def _workspace(self) -> Workspace:
-        workspace = Workspace(self._folder, self._program, len(self._texts))
-        workspace.cache.wants_snapshot = lambda slot, page: False
-        return workspace
+        offset, rows = scratch.offset.at(STEP_TOKENS), scratch.rows.at(STEP_TOKENS)
+        return self._workspace.scratch[offset:][: 4 * scratch.width * rows]
 
     @cached_property
     def _steps(self) -> list[Step]:
         """They share the room for their logits, which nobody reads."""
-        steps = []
+        steps, maker = [], Steps(self._folder, self._program, len(self._texts))
+        maker.cache.wants_snapshot = lambda slot, page: False
         for slot, tokens in enumerate(self._texts):
             room = np.empty((len(tokens), self._program.decoder.width), np.float32)
             span = Span(slot, 0, tokens, min(_HEAD_ROWS, len(tokens)))
-            steps.append(self._workspace.begin([span], room, default_threads()))
-        logits = max((step.logits for step in steps), key=len)
-        return [replace(step, logits=logits) for step in steps]
+            steps.append(maker.begin([span], room, default_threads()))
+        logits = max((step.rows[LOGITS] for step in steps), key=len)
+        return [replace(step, rows={**step.rows, LOGITS: logits}) for step in steps]

@@ -150,6 +150,10 @@ MODELS = {
     ),
     "Gemma 3 4B": ("gemma3", wrapped("gemma3_text", heads(256) | SIX_LAYERS)),
     "Mistral Small 3.1": ("mistral3", wrapped("mistral", heads(128) | {"sliding_window": None})),
+    "Idefics3": ("idefics3", wrapped("llama", heads(64))),
+    "SmolVLM2": ("smolvlm", wrapped("llama", heads(64))),
+    "Qwen3-VL": ("qwen3_vl", wrapped("qwen3_vl_text", heads(128))),
+    "Qwen3-VL-MoE": ("qwen3_vl_moe", wrapped("qwen3_vl_moe_text", heads(128) | MANY)),
     "Qwen3.5": ("qwen3_5", wrapped("qwen3_5_text", DELTA) | {"tie_word_embeddings": True}),
     "Qwen3.5-MoE": ("qwen3_5_moe", wrapped("qwen3_5_moe_text", DELTA | SHARED)),
 }
@@ -159,7 +163,11 @@ def stated(name):
     family, options = MODELS[name]
     sizes = {"vocab_size": tiny.VOCAB_SIZE} if family == "gpt2" else tiny.SIZES
     sizes = {} if "text_config" in options else sizes
-    return json.loads(json.dumps({"model_type": family} | sizes | options))
+    return copied({"model_type": family} | sizes | options)
+
+
+def copied(config):
+    return json.loads(json.dumps(config))
 
 
 def with_every_expert(config):

@@ -188,7 +188,7 @@ def tasks_of(spans, threads, shared=0):
     for span in spans:
         cache.copy(0, span.slot, shared)
         cache.open_for_writing(span.slot, shared * bool(span.slot), span.start + len(span.tokens))
-    step = Step(spans, None, None, None, None, cache, threads)
+    step = Step(spans, None, None, cache, threads)
     return AttentionTasks(Heads(4, 1, 256), None).fill(step)
 
 

@@ -1,0 +1,37 @@
+"""The families of text encoders. Some are decoders that have lost their head."""
+
+from pydantic import ValidationError
+
+from engines.errors import UnsupportedModelError
+from engines.models.config import ModelConfig
+from engines.models.encoder import TextEncoder
+from engines.models.encoders.bert import Bert, MPNet, Roberta
+from engines.models.encoders.headless import DECODERS, headless
+from engines.models.encoders.modernbert import ModernBert
+
+ENCODERS: dict[str, type[Bert | ModernBert]] = {
+    "bert": Bert,
+    "roberta": Roberta,
+    "xlm-roberta": Roberta,
+    "mpnet": MPNet,
+    "modernbert": ModernBert,
+}
+
+
+def describe_encoder(config: ModelConfig, *, scores: bool) -> TextEncoder:
+    """With a cross-encoder's head, if it `scores`. Raises UnsupportedModelError."""
+    known = [*ENCODERS, *(() if scores else DECODERS)]
+    if config.model_type not in known:
+        raise UnsupportedModelError(
+            f"its architecture, {config.model_type}, is none of {', '.join(known)}"
+        )
+    if config.own_code:
+        raise UnsupportedModelError("it has code of its own")
+    if config.quantization:
+        raise UnsupportedModelError(f"its weights are already quantised ({config.quantization})")
+    if config.model_type in DECODERS:
+        return headless(config)
+    try:
+        return ENCODERS[config.model_type].model_validate(config.stated).encoder(scores=scores)
+    except ValidationError as error:
+        raise UnsupportedModelError.in_file("config.json", error) from error

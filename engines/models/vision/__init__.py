@@ -1,0 +1,1 @@
+"""The vision encoders that families share. Each reads a `vision_config`."""

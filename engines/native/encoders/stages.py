@@ -1,0 +1,65 @@
+"""What an encoder's program and workspace add to any other's: pages that last for one layer."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.native.formats.format import padded
+from engines.native.program import Stages
+from engines.native.resources import CAPACITY_STEP, Step
+from engines.native.workspace import Workspace
+from engines.system.buffers import LINE, mapped
+from engines.types import PAGE_TOKENS, Span
+
+
+class EncoderStages(Stages):
+    @property
+    def page_bytes(self) -> int:
+        sizes = (pages.size for stage in self.kinds if (pages := stage.resources.pages))
+        return padded(max(sizes, default=LINE), LINE)
+
+    def workspace_bytes(self, tokens: int) -> int:
+        """Roughly. Attention's results take about as much as the residual stream twice."""
+        capacity = padded(tokens, CAPACITY_STEP)
+        scratch = max(stage.resources.scratch_bytes.at(capacity) for stage in self.kinds)
+        return scratch + 3 * 4 * capacity * self.width + _pages(tokens) * self.page_bytes
+
+
+class EncoderWorkspace(Workspace):
+    def __init__(self, program: EncoderStages, tokens: int, texts: int = 1) -> None:
+        super().__init__(program, tokens)
+        size = program.page_bytes
+        self._memory = mapped((_pages(tokens) + texts) * size)
+        first = self._memory.ctypes.data
+        self._pages = range(first, first + len(self._memory), size)
+        self._first_pages = [0]
+
+    def addresses(self, slot: int, window: int | None) -> list[int]:
+        return list(self._pages[self._first_pages[slot] : self._first_pages[slot + 1]])
+
+    def clear(self) -> None:
+        """A value that is not finite would spread from a page's unused places to later texts."""
+        self._memory[:] = 0
+
+    @contextmanager
+    def on_texts(
+        self,
+        lengths: Sequence[int],
+        positions: NDArray[np.int64],
+        threads: int,
+        rows: Mapping[str, NDArray[np.float32]] = {},
+    ) -> Iterator[None]:
+        """Their embeddings are the first rows of `residual`."""
+        self._first_pages = [0, *accumulate(map(_pages, lengths))]
+        if sum(lengths) > self.capacity or self._first_pages[-1] > len(self._pages):
+            raise IndexError("the texts do not fit the workspace")
+        batch = [Span(slot, 0, range(length), 0) for slot, length in enumerate(lengths)]
+        with self.on(Step(batch, positions, self.residual, self, threads, rows)):
+            yield
+
+
+def _pages(tokens: int) -> int:
+    return -(-tokens // PAGE_TOKENS)

@@ -1,0 +1,24 @@
+"""A program that is ready to run: its weights in memory, and its stages compiled."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from engines.native.compiler.store import KernelStore
+from engines.native.program import Stages
+from engines.native.targets.target import Target
+from engines.native.threads.pool import shared_pool
+from engines.native.workspace import Workspace
+from engines.system.buffers import read_weights
+
+
+class Executable:
+    def __init__(self, folder: Path, program: Stages, target: Target, store: KernelStore) -> None:
+        with ThreadPoolExecutor(1) as reader:
+            reading = reader.submit(read_weights, folder / program.FILE, program.weight_bytes)
+            self._functions = program.compiled(target, store)
+            self.pool = shared_pool(target, store)
+        self._weights = reading.result()
+
+    def records_in(self, workspace: Workspace) -> list[int]:
+        """Each stage's. Jobs are made of them."""
+        return workspace.records(self._functions, self._weights)

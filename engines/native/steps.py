@@ -1,0 +1,79 @@
+"""From a decoder's batch to its step: pages to write to, embeddings and positions."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engines.cache.pages import PagedKVCache
+from engines.models.description import ImageTokens
+from engines.native.formats.format import PANEL, padded
+from engines.native.ops.embedding import Embedding
+from engines.native.ops.head import LOGITS
+from engines.native.ops.images import FEATURES
+from engines.native.ops.layer_inputs import LAYER_EMBEDDINGS
+from engines.native.program import Program
+from engines.native.resources import Step
+from engines.system.buffers import aligned
+from engines.types import Batch, Span
+
+
+class Steps:
+    def __init__(self, folder: Path, program: Program, slots: int, identity: str = "") -> None:
+        decoder = program.decoder
+        self.cache = PagedKVCache(
+            program.page_bytes, program.state, slots, decoder.longest_short_text, identity
+        )
+        self._embedding, self._images = Embedding(decoder, folder), decoder.images
+        self._logits_width = padded(decoder.head.vocab_size, PANEL)
+
+    def begin(self, batch: Batch, room: NDArray[np.float32], threads: int) -> Step:
+        """`room` is for the residual stream."""
+        tokens: list[int] = []
+        places: list[int] = []
+        for span in batch:
+            end = span.start + len(span.tokens)
+            self.cache.open_for_writing(span.slot, span.start, end, span.drafted)
+            tokens += span.tokens
+            places += range(span.start, end)
+        images = self._images if any(span.views for span in batch) else None
+        if images:
+            tokens = [token if token >= 0 else images.stand_in for token in tokens]
+        residual, positions = room[: len(tokens)], np.array(places, np.int64)
+        self._embedding.look_up(tokens, places, residual)
+        wanted, width = sum(span.logit_rows for span in batch), self._logits_width
+        rows = {LOGITS: aligned(wanted * width, np.float32).reshape(wanted, width)}
+        if (for_layers := self._embedding.look_up_for_layers(tokens)) is not None:
+            rows[LAYER_EMBEDDINGS.name] = for_layers
+        if images and any(span.encoded for span in batch):
+            rows[FEATURES.name] = _place_views(batch, residual, images.later_features)
+        if images and images.axes:
+            positions = np.concatenate([_turned_by(span, images) for span in batch])
+        return Step(batch, positions, residual, self.cache, threads, rows)
+
+
+def _place_views(batch: Batch, residual: NDArray[np.float32], later: int) -> NDArray[np.float32]:
+    """Puts their embeddings in, and returns what is added to each row later."""
+    features, row = np.zeros((len(residual), later, residual.shape[1]), np.float32), 0
+    for span in batch:
+        for start, encoded in span.encoded.items():
+            first = max(start, span.start)
+            own = encoded[:, first - start : span.start + len(span.tokens) - start]
+            rows = slice(at := row + first - span.start, at + own.shape[1])
+            residual[rows], features[rows] = own[0], own[1:].swapaxes(0, 1)
+        row += len(span.tokens)
+    return features.reshape(len(residual), -1)
+
+
+def _turned_by(span: Span, images: ImageTokens) -> NDArray[np.int64]:
+    """Each token's position, for each of RoPE's frequencies."""
+    places = np.arange(span.start, span.start + len(span.tokens))
+    positions, saved = np.stack([places] * 3, axis=1), 0
+    for placed in span.views:
+        index, (height, width) = places - placed.start, placed.view.grid
+        within = (index >= 0) & (places < placed.end)
+        offsets = np.stack([0 * index, index // width, index % width], axis=1)
+        positions[within] = placed.start - saved + offsets[within]
+        positions[places >= placed.end] -= (more := height * width - max(height, width))
+        saved += more
+    return positions[:, images.axes]

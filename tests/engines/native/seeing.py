@@ -1,0 +1,130 @@
+"""A tiny random model of each family that sees, and prompts with images for it."""
+
+import numpy as np
+import torch
+import transformers
+from transformers import AutoConfig
+
+from engines.types import PlacedView, Span, View
+from tests import tiny
+from tests.engines.native import families
+from tests.engines.native.families import heads, wrapped
+
+IMAGE, BEFORE, AFTER = 440, 441, 442
+# SigLIP's and Qwen's heads have 72 dimensions, which is no multiple of a block.
+SIGLIP = {"hidden_size": 288, "num_attention_heads": 4, "intermediate_size": 200}
+SIGLIP |= {"num_hidden_layers": 2, "patch_size": 14, "image_size": 14 * 12}
+QWEN = {"hidden_size": 288, "num_heads": 4, "intermediate_size": 200, "depth": 3}
+QWEN |= {"out_hidden_size": 64, "num_position_embeddings": 49, "deepstack_visual_indexes": [0, 1]}
+GEMMA4 = {"hidden_size": 96, "intermediate_size": 80, "num_hidden_layers": 2}
+GEMMA4 |= heads(64, 2, 2) | {"position_embedding_size": 40}
+LARGE_GEMMA4 = GEMMA4 | heads(72, 2, 2) | {"standardize": True}
+QWEN_IDS = {"vision_start_token_id": BEFORE, "vision_end_token_id": AFTER, "video_token_id": 443}
+
+
+def mrope(*sections, **more):
+    stated = {"rope_type": "default", "rope_theta": 100, "mrope_section": list(sections)}
+    return {"rope_parameters": stated | {"mrope_interleaved": True} | more}
+
+
+def seeing(family, text_family, text, vision, **options):
+    text_config = wrapped(text_family, text)["text_config"]
+    return {"model_type": family, "text_config": text_config, "vision_config": vision} | options
+
+
+QWEN3 = heads(128) | mrope(24, 20, 20)
+QWEN3_5 = families.DELTA | mrope(11, 11, 10, partial_rotary_factor=0.25)
+EVERY_EXPERT = {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 48}
+MODELS = {
+    "Idefics3": seeing("idefics3", "llama", heads(64), SIGLIP, scale_factor=2),
+    "SmolVLM2": seeing("smolvlm", "llama", heads(64), SIGLIP, scale_factor=3),
+    "Qwen3-VL": seeing("qwen3_vl", "qwen3_vl_text", QWEN3, QWEN, **QWEN_IDS),
+    "Qwen3-VL-MoE": seeing(
+        "qwen3_vl_moe", "qwen3_vl_moe_text", QWEN3 | EVERY_EXPERT, QWEN, **QWEN_IDS
+    ),
+    "Qwen3.5": seeing("qwen3_5", "qwen3_5_text", QWEN3_5, QWEN, **QWEN_IDS),
+    "Gemma 3": seeing(
+        "gemma3",
+        "gemma3_text",
+        heads(256) | families.SIX_LAYERS | {"sliding_window": 20},
+        SIGLIP,
+        mm_tokens_per_image=36,
+    ),
+    "Gemma 4 E2B": seeing(
+        "gemma4",
+        "gemma4_text",
+        families.GEMMA4 | families.SMALL_GEMMA4,
+        GEMMA4 | {"use_clipped_linears": True},
+    ),
+    "Gemma 4 31B": seeing(
+        "gemma4",
+        "gemma4_text",
+        families.GEMMA4 | families.LARGE_GEMMA4 | {"use_bidirectional_attention": "vision"},
+        LARGE_GEMMA4,
+    ),
+}
+
+
+def save(folder, name, **saving):
+    config = AutoConfig.for_model(**families.copied(MODELS[name]), image_token_id=IMAGE)
+    return tiny.save_config(folder, config, even_spread=True, **saving)
+
+
+def views(name, seed=0):
+    """Two, of different shapes where the family has any."""
+    config, rng = MODELS[name], np.random.default_rng(seed)
+    family, norm = config["model_type"], ((127.5,) * 3,) * 2
+    if family.startswith("qwen"):
+        cell, grids = 32, [(3, 8), (7, 5)]
+    elif family == "gemma4":
+        cell, grids, norm = 48, [(3, 8), (7, 5)], ((0,) * 3, (255,) * 3)
+    else:
+        merged = config.get("scale_factor", 2)
+        cell, grids = 14 * merged, [(12 // merged,) * 2] * 2
+    return [View(_blotches(rng, grid, cell), *norm, grid) for grid in grids]
+
+
+def _blotches(rng, grid, cell):
+    """Noise alone would make all patches alike."""
+    colours = rng.integers(0, 160, (*grid, 3)).repeat(cell, 0).repeat(cell, 1)
+    return (colours + rng.integers(0, 96, colours.shape)).astype(np.uint8)
+
+
+def prompt_with(some):
+    ids, placed = [5, 6, 7], []
+    for view in some:
+        placed.append(PlacedView(len(ids) + 1, view))
+        ids += [BEFORE, *view.ids, AFTER, *range(20, 31)]
+    return tuple(ids), tuple(placed)
+
+
+def reference_logits(model, prompt, placed):
+    ids = torch.tensor([[IMAGE if id_ < 0 else id_ for id_ in prompt]])
+    family, images = model.config.model_type, [one.view.pixels for one in placed]
+    options = {"do_resize": False, "return_tensors": "pt", "input_data_format": "channels_last"}
+    halves, kinds = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}, (ids == IMAGE).long()
+    if family.startswith("qwen"):
+        processor = transformers.Qwen2VLImageProcessorPil(patch_size=16, **halves)
+        inputs = {**processor(images, **options), "mm_token_type_ids": kinds}
+    elif family == "gemma4":
+        inputs = transformers.Gemma4ImageProcessorPil(max_soft_tokens=70)(images, **options)
+        inputs = {key: inputs[key] for key in ("pixel_values", "image_position_ids")}
+        inputs["mm_token_type_ids"] = kinds
+    else:
+        pixels = transformers.SiglipImageProcessorPil(**halves)(images, **options).pixel_values
+        inputs = {"pixel_values": pixels, "token_type_ids": kinds}
+        inputs = inputs if family == "gemma3" else {"pixel_values": pixels[None]}
+    with torch.no_grad():
+        return model(input_ids=ids, **inputs).logits[0].numpy()
+
+
+def logits_of(runner, prompt, placed, cuts=()):
+    encoded = {one.start: list(runner.vision.encode(one.view))[-1] for one in placed}
+    rows = []
+    for start, end in zip([0, *cuts], [*cuts, len(prompt)], strict=True):
+        own = {
+            one.start: encoded[one.start] for one in placed if start < one.end and one.start < end
+        }
+        span = Span(0, start, prompt[start:end], end - start, views=placed, encoded=own)
+        rows.append(runner.forward([span]))
+    return np.concatenate(rows)
