@@ -18,12 +18,14 @@ shutdown_time: 30s        # how long replies may go on after SIGTERM
 keep_alive_time: 15s      # between the comments that keep a waiting stream open
 
 # What one request may ask for. docs/operations.md explains each limit.
-max_body_size: 8MiB
+max_body_size: 16MiB
 max_json_depth: 128
 max_json_values: 400000
 max_messages: 10000
 max_inputs: 2048
 max_tools: 512
+max_images: 64
+max_image_pixels: 52000000
 max_choices: 16
 max_stops: 32
 max_top_logprobs: 20
@@ -42,6 +44,7 @@ dtype: auto               # auto, q8, q6, q5, q4, fp32, fp16, bf16; docs/models.
 kv_cache_dtype: auto      # on the native engine: auto, q8 or fp16
 device: auto              # for torch: auto, cpu, cuda, cuda:1 or mps
 providers: [CPUExecutionProvider]   # ONNX Runtime's, for ready-made exports
+max_image_tokens: auto    # for one image; auto is the model's own, or 1024 for Qwen
 threads: auto             # auto is one for each performance core
 context: auto             # most tokens in a prompt and its reply; auto is the model's own
 max_sequences: 16         # replies written at once; more wait their turn

@@ -64,6 +64,7 @@ class ModelOptions(Section):
     kv_cache_dtype: Annotated[CacheDtype, AnyCase] = "auto"
     device: Device = "auto"
     providers: Annotated[tuple[Text, ...], Field(min_length=1), Listed] = (CPU_PROVIDER,)
+    max_image_tokens: Annotated[Annotated[int, Field(ge=64, le=16384)] | None, Auto] = None
     threads: Annotated[Annotated[int, Field(ge=1, le=1024)] | None, Auto] = None
     context: Annotated[Annotated[int, Field(ge=2)] | None, Auto] = None
     max_sequences: Annotated[int, Field(ge=1, le=STEP_TOKENS), Number] = 16
@@ -132,12 +133,14 @@ class Settings(ModelOptions):
     shutdown_time: Seconds = 30
     keep_alive_time: Seconds = 15
     max_stall_time: Seconds = 60
-    max_body_size: Bytes = ByteSize(8 * 2**20)
+    max_body_size: Bytes = ByteSize(16 * 2**20)
     max_json_depth: Annotated[Positive, Field(le=190)] = 128  # The parser gives up near 200.
     max_json_values: Positive = 400_000
     max_messages: Positive = 10_000
     max_inputs: Positive = 2048
     max_tools: Positive = 512
+    max_images: Positive = 64
+    max_image_pixels: Annotated[Positive, Field(le=178_000_000)] = 52_000_000  # Pillow's own bound.
     max_choices: Positive = 16
     max_stops: Positive = 32
     max_top_logprobs: Positive = 20
