@@ -19,7 +19,15 @@ IMAGE = b"<seen>"
 _open_model = residents.open_model
 
 
+class _Eyes:
+    is_read_whole = False
+
+    def encode(self, view):
+        yield np.zeros((1, len(view.ids), 1), np.float32)
+
+
 class ScriptedRunner(KVCache):
+    vision = _Eyes()
     layout, slots, reusable, vocab_size = CacheLayout(64, 1), 4, True, tiny.VOCAB_SIZE
 
     def __init__(self, folder, context):

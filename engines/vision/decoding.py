@@ -52,12 +52,10 @@ class ImageFile:
     @classmethod
     def read(cls, data: bytes, most_pixels: int) -> Self:
         """Decodes no pixels."""
+        _check_size(*_webp_size(data), most_pixels)
         with _opened(data) as image:
             width, height = image.size
-            if width * height > most_pixels:
-                raise TooManyPixelsError(f"it has {width} x {height} pixels")
-            if max(width, height) > _LONGEST_SIDE:
-                raise ImageError(f"a side of it is over {_LONGEST_SIDE} pixels. Scale it down")
+            _check_size(width, height, most_pixels)
             orientation = _orientation(image)
             # The further frames of a phone's JPEG are previews and maps of depth.
             is_animated = image.format != "MPO" and getattr(image, "is_animated", False)
@@ -71,6 +69,29 @@ class ImageFile:
             if self.orientation in _TO_UPRIGHT:
                 whole = whole.transpose(_TO_UPRIGHT[self.orientation])
             return _in_mode(whole.resize(size, resample), "RGB")
+
+
+def _check_size(width: int, height: int, most_pixels: int) -> None:
+    if width * height > most_pixels:
+        raise TooManyPixelsError(f"it has {width} x {height} pixels")
+    if max(width, height) > _LONGEST_SIDE:
+        raise ImageError(f"a side of it is over {_LONGEST_SIDE} pixels. Scale it down")
+
+
+def _webp_size(data: bytes) -> Size:
+    """Pillow takes the memory for a WebP's canvas as it opens one. Zeros for other files."""
+
+    def number(start: int, length: int) -> int:
+        return int.from_bytes(data[start : start + length], "little")
+
+    match data[8:16]:
+        case b"WEBPVP8X":
+            return number(24, 3) + 1, number(27, 3) + 1
+        case b"WEBPVP8L":
+            return number(21, 4) % 2**14 + 1, (number(21, 4) >> 14) % 2**14 + 1
+        case b"WEBPVP8 ":
+            return number(26, 2) % 2**14, number(28, 2) % 2**14
+    return 0, 0
 
 
 @contextmanager

@@ -151,7 +151,7 @@ def test_an_image_is_cached_by_its_pixels(server):
 
 
 def test_what_reads_the_prompt_again_passes_over_its_images(server):
-    sampling = {"repetition_penalty": 1.1, "logprobs": True, "n": 2, "max_tokens": 20}
+    sampling = {"repetition_penalty": 1.01, "logprobs": True, "n": 2, "max_tokens": 20}
     prediction = {"type": "content", "content": "A picture."}
     for fields in (sampling, {"prediction": prediction}, {"guided_regex": r"A \w{7}\."}):
         reply = server.post(messages=asking("A pic", A, B, "A pic"), **{"max_tokens": 20} | fields)
@@ -166,7 +166,7 @@ def test_generate_takes_images_and_a_context_cannot_hold_them(server):
     assert server.http.post("/api/generate", json=later).status_code == 200
     assert seen(server) == [B]
     raw = server.http.post("/api/generate", json=body | {"raw": True})
-    assert (raw.status_code, raw.json()["error"][:7]) == (400, "images:")
+    assert (raw.status_code, "'images' without" in raw.text) == (400, True)
 
 
 def test_a_stored_response_keeps_its_images(server):
@@ -227,7 +227,7 @@ def test_old_images_give_way_with_their_turns(server):
 def test_a_refusal_names_the_image(server, route, images, words):
     asked = [("user", "Hi"), ("assistant", "Yes?"), ("user", "Look.", *images)]
     for turns in (asked, [*asked, ("assistant", "Oh."), ("user", "Well?")]):
-        response = send(server, route, *turns)
+        response = server.http.post(route, json=body_of(route, turns) | {"truncate": False})
         assert response.status_code == 400
         assert words in response.text
         assert PLACES[route].format(2, len(images) - 1) in response.text
@@ -270,6 +270,7 @@ def claiming(format, side):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the process's memory")
 def test_huge_images_are_refused_under_a_cap_on_memory(config, cache_dir):
     root = str(Path(__file__).parents[2])

@@ -1,6 +1,8 @@
 """Gemma 4: one view in the image's proportions, as large as a budget of tokens allows."""
 
-from pydantic import PositiveInt
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
 
 from engines.vision.decoding import Size
 from engines.vision.library import image_processing
@@ -18,7 +20,7 @@ class Gemma4(Processor, frozen=True):
     image_std: Channels = (1, 1, 1)
     patch_size: PositiveInt = 16
     pooling_kernel_size: PositiveInt = 3
-    max_soft_tokens: PositiveInt = 280
+    max_soft_tokens: Annotated[PositiveInt, Field(le=_BUDGETS[-1])] = 280
 
     @property
     def most_view_tokens(self) -> int:

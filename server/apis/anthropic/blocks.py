@@ -55,7 +55,7 @@ class Block(WireModel):
     source: Annotated[
         Text | None, WithJsonSchema({"anyOf": [{"type": "string"}, _IMAGE_SOURCE]})
     ] = None
-    """Of an image, only its base64 is kept."""
+    """Of an image, only its base64 or its URL is kept."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,10 +68,8 @@ class Block(WireModel):
                 "source": {"type": "content", "content": content},
             }:
                 return block | {"source": None, "content": content}
-            case {"type": "image", "source": {"data": str(data)}}:
-                return {"type": "image", "source": data}
-            case {"type": "image", "source": {"url": str(url)}} if url.startswith("data:"):
-                return {"type": "image", "source": url}
+            case {"type": "image", "source": {"data": str(given)} | {"url": str(given)}}:
+                return {"type": "image", "source": given}
             case {"type": str(kind)} if kind in ("image", "document") or kind not in _READABLE:
                 return {"type": kind}
         return block

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from engines.vision.decoding import ImageError, ImageFile
+from engines.vision.decoding import ImageError, ImageFile, TooManyPixelsError
 from tests.vision import file_of, picture
 
 PICTURE = picture()
@@ -67,6 +67,17 @@ def test_an_animation_gives_its_first_frame(format):
         True,
         [255, 0, 0],
     )
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [*((f, {}) for f in FORMATS), ("WEBP", {"lossless": True}), ("WEBP", {"orientation": 3})],
+)
+def test_the_limit_of_pixels_is_exact(format, options):
+    data = file_of(PICTURE, format, **options)
+    assert ImageFile.read(data, 96 * 64).size == (96, 64)
+    with pytest.raises(TooManyPixelsError, match="96 x 64"):
+        ImageFile.read(data, 96 * 64 - 1)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -107,8 +107,8 @@ def test_each_family(tmp_path, monkeypatch, family, markup, whole, of_images, se
     names = dict(
         zip(("boi_token", "image_token", "eoi_token"), NAMED_TOKENS.get(family, ()), strict=False)
     )
-    names |= dict.fromkeys(("audio_token", "boa_token", "eoa_token"), "<|unused|>")
-    tokenizer = transformers.TokenizersBackend.from_pretrained(tmp_path, extra_special_tokens=names)
+    names |= dict.fromkeys(("audio_token", "boa_token", "eoa_token", "pad_token"), "<|unused|>")
+    tokenizer = transformers.TokenizersBackend.from_pretrained(tmp_path, **names)
     images = getattr(transformers, f"{of_images}ImageProcessorPil")(**settings)
     images.save_pretrained(tmp_path)
     lengths = {"idefics3": {"image_seq_len": 4}, "gemma3": {"image_seq_length": 16}}.get(markup, {})
