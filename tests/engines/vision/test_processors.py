@@ -88,8 +88,10 @@ def assert_same(views, pixel_values, images):
 
 
 def test_smolvlm_as_it_is_published(tmp_path):
-    processor = transformers.AutoProcessor.from_pretrained(SMOLVLM)
-    (ids, views), (expected, pixel_values) = ours(SMOLVLM, tmp_path), theirs(processor)
+    ids, views = ours(SMOLVLM, tmp_path)
+    # By its name, it could fetch a later commit than the one that we have read.
+    processor = transformers.AutoProcessor.from_pretrained(locate(SMOLVLM).folder)
+    expected, pixel_values = theirs(processor)
     assert ids == expected
     assert_same(views, pixel_values, processor.image_processor)
     published, bare = (processor_for("idefics3", s) for s in (locate(SMOLVLM).processor_config, {}))
