@@ -7,6 +7,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from server.apis.openai.responses.items import Item, as_messages
 from server.apis.openai.responses.store import ResponseStore
+from server.conversation.types import Image, Message
 from server.http.errors import ApiError
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tests.live import events_of, user
@@ -57,11 +58,19 @@ def test_the_store_is_bounded_at_the_cost_of_the_key_that_fills_it():
     store = ResponseStore()
     store.put("other", {"id": "old"}, [])
     for id_ in "abc":
-        store.put("", {"id": id_}, [{"content": "x" * 2**24 * (1 + (id_ == "c"))}])
-    assert store.get("", "b")[0] == {"id": "b"}
-    assert store.get("other", "old")[0] == {"id": "old"}
+        store.put("", {"id": id_}, [Message("", "user", "x" * 2**24 * (1 + (id_ == "c")))])
+    assert store.get("", "b").response() == {"id": "b"}
+    assert store.get("other", "old").response() == {"id": "old"}
     with pytest.raises(ApiError):
         store.get("", "a")
+
+
+def test_responses_share_their_images_and_only_the_newest_are_kept():
+    store, images = ResponseStore(), [Image("", letter * 12 * 2**20) for letter in "abc"]
+    for id_ in range(9):
+        store.put("", {"id": str(id_)}, [Message("", "user", images)])
+    [message] = store.get("", "0").messages()
+    assert [image.source and image.source[0] for image in message.images] == [None, "b", "c"]
 
 
 @pytest.mark.parametrize(
