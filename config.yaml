@@ -45,6 +45,8 @@ kv_cache_dtype: auto      # on the native engine: auto, q8 or fp16
 device: auto              # for torch: auto, cpu, cuda, cuda:1 or mps
 providers: [CPUExecutionProvider]   # ONNX Runtime's, for ready-made exports
 max_image_tokens: auto    # for one image; auto is the model's own, or 1024 for Qwen
+images: true              # false leaves a model's vision encoder out, and saves its memory
+truncation: disabled      # auto cuts what is too long, for requests that do not say
 threads: auto             # auto is one for each performance core
 context: auto             # most tokens in a prompt and its reply; auto is the model's own
 max_sequences: 16         # replies written at once; more wait their turn

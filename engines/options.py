@@ -23,6 +23,7 @@ Dtype = Literal[
 ]
 DTYPES: tuple[Dtype, ...] = get_args(Dtype)
 CacheDtype = Literal["auto", "q8", "fp16"]
+Truncation = Literal["auto", "disabled"]
 CPU_PROVIDER = "CPUExecutionProvider"
 
 
@@ -41,6 +42,8 @@ class ModelSpec:
     revision: str | None = None
     adapter: str | Path | None = None
     """A LoRA adapter, named as a source is."""
+    mmproj: str | Path | None = None
+    """A GGUF model's vision encoder: a file, or the name of one beside the model."""
     aliases: tuple[str, ...] = ()
     engine: EngineName = "auto"
     dtype: Dtype = "auto"
@@ -50,6 +53,8 @@ class ModelSpec:
     context: int | None = None
     max_image_tokens: int | None = None
     """For one image. None leaves that to its family."""
+    truncation: Truncation = "disabled"
+    """For a request that does not say."""
     threads: int | None = None
     max_sequences: int = 16
     drafting: bool = True

@@ -46,12 +46,12 @@ class ModelFiles:
         return self.read_json("generation_config.json")
 
     @property
-    def processor_config(self) -> dict[str, Any]:
-        """How its images are prepared. Newer models have both files' keys in the second."""
+    def image_settings(self) -> tuple[str, dict[str, Any]]:
+        """Its processor's family and keys. Newer models have both files' keys in the second."""
         names = ["preprocessor_config.json", "processor_config.json"]
         self.fetch([name for name in names if name in self.sizes])
         older, newer = map(self.read_json, names)
-        return older | newer | dict(newer.get("image_processor") or {})
+        return self.config.model_type, older | newer | dict(newer.get("image_processor") or {})
 
     @cached_property
     def config(self) -> ModelConfig:

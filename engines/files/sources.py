@@ -11,8 +11,8 @@ from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFile
 from engines.gguf import ollama
 from engines.gguf.files import GgufFiles, parts_of
 from engines.gguf.header import MAGIC
-from engines.gguf.pick import has_only_gguf, pick, whole_set
-from engines.options import split_variant
+from engines.gguf.pick import has_only_gguf, pick, projector_for, whole_set
+from engines.options import ModelSpec, split_variant
 from engines.system.files import is_written_as_path, with_room
 from tokenizers_ext.files import NAMED_TEMPLATES
 
@@ -92,6 +92,24 @@ def locate(
     except (NoSuchSourceError, UnsupportedModelError) as error:
         raise type(error)(f"its adapter, {adapter}, cannot be used: {error}") from error
     return replace(files, adapter=own)
+
+
+def with_projector(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
+    """A GGUF model with its mmproj file: the one that its entry names, or one that lies by it."""
+    if not isinstance(files, GgufFiles):
+        if spec.mmproj:
+            raise UnsupportedModelError("only a GGUF model takes an mmproj. Remove it")
+        return files
+    if not spec.images or (files.projector and not spec.mmproj):
+        return files if spec.images else replace(files, projector=None)
+    if isinstance(path := spec.mmproj, Path) and path.is_file():
+        return replace(files, projector=GgufFiles(path.parent, {path.name: path.stat().st_size}))
+    listed = files.repo and hub.file_sizes(files.repo, files.folder.name)
+    sizes = listed or {f.name: f.stat().st_size for f in files.folder.glob("*.gguf") if f.is_file()}
+    if path and str(path) not in sizes:
+        raise NoSuchSourceError(f"there is no file {path}, which is its mmproj. Check the path")
+    own = {str(path): sizes[str(path)]} if path else projector_for(sizes, next(iter(files.sizes)))
+    return replace(files, projector=GgufFiles(files.folder, own, files.repo) if own else None)
 
 
 def _files_of(source: str | Path, revision: str | None) -> ModelFiles:

@@ -108,9 +108,11 @@ class Engine:
         self._enqueue(request, Scoring(request, stream, self._vocabulary))
         return stream
 
-    def judge(self, request: GenerationRequest, ids: tuple[int, ...]) -> DeltaStream:
+    def judge(
+        self, ids: tuple[int, ...], request: GenerationRequest, watcher: Watcher | None = None
+    ) -> DeltaStream:
         """The stream's one delta has the logprobs that these tokens have after the prompt."""
-        stream = DeltaStream(1, None, may_wait=request.may_wait)
+        stream = DeltaStream(1, watcher, may_wait=request.may_wait)
         self._enqueue(request, Judging(request, stream, ids))
         return stream
 

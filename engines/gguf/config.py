@@ -267,6 +267,8 @@ ARCHITECTURES: dict[str, Callable[[Metadata, Config], Config]] = {
     "qwen2": _plain("qwen2"),
     "qwen3": _plain("qwen3"),
     "qwen3moe": _qwen3_moe,
+    "qwen3vl": _plain("qwen3"),
+    "qwen3vlmoe": _qwen3_moe,
     "qwen3next": _qwen_hybrid("qwen3_next"),
     "qwen35": _qwen_hybrid("qwen3_5_text"),
     "qwen35moe": _qwen_hybrid("qwen3_5_moe_text"),

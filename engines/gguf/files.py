@@ -16,6 +16,7 @@ from engines.gguf.config import config_of
 from engines.gguf.dialect import left_unsaid
 from engines.gguf.header import Header, TensorInfo, read_header
 from engines.gguf.metadata import Metadata
+from engines.gguf.projector_config import Seeing, seeing
 from engines.models.config import ModelConfig
 from tokenizers_ext.formats.gguf import end_ids
 
@@ -40,6 +41,8 @@ class GgufFiles(ModelFiles):
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Of the file's metadata."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    projector: "GgufFiles | None" = None
+    """Its mmproj file."""
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -91,7 +94,27 @@ class GgufFiles(ModelFiles):
             )
         if self.architecture == "clip":
             raise UnsupportedModelError("it is a model's image encoder. Name the model's own file")
-        return ModelConfig(config_of(Metadata(self.metadata, self.tensors, self._values_of)))
+        return ModelConfig(config_of(self._keys))
+
+    def read_seeing(self) -> Seeing | None:
+        """Its config with the projector, if it has one."""
+        own = self.projector
+        return seeing(config_of(self._keys), self._keys, own) if own else None
+
+    @property
+    def image_settings(self) -> tuple[str, dict[str, Any]]:
+        found = self.read_seeing()
+        assert found
+        return found.config["model_type"], found.processor
+
+    def fingerprint(self) -> str:
+        return super().fingerprint() + (
+            self.projector.fingerprint() + str(self.projector.sizes) if self.projector else ""
+        )
+
+    @property
+    def _keys(self) -> Metadata:
+        return Metadata(self.metadata, self.tensors, self._values_of)
 
     @property
     def generation_config(self) -> dict[str, Any]:

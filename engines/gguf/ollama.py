@@ -86,6 +86,9 @@ def model_in(manifest: Path, name: str) -> GgufFiles:
         _sizes(blobs["model"]),
         identity=full_name(name),
         adapter=GgufFiles(adapters[0].parent, _sizes(adapters)) if adapters else None,
+        projector=GgufFiles(own[0].parent, _sizes(own[:1]))
+        if (own := blobs.get("projector"))
+        else None,
         overrides={f"general.sampling.{_SAMPLING[k]}": stated[k] for k in stated if k in _SAMPLING},
         defaults={"tokenizer.chat_template": _GEMMA_TEMPLATE} if is_gemma else {},
     )

@@ -1,14 +1,17 @@
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
-from engines.errors import UnsupportedModelError
+from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import Report
 from engines.gguf.checkpoint import GgufCheckpoint
 from engines.gguf.files import GgufFiles
 from engines.gguf.naming import in_gguf_names
+from engines.gguf.projector import ProjectorCheckpoint
+from engines.models.config import ModelConfig
 from engines.models.description import Decoder, Naming
 from engines.models.encoder import VisionEncoder
-from engines.models.families import describe
+from engines.models.families import describe, describe_vision
 from engines.weights.blocks import Scheme
 from engines.weights.checkpoint import OnRead, TensorNames, uncounted
 from engines.weights.dtypes import FLOATS
@@ -29,10 +32,26 @@ class GgufOrigin(Origin):
         is_tiled = files.metadata.get(
             f"{files.architecture}.ssm.v_head_reordered", files.architecture.startswith("qwen35")
         )
-        return in_gguf_names(describe(files.read_config()), files.tensors, tiles_heads=is_tiled)
+        config = files.read_config()
+        with suppress(
+            LoadError, UnsupportedModelError
+        ):  # `describe_vision` raises it for its caller.
+            config = ModelConfig(found.config) if (found := files.read_seeing()) else config
+        return in_gguf_names(describe(config), files.tensors, tiles_heads=is_tiled)
 
     def describe_vision(self) -> VisionEncoder | None:
+        if found := self.files.read_seeing():
+            return describe_vision(ModelConfig(found.config))
+        if any(name.startswith("v.") for name in self.files.tensors):
+            raise UnsupportedModelError(
+                "its encoder is in Ollama's own layout. Set mmproj in its entry"
+            )
         return None
+
+    def open_vision(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
+        projector = self.files.projector
+        assert projector
+        return ProjectorCheckpoint(projector, uncounted)
 
     def outline(self, naming: Naming) -> TensorNames:
         return self.open(naming)
@@ -41,6 +60,10 @@ class GgufOrigin(Origin):
         if self._adapter:
             self._adapter.fetch(list(self._adapter.sizes), report)
         super().fetch(report)
+
+    def fetch_vision(self, report: Report) -> None:
+        if projector := self.files.projector:
+            projector.fetch(list(projector.sizes), report)
 
     def open(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
         base = GgufCheckpoint(self.files, naming, on_read)

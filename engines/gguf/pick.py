@@ -10,6 +10,7 @@ from engines.gguf.files import PART, parts_of
 
 _USUAL = "Q4_K_M"
 _NO_MODEL = re.compile(r"mmproj|(^|[/.])imatrix[^/-]*$", re.IGNORECASE)
+_MMPROJ = re.compile("mmproj", re.IGNORECASE)
 _QUANTIZATION = re.compile(
     r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+|MXFP4\w*))(-imat\w*)?$", re.I
 )
@@ -50,6 +51,22 @@ def pick(sizes: Mapping[str, int], wanted: str | None, remedy: str) -> dict[str,
         raise NoSuchSourceError("it has no model in a GGUF file")
     problem = f"it has no GGUF file for {wanted}" if wanted else "it has several GGUF files"
     raise NoSuchSourceError(f"{problem}. {remedy}: {', '.join(models.values())}")
+
+
+def projector_for(sizes: Mapping[str, int], model: str) -> dict[str, int]:
+    """The mmproj file that is named after a model, or one with no name that can be no other's."""
+    files = sorted(filter(_is_gguf, sizes))
+    models = {_title(name) for name in files if not _NO_MODEL.search(name)}
+    titles = {_title(model), *(["", "model"] if len(models) == 1 else [])}
+    fitting = [name for name in files if _MMPROJ.search(name) and _title(name) in titles]
+    best = min(fitting, key=lambda name: (_label(name).upper() != "F16", sizes[name]), default=None)
+    return {best: sizes[best]} if best else {}
+
+
+def _title(name: str) -> str:
+    """What all quantizations of a model and its mmproj files have in common."""
+    stem = _MMPROJ.sub("", PurePosixPath(PART.sub("", name)).stem).strip("-._")
+    return re.sub(r"[\W_]", "", _QUANTIZATION.sub("", stem)).lower()
 
 
 def whole_set(sizes: Mapping[str, int], name: str) -> dict[str, int]:

@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from engines.embedding.recipe import Recipe, read_recipe
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
-from engines.files.sources import locate
+from engines.files.sources import locate, with_projector
 from engines.loading.candidates import NATIVE, TORCH, Candidate, candidates
 from engines.loading.draft import as_draft, blamed_on, check_same_tokens
 from engines.loading.memory import Footprint, Memory
 from engines.loading.plan import Opener, Plan
 from engines.loading.sizing import Sizing, size_up
+from engines.loading.task import Task, tasks_of
 from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
@@ -33,6 +35,10 @@ class Choice:
     open_draft: Opener | None = None
     """Once it is prepared."""
 
+    @cached_property
+    def tasks(self) -> tuple[Task, ...]:
+        return tasks_of(self.files, self.spec)
+
     @property
     def passed_over(self) -> Sizing | None:
         """The dtype that `auto` would have taken with more memory."""
@@ -50,7 +56,7 @@ class Choice:
 def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> Choice:
     """`refused` gives the reasons of engines that have turned the model down already."""
     engines = candidates(spec)
-    files = locate(spec.source, spec.revision, spec.adapter)
+    files = with_projector(locate(spec.source, spec.revision, spec.adapter), spec)
     if files.only_native:
         if NATIVE not in engines:
             raise UnsupportedModelError(

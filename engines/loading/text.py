@@ -64,7 +64,7 @@ def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = Fal
     sight = None
     if sees:
         files.fetch([PROCESSOR_TEMPLATE] if PROCESSOR_TEMPLATE in files.sizes else [])
-        family, settings = files.config.model_type, files.processor_config
+        family, settings = files.image_settings
         sight = Sight(processor_for(family, settings, spec.max_image_tokens), tokenizer)
     prompter = Prompter.load(tokenizer, spec.chat_template, sight.markup if sight else "")
     return ModelText(spec, tokenizer, prompter, context, sight)

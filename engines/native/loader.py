@@ -105,6 +105,8 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
 
     def write(folder: Path) -> None:
         origin.fetch(report)
+        if tower.program:
+            origin.fetch_vision(report)
         checking = compiler.submit(target)  # Much of a conversion uses one core.
         compiler.submit(lambda: [each.compiled(checking.result(), store) for each in programs])
         with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:

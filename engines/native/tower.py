@@ -33,7 +33,7 @@ class Tower:
         try:
             encoder = origin.describe_vision() if spec.images else None
             return cls(VisionProgram(encoder, spec.kv_cache_dtype) if encoder else None)
-        except UnsupportedModelError as error:
+        except (UnsupportedModelError, LoadError) as error:
             return cls(refusal=str(error))
 
     def as_converted(self, folder: Path) -> "Tower":

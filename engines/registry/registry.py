@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from engines.embedding.embedder import Embedder
-from engines.embedding.recipe import is_embedding_model
 from engines.errors import (
     DamagedWeightsError,
     EngineError,
@@ -24,6 +23,7 @@ from engines.loading.choice import choose
 from engines.loading.failures import explained
 from engines.loading.memory import Memory
 from engines.loading.model import LoadedModel, prepare_model
+from engines.loading.task import Task, tasks_of
 from engines.loading.text import ModelText
 from engines.options import split_variant
 from engines.registry.background import in_background
@@ -132,25 +132,25 @@ class Registry:
                     yield entry.model
                     return
 
-    async def embeds(self, name: str) -> bool:
-        """Whether it is an embedding model. Fetches no weights."""
+    async def tasks(self, name: str) -> tuple[Task, ...]:
+        """Fetches no weights."""
         entry = self.entry(name)
         if entry.choice:
-            return bool(entry.choice.recipe)
+            return entry.choice.tasks
         with explained(entry.spec.name):
             files = await in_background(locate, entry.spec.source, entry.spec.revision)
-            return is_embedding_model(files, entry.spec)
+            return await in_background(tasks_of, files, entry.spec)
 
-    async def first(self, *, embeds: bool) -> str:
-        """Of the served models of a kind. With none, the first of all, whose refusal says why."""
-        async for name in self.of_kind(embeds=embeds):
+    async def first(self, task: Task) -> str:
+        """Of the served models for a task. With none, the first of all, whose refusal says why."""
+        async for name in self.names_for(task):
             return name
         return self._catalog.listed[0].name
 
-    async def of_kind(self, *, embeds: bool) -> AsyncIterator[str]:
+    async def names_for(self, task: Task) -> AsyncIterator[str]:
         for name in dict.fromkeys(spec.name for spec in self._catalog.all().values()):
             with suppress(EngineError):
-                if await self.embeds(name) == embeds:
+                if (await self.tasks(name))[0] == task:
                     yield name
 
     async def load(self, name: str) -> AsyncIterator[Progress]:

@@ -32,6 +32,8 @@ def delete_files(spec: ModelSpec, dtype: str | None) -> int:
     files, gguf = _files_of(snapshot), gguf_in_hub(_sizes_of(repo, snapshot), quantization)
     if dtype or gguf:  # Its other quantizations stay.
         own = export_files(files, dtype) if dtype else files.keys() & gguf.keys()
+        if gguf and not dtype:
+            own = {*own, *_unneeded_projectors(files.keys() - own)}
         deletion = cache.delete_files(*(files[name] for name in own))
     else:
         deletion = cache.delete_revisions(snapshot.commit_hash)
@@ -61,6 +63,11 @@ def share_files(doomed: ModelSpec, source: str | Path, revision: str | None) -> 
         gguf = gguf_in_hub(sizes, own)
         return not gguf or not gguf.keys().isdisjoint(gguf_in_hub(sizes, other))
     return False
+
+
+def _unneeded_projectors(left: set[str]) -> list[str]:
+    gguf = [name for name in left if name.lower().endswith(".gguf")]
+    return gguf if all("mmproj" in name.lower() for name in gguf) else []
 
 
 def _files_of(snapshot: CachedRevisionInfo) -> dict[str, CachedFileInfo]:

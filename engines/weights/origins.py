@@ -27,6 +27,9 @@ class Origin(ABC):
     @abstractmethod
     def describe_vision(self) -> VisionEncoder | None: ...
 
+    def fetch_vision(self, report: Report) -> None:  # noqa: B027
+        """Whatever it needs beside the shards."""
+
     def open_vision(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
         return self.open(naming, on_read)
 

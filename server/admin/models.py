@@ -69,7 +69,7 @@ def _describe(name: str, entry: Entry) -> Json:
         )
     sizing = choice.sizing
     return row | {
-        "task": "embedding" if choice.recipe else "generation",
+        "task": choice.tasks[0],
         "engine": choice.engine,
         "dtype": sizing.plan.dtype,
         "device": sizing.plan.device_name,

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from engines.loading.task import Task
 from server.http.dialect import Shape
 
 
@@ -16,7 +17,7 @@ class Model(Shape):
     owned_by: str
     alias_of: str | None
     state: Literal["unloaded", "loading", "loaded"]
-    task: Literal["generation", "embedding"] | None
+    task: Task | None
     engine: str | None
     dtype: str | None
     device: str | None

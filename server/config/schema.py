@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from constraints.tools.formats import FormatName
-from engines.options import CPU_PROVIDER, CacheDtype, Dtype, EngineName
+from engines.options import CPU_PROVIDER, CacheDtype, Dtype, EngineName, Truncation
 from engines.types import STEP_TOKENS
 from server.config.values import (
     AnyCase,
@@ -69,6 +69,8 @@ class ModelOptions(Section):
     context: Annotated[Annotated[int, Field(ge=2)] | None, Auto] = None
     max_sequences: Annotated[int, Field(ge=1, le=STEP_TOKENS), Number] = 16
     drafting: bool = True
+    images: bool = True
+    truncation: Annotated[Truncation, AnyCase] = "disabled"
     preload: BoolOrAuto = None
     idle_time: SecondsOrNever = None
     chat_template: Text | None = None
@@ -111,6 +113,7 @@ class ModelEntry(ModelOptions):
     source: Text | None = None
     revision: Text | None = None
     adapter: Text | None = None
+    mmproj: Text | None = None
     draft: Text | None = None
     aliases: Annotated[tuple[Text, ...], Listed] = ()
     sampling: SamplingDefaults = SamplingDefaults()

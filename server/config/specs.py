@@ -86,6 +86,7 @@ class Config:
         file = tokenizer.pop("file", None)
         options |= {
             "adapter": entry.adapter and _source(entry.adapter, self._folder),
+            "mmproj": entry.mmproj and _source(entry.mmproj, self._folder),
             "tokenizer_file": file and _source(file, self._folder),
             "tokenizer_settings": tokenizer,
             "chat_template": self._template(options["chat_template"]),

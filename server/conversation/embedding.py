@@ -48,8 +48,9 @@ def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[EncoderText], list[in
         if len(tokens) > context:
             if not inputs.may_cut:
                 message = (
-                    f"This model's maximum context length is {context} tokens. However, the text "
-                    f"has {len(tokens)}. Split it, or {inputs.how_to_cut} to cut it."
+                    f"This model's maximum context length is {context} tokens. However, "
+                    f"{inputs.field_of(index)} has {len(tokens)}. "
+                    f"Split it, or {inputs.how_to_cut} to cut it."
                 )
                 raise ApiError(400, "context_length_exceeded", message, inputs.field_of(index))
             tokens = model.truncated(tokens)

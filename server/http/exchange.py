@@ -15,11 +15,13 @@ from pydantic_core import to_json
 from engines.embedding.embedder import Embedder
 from engines.generation.stream import DeltaStream
 from engines.loading.model import LoadedModel
+from engines.loading.task import Task
 from engines.registry.registry import Registry
 from engines.types import Advance, GenerationRequest, Watcher
 from server.config.specs import Config
 from server.http.bodies import workers_for
 from server.http.errors import ApiError
+from server.http.kinds import wrong_kind
 from server.http.limits import check_limits, check_size
 from server.http.records import CURRENT
 from server.http.transport import (
@@ -126,40 +128,28 @@ class Exchange:
     def _failure(self, error: ApiError) -> list[Json]:
         return [(self._framing.failure or self.request.scope["dialect"].error_body)(error)]
 
-    async def model_name(self, stated: str | None, *, embeds: bool = False) -> str:
-        return stated or await self.registry.first(embeds=embeds)
+    async def model_name(self, stated: str | None, task: Task = "generation") -> str:
+        return stated or await self.registry.first(task)
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
         workers = _COMPILING if compiles else workers_for(self.size)
         return await asyncio.get_running_loop().run_in_executor(workers, work, *arguments)
 
     async def generator(self, name: str) -> LoadedModel:
-        if not await self.registry.embeds(name) and isinstance(
-            model := await self.lease(name), LoadedModel
-        ):
-            return model
-        route = self.request.scope["dialect"].embeds_at
-        problem = f"is an embedding model, and writes no text. Use it at {route}."
-        raise await self._wrong_kind(name, problem, embeds=False)
+        model = await self.model_for("generation", name)
+        assert isinstance(model, LoadedModel)
+        return model
 
     async def embedder(self, name: str) -> Embedder:
-        if await self.registry.embeds(name) and isinstance(
-            model := await self.lease(name), Embedder
-        ):
-            return model
-        raise await self._wrong_kind(name, "writes text, and is no embedding model.", embeds=True)
+        model = await self.model_for("embedding", name)
+        assert isinstance(model, Embedder)
+        return model
 
-    async def _wrong_kind(self, name: str, problem: str, *, embeds: bool) -> ApiError:
-        if self.registry.is_stand_in(name):
-            own = self.registry.entry(name).spec.name
-            name = f'{name!r} is not served, so it fell to {own} through the alias "*". {own}'
-        if fitting := ", ".join([each async for each in self.registry.of_kind(embeds=embeds)]):
-            problem += (
-                f" Served {'embedding models' if embeds else 'models that write'}: {fitting}."
-            )
-        elif embeds:
-            problem += " Serve and name one, such as sentence-transformers/all-MiniLM-L6-v2."
-        return ApiError(400, "wrong_kind_of_model", f"{name} {problem}", "model")
+    async def model_for(self, task: Task, name: str) -> LoadedModel | Embedder:
+        if task in (own := await self.registry.tasks(name)):
+            return await self.lease(name)
+        embeds_at = self.request.scope["dialect"].embeds_at
+        raise await wrong_kind(self.registry, name, own[0], task, embeds_at)
 
     def submit(
         self,

@@ -14,6 +14,7 @@ _PART_LISTS = ("system", "input_extra", "images")
 _BY_FIELD = {
     "messages": "max_messages",
     "input": "max_inputs",
+    "documents": "max_inputs",
     "tools": "max_tools",
     "functions": "max_tools",
     "n": "max_choices",

@@ -11,12 +11,17 @@ def least_rounding(monkeypatch):
 
     Random models have no outliers, and so lose far more by it than trained ones.
     """
-    from engines.native.program import Program
+    from engines.native.encoders.stages import EncoderStages
+    from engines.native.program import Program, Stages
+
+    def exact(formats):
+        return lambda name: replace(Q8, largest_norm=0) if formats(name) == Q8 else formats(name)
 
     def program(decoder, formats, _cache_dtype):
-        def unbounded(name):
-            return replace(Q8, largest_norm=0) if formats(name) == Q8 else formats(name)
+        return Program(decoder, exact(formats), "fp16")
 
-        return Program(decoder, unbounded, "fp16")
+    def encoder(own, width, formats, _cache_dtype):
+        Stages.__init__(own, width, exact(formats), "fp16")
 
+    monkeypatch.setattr(EncoderStages, "__init__", encoder)
     monkeypatch.setattr("engines.native.loader.Program", program)

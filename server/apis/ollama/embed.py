@@ -45,7 +45,7 @@ class OlderEmbedRequest(_Embedding):
 
 async def embed_many(exchange: Exchange) -> Response:
     asked = await exchange.parse(EmbedRequest.checked)
-    name = await asked.served(exchange, embeds=True)
+    name = await asked.served(exchange, "embedding")
     inputs = Inputs(
         asked.input, "input[{}]".format, asked.truncate, _HOW_TO_CUT, asked.dimensions or None
     )
@@ -59,7 +59,7 @@ async def embed_many(exchange: Exchange) -> Response:
 
 async def embed_one(exchange: Exchange) -> Response:
     asked = await exchange.parse(OlderEmbedRequest.checked)
-    name = await asked.served(exchange, embeds=True)
+    name = await asked.served(exchange, "embedding")
     inputs = Inputs(_as_list(asked.prompt), lambda _: "prompt", asked.truncate, _HOW_TO_CUT)
     embedded = await embed(exchange, name, inputs)
     return await exchange.json({"embedding": embedded.vectors.ravel().tolist()} | _cuts(embedded))

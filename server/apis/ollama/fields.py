@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from constraints.specs import Output
+from engines.loading.task import Task
 from server.conversation.decoding import Decoding
 from server.conversation.types import ANY_OBJECT, Format, Thinking, Truncation
 from server.conversation.values import Amount, Samplers
@@ -37,9 +38,9 @@ class Named(WireModel):
     model: str | None = None
     keep_alive: Annotated[float | None, BeforeValidator(_seconds, float | str)] = None
 
-    async def served(self, exchange: Exchange, *, embeds: bool = False) -> str:
+    async def served(self, exchange: Exchange, task: Task = "generation") -> str:
         """The model's name. Like unloading, `keep_alive` takes an admin and a real name."""
-        name = await exchange.model_name(self.model, embeds=embeds)
+        name = await exchange.model_name(self.model, task)
         if self.keep_alive is None:
             return name
         if exchange.request.state.is_admin and not exchange.registry.is_stand_in(name):

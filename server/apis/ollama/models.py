@@ -83,22 +83,21 @@ async def show(exchange: Exchange) -> Response:
             "template": _template(abilities) if abilities else "",
             "details": _details(choice),
             "model_info": {key: value for key, value in facts.items() if value},
-            "capabilities": list(_capabilities(abilities)),
+            "capabilities": list(_capabilities(abilities)) if abilities else [choice.tasks[0]],
             "modified_at": modified_at(entry),
         }
     )
 
 
-def _capabilities(abilities: Abilities | None) -> Iterator[str]:
-    yield "completion" if abilities else "embedding"
-    if abilities:
-        has = {
-            "tools": abilities.template,
-            "insert": abilities.fills_gaps,
-            "thinking": abilities.thinks,
-            "vision": abilities.sees,
-        }
-        yield from filter(has.get, has)
+def _capabilities(abilities: Abilities) -> Iterator[str]:
+    has = {
+        "completion": True,
+        "tools": abilities.template,
+        "insert": abilities.fills_gaps,
+        "thinking": abilities.thinks,
+        "vision": abilities.sees,
+    }
+    return filter(has.get, has)
 
 
 def _template(abilities: Abilities) -> str:

@@ -107,7 +107,9 @@ class Shown(Shape):
     template: str
     details: Details
     model_info: dict[str, str | int]
-    capabilities: list[Literal["completion", "embedding", "tools", "insert", "thinking", "vision"]]
+    capabilities: list[
+        Literal["completion", "embedding", "rerank", "tools", "insert", "thinking", "vision"]
+    ]
     modified_at: str
 
 

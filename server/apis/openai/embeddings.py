@@ -7,6 +7,7 @@ from fastapi import Response
 from pydantic import Field, field_validator
 from pydantic_core import to_json
 
+from engines.options import Truncation
 from server.apis.openai import shapes, unbuilt
 from server.conversation.embedding import Embedded, Inputs, embed
 from server.http.dialect import Operation
@@ -22,7 +23,7 @@ class EmbeddingRequest(WireModel):
     input: Annotated[list[str], Field(min_length=1, fail_fast=True)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
-    truncation: Literal["auto", "disabled"] = "disabled"
+    truncation: Truncation | None = None
 
     @field_validator(
         "input",
@@ -42,7 +43,8 @@ class EmbeddingRequest(WireModel):
 
 async def _answer(exchange: Exchange) -> Response:
     asked = await exchange.parse(EmbeddingRequest.checked)
-    asked.model = await exchange.model_name(asked.model, embeds=True)
+    asked.model = await exchange.model_name(asked.model, "embedding")
+    asked.truncation = asked.truncation or exchange.registry.entry(asked.model).spec.truncation
     may_cut, how_to_cut = asked.truncation == "auto", "set 'truncation' to 'auto'"
     inputs = Inputs(asked.input, "input[{}]".format, may_cut, how_to_cut, asked.dimensions)
     body = await exchange.off_loop(_body, asked, await embed(exchange, asked.model, inputs))

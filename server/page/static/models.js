@@ -8,7 +8,7 @@ let following;
 
 export async function listModels() {
   const { data } = await (await call("v1/models")).json();
-  const models = data.filter((model) => !model.alias_of && model.task !== "embedding");
+  const models = data.filter((model) => !model.alias_of && (model.task ?? "generation") === "generation");
   picker.replaceChildren(...models.map(({ id }) => element("option", { value: id }, [id])));
   if (!models.length) throw new Error("This server has no model that writes text.");
   const first = models.find((model) => model.state !== "unloaded") ?? models[0];

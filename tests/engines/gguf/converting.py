@@ -1,4 +1,4 @@
-"""Runs llama.cpp's converter on each folder that is named on its input. A script of its own,
+"""Runs llama.cpp's converter to make each file that is named on its input. A script of its own,
 since the converter needs the `gguf` package that came with it."""
 
 import sys
@@ -12,10 +12,13 @@ from conversion import ModelBase, ModelType, get_model_architecture, get_model_c
 
 ModelBase.no_mtp = True
 for line in sys.stdin:
-    folder = Path(line.strip())
+    file = Path(line.strip())
+    folder, own = file.parent, ModelType.MMPROJ if "mmproj" in file.name else ModelType.TEXT
     try:
-        kind = get_model_architecture(ModelBase.load_hparams(folder, False), ModelType.TEXT)
-        model = get_model_class(kind)(folder, gguf.LlamaFileType.ALL_F32, folder / "model.gguf")
+        kind = get_model_architecture(ModelBase.load_hparams(folder, False), own)
+        model = get_model_class(kind, own is ModelType.MMPROJ)(
+            folder, gguf.LlamaFileType.ALL_F32, file
+        )
         for part in (model, getattr(model, "impl", model)):
             # It takes only the tokenizers that it knows.
             part.set_vocab = lambda: None

@@ -11,8 +11,9 @@ import pytest
 
 from engines.files.sources import locate
 from tests import tiny
+from tests.engines.native import seeing
 from tests.engines.native.common import NATIVE, logits_of
-from tests.engines.native.families import MODELS, is_mostly_close, save, stated
+from tests.engines.native.families import MODELS, is_close, is_mostly_close, save, stated
 from tests.runners import open_runner
 from tokenizers_ext.tokenizer import Tokenizer
 
@@ -45,10 +46,10 @@ def converter():
     command = [sys.executable, Path(__file__).with_name("converting.py"), SOURCE]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as own:
 
-        def convert(folder):
-            print(folder, file=own.stdin, flush=True)
+        def convert(folder, name="model.gguf"):
+            print(folder / name, file=own.stdin, flush=True)
             assert own.stdout.readline() == "done\n"
-            return folder / "model.gguf"
+            return folder / name
 
         yield convert
 
@@ -69,6 +70,20 @@ def test_each_family_gives_the_same_logits_as_from_safetensors(tmp_path, convert
     ours = logits_of(open_runner(converter(tmp_path), **NATIVE | beside))
     assert is_mostly_close(expected, ours)
     assert name.startswith(NOT_BIT_FOR_BIT) or np.array_equal(ours, expected)
+
+
+@pytest.mark.parametrize("name", seeing.MODELS)
+@pytest.mark.usefixtures("least_rounding")
+def test_an_mmproj_file_gives_the_same_logits_as_safetensors(tmp_path, converter, name):
+    seeing.save(tmp_path, name)
+    norm = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "image_seq_length": 36}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(norm))
+    prompt, placed = seeing.prompt_with(seeing.views(name))
+    expected = seeing.logits_of(open_runner(tmp_path, **NATIVE), prompt, placed)
+    converter(tmp_path, "mmproj-F32.gguf")
+    beside = {"cache_dir": tmp_path / "converted", "tokenizer_file": tmp_path / "tokenizer.json"}
+    runner = open_runner(converter(tmp_path), **NATIVE | beside)
+    assert is_close(expected, seeing.logits_of(runner, prompt, placed))
 
 
 @pytest.mark.parametrize(

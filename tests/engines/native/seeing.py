@@ -46,7 +46,7 @@ MODELS = {
     "Gemma 3": seeing(
         "gemma3",
         "gemma3_text",
-        heads(256) | families.SIX_LAYERS | {"sliding_window": 20},
+        heads(256) | families.SIX_LAYERS | {"sliding_window": 20, "query_pre_attn_scalar": 256},
         SIGLIP,
         mm_tokens_per_image=36,
     ),

@@ -14,6 +14,8 @@ from tests.engines.native.common import NATIVE
 from tests.engines.native.families import heads, wide
 from tests.runners import open_runner
 
+pytestmark = pytest.mark.usefixtures("least_rounding")
+
 BERT = {"num_hidden_layers": 2, "max_position_embeddings": 702, "pad_token_id": 1}
 IDS = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
 MODERN = wide(64, kv=2) | IDS | BERT | {"num_hidden_layers": 4, "local_attention": 40}

@@ -1,0 +1,93 @@
+"""/v1/rerank, as Cohere, Jina and llama-server have it. OpenAI has no such route."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Response
+from pydantic import AliasChoices, BeforeValidator, Field
+
+from engines.options import Truncation
+from server.conversation.reranking import Search, rerank
+from server.http.dialect import Operation, Shape
+from server.http.exchange import Exchange
+from server.http.wire import Count, Integer, Json, Many, WireModel, unbuilt_fields
+
+_PATHS = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking")
+
+
+class Document(WireModel):
+    unbuilt = unbuilt_fields("image", remedy="Send text.")
+
+    text: str
+
+
+def _as_document(given: Any) -> Any:
+    return {"text": given} if isinstance(given, str) else given
+
+
+def _as_word(given: Any) -> Any:
+    return ("auto" if given else "disabled") if isinstance(given, bool) else given
+
+
+class RerankRequest(WireModel):
+    harmless = frozenset({"user", "priority"})
+    unbuilt = {
+        **unbuilt_fields("rank_fields", [], ["text"], remedy="Put what is to be read in 'text'."),
+        **unbuilt_fields("max_chunks_per_doc", 1, remedy="Send each chunk as a document."),
+        **unbuilt_fields("raw_scores return_embeddings", False),
+    }
+
+    model: str | None = None
+    query: str
+    documents: Many[Annotated[Document, BeforeValidator(_as_document, str | Document)]]
+    top_n: Annotated[Integer, Field(ge=0)] = Field(
+        0, validation_alias=AliasChoices("top_n", "top_k")
+    )
+    return_documents: bool = False
+    max_tokens_per_doc: Count | None = None
+    truncation: Annotated[Truncation | None, BeforeValidator(_as_word, Truncation | bool)] = None
+    instruction: str | None = None
+
+
+class _Text(Shape):
+    text: str
+
+
+class _Result(Shape):
+    index: int
+    relevance_score: float
+    document: _Text | None = None
+
+
+class _Usage(Shape):
+    prompt_tokens: int
+    total_tokens: int
+
+
+class Reranking(Shape):
+    object: Literal["list"]
+    model: str
+    results: list[_Result]
+    usage: _Usage
+    truncated_inputs: list[int] = []
+
+
+async def _answer(exchange: Exchange) -> Response:
+    asked = await exchange.parse(RerankRequest.checked)
+    name = await exchange.model_name(asked.model, "rerank")
+    own = "auto" if asked.max_tokens_per_doc else exchange.registry.entry(name).spec.truncation
+    may_cut, texts = (asked.truncation or own) == "auto", [d.text for d in asked.documents]
+    search = Search(asked.query, texts, may_cut, asked.max_tokens_per_doc, asked.instruction)
+    ranked = await rerank(exchange, name, search)
+    best = sorted(range(len(texts)), key=lambda n: -ranked.scores[n])[: asked.top_n or None]
+    results: list[Json] = [{"index": n, "relevance_score": ranked.scores[n]} for n in best]
+    if asked.return_documents:
+        results = [result | {"document": {"text": texts[result["index"]]}} for result in results]
+    usage = {"prompt_tokens": ranked.tokens, "total_tokens": ranked.tokens}
+    body = {"object": "list", "model": name, "results": results, "usage": usage}
+    return await exchange.json(body | ({"truncated_inputs": ranked.cut} if ranked.cut else {}))
+
+
+OPERATIONS = tuple(
+    Operation("POST", path, "Rank documents for a query", _answer, RerankRequest, Reranking)
+    for path in _PATHS
+)

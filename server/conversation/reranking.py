@@ -1,0 +1,91 @@
+"""How well each document answers a query."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from engines.embedding.embedder import Embedder
+from engines.embedding.pairs import JudgedPairs, Pairs
+from engines.loading.model import LoadedModel
+from engines.types import EncoderText, GenerationRequest
+from server.http.errors import ApiError, invalid_value
+from server.http.exchange import Exchange
+
+
+@dataclass(frozen=True)
+class Search:
+    query: str
+    documents: Sequence[str]
+    may_cut: bool
+    document_tokens: int | None = None
+    """The most that are read of each."""
+    instruction: str | None = None
+
+
+@dataclass(frozen=True)
+class Ranked:
+    scores: list[float]
+    """From 0 to 1, in the documents' order."""
+    tokens: int
+    cut: list[int]
+    """The indices of the documents whose pairs lost tokens."""
+
+
+async def rerank(exchange: Exchange, name: str, search: Search) -> Ranked:
+    model = await exchange.model_for("rerank", name)
+    if isinstance(model, Embedder):
+        if search.instruction:
+            raise invalid_value("instruction", "this model takes none. Remove it.")
+        pairs = await exchange.off_loop(Pairs, model.text, search.query)
+        texts, cut = await exchange.off_loop(_joined, search, pairs, model.text.context)
+        logits = (await model.embed(texts)).ravel().tolist()
+    else:
+        judged = await exchange.off_loop(JudgedPairs, model.text, search.query, search.instruction)
+        texts, cut = await exchange.off_loop(_joined, search, judged, model.text.context)
+        logits = await _judged(exchange, model, texts, judged.answers)
+    exchange.record.read(tokens := sum(len(text.ids) for text in texts))
+    return Ranked(np.exp(-np.logaddexp(0, np.negative(logits))).tolist(), tokens, cut)
+
+
+def _joined(search: Search, pairs: Pairs, context: int) -> tuple[list[EncoderText], list[int]]:
+    texts, cut = [], []
+    for index, document in enumerate(search.documents):
+        whole = pairs.document(document)
+        read = whole[: search.document_tokens]
+        excess = len(pairs.query) + len(read) - pairs.room
+        if excess > 0 and not (search.may_cut and pairs.room > 1):
+            field = "query" if len(pairs.query) >= pairs.room else f"documents[{index}]"
+            message = (
+                f"This model's maximum context length is {context} tokens. However, the query and "
+                f"documents[{index}] have {context + excess}. Shorten {field}, or set "
+                "'truncation' to 'auto' to cut it."
+            )
+            raise ApiError(400, "context_length_exceeded", message, field)
+        texts.append(pairs.joined(read))
+        cut += [index] * (excess > 0 or len(read) < len(whole))
+    return texts, cut
+
+
+async def _judged(
+    exchange: Exchange, model: LoadedModel, texts: list[EncoderText], answers: tuple[int, int]
+) -> list[float]:
+    """The odds of yes against no. A few at a time, so that other requests get slots too."""
+    logits, waiting = [0.0] * len(texts), enumerate(texts)
+
+    async def work() -> None:
+        for index, text in waiting:
+            request = GenerationRequest(tuple(text.ids))
+            async for delta in exchange.submit(partial(model.engine.judge, answers), request):
+                yes, no = (token.logprob or 0 for token in delta.sampled)
+                logits[index] = yes - no
+
+    workers = [asyncio.create_task(work()) for _ in range(-(-model.text.spec.max_sequences // 2))]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    return logits
