@@ -31,7 +31,13 @@ class Client:
         self.http = httpx.Client(base_url=url, timeout=600, trust_env=False)
         self.model = model
 
-    def ask(self, question: str, system: str | None = None, **options: Any) -> Timing:
+    @classmethod
+    def at(cls, address: str) -> "Client":
+        """From URL#MODEL."""
+        url, _, model = address.partition("#")
+        return cls(url, model)
+
+    def ask(self, question: str | list[Any], system: str | None = None, **options: Any) -> Timing:
         turns = {"system": system, "user": question}
         body = {
             "model": self.model,

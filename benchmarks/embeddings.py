@@ -1,24 +1,25 @@
 """/v1/embeddings against sentence-transformers, which this needs, on 1,000 sentences.
 
-python -m benchmarks.embeddings http://127.0.0.1:8000 NAME...
+python -m benchmarks.embeddings MODEL URL#NAME...
 """
 
 import argparse
 import base64
 import importlib
-import time
 from collections.abc import Callable
 from functools import partial
 from random import Random
-from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.client import Client
+from benchmarks.prose import topics
+from benchmarks.rounds import in_turns
 from benchmarks.workloads import filler
 
 Vectors = NDArray[np.float32]
+_PEER = "sentence-transformers"
 
 
 def through(client: Client, texts: list[str]) -> Vectors:
@@ -29,26 +30,28 @@ def through(client: Client, texts: list[str]) -> Vectors:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("url")
-    parser.add_argument("names", nargs="+", help="served names of the model")
-    parser.add_argument("--peer", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("model", help="for sentence-transformers")
+    parser.add_argument("servers", nargs="+", help="each a URL, # and its name for the model")
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    peer = importlib.import_module("sentence_transformers").SentenceTransformer(arguments.peer)
-    ways: dict[str, Callable[[list[str]], Vectors]] = {"sentence-transformers": peer.encode}
-    ways |= {name: partial(through, Client(arguments.url, name)) for name in arguments.names}
+    peer = importlib.import_module("sentence_transformers").SentenceTransformer(arguments.model)
+    ways: dict[str, Callable[[list[str]], Vectors]] = {_PEER: peer.encode}
+    ways |= {server: partial(through, Client.at(server)) for server in arguments.servers}
     rng = Random(0)
     texts = [filler(rng, min(200, int(rng.lognormvariate(3, 0.7)) + 3)) for _ in range(1000)]
-    vectors = {name: embed(texts[:100]) for name, embed in ways.items()}
-    speeds: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(arguments.rounds):
-        for name, embed in ways.items():
-            started = time.perf_counter()
-            vectors[name] = embed(texts)
-            speeds[name].append(len(texts) / (time.perf_counter() - started))
-    for name in ways:
-        cosine = (vectors[name] * vectors["sentence-transformers"]).sum(axis=1).min()
-        print(f"{name:24}{median(speeds[name]):8.0f} sentences/s, lowest cosine {cosine:.6f}")
+    timed = in_turns({name: partial(ways[name], texts) for name in ways}, arguments.rounds)
+    prose = [paragraph for topic in topics() for paragraph in topic][:500]
+    exact = np.concatenate([timed[_PEER][1], peer.encode(prose)])
+    for name, (seconds, vectors) in timed.items():
+        cosines = _cosines(exact, np.concatenate([vectors, ways[name](prose)]))
+        accuracy = f"cosine {cosines.mean():.5f}, at least {cosines.min():.5f}"
+        print(f"{name:44}{len(texts) / seconds:6.0f} sentences/s, {accuracy}")
+
+
+def _cosines(first: Vectors, second: Vectors) -> Vectors:
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    cosines: Vectors = (first * second).sum(axis=1) / lengths
+    return cosines
 
 
 if __name__ == "__main__":

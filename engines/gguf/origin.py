@@ -2,7 +2,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from engines.errors import LoadError, UnsupportedModelError
+from engines.errors import EngineError, UnsupportedModelError
 from engines.files.progress import Report
 from engines.gguf.checkpoint import GgufCheckpoint
 from engines.gguf.files import GgufFiles
@@ -33,9 +33,7 @@ class GgufOrigin(Origin):
             f"{files.architecture}.ssm.v_head_reordered", files.architecture.startswith("qwen35")
         )
         config = files.read_config()
-        with suppress(
-            LoadError, UnsupportedModelError
-        ):  # `describe_vision` raises it for its caller.
+        with suppress(EngineError):  # `describe_vision` raises it for its caller.
             config = ModelConfig(found.config) if (found := files.read_seeing()) else config
         return in_gguf_names(describe(config), files.tensors, tiles_heads=is_tiled)
 

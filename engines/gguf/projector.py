@@ -90,7 +90,9 @@ class ProjectorCheckpoint(GgufCheckpoint):
         if stored == "v.patch_embd.weight" and len(shape) == 2:  # It was made a convolution.
             return floats(name).transpose(0, 2, 3, 1).reshape(shape)
         if stored == "mm.soft_emb_norm.weight":
-            return floats(name) - 1
+            return np.asarray(floats(name) - 1)
         return (
-            opened(name, shape, as_bytes, is_first=is_first) if shape else floats(name).reshape(())
+            opened(name, shape, as_bytes, is_first=is_first)
+            if shape
+            else np.asarray(floats(name)).reshape(())
         )

@@ -1,8 +1,10 @@
 """A model's tokenizer and templates. They load without its weights."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from engines.errors import FetchError, LoadError
 from engines.files.model_files import ModelFiles
 from engines.gguf.files import GgufFiles
 from engines.options import ModelSpec
@@ -12,6 +14,8 @@ from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.errors import MissingVocabularyError
 from tokenizers_ext.files import PROCESSOR_TEMPLATE, companions, find_vocabulary
 from tokenizers_ext.tokenizer import Tokenizer
+
+logger = logging.getLogger("tokenmill")
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,16 @@ def load_tokenizer(files: ModelFiles, spec: ModelSpec) -> Tokenizer:
 
 def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = False) -> ModelText:
     tokenizer = load_tokenizer(files, spec)
-    sight = None
-    if sees:
-        files.fetch([PROCESSOR_TEMPLATE] if PROCESSOR_TEMPLATE in files.sizes else [])
-        family, settings = files.image_settings
-        sight = Sight(processor_for(family, settings, spec.max_image_tokens), tokenizer)
+    sight = _sight(files, spec, tokenizer) if sees else None
     prompter = Prompter.load(tokenizer, spec.chat_template, sight.markup if sight else "")
     return ModelText(spec, tokenizer, prompter, context, sight)
+
+
+def _sight(files: ModelFiles, spec: ModelSpec, tokenizer: Tokenizer) -> Sight | None:
+    """A model that cannot be shown an image still takes texts."""
+    try:
+        files.fetch([PROCESSOR_TEMPLATE] if PROCESSOR_TEMPLATE in files.sizes else [])
+        return Sight(processor_for(*files.image_settings, spec.max_image_tokens), tokenizer)
+    except (LoadError, FetchError) as error:
+        logger.warning("%s takes no images: %s", spec.name, error)
+        return None

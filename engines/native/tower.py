@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from engines.errors import LoadError, UnsupportedModelError
+from engines.errors import EngineError, LoadError, UnsupportedModelError
 from engines.models.description import Decoder
 from engines.native.compiler.store import KernelStore
 from engines.native.convert import convert
@@ -33,7 +33,9 @@ class Tower:
         try:
             encoder = origin.describe_vision() if spec.images else None
             return cls(VisionProgram(encoder, spec.kv_cache_dtype) if encoder else None)
-        except (UnsupportedModelError, LoadError) as error:
+        except EngineError as error:
+            if spec.mmproj:
+                raise
             return cls(refusal=str(error))
 
     def as_converted(self, folder: Path) -> "Tower":

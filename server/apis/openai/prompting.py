@@ -16,11 +16,13 @@ from server.conversation.types import (
     Truncation,
     Wording,
 )
+from server.http.exchange import Exchange
 
 WORDING = Wording(too_long="Shorten it, or set 'truncation' to 'auto' to drop old turns.")
 
 
 class Prompting(OtherOutputs):
+    model: str | None = None
     parallel_tool_calls: bool = True
     schema_in_prompt: bool | Literal["auto"] | None = None
     chat_template: str = ""
@@ -33,6 +35,13 @@ class Prompting(OtherOutputs):
     @property
     def reply_limit(self) -> int | None:
         return smallest_limit(self.max_tokens, self.max_completion_tokens, self.n_predict)
+
+    async def served(self, exchange: Exchange) -> str:
+        """The model's name. Its entry decides on truncation, where the request does not."""
+        name = await exchange.model_name(self.model)
+        if "truncation" not in self.model_fields_set:
+            self.truncation = exchange.registry.entry(name).spec.truncation
+        return name
 
     def _conversation_of(
         self, messages: Sequence[Message], tools: Toolbox, thinking: Thinking | None

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from engines.files.sources import locate
 from tests import tiny
@@ -54,6 +56,22 @@ def converter():
         yield convert
 
 
+def lay_out_as_published(folder):
+    """The converter knows these families only so."""
+    config, file = json.loads((folder / "config.json").read_text()), folder / "model.safetensors"
+    if (family := config["model_type"]) in ("idefics3", "smolvlm"):
+        text = config["text_config"] | {"architectures": ["LlamaForCausalLM"]}
+        tiny.edit_json(folder / "config.json", text_config=text)
+    elif family == "qwen3_vl_moe":
+        save_file(
+            {k: v.mT.copy() if "experts" in k else v for k, v in load_file(file).items()}, file
+        )
+    elif family == "gemma3":
+        tower = re.compile(r"^vision_tower\.(vision_model\.)?")
+        tensors = load_file(file).items()
+        save_file({tower.sub("vision_tower.vision_model.", k): v for k, v in tensors}, file)
+
+
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in NEVER_PUBLISHED])
 @pytest.mark.usefixtures("least_rounding")
 def test_each_family_gives_the_same_logits_as_from_safetensors(tmp_path, converter, name):
@@ -66,6 +84,7 @@ def test_each_family_gives_the_same_logits_as_from_safetensors(tmp_path, convert
         tiny.edit_json(tmp_path / "config.json", layer_types=config["layer_types"])
     if saved["model_type"] == "ministral":
         tiny.edit_json(tmp_path / "config.json", architectures=["MistralForCausalLM"])
+    lay_out_as_published(tmp_path)
     beside = {"cache_dir": tmp_path / "converted", "tokenizer_file": tmp_path / "tokenizer.json"}
     ours = logits_of(open_runner(converter(tmp_path), **NATIVE | beside))
     assert is_mostly_close(expected, ours)
@@ -80,6 +99,7 @@ def test_an_mmproj_file_gives_the_same_logits_as_safetensors(tmp_path, converter
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(norm))
     prompt, placed = seeing.prompt_with(seeing.views(name))
     expected = seeing.logits_of(open_runner(tmp_path, **NATIVE), prompt, placed)
+    lay_out_as_published(tmp_path)
     converter(tmp_path, "mmproj-F32.gguf")
     beside = {"cache_dir": tmp_path / "converted", "tokenizer_file": tmp_path / "tokenizer.json"}
     runner = open_runner(converter(tmp_path), **NATIVE | beside)

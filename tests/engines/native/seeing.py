@@ -32,8 +32,13 @@ def seeing(family, text_family, text, vision, **options):
     return {"model_type": family, "text_config": text_config, "vision_config": vision} | options
 
 
+ONE_RECURRENT = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention"] + ["full_attention"] * 2,
+}
 QWEN3 = heads(128) | mrope(24, 20, 20)
-QWEN3_5 = families.DELTA | mrope(11, 11, 10, partial_rotary_factor=0.25)
+FAST_TURNS = {"rope_theta": 2, "partial_rotary_factor": 0.5}  # Or a wrong position would not show.
+QWEN3_5 = families.DELTA | ONE_RECURRENT | heads(128) | mrope(11, 11, 10, **FAST_TURNS)
 EVERY_EXPERT = {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 48}
 MODELS = {
     "Idefics3": seeing("idefics3", "llama", heads(64), SIGLIP, scale_factor=2),

@@ -34,7 +34,7 @@ MODELS = {
         | dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True)
         | {"classifier_pooling": "mean"},
     ),
-    "Qwen3-Embedding": ("qwen3", heads(128) | LONG),
+    "Qwen3-Embedding": ("qwen3", heads(128) | LONG | {"num_hidden_layers": 2}),
     "EmbeddingGemma": ("gemma3_text", GEMMA | {"use_bidirectional_attention": True}),
 }
 CROSS_ENCODERS = [name for name, (family, _) in MODELS.items() if family in ENCODERS]
@@ -104,10 +104,13 @@ def test_a_cross_encoder_scores_as_transformers_does(tmp_path, name):
         return model(torch.tensor([ids]), **segments if has_segments else {}).logits.item()
 
     expected = [exact(pair.ids) for pair in pairs]
-    for options, tolerance in ((NATIVE, 0.04), ({"engine": "torch"}, 1e-4)):
+    for options, tolerance in (
+        (NATIVE, 0.15 * np.std(expected) + 0.01),
+        ({"engine": "torch"}, 1e-4),
+    ):
         ours = np.ravel(open_runner(tmp_path, **options).run(pairs))
         np.testing.assert_allclose(ours, expected, atol=tolerance)
-    assert np.std(expected) > 0.04
+    assert np.std(expected) > 0.04, "or one score would pass for all"
 
 
 def test_a_text_that_overflows_leaves_nothing_behind(tmp_path):

@@ -64,7 +64,7 @@ def test_every_position_is_close_to_transformers_however_the_prompt_is_cut(saved
     [
         ("Qwen3-VL", {"text_config": seeing.mrope(64, 0, 0)}),
         ("Qwen3-VL", {"vision_config": {"deepstack_visual_indexes": [1, 0]}}),
-        ("Qwen3.5", {"text_config": seeing.mrope(32, 0, 0, partial_rotary_factor=0.25)}),
+        ("Qwen3.5", {"text_config": seeing.mrope(32, 0, 0, **seeing.FAST_TURNS)}),
         ("Gemma 4 31B", {"text_config": {"use_bidirectional_attention": None}}),
         ("Gemma 4 31B", {"vision_config": {"rope_parameters": {"rope_theta": 10000}}}),
     ],

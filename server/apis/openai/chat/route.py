@@ -11,8 +11,8 @@ from server.http.exchange import Exchange
 
 async def _answer(exchange: Exchange) -> Response:
     chat = await exchange.parse(ChatRequest.checked)
+    name = await chat.served(exchange)
     conversation = await exchange.off_loop(chat.conversation)
-    name = await exchange.model_name(chat.model)
     reply, prompt = await start(exchange, name, conversation)
     exchange.ignore(["verbosity"] * (chat.verbosity != "medium"))
     head = {"model": name, **dropped(prompt)}

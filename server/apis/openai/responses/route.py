@@ -36,8 +36,9 @@ async def _delete(exchange: Exchange) -> Response:
 
 async def _count(exchange: Exchange) -> Response:
     asked = await exchange.parse(ResponseRequest.checked)
+    name = await asked.served(exchange)
     conversation = await exchange.off_loop(asked.conversation, await _history(exchange, asked))
-    prompt = await count(exchange, await exchange.model_name(asked.model), conversation)
+    prompt = await count(exchange, name, conversation)
     return JSONResponse({"object": "response.input_tokens", "input_tokens": len(prompt.ids)})
 
 
@@ -68,8 +69,8 @@ async def _answer(exchange: Exchange) -> Response:
     keeps = can_store if asked.store is None else asked.store
     store = _store(exchange, "store") if keeps else None
     history = await _history(exchange, asked)
+    name = await asked.served(exchange)
     conversation = await exchange.off_loop(asked.conversation, history)
-    name = await exchange.model_name(asked.model)
     reply, prompt = await start(exchange, name, conversation)
     exchange.ignore(["text.verbosity"] * (asked.text.verbosity != "medium"))
     writer = ResponseReply(asked, reply, {"model": name, "store": keeps, **dropped(prompt)})
