@@ -14,6 +14,8 @@ from tests.engines.native.common import NATIVE
 from tests.engines.native.families import heads, wide
 from tests.runners import open_runner
 
+pytestmark = pytest.mark.usefixtures("least_rounding")
+
 BERT = {"num_hidden_layers": 2, "max_position_embeddings": 702, "pad_token_id": 1}
 IDS = dict.fromkeys(["bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
 MODERN = wide(64, kv=2) | IDS | BERT | {"num_hidden_layers": 4, "local_attention": 40}
@@ -32,7 +34,7 @@ MODELS = {
         | dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True)
         | {"classifier_pooling": "mean"},
     ),
-    "Qwen3-Embedding": ("qwen3", heads(128) | LONG),
+    "Qwen3-Embedding": ("qwen3", heads(128) | LONG | {"num_hidden_layers": 2}),
     "EmbeddingGemma": ("gemma3_text", GEMMA | {"use_bidirectional_attention": True}),
 }
 CROSS_ENCODERS = [name for name, (family, _) in MODELS.items() if family in ENCODERS]
@@ -102,10 +104,13 @@ def test_a_cross_encoder_scores_as_transformers_does(tmp_path, name):
         return model(torch.tensor([ids]), **segments if has_segments else {}).logits.item()
 
     expected = [exact(pair.ids) for pair in pairs]
-    for options, tolerance in ((NATIVE, 0.04), ({"engine": "torch"}, 1e-4)):
+    for options, tolerance in (
+        (NATIVE, 0.15 * np.std(expected) + 0.01),
+        ({"engine": "torch"}, 1e-4),
+    ):
         ours = np.ravel(open_runner(tmp_path, **options).run(pairs))
         np.testing.assert_allclose(ours, expected, atol=tolerance)
-    assert np.std(expected) > 0.04
+    assert np.std(expected) > 0.04, "or one score would pass for all"
 
 
 def test_a_text_that_overflows_leaves_nothing_behind(tmp_path):
