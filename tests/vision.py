@@ -116,7 +116,7 @@ def seeing():
     requests, size_up, submit = [], choice.size_up, Exchange.submit
 
     def size_up_seeing(plan, spec, *others):
-        sees = locate(spec.source).processor_config.get(_FAMILY)
+        sees = locate(spec.source).image_settings[1].get(_FAMILY)
         return size_up(replace(plan, sees=True) if sees else plan, spec, *others)
 
     def scripted_processor(family, settings, *others):

@@ -37,6 +37,7 @@ def config(tmp_path_factory, tiny_folder):
         "keen": {"source": folder, "max_image_tokens": 4096},
         "short": {"source": folder, "context": 200},
         "blind": str(tiny_folder),
+        "faulty": str(vision.save_seeing(tmp_path_factory.mktemp("odd"), "gemma4", patch_size=0)),
     }
     return json.dumps({"models": models, "preload": False, "max_images": 4})
 
@@ -237,7 +238,8 @@ def test_models_say_whether_they_see(server):
     for route in ROUTES:
         response = send(server, route, ("user", "Look.", A), model="blind")
         assert (response.status_code, "blind cannot see images" in response.text) == (400, True)
-    for name, sees in [("keen", True), ("blind", False)]:
+    assert server.post(model="faulty").status_code == 200
+    for name, sees in [("keen", True), ("blind", False), ("faulty", False)]:
         shown = server.http.post("/api/show", json={"model": name})
         check_reply(shown, "/api/show")
         assert ("vision" in shown.json()["capabilities"]) is sees

@@ -7,6 +7,7 @@ import openai
 import pytest
 from transformers import PreTrainedTokenizerFast
 
+from engines.files.sources import locate
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER
 from tests import tiny
 from tests.in_process import serving
@@ -29,7 +30,7 @@ def prompt_of(server, model=None, **fields):
 
 def test_tokens_equal_transformers(smol):
     # AutoTokenizer would rebuild it as GPT-2's, and lose the split at digits.
-    reference = PreTrainedTokenizerFast.from_pretrained(SMOL)
+    reference = PreTrainedTokenizerFast.from_pretrained(locate(SMOL).folder)
     for text in TEXTS:
         ids = reference.encode(text)
         listing = {"count": len(ids), "max_model_len": 512, "tokens": ids, "token_strs": None}

@@ -94,7 +94,9 @@ def test_smolvlm_as_it_is_published(tmp_path):
     expected, pixel_values = theirs(processor)
     assert ids == expected
     assert_same(views, pixel_values, processor.image_processor)
-    published, bare = (processor_for("idefics3", s) for s in (locate(SMOLVLM).processor_config, {}))
+    published, bare = (
+        processor_for("idefics3", s) for s in (locate(SMOLVLM).image_settings[1], {})
+    )
     assert bare.layout((640, 480), is_low=False) == published.layout((640, 480), is_low=False)
 
 
