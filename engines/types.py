@@ -295,7 +295,10 @@ class Encoder:
     """Each text's last hidden states, as [tokens, width]; or a cross-encoder's logit, as [1, 1]."""
     batch_tokens: int
     """A longer text runs by itself."""
+    batch_texts: float = math.inf
     pads: bool = False
     """Whether each text costs as much as its batch's longest."""
     workers: int = 1
     """How many threads may call `run` at once."""
+    long_text: float = math.inf
+    """Of the texts that are longer, only one may run at a time."""

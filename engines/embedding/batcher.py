@@ -25,6 +25,11 @@ class _Request:
         self.missing = len(texts)
         self.outcome = Future[Rows]()
 
+    @property
+    def extremes(self) -> tuple[int, int]:
+        """The lengths of its longest and shortest texts that are left."""
+        return len(self.texts[self.untaken[0]].ids), len(self.texts[self.untaken[-1]].ids)
+
     def end(self, error: Exception | None = None) -> None:
         with suppress(InvalidStateError):  # Its caller has left, or it has failed already.
             if error:
@@ -43,7 +48,7 @@ class Batcher:
         self._requests = deque[_Request]()
         self._lock = threading.Lock()
         self._workers = ThreadPoolExecutor(encoder.workers, "encode")
-        self._is_closed = False
+        self._is_closed = self._runs_long_text = False
 
     def run_now(self, texts: Sequence[EncoderText]) -> Rows:
         return self._pooled(self._encoder.run(texts))
@@ -71,29 +76,45 @@ class Batcher:
     def _work(self) -> None:
         while batch := self._take():
             self._run(batch)
+            request, index = batch[0]
+            if len(request.texts[index].ids) > self._encoder.long_text:
+                self._runs_long_text = False
 
     def _take(self) -> _Batch:
         batch: _Batch = []
         lengths: list[int] = []
+        passed_over = 0
         with self._lock:
-            while self._requests:
+            while passed_over < len(self._requests) and len(batch) < self._encoder.batch_texts:
                 request = self._requests[0]
                 if request.outcome.done() or not request.untaken:
                     self._requests.popleft()
                     continue
-                if (index := self._next_that_fits(request, lengths)) is None:
+                index = self._filling(request, lengths) if batch else self._opening(request)
+                if index is not None:
+                    passed_over = 0
+                    batch.append((request, index))
+                    lengths.append(len(request.texts[index].ids))
+                elif batch:
                     break  # It is the first in the next batch.
-                batch.append((request, index))
-                lengths.append(len(request.texts[index].ids))
+                else:
+                    passed_over += 1
                 self._requests.rotate(-1)
         return batch
 
-    def _next_that_fits(self, request: _Request, lengths: list[int]) -> int | None:
+    def _opening(self, request: _Request) -> int | None:
+        """Its longest text, unless that must wait for another long one."""
+        longest, shortest = request.extremes
+        if longest <= self._encoder.long_text:
+            return request.untaken.popleft()
+        if not self._runs_long_text:
+            self._runs_long_text = True
+            return request.untaken.popleft()
+        return request.untaken.pop() if shortest <= self._encoder.long_text else None
+
+    def _filling(self, request: _Request, lengths: list[int]) -> int | None:
         """Its longest; or its shortest, to fill a batch in which that needs no padding."""
-        encoder, untaken = self._encoder, request.untaken
-        longest, shortest = (len(request.texts[untaken[end]].ids) for end in (0, -1))
-        if not lengths:
-            return untaken.popleft()
+        encoder, untaken, (longest, shortest) = self._encoder, request.untaken, request.extremes
         if encoder.pads:
             fits = max(longest, *lengths) * (len(lengths) + 1) <= encoder.batch_tokens
             return untaken.popleft() if fits else None

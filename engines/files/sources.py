@@ -108,7 +108,9 @@ def with_projector(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
     sizes = listed or {f.name: f.stat().st_size for f in files.folder.glob("*.gguf") if f.is_file()}
     if path and str(path) not in sizes:
         raise NoSuchSourceError(f"there is no file {path}, which is its mmproj. Check the path")
-    own = {str(path): sizes[str(path)]} if path else projector_for(sizes, next(iter(files.sizes)))
+    model = next(iter(files.sizes))
+    own = projector_for(sizes, model, is_its_own=bool(files.repo))
+    own = {str(path): sizes[str(path)]} if path else own
     return replace(files, projector=GgufFiles(files.folder, own, files.repo) if own else None)
 
 

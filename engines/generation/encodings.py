@@ -5,10 +5,12 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from cachetools import LRUCache
+
 from engines.types import EncodedView, View, ViewEncoder
 
-# For an image that moves in a conversation, or whose prefix cannot be resumed at its end.
-_RECENT_BYTES = 64 * 2**20
+RECENT_ENCODINGS_BYTES = 64 * 2**20
+"""For an image that moves in a conversation, or whose prefix cannot be resumed at its end."""
 
 _Key = tuple[str, int, int]
 
@@ -19,6 +21,9 @@ class Encoding:
     result: EncodedView | None = None
     error: Exception | None = None
 
+    def size(self) -> int:
+        return 0 if self.result is None else self.result.nbytes
+
 
 class Encodings:
     def __init__(self, encoder: ViewEncoder, on_end: Callable[[], None]) -> None:
@@ -26,16 +31,14 @@ class Encodings:
         self._encoder, self._on_end = encoder, on_end
         self._thread = ThreadPoolExecutor(1, "vision")
         self._held = weakref.WeakValueDictionary[_Key, Encoding]()
-        self._recent: dict[_Key, tuple[Encoding, int]] = {}
+        self._recent = LRUCache[_Key, Encoding](RECENT_ENCODINGS_BYTES, Encoding.size)
         self._lock = threading.Lock()
 
     def of(self, view: View, owner: str) -> Encoding:
         """As with prefixes, owners share nothing."""
         key = owner, view.ids[0], view.ids[-1]
         with self._lock:
-            if key in self._recent:
-                self._recent[key] = self._recent.pop(key)
-            if not (encoding := self._held.get(key)) or encoding.error:
+            if not (encoding := self._recent.get(key) or self._held.get(key)) or encoding.error:
                 self._held[key] = encoding = Encoding()
                 self._thread.submit(self._encode, key, view, weakref.ref(encoding))
             return encoding
@@ -50,14 +53,10 @@ class Encodings:
                 result = next(pieces)
             if result is not None and (encoding := wanted()):
                 encoding.result = result
-                self._remember(key, encoding, result.nbytes)
+                if result.nbytes <= RECENT_ENCODINGS_BYTES:
+                    with self._lock:
+                        self._recent[key] = encoding
         except Exception as error:
             if encoding := wanted():
                 encoding.error = error
         self._on_end()
-
-    def _remember(self, key: _Key, encoding: Encoding, size: int) -> None:
-        with self._lock:
-            self._recent[key] = encoding, size
-            while sum(size for _, size in self._recent.values()) > _RECENT_BYTES:
-                del self._recent[next(iter(self._recent))]

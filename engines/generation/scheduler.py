@@ -116,6 +116,8 @@ class Scheduler(Generic[J]):
         """Record that a plan's tokens are now in the cache."""
         for job, span in plan.items():
             self._slots.record(self._running[job], span)
+            if job.viewing and span.encoded:
+                job.viewing.release(span.start + len(span.tokens))
 
     def _gap(self, job: J) -> int:
         """How many of its tokens could run now."""

@@ -40,5 +40,9 @@ class Viewing:
         within = ((p, e.result) for p, e in self._next.items() if start < p.end and p.start < end)
         return {placed.start: result for placed, result in within if result is not None}
 
+    def release(self, end: int) -> None:
+        """Those that have been read up to there."""
+        self._next = {placed: own for placed, own in self._next.items() if placed.end > end}
+
     def stop(self) -> None:
         self._next = {}

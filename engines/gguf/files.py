@@ -107,11 +107,6 @@ class GgufFiles(ModelFiles):
         assert found
         return found.config["model_type"], found.processor
 
-    def fingerprint(self) -> str:
-        return super().fingerprint() + (
-            self.projector.fingerprint() + str(self.projector.sizes) if self.projector else ""
-        )
-
     @property
     def _keys(self) -> Metadata:
         return Metadata(self.metadata, self.tensors, self._values_of)

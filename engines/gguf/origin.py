@@ -46,10 +46,14 @@ class GgufOrigin(Origin):
             )
         return None
 
-    def open_vision(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
+    def open_vision(self, naming: Naming) -> TensorNames:
         projector = self.files.projector
         assert projector
         return ProjectorCheckpoint(projector, uncounted)
+
+    def vision_fingerprint(self) -> str:
+        own = self.files.projector
+        return f"{own.fingerprint()}{own.sizes}" if own else ""
 
     def outline(self, naming: Naming) -> TensorNames:
         return self.open(naming)

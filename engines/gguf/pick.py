@@ -53,12 +53,17 @@ def pick(sizes: Mapping[str, int], wanted: str | None, remedy: str) -> dict[str,
     raise NoSuchSourceError(f"{problem}. {remedy}: {', '.join(models.values())}")
 
 
-def projector_for(sizes: Mapping[str, int], model: str) -> dict[str, int]:
-    """The mmproj file that is named after a model, or one with no name that can be no other's."""
-    files = sorted(filter(_is_gguf, sizes))
-    models = {_title(name) for name in files if not _NO_MODEL.search(name)}
-    titles = {_title(model), *(["", "model"] if len(models) == 1 else [])}
-    fitting = [name for name in files if _MMPROJ.search(name) and _title(name) in titles]
+def projector_for(sizes: Mapping[str, int], model: str, *, is_its_own: bool) -> dict[str, int]:
+    """The mmproj file that is named after a model; else one that is named after no other.
+
+    `is_its_own` says that the files belong together, as a repository's do and a folder's may not.
+    """
+    files, own = sorted(filter(_is_gguf, sizes)), _title(model)
+    others = {_title(name) for name in files if not _NO_MODEL.search(name)} - {own}
+    projectors = {name: _title(name) for name in files if _MMPROJ.search(name)}
+    fitting = [name for name, title in projectors.items() if title == own]
+    if not fitting and (is_its_own or not others):
+        fitting = [name for name, title in projectors.items() if title not in others]
     best = min(fitting, key=lambda name: (_label(name).upper() != "F16", sizes[name]), default=None)
     return {best: sizes[best]} if best else {}
 

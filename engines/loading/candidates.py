@@ -31,7 +31,7 @@ class Candidate:
             raise UnsupportedModelError(f"torch is not installed. {_INSTALL_TORCH}")
         with LATE_IMPORT:  # A runtime is imported with its first model.
             planner: Callable[..., Sequence[Plan]] = importlib.import_module(module).plans
-        return partial(planner, scores=recipe.scores) if recipe else planner
+        return partial(planner, recipe=recipe) if recipe else planner
 
 
 NATIVE = Candidate(

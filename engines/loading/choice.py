@@ -18,6 +18,8 @@ from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
 
+_KEEPS_VECTORS = "stored vectors stay valid; engine: native is faster, and differs a little"
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -98,10 +100,10 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
 def _for_encoder(engines: dict[Candidate, str], recipe: Recipe) -> dict[Candidate, str]:
     """Stored vectors must go on matching, so the engines that made them come first."""
     able = {engine: why for engine, why in engines.items() if engine.encoder_module} or engines
-    if not recipe.has_older_vectors or next(iter(able)) is not NATIVE or len(able) == 1:
-        return able
-    why = "it keeps stored vectors valid; engine: native is faster, and its vectors differ a little"
-    return {engine: why for engine in able if engine is not NATIVE} | {NATIVE: able[NATIVE]}
+    if recipe.has_older_vectors and next(iter(able)) is NATIVE:
+        last = able.pop(NATIVE)
+        return dict.fromkeys(able, _KEEPS_VECTORS) | {NATIVE: last}
+    return able
 
 
 def _within(plan: Plan, recipe: Recipe | None) -> Plan:

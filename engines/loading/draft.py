@@ -18,7 +18,12 @@ def as_draft(spec: ModelSpec) -> ModelSpec | None:
         return None
     name = f"{spec.draft.name} as a draft"
     return replace(
-        spec.draft, name=name, context=DRAFT_CONTEXT, max_sequences=1, threads=spec.threads
+        spec.draft,
+        name=name,
+        context=DRAFT_CONTEXT,
+        max_sequences=1,
+        threads=spec.threads,
+        images=False,
     )
 
 

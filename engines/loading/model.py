@@ -27,7 +27,7 @@ from engines.loading.sizing import megabytes
 from engines.loading.text import ModelText, load_text
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec
-from engines.types import Encoder, ModelRunner, Sampling
+from engines.types import Encoder, ModelRunner, Sampling, SeeingRunner
 
 logger = logging.getLogger("tokenmill")
 
@@ -70,6 +70,7 @@ def prepare_model(
             _default_sampling(files)
         check_disk_space(files, plan)
         choice = _with_draft_prepared(choice, memory, report, must_fit=must_fit)
+        files.fetch([layer.file for layer in choice.recipe.layers] if choice.recipe else [], report)
         try:
             return choice, plan.prepare(report)
         except UnsupportedModelError as error:
@@ -106,6 +107,8 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         loading_text = pool.submit(load_text, files, choice.spec, choice.sizing.context, sees)
         runner = open_runner(choice.sizing.context)
     text = loading_text.result()
+    if text.sight and not (isinstance(runner, SeeingRunner) and runner.vision):
+        text = load_text(files, choice.spec, choice.sizing.context)  # Its conversion failed.
     if isinstance(runner, Encoder):
         assert choice.recipe
         return Embedder(text, choice.recipe, runner, files)

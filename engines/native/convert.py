@@ -16,6 +16,7 @@ from engines.native.tensors import Matrix, Piece, Rounder
 from engines.system.cores import default_threads
 from engines.weights.checkpoint import TensorNames
 
+WEIGHTS = "weights"
 _PIECES_A_THREAD = 3
 
 
@@ -27,7 +28,7 @@ def convert(
     checkpoint: TensorNames, program: Stages, folder: Path, rounders: Rounders = lambda _: {}
 ) -> None:
     convert_tables(program.tables, checkpoint, folder)
-    with (folder / program.FILE).open("wb") as file:
+    with (folder / WEIGHTS).open("wb") as file:
         for number, placed in enumerate(program.stages):
             for offset, data in converted_stage(checkpoint, placed, rounders(number)):
                 file.seek(placed.weight_offset + offset)
@@ -79,4 +80,4 @@ def _pieces(
 def layout_of(program: Stages) -> str:
     """Changes whenever a description would put other weights in the files, or elsewhere."""
     tensors = [(placed.prefix, placed.stage.resources.offsets) for placed in program.stages]
-    return repr((tensors, program.tables))
+    return repr(([entry for entry in tensors if entry[1]], program.tables))

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from engines.native.compiler.store import KernelStore
+from engines.native.convert import WEIGHTS
 from engines.native.program import Stages
 from engines.native.targets.target import Target
 from engines.native.threads.pool import shared_pool
@@ -14,7 +15,7 @@ from engines.system.buffers import read_weights
 class Executable:
     def __init__(self, folder: Path, program: Stages, target: Target, store: KernelStore) -> None:
         with ThreadPoolExecutor(1) as reader:
-            reading = reader.submit(read_weights, folder / program.FILE, program.weight_bytes)
+            reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)
             self._functions = program.compiled(target, store)
             self.pool = shared_pool(target, store)
         self._weights = reading.result()

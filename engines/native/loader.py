@@ -47,24 +47,22 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     tables = programs["q8"].tables.items()
     table_bytes = sum(origin.table_bytes(name, math.prod(shape)) for name, shape in tables)
     tower = Tower.of(origin, spec)
-    entries = {dtype: entry_of(spec.cache_dir, files, "native", dtype) for dtype in programs}
-    towers = {dtype: tower.as_converted(entry) for dtype, entry in entries.items()}
     return [
         Plan(
             dtype,
             origin.shards,
-            program.weight_bytes + towers[dtype].memory_bytes,
+            program.weight_bytes + tower.memory_bytes,
             cache_layout(program.page_bytes, program.state),
             decoder.context,
-            partial(_prepare, origin, spec, dtype),
+            partial(_prepare, origin, spec, dtype, tower),
             # A second rounding is made only on request.
             automatic=dtype == STORED or not origin.is_quantized,
-            conversion=entries[dtype],
+            conversion=entry_of(spec.cache_dir, files, "native", dtype),
             unloaded_bytes=table_bytes,
             token_cost=program.token_cost(host_targets()[0]),
             read_share=program.read_share,
-            note=_joined(note_on(origin, program) if dtype == STORED else None, towers[dtype].note),
-            sees=bool(towers[dtype].program),
+            note=_joined(note_on(origin, program) if dtype == STORED else None, tower.note),
+            sees=bool(tower.program),
         )
         for dtype, program in programs.items()
     ]
@@ -86,7 +84,7 @@ def _as_stored(
     return Program(decoder, formats, spec.kv_cache_dtype)
 
 
-def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Opener:
+def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: Report) -> Opener:
     files = origin.files
     if origin.describes_from_weights:
         origin.fetch(report)
@@ -97,20 +95,14 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
         program = Program(decoder, DTYPES[dtype], spec.kv_cache_dtype)
 
     is_calibrated, store = dtype not in (STORED, "q8"), KernelStore(spec.cache_dir)
-    tower = Tower.of(origin, spec)
-    programs = [program, *filter(None, [tower.program])]
-    kernels = [kernel for each in programs for kernel in each.kernels]
-    kernels += calibration_program(decoder).kernels if is_calibrated else []
+    kernels = program.kernels + (calibration_program(decoder).kernels if is_calibrated else [])
     target = cache(partial(checked_target, kernels, host_targets(), store))
 
     def write(folder: Path) -> None:
         origin.fetch(report)
-        if tower.program:
-            origin.fetch_vision(report)
         checking = compiler.submit(target)  # Much of a conversion uses one core.
-        compiler.submit(lambda: [each.compiled(checking.result(), store) for each in programs])
+        compiler.submit(lambda: program.compiled(checking.result(), store))
         with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:
-            tower.convert(origin, folder, on_read)
             checkpoint = origin.open(decoder.naming, on_read)
             if not is_calibrated:
                 return convert(checkpoint, program, folder)
@@ -118,13 +110,13 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
             calibration = Calibration(checkpoint, decoder, folder, texts, checking.result())
             return convert(checkpoint, program, folder, calibration.rounders)
 
-    layout = "".join(map(layout_of, programs)) + (TEXTS.read_text("utf-8") if is_calibrated else "")
+    layout = layout_of(program) + (TEXTS.read_text("utf-8") if is_calibrated else "")
     with ThreadPoolExecutor(1, "compile") as compiler:
         folder = converted(spec.cache_dir, files, "native", dtype, write, layout)
     threads, checked = spec.threads or default_threads(), target()
+    open_vision = tower.prepare(report)
 
     def open_runner(context: int) -> NativeRunner:
-        vision = tower.open(folder, decoder, checked, store, threads)
         return NativeRunner(
             folder,
             program,
@@ -133,7 +125,7 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, report: Report) -> Ope
             slots=spec.max_sequences,
             threads=threads,
             store=store,
-            vision=vision,
+            vision=open_vision(),
         )
 
     return open_runner

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from engines.cache.recurrent import StateSize
 from engines.errors import UnsupportedModelError
@@ -36,9 +36,6 @@ class PlacedStage:
 
 class Stages:
     """Of a decoder or an encoder."""
-
-    FILE: ClassVar[str] = "weights"
-    """Of its weights, in a conversion's folder."""
 
     def __init__(self, width: int, formats: Formats, cache_dtype: CacheDtype) -> None:
         if width % BLOCK:

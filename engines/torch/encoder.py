@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from transformers import CONFIG_MAPPING, AutoModel, AutoModelForSequenceClassification
 
 from engines.embedding.padding import Padded, padded_encoder
+from engines.embedding.recipe import Recipe
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
@@ -24,7 +25,7 @@ from engines.types import Encoder
 from tokenizers_ext.imports import LATE_IMPORT
 
 
-def plans(files: ModelFiles, spec: ModelSpec, *, scores: bool) -> Sequence[Plan]:
+def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
     device, weights = pick_device(spec.device), weight_files(files, spec)
     config = files.config
     if not spec.trust_remote_code and (config.own_code or config.model_type not in CONFIG_MAPPING):
@@ -43,7 +44,7 @@ def plans(files: ModelFiles, spec: ModelSpec, *, scores: bool) -> Sequence[Plan]
     def open_encoder(dtype: torch.dtype, _context: int) -> Encoder:
         with BUILDING, LATE_IMPORT:
             try:
-                auto: Any = AutoModelForSequenceClassification if scores else AutoModel
+                auto: Any = AutoModelForSequenceClassification if recipe.scores else AutoModel
                 loaded = auto.from_pretrained(
                     files.folder,
                     dtype=dtype,
@@ -55,11 +56,12 @@ def plans(files: ModelFiles, spec: ModelSpec, *, scores: bool) -> Sequence[Plan]
             except Exception as error:
                 raise LoadError(f"transformers cannot load its weights: {error}") from error
         model, found = loaded
-        if missing := [key for key in found["missing_keys"] if not key.startswith("pooler.")]:
+        unused = () if recipe.scores else ("pooler.",)
+        if missing := [key for key in found["missing_keys"] if not key.startswith(unused)]:
             raise UnsupportedModelError(f"its weights lack the tensor {min(missing)}")
         run = partial(_run, model.to(device), spec.threads or default_threads())
         # A decoder that classifies finds its last token by an id of padding, which ours is not.
-        batches = not scores or config.model_type in ENCODERS
+        batches = not recipe.scores or config.model_type in ENCODERS
         return padded_encoder(lambda batch: CPU_THREAD.submit(run, batch).result(), batches=batches)
 
     return [

@@ -41,6 +41,8 @@ class Processor(BaseModel, ABC, frozen=True, defer_build=True):
 
     TOKEN: ClassVar[str]
     """Holds the place of each of a view's tokens."""
+    SPARE: ClassVar[tuple[str, ...]] = ()
+    """For a vocabulary that lacks that one."""
     PLACEHOLDER: ClassVar[str]
     """What a chat template has for an image."""
     FRAME: ClassVar[tuple[str, str]] = ("", "")

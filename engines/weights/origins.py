@@ -27,11 +27,15 @@ class Origin(ABC):
     @abstractmethod
     def describe_vision(self) -> VisionEncoder | None: ...
 
-    def fetch_vision(self, report: Report) -> None:  # noqa: B027
-        """Whatever it needs beside the shards."""
+    def fetch_vision(self, report: Report) -> None:
+        self.fetch(report)
 
-    def open_vision(self, naming: Naming, on_read: OnRead = uncounted) -> TensorNames:
-        return self.open(naming, on_read)
+    def open_vision(self, naming: Naming) -> TensorNames:
+        return self.open(naming)
+
+    def vision_fingerprint(self) -> str:
+        """Of its encoder's files, where those are not the model's."""
+        return ""
 
     @abstractmethod
     def outline(self, naming: Naming) -> TensorNames | None:

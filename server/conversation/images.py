@@ -117,7 +117,7 @@ class Gallery:
 
     def _spell(self, number: int) -> str:
         image = self._header(number)
-        return image.layout.text if isinstance(image, ShownImage) else ""
+        return self._sight.text_of(image.layout) if isinstance(image, ShownImage) else ""
 
     def _header(self, number: int) -> ShownImage | ApiError:
         """An error waits, since truncation may yet drop its turn."""

@@ -12,6 +12,7 @@ models:
     source: Xenova/all-MiniLM-L6-v2
     embedding: {pooling: mean, normalize: true, dimensions: [128]}
   torch: sentence-transformers/all-MiniLM-L6-v2
+  native: {source: sentence-transformers/all-MiniLM-L6-v2, engine: native, truncation: auto}
   unsaid: Xenova/all-MiniLM-L6-v2
 """.replace("SMOL", SMOL)
 

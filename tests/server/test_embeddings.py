@@ -1,13 +1,25 @@
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import save_file
 from transformers import AutoModel, AutoTokenizer
 
 from engines.embedding.recipe import read_recipe
 from engines.errors import UnsupportedModelError
 from engines.files.sources import locate
+from engines.loading.choice import choose
+from engines.loading.memory import Memory
+from engines.loading.model import open_model
 from engines.options import ModelSpec
+from engines.types import EncoderText
+from tests.engines.native.test_encoders import save
 from tests.live import user
+from tests.runners import prepared
 from tests.server.test_refusals import refusal
 
 MINI = "sentence-transformers/all-MiniLM-L6-v2"
@@ -41,6 +53,52 @@ def test_vectors_equal_transformers_in_both_encodings(embedders, expected, model
     assert [row.index for row in packed.data] == list(range(len(TEXTS)))
     assert [row.embedding for row in packed.data] == [row["embedding"] for row in plain["data"]]
     np.testing.assert_allclose([row.embedding for row in packed.data[:9]], expected, atol=1e-5)
+
+
+def test_native_vectors_are_close_and_the_same_in_any_crowd(embedders, expected):
+    def vectors(texts):
+        return [row["embedding"] for row in embed(embedders, "native", texts).json()["data"]]
+
+    together = vectors(TEXTS[:40])
+    assert (together[:9] * expected).sum(axis=1).min() > 0.999
+    with ThreadPoolExecutor(8) as pool:
+        assert [row for [row] in pool.map(vectors, TEXTS[:40])] == together
+    assert embed(embedders, "native", ["a", "word " * 300]).json()["truncated_inputs"] == [1]
+
+
+def test_auto_keeps_the_engine_that_stored_vectors_came_from(tmp_path, monkeypatch):
+    save(tmp_path, "BERT")
+    spec = ModelSpec("m", tmp_path, tmp_path, embedding={"pooling": "cls", "normalize": True})
+    assert choose(spec, Memory()).engine == "torch"
+    monkeypatch.setattr("engines.loading.candidates.find_spec", lambda _: None)
+    assert choose(spec, Memory()).engine == "native"
+
+
+def test_dense_layers_follow_the_pooling_on_the_native_engine_by_default(tmp_path):
+    model, rng = save(tmp_path, "EmbeddingGemma"), np.random.default_rng(0)
+    first, second = (rng.normal(0, 0.1, shape).astype(np.float32) for shape in [(80, 64), (48, 80)])
+    modules = {
+        "1_Pooling": ({"pooling_mode": "mean"}, {}),
+        "2_Dense": ({}, {"linear.weight": first, "linear.bias": first[:, 0].copy()}),
+        "3_Dense": (
+            {"bias": False, "activation_function": "a.Identity"},
+            {"linear.weight": second},
+        ),
+    }
+    for name, (config, tensors) in modules.items():
+        (tmp_path / name).mkdir()
+        if tensors:
+            save_file(tensors, tmp_path / name / "model.safetensors")
+            config["out_features"], config["in_features"] = tensors["linear.weight"].shape
+        (tmp_path / name / "config.json").write_text(json.dumps(config))
+    listed = [{"type": f"a.{name[2:]}", "path": name} for name in modules]
+    (tmp_path / "modules.json").write_text(json.dumps(listed))
+    choice, opener = prepared(tmp_path, dtype="auto", device="cpu")
+    with closing(open_model(choice, opener)) as embedder:
+        [ours] = asyncio.run(embedder.embed([EncoderText(range(5, 30))]))
+    pooled = model(torch.arange(5, 30)[None]).last_hidden_state[0].mean(0).detach().numpy()
+    exact = second @ np.tanh(first @ pooled + first[:, 0])
+    assert (choice.engine, np.std(ours - exact) < 0.05 * exact.std()) == ("native", True)
 
 
 def test_dimensions_only_where_the_entry_lists_them(embedders, expected):

@@ -21,11 +21,11 @@ class EncoderStages(Stages):
         sizes = (pages.size for stage in self.kinds if (pages := stage.resources.pages))
         return padded(max(sizes, default=LINE), LINE)
 
-    def workspace_bytes(self, tokens: int) -> int:
-        """Roughly. Attention's results take about as much as the residual stream twice."""
+    def workspace_bytes(self, tokens: int, texts: int = 1) -> int:
+        """Roughly. The residual stream, its copy and attention's results are of about one size."""
         capacity = padded(tokens, CAPACITY_STEP)
         scratch = max(stage.resources.scratch_bytes.at(capacity) for stage in self.kinds)
-        return scratch + 3 * 4 * capacity * self.width + _pages(tokens) * self.page_bytes
+        return scratch + 3 * 4 * capacity * self.width + (_pages(tokens) + texts) * self.page_bytes
 
 
 class EncoderWorkspace(Workspace):

@@ -23,7 +23,10 @@ from engines.types import EncoderText
 
 BATCH_TOKENS = 240
 """Whole tiles on every target, and few enough that a small model's stay in a core's cache."""
-_KEPT_CAPACITY = 512
+BATCH_TEXTS = 32
+"""Each takes a whole page, however short it is."""
+KEPT_TOKENS = 512
+"""A longer text gets a workspace of its own, and all threads."""
 
 
 class TextProgram(EncoderStages):
@@ -40,8 +43,8 @@ class TextProgram(EncoderStages):
             self.place(Normalise, encoder.last_norm)
 
     def working_bytes(self, context: int, threads: int) -> int:
-        longest = self.workspace_bytes(context) if context > _KEPT_CAPACITY else 0
-        return threads * self.workspace_bytes(_KEPT_CAPACITY) + longest
+        longest = self.workspace_bytes(context) if context > KEPT_TOKENS else 0
+        return threads * self.workspace_bytes(KEPT_TOKENS, BATCH_TEXTS) + longest
 
 
 class TextRunner:
@@ -56,7 +59,6 @@ class TextRunner:
         self._classifier = encoder.classifier and Classifier(encoder.classifier, folder)
         self._idle: list[tuple[EncoderWorkspace, StepJob]] = []
         self._running: set[int] = set()
-        self._long_text = threading.Lock()  # Its workspace may be large.
 
     def run(self, texts: Sequence[EncoderText]) -> list[NDArray[np.float32]]:
         lengths = [len(text.ids) for text in texts]
@@ -67,11 +69,12 @@ class TextRunner:
         states = self._embedded(texts, lengths, positions)
         with self._workspace(bounds[-1]) as (workspace, job):
             workspace.residual[: len(states)] = states
-            threads = max(1, self._threads // len(self._running))
+            sharing = 1 if len(states) > KEPT_TOKENS else len(self._running)
+            threads = max(1, self._threads // sharing)
             with workspace.on_texts(lengths, positions, threads):
                 self._executable.pool.run(job, threads)
             states[:] = workspace.residual[: len(states)]
-            if not np.isfinite(states[bounds[:-1]]).all():
+            if not np.isfinite(states.sum()):
                 workspace.clear()
         by_text = [states[start:end] for start, end in pairwise(bounds)]
         return self._classifier.logits(by_text) if self._classifier else by_text
@@ -105,20 +108,20 @@ class TextRunner:
 
     @contextmanager
     def _workspace(self, tokens: int) -> Iterator[tuple[EncoderWorkspace, StepJob]]:
-        if tokens > _KEPT_CAPACITY:
-            with self._long_text, self._counted_as_running():
+        if tokens > KEPT_TOKENS:
+            with self._counted_as_running():
                 yield self._new_workspace(tokens)
             return
         try:
             own = self._idle.pop()
         except IndexError:
-            own = self._new_workspace(_KEPT_CAPACITY)
+            own = self._new_workspace(KEPT_TOKENS)
         with self._counted_as_running():
             yield own
         self._idle.append(own)
 
     def _new_workspace(self, tokens: int) -> tuple[EncoderWorkspace, StepJob]:
-        workspace = EncoderWorkspace(self._program, tokens, BATCH_TOKENS)
+        workspace = EncoderWorkspace(self._program, tokens, BATCH_TEXTS)
         return workspace, StepJob(self._executable.records_in(workspace))
 
     @contextmanager

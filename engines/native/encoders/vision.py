@@ -23,8 +23,6 @@ from engines.types import EncodedView, View
 
 
 class VisionProgram(EncoderStages):
-    FILE = "vision"
-
     def __init__(self, encoder: VisionEncoder, cache_dtype: CacheDtype = "auto") -> None:
         super().__init__(encoder.width, DTYPES["q8"], cache_dtype)
         self.encoder, places, early = encoder, encoder.places, dict(encoder.early_mergers)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.embedding.padding import Padded, padded_encoder
+from engines.embedding.recipe import Recipe
 from engines.errors import UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
@@ -18,7 +19,7 @@ from engines.options import ModelSpec
 from engines.types import Encoder
 
 
-def plans(files: ModelFiles, spec: ModelSpec, *, scores: bool) -> Sequence[Plan]:
+def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
     def prepare(plan: Plan, report: Report) -> Opener:
         files.fetch(plan.files, report)
         return partial(open_encoder, plan)
@@ -27,7 +28,7 @@ def plans(files: ModelFiles, spec: ModelSpec, *, scores: bool) -> Sequence[Plan]
         graph = files.folder / plan.files[0]
         session = open_session(graph, session_options(spec.threads), spec.providers)
         names = [given.name for given in session.get_inputs()]
-        axes, kind = (2, "logits") if scores else (3, "hidden states")
+        axes, kind = (2, "logits") if recipe.scores else (3, "hidden states")
         results = [output.name for output in session.get_outputs() if len(output.shape) == axes]
         if unknown := set(names).difference(Padded._fields, ["position_ids"]):
             raise UnsupportedModelError(f"its graph has the unknown input {min(unknown)}")

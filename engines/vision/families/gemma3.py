@@ -16,6 +16,7 @@ class _Sides(BaseModel, frozen=True):
 
 class Gemma3(Processor, frozen=True):
     TOKEN = "<image_soft_token>"
+    SPARE = ("<pad>",)
     PLACEHOLDER = "<start_of_image>"
     MARKUP = "<end_of_image>"
 

@@ -12,7 +12,7 @@ import torch
 
 from engines.errors import EngineError
 from engines.files.sources import locate
-from engines.gguf.pick import pick
+from engines.gguf.pick import pick, projector_for
 from engines.loading.choice import choose
 from engines.loading.memory import Memory
 from engines.loading.text import load_tokenizer
@@ -210,6 +210,23 @@ FILES += ["m-Q2_K-imatrix.gguf", "m.imatrix.gguf", "imatrix_unsloth.gguf"]
 )
 def test_a_quantization_picks_its_own_files(wanted, places):
     assert list(pick(dict.fromkeys(FILES, 1), wanted, "Add")) == [FILES[n] for n in places]
+
+
+@pytest.mark.parametrize(
+    ("others", "is_its_own", "found"),
+    [
+        (["mmproj-BF16", "mmproj-F16", "mmproj-F32", "a-4b-Q8_0"], False, "mmproj-F16"),
+        (["mmproj-model-f16-4B"], False, "mmproj-model-f16-4B"),
+        (["mmproj-F16", "mtp-a-4b"], True, "mmproj-F16"),
+        (["mmproj-F16", "b-Q4_0"], False, None),
+        (["mmproj-b-F16", "b-Q4_0"], True, None),
+        (["mmproj-b-F16", "b-Q4_0", "a-4b.mmproj-Q8_0"], False, "a-4b.mmproj-Q8_0"),
+    ],
+)
+def test_an_mmproj_is_taken_only_where_it_is_no_other_models(others, is_its_own, found):
+    sizes = {f"{name}.gguf": 1 for name in ["a-4b-Q4_0", *others]}
+    picked = projector_for(sizes, "a-4b-Q4_0.gguf", is_its_own=is_its_own)
+    assert list(picked) == [f"{found}.gguf"] * bool(found)
 
 
 def test_a_missing_quantization_gets_the_list():

@@ -114,14 +114,14 @@ def test_a_cross_encoder_scores_as_transformers_does(tmp_path, name):
 
 
 def test_a_text_that_overflows_leaves_nothing_behind(tmp_path):
-    save(tmp_path, "BERT")
+    save(tmp_path, "Qwen3-Embedding")
     tensors = load_file(file := tmp_path / "model.safetensors")
-    tensors["embeddings.word_embeddings.weight"][444] = np.nan
+    tensors["embed_tokens.weight"][444] = np.nan
     save_file(tensors, file)
-    encoder, text = open_runner(tmp_path, **POOLED), [EncoderText(*texts(5))]
-    before = encoder.run(text)
-    assert np.isnan(encoder.run([EncoderText([444] * 60)])).all()
-    np.testing.assert_array_equal(encoder.run(text), before)
+    encoder, some = open_runner(tmp_path, **POOLED), [*map(EncoderText, texts(5, 5, 5))]
+    before = encoder.run(some)
+    assert np.isnan(encoder.run([EncoderText([5] * 140 + [444] * 40)])[0][-1]).all()
+    np.testing.assert_array_equal(encoder.run(some), before)
 
 
 @pytest.mark.parametrize(

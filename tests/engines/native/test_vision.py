@@ -157,7 +157,8 @@ def test_a_view_that_fails_harms_no_other_request(saved):
 
 
 @pytest.mark.parametrize("cause", ["images: false", "a missing tensor", "an unknown activation"])
-def test_a_model_whose_encoder_cannot_run_still_writes(saved, tmp_path, cause):
+def test_a_model_whose_encoder_cannot_run_still_writes(saved, tmp_path, cause, caplog):
+    caplog.set_level("INFO", "tokenmill")
     seeing.save(tmp_path, "Idefics3")
     if cause == "a missing tensor":
         tensors = load_file(file := tmp_path / "model.safetensors")
@@ -167,14 +168,12 @@ def test_a_model_whose_encoder_cannot_run_still_writes(saved, tmp_path, cause):
             tmp_path / "config.json", vision_config=seeing.SIGLIP | {"hidden_act": "elu"}
         )
     options = NATIVE | {"images": cause != "images: false"}
-    runner, plan = open_runner(tmp_path, **options), prepared(tmp_path, **options)[0].sizing.plan
-    whole = open_runner(saved("Idefics3")[0], **NATIVE)
+    runner = open_runner(tmp_path, **options)
+    whole = open_runner(saved("Idefics3")[0], **NATIVE | {"images": False})
     np.testing.assert_array_equal(logits_of(runner), logits_of(whole))
-    assert (runner.vision, plan.sees) == (None, False)
+    with loaded(tmp_path, **options) as model:
+        assert (runner.vision, model.text.sight) == (None, None)
+        with pytest.raises(UnsupportedModelError, match="no images"):
+            together([(model, about(seeing.views("Idefics3")))])
     said = {"a missing tensor": "modality_projection", "an unknown activation": "hidden_act elu"}
-    assert said[cause] in plan.note if cause in said else plan.note is None
-    with (
-        loaded(tmp_path, **options) as model,
-        pytest.raises(UnsupportedModelError, match="no images"),
-    ):
-        together([(model, about(seeing.views("Idefics3")))])
+    assert said[cause] in caplog.text if cause in said else "no images" not in caplog.text
