@@ -62,7 +62,7 @@ def read_recipe(files: ModelFiles, spec: ModelSpec) -> Recipe | None:
     if scores:
         if (labels := files.config.labels) != 1:
             raise UnsupportedModelError(
-                f"it sorts texts into {labels} classes. A reranker gives one score"
+                f"it is a {files.config.classes[0]} with {labels} labels. A reranker has one"
             )
         return Recipe("cls", normalize=False, context=context, scores=True)
     listed = _modules(files)

@@ -205,7 +205,8 @@ class Matrix:
         scheme, blocks = self.weight_format.scheme, stored[rows].decoded()
         if not (isinstance(blocks, Blocks) and blocks.scheme == scheme and factors is None):
             floats = stored.as_floats(blocks)
-            blocks = rounder(floats if factors is None else floats * factors, scheme)
+            floats = floats if factors is None else floats * factors
+            blocks = rounder(_mixed(floats) if scheme.is_mixed else floats, scheme)
         else:
             check_finite(*(f for f in (blocks.scales, blocks.offsets) if f is not None))
         packed = self.weight_format.pack(blocks.mapped(_whole_panels))
@@ -256,6 +257,15 @@ Tensor: TypeAlias = Vector | Bounds | Distances | HalfMatrix | Smoothing | Matri
 
 def _mxfp4(codes: NDArray[np.uint8], exponents: NDArray[np.uint8]) -> Blocks:
     return mxfp4_blocks(bit_fields(codes.reshape(len(codes), -1), 4), exponents)
+
+
+def _mixed(weights: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of the rotation that the inputs get, which is not normalised."""
+    rows = np.pad(weights.astype(np.float32) / BLOCK, [(0, 0), (0, -weights.shape[1] % BLOCK)])
+    for stride in (2**bit for bit in range(BLOCK.bit_length() - 1)):
+        first, second = rows.reshape(-1, 2, stride).swapaxes(0, 1)
+        first[:], second[:] = first + second, first - second
+    return rows
 
 
 def _whole_panels(array: NDArray[Any]) -> NDArray[Any]:

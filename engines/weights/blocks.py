@@ -4,7 +4,7 @@ Files are read into this form and floats are rounded into it. An engine packs it
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -34,6 +34,8 @@ class Scheme:
     """Of a span's levels at the first two places of each four, and of its others."""
     is_reordered: bool = False
     """Whether a matrix has its columns in an order of its own, which keeps its spans together."""
+    is_mixed: bool = False
+    """Whether each 32 inputs, and their weights, go through a Hadamard rotation before rounding."""
 
 
 class Blocks(NamedTuple):
@@ -69,6 +71,7 @@ _IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 
 _FP4_HALVES = (0, 1, 2, 3, 4, 6, 8, 12)
 
 Q8 = Scheme("q8", 8, 128, scale_type="bfloat16", largest_norm=264)
+MIXED_Q8 = replace(Q8, is_mixed=True)
 Q8_0 = Scheme("Q8_0", 8, 128)
 Q4_0 = Scheme("Q4_0", 4, 8)
 Q5_0 = Scheme("Q5_0", 5, 16)

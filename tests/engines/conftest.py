@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from engines.weights.blocks import Q8
+from engines.weights.blocks import MIXED_Q8, Q8
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def least_rounding(monkeypatch):
     def program(decoder, formats, _cache_dtype):
         return Program(decoder, exact(formats), "fp16")
 
-    def encoder(own, width, formats, _cache_dtype):
-        Stages.__init__(own, width, exact(formats), "fp16")
+    def encoder(own, width, _cache_dtype):
+        Stages.__init__(own, width, lambda _: replace(MIXED_Q8, largest_norm=0), "fp16")
 
     monkeypatch.setattr(EncoderStages, "__init__", encoder)
     monkeypatch.setattr("engines.native.loader.Program", program)

@@ -14,7 +14,7 @@ def test_it_reads_a_drawn_word_without_torch_and_only_once(cache_dir):
 
         def ask(word, question="What word is written here?", **options):
             parts = image_part(file_of(with_word(word), "JPEG"), **options), question
-            return server.post(messages=[asking(*parts)], max_tokens=16, temperature=0).json()
+            return server.post(messages=asking(*parts), max_tokens=16, temperature=0).json()
 
         for word, options in (("RIVER", {}), ("WHEAT", {}), ("FLOUR", {"detail": "low"})):
             assert word in ask(word, **options)["choices"][0]["message"]["content"].upper()

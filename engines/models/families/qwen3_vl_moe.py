@@ -14,6 +14,7 @@ class _Text(qwen3_moe.Config):
     )
     num_experts_per_tok: PositiveInt = 4
     moe_intermediate_size: PositiveInt = 1408
+    tie_word_embeddings: bool = True
     norm_topk_prob: bool = True
 
 

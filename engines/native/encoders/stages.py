@@ -11,11 +11,17 @@ from engines.native.formats.format import padded
 from engines.native.program import Stages
 from engines.native.resources import CAPACITY_STEP, Step
 from engines.native.workspace import Workspace
+from engines.options import CacheDtype
 from engines.system.buffers import LINE, mapped
 from engines.types import PAGE_TOKENS, Span
+from engines.weights.blocks import MIXED_Q8
 
 
 class EncoderStages(Stages):
+    def __init__(self, width: int, cache_dtype: CacheDtype) -> None:
+        # A few of an encoder's dimensions are huge. Unmixed, they leave few bits to their blocks.
+        super().__init__(width, lambda _: MIXED_Q8, cache_dtype)
+
     @property
     def page_bytes(self) -> int:
         sizes = (pages.size for stage in self.kinds if (pages := stage.resources.pages))

@@ -14,7 +14,6 @@ from engines.models.encoder import TextEncoder
 from engines.native.encoders.classifier import Classifier
 from engines.native.encoders.stages import EncoderStages, EncoderWorkspace
 from engines.native.executable import Executable
-from engines.native.formats.dtypes import DTYPES
 from engines.native.ops.embedding import MappedTable
 from engines.native.ops.norms import Normalise
 from engines.native.threads.pool import StepJob
@@ -31,7 +30,7 @@ KEPT_TOKENS = 512
 
 class TextProgram(EncoderStages):
     def __init__(self, encoder: TextEncoder, cache_dtype: CacheDtype = "auto") -> None:
-        super().__init__(encoder.width, DTYPES["q8"], cache_dtype)
+        super().__init__(encoder.width, cache_dtype)
         self.encoder = encoder
         tables = filter(None, (encoder.words, encoder.positions, encoder.segments))
         self.tables = {table.name: (table.rows, encoder.width) for table in tables}

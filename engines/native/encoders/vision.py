@@ -12,7 +12,6 @@ from engines.models.description import Attention
 from engines.models.encoder import Merger, VisionEncoder
 from engines.native.encoders.stages import EncoderStages, EncoderWorkspace
 from engines.native.executable import Executable
-from engines.native.formats.dtypes import DTYPES
 from engines.native.formats.format import padded
 from engines.native.ops import images
 from engines.native.ops.embedding import MappedTable
@@ -24,7 +23,7 @@ from engines.types import EncodedView, View
 
 class VisionProgram(EncoderStages):
     def __init__(self, encoder: VisionEncoder, cache_dtype: CacheDtype = "auto") -> None:
-        super().__init__(encoder.width, DTYPES["q8"], cache_dtype)
+        super().__init__(encoder.width, cache_dtype)
         self.encoder, places, early = encoder, encoder.places, dict(encoder.early_mergers)
         rows = (2, places.side) if places.by_axis else (places.side**2,)
         self.tables = {places.name: (*rows, encoder.width)}

@@ -13,7 +13,7 @@ from typing import Generic
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.compiler.math import reciprocal, rounded
+from engines.native.compiler.math import hadamard, reciprocal, rounded
 from engines.native.compiler.values import F32, I8, I32, Array, Operand, Value, Vectors
 from engines.native.formats.format import BLOCK, GROUP, GROUPS, Arithmetic, Count
 from engines.native.targets.target import LARGEST_INPUT, Target
@@ -73,14 +73,22 @@ class InputBlock(Generic[Count]):
 
 
 class QuantizedRow:
-    def __init__(self, activations: Array, row: Value, blocks: int, weights: Arithmetic) -> None:
+    def __init__(
+        self,
+        activations: Array,
+        row: Value,
+        blocks: int,
+        weights: Arithmetic,
+        *,
+        is_mixed: bool = False,
+    ) -> None:
         tile_rows = activations.code.target.tile_rows
         self._stride = tile_rows * record_bytes(weights)
         self._tile, self._row = (
             activations + row // tile_rows * (blocks * self._stride),
             row % tile_rows,
         )
-        self._blocks, self._weights = blocks, weights
+        self._blocks, self._weights, self._is_mixed = blocks, weights, is_mixed
 
     def copy_to(self, other: "QuantizedRow") -> None:
         code, words = self._tile.code, record_bytes(self._weights) // 4
@@ -96,6 +104,7 @@ class QuantizedRow:
         with code.loop(0, count, BLOCK) as offset:
             record = self._record((offset + start) // BLOCK)
             vectors = [values(offset + lane) for lane in range(0, BLOCK, code.lanes)]
+            vectors = hadamard(vectors, BLOCK) if self._is_mixed else vectors
             scale = (products.largest_input(vectors) * (1 / LARGEST_INPUT)).maximum(1e-30)
             inverse = reciprocal(scale)
             codes = [rounded(v, inverse) for v in vectors]

@@ -119,7 +119,8 @@ class Linear:
 
     def _quantized(self, frame: Frame, matrix: Matrix, row: Value) -> QuantizedRow:
         room = frame.scratch(self._activations[matrix]).first.of(I8)
-        return QuantizedRow(room, row, matrix.blocks, matrix.arithmetic)
+        is_mixed = matrix.weight_format.scheme.is_mixed
+        return QuantizedRow(room, row, matrix.blocks, matrix.arithmetic, is_mixed=is_mixed)
 
     def _reorder(self, frame: Frame, floats: Array, row: Value) -> None:
         gathered = frame.code.stack(F32, self._inputs)

@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 from engines.errors import UnsupportedModelError
 from engines.models.encoders import ENCODERS
+from engines.native.targets.host import host_targets
 from engines.types import EncoderText
 from tests import tiny
 from tests.engines.native.common import NATIVE
@@ -74,6 +75,15 @@ def test_every_token_is_close_to_transformers_and_no_batch_changes_it(tmp_path, 
     assert errors(model, encoder, texts(700)).max() < 0.08
     for ids, batched in zip(some, encoder.run([*map(EncoderText, some)]), strict=True):
         np.testing.assert_array_equal(encoder.run([EncoderText(ids)])[0], batched)
+
+
+@pytest.mark.parametrize("target", host_targets()[1:], ids=lambda target: target.name)
+@pytest.mark.parametrize("name", ["MPNet", "ModernBERT"])
+@pytest.mark.slow
+def test_each_other_target_is_close_too(tmp_path, monkeypatch, name, target):
+    monkeypatch.setattr("engines.native.encoders.loader.host_targets", lambda: [target])
+    model = save(tmp_path, name)
+    assert errors(model, open_runner(tmp_path, **POOLED), texts(3, 70, 300)).max() < 0.08
 
 
 @pytest.mark.parametrize(

@@ -178,7 +178,7 @@ def test_gpt2_on_its_trained_weights(cache_dir):
     ("name", "changes", "words"),
     [
         ("Gemma 2", {"hidden_activation": "relu"}, "hidden_activation relu"),
-        ("GPT-2", {"activation_function": "gelu"}, "function gelu"),
+        ("GPT-2", {"activation_function": "relu"}, "function relu"),
         ("Phi-4", longrope(3, 128), "64 short and long factors"),
         ("Granite", {"partial_rotary_factor": 0.5}, "partial_rotary"),
         ("OLMo 3", scaled("spiral"), "type spiral"),

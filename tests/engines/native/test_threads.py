@@ -37,7 +37,7 @@ def helpers():
 def own_pool(monkeypatch):
     """As on four cores. Returns the helpers that it has started."""
     before, fresh = helpers(), pool.Pool(4, host_targets()[0])
-    monkeypatch.setattr("engines.native.runner.shared_pool", lambda *_: fresh)
+    monkeypatch.setattr("engines.native.executable.shared_pool", lambda *_: fresh)
     return lambda: helpers() - before
 
 

@@ -31,7 +31,9 @@ def test_decoding_is_batched_only_where_padding_changes_nothing(folder, tmp_path
     assert not open_runner(tmp_path).batches
 
 
-def test_a_dynamically_quantised_reply_does_not_depend_on_its_neighbours(folder):
+def test_a_dynamically_quantised_reply_does_not_depend_on_its_neighbours(folder, monkeypatch):
+    # It does depend on where its prompt is cut, which follows the machine's speed.
+    monkeypatch.setattr("engines.generation.pace.Pace.record", lambda *_: None)
     with loaded(folder, dtype="q8") as model:
         alone = [together([(model, request)])[0] for request in requests(3)]
     with loaded(folder, dtype="q8") as model:

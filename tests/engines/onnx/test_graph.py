@@ -114,7 +114,7 @@ def folder(tiny_folder, tmp_path):
     [
         ({"model_type": "gemma2"}, "gemma2"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "ForSequenceClassification"),
-        ({"hidden_act": "gelu"}, "hidden_act gelu"),
+        ({"hidden_act": "gelu"}, "activation gelu"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
         ({"rope_scaling": {"rope_type": "longrope", "long_factor": [1]}}, "longrope"),
         ({"rope_parameters": {"full_attention": {"rope_theta": 1}}}, "differ by layer"),
