@@ -37,7 +37,7 @@ test-gguf: .venv/installed-dev
 	$(if $(wildcard $(LLAMA_CPP)/gguf-py),,$(error Give LLAMA_CPP=FOLDER, with llama.cpp's source))
 	LLAMA_CPP=$(LLAMA_CPP) $(BIN)/pytest -m llama_cpp $(ARGS)
 
-# Needs Node.js, Chromium and Linux's unshare.
+# Needs Node.js, Chromium, Firefox and Linux's unshare.
 test-clients: export TESTED_COMMAND = $(abspath $(BIN))/tokenmill
 test-clients: .venv/installed-dev .venv/clients/installed .venv/aider/installed
 	.venv/clients/bin/python -m tests.clients.isolated $(ARGS) || [ $$? = 5 ]  # 5: -k chose none.

@@ -22,7 +22,7 @@ logger = logging.getLogger("tokenmill")
 _PLAIN_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _INDEX = re.compile(r"(?<=messages\[)\d+|(?<=input\[)\d+")
 # Asked for every few seconds, so they are logged only when they fail.
-_PROBES = ("/health", "/ready", "/metrics")
+_PROBES = ("/health", "/ready", "/metrics", "/v1/models")
 
 
 @lru_cache(4096)

@@ -6,15 +6,29 @@ from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 
 _FOLDER = Path(__file__).with_name("static")
-FILES = {f"/static/{file.name}": file for file in _FOLDER.iterdir()} | {"/": _FOLDER / "index.html"}
+FILES = {"/": _FOLDER / "index.html"} | {
+    f"/static/{file.relative_to(_FOLDER).as_posix()}": file
+    for file in _FOLDER.rglob("*")
+    if file.is_file()
+}
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
     ".js": "text/javascript",
+    ".mjs": "text/javascript",
     ".svg": "image/svg+xml",
 }
+_POLICY = (
+    "default-src 'self'",
+    "img-src 'self' data:",  # Attached images.
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "object-src 'none'",
+    "require-trusted-types-for 'script'",  # No string is ever parsed as markup.
+)
 _HEADERS = {
-    "content-security-policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "content-security-policy": "; ".join(_POLICY),
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
@@ -25,7 +39,8 @@ router = APIRouter(include_in_schema=False)
 def _serve(path: str, file: Path) -> None:
     @router.api_route(path, methods=["GET", "HEAD"])
     async def static_file() -> Response:
-        return FileResponse(file, headers=_HEADERS, media_type=_TYPES.get(file.suffix))
+        media_type = _TYPES.get(file.suffix, "text/plain")
+        return FileResponse(file, headers=_HEADERS, media_type=media_type)
 
 
 for _path, _file in FILES.items():

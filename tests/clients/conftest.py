@@ -25,6 +25,23 @@ models:
   embed: sentence-transformers/all-MiniLM-L6-v2
   embed-onnx: {{source: Xenova/all-MiniLM-L6-v2, embedding: {{pooling: mean, normalize: true}}}}
 """
+QUIET_FIREFOX = {
+    "app.normandy.enabled": False,
+    "app.update.disabledForTesting": True,
+    "datareporting.healthreport.uploadEnabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "toolkit.telemetry.enabled": False,
+}
+BROWSERS = {
+    "chromium": (["chromium", "google-chrome"], {}),
+    # With this channel, Playwright drives a stock Firefox through WebDriver BiDi.
+    "firefox": (
+        ["firefox", "firefox-esr"],
+        {"channel": "moz-firefox", "firefox_user_prefs": QUIET_FIREFOX},
+    ),
+}
 
 
 @pytest.fixture(scope="session")
@@ -38,14 +55,18 @@ def server(converted):
         yield server
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request, tmp_path_factory):
+    """The system's own build, with an empty home and a clean environment."""
     from playwright.sync_api import sync_playwright
 
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    assert path, "These tests need chromium on PATH."
+    commands, options = BROWSERS[request.param]
+    path = next(filter(None, map(shutil.which, commands)), None)
+    assert path, f"These tests need {commands[0]} on PATH."
+    home = tmp_path_factory.mktemp("home")
+    env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=path) as browser,
+        playwright[request.param].launch(executable_path=path, env=env, **options) as browser,
     ):
         yield browser

@@ -1,22 +1,24 @@
-import { byId } from "./dom.js";
+/** Requests to the server, and their streams. */
 
-const KEY = "tokenmill-key";
+import { askForKey, currentKey, noteRefusal } from "./key.js";
 
-export const hasKey = () => sessionStorage.getItem(KEY) !== null;
-
-/** Asks for a key whenever the server does. Throws the server's own words. */
-export async function call(path, body, signal) {
+/** Asks for a key whenever the server does, unless it is `quiet`. Throws the server's own words. */
+export async function call(path, { body, signal, quiet = false } = {}) {
   for (;;) {
-    const headers = hasKey() ? { authorization: `Bearer ${sessionStorage.getItem(KEY)}` } : {};
+    const key = currentKey();
+    const headers = key ? { authorization: `Bearer ${key}` } : {};
     const sent = body ? { method: "POST", body: JSON.stringify(body) } : {};
     const response = await fetch(path, { headers, signal, ...sent }).catch((error) => {
       throw signal?.aborted ? error : new Error("The server does not answer. Is it still running?");
     });
     if (response.ok) return response;
     const { error } = await response.json().catch(() => ({}));
-    if (response.status === 401 && (await askForKey())) continue;
+    if (response.status === 401) {
+      noteRefusal(key);
+      if (currentKey() || (!quiet && (await askForKey()))) continue;
+    }
     const message = error?.message ?? `The server answered with status ${response.status}.`;
-    throw Object.assign(new Error(message), { code: error?.code });
+    throw Object.assign(new Error(message), { status: response.status });
   }
 }
 
@@ -36,14 +38,4 @@ export async function* events(response) {
       yield event;
     }
   }
-}
-
-async function askForKey() {
-  const dialog = byId("key-dialog");
-  byId("key-reason").textContent = hasKey() ? "The server refused that key." : "This server needs a key.";
-  dialog.returnValue = "";
-  dialog.showModal();
-  await new Promise((closed) => dialog.addEventListener("close", closed, { once: true }));
-  if (dialog.returnValue) sessionStorage.setItem(KEY, byId("key").value.trim());
-  return Boolean(dialog.returnValue);
 }

@@ -1,7 +1,9 @@
+/** Questions to try, each with the format that its reply keeps to. */
+
 const record = (properties) => ({
   type: "object", properties, required: Object.keys(properties), additionalProperties: false,
 });
-const schema = (value) => ({ format: "json", constraint: JSON.stringify(value, null, 2) });
+const schema = (value) => ({ format: "schema", constraint: JSON.stringify(value, null, 2) });
 const name = { type: "string", maxLength: 40 };
 
 export const EXAMPLES = {

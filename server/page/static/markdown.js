@@ -1,91 +1,63 @@
-/** The Markdown that chat models write, straight to elements. It has no HTML and no images. */
+/** From Markdown's tokens straight to elements, with no HTML in between. */
 
-import { element } from "./dom.js";
+import { copy } from "./clipboard.js";
+import { button, element } from "./dom.js";
+import { parser } from "./markdown-dialect.js";
 
-const FENCE = /^\s*(`{3,}(?!.*`)|~{3,})/;
-const HEADING = /^(#{1,6}) +(.*)/;
-const RULE = /^(-{3,}|\*{3,}|_{3,})\s*$/;
-const QUOTE = /^> ?/;
-const ITEM = /^ ?(?:[-*+]|(\d{1,9})[.)]) +/;
-const TABLE_RULE = /^(?=.*\|)(?=.*-)[\s|:-]+$/;
-const DEEPEST = 12;
-const INLINE = new RegExp(
-  [
-    /\\(?<escaped>[^\w\s])/,
-    /(?<ticks>`{1,3})(?<code>[^`]+)\k<ticks>/,
-    /(?<pair>\*\*|(?<!\w)__)(?<strong>\S.{0,500}?)\k<pair>(?![*_])/,
-    /(?<![\w*])(?<mark>[*_])(?<em>[^\s*_](?:[^*_]*[^\s*_])?)\k<mark>(?![\w*])/,
-    /\[(?<label>[^\][]+)\]\((?<href>https?:\/\/(?:[^\s()]|\([^\s()]*\))+)\)/,
-  ].map((part) => part.source).join("|"),
-  "g",
-);
+/** Each takes its direction from its own first letter. A list or a quote takes it for all its parts. */
+const DIRECTED = /^(p|h\d|ul|ol|blockquote|table)$/;
 
-export const markdown = (text) => [...blocks(text.split("\n"), 0)];
+export function markdown(text) {
+  const root = element("div");
+  build(root, parser.parse(text, {}), text.split(/\r\n?|\n/));
+  return [...root.childNodes];
+}
 
-function* blocks(lines, depth) {
-  const takeWhile = (belongs) => {
-    const end = lines.findIndex((line, index) => !belongs(line, lines[index + 1]));
-    return lines.splice(0, end < 0 ? lines.length : end);
-  };
-  while (lines.length) {
-    const line = lines.shift();
-    const nests = depth < DEEPEST;
-    let found;
-    if (!line.trim()) continue;
-    if ((found = line.match(FENCE))) {
-      const code = takeWhile((next) => !next.trim().startsWith(found[1]));
-      lines.shift();
-      yield codeBlock(code.join("\n"));
-    } else if ((found = line.match(HEADING))) {
-      yield element(`h${Math.min(6, found[1].length + 1)}`, {}, inline(found[2]));
-    } else if (RULE.test(line)) {
-      yield element("hr");
-    } else if (nests && QUOTE.test(line)) {
-      const quoted = [line, ...takeWhile((next) => QUOTE.test(next))];
-      yield element("blockquote", {}, blocks(quoted.map((next) => next.replace(QUOTE, "")), depth + 1));
-    } else if (nests && (found = line.match(ITEM))) {
-      const isSibling = (next) => ITEM.test(next) && !next.match(ITEM)[1] === !found[1];
-      const listed = [line, ...takeWhile((next) => isSibling(next) || /^( {2}|\t|$)/.test(next))];
-      yield element(found[1] ? "ol" : "ul", { start: found[1] ?? 1 }, items(listed, depth));
-    } else if (startsTable(line, lines[0])) {
-      const [, ...rows] = takeWhile((next) => next.includes("|"));
-      yield element("table", {}, [tableRow(line, "th"), ...rows.map((row) => tableRow(row, "td"))]);
-    } else {
-      const goesOn = (next, after) =>
-        next.trim() && !startsTable(next, after) && ![FENCE, HEADING, RULE, QUOTE, ITEM].some((start) => start.test(next));
-      yield element("p", {}, inline([line, ...takeWhile(goesOn)].join("\n")));
-    }
+export function codeBlock(text, language = "") {
+  const head = [element("span", {}, [language]), button("Copy", ({ target }) => copy(text, target), { ariaLabel: "Copy the code" })];
+  const code = element("pre", {}, [element("code", {}, [text])]);
+  return element("div", { className: "code-block", dir: "ltr" }, [element("div", { className: "code-head" }, head), code]);
+}
+
+function build(root, tokens, lines) {
+  const open = [root];
+  for (const token of tokens) {
+    if (token.hidden) continue;
+    if (token.nesting > 0) {
+      const node = opened(token, open.length === 1);
+      open.at(-1).append(token.tag === "table" ? wholeTable(node, lines.slice(...token.map)) : node);
+      open.push(node);
+    } else if (token.nesting < 0) {
+      const node = open.pop();
+      if (token.tag === "a" && !node.textContent) node.append(node.href);
+    } else if (token.type === "inline") build(open.at(-1), token.children, lines);
+    else open.at(-1).append(leaf(token));
   }
 }
 
-const startsTable = (line, next = "") => line.includes("|") && TABLE_RULE.test(next);
-
-export const codeBlock = (text) => element("pre", {}, [element("code", {}, [text])]);
-
-function items(lines, depth) {
-  const grouped = [];
-  for (const line of lines) {
-    if (ITEM.test(line)) grouped.push([line.replace(ITEM, "")]);
-    else grouped.at(-1).push(line.replace(/^( {2,3}|\t)/, ""));
+function opened(token, isOutermost) {
+  // The page's own title is its h1.
+  const node = element(token.tag.replace(/^h(\d)$/, (_, level) => `h${Math.min(6, Number(level) + 1)}`));
+  if (isOutermost && DIRECTED.test(token.tag)) node.dir = "auto";
+  if (token.tag === "li" && token.info) node.value = Number(token.info);
+  if (token.attrGet("style")) node.style.textAlign = token.attrGet("style").split(":")[1];
+  if (token.tag === "a") {
+    const href = token.attrGet("href");
+    Object.assign(node, { href, title: [token.attrGet("title"), href].filter(Boolean).join(": "), target: "_blank", rel: "noreferrer" });
   }
-  return grouped.map((item) => element("li", {}, blocks(item, depth + 1)));
+  return node;
 }
 
-function tableRow(line, tag) {
-  const cells = line.trim().replace(/^\||\|$/g, "").split("|");
-  return element("tr", {}, cells.map((cell) => element(tag, {}, inline(cell.trim()))));
+function leaf({ type, content, info }) {
+  if (type === "fence" || type === "code_block") return codeBlock(content.replace(/\n$/, ""), info.trim());
+  if (type === "code_inline") return element("code", { dir: "ltr" }, [content]);
+  if (type === "softbreak" || type === "hardbreak") return element("br");
+  return type === "hr" ? element("hr") : content;
 }
 
-function* inline(text) {
-  let end = 0;
-  for (const match of text.matchAll(INLINE)) {
-    const { escaped, code, strong, em, label, href } = match.groups;
-    yield text.slice(end, match.index);
-    if (escaped) yield escaped;
-    else if (code) yield element("code", {}, [code]);
-    else if (href) yield element("a", { href, title: href, target: "_blank", rel: "noreferrer" }, [label]);
-    else yield element(strong ? "strong" : "em", {}, inline(strong ?? em));
-    end = match.index + match[0].length;
-  }
-  yield text.slice(end);
+/** A table drops the cells that its head has no column for, so such a one is shown as written. */
+function wholeTable(table, lines) {
+  const cells = (line) => line.replace(/^[\s>]*\|?|\|\s*$/g, "").split(/(?<!\\)\|/).length;
+  const isWhole = lines.slice(2).every((line) => cells(line) <= cells(lines[1]));
+  return isWhole ? table : codeBlock(lines.join("\n"));
 }

@@ -1,20 +1,7 @@
-/** From the settings to a request, and from a request to code. */
+/** From settings and turns to the body of a request. */
 
-import { hasKey } from "./api.js";
-import { byId } from "./dom.js";
-
-export const options = byId("options").elements;
-
-export function chatRequest(messages) {
-  const system = options.system.value.trim() ? [{ role: "system", content: options.system.value }] : [];
-  const request = { model: byId("model").value, messages: [...system, ...messages] };
-  for (const input of byId("options").querySelectorAll("input")) {
-    if (!input.validity.valid) throw new Error(`${input.labels[0].textContent.trim()}: ${input.validationMessage}`);
-    if (input.value) request[input.name] = exactly(input.valueAsNumber, input.value);
-  }
-  if (options.format.value) request.response_format = responseFormat(options.constraint.value);
-  return request;
-}
+const STREAMED = { stream: true, stream_options: { include_usage: true }, logprobs: true, top_logprobs: 5, truncation: "auto" };
+const NUMBERS = ["temperature", "top_p", "max_tokens", "seed"];
 
 /** JavaScript would round a long integer. */
 function exactly(value, written) {
@@ -22,40 +9,38 @@ function exactly(value, written) {
   return isLong && JSON.rawJSON ? JSON.rawJSON(written) : value;
 }
 
-function responseFormat(text) {
-  if (options.format.value === "regex") return { type: "regex", regex: text };
+const parseExactly = (text) => JSON.parse(text, (_, value, { source } = {}) => exactly(value, source));
+
+/** All of a request but its turns, as JSON. A reply keeps this, so its request can be shown later. */
+export function requestHead(settings) {
+  const messages = settings.system.trim() ? [{ role: "system", content: settings.system }] : [];
+  const head = { model: settings.model, messages };
+  for (const name of NUMBERS) if (settings[name]) head[name] = exactly(Number(settings[name]), settings[name]);
+  if (settings.reasoning_effort) head.reasoning_effort = settings.reasoning_effort;
+  if (settings.format) head.response_format = responseFormat(settings);
+  return JSON.stringify({ ...head, ...STREAMED });
+}
+
+function responseFormat({ format, schema, regex }) {
+  if (format === "regex") return { type: "regex", regex };
+  if (!schema.trim()) return { type: "json_object" };
   try {
-    return { type: "json_schema", json_schema: { name: "reply", schema: JSON.parse(text, (_, value, { source } = {}) => exactly(value, source)) } };
+    return { type: "json_schema", json_schema: { name: "reply", schema: parseExactly(schema) } };
   } catch (error) {
     throw new Error(`The schema is not JSON: ${error.message}`);
   }
 }
 
-const baseUrl = () => new URL("v1", location.href).href;
-const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
-
-export function asCurl(request) {
-  const key = hasKey() ? ' -H "Authorization: Bearer $OPENAI_API_KEY"' : "";
-  return `curl ${shellWord(`${baseUrl()}/chat/completions`)}${key} -d ${shellWord(JSON.stringify(request, null, 2))}`;
+/** What is sent and what is copied both come from here. */
+export function wholeRequest(head, conversation, turns) {
+  const request = parseExactly(head);
+  turns.forEach(({ role, text, images }, index) => {
+    const said = text.slice(0, turns[index + 1]?.parentLength);
+    const parts = images.map((id) => ({ type: "image_url", image_url: { url: conversation.image(id)?.url } }));
+    if (parts.length) request.messages.push({ role, content: said ? [...parts, { type: "text", text: said }] : parts });
+    else if (said) request.messages.push({ role, content: said });
+  });
+  return request;
 }
 
-export function asPython(request) {
-  return [
-    "from openai import OpenAI",
-    "",
-    `client = OpenAI(base_url=${python(baseUrl())}${hasKey() ? ")  # reads OPENAI_API_KEY" : ', api_key="none")'}`,
-    "reply = client.chat.completions.create(",
-    ...Object.entries(request).map(([name, value]) => `    ${name}=${python(value)},`),
-    ")",
-    "print(reply.choices[0].message.content)",
-  ].join("\n");
-}
-
-function python(value) {
-  if (Array.isArray(value)) return `[${value.map(python).join(", ")}]`;
-  if (value && typeof value === "object" && !JSON.isRawJSON?.(value)) {
-    return `{${Object.entries(value).map((pair) => pair.map(python).join(": ")).join(", ")}}`;
-  }
-  const json = JSON.stringify(value);
-  return { true: "True", false: "False", null: "None" }[json] ?? json;
-}
+export const requestOf = (conversation, reply) => wholeRequest(reply.request, conversation, conversation.pathTo(reply.parent));

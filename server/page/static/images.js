@@ -1,0 +1,48 @@
+/** From a file to an image that can be stored and sent, and from that to a thumbnail. */
+
+import { button, byId, element } from "./dom.js";
+
+const SERVER_READS = ["image/png", "image/jpeg", "image/webp", "image/gif"];
+/** Each request holds all of a conversation's images, and the server takes 16 MiB by default. */
+const MOST_BYTES = 1_000_000;
+const LONGEST_SIDE = 2048;
+
+export async function imageFrom(file) {
+  const bitmap = await createImageBitmap(file).catch(() => {
+    throw new Error(`${file.name} is not an image that this browser can read. PNG, JPEG, WebP and GIF work.`);
+  });
+  const isFit = SERVER_READS.includes(file.type) && file.size <= MOST_BYTES;
+  const url = isFit ? await dataUrl(file) : asSmallJpeg(bitmap);
+  bitmap.close();
+  return { name: file.name, url };
+}
+
+const dataUrl = (file) => new Promise((resolve, reject) => {
+  const reader = new FileReader();
+  reader.onload = () => resolve(reader.result);
+  reader.onerror = () => reject(reader.error);
+  reader.readAsDataURL(file);
+});
+
+function asSmallJpeg(bitmap) {
+  const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
+  const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.max(1, Math.round(side * scale)));
+  const canvas = element("canvas", { width, height });
+  const context = Object.assign(canvas.getContext("2d"), { fillStyle: "white", imageSmoothingQuality: "high" });
+  context.fillRect(0, 0, width, height); // As the server does with transparency.
+  context.drawImage(bitmap, 0, 0, width, height);
+  return canvas.toDataURL("image/jpeg", 0.9);
+}
+
+/** With `onRemove`, each has a button for that. */
+export function thumbnails(conversation, ids, onRemove) {
+  return ids.filter((id) => conversation.image(id)).map((id) => {
+    const { name, url } = conversation.image(id);
+    const enlarge = () => {
+      Object.assign(byId("large-image"), { src: url, alt: name });
+      byId("image-dialog").showModal();
+    };
+    const remover = onRemove ? [button("×", () => onRemove(id), { className: "remove", ariaLabel: `Remove ${name}` })] : [];
+    return element("span", { className: "thumbnail" }, [button(element("img", { src: url, alt: name }), enlarge), ...remover]);
+  });
+}

@@ -1,0 +1,82 @@
+/** Asks for a reply, and writes it into its conversation as it streams in. */
+
+import { call, events } from "./api.js";
+import { chosenModel, isBlind, loadModel } from "./models.js";
+import { requestHead, requestOf } from "./request.js";
+import { checkSettings } from "./settings.js";
+import { announce, onChange } from "./store.js";
+
+const SAVE_MILLISECONDS = 1000;
+/** By conversation. A reply goes on while another conversation is shown. */
+const running = new Map();
+
+export const runningReplyId = (conversation) => running.get(conversation.id)?.id;
+export const stopReply = (conversation) => running.get(conversation.id)?.controller.abort();
+
+/** Adds a question after the turn `parent`, and answers it. If it throws, it has added nothing. */
+export function ask(conversation, { text, images, parent }) {
+  const asking = prepare(conversation, images);
+  const before = conversation.turn(parent);
+  // Another tab may still be writing that reply. The model is given it as it stands now.
+  const cut = before && !before.ending ? { parentLength: before.text.length } : {};
+  stream(conversation, { ...asking, parent: conversation.add({ role: "user", text, images, parent, ...cut }).id });
+}
+
+export function regenerate(conversation, reply) {
+  const asking = prepare(conversation, conversation.turn(reply.parent).images);
+  const isWorthKeeping = reply.text || reply.thoughts || !reply.ending || conversation.branches.has(reply.id);
+  stream(conversation, { ...asking, parent: reply.parent, ...(isWorthKeeping ? {} : { id: reply.id }) });
+}
+
+function prepare(conversation, images) {
+  const settings = { ...conversation.settings, model: chosenModel() };
+  if (running.has(conversation.id)) throw new Error("A reply is still being written. Wait for it, or stop it.");
+  if (!settings.model) throw new Error("There is no model to ask. The line beside the picker says why.");
+  if (images.length && isBlind(settings.model)) throw new Error(`${settings.model} cannot see images. Pick a model that can, or remove them.`);
+  checkSettings();
+  const request = requestHead(settings);
+  conversation.pin(settings);
+  return { role: "assistant", model: settings.model, format: settings.format, request };
+}
+
+async function stream(conversation, parts) {
+  let reply = conversation.add({ ...parts, thoughts: "" });
+  const controller = new AbortController();
+  const saveSoFar = () => conversation.saveTurn(reply);
+  const saving = setInterval(saveSoFar, SAVE_MILLISECONDS);
+  const askedAt = performance.now();
+  const elapsed = () => Math.round(performance.now() - askedAt);
+  const [tokens, figures, decoder] = [[], {}, new TextDecoder("utf-8", { ignoreBOM: true })];
+  let outcome = { ending: "stop" };
+  running.set(conversation.id, { id: reply.id, conversation, controller, saveSoFar });
+  loadModel(reply.model);
+  try {
+    const response = await call("v1/chat/completions", { body: requestOf(conversation, reply), signal: controller.signal });
+    figures.ignored = response.headers.get("x-tokenmill-ignored-fields") ?? undefined;
+    for await (const { choices: [choice], usage, dropped_messages: dropped } of events(response)) {
+      const { content, reasoning_content: thought } = choice?.delta ?? {};
+      if (content || thought) figures.firstTokenMs ??= elapsed();
+      if (dropped) figures.droppedMessages = dropped;
+      if (usage) Object.assign(figures, { promptTokens: usage.prompt_tokens, replyTokens: usage.completion_tokens, totalMs: elapsed() });
+      if (choice?.finish_reason) outcome = { ending: choice.finish_reason };
+      for (const entry of choice?.logprobs?.content ?? []) tokens.push(keptToken(entry, decoder));
+      reply = { ...reply, text: reply.text + (content ?? ""), thoughts: reply.thoughts + (thought ?? ""), figures };
+      conversation.holdTurn(reply);
+    }
+  } catch (error) {
+    outcome = controller.signal.aborted ? { ending: "stopped" } : { ending: "failed", error: error.message };
+  }
+  clearInterval(saving);
+  running.delete(conversation.id);
+  conversation.saveTurn({ ...reply, ...outcome, tokens });
+  announce();
+}
+
+/** `text` has the characters that end in this token, which may be none. */
+function keptToken({ token, logprob, bytes, top_logprobs: likeliest }, decoder) {
+  const text = decoder.decode(Uint8Array.from(bytes), { stream: true });
+  return { token, text, logprob, likeliest: likeliest.map((other) => [other.token, other.logprob]) };
+}
+
+onChange(() => running.forEach(({ conversation, controller }) => conversation.shelf.isDeleted && controller.abort()));
+addEventListener("pagehide", () => running.forEach(({ saveSoFar }) => saveSoFar()));

@@ -1,0 +1,103 @@
+/**
+ * What the page knows, in memory. Each change also goes to the database and to the other tabs.
+ * Records are small and written one by one, so a tab overwrites only what was changed in it.
+ */
+
+import * as database from "./database.js";
+
+const otherTabs = new BroadcastChannel(`tokenmill-${database.FORMAT_VERSION}`);
+const shelves = new Map();
+const unsaved = new Map();
+const listeners = [];
+let failure = "";
+
+const keyOf = ({ kind, conversation, id }) => JSON.stringify([conversation, kind, id]);
+
+export const conversationIds = () => [...shelves.keys()];
+/** Why changes are not being stored, if they are not. */
+export const storageFailure = () => failure;
+export const onChange = (listener) => listeners.push(listener);
+
+/** A conversation's records: a map by id for each kind. */
+export function shelfOf(conversation) {
+  if (!shelves.has(conversation)) {
+    shelves.set(conversation, Object.fromEntries(database.KINDS.map((kind) => [kind, new Map()])));
+  }
+  return shelves.get(conversation);
+}
+
+/** However often it is called in one go, it runs once, afterwards. */
+function batched(action) {
+  let isDue = false;
+  return () => {
+    if (isDue) return;
+    isDue = true;
+    queueMicrotask(() => {
+      isDue = false;
+      action();
+    });
+  };
+}
+
+export const announce = batched(() => listeners.forEach((listener) => listener()));
+
+/** What fails stays unsaved, and is tried again with the next change. */
+export const save = batched(async () => {
+  const records = [...unsaved.values()];
+  try {
+    await database.write(records);
+  } catch (error) {
+    return fail(error);
+  }
+  for (const record of records) if (unsaved.get(keyOf(record)) === record) unsaved.delete(keyOf(record));
+  if (failure) announce();
+  failure = "";
+});
+
+function fail(error) {
+  failure = error.name === "QuotaExceededError" ? "The browser's storage is full" : error.message;
+  announce();
+}
+
+/** Changes this tab's memory alone. */
+export function hold(record) {
+  const { kind, conversation, id, value } = record;
+  const shelf = shelfOf(conversation);
+  if (!id) {
+    shelf.isDeleted = true;
+    for (const each of database.KINDS) shelf[each].clear();
+    for (const [key, other] of unsaved) if (other.conversation === conversation) unsaved.delete(key);
+  } else if (value === undefined) shelf[kind].delete(id);
+  else if (!shelf.isDeleted) shelf[kind].set(id, value);
+  announce();
+}
+
+/** Takes records as `database.write` does. */
+export function write(record) {
+  if (shelfOf(record.conversation).isDeleted) return;
+  hold(record);
+  unsaved.set(keyOf(record), record);
+  otherTabs.postMessage(record);
+  save();
+}
+
+otherTabs.onmessage = ({ data: record }) => {
+  unsaved.delete(keyOf(record));
+  hold(record);
+};
+
+async function read(kind, conversation) {
+  const records = await database.read(kind, conversation).catch((error) => fail(error) ?? []);
+  // What is in memory already is the newer.
+  for (const record of records) if (!shelfOf(record.conversation)[kind].has(record.id)) hold({ kind, ...record });
+}
+
+/** Reads every conversation's fields, which is all that the list needs. */
+export async function openStore() {
+  await database.open(fail);
+  await read("fields");
+}
+
+export function load(conversation) {
+  return (shelfOf(conversation).loading ??= Promise.all(["images", "turns"].map((kind) => read(kind, conversation))));
+}

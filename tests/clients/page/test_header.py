@@ -1,0 +1,79 @@
+"""The server's state, a load's stages, and the key."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.clients.page.using import (
+    ask,
+    expect_turns,
+    message_box,
+    open_tab,
+    pick,
+    press,
+    reply,
+    say,
+)
+
+
+def test_the_header_follows_loads_unloads_and_restarts(context, serve, folder, tmp_path):
+    gates = [folder / "may-convert", folder / "may-load"]
+    for gate in gates:
+        gate.unlink(missing_ok=True)
+    with serve(cache_dir=tmp_path) as server:
+        page = open_tab(context, server.url)
+        state, bar = page.locator("#model-state"), page.get_by_role("progressbar")
+        expect(state).to_have_text("not loaded")
+        pick(page, "gated")
+        expect(state).to_have_text(re.compile(r"converting: [1-9]\d?% of \d+ MB"))
+        page.reload()  # It finds the load that is under way.
+        expect(bar).to_have_attribute("value", re.compile(r"^[1-9]\d?$"))
+        gates[0].touch()
+        expect(state).to_have_text(re.compile(r"loading \d+ MB into memory"))
+        expect(bar).to_have_js_property("position", -1)
+        gates[1].touch()
+        expect(state).to_have_text("ready: native, q8")
+        expect(bar).to_be_hidden()
+        server.unload("gated").raise_for_status()
+        expect(state).to_have_text("not loaded")
+        server.load("gated")
+        expect(state).to_contain_text("ready")
+        assert "/v1/models " not in server.log
+    expect(state).to_have_text("the server does not answer")
+    expect(ask(page, "One?")).to_contain_text("The server does not answer")
+    with serve(port=server.url.rpartition(":")[2], models={"chat": str(folder / "chat")}):
+        expect(state).to_have_text("not on this server")
+        pick(page, "chat")
+        press(page, "Try again")
+        expect_turns(page, "One?", "First.")
+
+
+def test_the_key_dialog_can_be_left_and_a_refused_key_is_cleared(context, serve):
+    with serve(key="right", admin_keys=["admin"]) as server:
+        page = context.new_page()
+        page.goto(server.url)
+        dialog, key = page.get_by_role("dialog"), page.get_by_label("API key")
+        expect(dialog).to_contain_text("needs a key")
+        page.keyboard.press("Escape")
+        expect(page.locator("#model-state")).to_have_text("needs a key")
+        say(page, "One?")
+        expect(page.get_by_role("alert")).to_contain_text("no model to ask")
+        press(page, "Enter key")
+        key.fill("wrong")
+        key.press("Enter")
+        expect(dialog).to_contain_text("refused that key")
+        expect(key).to_have_value("")
+        assert page.evaluate("sessionStorage.length") == 0
+        press(page, "Cancel")
+        press(page, "Enter key")
+        key.fill("right")
+        key.press("Enter")
+        expect(page.locator("#model-state")).to_have_text("not loaded")
+        page.reload()
+        expect(page.locator("#model-state")).to_have_text("not loaded")
+        expect(message_box(page)).to_have_value("One?")
+        press(page, "Send")  # This key may not load a model, but a chat does.
+        expect(reply(page)).to_contain_text("First.")
+        expect(page.locator("#model-state")).to_contain_text("ready")
+        press(page, "Request")
+        expect(dialog).to_contain_text("Bearer $OPENAI_API_KEY")

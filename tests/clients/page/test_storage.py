@@ -1,0 +1,152 @@
+"""What survives a reload, a restart, a second tab and a storage that fails."""
+
+import json
+
+from playwright.sync_api import expect
+
+from tests.clients.page.using import (
+    ask,
+    downloaded,
+    expect_titles,
+    expect_turns,
+    message_box,
+    new_chat,
+    open_tab,
+    pick,
+    press,
+    reply,
+    say,
+)
+
+# Opens the database as a later page would, and gives every record.
+AS_VERSION_2 = """() => new Promise((resolve, reject) => {
+    const request = indexedDB.open("tokenmill", 2);
+    request.onerror = request.onblocked = reject;
+    request.onsuccess = ({ target: { result: database } }) => {
+        const stores = [...database.objectStoreNames];
+        const transaction = database.transaction(stores);
+        const reads = stores.map((name) => transaction.objectStore(name).getAll());
+        transaction.oncomplete = () => resolve(reads.flatMap((read) => read.result));
+        database.close();
+    };
+})"""
+
+
+def test_everything_survives_a_reload_and_a_restart(context, serve):
+    with serve() as server:
+        page = open_tab(context, server.url)
+        pick(page, "other")
+        page.get_by_label("System prompt").fill("Be brief.")
+        page.get_by_label("Temperature").fill("0.25")
+        press(ask(page, "One?"), "Edit")
+        page.get_by_label("Edited text").fill("Half an edit")
+        message_box(page).press_sequentially("Half a thought")
+        page.reload()
+        expect(message_box(page)).to_have_value("Half a thought")
+        page.close()
+    with serve(port=server.url.rpartition(":")[2]):
+        page = open_tab(context, server.url)
+        expect(message_box(page)).to_have_value("Half a thought")
+        expect(page.get_by_label("Edited text")).to_have_value("Half an edit")
+        expect(page.get_by_label("Model", exact=True)).to_have_value("other")
+        press(page, "Cancel")
+        ask(page, "Two?")
+        expect_turns(page, "One?", "Another view.", "Two?", "Another view.")
+        new_chat(page)
+        expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
+        expect(page.get_by_label("Temperature")).to_have_value("0.25")
+
+
+def test_each_conversation_keeps_its_own_settings_and_draft(page):
+    ask(page, "One?")
+    message_box(page).fill("For the first")
+    new_chat(page)
+    page.get_by_label("System prompt").fill("Be brief.")
+    message_box(page).fill("Never sent")
+    page.get_by_role("link", name="One?").click()
+    expect(message_box(page)).to_have_value("For the first")
+    expect(page.get_by_label("System prompt")).to_have_value("")
+    page.get_by_role("link", name="Never sent").click()
+    expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
+
+
+def test_a_reload_in_mid_reply_keeps_what_was_written(page, context):
+    say(page, "Endless!")
+    expect(page.locator(".assistant .body")).to_contain_text("mill")
+    expect(open_tab(context, page.url).locator(".assistant .body")).to_contain_text("mill")
+    page.bring_to_front()
+    page.reload()
+    expect(reply(page)).to_contain_text("mill")
+    expect(reply(page).locator(".figures, .problem").filter(visible=True)).not_to_have_count(0)
+    expect(reply(page).get_by_role("button", name="Copy")).to_be_visible()
+
+
+def test_two_tabs_keep_each_others_work(page, context):
+    ask(page, "One?")
+    other = open_tab(context, page.url)
+    ask(other, "Two?")
+    other.get_by_label("Seed").fill("7")
+    message_box(other).fill("From the second tab")
+    page.bring_to_front()
+    expect_turns(page, "One?", "First.", "Two?", "Second.")
+    expect(message_box(page)).to_have_value("From the second tab")
+    page.get_by_label("Top p").fill("0.5")
+    new_chat(page)
+    ask(page, "Apart")
+    other.bring_to_front()
+    other.reload()
+    expect_titles(other, "Apart", "One?")
+    expect_turns(other, "One?", "First.", "Two?", "Second.")
+    expect(other.get_by_label("Seed")).to_have_value("7")
+    expect(other.get_by_label("Top p")).to_have_value("0.5")
+
+
+def test_tabs_that_do_not_hear_each_other_make_two_branches(page, context):
+    ask(page, "One?")
+    context.add_init_script("BroadcastChannel.prototype.postMessage = () => {}")
+    other = open_tab(context, page.url)
+    ask(other, "From the second tab")
+    page.bring_to_front()
+    ask(page, "Two?")
+    page.reload()
+    expect_turns(page, "One?", "First.", "Two?", "Second.")
+    press(page, "Previous version")
+    expect_turns(page, "One?", "First.", "From the second tab", "First.")
+
+
+def test_a_newer_format_is_never_written_to(page):
+    ask(page, "One?")
+    before = page.evaluate(AS_VERSION_2)
+    assert "First." in json.dumps(before)
+    for _ in ("in the open tab", "after a reload"):
+        expect(page.get_by_role("alert")).to_contain_text("A newer Tokenmill")
+        expect(page.locator("#model-state")).to_contain_text("ready")
+        expect(ask(page, "Two?")).to_contain_text("Second.")
+        page.reload()
+    assert page.evaluate(AS_VERSION_2) == before
+
+
+def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page):
+    page.evaluate("""() => {
+        window.put = IDBObjectStore.prototype.put;
+        IDBObjectStore.prototype.put = () => { throw new DOMException("", "QuotaExceededError"); };
+    }""")
+    ask(page, "One?")
+    expect(page.get_by_role("alert")).to_contain_text("storage is full")
+    assert "First." in downloaded(page, "Export this chat").read_text()
+    page.evaluate("() => { IDBObjectStore.prototype.put = window.put; }")
+    press(page, "Save again")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    page.reload()
+    expect_turns(page, "One?", "First.")
+
+
+def test_it_chats_without_any_storage(context, server):
+    context.add_init_script("""
+        IDBFactory.prototype.open = Storage.prototype.getItem = () => {
+            throw new DOMException("blocked", "SecurityError");
+        };
+    """)
+    page = open_tab(context, server.url)
+    expect(ask(page, "One?")).to_contain_text("First.")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be opened (blocked)")
