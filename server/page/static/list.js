@@ -6,6 +6,7 @@ import { arrange, assign, button, byId, element, showingProblems } from "./dom.j
 import { showView } from "./panels.js";
 import { runningReplyId } from "./replying.js";
 import { announce, onChange } from "./store.js";
+import { scrollToEnd } from "./transcript.js";
 import { exportJson, exportMarkdown, importJson } from "./transfer.js";
 
 let rows = new Map();
@@ -13,6 +14,7 @@ let rows = new Map();
 async function switchTo(conversation) {
   await openConversation(conversation);
   showView("chat");
+  scrollToEnd();
   if (conversation.isBlank || !matchMedia("(pointer: coarse)").matches) byId("question").focus();
 }
 

@@ -29,8 +29,8 @@ def test_a_double_click_on_send_does_not_stop_the_reply(page, server):
     expect(page.locator(".assistant .body")).to_contain_text("mill")
     place = page.get_by_role("button", name="Send").bounding_box()
     page.mouse.click(place["x"] + 2, place["y"] + 2)  # A slow one.
-    written = page.locator(".assistant .body").inner_text()
-    expect(page.locator(".assistant .body")).to_contain_text(f"{written} mill mill")
+    words = len(page.locator(".assistant .body").inner_text().split())
+    expect(page.locator(".assistant .body")).to_contain_text("mill " * (words + 2))
     expect(page.locator(".assistant")).to_have_attribute("aria-busy", "true")
     press(page, "Stop")
     expect(reply(page)).to_contain_text("stopped")
