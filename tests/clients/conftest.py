@@ -55,8 +55,13 @@ def server(converted):
         yield server
 
 
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
 @pytest.fixture(scope="module", params=BROWSERS)
-def browser(request, tmp_path_factory):
+def browser(request, tmp_path_factory, downloads):
     """The system's own build, with an empty home and a clean environment."""
     from playwright.sync_api import sync_playwright
 
@@ -65,8 +70,9 @@ def browser(request, tmp_path_factory):
     assert path, f"These tests need {commands[0]} on PATH."
     home = tmp_path_factory.mktemp("home")
     env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+    options = options | {"executable_path": path, "env": env, "downloads_path": downloads}
     with (
         sync_playwright() as playwright,
-        playwright[request.param].launch(executable_path=path, env=env, **options) as browser,
+        playwright[request.param].launch(**options) as browser,
     ):
         yield browser

@@ -2,7 +2,7 @@
 
 import { newId } from "./conversation.js";
 import { current } from "./current.js";
-import { assign, button, byId, isSendKey, showingProblems } from "./dom.js";
+import { assign, button, byId, isSendKey, isTouchScreen, showingProblems } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
 import { imageFrom, thumbnails } from "./images.js";
 import { chosenModel } from "./models.js";
@@ -59,7 +59,7 @@ question.onkeydown = (event) => {
 // Stop never takes Send's place, so the second click of a double click finds Send with nothing to send.
 byId("send").onclick = ({ detail: clicks }) => {
   if (clicks < 2) send();
-  if (!matchMedia("(pointer: coarse)").matches) question.focus();
+  if (!isTouchScreen()) question.focus();
 };
 byId("stop").onclick = () => {
   stopReply(current);

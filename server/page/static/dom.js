@@ -46,7 +46,9 @@ export const showingProblems = (action) => async (...given) => {
   }
 };
 
+export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
 /** On a touch screen Enter is the only way to a new line, so there it does not send. */
 export const isSendKey = (event) =>
   event.key === "Enter" && !event.shiftKey && !event.isComposing &&
-  (event.ctrlKey || event.metaKey || !matchMedia("(pointer: coarse)").matches);
+  (event.ctrlKey || event.metaKey || !isTouchScreen());

@@ -2,7 +2,7 @@
 
 import { Conversation } from "./conversation.js";
 import { current, openConversation } from "./current.js";
-import { arrange, assign, button, byId, element, showingProblems } from "./dom.js";
+import { arrange, assign, button, byId, element, isTouchScreen, showingProblems } from "./dom.js";
 import { showView } from "./panels.js";
 import { runningReplyId } from "./replying.js";
 import { announce, onChange } from "./store.js";
@@ -15,7 +15,7 @@ async function switchTo(conversation) {
   await openConversation(conversation);
   showView("chat");
   scrollToEnd();
-  if (conversation.isBlank || !matchMedia("(pointer: coarse)").matches) byId("question").focus();
+  if (conversation.isBlank || !isTouchScreen()) byId("question").focus();
 }
 
 function rowFor(conversation) {

@@ -2,7 +2,7 @@
 
 import "./composer.js";
 import { current, openAddressed } from "./current.js";
-import { assign, byId } from "./dom.js";
+import { assign, byId, isTouchScreen } from "./dom.js";
 import "./list.js";
 import { refreshModels } from "./models.js";
 import { layOutPanels } from "./panels.js";
@@ -25,5 +25,6 @@ layOutPanels();
 // Not before: what was typed meanwhile would give way to the stored draft.
 document.body.hidden = false;
 scrollToEnd();
-byId("question").focus();
+// On a touch screen the keyboard would cover the conversation.
+if (!isTouchScreen()) byId("question").focus();
 refreshModels({ quiet: false });

@@ -81,11 +81,17 @@ function describe(model) {
   return { words: { loaded: ready, loading: "loading…", unloaded: "not loaded" }[row.state], state: row.state };
 }
 
+/** Without its owner or folder, unless another would then read the same. On a phone, only the start shows. */
+function shortened(name, names) {
+  const last = (whole) => whole.split(/[/\\]/).findLast(Boolean);
+  return [...names].some((other) => other !== name && last(other) === last(name)) ? name : last(name);
+}
+
 onChange(() => {
   const model = chosenModel();
   const names = new Set([...writers().map((row) => row.id), model].filter(Boolean));
-  patch(picker, [...names].map((name) => element("option", { value: name }, [name])));
-  assign(picker, { value: model });
+  patch(picker, [...names].map((name) => element("option", { value: name }, [shortened(name, names)])));
+  assign(picker, { value: model, title: model });
   const { words, state, percent } = describe(model);
   assign(byId("model-state"), { textContent: words, className: state });
   progress.hidden = state !== "loading";

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.page.using import open_tab, watched_context
-from tests.live import TOKENMILL, running_server
+from tests.clients.page.using import open_tab, press, watched_context
+from tests.live import TOKENMILL, running_server, wait_until
 
 ROOT = Path(__file__).parents[3]
 PYTHON = Path(TOKENMILL).with_name(Path(sys.executable).name)
@@ -49,6 +49,24 @@ def server(serve):
 def received(folder):
     """Gives the body of the last chat request that a server got."""
     return lambda: json.loads((folder / "requests.jsonl").read_text().splitlines()[-1])
+
+
+@pytest.fixture
+def downloaded(downloads):
+    """Gives the file that a button saves. Playwright has no event for that from a stock Firefox."""
+
+    def downloaded(page, button):
+        def whole_files():
+            new = set(downloads.iterdir()) - before
+            is_partial = any(file.suffix in (".part", ".crdownload") for file in new)
+            return not is_partial and [file for file in new if file.stat().st_size]
+
+        before = set(downloads.iterdir())
+        press(page, button)
+        [file] = wait_until(whole_files, seconds=30)
+        return file
+
+    return downloaded
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from tests.clients.page.using import (
     ask,
     copied,
     copied_request,
-    downloaded,
     expect_titles,
     expect_turns,
     manage,
@@ -46,7 +45,7 @@ def test_conversations_are_listed_renamed_searched_and_deleted(page):
     expect_titles(page, HOSTILE)
 
 
-def test_an_export_can_be_read_and_imported(page):
+def test_an_export_can_be_read_and_imported(page, downloaded):
     ask(page, "Markdown!")
     manage(page, "Markdown!")
     text = downloaded(page, "Export as Markdown").read_text()

@@ -6,7 +6,6 @@ from playwright.sync_api import expect
 
 from tests.clients.page.using import (
     ask,
-    downloaded,
     expect_titles,
     expect_turns,
     message_box,
@@ -126,7 +125,7 @@ def test_a_newer_format_is_never_written_to(page):
     assert page.evaluate(AS_VERSION_2) == before
 
 
-def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page):
+def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page, downloaded):
     page.evaluate("""() => {
         window.put = IDBObjectStore.prototype.put;
         IDBObjectStore.prototype.put = () => { throw new DOMException("", "QuotaExceededError"); };

@@ -78,12 +78,6 @@ def manage(page, title):
     press(page, f"Rename, export or delete {title}")
 
 
-def downloaded(page, button):
-    with page.expect_download() as download:
-        press(page, button)
-    return download.value.path()
-
-
 def clipboard(page):
     """By pasting it, which needs no permission in any browser."""
     page.evaluate("""() => {
