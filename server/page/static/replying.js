@@ -4,9 +4,11 @@ import { call, events } from "./api.js";
 import { chosenModel, isBlind, loadModel } from "./models.js";
 import { requestHead, requestOf } from "./request.js";
 import { checkSettings } from "./settings.js";
-import { announce, onChange } from "./store.js";
+import { onChange } from "./store.js";
 
 const SAVE_MILLISECONDS = 1000;
+/** Drawing every token would take cores from the model, which is likely on this machine. */
+const DRAW_MILLISECONDS = 60;
 /** By conversation. A reply goes on while another conversation is shown. */
 const running = new Map();
 
@@ -43,7 +45,8 @@ async function stream(conversation, parts) {
   let reply = conversation.add({ ...parts, thoughts: "" });
   const controller = new AbortController();
   const saveSoFar = () => conversation.saveTurn(reply);
-  const saving = setInterval(saveSoFar, SAVE_MILLISECONDS);
+  const drawSoFar = () => conversation.turn(reply.id) === reply || conversation.holdTurn(reply);
+  const timers = [setInterval(saveSoFar, SAVE_MILLISECONDS), setInterval(drawSoFar, DRAW_MILLISECONDS)];
   const askedAt = performance.now();
   const elapsed = () => Math.round(performance.now() - askedAt);
   const [tokens, figures, decoder] = [[], {}, new TextDecoder("utf-8", { ignoreBOM: true })];
@@ -61,15 +64,13 @@ async function stream(conversation, parts) {
       if (choice?.finish_reason) outcome = { ending: choice.finish_reason };
       for (const entry of choice?.logprobs?.content ?? []) tokens.push(keptToken(entry, decoder));
       reply = { ...reply, text: reply.text + (content ?? ""), thoughts: reply.thoughts + (thought ?? ""), figures };
-      conversation.holdTurn(reply);
     }
   } catch (error) {
     outcome = controller.signal.aborted ? { ending: "stopped" } : { ending: "failed", error: error.message };
   }
-  clearInterval(saving);
+  timers.forEach(clearInterval);
   running.delete(conversation.id);
   conversation.saveTurn({ ...reply, ...outcome, tokens });
-  announce();
 }
 
 /** `text` has the characters that end in this token, which may be none. */

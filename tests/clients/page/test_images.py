@@ -59,15 +59,22 @@ def test_an_attached_image_survives_reloads_and_is_sent_as_it_is(page, received,
     assert "[DONE]" in output_of("sh", tmp_path / "request.sh")
 
 
-def test_an_image_is_pasted_from_the_clipboard(page, received):
+def test_an_image_is_pasted(page, browser, received):
     message_box(page).click()
-    page.evaluate("""async () => {
+    image = page.evaluate_handle("""() => {
         const canvas = new OffscreenCanvas(70, 50);
         canvas.getContext("2d").fillRect(0, 0, 9, 9);
-        const item = new ClipboardItem({ "image/png": await canvas.convertToBlob() });
-        await navigator.clipboard.write([item]);
+        return canvas.convertToBlob();
     }""")
-    page.keyboard.press("ControlOrMeta+v")
+    if browser.browser_type.name == "chromium":
+        image.evaluate("(png) => navigator.clipboard.write([new ClipboardItem({[png.type]: png})])")
+        page.keyboard.press("ControlOrMeta+v")
+    else:  # Without a screen, Firefox's clipboard holds no images.
+        image.evaluate("""(png) => {
+            const clipboardData = { types: ["Files"], files: [new File([png], "a.png", png)] };
+            const paste = Object.assign(new Event("paste"), { clipboardData });
+            document.activeElement.dispatchEvent(paste);
+        }""")
     expect(page.locator("#attached img")).to_have_count(1)
     press(page, "Send")
     expect(reply(page)).to_contain_text("Seen.")
