@@ -82,5 +82,7 @@ def page(context, server):
 
 @pytest.fixture
 def phone(browser, server):
-    with watched_context(browser, viewport={"width": 360, "height": 640}, has_touch=True) as context:
+    with watched_context(
+        browser, viewport={"width": 360, "height": 640}, has_touch=True
+    ) as context:
         yield open_tab(context, server.url)

@@ -25,7 +25,7 @@ OVERFLOWING = """() => [...document.querySelectorAll("html, body *:not(h1 *, sel
     }).map((node) => node.outerHTML.slice(0, 80))"""
 
 
-def test_probabilities_are_read_by_touch_and_by_keyboard(phone, server, received):
+def test_probabilities_are_read_by_touch_and_by_keyboard(phone, browser, server, received):
     pick(phone, "random")
     press(phone, "Settings")
     phone.get_by_label("Temperature").fill("0")
@@ -47,7 +47,11 @@ def test_probabilities_are_read_by_touch_and_by_keyboard(phone, server, received
     for key, index in [("ArrowRight", 1), ("End", -1), ("ArrowLeft", -2), ("Home", 0)]:
         phone.keyboard.press(key)
         expect_read(tokens[index])
-    phone.get_by_role("listbox").get_by_role("option").nth(3).tap()
+    fourth = phone.get_by_role("listbox").get_by_role("option").nth(3)
+    if browser.browser_type.name == "chromium":
+        fourth.tap()
+    else:  # Playwright sends no touches to a stock Firefox.
+        fourth.click()
     expect_read(tokens[3])
 
 

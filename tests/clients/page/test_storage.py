@@ -1,6 +1,7 @@
 """What survives a reload, a restart, a second tab and a storage that fails."""
 
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -76,8 +77,7 @@ def test_a_reload_in_mid_reply_keeps_what_was_written(page, context):
     page.bring_to_front()
     page.reload()
     expect(reply(page)).to_contain_text("mill")
-    expect(reply(page).locator(".figures, .problem").filter(visible=True)).not_to_have_count(0)
-    expect(reply(page).get_by_role("button", name="Copy")).to_be_visible()
+    expect(reply(page)).to_contain_text(re.compile("unfinished|broke off"))
 
 
 def test_two_tabs_keep_each_others_work(page, context):
