@@ -43,16 +43,22 @@ export const announce = batched(() => listeners.forEach((listener) => listener()
 
 /** What fails stays unsaved, and is tried again with the next change. */
 export const save = batched(async () => {
-  const records = [...unsaved.values()];
+  // Deleting a conversation makes room, so it must not fail along with what does not fit.
+  const groups = Map.groupBy(unsaved.values(), (record) => (record.id ? "changes" : "deletions"));
   try {
-    await database.write(records);
+    await Promise.all(["deletions", "changes"].filter((name) => groups.has(name)).map((name) => saveTogether(groups.get(name))));
   } catch (error) {
     return fail(error);
   }
-  for (const record of records) if (unsaved.get(keyOf(record)) === record) unsaved.delete(keyOf(record));
-  if (failure) announce();
+  if (!failure || !groups.size) return;
   failure = "";
+  announce();
 });
+
+async function saveTogether(records) {
+  await database.write(records);
+  for (const record of records) if (unsaved.get(keyOf(record)) === record) unsaved.delete(keyOf(record));
+}
 
 function fail(error) {
   failure = error.name === "QuotaExceededError" ? "The browser's storage is full" : error.message;

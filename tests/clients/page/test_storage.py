@@ -9,6 +9,7 @@ from tests.clients.page.using import (
     ask,
     expect_titles,
     expect_turns,
+    manage,
     message_box,
     new_chat,
     open_tab,
@@ -30,6 +31,10 @@ AS_VERSION_2 = """() => new Promise((resolve, reject) => {
         database.close();
     };
 })"""
+FILL_UP = """() => {
+    window.put = IDBObjectStore.prototype.put;
+    IDBObjectStore.prototype.put = () => { throw new DOMException("", "QuotaExceededError"); };
+}"""
 
 
 def test_everything_survives_a_reload_and_a_restart(context, serve):
@@ -126,10 +131,7 @@ def test_a_newer_format_is_never_written_to(page):
 
 
 def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page, downloaded):
-    page.evaluate("""() => {
-        window.put = IDBObjectStore.prototype.put;
-        IDBObjectStore.prototype.put = () => { throw new DOMException("", "QuotaExceededError"); };
-    }""")
+    page.evaluate(FILL_UP)
     ask(page, "One?")
     expect(page.get_by_role("alert")).to_contain_text("storage is full")
     assert "First." in downloaded(page, "Export this chat").read_text()
@@ -138,6 +140,18 @@ def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page, do
     expect(page.get_by_role("alert")).to_have_count(0)
     page.reload()
     expect_turns(page, "One?", "First.")
+
+
+def test_a_conversation_can_be_deleted_from_a_full_storage(page):
+    ask(page, "One?")
+    new_chat(page)
+    page.evaluate(FILL_UP)
+    ask(page, "Two?")
+    manage(page, "One?")
+    press(page, "Delete…")
+    press(page, "Delete for good")
+    expect_titles(page, "Two?")
+    assert "One?" not in json.dumps(page.evaluate(AS_VERSION_2))
 
 
 def test_it_chats_without_any_storage(context, server):

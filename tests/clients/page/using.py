@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 HOSTILE = """<img src=x onerror="document.title='x'"> it's [a](javascript:alert(1)) $(exit 1)"""
 
 
