@@ -85,4 +85,6 @@ models:
   #   source: Xenova/all-MiniLM-L6-v2
   #   embedding: {pooling: mean, normalize: true}   # where the model's files do not say
 
+  # rerank: cross-encoder/ms-marco-MiniLM-L6-v2
+
   # mine: ./models/my-fine-tune   # a folder, relative to this file
