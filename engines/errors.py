@@ -1,9 +1,12 @@
 """Failures with a message written for the user."""
 
+import re
 from collections.abc import Sequence
 from typing import Self
 
 from pydantic import ValidationError
+
+from engines.names import did_you_mean
 
 
 class EngineError(Exception):
@@ -15,8 +18,17 @@ class EngineError(Exception):
 
 class UnknownModelError(EngineError):
     def __init__(self, name: str, served: Sequence[str], why: str = "") -> None:
+        self.name = name
         problem = f"The model {name[:200]!r} is not served{why}."
-        super().__init__(f"{problem} Use one of: {', '.join(served)}.")
+        own = (
+            name
+            if not why and re.fullmatch(r"[\w.-]{1,96}/[\w.:-]{1,96}", name, re.ASCII)
+            else "OWNER/NAME"
+        )
+        super().__init__(
+            f"{problem}{did_you_mean(name, served)} Use one of: {', '.join(served)}. "
+            f"To add a model, run `tokenmill pull {own}`."
+        )
 
 
 class UnsupportedModelError(EngineError):

@@ -43,8 +43,8 @@ def check_id(repo: str) -> None:
 def snapshot(repo: str, revision: str | None) -> Path:
     """The folder with a model's small files. A complete cached one needs no network."""
     with LATE_IMPORT:  # This comes first, and brings in all that the other functions use.
-        from huggingface_hub import snapshot_download
-        from huggingface_hub.errors import LocalEntryNotFoundError
+        from huggingface_hub import hf_hub_download, snapshot_download
+        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     fetch = partial(snapshot_download, repo, allow_patterns=_SMALL_FILES, tqdm_class=_no_bar())
     with explained():
@@ -54,6 +54,10 @@ def snapshot(repo: str, revision: str | None) -> Path:
                 return cached
             if (cached / "config.json").is_file():
                 revision = cached.name  # Another tool fetched it, and kept no list of its files.
+        # Some mirrors name a newer commit for a branch than the one whose files they have.
+        with suppress(EntryNotFoundError):
+            config = hf_hub_download(repo, "config.json", revision=revision, tqdm_class=_no_bar())
+            revision = Path(config).parent.name
         return Path(str(fetch(revision=revision)))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from engines.errors import UnknownModelError
 from engines.files.sources import plain_name
+from engines.names import meant_by
 from engines.options import DTYPES, ModelSpec, split_variant
 
 ANY_NAME, LATEST = "*", ":latest"
@@ -52,7 +53,8 @@ class Catalog:
         spellings = {plain_name(own): spec for own, spec in known.items()} | dict(known)
         # Ollama's clients add and drop this tag as they please.
         tagged = (name, name.removesuffix(LATEST), name + LATEST)
-        found = (_find(each, spellings) for each in (*tagged, *map(plain_name, tagged)))
+        names = (*tagged, *map(plain_name, tagged))
+        found = (how(each, spellings) for how in (_find, _find_loosely) for each in names)
         return next(filter(None, found), None)
 
 
@@ -67,6 +69,14 @@ def _find(name: str, known: Mapping[str, ModelSpec]) -> ModelSpec | None:
         return spec
     variant = spec.variant(dtype)
     return known.get(variant.name, variant)
+
+
+def _find_loosely(name: str, known: Mapping[str, ModelSpec]) -> ModelSpec | None:
+    base, dtype = split_variant(name)
+    for typed, suffix in {name: "", base: f"|{dtype}" if dtype else ""}.items():
+        if len({known[own].name for own in meant_by(typed, known)}) == 1:
+            return _find(meant_by(typed, known)[0] + suffix, known)
+    return None
 
 
 def _by_name(specs: Iterable[ModelSpec]) -> dict[str, ModelSpec]:

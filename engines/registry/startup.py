@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, suppress
 
 from engines.errors import EngineError, FetchError, NoSuchSourceError
 from engines.options import ModelSpec
@@ -11,12 +11,21 @@ from engines.registry.registry import Registry
 
 logger = logging.getLogger("tokenmill")
 
+# The network may hang, and the server is of use without it.
+_LOOKUP_SECONDS = 5
 
-async def prepare_models(registry: Registry, listed: Sequence[ModelSpec]) -> None:
-    """Raises what should stop the server: a failed preload, or a mistyped source."""
-    lazy = [spec.name for spec in listed if not spec.preload]
+
+async def prepare_models(
+    registry: Registry, listed: Sequence[ModelSpec], on_found: Callable[[], None] = lambda: None
+) -> None:
+    """Raises what should stop the server: a mistyped source, or a failed preload."""
+    registry.is_preloading = True
+    finding = asyncio.gather(*(_find(registry, spec) for spec in listed))
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.shield(finding), _LOOKUP_SECONDS)
+    on_found()
     preloading = _preload(registry, [spec.name for spec in listed if spec.preload])
-    _, *found = await asyncio.gather(preloading, *(_find(registry, name) for name in lazy))
+    _, found = await asyncio.gather(preloading, finding)
     for name in filter(None, found):
         try:
             await registry.plan(name)
@@ -26,18 +35,19 @@ async def prepare_models(registry: Registry, listed: Sequence[ModelSpec]) -> Non
 
 async def _preload(registry: Registry, names: Sequence[str]) -> None:
     async with AsyncExitStack() as leases:  # Held to the end, or one might unload another.
-        registry.is_preloading = True
         for name in names:
             await leases.enter_async_context(registry.lease(name))
         registry.is_preloading = False
 
 
-async def _find(registry: Registry, name: str) -> str | None:
+async def _find(registry: Registry, spec: ModelSpec) -> str | None:
+    """The name, if it is still to be planned."""
     try:
-        await registry.check_source(name)
+        await registry.check_source(spec.name)
     except NoSuchSourceError:
         raise
     except FetchError as error:  # It may come within reach later.
-        logger.warning("%s", error)
+        if not spec.preload:
+            logger.warning("%s", error)
         return None
-    return name
+    return None if spec.preload else spec.name

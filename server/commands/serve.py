@@ -7,8 +7,11 @@ import logging
 import math
 import os
 import socket
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import FrameType
+from typing import Self
 
 import uvicorn
 from sse_starlette.sse import AppStatus
@@ -31,8 +34,15 @@ _LAST_EVENT_SECONDS = 3  # For clients to read it.
 
 def run(config: Config) -> None:
     use_one_heap()
-    server, settings = HttpServer(config), config.settings
-    use_format(settings.log_format)
+    server = HttpServer(config, _announce)
+    use_format(config.settings.log_format)
+    server.run([server.listener])
+    if server.failure:
+        raise server.failure
+
+
+def _announce(server: "HttpServer", config: Config) -> None:
+    settings = config.settings
     address, port = server.listener.getsockname()[:2]
     print(_greeting(address, port, config.models[0].name, bool(settings.api_keys)), flush=True)
     if not (server.is_loopback or settings.api_keys):
@@ -50,15 +60,16 @@ def run(config: Config) -> None:
         host.room() / 1e6,
         min(host.cache_limit, host.room()) / 1e6,
     )
-    server.run([server.listener])
-    if server.failure:
-        raise server.failure
 
 
 class HttpServer(uvicorn.Server):
     """Its port is open from the start."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(
+        self, config: Config, announce: Callable[[Self, Config], None] = lambda *_: None
+    ) -> None:
+        """It is announced once its models have been found."""
+        self._announce = partial(announce, self, config)
         settings, self.registry = config.settings, open_registry(config)
         self.listener = listen(settings.host, settings.port, settings.max_stall_time)
         self.is_loopback = ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
@@ -106,7 +117,7 @@ class HttpServer(uvicorn.Server):
     async def _prepare_models(self) -> None:
         try:
             with suppress(ShuttingDownError):
-                await prepare_models(self.registry, self._listed)
+                await prepare_models(self.registry, self._listed, self._announce)
         except EngineError as error:
             self.failure, self.should_exit = error, True
 

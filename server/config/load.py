@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
 
 from engines.options import PrefixFolder
 from engines.system.files import cache_folder, config_folder, with_room
@@ -78,6 +79,10 @@ def _read_file(path: Path) -> dict[str, Any]:
         if "flow" in (error.context or "") or "escape" in problem or "unhashable" in problem:
             problem += ". Put a template, a pattern or a path with backslashes in 'single quotes'"
         raise ConfigError(f"{path}, line {error.problem_mark.line + 1}: {problem}.") from error
+    except ReaderError as error:
+        line = path.read_bytes().count(b"\n", 0, error.position) + 1
+        problem = "it is not plain text in UTF-8. Save the file in that encoding"
+        raise ConfigError(f"{path}, line {line}: {problem}.") from error
     except (YAMLError, ValueError) as error:
         raise ConfigError(f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict | None):

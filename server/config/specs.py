@@ -10,6 +10,7 @@ from typing import Any
 
 from engines.files import pulled
 from engines.files.sources import in_ollama
+from engines.names import meant_by
 from engines.options import ModelSpec, PrefixFolder, split_variant
 from engines.registry.catalog import Catalog
 from engines.system.files import is_written_as_path
@@ -47,13 +48,31 @@ class Config:
 
     def knows(self, name: str) -> bool:
         """Whether it is an entry, a folder, or spelled like a Hugging Face id with its owner."""
-        source = self.spec(name).source
+        source = self.spec(name := self._in_full(name)).source
         is_there = source.exists() if isinstance(source, Path) else source.count("/") == 1
         is_there = is_there or bool(isinstance(source, str) and in_ollama(source))
         return is_there or self.has_entry(name) or name in {m.name for m in self.pulled_models()}
 
     def spec(self, name: str) -> ModelSpec:
         """For a name that the operator typed: an entry, an alias, a Hugging Face id or a folder."""
+        return self._exactly(self._in_full(name))
+
+    def names(self) -> list[str]:
+        """Those that it knows without the network."""
+        entries = self.settings.models.items()
+        listed = (name for key, entry in entries for name in (key, *entry.aliases))
+        return [*listed, *(record.name for record in pulled.records(self.cache_dir)), DEFAULT_MODEL]
+
+    def _in_full(self, typed: str) -> str:
+        """With its own letter case, and its owner."""
+        base, dtype = split_variant(typed)
+        if self.has_entry(typed) or isinstance(_source(typed, Path()), Path) or in_ollama(base):
+            return typed
+        if len(meant := meant_by(base, names := self.names())) > 1 and base not in names:
+            raise ConfigError(f"{base} could be {' or '.join(meant)}. Name it in full.")
+        return meant[0] + f"|{dtype}" * bool(dtype) if len(meant) == 1 else typed
+
+    def _exactly(self, name: str) -> ModelSpec:
         spec, draft = self._spec(name, Path()), self._entry(name)[1].draft
         own = self._draft(name, draft) if draft else None
         return replace(spec, draft=own, prefix_folder=self.prefix_folder)
@@ -112,7 +131,7 @@ class Config:
             raise ConfigError(f"chat_template {written} cannot be read. {remedy}") from error
 
     def _as_pulled(self, record: pulled.Pulled) -> ModelSpec:
-        spec = self.spec(record.name)
+        spec = self._exactly(record.name)
         if self.has_entry(record.name):
             return spec
         source = Path(record.source) if Path(record.source).is_absolute() else record.source

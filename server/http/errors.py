@@ -72,6 +72,8 @@ def invalid_value(param: str, problem: str) -> ApiError:
 
 def refusal(error: ApiError, scope: Scope, headers: Mapping[str, str] | None = None) -> Response:
     """In the dialect of the request."""
+    if record := scope.get("record"):
+        record.error = error
     body = scope["dialect"].error_body(error)
     return JSONResponse(body, error.status, _RETRY_AFTER if error.status == 429 else headers)
 
@@ -83,9 +85,11 @@ def as_api_error(error: Exception) -> ApiError:
         if kind in _ENGINE_ERRORS:
             status, code, param = _ENGINE_ERRORS[kind]
             hides = isinstance(error, _MAY_NAME_FILES)
-            return ApiError(
+            own = ApiError(
                 status, code, _FOLDERS.sub("", str(error)) if hides else str(error), param
             )
+            own.__cause__ = error
+            return own
     return ApiError(500, "internal_error", "The server failed. Its log has the cause.")
 
 

@@ -12,8 +12,9 @@ from functools import lru_cache
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from engines.errors import UnknownModelError
 from engines.types import Advance
-from server.http.errors import CLIENT_WENT_AWAY
+from server.http.errors import CLIENT_WENT_AWAY, ApiError
 from server.http.wire import REQUEST_ID_HEADER
 from server.monitoring.metrics import Metrics
 
@@ -23,6 +24,7 @@ _PLAIN_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _INDEX = re.compile(r"(?<=messages\[)\d+|(?<=input\[)\d+")
 # Asked for every few seconds, so they are logged only when they fail.
 _PROBES = ("/health", "/ready", "/metrics")
+_PLAIN_NAME = re.compile(r"[\w./|:$\[\]-]{1,200}", re.ASCII)
 
 
 @lru_cache(4096)
@@ -37,6 +39,7 @@ class Record:
         self.status = 0
         self.late_status = 0
         """Of a fault in a stream that had begun with 200."""
+        self.error: ApiError | None = None
         self.is_complete = False
         self._metrics = metrics
         self.started = time.monotonic()
@@ -71,7 +74,7 @@ class Record:
             if count > 0:
                 counter.labels(model).inc(count)
 
-    def close(self, method: str, route: str) -> None:
+    def close(self, method: str, route: str, path: str) -> None:
         outcome = "refused" if (route, self.status) == ("/ready", 503) else self._outcome()
         self._metrics.requests.labels(route, outcome).inc()
         if route in _PROBES and outcome == "ok":
@@ -82,11 +85,22 @@ class Record:
             "outcome": outcome,
             "ms": _ms(time.monotonic() - self.started),
         }
+        fields["path"] = _if_plain(path)
+        fields |= self._reason()
         if self.model:
             fields |= {"model": self.model, **self._tokens}
         if self._first_token is not None:
             fields["first_token_ms"] = _ms(self._first_token)
         logger.info("%s", " ".join(f"{k}={v}" for k, v in fields.items()), extra={"fields": fields})
+
+    def _reason(self) -> dict[str, str]:
+        """Not the message, which may quote a prompt or a reply."""
+        if not (error := self.error):
+            return {}
+        named = {"reason": error.code, "field": error.param}
+        if isinstance(unknown := error.__cause__, UnknownModelError):
+            named["asked"] = unknown.name
+        return {key: _if_plain(value) for key, value in named.items() if value}
 
     def _outcome(self) -> str:
         status = self.late_status or self.status
@@ -126,14 +140,20 @@ class Recorder:
             await send(message)
 
         with_record = CURRENT.set(record)
+        scope["record"] = record
         try:
             await self._app(scope, receive, recorded)
         finally:
             CURRENT.reset(with_record)
-            # A guard's refusal has met no route, and an unknown path may hold any text.
+            # A guard's refusal has met no route, and unknown paths would be labels without end.
             path: str = scope["path"] if scope["path"] in self._paths else "other"
             route = scope.get("route")
-            record.close(scope["method"][:16], route.path_format if route else path)
+            record.close(scope["method"][:16], route.path_format if route else path, scope["path"])
+
+
+def _if_plain(name: str) -> str:
+    """A caller may put any text in its place."""
+    return name if _PLAIN_NAME.fullmatch(name) else "other"
 
 
 def _ms(seconds: float) -> int:

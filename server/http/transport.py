@@ -144,5 +144,6 @@ def _reported(error: Exception) -> ApiError:
     if not isinstance(error, EngineError | ApiError):
         logger.exception("A stream failed")
     reported = as_api_error(error)
-    CURRENT.get().late_status = reported.status
+    record = CURRENT.get()
+    record.late_status, record.error = reported.status, reported
     return reported

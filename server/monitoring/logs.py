@@ -15,6 +15,12 @@ class _JsonLines(logging.Formatter):
         )
 
 
+class _TimedLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created).astimezone().isoformat(timespec="seconds")
+        return f"{time} {super().format(record)}"
+
+
 def set_up() -> None:
     logger = logging.getLogger("tokenmill")
     logger.addHandler(logging.StreamHandler())
@@ -27,17 +33,17 @@ def set_up() -> None:
 
 def use_format(name: str) -> None:
     """Call it after uvicorn has set up its own logger. Progress bars would break JSON."""
-    if name != "json":
-        return
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    if name == "json":
+        from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    disable_progress_bars()  # Ours and transformers' follow it.
+        disable_progress_bars()  # Ours and transformers' follow it.
     for logger in ("tokenmill", "uvicorn"):
         for handler in logging.getLogger(logger).handlers:
-            handler.setFormatter(_JsonLines())
+            handler.setFormatter(_JsonLines() if name == "json" else _TimedLines())
 
 
 def error_line(message: str) -> str:
     """In the log's format. For a caller that must print it with no progress bar after it."""
     record = logging.makeLogRecord({"msg": message, "levelname": "ERROR"})
-    return logging.getLogger("tokenmill").handlers[0].format(record)
+    handler = logging.getLogger("tokenmill").handlers[0]
+    return handler.format(record) if isinstance(handler.formatter, _JsonLines) else message

@@ -138,7 +138,7 @@ def test_files_as_people_save_them(encoding):
         ("port: 1\nport: 2", "line 2.*duplicate key"),
         ("models:\n\ta: b/c", "line 2.*indent with spaces"),
         ("port:8000", "space after the colon"),
-        (b"# caf\xe9\nport: 1", "UTF-8"),
+        (b"port: 1\n# caf\xe9", "line 2: it is not plain text in UTF-8"),
     ],
 )
 def test_mistakes_are_named_in_one_line(text, words):
