@@ -95,6 +95,7 @@ def test_auto_takes_a_dynamically_quantised_file_only_if_no_other_fits(folder):
     assert chosen(folder, engine="onnx-export", dtype="q8") == ("onnx-export", "q8")
 
 
+@pytest.mark.slow
 def test_auto_gives_up_a_very_long_context_before_it_gives_up_bits(tmp_path, caplog):
     tiny.save_model(tmp_path, max_position_embeddings=2**17, intermediate_size=4096)
     spec = ModelSpec("m", tmp_path, tmp_path / "converted", kv_cache_dtype="fp16")

@@ -216,6 +216,7 @@ def test_a_tokenizer_too_large_for_its_model(every_format):
         every_format.chat(model="small")
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_tokens_of_a_model_or_a_file(tmp_path, cache_dir):
     shown = output_of("tokenize", "--model", SMOL, "a mill\x1b", cache_dir=cache_dir)
     assert shown.splitlines()[::2] == [r"a| mill|\x1b|", "3 tokens, 7 characters"]

@@ -56,6 +56,7 @@ def test_rope_factors_come_from_their_tensor(tmp_path):
 
 
 @pytest.mark.usefixtures("least_rounding")
+@pytest.mark.slow
 def test_a_mix_of_types_is_its_own_dequantised_model_and_rare_ones_are_named(tmp_path):
     model, path = save(tmp_path, "Llama 3.2", stated("Llama 1 and 2") | WIDE), tmp_path / "m.gguf"
     kinds = {"embd": "Q5_K", "_q.": "Q4_K", "_k.": "Q4_K", "_v.": "Q6_K", "gate": "IQ4_XS"}

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from engines.generation.sampling import log_softmax
+from engines.native.targets.host import host_targets
 from engines.types import Span
 
 TOKENS = np.random.default_rng(1).integers(0, 430, 400).tolist()
@@ -17,3 +19,19 @@ def logits_of(runner, tokens=TOKENS, slot=0):
 def divergence(exact, ours):
     exact, ours = log_softmax(exact), log_softmax(ours)
     return (np.exp(exact) * (exact - ours)).sum(axis=1)
+
+
+def slow_unless(is_quick, *values, name):
+    return pytest.param(*values, id=name, marks=[] if is_quick else pytest.mark.slow)
+
+
+# test_targets.py holds each target's products to the portable one's in every run.
+each_target = pytest.mark.parametrize(
+    "target", [slow_unless(not n, own, name=own.name) for n, own in enumerate(host_targets())]
+)
+
+
+def each_model(models, family_of):
+    """A family's first is in every run, and its variants are slow."""
+    firsts = {family_of(models[name]): name for name in reversed(models)}.values()
+    return pytest.mark.parametrize("name", [slow_unless(n in firsts, n, name=n) for n in models])

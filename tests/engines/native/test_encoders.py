@@ -11,7 +11,7 @@ from engines.models.encoders import ENCODERS
 from engines.native.targets.host import host_targets
 from engines.types import EncoderText
 from tests import tiny
-from tests.engines.native.common import NATIVE
+from tests.engines.native.common import NATIVE, each_model
 from tests.engines.native.families import heads, wide
 from tests.runners import open_runner
 
@@ -67,7 +67,7 @@ def test_every_family_is_tested():
     assert {family for family, _ in MODELS.values()} >= set(ENCODERS)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@each_model(MODELS, lambda model: model[0])
 def test_every_token_is_close_to_transformers_and_no_batch_changes_it(tmp_path, name):
     model, encoder = save(tmp_path, name), open_runner(tmp_path, **POOLED)
     some = texts(1, 2, 17, 64, 65, 150)

@@ -12,9 +12,8 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from benchmarks.accuracy import TEXTS
 from engines.files.sources import locate
-from engines.native.targets.host import host_targets
 from tests import tiny
-from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of
+from tests.engines.native.common import NATIVE, TOKENS, divergence, each_target, logits_of
 from tests.engines.native.families import is_close, save, stated, with_every_expert
 from tests.in_process import serving
 from tests.live import SMOL
@@ -62,7 +61,7 @@ def test_smollm2_as_a_mixtral_chats_and_is_as_accurate(tmp_path, cache_dir):
     assert sparse == pytest.approx(dense, rel=0.15)
 
 
-@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+@each_target
 @pytest.mark.usefixtures("least_rounding")
 def test_mxfp4_is_read_as_transformers_reads_it_and_stays_at_four_bits(
     tmp_path, monkeypatch, target

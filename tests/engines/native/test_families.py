@@ -17,7 +17,7 @@ from engines.models.families import FAMILIES, describe
 from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling
 from tests import tiny
-from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of
+from tests.engines.native.common import NATIVE, TOKENS, divergence, each_model, logits_of
 from tests.engines.native.families import (
     MODELS,
     has_experts,
@@ -38,7 +38,7 @@ def test_every_family_is_tested():
     assert {family for family, _ in MODELS.values()} == set(FAMILIES)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@each_model(MODELS, lambda model: model[0].removesuffix("_text"))
 def test_every_position_is_close_to_transformers(tmp_path, name):
     model = save(tmp_path, name)
     runner = open_runner(tmp_path, dtype="auto", device="cpu", threads=2)

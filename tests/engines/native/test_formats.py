@@ -7,9 +7,9 @@ import pytest
 from engines.gguf.types import EXACT, type_named
 from engines.native.formats.dtypes import format_for
 from engines.native.guard.products import multiplied
-from engines.native.targets.host import host_targets
 from engines.weights.blocks import Q8
 from engines.weights.quantize import nearest
+from tests.engines.native.common import each_target
 from tests.gguf_files import Type, quantized
 
 OUTPUTS, INPUTS = 64, 768  # More blocks than are unpacked at once.
@@ -19,7 +19,7 @@ def product(blocks, inputs, target):
     return multiplied(format_for(blocks.scheme), blocks, inputs, target)
 
 
-@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+@each_target
 @pytest.mark.parametrize("name", EXACT)
 def test_stored_weights_are_multiplied_with_no_second_rounding(name, target):
     rng = np.random.default_rng(0)
@@ -38,7 +38,7 @@ def test_stored_weights_are_multiplied_with_no_second_rounding(name, target):
         np.testing.assert_array_equal(product(blocks, inputs[:count], target)[0], together[:count])
 
 
-@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+@each_target
 def test_no_input_overflows_a_sum_of_q8(target):
     rng, shape = np.random.default_rng(0), (OUTPUTS, INPUTS)
     weights = rng.normal(0, 1, shape) * (rng.random(shape) < np.linspace(0.05, 1, OUTPUTS)[:, None])

@@ -36,6 +36,7 @@ def start(tiny_folder, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="its files have no modes")
+@pytest.mark.slow
 def test_a_later_start_compiles_only_what_is_damaged_foreign_or_stale(start, tmp_path, monkeypatch):
     expected, everything = start()
     [folder] = (tmp_path / "kernels").iterdir()

@@ -16,7 +16,7 @@ from engines.native.targets.host import host_targets
 from engines.types import GenerationRequest, Span
 from engines.weights.blocks import Q4_0, Q8
 from tests import tiny
-from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of
+from tests.engines.native.common import NATIVE, TOKENS, divergence, each_target, logits_of
 from tests.engines.native.families import MODELS, has_experts, is_mostly_close, save, stated
 from tests.runners import loaded, open_runner, reference_logits, requests, together
 
@@ -29,7 +29,7 @@ def folder(tiny_folder):
     return tiny_folder
 
 
-@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+@each_target
 @pytest.mark.usefixtures("least_rounding")
 def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
@@ -42,7 +42,7 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
     assert 0.8 < ours / theirs < (1.35 if target.largest_word else 1.2)
 
 
-@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+@each_target
 def test_a_cache_in_bytes_is_close_and_takes_little_over_half(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
     sizes = ODD | {"num_key_value_heads": 2}

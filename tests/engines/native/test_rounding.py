@@ -12,7 +12,7 @@ from engines.native.rounding import texts
 from engines.native.rounding.rounder import CalibratedRounder
 from engines.native.targets.host import host_targets
 from engines.weights.blocks import Q4_K, Q5_K, Q6_K
-from tests.engines.native.common import NATIVE, TOKENS, logits_of
+from tests.engines.native.common import NATIVE, TOKENS, each_target, logits_of
 from tests.engines.native.families import save, stated, with_every_expert
 from tests.gguf_files import Type
 from tests.runners import open_runner, reference_logits
@@ -31,7 +31,7 @@ def weights():
     return np.random.default_rng(1).normal(0, 0.02, (40, INPUTS)).astype(np.float32)
 
 
-@pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
+@each_target
 def test_each_bit_and_the_calibration_cut_the_error_on_unseen_inputs(target):
     def error(rounded):
         return np.mean((inputs(2) @ (rounded[:, :INPUTS] - weights()).T) ** 2)

@@ -13,7 +13,7 @@ from engines.native.encoders.vision import VisionRunner
 from engines.types import GenerationRequest, Sampling
 from tests import tiny
 from tests.engines.native import seeing
-from tests.engines.native.common import NATIVE, logits_of
+from tests.engines.native.common import NATIVE, each_model, logits_of
 from tests.engines.native.families import is_close
 from tests.runners import NEVER_END, loaded, open_runner, prepared, read, together
 
@@ -48,7 +48,7 @@ def about(views, *more, **options):
     return GenerationRequest((*prompt, *more), GREEDY, 6, views=placed, **options)
 
 
-@pytest.mark.parametrize("name", seeing.MODELS)
+@each_model(seeing.MODELS, lambda config: config["model_type"].removesuffix("_moe"))
 def test_every_position_is_close_to_transformers_however_the_prompt_is_cut(saved, name):
     (folder, model), (prompt, placed) = saved(name), seeing.prompt_with(seeing.views(name))
     runner = open_runner(folder, **NATIVE)
