@@ -12,6 +12,8 @@ from tokenizers import Encoding
 _PIECE, _OVERLAP = 2**17, 2**13
 _RUN = 16
 
+_USUAL_TOKEN_LENGTH = 8
+_UNSETTLED_TOKENS = 128  # Those before a cut may differ from the whole text's.
 LONG_TEXT = 2 * _PIECE
 """In characters."""
 
@@ -61,3 +63,13 @@ def _joint(piece: Encoding, following: Encoding, shift: int, place: int) -> tupl
     return (
         (ours, theirs) if len(seen) == 2 * _RUN and seen == run(following, theirs, shift) else None
     )
+
+
+def enough_of(text: str, tokens: int, encode: Callable[[str], list[int]]) -> str:
+    """A start of it that has more than that many of its tokens, or else all of it."""
+    length = _USUAL_TOKEN_LENGTH * (needed := tokens + _UNSETTLED_TOKENS)
+    while 2 * length < len(text):
+        if len(encode(text[:length])) > needed:
+            return text[:length]
+        length *= 4
+    return text

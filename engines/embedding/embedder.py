@@ -13,6 +13,7 @@ from engines.errors import GenerationError
 from engines.files.model_files import ModelFiles
 from engines.loading.text import ModelText
 from engines.types import Encoder, EncoderText
+from tokenizers_ext.long_text import enough_of
 
 Vectors = NDArray[np.float32]
 
@@ -39,8 +40,9 @@ class Embedder:
         self.size = self._batcher.run_now([*map(EncoderText, self.tokens_of(["a"]))]).shape[1]
 
     def tokens_of(self, texts: Sequence[str]) -> list[list[int]]:
-        tokenizer, recipe = self.text.tokenizer, self.recipe
-        whole = [recipe.prefix + text for text in texts]
+        """A text that is far too long is read only until that is plain."""
+        tokenizer, recipe, context = self.text.tokenizer, self.recipe, self.text.context
+        whole = [enough_of(recipe.prefix + text, context, tokenizer.encode) for text in texts]
         encoded = tokenizer.encode_many([t.lower() for t in whole] if recipe.lower_case else whole)
         return [[*tokenizer.opening, *ids, *tokenizer.closing] for ids in encoded]
 

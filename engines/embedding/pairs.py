@@ -6,6 +6,7 @@ from typing import NamedTuple
 from engines.errors import UnsupportedModelError
 from engines.loading.text import ModelText
 from engines.types import EncoderText
+from tokenizers_ext.long_text import enough_of
 
 # The prompt that Qwen3-Reranker was trained with.
 _JUDGE_OPENING = (
@@ -30,13 +31,17 @@ class Pairs:
     """For a cross-encoder. Control tokens in either text stay text."""
 
     def __init__(self, text: ModelText, query: str, frame: Frame | None = None) -> None:
-        self._encode, self._frame = text.prompter.encode_text, frame or _own_frame(text)
+        self._text, self._frame = text, frame or _own_frame(text)
         self.query = self._encode(query)
         self.room = text.context - sum(map(len, self._frame[:3]))
         """For both texts."""
 
     def document(self, document: str) -> list[int]:
         return self._encode(document)
+
+    def _encode(self, own: str) -> list[int]:
+        encode = self._text.prompter.encode_text
+        return encode(enough_of(own, self._text.context, encode))
 
     def joined(self, document: list[int]) -> EncoderText:
         """If they lack room, the longer of the two gives way."""

@@ -107,7 +107,7 @@ def with_projector(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
     listed = files.repo and hub.file_sizes(files.repo, files.folder.name)
     sizes = listed or {f.name: f.stat().st_size for f in files.folder.glob("*.gguf") if f.is_file()}
     if path and str(path) not in sizes:
-        raise NoSuchSourceError(f"there is no file {path}, which is its mmproj. Check the path")
+        raise UnsupportedModelError(f"there is no file {path}, which is its mmproj. Check the path")
     model = next(iter(files.sizes))
     own = projector_for(sizes, model, is_its_own=bool(files.repo))
     own = {str(path): sizes[str(path)]} if path else own

@@ -33,6 +33,8 @@ def projector_type(projector: Projector) -> str:
 def seeing(text: Config, model: Metadata, projector: Projector) -> Seeing:
     """`text` is the config of the model without it."""
     file = Metadata(projector.metadata, projector.tensors, lambda _: [])
+    if file.architecture != "clip":
+        raise UnsupportedModelError("the file that is given as its mmproj is no vision encoder")
     if (kind := projector_type(projector)) not in _TYPES:
         raise UnsupportedModelError(
             f"its mmproj is of the type {kind:.60}, which we do not compute"

@@ -18,6 +18,7 @@ from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
 
+_PIN_VECTORS = "if you store its vectors, set engine: native, so that torch never takes over"
 _KEEPS_VECTORS = "stored vectors stay valid; engine: native is faster, and differs a little"
 
 
@@ -91,6 +92,8 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
             refusals[engine.name] = str(error).rstrip(".")
         else:
             why = _listed(refusals) or reason
+            if refusals and engine is NATIVE and recipe and recipe.has_older_vectors:
+                why = _PIN_VECTORS
             return Choice(spec, files, engine.name, why, sizing, offers, recipe, draft)
     if files.only_native:
         raise UnsupportedModelError(refusals[NATIVE.name])

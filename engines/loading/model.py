@@ -162,7 +162,7 @@ def _announce(choice: Choice) -> None:
     for setting in filter(stated.get, stated):
         if choice.engine != NATIVE.name and not choice.recipe:
             logger.warning("%s: %s has no effect on %s", spec.name, setting, choice.engine)
-    if (saved := spec.prefix_folder) and choice.engine == NATIVE.name:
+    if (saved := spec.prefix_folder) and choice.engine == NATIVE.name and not choice.recipe:
         message = "%s: prefixes are saved in %s, up to %d MB"
         logger.info(message, spec.name, saved.path, megabytes(saved.size))
     if spec.draft and not spec.drafting:

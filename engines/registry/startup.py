@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 
 from engines.errors import EngineError, FetchError, NoSuchSourceError
+from engines.loading.task import Task
 from engines.options import ModelSpec
 from engines.registry.registry import Registry
 
@@ -16,14 +17,23 @@ _LOOKUP_SECONDS = 5
 
 
 async def prepare_models(
-    registry: Registry, listed: Sequence[ModelSpec], on_found: Callable[[], None] = lambda: None
+    registry: Registry,
+    listed: Sequence[ModelSpec],
+    on_found: Callable[[Task], None] = lambda _: None,
 ) -> None:
-    """Raises what should stop the server: a mistyped source, or a failed preload."""
+    """Raises what should stop the server: a mistyped source, or a failed preload.
+
+    `on_found` is told what the first model is for.
+    """
     registry.is_preloading = True
     finding = asyncio.gather(*(_find(registry, spec) for spec in listed))
+    task: Task = "generation"
     with suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.shield(finding), _LOOKUP_SECONDS)
-    on_found()
+        async with asyncio.timeout(_LOOKUP_SECONDS):
+            await asyncio.shield(finding)
+            with suppress(EngineError):
+                task = (await registry.tasks(listed[0].name))[0]
+    on_found(task)
     preloading = _preload(registry, [spec.name for spec in listed if spec.preload])
     _, found = await asyncio.gather(preloading, finding)
     for name in filter(None, found):

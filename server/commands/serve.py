@@ -17,6 +17,7 @@ import uvicorn
 from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
+from engines.loading.task import Task
 from engines.registry.startup import prepare_models
 from engines.system import console
 from engines.system.memory import use_one_heap
@@ -30,6 +31,11 @@ from server.monitoring.logs import use_format
 logger = logging.getLogger("tokenmill")
 
 _LAST_EVENT_SECONDS = 3  # For clients to read it.
+_EXAMPLES: dict[Task, tuple[str, dict[str, object]]] = {
+    "generation": ("chat/completions", {"messages": [{"role": "user", "content": "Hello!"}]}),
+    "embedding": ("embeddings", {"input": "Hello!"}),
+    "rerank": ("rerank", {"query": "Which animal purrs?", "documents": ["Dogs", "Cats"]}),
+}
 
 
 def run(config: Config) -> None:
@@ -41,10 +47,12 @@ def run(config: Config) -> None:
         raise server.failure
 
 
-def _announce(server: "HttpServer", config: Config) -> None:
+def _announce(server: "HttpServer", config: Config, task: Task) -> None:
     settings = config.settings
     address, port = server.listener.getsockname()[:2]
-    print(_greeting(address, port, config.models[0].name, bool(settings.api_keys)), flush=True)
+    print(
+        _greeting(address, port, config.models[0].name, task, bool(settings.api_keys)), flush=True
+    )
     if not (server.is_loopback or settings.api_keys):
         logger.warning(
             "Warning: anyone who can reach port %d can use this server. "
@@ -66,7 +74,7 @@ class HttpServer(uvicorn.Server):
     """Its port is open from the start."""
 
     def __init__(
-        self, config: Config, announce: Callable[[Self, Config], None] = lambda *_: None
+        self, config: Config, announce: Callable[[Self, Config, Task], None] = lambda *_: None
     ) -> None:
         """It is announced once its models have been found."""
         self._announce = partial(announce, self, config)
@@ -122,11 +130,12 @@ class HttpServer(uvicorn.Server):
             self.failure, self.should_exit = error, True
 
 
-def _greeting(address: str, port: int, model: str, needs_key: bool) -> str:
+def _greeting(address: str, port: int, model: str, task: Task, needs_key: bool) -> str:
     variable = console.variable("KEY")
     key = f' -H "Authorization: Bearer {variable}"' if needs_key else ""
-    body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello!"}]})
+    route, fields = _EXAMPLES[task]
+    body = json.dumps({"model": model, **fields})
     return (
         f"Tokenmill is listening on {url(address, port)}. Open that in a browser, or try:\n\n"
-        f"  curl {local_url(address, port)}/v1/chat/completions{key} -d {console.quoted(body)}\n"
+        f"  curl {local_url(address, port)}/v1/{route}{key} -d {console.quoted(body)}\n"
     )

@@ -49,7 +49,7 @@ def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[EncoderText], list[in
             if not inputs.may_cut:
                 message = (
                     f"This model's maximum context length is {context} tokens. However, "
-                    f"{inputs.field_of(index)} has {len(tokens)}. "
+                    f"{inputs.field_of(index)} has at least {len(tokens)}. "
                     f"Split it, or {inputs.how_to_cut} to cut it."
                 )
                 raise ApiError(400, "context_length_exceeded", message, inputs.field_of(index))

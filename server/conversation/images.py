@@ -162,8 +162,9 @@ async def with_views(
 def _file_of(source: str, most_pixels: int) -> ImageFile:
     """Its media type is not believed: clients often state the wrong one."""
     prefix = _DATA_URL.match(source)
-    try:  # Some leave the padding out.
-        data = binascii.a2b_base64(source[prefix.end() if prefix else 0 :] + "==")
+    encoded = source[prefix.end() if prefix else 0 :].replace("-", "+").replace("_", "/")
+    try:  # Some use the alphabet for URLs, and some leave the padding out.
+        data = binascii.a2b_base64(encoded + "==")
     except ValueError as error:
         raise ImageError("it is not valid base64. Encode the whole file") from error
     try:

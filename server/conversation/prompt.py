@@ -24,6 +24,10 @@ _TEMPLATE_BYTES_A_MESSAGE = 32
 
 _Encoded = tuple[list[int], list[ShownImage]]
 
+_FOR_IMAGES = (
+    " Its images take tokens too: send fewer, ask for low detail, or lower max_image_tokens."
+)
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -53,7 +57,8 @@ def make_prompt(
 
 def too_long(asked: Conversation, tokens: int, context: int, *, exact: bool = True) -> TooLongError:
     wording = asked.wording
-    return TooLongError(tokens, context, wording.of("messages"), wording.too_long, exact=exact)
+    remedy = wording.too_long + _FOR_IMAGES * any(image.source for image in asked.images)
+    return TooLongError(tokens, context, wording.of("messages"), remedy, exact=exact)
 
 
 def _make_prompt(

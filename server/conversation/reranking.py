@@ -60,8 +60,9 @@ def _joined(search: Search, pairs: Pairs, context: int) -> tuple[list[EncoderTex
             field = "query" if len(pairs.query) >= pairs.room else f"documents[{index}]"
             message = (
                 f"This model's maximum context length is {context} tokens. However, the query and "
-                f"documents[{index}] have {context + excess}. Shorten {field}, or set "
-                "'truncation' to 'auto' to cut it."
+                f"documents[{index}] have at least {context + excess}. Shorten {field}. To have it "
+                "cut, give 'max_tokens_per_doc', or set 'truncation' to 'auto' in the request or "
+                "in the model's entry in the server's config."
             )
             raise ApiError(400, "context_length_exceeded", message, field)
         texts.append(pairs.joined(read))

@@ -75,7 +75,7 @@ class Bodies:
         if size > self._largest:
             message = (
                 f"The body is over the limit of {self._largest:d} bytes. "
-                "Send less, or raise max_body_size in the server's config."
+                "Send less, such as smaller images, or raise max_body_size in the server's config."
             )
             raise ApiError(413, "request_too_large", message)
         if size > _LARGE_BYTES and self._held > _LARGEST_AT_ONCE * self._largest:

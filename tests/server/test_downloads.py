@@ -364,3 +364,9 @@ def test_it_is_ready_only_after_its_first_model_and_logs_only_json(hub, options)
         wait_until(lambda: server.http.get("/ready").is_success)
         after_greeting = server.log.partition("]}'\n\n")[2]
     assert {json.loads(line)["level"] for line in after_greeting.splitlines()} == {"info"}
+
+
+def test_a_mistyped_name_ends_the_server_before_it_says_that_it_listens(options):
+    with started("acme/plian", **options()) as server:
+        assert server.process.wait(120) == 1
+        assert ("Check the spelling" in server.log, "listening" in server.log) == (True, False)

@@ -63,7 +63,10 @@ def test_native_vectors_are_close_and_the_same_in_any_crowd(embedders, expected)
     assert (together[:9] * expected).sum(axis=1).min() > 0.999
     with ThreadPoolExecutor(8) as pool:
         assert [row for [row] in pool.map(vectors, TEXTS[:40])] == together
-    assert embed(embedders, "native", ["a", "word " * 300]).json()["truncated_inputs"] == [1]
+    long = " " * 5000 + "".join(f"Line {n}. " for n in range(10**5))
+    reply = embed(embedders, "native", ["a", long, long[:7000]]).json()
+    assert reply["truncated_inputs"] == [1, 2]
+    assert reply["data"][1]["embedding"] == reply["data"][2]["embedding"]
 
 
 def test_auto_keeps_the_engine_that_stored_vectors_came_from(tmp_path, monkeypatch):

@@ -76,7 +76,9 @@ def test_scores_are_the_cross_encoders_own_also_where_a_pair_is_cut(server):
     assert (server.models()["marco"].task, server.models()["marco"].engine) == ("rerank", "native")
 
 
-@pytest.mark.parametrize("path", ["/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking"])
+@pytest.mark.parametrize(
+    "path", ["/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking", "/reranking"]
+)
 def test_the_best_come_first_in_each_clients_shape(server, path):
     objects = [{"text": text} for text in DOCUMENTS]
     [best, second] = rank(server, objects, path, top_n=2, return_documents=True).json()["results"]
@@ -90,7 +92,7 @@ def test_a_long_pair_is_named_unless_the_request_or_the_entry_lets_it_be_cut(ser
     assert refusal(rank(server, documents)) == too_long
     assert refusal(rank(server, documents, model="cuts", truncation="disabled")) == too_long
     assert refusal(rank(server, ["a"], query=LONG))[2] == "query"
-    for fields in ({"model": "cuts"}, {"max_tokens_per_doc": 4096}, {"max_tokens_per_doc": 5}):
+    for fields in ({"model": "cuts"}, {"max_chunks_per_doc": 9}, {"max_tokens_per_doc": 5}):
         assert rank(server, documents, **fields).json()["truncated_inputs"] == [1]
     assert scores(rank(server, [LONG], max_tokens_per_doc=2)) == scores(rank(server, ["word word"]))
 

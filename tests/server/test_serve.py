@@ -140,3 +140,19 @@ def test_a_port_in_use(tiny_folder, cache_dir):
 )
 def test_a_bad_command_line_is_one_line(cache_dir, arguments, words):
     assert re.search(words, failure_of(*arguments, cache_dir=cache_dir))
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+@pytest.mark.parametrize(
+    ("model", "key"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", "data"),
+        ("cross-encoder/ms-marco-MiniLM-L6-v2", "results"),
+    ],
+)
+def test_the_printed_curl_line_suits_an_encoder(cache_dir, model, key):
+    with started(model, "--engine", "native", "--port", 0, cache_dir=cache_dir) as server:
+        line = server.wait_for(r"curl .*\n")[0].strip()
+        assert json.loads(subprocess.check_output(f"{line} --silent --noproxy '*'", shell=True))[
+            key
+        ]

@@ -11,7 +11,7 @@ from server.http.dialect import Operation, Shape
 from server.http.exchange import Exchange
 from server.http.wire import Count, Integer, Json, Many, WireModel, unbuilt_fields
 
-_PATHS = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking")
+_PATHS = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking", "/reranking")
 
 
 class Document(WireModel):
@@ -24,6 +24,9 @@ def _as_document(given: Any) -> Any:
     return {"text": given} if isinstance(given, str) else given
 
 
+TextOrDocument = Annotated[Document, BeforeValidator(_as_document, str | Document)]
+
+
 def _as_word(given: Any) -> Any:
     return ("auto" if given else "disabled") if isinstance(given, bool) else given
 
@@ -32,17 +35,19 @@ class RerankRequest(WireModel):
     harmless = frozenset({"user", "priority"})
     unbuilt = {
         **unbuilt_fields("rank_fields", [], ["text"], remedy="Put what is to be read in 'text'."),
-        **unbuilt_fields("max_chunks_per_doc", 1, remedy="Send each chunk as a document."),
+        **unbuilt_fields("texts", remedy="Use 'documents'."),
         **unbuilt_fields("raw_scores return_embeddings", False),
     }
 
     model: str | None = None
-    query: str
-    documents: Many[Annotated[Document, BeforeValidator(_as_document, str | Document)]]
+    query: TextOrDocument
+    documents: Many[TextOrDocument]
     top_n: Annotated[Integer, Field(ge=0)] = Field(
         0, validation_alias=AliasChoices("top_n", "top_k")
     )
     return_documents: bool = False
+    max_chunks_per_doc: Count | None = None
+    """A bound, which reading one chunk keeps."""
     max_tokens_per_doc: Count | None = None
     truncation: Annotated[Truncation | None, BeforeValidator(_as_word, Truncation | bool)] = None
     instruction: str | None = None
@@ -64,6 +69,7 @@ class _Usage(Shape):
 
 
 class Reranking(Shape):
+    id: str
     object: Literal["list"]
     model: str
     results: list[_Result]
@@ -74,16 +80,23 @@ class Reranking(Shape):
 async def _answer(exchange: Exchange) -> Response:
     asked = await exchange.parse(RerankRequest.checked)
     name = await exchange.model_name(asked.model, "rerank")
-    own = "auto" if asked.max_tokens_per_doc else exchange.registry.entry(name).spec.truncation
+    is_bounded = asked.max_tokens_per_doc or asked.max_chunks_per_doc
+    own = "auto" if is_bounded else exchange.registry.entry(name).spec.truncation
     may_cut, texts = (asked.truncation or own) == "auto", [d.text for d in asked.documents]
-    search = Search(asked.query, texts, may_cut, asked.max_tokens_per_doc, asked.instruction)
+    search = Search(asked.query.text, texts, may_cut, asked.max_tokens_per_doc, asked.instruction)
     ranked = await rerank(exchange, name, search)
     best = sorted(range(len(texts)), key=lambda n: -ranked.scores[n])[: asked.top_n or None]
     results: list[Json] = [{"index": n, "relevance_score": ranked.scores[n]} for n in best]
     if asked.return_documents:
         results = [result | {"document": {"text": texts[result["index"]]}} for result in results]
     usage = {"prompt_tokens": ranked.tokens, "total_tokens": ranked.tokens}
-    body = {"object": "list", "model": name, "results": results, "usage": usage}
+    body = {
+        "id": exchange.record.id,
+        "object": "list",
+        "model": name,
+        "results": results,
+        "usage": usage,
+    }
     return await exchange.json(body | ({"truncated_inputs": ranked.cut} if ranked.cut else {}))
 
 

@@ -64,6 +64,7 @@ COMPLETION_FIELDS = {
     **{key: value for key, value in REQUEST_FIELDS.items() if key != "echo"},
     **_fields("functions function_call", [], "none", "auto", remedy="Use /v1/chat/completions."),
     **_fields("prompt_embeds", ""),
+    **_fields("images", [], remedy="Use /v1/chat/completions."),
     **_fields("truncate_prompt_tokens truncation_side", remedy="Shorten the prompt."),
     **_fields("n_probs prompt_logprobs", 0, remedy="Use 'logprobs', with 'echo' for the prompt's."),
 }

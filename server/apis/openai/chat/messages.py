@@ -9,7 +9,7 @@ from server.apis.openai.chat.tools import ToolCall
 from server.apis.openai.parts import Content, as_result, parts_of, thoughts_of
 from server.conversation import types
 from server.conversation.values import CalledFunction
-from server.http.wire import Many, Text, WireModel
+from server.http.wire import Many, Text, WireModel, unbuilt_fields
 
 _RESULTS = ("tool", "function")
 
@@ -19,6 +19,7 @@ class Message(WireModel):
 
     model_config = ConfigDict(json_schema_extra={"required": ["role"]})
     harmless = frozenset({"annotations", "parsed"})  # The SDK's own, on a replayed reply.
+    unbuilt = unbuilt_fields("images", [], remedy="Send each as an 'image_url' part of 'content'.")
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: Content | None = None
