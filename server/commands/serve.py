@@ -7,13 +7,17 @@ import logging
 import math
 import os
 import socket
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import FrameType
+from typing import Self
 
 import uvicorn
 from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
+from engines.loading.task import Task
 from engines.registry.startup import prepare_models
 from engines.system import console
 from engines.system.memory import use_one_heap
@@ -27,14 +31,28 @@ from server.monitoring.logs import use_format
 logger = logging.getLogger("tokenmill")
 
 _LAST_EVENT_SECONDS = 3  # For clients to read it.
+_EXAMPLES: dict[Task, tuple[str, dict[str, object]]] = {
+    "generation": ("chat/completions", {"messages": [{"role": "user", "content": "Hello!"}]}),
+    "embedding": ("embeddings", {"input": "Hello!"}),
+    "rerank": ("rerank", {"query": "Which animal purrs?", "documents": ["Dogs", "Cats"]}),
+}
 
 
 def run(config: Config) -> None:
     use_one_heap()
-    server, settings = HttpServer(config), config.settings
-    use_format(settings.log_format)
+    server = HttpServer(config, _announce)
+    use_format(config.settings.log_format)
+    server.run([server.listener])
+    if server.failure:
+        raise server.failure
+
+
+def _announce(server: "HttpServer", config: Config, task: Task) -> None:
+    settings = config.settings
     address, port = server.listener.getsockname()[:2]
-    print(_greeting(address, port, config.models[0].name, bool(settings.api_keys)), flush=True)
+    print(
+        _greeting(address, port, config.models[0].name, task, bool(settings.api_keys)), flush=True
+    )
     if not (server.is_loopback or settings.api_keys):
         logger.warning(
             "Warning: anyone who can reach port %d can use this server. "
@@ -50,15 +68,16 @@ def run(config: Config) -> None:
         host.room() / 1e6,
         min(host.cache_limit, host.room()) / 1e6,
     )
-    server.run([server.listener])
-    if server.failure:
-        raise server.failure
 
 
 class HttpServer(uvicorn.Server):
     """Its port is open from the start."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(
+        self, config: Config, announce: Callable[[Self, Config, Task], None] = lambda *_: None
+    ) -> None:
+        """It is announced once its models have been found."""
+        self._announce = partial(announce, self, config)
         settings, self.registry = config.settings, open_registry(config)
         self.listener = listen(settings.host, settings.port, settings.max_stall_time)
         self.is_loopback = ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
@@ -106,16 +125,17 @@ class HttpServer(uvicorn.Server):
     async def _prepare_models(self) -> None:
         try:
             with suppress(ShuttingDownError):
-                await prepare_models(self.registry, self._listed)
+                await prepare_models(self.registry, self._listed, self._announce)
         except EngineError as error:
             self.failure, self.should_exit = error, True
 
 
-def _greeting(address: str, port: int, model: str, needs_key: bool) -> str:
+def _greeting(address: str, port: int, model: str, task: Task, needs_key: bool) -> str:
     variable = console.variable("KEY")
     key = f' -H "Authorization: Bearer {variable}"' if needs_key else ""
-    body = json.dumps({"model": model, "messages": [{"role": "user", "content": "Hello!"}]})
+    route, fields = _EXAMPLES[task]
+    body = json.dumps({"model": model, **fields})
     return (
         f"Tokenmill is listening on {url(address, port)}. Open that in a browser, or try:\n\n"
-        f"  curl {local_url(address, port)}/v1/chat/completions{key} -d {console.quoted(body)}\n"
+        f"  curl {local_url(address, port)}/v1/{route}{key} -d {console.quoted(body)}\n"
     )
