@@ -62,7 +62,7 @@ def test_llm_streams_a_chat_and_stops_in_mid_reply(server, tmp_path):
     environment = os.environ | {"LLM_USER_PATH": str(tmp_path)}
     chat = [sys.executable, "-m", "llm", "chat", "-m", "tokenmill", "-o", "temperature", "0"]
     assert "Tokyo" in output_of(
-        *chat, input="What is the capital of Japan?\nexit\n", env=environment
+        *chat, input="Name the capital of Japan.\nexit\n", env=environment
     )
     endless = [*chat, "-o", "logit_bias", '{"1663": 100}']
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from tests.clients.test_snippets import HERE, aimed, output_of, snippets
 from tests.live import user
 
-CAPITAL = user("What is the capital of Japan?")
+CAPITAL = user("Name the capital of Japan.")
 AS_JSON = user("Give the capital of Japan as JSON.")
 OFFICE = "In which city does Ines work?"
 # Anthropic's SDK has no argument for it.

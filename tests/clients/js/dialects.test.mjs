@@ -8,7 +8,7 @@ import { z } from "zod";
 
 const claude = new Anthropic({ baseURL: process.env.BASE_URL, apiKey: "none", maxRetries: 0 });
 const user = (content) => [{ role: "user", content }];
-const capital = { model: "chat", messages: user("What is the capital of Japan?") };
+const capital = { model: "chat", messages: user("Name the capital of Japan.") };
 const asJson = { model: "chat", messages: user("Give the capital of Japan as JSON.") };
 const office = { model: "tools", messages: user("In which city does Ines work?") };
 const City = z.object({ name: z.string(), size: z.enum(["small", "large"]) });
