@@ -34,3 +34,11 @@ def use_utf8() -> None:
     for stream in (sys.stdin, sys.stdout, sys.stderr) if sys.platform == "win32" else ():
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
+
+
+def allow_colours() -> None:
+    """Windows' older console shows escape codes as text unless it is told."""
+    if sys.platform == "win32":
+        import colorama
+
+        colorama.just_fix_windows_console()

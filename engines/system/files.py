@@ -24,6 +24,10 @@ def config_folder() -> Path:
     return _user_folder("XDG_CONFIG_HOME", "APPDATA", ".config")
 
 
+def state_folder() -> Path:
+    return _user_folder("XDG_STATE_HOME", "LOCALAPPDATA", ".local/state")
+
+
 def _user_folder(variable: str, on_windows: str, usual: str) -> Path:
     own = os.environ.get(on_windows) if sys.platform == "win32" else None
     return Path(os.environ.get(variable) or own or Path.home() / usual) / "tokenmill"

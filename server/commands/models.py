@@ -7,7 +7,9 @@ from engines.loading.choice import Choice, choose
 from engines.loading.failures import explained
 from engines.loading.memory import Memory
 from engines.loading.sizing import megabytes
+from server.config.problems import ConfigError
 from server.config.specs import Config
+from server.terminal.output import print_table
 
 logger = logging.getLogger("tokenmill")
 
@@ -30,11 +32,11 @@ def run(config: Config) -> None:
         rows.append([name, *_cells(choice), "no" if shortfall else "yes"])
         if shortfall:
             notes.append(f"{name} does not fit: {shortfall}.")
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip(), flush=True)
+    print_table(rows)
     for note in notes:
         logger.warning("\n%s", note)
+    if config.named and (unfit := [row[0] for row in rows[1:] if row[-1] != "yes"]):
+        raise ConfigError(f"{', '.join(unfit)} cannot run here, for the reasons above.")
 
 
 def _cells(choice: Choice) -> list[str]:

@@ -2,12 +2,15 @@
 
 from engines.files.sources import plain_name
 from engines.loading.sizing import megabytes
+from server.client.errors import RefusedError
+from server.client.remote import if_running
 from server.config.problems import ConfigError
 from server.config.specs import Config
-from server.storage import remove
+from server.storage import covers, remove
 
 
 def run(config: Config) -> None:
+    _unload(config)
     emptied = []
     for removal in remove(config, config.models):
         spec, sharing = removal.spec, ", ".join(removal.kept_for)
@@ -20,3 +23,17 @@ def run(config: Config) -> None:
             raise ConfigError(f"Nothing is stored for {spec.name}. See `tokenmill models`.")
         if any(map(config.has_entry, (spec.name, plain_name(spec.name)))) and not sharing:
             print(f"{config.file} still lists it, so it is prepared again when it is next used.")
+
+
+def _unload(config: Config) -> None:
+    """A server would go on answering from the deleted files, and keep their space."""
+    with if_running(config) as server:
+        if not server:
+            return
+        try:
+            for name in (model["id"] for model in server.resident()):
+                if any(covers(spec, name) for spec in config.models):
+                    server.post("/v1/models/unload", {"model": name})
+                    print(f"Unloaded {name} from the server at {server.url}.")
+        except RefusedError as error:
+            raise ConfigError(f"Nothing was removed, since a server may be using it: {error}") from error

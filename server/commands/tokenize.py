@@ -6,19 +6,17 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-from rich.console import Console
-from rich.text import Text
-
 from engines.files.model_files import ADAPTER_CONFIG
 from engines.files.sources import is_gguf, locate
 from engines.loading.failures import explained
 from engines.loading.text import load_tokenizer
 from server.config.problems import ConfigError
 from server.config.specs import Config
+from server.terminal.output import has_colour
 from tokenizers_ext.token_bytes import display
 from tokenizers_ext.tokenizer import Tokenizer
 
-_COLOURS = ("light_sky_blue1", "pale_green1", "khaki1", "light_pink1", "plum2")
+_COLOURS = (153, 156, 228, 217, 183)  # Pale ones, of the 256.
 
 
 def run(config: Config, text: str | None, model: str | None, pattern: str | None) -> None:
@@ -28,14 +26,12 @@ def run(config: Config, text: str | None, model: str | None, pattern: str | None
     except UnicodeError as error:
         raise ConfigError("The text is not UTF-8. Convert it, for example with iconv.") from error
     ids = tokenizer.encode(text, add_special_tokens=True)
-    console = Console(soft_wrap=True, highlight=False)
-    coloured = bool(console.color_system) and not console.no_color
-    shown = Text()
+    coloured, shown = has_colour(sys.stdout), []
     for id_, colour in zip(ids, cycle(_COLOURS)):
         piece = display(tokenizer.token_bytes[id_])
-        shown.append(_visible(piece), f"black on {colour}")
-        shown.append(("" if coloured else "|") + "\n" * piece.endswith("\n"))
-    console.print(shown)
+        form = f"\x1b[30;48;5;{colour}m{{}}\x1b[0m" if coloured else "{}|"
+        shown.append(form.format(_visible(piece)) + "\n" * piece.endswith("\n"))
+    print("".join(shown))
     print(json.dumps(ids))
     print(f"{len(ids)} tokens, {len(text)} characters")
 

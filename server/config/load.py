@@ -29,13 +29,18 @@ _CONFIG_VARIABLE = "TOKENMILL_CONFIG"
 
 
 def load_config(
-    models: Sequence[str] = (), flags: Mapping[str, str] = {}, file: str | None = None
+    models: Sequence[str] = (),
+    flags: Mapping[str, Any] = {},
+    file: str | None = None,
+    *,
+    from_command: bool = True,
 ) -> Config:
-    """`models`, `flags` and `file` are what the command line gave."""
-    path = _find_file(file or os.environ.get(_CONFIG_VARIABLE))
+    """`models`, `flags` and `file` are what the command line gave, or else the library."""
+    # In the folder of a program that uses the library, a config.yaml is that program's.
+    path = _find_file(file or os.environ.get(_CONFIG_VARIABLE), looks_here=from_command)
     from_file = _read_file(path) if path else {}
     overrides = _read_environment() | _checked(
-        flags, lambda key: f"--{key.replace('_', '-').replace('-keys', '-key')}"
+        flags, lambda key: f"--{key.replace('_', '-').replace('-keys', '-key')}" if from_command else key
     )
     settings = Settings.model_construct(**from_file | overrides)
 
@@ -55,10 +60,10 @@ def load_config(
     return Config(settings, overrides, path, cache_dir, models, prefixes)
 
 
-def _find_file(named: str | None) -> Path | None:
+def _find_file(named: str | None, *, looks_here: bool) -> Path | None:
     if named:
         return Path(named).expanduser()
-    usual = [Path("config.yaml"), config_folder() / "config.yaml"]
+    usual = [Path("config.yaml")] * looks_here + [config_folder() / "config.yaml"]
     return next((path for path in usual if path.is_file()), None)
 
 

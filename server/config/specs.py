@@ -42,6 +42,14 @@ class Config:
     def pulled_models(self) -> list[ModelSpec]:
         return [self._as_pulled(record) for record in pulled.records(self.cache_dir)]
 
+    def as_served(self, name: str) -> ModelSpec:
+        """With what its pull remembers, unless a flag or a variable says otherwise."""
+        spec = self.spec(name)
+        if self.has_entry(spec.name) or not (own := Catalog(self.pulled_models()).find(spec.name)):
+            return spec
+        stated = self.overrides.keys() & {"engine", "dtype"}
+        return replace(own, **{key: getattr(spec, key) for key in stated})
+
     def has_entry(self, name: str) -> bool:
         return self._entry(name)[0] is not None
 

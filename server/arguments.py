@@ -1,0 +1,130 @@
+"""The commands and flags of `tokenmill`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from engines.system.files import USUAL_CONFIG_FOLDER
+
+SETTINGS = {
+    "host": "the server's address (default: 127.0.0.1)",
+    "log_format": "text or json (default: text)",
+    "port": "the server's port (default: 8000)",
+    "engine": "auto, native, onnx, onnx-export or torch (default: auto)",
+    "dtype": "auto, stored, q8, q6, q5, q4, fp32, fp16, bf16, or an export's own (default: auto)",
+    "device": "auto, cpu, cuda, cuda:N or mps (default: auto)",
+    "threads": "threads for each model (default: one for each performance core)",
+    "context": "most tokens in a prompt and its reply (default: the model's own)",
+    "chat_template": "a Jinja template, or its file (default: the model's own)",
+}
+HOW_IT_RUNS = ("engine", "dtype", "device", "threads", "context")
+_MODEL = (
+    "a Hugging Face id, a folder, a GGUF file, or a name from Ollama or the config; add '|dtype' "
+    "for a variant"
+)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # Too slow for every other start.
+
+        print(f"tokenmill {version('tokenmill')}")
+        parser.exit()
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tokenmill", description="An OpenAI-compatible inference server."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit")
+    commands = parser.add_subparsers(required=True, dest="command")
+
+    def add(name: str, job: str, *settings: str) -> argparse.ArgumentParser:
+        # No abbreviations: a later flag would make today's ambiguous.
+        command = commands.add_parser(name, help=job, description=job, allow_abbrev=False)
+        command.add_argument(
+            "--config", help=f"default: ./config.yaml, else config.yaml in {USUAL_CONFIG_FOLDER}"
+        )
+        for setting in settings:
+            command.add_argument(f"--{setting.replace('_', '-')}", help=SETTINGS[setting])
+        return command
+
+    run = add("run", "chat with a model, or get one reply", *HOW_IT_RUNS, "host", "port")
+    _add_run_arguments(run)
+    serve = add("serve", "serve models over HTTP", *SETTINGS)
+    for kind, use in [("api", "any route"), ("admin", "loading and unloading")]:
+        serve.add_argument(
+            f"--{kind}-key",
+            dest=f"{kind}_keys",
+            action="append",
+            metavar="KEY",
+            help=f"a key for {use}; may be repeated",
+        )
+    pull = add("pull", "download and convert models, and serve them", "engine", "dtype", "device")
+    pull.add_argument("--revision", help="a branch, tag or commit (default: main)")
+    models = add(
+        "models", "show how models would run, and whether they fit", "engine", "dtype", "context"
+    )
+    for command in (serve, pull, models):
+        command.add_argument(
+            "models", nargs="*", metavar="MODEL", help=f"{_MODEL} (default: the config's models)"
+        )
+    add("list", "list the models on this machine, and the disk that they take")
+    remove = add("rm", "delete what was downloaded and converted for models", "host", "port")
+    remove.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
+    ps = add("ps", "list the models that a running server has in memory", "host", "port")
+    stop = add("stop", "unload models from a running server", "host", "port")
+    stop.add_argument("names", nargs="+", metavar="MODEL", help="as `tokenmill ps` shows it")
+    chat = add("chat", "chat with a running server", "host", "port")
+    chat.add_argument("model", nargs="?", metavar="MODEL", help="default: the first one served")
+    for command in (run, remove, ps, stop, chat):
+        command.add_argument(
+            "--api-key",
+            dest="api_keys",
+            action="append",
+            metavar="KEY",
+            help="for the server (default: one from the config)",
+        )
+    for command in (run, ps, stop, chat):
+        command.add_argument("--url", help="the server, in place of its host and port")
+    for command in (run, chat):
+        command.add_argument("--system", metavar="TEXT", help="a system prompt")
+        command.add_argument("--no-history", action="store_true", help="save nothing that is typed")
+    batch = add("batch", "answer a file of requests, with no server", *HOW_IT_RUNS)
+    batch.add_argument("source", type=Path, metavar="IN.jsonl", help="in OpenAI's batch format")
+    batch.add_argument(
+        "target", type=Path, metavar="OUT.jsonl", help="the results; if it exists, the run goes on"
+    )
+    batch.add_argument("--model", help="in place of each line's own; downloaded if need be")
+    bench = add("bench", "time a model beside this machine's limits", "threads")
+    bench.add_argument("--dtype", help="auto, stored, q8, q6, q5 or q4 (default: auto)")
+    bench.add_argument("model", nargs="?", metavar="MODEL", help="default: the config's first")
+    tokenize = add("tokenize", "show a text's tokens")
+    tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
+    tokenize.add_argument("--model", help="a model or a tokenizer file (default: the first model)")
+    tokenize.add_argument("--pattern", help="the split pattern, for a tiktoken file")
+    return parser
+
+
+def _add_run_arguments(run: argparse.ArgumentParser) -> None:
+    run.add_argument("model", metavar="MODEL", help=_MODEL)
+    run.add_argument(
+        "prompt",
+        nargs="*",
+        default=[],
+        metavar="PROMPT",
+        help="any piped input follows it (default: a chat, in a terminal)",
+    )
+    run.add_argument("--schema", metavar="JSON|FILE", help="a JSON schema that replies keep to")
+    run.add_argument(
+        "--image",
+        dest="images",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="shown with the first message; may be repeated",
+    )
+    run.add_argument("--max-tokens", type=int, metavar="N", help="in a reply (default: no limit)")
+    run.add_argument("--temperature", type=float, metavar="T", help="default: the model's own")
+    run.add_argument("--seed", type=int, metavar="N", help="the same one gives the same reply")
+    run.add_argument("--local", action="store_true", help="in this process, even if a server runs")

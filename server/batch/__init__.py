@@ -1,0 +1,1 @@
+"""Files in OpenAI's batch format."""

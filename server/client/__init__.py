@@ -1,0 +1,1 @@
+"""Asking the app, in this process or at a server: for the commands and the library."""

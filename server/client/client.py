@@ -1,0 +1,63 @@
+"""Requests as JSON, and refusals as errors, whatever carries them."""
+
+import json
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any
+
+import httpx
+
+from server.client.errors import RefusedError
+
+Json = dict[str, Any]
+Send = Callable[[str, str, bytes], httpx.Response]
+"""From a method, a path and a body to a response that is still to be read."""
+
+CHAT = "/v1/chat/completions"
+
+
+class Client:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+
+    def get(self, path: str) -> Json:
+        return body_of(self._send("GET", path, b""))
+
+    def post(self, path: str, body: Json) -> Json:
+        return body_of(self._send("POST", path, encoded(body)))
+
+    def events(
+        self, path: str, body: Json, on_headers: Callable[[httpx.Headers], None] = lambda _: None
+    ) -> Generator[Json]:
+        """Closing it hangs up, which is what stops the work."""
+        with closing(self._send("POST", path, encoded(body))) as response:
+            if not response.is_success:
+                body_of(response)
+            on_headers(response.headers)
+            for line in response.iter_lines():
+                if line == "data: [DONE]":
+                    return
+                if line.startswith("data: {"):
+                    event = json.loads(line.removeprefix("data: "))
+                    if "error" in event:
+                        raise RefusedError(event["error"]["message"], event["error"]["code"])
+                    yield event
+        raise RefusedError("The reply broke off. Try again.", "broke_off")
+
+
+def encoded(body: Json) -> bytes:
+    return json.dumps(body).encode()
+
+
+def body_of(response: httpx.Response) -> Json:
+    with closing(response):
+        content = response.read()
+    try:
+        body = dict(json.loads(content))
+        if response.is_success:
+            return body
+        refusal = RefusedError(str(body["error"]["message"]), body["error"]["code"])
+    except (ValueError, LookupError, TypeError):  # Such as a proxy's page.
+        problem = f"What answers there is not Tokenmill (status {response.status_code})."
+        refusal = RefusedError(f"{problem} Check the address.", "not_tokenmill")
+    raise refusal

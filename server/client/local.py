@@ -1,0 +1,176 @@
+"""The server's own app on a thread of this process, with no port."""
+
+import asyncio
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from engines.loading.memory import Memory
+from engines.registry.catalog import Catalog
+from engines.registry.registry import Registry
+from engines.system.memory import return_freed_memory
+from server.app import create_app
+from server.client.call import Call, closed_error, take
+from server.client.client import Client
+from server.client.errors import RefusedError
+from server.config.specs import Config
+
+Tag = TypeVar("Tag")
+
+# These guard a server against its callers. Here the caller is the operator.
+_UNGUARDED = {
+    "api_keys": [],
+    "admin_keys": [],
+    "max_body_size": sys.maxsize,
+    "max_json_values": sys.maxsize,
+    "max_inputs": sys.maxsize,
+}
+_PATIENT = {"max_queue_time": None, "max_queue_length": sys.maxsize}
+
+
+def _unguarded(config: Config) -> Config:
+    settings = config.settings.model_copy(update=_UNGUARDED)
+    return replace(config, settings=settings, overrides={**config.overrides, **_PATIENT})
+
+
+class LocalApp:
+    """Its methods block, and may be called from any thread but its own."""
+
+    def __init__(self, config: Config, model: str | None = None) -> None:
+        """It serves only `model`, if one is named."""
+        config = _unguarded(config)
+        settings = config.settings
+        self.catalog = Catalog([config.as_served(model)]) if model else config.catalog()
+        memory = Memory(settings.max_memory, settings.kv_cache_memory)
+        self._registry = Registry(self.catalog, memory)
+        self._registry.is_preloading = True  # A failed load reaches its caller, and not the log.
+        self._app = create_app(self._registry, config, loopback=False)
+        self.client = Client(lambda *request: self._start(*request).response())
+        self._loop, self._process = asyncio.new_event_loop(), os.getpid()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._stopping = asyncio.Event()
+        self._is_stopped = False
+        self._turn = threading.RLock()  # The garbage collector may call `stop` while it is held.
+        self._thread = threading.Thread(target=self._run, name="tokenmill", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)  # An engine must not be in a step as its code is freed.
+
+    @property
+    def model(self) -> str:
+        return self.catalog.listed[0].name
+
+    def load(self) -> None:
+        """Raises the engine's own error, which unlike the API's may name folders."""
+        outcome = SimpleQueue[Exception | None]()
+
+        async def loading() -> None:
+            failure: Exception | None = closed_error()
+            try:
+                async with self._registry.lease(self.model):
+                    failure = None
+            except Exception as error:
+                failure = error
+            finally:
+                outcome.put(failure)
+
+        self._spawn(loading)
+        if failure := take(outcome):
+            raise failure
+
+    def crowd(
+        self, requests: Iterable[tuple[Tag, str, bytes]]
+    ) -> Generator[tuple[Tag, httpx.Response]]:
+        """Posts each body to its path, many at once, and yields responses as they end."""
+        # Twice the slots, so that the next prompt is ready when one comes free.
+        size = 2 * max(spec.max_sequences for spec in self.catalog.all().values())
+        waiting, ended, tags = iter(requests), SimpleQueue[Call](), dict[Call, Tag]()
+        try:
+            while True:
+                for tag, path, body in islice(waiting, size - len(tags)):
+                    tags[self._start("POST", path, body, ended.put)] = tag
+                if not tags:
+                    return
+                call = take(ended)
+                yield tags.pop(call), call.response()
+        finally:
+            for call in tags:
+                call.close()
+
+    def stop(self) -> None:
+        """Like `close`, without waiting."""
+        with self._turn:
+            if not self._is_stopped and os.getpid() == self._process:
+                self._is_stopped = True
+                self._loop.call_soon_threadsafe(self._stopping.set)
+
+    def close(self) -> None:
+        """Ends its requests with an error, and frees its models."""
+        self.stop()
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(
+        self, method: str, path: str, body: bytes, on_end: Callable[[Call], object] | None = None
+    ) -> Call:
+        call = Call(self._loop, method, path, body)
+        self._spawn(lambda: call.run(self._app, on_end))
+        return call
+
+    def _spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        def begin() -> None:
+            self._tasks.add(task := self._loop.create_task(work()))
+            task.add_done_callback(self._tasks.discard)
+
+        if os.getpid() != self._process:
+            problem = "A model's threads do not survive a fork."
+            raise RefusedError(f"{problem} Load it in the process that uses it.", "forked")
+        with self._turn:  # So that all work begins before the end does, and is told of it.
+            if self._is_stopped:
+                raise closed_error()
+            self._loop.call_soon_threadsafe(begin)
+
+    def _run(self) -> None:
+        # Not asyncio.run or Registry.close: both need new threads, and an exiting Python has none.
+        try:
+            self._loop.run_until_complete(self._stopping.wait())
+            self._loop.run_until_complete(self._end_tasks())
+            self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        finally:
+            self._loop.close()  # A download or conversion stops when it next reports to it.
+            self._free_models()
+            atexit.unregister(self.close)
+
+    async def _end_tasks(self) -> None:
+        self._registry.is_closing = True
+        for entry in self._registry.entries().values():
+            if entry.load and entry.progress and entry.progress.stage == "loading":
+                await asyncio.wait([entry.load])  # Or its engine would start with no owner.
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _free_models(self) -> None:
+        reclaims = {return_freed_memory}
+        for entry in self._registry.entries().values():
+            if entry.model and entry.choice:
+                entry.model.close()
+                entry.model = None
+                reclaims.add(entry.choice.sizing.plan.memory.reclaim)
+        for reclaim in reclaims:
+            with suppress(RuntimeError):  # A device's own thread is gone once Python exits.
+                reclaim()

@@ -1,0 +1,73 @@
+"""A server that is already running."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import httpx
+
+from server.client.client import Client, Json
+from server.client.errors import RefusedError
+from server.config.problems import ConfigError
+from server.config.specs import Config
+from server.http.address import local_url
+
+_SECONDS_TO_ANSWER, _SECONDS_TO_LOOK = 10, 2
+
+
+class Server(Client):
+    def __init__(self, config: Config, url: str | None, patience: float) -> None:
+        settings = config.settings
+        url = (url or local_url(settings.host, settings.port)).rstrip("/").removesuffix("/v1")
+        self.url = url if "://" in url else f"http://{url}"
+        keys = [*settings.api_keys, *settings.admin_keys]
+        if "api_keys" not in config.overrides:  # An admin's key opens every route.
+            keys = [*settings.admin_keys, *keys]
+        headers = {"authorization": f"Bearer {keys[0]}"} if keys else {}
+        self.http = http = httpx.Client(headers=headers, trust_env=False)
+
+        def send(method: str, path: str, body: bytes) -> httpx.Response:
+            # A reply may take any time. A list comes at once.
+            timeout = httpx.Timeout(patience, read=patience if method == "GET" else None)
+            request = http.build_request(method, self.url + path, content=body, timeout=timeout)
+            return http.send(request, stream=True)
+
+        super().__init__(send)
+
+    def models(self) -> list[Json]:
+        match self.get("/v1/models"):
+            case {"data": [{"owned_by": "tokenmill"}, *_] as rows}:
+                return list(rows)
+        message = f"What answers at {self.url} is not Tokenmill. Check the address."
+        raise RefusedError(message, "not_tokenmill")
+
+    def resident(self) -> list[Json]:
+        """Loaded or loading, each under its own name."""
+        return [m for m in self.models() if m["state"] != "unloaded" and not m["alias_of"]]
+
+
+@contextmanager
+def connected(config: Config, url: str | None, patience: float = _SECONDS_TO_ANSWER) -> Iterator[Server]:
+    server = Server(config, url, patience)
+    try:
+        with server.http:
+            yield server
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise ConfigError(
+            f"No server answers at {server.url} ({error}). Run `tokenmill serve`, or give --url."
+        ) from error
+
+
+@contextmanager
+def if_running(config: Config) -> Iterator[Server | None]:
+    """The one at the config's host and port. Another program there counts as none."""
+    with connected(config, None, _SECONDS_TO_LOOK) as server:
+        yield server if config.settings.port and _answers(server) else None
+
+
+def _answers(server: Server) -> bool:
+    try:
+        return bool(server.models())
+    except (httpx.HTTPError, httpx.InvalidURL):
+        return False
+    except RefusedError as error:
+        return error.code == "invalid_api_key"  # Its next request then says so.

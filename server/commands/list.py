@@ -1,0 +1,78 @@
+"""The models on this machine, and the disk that each takes. It needs no network and no server."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from huggingface_hub import CachedRepoInfo, scan_cache_dir
+from huggingface_hub.errors import CacheNotFound
+
+from engines.errors import EngineError
+from engines.files import hub
+from engines.files.sources import gguf_in_hub, hub_identity, in_ollama, locate, split_hub_name
+from engines.gguf import ollama
+from engines.loading.sizing import megabytes
+from engines.options import ModelSpec, split_variant
+from engines.weights.store import ENGINES, conversions_of
+from server.config.specs import Config
+from server.terminal.output import aside, print_table
+
+_HEADINGS = ["NAME", "FROM", "FILES", "CONVERTED"]
+
+
+def run(config: Config) -> None:
+    repos: dict[str, CachedRepoInfo] = {}
+    with suppress(CacheNotFound):
+        repos = {r.repo_id: r for r in scan_cache_dir().repos if r.repo_type == "model"}
+    known = [*map(config.spec, config.settings.models), *config.pulled_models()]
+    rows = {spec.name: _cells(spec, repos) for spec in known}
+    # `serve` and the library leave no record but a conversion. The rest is other programs'.
+    for repo in sorted(repos.keys() - {spec.source for spec in known}):
+        if _conversions(spec := ModelSpec(repo, repo, config.cache_dir), repo):
+            rows.setdefault(repo, _cells(spec, repos))
+    print_table([_HEADINGS, *([name, *cells] for name, cells in rows.items())])
+    if not rows:
+        aside("There are none yet. Get one with `tokenmill run OWNER/NAME`.")
+
+
+def _cells(spec: ModelSpec, repos: Mapping[str, CachedRepoInfo]) -> list[str]:
+    source = spec.source
+    place = "path" if isinstance(source, Path) else "Ollama" if in_ollama(source) else "Hub"
+    try:
+        if place == "Hub":
+            origin, size = _downloaded(str(source), spec.revision, repos)
+        elif isinstance(source, Path):
+            origin, size = str(source.resolve()), _size([source, *source.glob("*")])
+        else:
+            origin, size = str(ollama.full_name(source)), sum(locate(source).sizes.values())
+    except (EngineError, OSError):
+        return [place, "-", "-"]
+    converted = ", ".join(
+        f"{folder.name} {megabytes(_size(folder.rglob('*')))} MB"
+        for folder in _conversions(spec, origin)
+    )
+    return [place, f"{megabytes(size)} MB" if size else "-", converted or "-"]
+
+
+def _downloaded(
+    source: str, revision: str | None, repos: Mapping[str, CachedRepoInfo]
+) -> tuple[str, int]:
+    """What its conversions are filed under, and its bytes."""
+    (repo, quantization), wanted = split_hub_name(source), revision or "main"
+    for snapshot in repos[repo].revisions if repo in repos else ():
+        if wanted in snapshot.refs or snapshot.commit_hash.startswith(wanted):
+            root = snapshot.snapshot_path
+            here = {f.file_path.relative_to(root).as_posix(): f.size_on_disk for f in snapshot.files}
+            gguf = gguf_in_hub(hub.file_sizes(repo, snapshot.commit_hash) or here, quantization)
+            return hub_identity(repo, gguf), sum(here.get(name, 0) for name in gguf or here)
+    return repo, 0
+
+
+def _conversions(spec: ModelSpec, origin: str) -> list[Path]:
+    pattern = f"{split_variant(spec.name)[1] or '*'}/manifest.json"
+    folders = (conversions_of(spec.cache_dir, engine, origin, spec.revision) for engine in ENGINES)
+    return [manifest.parent for folder in folders for manifest in sorted(folder.glob(pattern))]
+
+
+def _size(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files if file.is_file())

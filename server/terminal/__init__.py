@@ -1,0 +1,1 @@
+"""What the commands show, and the chat that `run` and `chat` share."""

@@ -1,0 +1,86 @@
+"""A conversation in the terminal, and its slash commands."""
+
+import re
+import signal
+import sys
+from collections.abc import Sequence
+
+from engines.system.console import END_OF_INPUT
+from server.client.bodies import image_part, system_messages, user_message
+from server.client.client import Client, Json
+from server.client.errors import RefusedError
+from server.terminal.editor import editor, unquoted
+from server.terminal.output import aside, harmless
+from server.terminal.reply import show_reply
+
+_HINT = f"/help lists the commands. Ctrl-C stops a reply. /bye or {END_OF_INPUT} ends."
+_HELP = f'''\
+/clear         Forget the conversation
+/system TEXT   Set the system prompt; with no text, remove it
+/image FILE    Show an image with the next message
+/retry         Write the last reply again
+/bye           Leave, as /exit and {END_OF_INPUT} do
+"""            Begin a message of several lines, and end it. Alt-Enter adds a line too
+Up, Ctrl-R     Recall and search earlier messages
+Ctrl-C         Stop a reply'''
+_COMMAND = re.compile(r"/([a-z]+|\?)(?:\s+(.*))?", re.DOTALL)
+# Lines from a pipe are messages, whatever else they begin with.
+_PIPED_COMMANDS = ("/bye", "/clear", "/exit", "/help")
+
+
+class Chat:
+    def __init__(
+        self, client: Client, fields: Json, system: str | None, images: Sequence[Json] = ()
+    ) -> None:
+        """`fields` go with every request, and `images` with the first message."""
+        self._client, self._fields = client, fields | {"truncation": "auto"}
+        self._system, self._images = system, list(images)
+        self._turns: list[Json] = []
+
+    def hold(self, *, keeps_history: bool) -> None:
+        is_typed = sys.stdin.isatty()
+        read = editor(keeps_history=keeps_history) if is_typed else input
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        print(f"Chatting with {harmless(self._fields['model'])}. {_HINT}", file=sys.stderr)
+        while True:
+            try:
+                line = read().strip()
+                command = _COMMAND.fullmatch(line)
+                if command and (is_typed or line in _PIPED_COMMANDS):
+                    self._obey(command[1], unquoted(command[2] or ""))
+                elif text := unquoted(line) if is_typed else line:
+                    images, self._images = self._images, []
+                    self._ask([*self._turns, user_message(text, images)])
+            except RefusedError as error:
+                print(harmless(f"error: {error}"), file=sys.stderr)
+            except KeyboardInterrupt:
+                aside(_HINT)
+            except EOFError:
+                return
+
+    def _obey(self, command: str, argument: str) -> None:
+        match command:
+            case "bye" | "exit":
+                raise EOFError
+            case "help" | "?":
+                aside(_HELP)
+            case "clear":
+                self._turns, self._images = [], []
+                aside("The conversation is forgotten.")
+            case "system":
+                self._system = argument
+                aside(f"The system prompt is {'set' if argument else 'removed'}.")
+            case "image":
+                self._images.append(image_part(argument.strip("'\"")))  # As a dropped file has.
+                aside("It goes with your next message.")
+            case "retry" if self._turns:
+                self._ask(self._turns[:-1])
+            case "retry":
+                aside("There is no reply yet.")
+            case _:
+                aside(f'/{command} is no command: see /help. To send it, put it between """.')
+
+    def _ask(self, turns: list[Json]) -> None:
+        messages = [*system_messages(self._system), *turns]
+        if text := show_reply(self._client, self._fields | {"messages": messages}).text:
+            self._turns = [*turns, {"role": "assistant", "content": text}]

@@ -1,0 +1,49 @@
+"""Typing a message: editing, history, and more than one line."""
+
+import sys
+from collections.abc import Callable
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.filters import is_searching
+from prompt_toolkit.history import InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import create_output
+
+from engines.system.files import state_folder
+from server.terminal.history import SavedHistory
+
+_QUOTES = '"""'
+
+
+def editor(*, keeps_history: bool) -> Callable[[], str]:
+    """What it returns raises EOFError and KeyboardInterrupt as `input` does."""
+    keys = KeyBindings()
+
+    @keys.add("enter", filter=~is_searching)
+    def _send_unless_quoted(event: KeyPressEvent) -> None:
+        text = event.current_buffer.text.strip()
+        if text.startswith(_QUOTES) and not text[len(_QUOTES) :].endswith(_QUOTES):
+            event.current_buffer.newline(copy_margin=False)
+        else:
+            event.current_buffer.validate_and_handle()
+
+    @keys.add("escape", "enter")
+    def _new_line(event: KeyPressEvent) -> None:
+        event.current_buffer.newline(copy_margin=False)
+
+    history = SavedHistory(state_folder() / "history.jsonl") if keeps_history else InMemoryHistory()
+    session = PromptSession[str](
+        "> ",
+        multiline=True,
+        prompt_continuation=". ",
+        history=history,
+        key_bindings=keys,
+        output=create_output(sys.stderr),  # Standard output may be a file of replies.
+    )
+    return session.prompt
+
+
+def unquoted(typed: str) -> str:
+    text = typed.strip()
+    is_quoted = text.startswith(_QUOTES) and text[len(_QUOTES) :].endswith(_QUOTES)
+    return text[len(_QUOTES) : -len(_QUOTES)].strip("\n") if is_quoted else text

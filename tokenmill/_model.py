@@ -1,0 +1,94 @@
+"""The library's calls. The engine is imported by the first `load`, and not with this."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+
+from tokenmill._types import Options, Prompt, Reply, Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from tokenmill._session import Session
+
+T = TypeVar("T")
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **settings: Unpack[Settings],
+) -> Model:
+    """A Hugging Face id, a folder, a GGUF file, or a name from Ollama or the config.
+
+    It is downloaded and converted the first time.
+    """
+    from tokenmill._session import Session
+
+    return Model(Session(model, config, settings))
+
+
+class Model:
+    """Made by `load`. Threads may share one, and their requests then run together."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        weakref.finalize(self, session.app.stop)
+
+    @property
+    def name(self) -> str:
+        return self._session.app.model
+
+    def chat(self, prompt: Prompt, **options: Unpack[Options]) -> Reply:
+        return self._session.replies([prompt], options, numbered=False)[0]
+
+    def chat_many(self, prompts: Iterable[Prompt], **options: Unpack[Options]) -> list[Reply]:
+        """Run together, which is several times as fast. The replies are in the prompts' order."""
+        return self._session.replies(_several(prompts, "prompts"), options)
+
+    def stream(self, prompt: Prompt, **options: Unpack[Options]) -> Generator[str, None, None]:
+        """The reply's text, piece by piece. Leaving the loop, or closing this, stops the work."""
+        yield from self._session.pieces(prompt, options)
+
+    def parse(self, prompt: Prompt, shape: type[T], **options: Unpack[Options]) -> T:
+        """A reply held to the schema of a Pydantic model, or of any type that Pydantic takes."""
+        return self._session.parsed([prompt], shape, options, numbered=False)[0]
+
+    def parse_many(
+        self, prompts: Iterable[Prompt], shape: type[T], **options: Unpack[Options]
+    ) -> list[T]:
+        return self._session.parsed(_several(prompts, "prompts"), shape, options)
+
+    def embed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
+        """A row for each text, or one vector for one string."""
+        if isinstance(texts, str):
+            return self._session.vectors([texts]).ravel()
+        return self._session.vectors(list(texts))
+
+    def rerank(self, query: str, documents: Iterable[str]) -> list[float]:
+        """A score for each document, in their order. Higher is more relevant."""
+        return self._session.scores(query, list(_several(documents, "documents")))
+
+    def close(self) -> None:
+        """Frees its memory. Calls that are under way raise an `Error`."""
+        self._session.app.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<tokenmill.Model {self.name!r}>"
+
+
+def _several(items: Iterable[T], name: str) -> Iterable[T]:
+    if isinstance(items, str):  # It would pass for a list of letters.
+        raise TypeError(f"{name} must be a list, and not one string.")
+    return items

@@ -1,0 +1,189 @@
+"""The library's calls, as requests to the app."""
+
+import base64
+import os
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter, ValidationError
+
+from engines.errors import EngineError
+from server.client.bodies import held_to, image_part, system_messages, user_message
+from server.client.client import CHAT, Json, body_of, encoded
+from server.client.errors import RefusedError
+from server.client.local import LocalApp
+from server.config.load import load_config
+from server.config.problems import ConfigError, nearest
+from server.http.errors import as_api_error
+from server.http.wire import IGNORED_FIELDS_HEADER
+from tokenmill._types import Error, Options, Prompt, Reply, Settings
+
+T = TypeVar("T")
+
+_OWN_FIELDS = ("model", "messages", "stream")
+
+
+class Session:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        file: str | os.PathLike[str] | None,
+        settings: Settings,
+    ) -> None:
+        _check_names(settings, Settings.__annotations__, "Set anything else in a config file.")
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        if not find_spec("torch"):  # It would warn of that.
+            os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        name = model if isinstance(model, str) else os.path.abspath(model)  # noqa: PTH100
+        with _as_error():
+            config = load_config((), settings, file and os.fspath(file), from_command=False)
+            self.app = LocalApp(config, name)
+            try:
+                self.app.load()
+            except BaseException:
+                self.app.close()
+                raise
+
+    def replies(
+        self, prompts: Iterable[Prompt], options: Options, *, numbered: bool = True
+    ) -> list[Reply]:
+        return _in_order(self._replies(prompts, options, {}, numbered=numbered))
+
+    def parsed(
+        self, prompts: Iterable[Prompt], shape: type[T], options: Options, *, numbered: bool = True
+    ) -> list[T]:
+        adapter, values = TypeAdapter(shape), []
+        form = held_to(adapter.json_schema())
+        with closing(self._replies(prompts, options, form, numbered=numbered)) as replies:
+            for index, reply in replies:
+                with _as_error(index if numbered else None):
+                    values.append((index, _validated(reply, adapter)))
+        return _in_order(values)
+
+    def pieces(self, prompt: Prompt, options: Options) -> Generator[str]:
+        with _as_error():
+            body = self._writer(options)(prompt) | {"stream": True}
+            with closing(self.app.client.events(CHAT, body, _warn_of_losses)) as events:
+                for choice in (choice for event in events for choice in event["choices"]):
+                    if not choice["index"] and (text := choice["delta"].get("content")):
+                        yield text
+
+    def vectors(self, texts: list[str]) -> NDArray[np.float32]:
+        body = {"input": texts or ["."], "encoding_format": "base64"}  # None has a width too.
+        rows = self._post("/v1/embeddings", body)["data"]
+        vectors = [np.frombuffer(base64.b64decode(row["embedding"]), "<f4") for row in rows]
+        return np.array(vectors, np.float32)[: len(texts)]
+
+    def scores(self, query: str, documents: list[str]) -> list[float]:
+        results = self._post("/v1/rerank", {"query": query, "documents": documents})["results"]
+        return _in_order((result["index"], result["relevance_score"]) for result in results)
+
+    def _post(self, path: str, body: Json) -> Json:
+        with _as_error():
+            return self.app.client.post(path, body | {"model": self.app.model})
+
+    def _replies(
+        self, prompts: Iterable[Prompt], options: Options, form: Json, *, numbered: bool
+    ) -> Generator[tuple[int, Reply]]:
+        with _as_error():
+            write = self._writer(options)
+            requests = ((n, CHAT, encoded(write(p) | form)) for n, p in enumerate(prompts))
+            with closing(self.app.crowd(requests)) as responses:
+                for index, response in responses:
+                    with _as_error(index if numbered else None):
+                        completion = body_of(response)
+                    _warn_of_losses(response.headers)
+                    yield index, _reply(completion)
+
+    def _writer(self, options: Options) -> Callable[[Prompt], Json]:
+        """Images are read once, however many prompts there are."""
+        _check_names(options, Options.__annotations__, "Put the API's other fields in `extra`.")
+        fields: Json = {name: value for name, value in options.items() if value is not None}
+        extra, opening = fields.pop("extra", {}), system_messages(fields.pop("system", None))
+        if taken := next(filter(extra.__contains__, _OWN_FIELDS), None):
+            raise TypeError(f"The call sets {taken!r} itself. Remove it from `extra`.")
+        if isinstance(given := fields.pop("images", ()), str | bytes | os.PathLike):
+            raise TypeError("images must be a list, even of one.")
+        images = list(map(image_part, given))
+
+        def body(prompt: Prompt) -> Json:
+            messages = [*opening, *_messages(prompt, images)]
+            return {**extra, **fields, "model": self.app.model, "messages": messages}
+
+        return body
+
+
+def _messages(prompt: Prompt, images: list[Json]) -> list[Json]:
+    if isinstance(prompt, str):
+        return [user_message(prompt, images)]
+    if not (isinstance(prompt, Sequence) and all(isinstance(m, Mapping) for m in prompt)):
+        raise TypeError(
+            "A prompt is a string, or a list of messages such as {'role': 'user', 'content': 'Hi'}."
+            " For several prompts, use chat_many or parse_many."
+        )
+    messages = list(map(dict, prompt))
+    if images and messages:
+        own = messages[-1].get("content") or []
+        messages[-1]["content"] = [*images, *([own] if isinstance(own, str) else own)]
+    return messages
+
+
+def _reply(completion: Json) -> Reply:
+    choice, usage = completion["choices"][0], completion["usage"]
+    return Reply(
+        text=choice["message"]["content"] or "",
+        reasoning=choice["message"].get("reasoning_content", ""),
+        finish_reason=choice["finish_reason"],
+        prompt_tokens=usage["prompt_tokens"],
+        completion_tokens=usage["completion_tokens"],
+        raw=completion,
+    )
+
+
+def _validated(reply: Reply, adapter: TypeAdapter[T]) -> T:
+    if reply.finish_reason == "length":
+        raise RefusedError(
+            f"The reply was cut off after {reply.completion_tokens} tokens. Raise max_tokens or "
+            "context, or bound the schema's strings and lists.",
+            "reply_cut_off",
+        )
+    try:
+        return adapter.validate_json(reply.text)
+    except ValidationError as error:
+        problem = "The reply fails a check that its JSON schema does not state, so say it in"
+        raise RefusedError(f"{problem} the prompt. {error}", "validation_failed") from error
+
+
+def _in_order(numbered: Iterable[tuple[int, T]]) -> list[T]:
+    return [value for _, value in sorted(numbered, key=lambda pair: pair[0])]
+
+
+def _check_names(given: Mapping[str, Any], known: Mapping[str, Any], remedy: str) -> None:
+    for name in given.keys() - known.keys():
+        raise TypeError(f"Unknown argument {name!r}; the nearest is {nearest(name, known)!r}. {remedy}")
+
+
+def _warn_of_losses(headers: Mapping[str, str]) -> None:
+    if names := headers.get(IGNORED_FIELDS_HEADER):
+        warnings.warn(f"Tokenmill loosened or left out: {names}", stacklevel=1)
+
+
+@contextmanager
+def _as_error(index: int | None = None) -> Iterator[None]:
+    place = "" if index is None else f"prompts[{index}]: "
+    try:
+        yield
+    except RefusedError as error:
+        message = str(error)
+        if error.code == "wrong_kind_of_model":  # The rest of it speaks of routes.
+            message = f"{message.partition('. ')[0].rstrip('.')}. Load a model of that kind."
+        raise Error(place + message, error.code) from error.__cause__
+    except EngineError as error:
+        raise Error(str(error), as_api_error(error).code) from error
+    except ConfigError as error:
+        raise Error(str(error), "invalid_setting") from None

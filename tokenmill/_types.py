@@ -1,0 +1,60 @@
+"""What the library takes and gives."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+Prompt = str | Sequence[Mapping[str, Any]]
+"""A user's message, or a conversation as OpenAI's API has it."""
+
+
+class Error(Exception):
+    """Its message names the cause and the remedy. Its `code` is as in the HTTP API."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Settings(TypedDict, total=False):
+    """How a model runs. Each is as in config.yaml."""
+
+    engine: str
+    dtype: str
+    device: str
+    context: int
+    threads: int
+    max_sequences: int
+    chat_template: str
+    cache_dir: str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    """How a reply is written. What is left out, or None, takes the model's default."""
+
+    system: str | None
+    images: Sequence[str | os.PathLike[str] | bytes] | None
+    """Files or their bytes, shown with the last message."""
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    extra: Mapping[str, Any] | None
+    """Any other field of a chat completion request, such as `tools` or `top_k`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    text: str
+    reasoning: str
+    finish_reason: str
+    """`stop`, `length` or `tool_calls`."""
+    prompt_tokens: int
+    completion_tokens: int
+    raw: Mapping[str, Any] = field(repr=False, compare=False)
+    """The whole chat completion, with any tool calls and logprobs."""
+
+    def __str__(self) -> str:
+        return self.text
