@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test test-slow test-exports test-public test-gguf test-clients test-ray test-arm test-windows bench
+.PHONY: serve torch test test-slow test-install test-exports test-public test-gguf test-clients test-ray test-arm test-windows bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -24,6 +24,9 @@ test: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m 'slow and not public and not optimum' --numprocesses 2 $(ARGS)
+
+test-install: .venv/installed-dev
+	$(BIN)/pytest -m install $(ARGS)
 
 test-exports: .venv/installed-dev .venv/optimum/installed
 	$(BIN)/pytest -m optimum $(ARGS)

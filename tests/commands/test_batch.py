@@ -1,0 +1,129 @@
+import json
+import signal
+from collections import Counter
+
+import pytest
+
+from server.batch.requests import Requests
+from server.batch.results import open_results
+from server.config.problems import ConfigError
+from tests.live import CHAT, user, wait_until
+
+
+def line(id_, text="Count!", url=CHAT, **body):
+    body = {"model": "m", "messages": user(text)} | body
+    return json.dumps({"custom_id": str(id_), "method": "POST", "url": url, "body": body})
+
+
+def write(path, lines):
+    path.write_bytes("".join(f"{text}\n" for text in lines).encode(errors="surrogateescape"))
+    return path
+
+
+def read(path):
+    return [json.loads(text) for text in path.read_text("utf-8").splitlines()]
+
+
+def answer_all(source, target, model=None):
+    """With each line's own problem, and no model."""
+    requests = Requests(source, model)
+    with open_results(target, requests) as results:
+        for each in requests.without(results.done):
+            results.write(each, None, each.problem)
+    return read(target)
+
+
+def test_a_killed_batch_goes_on_and_no_line_is_lost_or_doubled(shell, player):
+    good = [line(n, ("Count!", "City?")[n % 2]) for n in range(200)]
+    write(shell.folder / "in", [*good, "{", line("hot", temperature=9), line("typo", temprature=1)])
+    out, command = shell.folder / "out", ("batch", "in", "out", "--model", player)
+    with shell.start(*command) as process:
+        wait_until(lambda: (out.exists() and out.stat().st_size) or process.poll() is not None)
+        process.kill()
+    assert 0 < (before := out.read_bytes().count(b"\n")) < 200
+    summary, progress = shell.run(*command)
+    assert f"203 results are in out, {before} of them from an earlier run. 2 failed." in summary
+    assert ("203/203" in progress, "\r" in progress, "temprature" in progress) == (1, 0, 1)
+    results = {result["custom_id"]: result for result in read(out)}
+    assert len(results) == len(read(out)) == 203
+    for n in range(200):
+        text = results[str(n)]["response"]["body"]["choices"][0]["message"]["content"]
+        assert text == ("one, two. three 🌾 four", '{"city": "Oslo"}')[n % 2]
+    assert results["hot"]["response"]["status_code"] == 400
+    assert "Line 201" in results[None]["error"]["message"]
+
+
+def test_each_bad_line_gets_its_own_error(tmp_path):
+    lines = {
+        "\ufeff" + line("\ud800\u2028"): None,
+        line("a"): None,
+        line("a", "again"): "duplicate_custom_id",
+        "[" * 100_000: "invalid_json_line",
+        "\udcff": "invalid_json_line",
+        "[]": "invalid_custom_id",
+        '{"custom_id": 1}': "invalid_custom_id",
+        '{"custom_id": "b", "method": "GET"}': "invalid_method",
+        line("c", url="/v1/models/unload"): "invalid_url",
+        line("d", url=[]): "invalid_url",
+        line("e", stream=True): "invalid_body",
+    }
+    results = answer_all(write(tmp_path / "in", [*lines, " "]), tmp_path / "out")
+    assert [r["error"] and r["error"]["code"] for r in results] == list(lines.values())
+    assert [r["custom_id"] for r in results[:3]] == ["\ud800\u2028", "a", None]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]
+
+
+def test_results_that_are_cut_at_any_byte_are_completed(tmp_path):
+    source, out = write(tmp_path / "in", [line("水"), line(2)]), tmp_path / "out"
+    answer_all(source, out)
+    whole = out.read_bytes()
+    for cut in (*(whole[:size] for size in range(len(whole))), whole[:-9] + bytes(9)):
+        out.write_bytes(cut)
+        answer_all(source, out)
+        assert out.read_bytes() == whole
+
+
+def test_a_file_of_other_results_is_left_alone(tmp_path):
+    source, out = write(tmp_path / "in", [line(1)]), tmp_path / "out"
+    for foreign in ("my notes", '{"id": "batch_req_abc"}\n'):
+        out.write_text(foreign)
+        with pytest.raises(ConfigError, match="Name a new file"):
+            answer_all(source, out)
+        assert out.read_text() == foreign
+    with pytest.raises(ConfigError, match="of their own"):
+        answer_all(source, source)
+    out.unlink()
+    answer_all(source, out)
+    assert len(answer_all(write(source, [line(1), line(2)]), out)) == 2
+    with pytest.raises(ConfigError, match="another --model"):
+        answer_all(source, out, "other")
+    with pytest.raises(ConfigError, match=r"Line 2 .* another request"):
+        answer_all(write(source, [line(1), line(2, "edited")]), out)
+
+
+@pytest.mark.slow
+def test_a_terminal_gets_a_bar_and_a_second_run_is_refused(shell, player):
+    write(shell.folder / "in", [line(1), line(2, "Endless!")])
+    command = ("batch", "in", "out", "--model", player)
+    with shell.terminal(*command) as terminal:
+        terminal.expect(r"\rRequests: +\d+%\|")
+        assert "Another batch" in shell.failure(*command)
+        terminal.type("\x03")
+        terminal.expect("The same command goes on")
+        assert terminal.status() == 128 + signal.SIGINT
+
+
+@pytest.mark.slow
+def test_a_model_that_cannot_load_leaves_its_lines_to_be_done(shell, tiny_folder):
+    lines = [line(n, model="ab"[n % 2], max_tokens=2) for n in range(40)]
+    write(shell.folder / "in", [*lines, line("unknown", model="gpt-4o")])
+    command, out = ("batch", "in", "out"), shell.folder / "out"
+    assert "give --model" in shell.failure(*command)
+    assert not out.exists()
+    config = {"models": dict.fromkeys("ab", str(tiny_folder)), "context": 64, "dtype": "fp32"}
+    write(shell.folder / "config.yaml", [json.dumps(config | {"max_memory": "10KB"})])
+    assert "goes on from here" in shell.failure(*command)
+    assert not any(result["custom_id"].isdigit() for result in read(out))
+    write(shell.folder / "config.yaml", [json.dumps(config | {"max_memory": "1.5MB"})])  # For one.
+    shell.run(*command)
+    assert Counter(result["response"]["status_code"] for result in read(out)) == {200: 40, 404: 1}

@@ -1,0 +1,181 @@
+import asyncio
+import gc
+import logging
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from pydantic import BaseModel, field_validator
+
+import tokenmill
+from engines.generation.engine import Engine
+from tests.commands.shell import ROOT
+from tests.live import SMOL, user, wait_until
+
+COUNT = "one, two. three 🌾 four"
+
+
+class Place(BaseModel):
+    city: str
+
+
+@pytest.fixture
+def load(scripts, cache_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    return lambda name, **more: tokenmill.load(name, cache_dir=cache_dir, threads=1, **more)
+
+
+@pytest.fixture
+def model(load, player):
+    with load(player) as loaded:
+        yield loaded
+
+
+def engines():
+    return {thread for thread in threading.enumerate() if thread.name in ("engine", "tokenmill")}
+
+
+def test_chat_stream_and_parse(model):
+    reply = model.chat("Think!")
+    assert (str(reply), reply.reasoning, reply.finish_reason) == ("So.", "Let me see now.", "stop")
+    assert reply.prompt_tokens + reply.completion_tokens == reply.raw["usage"]["total_tokens"]
+    assert len(pieces := list(model.stream(user("Count!")))) > 3
+    assert "".join(pieces) == COUNT
+    assert model.chat("Count!", stop=".", seed=None).text == "one, two"
+    assert model.chat("Hi", extra={"guided_choice": ["yes"]}).text == "yes"
+    assert model.parse("City?", Place) == Place(city="Oslo")
+    with pytest.raises(tokenmill.Error, match=r'got \["S", "Tell!"\]'):
+        model.chat("Tell!", system="S")
+
+
+def test_many_prompts_run_together_and_keep_their_order(model, monkeypatch):
+    crowds, step = [], Engine._step
+    monkeypatch.setattr(Engine, "_step", lambda e: (crowds.append(e.occupancy[0]), step(e)))
+    replies = model.chat_many(iter(["Count!", "Hi"] * 20))
+    assert [reply.text for reply in replies] == [COUNT, "Hello there."] * 20
+    assert max(crowds) > 1
+    assert model.parse_many(["City?"] * 2, Place) == [Place(city="Oslo")] * 2
+    assert model.chat_many([]) == []
+
+
+def test_it_works_inside_an_event_loop_and_from_threads(model):
+    async def cell():
+        return model.chat("Count!").text
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda _: asyncio.run(cell()), range(3))) == [COUNT] * 3
+
+
+def test_leaving_a_stream_or_a_failed_crowd_stops_the_work(model, caplog):
+    caplog.set_level(logging.INFO, "tokenmill")
+    for _ in model.stream("Endless!"):
+        break
+    wait_until(lambda: caplog.text.count("outcome=cancelled") == 1, 60)
+    with pytest.raises(tokenmill.Error, match=r"^prompts\[1\]: "):
+        model.chat_many(["Endless!", "Tell!"])
+    wait_until(lambda: caplog.text.count("outcome=cancelled") == 2, 60)
+
+
+def test_closing_or_dropping_a_model_frees_it(load, player):
+    def count():
+        return sum(type(each) is Engine for each in gc.get_objects())
+
+    gc.collect()
+    threads, before = engines(), count()
+    model = load(player)
+    next(stream := model.stream("Endless!"))
+    assert count() == before + 1
+    model.close()
+    assert (engines(), count()) == (threads, before)
+    for call in (lambda: list(stream), lambda: model.chat("Hi")):
+        with pytest.raises(tokenmill.Error, match="closed"):
+            call()
+    model.close()
+    assert "".join(load(player).stream("Count!")) == COUNT
+    wait_until(lambda: engines() == threads, 60)
+
+
+def test_errors_name_their_cause(model, load, player, tmp_path):
+    class Capital(Place):
+        @field_validator("city")
+        @classmethod
+        def _is_rome(cls, city):
+            raise ValueError("only Rome")
+
+    threads = engines()
+    for code, words, call in [
+        ("fetch_failed", "no folder .*absent", lambda: load(tmp_path / "absent")),
+        ("invalid_setting", "^dtype cannot be 'q9'", lambda: load(player, dtype="q9")),
+        ("unsupported_model", "q4f16", lambda: load(player, dtype="q4f16")),
+        ("invalid_value", "temperature", lambda: next(model.stream("Hi", temperature=9))),
+        ("reply_cut_off", "max_tokens", lambda: model.parse("City?", Place, max_tokens=2)),
+        ("validation_failed", "only Rome", lambda: model.parse("City?", Capital)),
+        ("wrong_kind_of_model", "no embedding model", lambda: model.embed("Hi")),
+        ("unreadable_image", "a.png", lambda: model.chat("Hi", images=["a.png"])),
+        ("unsupported_parameter", "cannot see", lambda: model.chat("Hi", images=[b"x"])),
+    ]:
+        with pytest.raises(tokenmill.Error, match=words) as caught:
+            call()
+        assert caught.value.code == code
+    assert engines() == threads
+    for words, call in {
+        "'temperature'": lambda: model.chat("Hi", temprature=0),
+        "'threads'": lambda: load(player, thread=1),
+        "use chat_many": lambda: model.chat(["a", "b"]),
+        "not one string": lambda: model.chat_many("ab"),
+        "'stream' itself": lambda: model.chat("Hi", extra={"stream": True}),
+    }.items():
+        with pytest.raises(TypeError, match=words):
+            call()
+    with pytest.warns(UserWarning, match="top_q"):
+        model.chat("Hi", extra={"top_q": 1})
+
+
+def test_only_the_users_config_is_read(load, player, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text("another: program's")
+    (tmp_path / "tokenmill").mkdir()
+    own = f"{{api_keys: [k], max_queue_length: 0, max_sequences: 1, models: {{own: '{player}'}}}}"
+    (tmp_path / "tokenmill/config.yaml").write_text(own)
+    with load("own") as model:
+        assert [reply.text for reply in model.chat_many(["Count!"] * 3)] == [COUNT] * 3
+
+
+def test_importing_it_imports_no_engine(shell):
+    code = "import sys, tokenmill; print(*{'engines', 'numpy', 'pydantic'} & {*sys.modules})"
+    assert shell.run(program=[sys.executable, "-c", code])[0] == "\n"
+
+
+@pytest.mark.slow
+def test_a_program_ends_cleanly_in_the_middle_of_a_reply(shell, tiny_folder):
+    code = (
+        "import sys, tokenmill; model = tokenmill.load(sys.argv[1]); "
+        "next(stream := model.stream('Hi', extra={'ignore_eos': True}))"
+    )
+    output, errors = shell.run(tiny_folder, program=[sys.executable, "-c", code])
+    assert output + re.sub("Converting.*\n", "", errors) == ""
+
+
+@pytest.mark.slow
+def test_embedding_and_reranking(load):
+    with load("sentence-transformers/all-MiniLM-L6-v2", engine="native") as model:
+        vectors = model.embed(["A cat.", "A kitten.", "Tax law."] * 700)  # Over a server's limit.
+        assert (vectors.shape, model.embed([]).shape) == ((2100, 384), (0, 384))
+        assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2]
+        np.testing.assert_allclose(model.embed("A cat."), vectors[0], atol=1e-5)
+    with load("cross-encoder/ms-marco-MiniLM-L6-v2") as model:
+        scores = model.rerank("What do cats eat?", ["Tax law.", "Cats eat fish.", "It rains."])
+        assert np.argmax(scores) == 1
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_the_readmes_examples(load, index, cache_dir, monkeypatch, capsys):
+    section = (ROOT / "README.md").read_text("utf-8").partition("## As a library")[2]
+    code = re.findall(r"```python\n(.*?)```", section, re.DOTALL)[index]
+    for name, value in {"CACHE_DIR": cache_dir, "THREADS": 1, "CONTEXT": 512}.items():
+        monkeypatch.setenv(f"TOKENMILL_{name}", str(value))
+    exec(code.replace("HuggingFaceTB/SmolLM2-360M-Instruct", SMOL), {"__name__": "example"})
+    assert re.search(["Paris", r"name='Ada.*\n.*name='Alan"][index], capsys.readouterr().out)
