@@ -41,7 +41,7 @@ class Session:
             os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         name = model if isinstance(model, str) else os.path.abspath(model)  # noqa: PTH100
         with _as_error():
-            config = load_config((), settings, file and os.fspath(file), from_command=False)
+            config = load_config((), settings, os.fspath(file or ""), from_command=False)
             self.app = LocalApp(config, name)
             try:
                 self.app.load()
@@ -121,16 +121,20 @@ class Session:
 def _messages(prompt: Prompt, images: list[Json]) -> list[Json]:
     if isinstance(prompt, str):
         return [user_message(prompt, images)]
-    if not (isinstance(prompt, Sequence) and all(isinstance(m, Mapping) for m in prompt)):
+    if not _is_conversation(prompt):
         raise TypeError(
             "A prompt is a string, or a list of messages such as {'role': 'user', 'content': 'Hi'}."
             " For several prompts, use chat_many or parse_many."
         )
-    messages = list(map(dict, prompt))
+    messages = [dict(message) for message in prompt]
     if images and messages:
         own = messages[-1].get("content") or []
         messages[-1]["content"] = [*images, *([own] if isinstance(own, str) else own)]
     return messages
+
+
+def _is_conversation(given: object) -> bool:
+    return isinstance(given, Sequence) and all(isinstance(each, Mapping) for each in given)
 
 
 def _reply(completion: Json) -> Reply:
@@ -165,7 +169,9 @@ def _in_order(numbered: Iterable[tuple[int, T]]) -> list[T]:
 
 def _check_names(given: Mapping[str, Any], known: Mapping[str, Any], remedy: str) -> None:
     for name in given.keys() - known.keys():
-        raise TypeError(f"Unknown argument {name!r}; the nearest is {nearest(name, known)!r}. {remedy}")
+        raise TypeError(
+            f"Unknown argument {name!r}; the nearest is {nearest(name, known)!r}. {remedy}"
+        )
 
 
 def _warn_of_losses(headers: Mapping[str, str]) -> None:

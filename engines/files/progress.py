@@ -41,7 +41,7 @@ class Meter(tqdm):  # type: ignore[type-arg]
         is_watched = bool(sys.stderr and sys.stderr.isatty())
         self._writes_lines = not (is_watched or is_hidden)
         self._style: dict[str, Any] = {"unit": unit, "unit_scale": unit == "B", "initial": initial}
-        self._label, self._began = label, time.monotonic()
+        self._label, self._total, self._began = label, total, time.monotonic()
         self._last_line = self._began
         hidden = is_hidden or not is_watched
         super().__init__(desc=label, total=total, disable=hidden, dynamic_ncols=True, **self._style)
@@ -51,7 +51,7 @@ class Meter(tqdm):  # type: ignore[type-arg]
             super().update(n or 0)
             return
         self.n += n or 0
-        if time.monotonic() - self._last_line >= _LINE_SECONDS and self.n < self.total:
+        if time.monotonic() - self._last_line >= _LINE_SECONDS and self.n < self._total:
             self._write_line()
 
     def close(self) -> None:
@@ -63,7 +63,7 @@ class Meter(tqdm):  # type: ignore[type-arg]
         self._last_line = time.monotonic()
         if self._writes_lines and sys.stderr:
             seconds = self._last_line - self._began
-            line = self.format_meter(self.n, self.total, seconds, 0, self._label, **self._style)
+            line = self.format_meter(self.n, self._total, seconds, 0, self._label, **self._style)
             print(line, file=sys.stderr, flush=True)
 
 

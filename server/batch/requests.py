@@ -91,7 +91,9 @@ class Requests:
             request = json.loads(text.decode())
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", None) or type(error).__name__
-            return bad("invalid_json_line", f"is not JSON in UTF-8 ({cause}). Put one object there.")
+            return bad(
+                "invalid_json_line", f"is not JSON in UTF-8 ({cause}). Put one object there."
+            )
         if not (isinstance(request, dict) and isinstance(id_ := request.get("custom_id"), str)):
             return bad("invalid_custom_id", "needs a 'custom_id' string, a 'url' and a 'body'.")
         if request.get("method", "POST") != "POST":

@@ -46,7 +46,9 @@ class Server(Client):
 
 
 @contextmanager
-def connected(config: Config, url: str | None, patience: float = _SECONDS_TO_ANSWER) -> Iterator[Server]:
+def connected(
+    config: Config, url: str | None, patience: float = _SECONDS_TO_ANSWER
+) -> Iterator[Server]:
     server = Server(config, url, patience)
     try:
         with server.http:

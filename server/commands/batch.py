@@ -112,7 +112,10 @@ class _Batch:
                 self._put_off.append((line, error))
                 return
             body, refusal = response.json(), error
-        head = {"status_code": response.status_code, "request_id": response.headers[REQUEST_ID_HEADER]}
+        head = {
+            "status_code": response.status_code,
+            "request_id": response.headers[REQUEST_ID_HEADER],
+        }
         self._results.write(line, head | {"body": body}, refusal)
         self._meter.update()
         names = response.headers.get(IGNORED_FIELDS_HEADER)

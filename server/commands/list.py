@@ -62,7 +62,9 @@ def _downloaded(
     for snapshot in repos[repo].revisions if repo in repos else ():
         if wanted in snapshot.refs or snapshot.commit_hash.startswith(wanted):
             root = snapshot.snapshot_path
-            here = {f.file_path.relative_to(root).as_posix(): f.size_on_disk for f in snapshot.files}
+            here = {
+                f.file_path.relative_to(root).as_posix(): f.size_on_disk for f in snapshot.files
+            }
             gguf = gguf_in_hub(hub.file_sizes(repo, snapshot.commit_hash) or here, quantization)
             return hub_identity(repo, gguf), sum(here.get(name, 0) for name in gguf or here)
     return repo, 0

@@ -36,4 +36,6 @@ def _unload(config: Config) -> None:
                     server.post("/v1/models/unload", {"model": name})
                     print(f"Unloaded {name} from the server at {server.url}.")
         except RefusedError as error:
-            raise ConfigError(f"Nothing was removed, since a server may be using it: {error}") from error
+            raise ConfigError(
+                f"Nothing was removed, since a server may be using it: {error}"
+            ) from error

@@ -52,7 +52,8 @@ def run(
         if question is None:
             from server.terminal.chat import Chat  # Its editor takes a while to import.
 
-            return Chat(client, fields, system, parts).hold(keeps_history=not no_history)
+            Chat(client, fields, system, parts).hold(keeps_history=not no_history)
+            return
         signal.signal(signal.SIGINT, signal.default_int_handler)
         messages = [*system_messages(system), user_message(question, parts)]
         shown = show_reply(client, fields | {"messages": messages}, is_exact=True)
@@ -90,7 +91,9 @@ def _question(words: list[str]) -> str | None:
 
 
 @contextmanager
-def _model(config: Config, name: str, url: str | None, *, local: bool) -> Iterator[tuple[Client, str]]:
+def _model(
+    config: Config, name: str, url: str | None, *, local: bool
+) -> Iterator[tuple[Client, str]]:
     """Who has it loaded, and under what name."""
     if url:
         with connected(config, url) as named:
@@ -135,11 +138,15 @@ def _served_as(server: Server, name: str) -> str | None:
     except RefusedError as error:
         if error.code == "model_not_found":
             return None
-        raise RefusedError(f"{server.url}: {error} Give --api-key, or --local.", error.code) from None
+        raise RefusedError(
+            f"{server.url}: {error} Give --api-key, or --local.", error.code
+        ) from None
     if not (own := row["alias_of"]):
         return name
     # The alias for any name would answer with another model.
-    spellings = Catalog([ModelSpec(m["id"], "", Path()) for m in server.models() if m["id"] != ANY_NAME])
+    spellings = Catalog(
+        [ModelSpec(m["id"], "", Path()) for m in server.models() if m["id"] != ANY_NAME]
+    )
     return str(own) if spellings.find(name) else None
 
 

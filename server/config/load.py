@@ -40,7 +40,8 @@ def load_config(
     path = _find_file(file or os.environ.get(_CONFIG_VARIABLE), looks_here=from_command)
     from_file = _read_file(path) if path else {}
     overrides = _read_environment() | _checked(
-        flags, lambda key: f"--{key.replace('_', '-').replace('-keys', '-key')}" if from_command else key
+        flags,
+        lambda key: f"--{key.replace('_', '-').replace('-keys', '-key')}" if from_command else key,
     )
     settings = Settings.model_construct(**from_file | overrides)
 

@@ -16,10 +16,10 @@ def show_load(server: Client, model: str) -> None:
     events = (e for e in server.events("/v1/models/load", {"model": model}) if e.get("file"))
     try:
         for (stage, file), steps in groupby(events, lambda event: (event["stage"], event["file"])):
-            first = next(steps)
+            first = next(later := iter(steps))
             label = harmless(f"{stage.capitalize()} {file}")
             with Meter(label, first["total"], first["loaded"]) as meter:
-                for step in steps:
+                for step in later:
                     meter.update(step["loaded"] - meter.n)
     except RefusedError as error:
         if error.code != "admin_key_required":  # The first message loads it, with nothing shown.
@@ -85,5 +85,9 @@ class _Clock:
         now = time.perf_counter()
         first = self._first or now
         # The first token's time is the prompt's.
-        rate = f", {(tokens - 1) / (now - first):.1f} tokens/s" if tokens > 1 and now > first else ""
-        return f"[{tokens} token{'s' * (tokens != 1)}{rate}, first after {first - self._asked:.2f} s]"
+        rate = (
+            f", {(tokens - 1) / (now - first):.1f} tokens/s" if tokens > 1 and now > first else ""
+        )
+        return (
+            f"[{tokens} token{'s' * (tokens != 1)}{rate}, first after {first - self._asked:.2f} s]"
+        )

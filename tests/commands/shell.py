@@ -51,7 +51,9 @@ class Shell:
         self.environment |= {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
         program = [sys.executable, "-c", _LOGIN, *_COMMAND]
         try:
-            with self.start(*arguments, program=program, **dict.fromkeys(_PIPES, theirs)) as process:
+            with self.start(
+                *arguments, program=program, **dict.fromkeys(_PIPES, theirs)
+            ) as process:
                 os.close(theirs)
                 yield Terminal(ours, process)
         finally:

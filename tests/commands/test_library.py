@@ -109,7 +109,7 @@ def test_errors_name_their_cause(model, load, player, tmp_path):
     for code, words, call in [
         ("fetch_failed", "no folder .*absent", lambda: load(tmp_path / "absent")),
         ("invalid_setting", "^dtype cannot be 'q9'", lambda: load(player, dtype="q9")),
-        ("unsupported_model", "q4f16", lambda: load(player, dtype="q4f16")),
+        ("unsupported_model", "no engine can run", lambda: load(player, dtype="q4f16")),
         ("invalid_value", "temperature", lambda: next(model.stream("Hi", temperature=9))),
         ("reply_cut_off", "max_tokens", lambda: model.parse("City?", Place, max_tokens=2)),
         ("validation_failed", "only Rome", lambda: model.parse("City?", Capital)),
