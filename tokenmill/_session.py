@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
-from engines.errors import EngineError
+from engines.errors import EngineError, LoadError
 from server.client.bodies import held_to, image_part, system_messages, user_message
 from server.client.client import CHAT, Json, body_of, encoded
 from server.client.errors import RefusedError
@@ -190,6 +190,7 @@ def _as_error(index: int | None = None) -> Iterator[None]:
             message = f"{message.partition('. ')[0].rstrip('.')}. Load a model of that kind."
         raise Error(place + message, error.code) from error.__cause__
     except EngineError as error:
-        raise Error(str(error), as_api_error(error).code) from error
+        cause = error if isinstance(error, LoadError) else None  # The others say it all.
+        raise Error(str(error), as_api_error(error).code) from cause
     except ConfigError as error:
         raise Error(str(error), "invalid_setting") from None

@@ -62,7 +62,6 @@ class LocalApp:
         self._turn = threading.RLock()  # The garbage collector may call `stop` while it is held.
         self._thread = threading.Thread(target=self._run, name="tokenmill", daemon=True)
         self._thread.start()
-        atexit.register(self.close)  # An engine must not be in a step as its code is freed.
 
     @property
     def model(self) -> str:
@@ -85,6 +84,8 @@ class LocalApp:
         self._spawn(loading)
         if failure := take(outcome):
             raise failure
+        # After the load, so that it runs before the finalizers that close a running engine's files.
+        atexit.register(self.close)
 
     def crowd(
         self, requests: Iterable[tuple[Tag, str, bytes]]

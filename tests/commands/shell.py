@@ -37,7 +37,7 @@ class Shell:
         with self.start(*arguments, **options) as process:
             output, errors = (text.decode() for text in process.communicate(piped, timeout=600))
         assert process.returncode == status, errors
-        assert "Traceback" not in errors
+        assert "Traceback" not in errors, errors
         return output, errors
 
     def failure(self, *arguments, **options):

@@ -33,6 +33,7 @@ def answer_all(source, target, model=None):
     return read(target)
 
 
+@pytest.mark.slow
 def test_a_killed_batch_goes_on_and_no_line_is_lost_or_doubled(shell, player):
     good = [line(n, ("Count!", "City?")[n % 2]) for n in range(200)]
     write(shell.folder / "in", [*good, "{", line("hot", temperature=9), line("typo", temprature=1)])
@@ -51,6 +52,15 @@ def test_a_killed_batch_goes_on_and_no_line_is_lost_or_doubled(shell, player):
         assert text == ("one, two. three 🌾 four", '{"city": "Oslo"}')[n % 2]
     assert results["hot"]["response"]["status_code"] == 400
     assert "Line 201" in results[None]["error"]["message"]
+
+
+def test_a_batch_answers_each_line(shell, player):
+    write(shell.folder / "in", [line(1), line(2, n=0)])
+    assert (
+        "2 results are in out. 1 failed." in shell.run("batch", "in", "out", "--model", player)[0]
+    )
+    statuses = {r["custom_id"]: r["response"]["status_code"] for r in read(shell.folder / "out")}
+    assert statuses == {"1": 200, "2": 400}
 
 
 def test_each_bad_line_gets_its_own_error(tmp_path):

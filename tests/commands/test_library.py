@@ -173,6 +173,7 @@ def test_embedding_and_reranking(load):
 
 @pytest.mark.parametrize("index", [0, 1])
 def test_the_readmes_examples(load, index, cache_dir, monkeypatch, capsys):
+    """With a smaller model of the same family."""
     section = (ROOT / "README.md").read_text("utf-8").partition("## As a library")[2]
     code = re.findall(r"```python\n(.*?)```", section, re.DOTALL)[index]
     for name, value in {"CACHE_DIR": cache_dir, "THREADS": 1, "CONTEXT": 512}.items():
