@@ -36,6 +36,6 @@ def _unload(config: Config) -> None:
                     server.post("/v1/models/unload", {"model": name})
                     print(f"Unloaded {name} from the server at {server.url}.")
         except RefusedError as error:
-            raise ConfigError(
-                f"Nothing was removed, since a server may be using it: {error}"
-            ) from error
+            if error.code != "invalid_api_key":
+                raise ConfigError(f"Nothing was removed, since a server has it: {error}") from error
+            print(f"The server at {server.url} needs --api-key. It keeps whatever it has loaded.")

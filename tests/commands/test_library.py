@@ -12,6 +12,7 @@ from pydantic import BaseModel, field_validator
 
 import tokenmill
 from engines.generation.engine import Engine
+from tests import vision
 from tests.commands.shell import ROOT
 from tests.live import SMOL, user, wait_until
 
@@ -132,6 +133,20 @@ def test_errors_name_their_cause(model, load, player, tmp_path):
             call()
     with pytest.warns(UserWarning, match="top_q"):
         model.chat("Hi", extra={"top_q": 1})
+
+
+@pytest.mark.slow
+def test_images_reach_the_model_from_the_library_and_the_command(load, shell, tmp_path):
+    folder, picture = vision.save_seeing(tmp_path / "sees", "qwen3_vl"), vision.picture((64, 64))
+    picture.save(file := tmp_path / "a.png")
+    options = {"max_tokens": 8, "temperature": 0}
+    with vision.seeing() as requests, load(folder) as model:
+        reply = model.chat("Hi", images=[file], **options)
+        assert model.chat(user("Hi"), images=[file.read_bytes()], **options) == reply
+        assert model.chat("Hi", **options).text != reply.text
+    assert [len(request.views) for request in requests] == [1, 1, 0]
+    flags = ("--image", file, "--max-tokens", 8, "--temperature", 0)
+    assert shell.run("run", folder, "Hi", *flags)[0].strip() == reply.text.strip()
 
 
 def test_only_the_users_config_is_read(load, player, tmp_path, monkeypatch):

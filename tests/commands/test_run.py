@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.live import CHAT, user, wait_until
+from tests.live import CHAT, running_server, user, wait_until
 
 slow = pytest.mark.slow  # Each command is a process.
 
@@ -149,6 +149,15 @@ def test_list_shows_what_is_stored_until_rm_unloads_and_deletes_it(shell, server
     assert re.match("Unloaded served from the server.*\nRemoved", shell.run("rm", "served")[0])
     assert server.models()["served"].state == "unloaded"
     assert re.search(r"served +path +1 MB +-\n", shell.run("list")[0])
+
+
+@slow
+def test_a_server_that_wants_a_key_is_told_of(shell, player, cache_dir):
+    with running_server(player, key="k", cache_dir=cache_dir) as keyed:
+        port = ("--port", keyed.url.rpartition(":")[2])
+        assert "--api-key, or --local" in shell.failure("run", player, "Hi", *port)
+        assert "needs --api-key" in shell.run("rm", player, *port)[0]
+        assert str(player) in shell.run("ps", *port, "--api-key", "k")[0]
 
 
 @slow

@@ -307,6 +307,24 @@ def test_an_interrupted_pull_goes_on(hub, options, tmp_path):
     assert hub.resumed_at > 0
 
 
+def test_run_pulls_with_or_without_a_server(options, tiny_folder):
+    def run(name, *flags):
+        with started(name, "Hi", "--max-tokens", 1, *flags, command="run", **options()) as command:
+            command.process.stdin.close()
+            assert command.process.wait(120) == 0, command.log
+            assert re.search(r"(?m)^m\S+: 100% ", command.log), command.log
+
+    run("acme/quantised:F16")
+    with running_server(tiny_folder, **options()) as server:
+        run("acme/plain", "--port", server.url.rpartition(":")[2])
+        assert server.models()["acme/plain"].state == "loaded"
+    rows = output_of("list", **options()).splitlines()[1:]
+    assert [row.split()[:3] for row in rows] == [
+        [name, "Hub", "1"] for name in ("acme/plain", "acme/quantised:F16")
+    ]
+    assert all(row.endswith(" MB") for row in rows)
+
+
 def test_a_pulled_model_is_served_until_it_is_removed(hub, options, tiny_folder, tmp_path):
     with running_server(tiny_folder, **options()) as server:
         for name in ("acme/plain", "acme/plain|q4"):

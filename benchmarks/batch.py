@@ -1,0 +1,86 @@
+"""`tokenmill batch`: its memory as it goes, and its speed beside a crowd over HTTP.
+
+python -m benchmarks.batch MODEL --lines 200 --tokens 32
+
+Both are timed from their first result to their last, which leaves the load out.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.launch import launched
+from server.client.client import CHAT, Json
+from server.config.load import load_config
+
+_CLIENTS = 32
+
+
+def _report(way: str, lines: int, seconds: float, cpu_seconds: float) -> None:
+    print(f"{way}: {lines / seconds:.1f} lines/s, {1000 * cpu_seconds / lines:.1f} ms of CPU each")
+
+
+def _in_a_batch(model: str, bodies: list[Json], folder: Path) -> None:
+    source, target = folder / "in.jsonl", folder / "out.jsonl"
+    with source.open("w") as file:
+        for number, body in enumerate(bodies):
+            print(json.dumps({"custom_id": str(number), "url": CHAT, "body": body}), file=file)
+    target.touch()
+    command = [Path(sys.executable).with_name("tokenmill"), "batch", source, target]
+    done, samples = 0, []
+    with subprocess.Popen([*map(str, command), "--model", model]) as run, target.open("rb") as out:
+        process = psutil.Process(run.pid)
+        while run.poll() is None and done < len(bodies):
+            time.sleep(0.05)
+            if done := done + out.read().count(b"\n"):
+                with suppress(psutil.Error):
+                    cpu, memory = sum(process.cpu_times()[:2]), process.memory_info().rss
+                    samples.append((done, time.perf_counter(), cpu, memory))
+    if run.returncode:
+        sys.exit(run.returncode)
+    lines, seconds, cpu_seconds, _ = (b - a for a, b in zip(samples[0], samples[-1], strict=True))
+    _report("batch", int(lines), seconds, cpu_seconds)
+    for share in (0.01, 0.1, 0.5, 1):
+        peak = max((s[3] for s in samples if s[0] <= share * len(bodies)), default=samples[0][3])
+        print(f"  at most {peak / 1e6:.0f} MB up to line {share * len(bodies):,.0f}")
+
+
+def _over_http(model: str, bodies: list[Json]) -> None:
+    with launched(load_config([model]).models[0]) as launch, ThreadPoolExecutor(_CLIENTS) as pool:
+
+        def post(body: Json) -> tuple[float, float]:
+            launch.client.http.post(CHAT, json=body).raise_for_status()
+            return time.perf_counter(), sum(launch.process.cpu_times()[:2])
+
+        first, *_, last = sorted(pool.map(post, bodies))
+    _report(f"{_CLIENTS} clients", len(bodies) - 1, last[0] - first[0], last[1] - first[1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--lines", type=int, default=200)
+    parser.add_argument("--tokens", type=int, default=32)
+    parser.add_argument("--no-http", action="store_true")
+    arguments = parser.parse_args()
+    fields = {"max_tokens": arguments.tokens, "ignore_eos": True, "temperature": 0}
+    bodies = [
+        {"messages": [{"role": "user", "content": f"{n}: what is special about it?"}], **fields}
+        for n in range(arguments.lines)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        _in_a_batch(arguments.model, bodies, Path(folder))
+    if not arguments.no_http:
+        _over_http(arguments.model, bodies)
+
+
+if __name__ == "__main__":
+    main()
