@@ -30,6 +30,9 @@ class CacheBudget:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.most_idle: int | None = None
+        """Bytes that are kept beyond the most that running requests have needed."""
+        self._peak = 0
         self.lock = threading.RLock()
         self.tenants: list[Tenant] = []
         self.queue: dict[Tenant, None] = {}
@@ -59,7 +62,11 @@ class CacheBudget:
             self.evict()
 
     def evict(self) -> None:
-        while (excess := self.used - self.size) > 0:
+        kept = self.size
+        if self.most_idle is not None:
+            self._peak = max(self._peak, self.size - self.spare)
+            kept = min(kept, self._peak + self.most_idle)
+        while (excess := self.used - kept) > 0:
             uses = {t: use for t in self.tenants if (use := t.oldest_use()) is not None}
             if not uses:
                 return

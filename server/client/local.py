@@ -35,6 +35,8 @@ _UNGUARDED = {
     "max_inputs": sys.maxsize,
 }
 _PATIENT = {"max_queue_time": None, "max_queue_length": sys.maxsize}
+# A server fills its budget with old prompts, for clients that come back. A batch's do not.
+_MOST_IDLE_BYTES = 128 * 10**6
 
 
 def _unguarded(config: Config) -> Config:
@@ -51,6 +53,8 @@ class LocalApp:
         settings = config.settings
         self.catalog = Catalog([config.as_served(model)]) if model else config.catalog()
         memory = Memory(settings.max_memory, settings.kv_cache_memory)
+        if not settings.kv_cache_memory:
+            memory.host.cache.most_idle = _MOST_IDLE_BYTES
         self._registry = Registry(self.catalog, memory)
         self._registry.is_preloading = True  # A failed load reaches its caller, and not the log.
         self._app = create_app(self._registry, config, loopback=False)

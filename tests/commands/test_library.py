@@ -62,6 +62,19 @@ def test_many_prompts_run_together_and_keep_their_order(model, monkeypatch):
     assert model.chat_many([]) == []
 
 
+def test_old_prompts_do_not_pile_up_and_a_shared_one_stays(load, tiny_folder, monkeypatch):
+    monkeypatch.setattr("server.client.local._MOST_IDLE_BYTES", 1)
+
+    def computed(model, text):
+        usage = model.chat(text, system="grain " * 100, max_tokens=1).raw["usage"]
+        return usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
+
+    with load(tiny_folder, max_sequences=1) as model:
+        cold, *warm = (computed(model, f"{n % 8} " + "mill " * 50) for n in range(9))
+    assert cold > 2 * max(warm)
+    assert warm[-1] > 50  # The first one's own part has gone.
+
+
 def test_it_works_inside_an_event_loop_and_from_threads(model):
     async def cell():
         return model.chat("Count!").text
@@ -139,14 +152,13 @@ def test_errors_name_their_cause(model, load, player, tmp_path):
 def test_images_reach_the_model_from_the_library_and_the_command(load, shell, tmp_path):
     folder, picture = vision.save_seeing(tmp_path / "sees", "qwen3_vl"), vision.picture((64, 64))
     picture.save(file := tmp_path / "a.png")
-    options = {"max_tokens": 8, "temperature": 0}
     with vision.seeing() as requests, load(folder) as model:
-        reply = model.chat("Hi", images=[file], **options)
-        assert model.chat(user("Hi"), images=[file.read_bytes()], **options) == reply
-        assert model.chat("Hi", **options).text != reply.text
+        reply = model.chat("Hi", images=[file])
+        assert model.chat(user("Hi"), images=[file.read_bytes()]) == reply
+        assert model.chat("Hi").text == "Nothing."
     assert [len(request.views) for request in requests] == [1, 1, 0]
-    flags = ("--image", file, "--max-tokens", 8, "--temperature", 0)
-    assert shell.run("run", folder, "Hi", *flags)[0].strip() == reply.text.strip()
+    program = [sys.executable, "-m", "tests.vision"]
+    assert shell.run("run", folder, "Hi", "--image", file, program=program)[0] == "A picture.\n"
 
 
 def test_only_the_users_config_is_read(load, player, tmp_path, monkeypatch):
