@@ -58,14 +58,20 @@ def main() -> NoReturn:
     if "local" in arguments:  # A server would not heed these flags.
         arguments["local"] |= any(map(flags.get, HOW_IT_RUNS))
     with logging_redirect_tqdm([logging.getLogger("tokenmill")]):  # Lines go above progress bars.
+        config = None
         try:
             config = load_config(arguments.pop("models", ()), flags, arguments.pop("config"))
             if not all(map(config.knows, after_keys & {*config.named, arguments.get("model")})):
                 raise ConfigError(_ONE_KEY_A_FLAG)
             command.run(config, **arguments)
         except (ConfigError, EngineError, RefusedError) as error:
+            hint = (
+                config.hint_for(error, *config.named, arguments.get("model", "")) if config else ""
+            )
             with tqdm.external_write_mode(sys.stderr):
-                print(logs.error_line(harmless(f"error: {error}")), file=sys.stderr, flush=True)
+                print(
+                    logs.error_line(harmless(f"error: {error}{hint}")), file=sys.stderr, flush=True
+                )
                 _exit(1)
         except KeyboardInterrupt:
             _exit(128 + signal.SIGINT)

@@ -45,8 +45,10 @@ class Session:
             self.app = LocalApp(config, name)
             try:
                 self.app.load()
-            except BaseException:
+            except BaseException as error:
                 self.app.close()
+                if isinstance(error, EngineError) and (hint := config.hint_for(error, name)):
+                    raise type(error)(f"{error}{hint}") from None
                 raise
 
     def replies(

@@ -55,7 +55,7 @@ def run(config: Config, source: Path, target: Path, model: str | None) -> None:
     app.close()
     earlier = f", {before:,} of them from an earlier run" if before else ""
     print(
-        f"{results.count:,} results are in {target}{earlier}. {results.failed:,} failed. "
+        f"Results in {target}: {results.count:,}{earlier}. {results.failed:,} failed. "
         f"It took {time.monotonic() - started:.1f} s."
     )
 

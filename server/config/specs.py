@@ -8,9 +8,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from engines.errors import NoSuchSourceError
 from engines.files import pulled
 from engines.files.sources import in_ollama
-from engines.names import meant_by
+from engines.names import did_you_mean, meant_by
 from engines.options import ModelSpec, PrefixFolder, split_variant
 from engines.registry.catalog import Catalog
 from engines.system.files import is_written_as_path
@@ -50,6 +51,12 @@ class Config:
             return spec
         stated = self.overrides.keys() & {"engine", "dtype"}
         return replace(own, **{key: getattr(spec, key) for key in stated})
+
+    def hint_for(self, error: Exception, *typed: str) -> str:
+        """The nearest known names, if the error is that one of those typed names nothing."""
+        is_unknown = isinstance(error, NoSuchSourceError)
+        blamed = [name for name in typed if is_unknown and f" {name}: " in str(error)]
+        return "".join(did_you_mean(name, self.names()) for name in blamed)
 
     def has_entry(self, name: str) -> bool:
         return self._entry(name)[0] is not None

@@ -43,7 +43,7 @@ def test_a_killed_batch_goes_on_and_no_line_is_lost_or_doubled(shell, player):
         process.kill()
     assert 0 < (before := out.read_bytes().count(b"\n")) < 200
     summary, progress = shell.run(*command)
-    assert f"203 results are in out, {before} of them from an earlier run. 2 failed." in summary
+    assert f"Results in out: 203, {before} of them from an earlier run. 2 failed." in summary
     assert ("203/203" in progress, "\r" in progress, "temprature" in progress) == (1, 0, 1)
     results = {result["custom_id"]: result for result in read(out)}
     assert len(results) == len(read(out)) == 203
@@ -56,9 +56,7 @@ def test_a_killed_batch_goes_on_and_no_line_is_lost_or_doubled(shell, player):
 
 def test_a_batch_answers_each_line(shell, player):
     write(shell.folder / "in", [line(1), line(2, n=0)])
-    assert (
-        "2 results are in out. 1 failed." in shell.run("batch", "in", "out", "--model", player)[0]
-    )
+    assert "Results in out: 2. 1 failed." in shell.run("batch", "in", "out", "--model", player)[0]
     statuses = {r["custom_id"]: r["response"]["status_code"] for r in read(shell.folder / "out")}
     assert statuses == {"1": 200, "2": 400}
 

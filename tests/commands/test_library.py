@@ -167,6 +167,8 @@ def test_only_the_users_config_is_read(load, player, tmp_path, monkeypatch):
     (tmp_path / "tokenmill").mkdir()
     own = f"{{api_keys: [k], max_queue_length: 0, max_sequences: 1, models: {{own: '{player}'}}}}"
     (tmp_path / "tokenmill/config.yaml").write_text(own)
+    with pytest.raises(tokenmill.Error, match=r"Did you mean own\?"):
+        load("./own")
     with load("own") as model:
         assert [reply.text for reply in model.chat_many(["Count!"] * 3)] == [COUNT] * 3
 

@@ -161,6 +161,12 @@ def test_a_server_that_wants_a_key_is_told_of(shell, player, cache_dir):
 
 
 @slow
+def test_an_unknown_name_gets_the_nearest(shell, player):
+    (shell.folder / "config.yaml").write_text(f"models: {{miller: '{player}'}}")
+    assert shell.failure("run", "./miler", "Hi").endswith("Did you mean miller?")
+
+
+@slow
 def test_models_fails_for_a_named_model_that_cannot_run(shell, player):
     assert "./absent cannot run" in shell.failure("models", player, "./absent")
 
