@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
-from engines.errors import EngineError, LoadError
+from engines.errors import EngineError, LoadError, NoSuchSourceError
 from server.client.bodies import held_to, image_part, system_messages, user_message
 from server.client.client import CHAT, Json, body_of, encoded
 from server.client.errors import RefusedError
@@ -42,14 +42,10 @@ class Session:
         name = model if isinstance(model, str) else os.path.abspath(model)  # noqa: PTH100
         with _as_error():
             config = load_config((), settings, os.fspath(file or ""), from_command=False)
-            self.app = LocalApp(config, name)
             try:
-                self.app.load()
-            except BaseException as error:
-                self.app.close()
-                if isinstance(error, EngineError) and (hint := config.hint_for(error, name)):
-                    raise type(error)(f"{error}{hint}") from None
-                raise
+                self.app = _loaded(LocalApp(config, name))
+            except NoSuchSourceError as error:
+                raise NoSuchSourceError(f"{error}{config.hint_for(error, name)}") from None
 
     def replies(
         self, prompts: Iterable[Prompt], options: Options, *, numbered: bool = True
@@ -118,6 +114,15 @@ class Session:
             return {**extra, **fields, "model": self.app.model, "messages": messages}
 
         return body
+
+
+def _loaded(app: LocalApp) -> LocalApp:
+    try:
+        app.load()
+    except BaseException:
+        app.close()
+        raise
+    return app
 
 
 def _messages(prompt: Prompt, images: list[Json]) -> list[Json]:
