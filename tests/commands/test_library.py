@@ -46,7 +46,7 @@ def test_chat_stream_and_parse(model):
     assert len(pieces := list(model.stream(user("Count!")))) > 3
     assert "".join(pieces) == COUNT
     assert model.chat("Count!", stop=".", seed=None).text == "one, two"
-    assert model.chat("Hi", extra={"guided_choice": ["yes"]}).text == "yes"
+    assert model.chat("Hi", extra={"guided_choice": ["Hello"]}).text == "Hello"
     assert model.parse("City?", Place) == Place(city="Oslo")
     with pytest.raises(tokenmill.Error, match=r'got \["S", "Tell!"\]'):
         model.chat("Tell!", system="S")
