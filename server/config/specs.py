@@ -8,9 +8,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from engines.errors import NoSuchSourceError
 from engines.files import pulled
 from engines.files.sources import in_ollama
-from engines.names import meant_by
+from engines.names import did_you_mean, meant_by
 from engines.options import ModelSpec, PrefixFolder, split_variant
 from engines.registry.catalog import Catalog
 from engines.system.files import is_written_as_path
@@ -42,6 +43,20 @@ class Config:
 
     def pulled_models(self) -> list[ModelSpec]:
         return [self._as_pulled(record) for record in pulled.records(self.cache_dir)]
+
+    def as_served(self, name: str) -> ModelSpec:
+        """With what its pull remembers, unless a flag or a variable says otherwise."""
+        spec = self.spec(name)
+        if self.has_entry(spec.name) or not (own := Catalog(self.pulled_models()).find(spec.name)):
+            return spec
+        stated = self.overrides.keys() & {"engine", "dtype"}
+        return replace(own, **{key: getattr(spec, key) for key in stated})
+
+    def hint_for(self, error: Exception, *typed: str) -> str:
+        """The nearest known names, if the error is that one of those typed names nothing."""
+        is_unknown = isinstance(error, NoSuchSourceError)
+        blamed = [name for name in typed if is_unknown and f" {name}: " in str(error)]
+        return "".join(did_you_mean(name, self.names()) for name in blamed)
 
     def has_entry(self, name: str) -> bool:
         return self._entry(name)[0] is not None
