@@ -72,6 +72,9 @@ def document() -> Json:
     }
 
 
+_TEXTS: dict[str, dict[str, object]] = {"text/plain": {}, "text/html": {}}  # / is also the page.
+
+
 def _describe(path: str, variants: Sequence[tuple[Dialect, Operation]], schemas: Schemas) -> Json:
     """Dialects that share a route differ only in what they answer."""
     dialect, operation = variants[0]
@@ -92,7 +95,7 @@ def _describe(path: str, variants: Sequence[tuple[Dialect, Operation]], schemas:
         "summary": operation.summary,
         "tags": [own.name for own, _ in variants],
         "responses": {
-            "200": {"description": "Success", "content": content or {"text/plain": {}}},
+            "200": {"description": "Success", "content": content or _TEXTS},
             "default": {"description": "An error", "content": errors},
         },
     }

@@ -61,9 +61,7 @@ def test_llm_streams_a_chat_and_stops_in_mid_reply(server, tmp_path):
     (tmp_path / "extra-openai-models.yaml").write_text(aimed(snippets("yaml")["llm"], server))
     environment = os.environ | {"LLM_USER_PATH": str(tmp_path)}
     chat = [sys.executable, "-m", "llm", "chat", "-m", "tokenmill", "-o", "temperature", "0"]
-    assert "Tokyo" in output_of(
-        *chat, input="Name the capital of Japan.\nexit\n", env=environment
-    )
+    assert "Tokyo" in output_of(*chat, input="Name the capital of Japan.\nexit\n", env=environment)
     endless = [*chat, "-o", "logit_bias", '{"1663": 100}']
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(endless, env=environment, **pipes) as process:
