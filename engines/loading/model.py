@@ -118,7 +118,8 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         text.tokenizer, vocabulary.size, vocabulary.end_ids, run, choice.spec.max_schema_size
     )
     sampling = replace(sampling, **choice.spec.sampling)
-    draft_cost = choice.sizing.plan.token_cost if choice.spec.drafting else None
+    plan = choice.sizing.plan
+    draft_cost = plan.token_cost if choice.spec.drafting and plan.takes_drafts else None
     engine = Engine(
         runner,
         vocabulary,

@@ -34,6 +34,8 @@ class Plan:
     """Whether `dtype: auto` may pick it."""
     token_cost: float = 0.25
     """What one more token adds to a step of one, as a share of its time. Rather too high."""
+    takes_drafts: bool = True
+    """False where the other tokens of a step would change a token's logits."""
     read_share: float = 1
     """Of the weights, what one token reads."""
     conversion: Path | None = None

@@ -49,8 +49,17 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     def plan(dtype: str) -> Plan:
         names = exports[dtype]
         size = sum(files.sizes[name] for name in names) * _GROWTH.get(dtype, _USUAL_GROWTH)
-        note = "one reply at a time" if dtype in DYNAMICALLY_QUANTISED else None
+        note = "one reply at a time, with no drafts" if dtype in DYNAMICALLY_QUANTISED else None
         preparing = partial(prepare, dtype)
-        return Plan(dtype, names, int(size), layout, config.context, preparing, note=note)
+        return Plan(
+            dtype,
+            names,
+            int(size),
+            layout,
+            config.context,
+            preparing,
+            note=note,
+            takes_drafts=dtype not in DYNAMICALLY_QUANTISED,
+        )
 
     return [plan(dtype) for dtype in exports]
