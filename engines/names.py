@@ -13,7 +13,7 @@ def meant_by(typed: str, names: Iterable[str]) -> list[str]:
     return in_another_case or [name for name in known if _ownerless(name) == folded]
 
 
-def nearest(typed: str, names: Iterable[str]) -> list[str]:
+def _nearest(typed: str, names: Iterable[str]) -> list[str]:
     """At most three, the nearest first."""
     by_own = {name: _ownerless(name) for name in names}
     wanted = _ownerless(typed[:_LONGEST])
@@ -26,7 +26,7 @@ def nearest(typed: str, names: Iterable[str]) -> list[str]:
 
 def did_you_mean(typed: str, names: Iterable[str]) -> str:
     """A sentence, after a space; or nothing."""
-    near = [name for name in nearest(typed, names) if name != typed]
+    near = [name for name in _nearest(typed, names) if name != typed]
     return f" Did you mean {' or '.join(near)}?" if near else ""
 
 

@@ -64,5 +64,12 @@ class Dense:
         weights = checkpoint.read("linear.weight", *shape).astype(np.float32)
         bias = checkpoint.read("linear.bias", shape[0]).astype(np.float32) if config.bias else 0
         checkpoint.check_all_read()
-        # Not by BLAS, whose threads would then spin on the cores that the encoder needs.
-        return lambda rows: activation(np.einsum("ri,oi->ro", rows, weights) + bias)
+        return lambda rows: activation(affine(rows, weights, bias))
+
+
+def affine(
+    rows: NDArray[np.float32], weights: NDArray[np.float32], bias: NDArray[np.float32] | int
+) -> NDArray[np.float32]:
+    """Not by BLAS, whose threads would then spin on the cores that the encoder needs."""
+    products: NDArray[np.float32] = np.einsum("ri,oi->ro", rows, weights) + bias
+    return products

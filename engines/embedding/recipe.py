@@ -50,7 +50,7 @@ def read_recipe(files: ModelFiles, spec: ModelSpec) -> Recipe | None:
     """None for a model that is no encoder."""
 
     def read(name: str) -> dict[str, Any]:
-        files.fetch([name] if name in files.sizes else [])
+        files.fetch_any_of(name)
         return files.read_json(name)
 
     if not ((scores := is_cross_encoder(files, spec)) or is_embedding_model(files, spec)):

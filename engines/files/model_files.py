@@ -49,7 +49,7 @@ class ModelFiles:
     def image_settings(self) -> tuple[str, dict[str, Any]]:
         """Its processor's family and keys. Newer models have both files' keys in the second."""
         names = ["preprocessor_config.json", "processor_config.json"]
-        self.fetch([name for name in names if name in self.sizes])
+        self.fetch_any_of(*names)
         older, newer = map(self.read_json, names)
         return self.config.model_type, older | newer | dict(newer.get("image_processor") or {})
 
@@ -102,3 +102,7 @@ class ModelFiles:
             if self.repo and not self.has_fetched(name):
                 download(self.repo, self.folder, name, report)
         return [self.folder / name for name in names]
+
+    def fetch_any_of(self, *names: str) -> None:
+        """For small files that a model may lack."""
+        self.fetch([name for name in names if name in self.sizes])

@@ -100,17 +100,20 @@ def with_projector(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
         if spec.mmproj:
             raise UnsupportedModelError("only a GGUF model takes an mmproj. Remove it")
         return files
-    if not spec.images or (files.projector and not spec.mmproj):
-        return files if spec.images else replace(files, projector=None)
+    if not spec.images:
+        return replace(files, projector=None)
+    if files.projector and not spec.mmproj:
+        return files
     if isinstance(path := spec.mmproj, Path) and path.is_file():
         return replace(files, projector=GgufFiles(path.parent, {path.name: path.stat().st_size}))
     listed = files.repo and hub.file_sizes(files.repo, files.folder.name)
     sizes = listed or {f.name: f.stat().st_size for f in files.folder.glob("*.gguf") if f.is_file()}
-    if path and str(path) not in sizes:
+    if not path:
+        own = projector_for(sizes, next(iter(files.sizes)), is_its_own=bool(files.repo))
+    elif str(path) in sizes:
+        own = {str(path): sizes[str(path)]}
+    else:
         raise UnsupportedModelError(f"there is no file {path}, which is its mmproj. Check the path")
-    model = next(iter(files.sizes))
-    own = projector_for(sizes, model, is_its_own=bool(files.repo))
-    own = {str(path): sizes[str(path)]} if path else own
     return replace(files, projector=GgufFiles(files.folder, own, files.repo) if own else None)
 
 

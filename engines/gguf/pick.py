@@ -1,7 +1,7 @@
 """Which of the GGUF files in a folder or a repository are the model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
 from engines.errors import LoadError, NoSuchSourceError
@@ -66,6 +66,12 @@ def projector_for(sizes: Mapping[str, int], model: str, *, is_its_own: bool) -> 
         fitting = [name for name, title in projectors.items() if title not in others]
     best = min(fitting, key=lambda name: (_label(name).upper() != "F16", sizes[name]), default=None)
     return {best: sizes[best]} if best else {}
+
+
+def unneeded_projectors(names: Iterable[str]) -> list[str]:
+    """The mmproj files, if no other GGUF file is among them."""
+    files = list(filter(_is_gguf, names))
+    return files if all(map(_MMPROJ.search, files)) else []
 
 
 def _title(name: str) -> str:

@@ -73,7 +73,7 @@ def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = Fal
 def _sight(files: ModelFiles, spec: ModelSpec, tokenizer: Tokenizer) -> Sight | None:
     """A model that cannot be shown an image still takes texts."""
     try:
-        files.fetch([PROCESSOR_TEMPLATE] if PROCESSOR_TEMPLATE in files.sizes else [])
+        files.fetch_any_of(PROCESSOR_TEMPLATE)
         return Sight(processor_for(*files.image_settings, spec.max_image_tokens), tokenizer)
     except (LoadError, FetchError) as error:
         logger.warning("%s takes no images: %s", spec.name, error)

@@ -74,8 +74,9 @@ def _find(name: str, known: Mapping[str, ModelSpec]) -> ModelSpec | None:
 def _find_loosely(name: str, known: Mapping[str, ModelSpec]) -> ModelSpec | None:
     base, dtype = split_variant(name)
     for typed, suffix in {name: "", base: f"|{dtype}" if dtype else ""}.items():
-        if len({known[own].name for own in meant_by(typed, known)}) == 1:
-            return _find(meant_by(typed, known)[0] + suffix, known)
+        meant = meant_by(typed, known)
+        if len({known[own].name for own in meant}) == 1:
+            return _find(meant[0] + suffix, known)
     return None
 
 

@@ -37,8 +37,6 @@ class Entry:
         """False until it has been planned. A load may still find its processor's files wanting."""
         if self.model:
             return bool(self.model.text.sight)
-        if self.model:
-            return bool(self.model.text.sight)
         return bool(self.choice and self.choice.sizing.plan.sees)
 
     @property

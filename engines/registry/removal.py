@@ -12,6 +12,7 @@ from engines.errors import EngineError
 from engines.files import hub
 from engines.files.sources import gguf_in_hub, hub_identity, in_ollama, split_hub_name
 from engines.gguf import ollama
+from engines.gguf.pick import unneeded_projectors
 from engines.onnx.export.layout import export_files
 from engines.options import ModelSpec
 from engines.system.files import delete_folder
@@ -33,7 +34,7 @@ def delete_files(spec: ModelSpec, dtype: str | None) -> int:
     if dtype or gguf:  # Its other quantizations stay.
         own = export_files(files, dtype) if dtype else files.keys() & gguf.keys()
         if gguf and not dtype:
-            own = {*own, *_unneeded_projectors(files.keys() - own)}
+            own = {*own, *unneeded_projectors(files.keys() - own)}
         deletion = cache.delete_files(*(files[name] for name in own))
     else:
         deletion = cache.delete_revisions(snapshot.commit_hash)
@@ -63,11 +64,6 @@ def share_files(doomed: ModelSpec, source: str | Path, revision: str | None) -> 
         gguf = gguf_in_hub(sizes, own)
         return not gguf or not gguf.keys().isdisjoint(gguf_in_hub(sizes, other))
     return False
-
-
-def _unneeded_projectors(left: set[str]) -> list[str]:
-    gguf = [name for name in left if name.lower().endswith(".gguf")]
-    return gguf if all("mmproj" in name.lower() for name in gguf) else []
 
 
 def _files_of(snapshot: CachedRevisionInfo) -> dict[str, CachedFileInfo]:

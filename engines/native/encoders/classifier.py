@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
+from engines.embedding.dense import affine
 from engines.models import encoder
 from engines.weights.checkpoint import TensorNames
 
@@ -20,9 +21,9 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def classifier_tensors(
-    head: encoder.Classifier, width: int, checkpoint: TensorNames
-) -> dict[str, NDArray[np.float32]]:
+def convert_classifier(
+    head: encoder.Classifier, width: int, checkpoint: TensorNames, folder: Path
+) -> None:
     [dense] = head.dense.names
     shapes = {f"{dense}.weight": [width, width], f"{head.output}.weight": [1, width]}
     shapes[f"{head.output}.bias"] = [1]
@@ -30,13 +31,8 @@ def classifier_tensors(
         shapes[f"{dense}.bias"] = [width]
     if norm := head.norm:
         shapes |= {f"{norm.name}.{kind}": [width] for kind in ("weight", "bias")[: 1 + norm.bias]}
-    return {name: checkpoint.read(name, *shapes[name]).astype(np.float32) for name in shapes}
-
-
-def convert_classifier(
-    head: encoder.Classifier, width: int, checkpoint: TensorNames, folder: Path
-) -> None:
-    save_file(classifier_tensors(head, width, checkpoint), folder / _FILE)
+    tensors = {name: checkpoint.read(name, *shapes[name]).astype(np.float32) for name in shapes}
+    save_file(tensors, folder / _FILE)
 
 
 class Classifier:
@@ -56,9 +52,4 @@ class Classifier:
         return list(self._linear(head.output, rows)[:, None])
 
     def _linear(self, name: str, rows: NDArray[np.float32]) -> NDArray[np.float32]:
-        # Not by BLAS, whose threads would then spin on the cores that the kernels need.
-        products: NDArray[np.float32] = np.einsum(
-            "ri,oi->ro", rows, self._tensors[f"{name}.weight"]
-        )
-        products += self._tensors.get(f"{name}.bias", 0)
-        return products
+        return affine(rows, self._tensors[f"{name}.weight"], self._tensors.get(f"{name}.bias", 0))
