@@ -3,7 +3,6 @@
 python -m benchmarks.embeddings MODEL URL#NAME...
 """
 
-import argparse
 import base64
 import importlib
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from benchmarks.client import Client
 from benchmarks.prose import topics
-from benchmarks.rounds import in_turns
+from benchmarks.rounds import arguments_for, in_turns
 from benchmarks.workloads import filler
 
 Vectors = NDArray[np.float32]
@@ -29,11 +28,7 @@ def through(client: Client, texts: list[str]) -> Vectors:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="for sentence-transformers")
-    parser.add_argument("servers", nargs="+", help="each a URL, # and its name for the model")
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
+    arguments = arguments_for(__doc__, _PEER, rounds=5)
     peer = importlib.import_module("sentence_transformers").SentenceTransformer(arguments.model)
     ways: dict[str, Callable[[list[str]], Vectors]] = {_PEER: peer.encode}
     ways |= {server: partial(through, Client.at(server)) for server in arguments.servers}

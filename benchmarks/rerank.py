@@ -6,7 +6,6 @@ A query is the start of a paragraph. Its 20 documents are other paragraphs on th
 none is an obvious winner.
 """
 
-import argparse
 import importlib
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +13,7 @@ from random import Random
 
 from benchmarks.client import Client
 from benchmarks.prose import topics
-from benchmarks.rounds import in_turns
+from benchmarks.rounds import arguments_for, in_turns
 
 _PEER = "CrossEncoder"
 _QUERIES, _DOCUMENTS, _QUERY_WORDS = 100, 20, 10
@@ -27,11 +26,7 @@ def through(client: Client, query: str, documents: list[str]) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="for CrossEncoder")
-    parser.add_argument("servers", nargs="+", help="each a URL, # and its name for the model")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = arguments_for(__doc__, _PEER, rounds=3)
     peer = importlib.import_module("sentence_transformers").CrossEncoder(arguments.model)
     ways: dict[str, Callable[[str, list[str]], int]] = {
         _PEER: lambda query, documents: peer.rank(query, documents)[0]["corpus_id"]

@@ -1,5 +1,6 @@
 """Times several ways to do one job in turns, so that a machine's moods hit them all alike."""
 
+import argparse
 import time
 from collections.abc import Callable, Mapping
 from statistics import median
@@ -20,3 +21,12 @@ def in_turns(ways: Mapping[str, Callable[[], T]], rounds: int) -> dict[str, tupl
             results[name] = work()
             seconds[name].append(time.perf_counter() - started)
     return {name: (median(seconds[name][1:]), results[name]) for name in ways}
+
+
+def arguments_for(description: str | None, peer: str, rounds: int) -> argparse.Namespace:
+    """Of a benchmark that sets servers against a library."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("model", help=f"for {peer}")
+    parser.add_argument("servers", nargs="+", help="each a URL, # and its name for the model")
+    parser.add_argument("--rounds", type=int, default=rounds)
+    return parser.parse_args()

@@ -10,6 +10,9 @@ from engines.names import did_you_mean
 
 
 class EngineError(Exception):
+    model: str | None = None
+    """The one that it is about, where that is known."""
+
     @classmethod
     def in_file(cls, name: str, error: ValidationError) -> Self:
         first = error.errors()[0]

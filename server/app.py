@@ -8,7 +8,7 @@ from server import openapi, page
 from server.apis.openai.responses.store import ResponseStore
 from server.config.specs import Config
 from server.dialects import DIALECTS, OWN
-from server.http import errors
+from server.http import refusals
 from server.http.bodies import Bodies
 from server.http.dialect import Dialect
 from server.http.guards import guarded
@@ -62,5 +62,5 @@ def _app_for(dialect: Dialect, state: State) -> FastAPI:
     app.state = state
     for operation in dialect.operations:
         operation.add_to(app.router)
-    errors.install(app)
+    refusals.install(app)
     return app

@@ -65,9 +65,7 @@ def main() -> NoReturn:
                 raise ConfigError(_ONE_KEY_A_FLAG)
             command.run(config, **arguments)
         except (ConfigError, EngineError, RefusedError) as error:
-            hint = (
-                config.hint_for(error, *config.named, arguments.get("model", "")) if config else ""
-            )
+            hint = config.hint_for(error) if config else ""
             with tqdm.external_write_mode(sys.stderr):
                 print(
                     logs.error_line(harmless(f"error: {error}{hint}")), file=sys.stderr, flush=True

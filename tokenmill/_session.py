@@ -45,7 +45,7 @@ class Session:
             try:
                 self.app = _loaded(LocalApp(config, name))
             except NoSuchSourceError as error:
-                raise NoSuchSourceError(f"{error}{config.hint_for(error, name)}") from None
+                raise NoSuchSourceError(f"{error}{config.hint_for(error)}") from None
 
     def replies(
         self, prompts: Iterable[Prompt], options: Options, *, numbered: bool = True

@@ -22,4 +22,6 @@ def explained(name: str, verb: str = "load") -> Iterator[None]:
         elif not isinstance(error, OSError):
             logger.exception("Unexpected error in %s", name)
         cause = " ".join(str(error).split()).rstrip(".")
-        raise kind(f"Cannot {verb} {name}: {cause}.") from error
+        named = kind(f"Cannot {verb} {name}: {cause}.")
+        named.model = name
+        raise named from error

@@ -13,7 +13,7 @@ from constraints.workers import WORKERS
 from engines.embedding.embedder import Embedder
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
-from engines.files.progress import Report, unreported
+from engines.files.progress import Progress, Report, unreported
 from engines.generation.draft_model import DraftModel
 from engines.generation.engine import Engine
 from engines.generation.vocabulary import Vocabulary
@@ -82,8 +82,13 @@ def _with_draft_prepared(
 ) -> Choice:
     if not (draft := choice.draft):
         return choice
+
+    def report_files(progress: Progress) -> None:
+        if progress.stage != "loading":  # That one counts the large model's weights.
+            report(progress)
+
     with blamed_on(draft.spec):
-        draft, opener = prepare_model(draft.spec, memory, report, must_fit=must_fit)
+        draft, opener = prepare_model(draft.spec, memory, report_files, must_fit=must_fit)
     return replace(choice, draft=draft, open_draft=opener)
 
 

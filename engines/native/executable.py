@@ -1,5 +1,6 @@
 """A program that is ready to run: its weights in memory, and its stages compiled."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,9 +14,16 @@ from engines.system.buffers import read_weights
 
 
 class Executable:
-    def __init__(self, folder: Path, program: Stages, target: Target, store: KernelStore) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        program: Stages,
+        target: Target,
+        store: KernelStore,
+        on_read: Callable[[int], object] = lambda _: None,
+    ) -> None:
         with ThreadPoolExecutor(1) as reader:
-            reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes)
+            reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes, on_read)
             self._functions = program.compiled(target, store)
             self.pool = shared_pool(target, store)
         self._weights = reading.result()

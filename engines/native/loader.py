@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engines.cache.pages import cache_layout
 from engines.files.model_files import ModelFiles
-from engines.files.progress import Report
+from engines.files.progress import Progress, Report
 from engines.gguf.files import GgufFiles
 from engines.gguf.origin import GgufOrigin
 from engines.loading.plan import Opener, Plan
@@ -115,6 +115,7 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: 
         folder = converted(spec.cache_dir, files, "native", dtype, write, layout)
     threads, checked = spec.threads or default_threads(), target()
     open_vision = tower.prepare(report)
+    size = program.weight_bytes + tower.memory_bytes
 
     def open_runner(context: int) -> NativeRunner:
         return NativeRunner(
@@ -126,6 +127,7 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: 
             threads=threads,
             store=store,
             vision=open_vision(),
+            on_read=lambda read: report(Progress("loading", None, read, size)),
         )
 
     return open_runner

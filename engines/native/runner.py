@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from engines.generation.drafting import LONGEST_DRAFT
@@ -34,6 +35,7 @@ class NativeRunner:
         threads: int,
         store: KernelStore,
         vision: ViewEncoder | None = None,
+        on_read: Callable[[int], object],
     ) -> None:
         decoder = program.decoder
         self.program, self.target, self.threads, self.context = program, target, threads, context
@@ -43,7 +45,7 @@ class NativeRunner:
         self.vision = vision
         self._steps = Steps(folder, program, slots, hashlib.sha256(identity.encode()).hexdigest())
         self.cache = self._steps.cache
-        self._executable = Executable(folder, program, target, store)
+        self._executable = Executable(folder, program, target, store, on_read)
         whole = decoder.images.most if decoder.images and decoder.sees_whole_images else 0
         self._workspace = Workspace(program, STEP_TOKENS + whole)
         addresses = self._executable.records_in(self._workspace)

@@ -32,11 +32,11 @@ class Residents:
         self._expiries: set[asyncio.Task[None]] = set()
 
     async def open(self, entry: Entry, choice: Choice, opener: Opener) -> None:
-        sizing = choice.sizing
+        sizing, size = choice.sizing, choice.sizing.plan.weight_bytes
         async with self._turn:
             await self._make_room(choice)
             sizing.pool.hold(sizing.footprint)
-            entry.publish(Progress("loading", None, 0, sizing.footprint.weights))
+            entry.publish(Progress("loading", None, 0, size))
             try:
                 entry.model = await in_background(open_model, choice, opener)
             except Exception as error:
@@ -44,7 +44,7 @@ class Residents:
                 await self._free(sizing)
                 raise
             self._sizings[entry] = sizing
-            entry.publish(Progress("loading", None, *[sizing.footprint.weights] * 2))
+            entry.publish(Progress("loading", None, size, size))
 
     async def unload(self, entry: Entry) -> None:
         await self._wait_briefly(lambda: not entry.busy)

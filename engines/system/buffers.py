@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 LINE = 64
+_SMALLEST_PIECE = 2**24  # Each costs a wait for the GIL.
 
 
 def aligned(count: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -37,8 +39,10 @@ def mapped(
     return np.frombuffer(memory, np.uint8)
 
 
-def read_weights(path: Path, size: int) -> NDArray[np.uint8]:
-    weights = mapped(size, is_huge=True)
+def read_weights(path: Path, size: int, on_read: Callable[[int], object]) -> NDArray[np.uint8]:
+    """`on_read` is told how many bytes are in so far."""
+    weights, piece = mapped(size, is_huge=True), max(_SMALLEST_PIECE, size // 100)
     with path.open("rb") as file:
-        file.readinto(weights.data)
+        for start in range(0, size, piece):
+            on_read(start + file.readinto(weights.data[start : start + piece]))
     return weights

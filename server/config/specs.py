@@ -52,11 +52,10 @@ class Config:
         stated = self.overrides.keys() & {"engine", "dtype"}
         return replace(own, **{key: getattr(spec, key) for key in stated})
 
-    def hint_for(self, error: Exception, *typed: str) -> str:
-        """The nearest known names, if the error is that one of those typed names nothing."""
-        is_unknown = isinstance(error, NoSuchSourceError)
-        blamed = [name for name in typed if is_unknown and f" {name}: " in str(error)]
-        return "".join(did_you_mean(name, self.names()) for name in blamed)
+    def hint_for(self, error: Exception) -> str:
+        """The nearest known names, if the error is that a name without an entry names nothing."""
+        name = error.model if isinstance(error, NoSuchSourceError) else None
+        return did_you_mean(name, self.names()) if name and not self.has_entry(name) else ""
 
     def has_entry(self, name: str) -> bool:
         return self._entry(name)[0] is not None

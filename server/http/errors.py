@@ -1,13 +1,6 @@
 """Every failure, as a status, a code and a message. A dialect gives it its shape."""
 
 import re
-from collections.abc import Mapping
-
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.types import Scope
 
 from engines import errors
 
@@ -27,7 +20,6 @@ _ENGINE_ERRORS: dict[type, tuple[int, str, str | None]] = {
     errors.EngineError: (500, "generation_failed", None),
 }
 CLIENT_WENT_AWAY = 499
-_RETRY_AFTER = {"retry-after": "5"}
 # Their causes come from libraries, which name files. The log has them whole.
 _MAY_NAME_FILES = (errors.LoadError, errors.FetchError, errors.UnsupportedModelError)
 _FOLDERS = re.compile(r"(?<![\w.:/#|-])/(?:[^/'\"\s,:;()]+(?: [^/'\"\s,:;()]+)?/)+")
@@ -70,14 +62,6 @@ def invalid_value(param: str, problem: str) -> ApiError:
     return ApiError(400, "invalid_value", f"Invalid '{param}': {problem}", param)
 
 
-def refusal(error: ApiError, scope: Scope, headers: Mapping[str, str] | None = None) -> Response:
-    """In the dialect of the request."""
-    if record := scope.get("record"):
-        record.error = error
-    body = scope["dialect"].error_body(error)
-    return JSONResponse(body, error.status, _RETRY_AFTER if error.status == 429 else headers)
-
-
 def as_api_error(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
@@ -91,28 +75,3 @@ def as_api_error(error: Exception) -> ApiError:
             own.__cause__ = error
             return own
     return ApiError(500, "internal_error", "The server failed. Its log has the cause.")
-
-
-def install(app: FastAPI) -> None:
-    for kind in (ApiError, errors.EngineError, Exception):
-        app.exception_handler(kind)(_answer)
-    app.exception_handler(HTTPException)(_answer_routing_error)
-    app.exception_handler(ClientDisconnect)(_answer_nobody)
-
-
-async def _answer(request: Request, error: Exception) -> Response:
-    return refusal(as_api_error(error), request.scope)
-
-
-async def _answer_routing_error(request: Request, error: HTTPException) -> Response:
-    path = request.url.path[:200]
-    if allowed := (error.headers or {}).get("Allow"):
-        code, message = "method_not_allowed", f"{path} takes {allowed}, not {request.method}."
-    else:
-        code = "unknown_route"
-        message = f"There is no route {path}. {request.scope['dialect'].signpost}"
-    return refusal(ApiError(error.status_code, code, message), request.scope, error.headers)
-
-
-async def _answer_nobody(_: Request, __: Exception) -> Response:
-    return Response(status_code=CLIENT_WENT_AWAY)

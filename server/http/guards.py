@@ -9,7 +9,8 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from server.config.schema import Settings
-from server.http.errors import ApiError, refusal
+from server.http.errors import ApiError
+from server.http.refusals import refusal
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, REQUEST_ID_HEADER
 
 # Only installed programs can have these origins. "null" is absent: any page can produce it.

@@ -10,7 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from server import page
 from server.config.schema import Settings
-from server.http.errors import ApiError, refusal
+from server.http.errors import ApiError
+from server.http.refusals import refusal
 
 _OPEN_PATHS = frozenset({"/health", *page.FILES})
 

@@ -140,7 +140,6 @@ class Recorder:
             await send(message)
 
         with_record = CURRENT.set(record)
-        scope["record"] = record
         try:
             await self._app(scope, receive, recorded)
         finally:

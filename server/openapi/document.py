@@ -13,6 +13,7 @@ from server.http.dialect import Dialect, Operation
 from server.http.wire import IGNORED_FIELDS_HEADER, Json, WireModel
 
 Schemas = Mapping[Any, Json]
+_TEXTS: dict[str, dict[str, object]] = {"text/plain": {}, "text/html": {}}  # / is also the page.
 
 
 class _Schemas(GenerateJsonSchema):
@@ -70,9 +71,6 @@ def document() -> Json:
         },
         "security": [{}, {"key": []}, {"x-api-key": []}],
     }
-
-
-_TEXTS: dict[str, dict[str, object]] = {"text/plain": {}, "text/html": {}}  # / is also the page.
 
 
 def _describe(path: str, variants: Sequence[tuple[Dialect, Operation]], schemas: Schemas) -> Json:

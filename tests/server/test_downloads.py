@@ -1,12 +1,9 @@
 """The command against a stand-in for the Hugging Face Hub, on loopback."""
 
-import hashlib
 import json
 import re
 import shutil
-import threading
 from contextlib import ExitStack
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -14,80 +11,18 @@ import pytest
 from tests import tiny
 from tests.exporting import save_traced
 from tests.gguf_files import Type, convert
+from tests.hub import TOKEN, digest, serving
 from tests.live import CHAT, failure_of, output_of, running_server, started, user, wait_until
 from tests.server.dialects import lines_of
 
 pytestmark = pytest.mark.slow  # Each test starts processes.
 
-COMMIT = "c" * 40
-TOKEN = "hf_test"
 NF4 = {"quant_method": "bitsandbytes", "load_in_4bit": True}
-ROUTE = re.compile(r"(?:/api/models)?/(\w+/\w+)(?:/(tree|resolve|revision)/\w+/?([^?]*))?")
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.paths.append(self.path)
-        repo, action, name = ROUTE.match(self.path).groups()
-        files = self.server.repos.get(repo)
-        if repo == "acme/late":
-            self.server.stalling.wait()
-        if (repo, name, self.command) == ("acme/stalled", "model.safetensors", "GET"):
-            self._send_slowly(files[name])
-        elif files is None:
-            self._send(401, headers={"X-Error-Code": "RepoNotFound"})
-        elif action == "tree":
-            entries = [
-                {"type": "file", "path": path, "size": len(data), "oid": _digest(data)}
-                for path, data in files.items()
-            ]
-            self._send(200, json.dumps(entries).encode())
-        elif action != "resolve":
-            self._send(200, json.dumps({"id": repo, "sha": COMMIT}).encode())
-        elif repo == "acme/gated" and self.headers["authorization"] != f"Bearer {TOKEN}":
-            self._send(401, headers={"X-Error-Code": "GatedRepo"})
-        elif name in files:
-            self._send(200, files[name], {"ETag": _digest(files[name])})
-        else:
-            self._send(404, headers={"X-Error-Code": "EntryNotFound"})
-
-    do_HEAD = do_GET
-
-    def _send_slowly(self, data):
-        """The first try stalls half way. One that asks for the rest gets it."""
-        if asked := self.headers["Range"]:
-            start = int(re.search(r"\d+", asked)[0])
-            self.server.resumed_at = start
-            span = f"bytes {start}-{len(data) - 1}/{len(data)}"
-            self._send(206, data[start:], {"Content-Range": span})
-        else:
-            self._send(200, data[: len(data) // 2], {"Content-Length": len(data)})
-            self.server.stalling.set()
-            self.server.closing.wait()
-
-    def _send(self, status, body=b"", headers=None):
-        self.send_response(status)
-        for item in {
-            "Content-Length": len(body),
-            "X-Repo-Commit": COMMIT,
-            **(headers or {}),
-        }.items():
-            self.send_header(*item)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 class Petabyte(bytes):
     def __len__(self):
         return 10**15
-
-
-def _digest(data):
-    return hashlib.sha256(data).hexdigest()
 
 
 def _files_in(folder):
@@ -124,14 +59,8 @@ def repos(tiny_folder, tmp_path_factory):
 
 @pytest.fixture
 def hub(repos):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.paths = []
-        server.stalling, server.closing = threading.Event(), threading.Event()
-        server.repos = repos
-        threading.Thread(target=server.serve_forever).start()
+    with serving(repos) as server:
         yield server
-        server.closing.set()
-        server.shutdown()
 
 
 @pytest.fixture
@@ -347,7 +276,7 @@ def test_a_pulled_model_is_served_until_it_is_removed(hub, options, tiny_folder,
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has it")
 def test_a_full_disk_and_a_damaged_download_are_reported_and_mended(hub, options, tmp_path):
     blob = tmp_path / "hub/models--acme--plain/blobs"
-    blob /= _digest(hub.repos["acme/plain"]["model.safetensors"])
+    blob /= digest(hub.repos["acme/plain"]["model.safetensors"])
     blob.parent.mkdir(parents=True)
     blob.with_suffix(".incomplete").symlink_to("/dev/full")
     assert "No space left" in failure_of("acme/plain", **options())

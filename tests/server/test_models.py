@@ -109,3 +109,16 @@ def test_both_engines_write_the_same_with_a_real_model(exact_smol, cache_dir):
     ]
     with serving(f"{SMOL}|fp32", engine="torch", cache_dir=cache_dir) as torch:
         assert [torch.text(**ask) for ask in asks] == [exact_smol.text(**ask) for ask in asks]
+
+
+def test_a_load_counts_the_weights_as_they_are_read(cache_dir):
+    with serving(SMOL, context="512", cache_dir=cache_dir) as server:
+        server.unload(SMOL)
+        *steps, row = server.load(SMOL)
+    assert {(step["stage"], step["total"]) for step in steps} == {
+        ("loading", row["memory"]["weights_bytes"])
+    }
+    percents = [step["percent"] for step in steps]
+    assert percents == sorted(percents)
+    assert (percents[0], percents[-1]) == (0, 100)
+    assert len(set(percents)) > 5

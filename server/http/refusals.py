@@ -1,0 +1,46 @@
+"""From any error to its response, in the dialect of the request."""
+
+from collections.abc import Mapping
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import Scope
+
+from engines.errors import EngineError
+from server.http.errors import CLIENT_WENT_AWAY, ApiError, as_api_error
+from server.http.records import CURRENT
+
+_RETRY_AFTER = {"retry-after": "5"}
+
+
+def refusal(error: ApiError, scope: Scope, headers: Mapping[str, str] | None = None) -> Response:
+    CURRENT.get().error = error
+    body = scope["dialect"].error_body(error)
+    return JSONResponse(body, error.status, _RETRY_AFTER if error.status == 429 else headers)
+
+
+def install(app: FastAPI) -> None:
+    for kind in (ApiError, EngineError, Exception):
+        app.exception_handler(kind)(_answer)
+    app.exception_handler(HTTPException)(_answer_routing_error)
+    app.exception_handler(ClientDisconnect)(_answer_nobody)
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    return refusal(as_api_error(error), request.scope)
+
+
+async def _answer_routing_error(request: Request, error: HTTPException) -> Response:
+    path = request.url.path[:200]
+    if allowed := (error.headers or {}).get("Allow"):
+        code, message = "method_not_allowed", f"{path} takes {allowed}, not {request.method}."
+    else:
+        code = "unknown_route"
+        message = f"There is no route {path}. {request.scope['dialect'].signpost}"
+    return refusal(ApiError(error.status_code, code, message), request.scope, error.headers)
+
+
+async def _answer_nobody(_: Request, __: Exception) -> Response:
+    return Response(status_code=CLIENT_WENT_AWAY)
