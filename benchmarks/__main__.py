@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
@@ -121,7 +120,6 @@ def main() -> None:
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     flags = {"engine": arguments.engine, "dtype": arguments.dtype}
     [spec] = load_config([arguments.model], flags).models
     for part in arguments.only:

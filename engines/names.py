@@ -15,13 +15,11 @@ def meant_by(typed: str, names: Iterable[str]) -> list[str]:
 
 def _nearest(typed: str, names: Iterable[str]) -> list[str]:
     """At most three, the nearest first."""
-    by_own = {name: _ownerless(name) for name in names}
-    wanted = _ownerless(typed[:_LONGEST])
-    holding = [own for own in by_own.values() if len(wanted) > 2 and wanted in own]
-    order = [*holding, *get_close_matches(wanted, by_own.values(), 3, 0.7)]
-    return sorted((n for n in by_own if by_own[n] in order), key=lambda n: order.index(by_own[n]))[
-        :3
-    ]
+    names, wanted = list(dict.fromkeys(names)), _ownerless(typed[:_LONGEST])
+    bare = list(map(_ownerless, names))
+    holding = [own for own in bare if len(wanted) > 2 and wanted in own]
+    ranked = dict.fromkeys([*holding, *get_close_matches(wanted, bare, 3, 0.7)])
+    return [name for own in ranked for name in names if _ownerless(name) == own][:3]
 
 
 def did_you_mean(typed: str, names: Iterable[str]) -> str:

@@ -21,7 +21,9 @@ _PATHS = {*page.FILES, openapi.PATH, *(o.path for d in DIALECTS for o in d.opera
 
 def open_registry(config: Config) -> Registry:
     settings = config.settings
-    return Registry(config.catalog(), Memory(settings.max_memory, settings.kv_cache_memory))
+    registry = Registry(config.catalog(), Memory(settings.max_memory, settings.kv_cache_memory))
+    registry.check_names()
+    return registry
 
 
 def create_app(

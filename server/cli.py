@@ -4,39 +4,25 @@ import gc
 import importlib
 import logging
 import os
-import re
 import signal
 import sys
 from contextlib import suppress
-from itertools import pairwise
 from typing import NoReturn
 
 from engines.system import console
-from server.arguments import HOW_IT_RUNS, SETTINGS, make_parser
+from server.arguments import HOW_IT_RUNS, SETTINGS
 from server.monitoring import logs
 from server.terminal.output import harmless
+from server.words import ONE_KEY_A_FLAG, parse, words_after_keys
 
 _BROKEN_PIPE = 141
-_KEY_FLAGS = ("--api-key", "--admin-key")
-_ONE_KEY_A_FLAG = (
-    "What follows the key is no model that is known here, and is not shown in case it is a key. "
-    "Repeat the flag for each key, or name the model before the flags."
-)
 
 
 def main() -> NoReturn:
     console.use_utf8()
     console.allow_colours()
-    parser = make_parser()
-    parsed, extra = parser.parse_known_args()
-    arguments, after_keys = vars(parsed), _words_after_keys(sys.argv[1:])
-    if "prompt" in arguments and not any(re.fullmatch(r"-\S+", word) for word in extra):
-        arguments["prompt"] += extra  # argparse takes no more of these after a flag.
-    elif extra:
-        shown = " ".join(extra)
-        parser.error(
-            _ONE_KEY_A_FLAG if after_keys & {*extra} else f"unrecognized arguments: {shown}"
-        )
+    arguments = parse(sys.argv[1:])
+    after_keys = words_after_keys(sys.argv[1:]) & {*arguments.get("models", ())}
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is no reason for a traceback.
     logs.set_up()
 
@@ -61,10 +47,12 @@ def main() -> NoReturn:
         config = None
         try:
             config = load_config(arguments.pop("models", ()), flags, arguments.pop("config"))
-            if not all(map(config.knows, after_keys & {*config.named, arguments.get("model")})):
-                raise ConfigError(_ONE_KEY_A_FLAG)
+            if not all(map(config.knows, after_keys)):
+                raise ConfigError(ONE_KEY_A_FLAG)
             command.run(config, **arguments)
-        except (ConfigError, EngineError, RefusedError) as error:
+        except BrokenPipeError:  # As under `| head`.
+            os._exit(_BROKEN_PIPE)
+        except (ConfigError, EngineError, RefusedError, OSError, UnicodeError) as error:
             hint = config.hint_for(error) if config else ""
             with tqdm.external_write_mode(sys.stderr):
                 print(
@@ -73,24 +61,11 @@ def main() -> NoReturn:
                 _exit(1)
         except KeyboardInterrupt:
             _exit(128 + signal.SIGINT)
-        except BrokenPipeError:  # As under `| head`.
-            os._exit(_BROKEN_PIPE)
     _exit(0)
 
 
-def _words_after_keys(words: list[str]) -> set[str]:
-    """Each is a model's name or a second key, and so must not be shown until that is known."""
-    found, follows_key = set(), False
-    for before, word in pairwise(["", *words]):
-        if word.startswith("-"):
-            follows_key = word.partition("=")[0] in _KEY_FLAGS
-        elif follows_key and before not in _KEY_FLAGS:
-            found.add(word)
-    return found
-
-
 def _exit(status: int) -> NoReturn:
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         sys.stdout.flush()
     # sys.exit would wait for a download or conversion to end. Both are safe to interrupt.
     os._exit(status)

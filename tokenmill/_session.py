@@ -2,7 +2,6 @@
 
 import base64
 import os
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
@@ -21,6 +20,7 @@ from server.config.load import load_config
 from server.config.problems import ConfigError, nearest
 from server.http.errors import as_api_error
 from server.http.wire import IGNORED_FIELDS_HEADER
+from tokenmill._losses import warn, warn_of_loss, warn_of_unstreamed
 from tokenmill._types import Error, Options, Prompt, Reply, Settings
 
 T = TypeVar("T")
@@ -36,7 +36,6 @@ class Session:
         settings: Settings,
     ) -> None:
         _check_names(settings, Settings.__annotations__, "Set anything else in a config file.")
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         if not find_spec("torch"):  # It would warn of that.
             os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         name = model if isinstance(model, str) else os.path.abspath(model)  # noqa: PTH100
@@ -65,11 +64,13 @@ class Session:
 
     def pieces(self, prompt: Prompt, options: Options) -> Generator[str]:
         with _as_error():
-            body = self._writer(options)(prompt) | {"stream": True}
-            with closing(self.app.client.events(CHAT, body, _warn_of_losses)) as events:
+            body = self._writer(options, {})(prompt) | {"stream": True}
+            with closing(self.app.client.events(CHAT, body, warn_of_loss)) as events:
                 for choice in (choice for event in events for choice in event["choices"]):
                     if not choice["index"] and (text := choice["delta"].get("content")):
                         yield text
+                    if choice["finish_reason"]:
+                        warn_of_unstreamed(choice, body)
 
     def vectors(self, texts: list[str]) -> NDArray[np.float32]:
         body = {"input": texts or ["."], "encoding_format": "base64"}  # None has a width too.
@@ -83,22 +84,26 @@ class Session:
 
     def _post(self, path: str, body: Json) -> Json:
         with _as_error():
-            return self.app.client.post(path, body | {"model": self.app.model})
+            answer = self.app.client.post(path, body | {"model": self.app.model})
+        if cut := answer.get("truncated_inputs"):
+            warn(f"Tokenmill cut these texts to fit the model, by index: {cut}")
+        return answer
 
     def _replies(
         self, prompts: Iterable[Prompt], options: Options, form: Json, *, numbered: bool
     ) -> Generator[tuple[int, Reply]]:
         with _as_error():
-            write = self._writer(options)
-            requests = ((n, CHAT, encoded(write(p) | form)) for n, p in enumerate(prompts))
+            write = self._writer(options, form)
+            requests = ((n, CHAT, encoded(write(p))) for n, p in enumerate(prompts))
             with closing(self.app.crowd(requests)) as responses:
                 for index, response in responses:
                     with _as_error(index if numbered else None):
                         completion = body_of(response)
-                    _warn_of_losses(response.headers)
+                    if names := response.headers.get(IGNORED_FIELDS_HEADER):
+                        warn_of_loss(names)
                     yield index, _reply(completion)
 
-    def _writer(self, options: Options) -> Callable[[Prompt], Json]:
+    def _writer(self, options: Options, form: Json) -> Callable[[Prompt], Json]:
         """Images are read once, however many prompts there are."""
         _check_names(options, Options.__annotations__, "Put the API's other fields in `extra`.")
         fields: Json = {name: value for name, value in options.items() if value is not None}
@@ -108,6 +113,9 @@ class Session:
         if isinstance(given := fields.pop("images", ()), str | bytes | os.PathLike):
             raise TypeError("images must be a list, even of one.")
         images = list(map(image_part, given))
+        fields |= form
+        if overruled := [name for name in extra if fields.get(name, extra[name]) != extra[name]]:
+            warn_of_loss(", ".join(f"extra.{name}" for name in overruled))
 
         def body(prompt: Prompt) -> Json:
             messages = [*opening, *_messages(prompt, images)]
@@ -179,11 +187,6 @@ def _check_names(given: Mapping[str, Any], known: Mapping[str, Any], remedy: str
         raise TypeError(
             f"Unknown argument {name!r}; the nearest is {nearest(name, known)!r}. {remedy}"
         )
-
-
-def _warn_of_losses(headers: Mapping[str, str]) -> None:
-    if names := headers.get(IGNORED_FIELDS_HEADER):
-        warnings.warn(f"Tokenmill loosened or left out: {names}", stacklevel=1)
 
 
 @contextmanager

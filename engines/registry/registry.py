@@ -51,7 +51,10 @@ class Registry:
         """Then new requests are refused."""
         self.is_preloading = False
         """Then a failure ends the server, which says why itself."""
-        for spec in catalog.listed:
+
+    def check_names(self) -> None:
+        """Raise if a listed model's source is plainly none. Needs no network."""
+        for spec in self._catalog.listed:
             with explained(spec.name):
                 check_name(spec.source)
 

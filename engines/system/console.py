@@ -1,4 +1,4 @@
-"""The terminal: its encoding, its keys and its shell."""
+"""The terminal: its encoding, its signals and its shell."""
 
 import io
 import shlex
@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 if sys.platform == "win32":
-    END_OF_INPUT = "Ctrl-Z and Enter"
     DRAINING_SIGNALS = (signal.SIGTERM, signal.SIGBREAK)
     """No other program can send the first one there."""
 
@@ -19,7 +18,6 @@ if sys.platform == "win32":
         return f"%{name}%"
 
 else:
-    END_OF_INPUT = "Ctrl-D"
     DRAINING_SIGNALS = (signal.SIGTERM,)
 
     def quoted(word: str) -> str:

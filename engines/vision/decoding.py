@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -27,9 +26,6 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-# They are about a caller's file, and would fill the operator's log.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class ImageError(Exception):

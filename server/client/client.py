@@ -8,12 +8,14 @@ from typing import Any
 import httpx
 
 from server.client.errors import RefusedError
+from server.http.wire import IGNORED_FIELDS_HEADER
 
 Json = dict[str, Any]
 Send = Callable[[str, str, bytes], httpx.Response]
 """From a method, a path and a body to a response that is still to be read."""
 
 CHAT = "/v1/chat/completions"
+_LATE_LOSS = f": {IGNORED_FIELDS_HEADER}: "  # In a stream that was slow to begin.
 
 
 class Client:
@@ -27,16 +29,19 @@ class Client:
         return body_of(self._send("POST", path, encoded(body)))
 
     def events(
-        self, path: str, body: Json, on_headers: Callable[[httpx.Headers], None] = lambda _: None
+        self, path: str, body: Json, on_loss: Callable[[str], None] = lambda _: None
     ) -> Generator[Json]:
-        """Closing it hangs up, which is what stops the work."""
+        """Closing it hangs up, which stops the work. `on_loss` gets the fields with no effect."""
         with closing(self._send("POST", path, encoded(body))) as response:
             if not response.is_success:
                 body_of(response)
-            on_headers(response.headers)
+            if names := response.headers.get(IGNORED_FIELDS_HEADER):
+                on_loss(names)
             for line in response.iter_lines():
                 if line == "data: [DONE]":
                     return
+                if line.startswith(_LATE_LOSS):
+                    on_loss(line.removeprefix(_LATE_LOSS))
                 if line.startswith("data: {"):
                     event = json.loads(line.removeprefix("data: "))
                     if "error" in event:

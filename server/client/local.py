@@ -56,10 +56,13 @@ class LocalApp:
         if not settings.kv_cache_memory:
             memory.host.cache.most_idle = _MOST_IDLE_BYTES
         self._registry = Registry(self.catalog, memory)
+        if model:
+            self._registry.check_names()
         self._registry.is_preloading = True  # A failed load reaches its caller, and not the log.
         self._app = create_app(self._registry, config, loopback=False)
         self.client = Client(lambda *request: self._start(*request).response())
-        self._loop, self._process = asyncio.new_event_loop(), os.getpid()
+        # Windows' own kind of loop would take the program's signals.
+        self._loop, self._process = asyncio.SelectorEventLoop(), os.getpid()
         self._tasks: set[asyncio.Task[None]] = set()
         self._stopping = asyncio.Event()
         self._is_stopped = False

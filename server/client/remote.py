@@ -12,17 +12,13 @@ from server.config.specs import Config
 from server.http.address import local_url
 
 _SECONDS_TO_ANSWER, _SECONDS_TO_LOOK = 10, 2
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 class Server(Client):
-    def __init__(self, config: Config, url: str | None, patience: float) -> None:
-        settings = config.settings
-        url = (url or local_url(settings.host, settings.port)).rstrip("/").removesuffix("/v1")
-        self.url = url if "://" in url else f"http://{url}"
-        keys = [*settings.api_keys, *settings.admin_keys]
-        if "api_keys" not in config.overrides:  # An admin's key opens every route.
-            keys = [*settings.admin_keys, *keys]
-        headers = {"authorization": f"Bearer {keys[0]}"} if keys else {}
+    def __init__(self, config: Config, url: str, patience: float) -> None:
+        self.url, key = url, _key_for(url, config)
+        headers = {"authorization": f"Bearer {key}"} if key else {}
         self.http = http = httpx.Client(headers=headers, trust_env=False)
 
         def send(method: str, path: str, body: bytes) -> httpx.Response:
@@ -45,17 +41,29 @@ class Server(Client):
         return [m for m in self.models() if m["state"] != "unloaded" and not m["alias_of"]]
 
 
+def _key_for(url: str, config: Config) -> str | None:
+    """A config file's keys guard this server, so no other machine is told them."""
+    settings, given = config.settings, config.overrides
+    keys = [*given.get("api_keys", ()), *given.get("admin_keys", ())]
+    if httpx.URL(url).host in (settings.host, *_THIS_MACHINE):
+        # An admin's key opens every route.
+        keys = [*given.get("api_keys", ()), *settings.admin_keys, *settings.api_keys]
+    return next(iter(keys), None)
+
+
 @contextmanager
 def connected(
     config: Config, url: str | None, patience: float = _SECONDS_TO_ANSWER
 ) -> Iterator[Server]:
-    server = Server(config, url, patience)
+    settings = config.settings
+    url = (url or local_url(settings.host, settings.port)).rstrip("/").removesuffix("/v1")
+    url = url if "://" in url else f"http://{url}"
     try:
-        with server.http:
+        with (server := Server(config, url, patience)).http:
             yield server
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise ConfigError(
-            f"No server answers at {server.url} ({error}). Run `tokenmill serve`, or give --url."
+            f"No server answers at {url} ({error}). Run `tokenmill serve`, or give --url."
         ) from error
 
 

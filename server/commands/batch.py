@@ -79,6 +79,8 @@ class _Batch:
     def __init__(self, app: LocalApp, results: Results, meter: Meter) -> None:
         self._app, self._results, self._meter = app, results, meter
         self._put_off: list[tuple[Line, RefusedError]] = []
+        self._given_up: list[tuple[object, RefusedError]] = []
+        """Models, as lines name them."""
         self._warned: set[str] = set()
 
     def answer(self, lines: Iterator[Line]) -> None:
@@ -89,19 +91,23 @@ class _Batch:
             for line, response in self._app.crowd(self._to_send(chain(first, lines))):
                 self._record(line, response)
             if not self._put_off:
-                return
+                break
             if self._results.count == before:
-                failure = self._put_off[0][1]
-                raise ConfigError(f"{failure} The same command then goes on from here.")
+                line, failure = self._put_off[0]
+                self._given_up.append((line.model, failure))
             again = [*(line for line, _ in self._put_off), *first]
             self._put_off.clear()
+        if failures := " ".join(dict.fromkeys(str(failure) for _, failure in self._given_up)):
+            raise ConfigError(
+                f"{failures} The same command then goes on from here. Other lines are done."
+            )
 
     def _to_send(self, lines: Iterator[Line]) -> Iterator[tuple[Line, str, bytes]]:
         while not self._put_off and (line := next(lines, None)):
             if line.problem:
                 self._results.write(line, None, line.problem)
                 self._meter.update()
-            else:
+            elif all(line.model != model for model, _ in self._given_up):
                 yield line, line.url, line.body
 
     def _record(self, line: Line, response: httpx.Response) -> None:

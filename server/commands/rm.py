@@ -11,7 +11,7 @@ from server.storage import covers, remove
 
 def run(config: Config) -> None:
     _unload(config)
-    emptied = []
+    emptied, absent = [], []
     for removal in remove(config, config.models):
         spec, sharing = removal.spec, ", ".join(removal.kept_for)
         if sharing:
@@ -20,9 +20,12 @@ def run(config: Config) -> None:
             emptied.append(spec.source)
             print(f"Removed {spec.name}, which frees {megabytes(removal.freed_bytes)} MB.")
         else:
-            raise ConfigError(f"Nothing is stored for {spec.name}. See `tokenmill models`.")
+            absent.append(spec.name)
+            continue
         if any(map(config.has_entry, (spec.name, plain_name(spec.name)))) and not sharing:
             print(f"{config.file} still lists it, so it is prepared again when it is next used.")
+    if absent:
+        raise ConfigError(f"Nothing is stored for {', '.join(absent)}. See `tokenmill list`.")
 
 
 def _unload(config: Config) -> None:

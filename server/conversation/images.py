@@ -19,7 +19,7 @@ from tokenizers_ext.chat import types as chat
 from tokenizers_ext.chat.images import ImageMarks
 
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200},", re.IGNORECASE)
-_BASE64 = re.compile(r"[A-Za-z0-9+/=\s]*")
+_BASE64 = re.compile(r"[A-Za-z0-9+/_=\s-]*")
 _LONGEST_PATH = 4096
 
 

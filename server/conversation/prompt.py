@@ -24,6 +24,7 @@ _TEMPLATE_BYTES_A_MESSAGE = 32
 
 _Encoded = tuple[list[int], list[ShownImage]]
 
+_LAST_TURN_TOO_LONG = "That is with every old turn dropped, so shorten the last one."
 _FOR_IMAGES = (
     " Its images take tokens too: send fewer, ask for low detail, or lower max_image_tokens."
 )
@@ -57,7 +58,8 @@ def make_prompt(
 
 def too_long(asked: Conversation, tokens: int, context: int, *, exact: bool = True) -> TooLongError:
     wording = asked.wording
-    remedy = wording.too_long + _FOR_IMAGES * any(image.source for image in asked.images)
+    remedy = _LAST_TURN_TOO_LONG if asked.truncation else wording.too_long
+    remedy += _FOR_IMAGES * any(image.source for image in asked.images)
     return TooLongError(tokens, context, wording.of("messages"), remedy, exact=exact)
 
 

@@ -90,7 +90,10 @@ def _generation(
 
 
 async def _check_sight(asked: Conversation, exchange: Exchange, name: str) -> None:
-    """Before any weights are loaded for a question that would be refused."""
+    """Before any weights are loaded for a question that would be refused.
+
+    The prompt checks again, since a load may still find that the model cannot see.
+    """
     if asked.images:
         refuse_unseen(asked, name, sees=await can_see(exchange.registry, name))
 

@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import warnings
 from datetime import UTC, datetime
 
 
@@ -26,9 +27,9 @@ def set_up() -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # It warns that torch is missing.
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # They are about a caller's file.
 
 
 def use_format(name: str) -> None:

@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from engines.system.console import END_OF_INPUT
 from server.client.bodies import image_part, system_messages, user_message
 from server.client.client import Client, Json
 from server.client.errors import RefusedError
@@ -13,13 +12,13 @@ from server.terminal.editor import editor, unquoted
 from server.terminal.output import aside, harmless
 from server.terminal.reply import show_reply
 
-_HINT = f"/help lists the commands. Ctrl-C stops a reply. /bye or {END_OF_INPUT} ends."
-_HELP = f'''\
+_HINT = "/help lists the commands. Ctrl-C stops a reply. /bye or Ctrl-D ends."
+_HELP = '''\
 /clear         Forget the conversation
 /system TEXT   Set the system prompt; with no text, remove it
 /image FILE    Show an image with the next message
-/retry         Write the last reply again
-/bye           Leave, as /exit and {END_OF_INPUT} do
+/retry         Answer the last message again
+/bye           Leave, as /exit and Ctrl-D do
 """            Begin a message of several lines, and end it. Alt-Enter adds a line too
 Up, Ctrl-R     Recall and search earlier messages
 Ctrl-C         Stop a reply'''
@@ -36,12 +35,15 @@ class Chat:
         self._client, self._fields = client, fields | {"truncation": "auto"}
         self._system, self._images = system, list(images)
         self._turns: list[Json] = []
+        self._last_asked: list[Json] = []
+        """Whether or not it was answered."""
 
     def hold(self, *, keeps_history: bool) -> None:
         is_typed = sys.stdin.isatty()
         read = editor(keeps_history=keeps_history) if is_typed else input
         signal.signal(signal.SIGINT, signal.default_int_handler)
         print(f"Chatting with {harmless(self._fields['model'])}. {_HINT}", file=sys.stderr)
+        failures = 0
         while True:
             try:
                 line = read().strip()
@@ -53,10 +55,13 @@ class Chat:
                     self._ask([*self._turns, user_message(text, images)])
             except RefusedError as error:
                 print(harmless(f"error: {error}"), file=sys.stderr)
+                failures += 1
             except KeyboardInterrupt:
                 aside(_HINT)
             except EOFError:
-                return
+                break
+        if failures and not is_typed:
+            raise RefusedError(f"{failures} of the piped lines got no reply.", "unanswered")
 
     def _obey(self, command: str, argument: str) -> None:
         match command:
@@ -65,7 +70,7 @@ class Chat:
             case "help" | "?":
                 aside(_HELP)
             case "clear":
-                self._turns, self._images = [], []
+                self._turns, self._last_asked, self._images = [], [], []
                 aside("The conversation is forgotten.")
             case "system":
                 self._system = argument
@@ -73,14 +78,20 @@ class Chat:
             case "image":
                 self._images.append(image_part(argument.strip("'\"")))  # As a dropped file has.
                 aside("It goes with your next message.")
-            case "retry" if self._turns:
-                self._ask(self._turns[:-1])
+            case "retry" if self._last_asked:
+                self._ask(self._last_asked)
             case "retry":
-                aside("There is no reply yet.")
+                aside("Nothing has been asked yet.")
             case _:
                 aside(f'/{command} is no command: see /help. To send it, put it between """.')
 
     def _ask(self, turns: list[Json]) -> None:
+        self._last_asked, text = turns, ""
         messages = [*system_messages(self._system), *turns]
-        if text := show_reply(self._client, self._fields | {"messages": messages}).text:
-            self._turns = [*turns, {"role": "assistant", "content": text}]
+        try:
+            text = show_reply(self._client, self._fields | {"messages": messages}).text
+        finally:
+            if text:
+                self._turns = [*turns, {"role": "assistant", "content": text}]
+            elif not isinstance(turns[-1]["content"], str):
+                aside("The image goes again with /retry, and not with your next message.")

@@ -11,6 +11,7 @@ from prompt_toolkit.output import create_output
 
 from engines.system.files import state_folder
 from server.terminal.history import SavedHistory
+from server.terminal.output import aside
 
 _QUOTES = '"""'
 
@@ -31,16 +32,23 @@ def editor(*, keeps_history: bool) -> Callable[[], str]:
     def _new_line(event: KeyPressEvent) -> None:
         event.current_buffer.newline(copy_margin=False)
 
-    history = SavedHistory(state_folder() / "history.jsonl") if keeps_history else InMemoryHistory()
+    saved = SavedHistory(state_folder() / "history.jsonl")
     session = PromptSession[str](
         "> ",
         multiline=True,
         prompt_continuation=". ",
-        history=history,
+        history=saved if keeps_history else InMemoryHistory(),
         key_bindings=keys,
         output=create_output(sys.stderr),  # Standard output may be a file of replies.
     )
-    return session.prompt
+
+    def read() -> str:
+        had_failed, text = saved.failure, session.prompt()
+        if saved.failure and not had_failed:
+            aside(saved.failure)
+        return text
+
+    return read
 
 
 def unquoted(typed: str) -> str:

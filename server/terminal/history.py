@@ -19,6 +19,7 @@ class SavedHistory(History):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
+        self.failure: str | None = None
 
     def load_history_strings(self) -> Iterable[str]:
         lines: list[bytes] = []
@@ -34,8 +35,10 @@ class SavedHistory(History):
                         yield text
 
     def store_string(self, string: str) -> None:
-        with suppress(OSError):
+        try:
             _append(self._path, [f"{json.dumps({'version': _VERSION, 'text': string})}\n".encode()])
+        except OSError as error:
+            self.failure = f"Your history is not saved in {self._path}: {error.strerror}."
 
 
 def _append(path: Path, lines: list[bytes]) -> None:

@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 
 from engines.files.progress import Meter
@@ -39,7 +40,7 @@ def show_reply(client: Client, body: Json, *, is_exact: bool = False) -> Shown:
     is_thinking, dropped, usage = False, 0, None
     body = body | {"stream": True, "stream_options": {"include_usage": True}}
     try:
-        with closing(client.events(CHAT, body)) as events:
+        with closing(client.events(CHAT, body, _tell_of_loss)) as events:
             for event in events:
                 dropped, usage = event.get("dropped_messages", 0), event["usage"]
                 for choice in event["choices"]:
@@ -71,6 +72,11 @@ def show_reply(client: Client, body: Json, *, is_exact: bool = False) -> Shown:
     elif usage and is_watched:
         aside(clock.speed(usage["completion_tokens"]))
     return shown
+
+
+@cache  # Each turn of a chat has the same.
+def _tell_of_loss(names: str) -> None:
+    aside(f"[loosened or left out: {names}]")
 
 
 class _Clock:

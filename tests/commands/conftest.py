@@ -11,6 +11,7 @@ SCRIPT = {
     "Count!": "one, two. three 🌾 four",
     "Think!": "<think>Let me see now.</think>So.",
     "City?": '{"city": "Oslo"}',
+    "Call!": '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>',
     "Paint!": "a\x1b]0;title\x07b",
     "Endless!": "mill " * 20_000,
 }

@@ -135,3 +135,12 @@ def test_a_model_that_cannot_load_leaves_its_lines_to_be_done(shell, tiny_folder
     write(shell.folder / "config.yaml", [json.dumps(config | {"max_memory": "1.5MB"})])  # For one.
     shell.run(*command)
     assert Counter(result["response"]["status_code"] for result in read(out)) == {200: 40, 404: 1}
+
+
+@pytest.mark.slow
+def test_a_model_that_is_gone_holds_up_no_other_line(shell, player):
+    write(shell.folder / "config.yaml", [f"models: {{m: '{player}', gone: ./gone}}"])
+    write(shell.folder / "in", [line(n, model="m" if n % 4 else "gone") for n in range(200)])
+    assert "Cannot load gone" in shell.failure("batch", "in", "out")
+    done = sorted(int(result["custom_id"]) for result in read(shell.folder / "out"))
+    assert done == [n for n in range(200) if n % 4]

@@ -144,8 +144,32 @@ def test_errors_name_their_cause(model, load, player, tmp_path):
     }.items():
         with pytest.raises(TypeError, match=words):
             call()
-    with pytest.warns(UserWarning, match="top_q"):
-        model.chat("Hi", extra={"top_q": 1})
+
+
+def test_losses_are_warned_of_at_the_callers_line(model, load, player):
+    tools = {"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "required"}
+    with load(player, context=64) as short:
+        for words, call in [
+            ("top_q", lambda: model.chat("Hi", extra={"top_q": 1})),
+            ("top_q", lambda: list(model.stream("Hi", extra={"top_q": 1}))),
+            ("extra.seed", lambda: model.chat("Hi", seed=1, extra={"seed": 2})),
+            ("only the first", lambda: list(model.stream("Hi", extra={"n": 2}))),
+            ("tool calls", lambda: list(model.stream("Call!", extra=tools))),
+            ("cut off", lambda: list(short.stream("Endless!"))),
+        ]:
+            with pytest.warns(UserWarning, match=words) as caught:
+                call()
+            assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.slow
+def test_it_sends_no_telemetry_and_leaves_the_programs_warnings_alone(shell, tiny_folder):
+    del shell.environment["HF_HUB_DISABLE_TELEMETRY"]
+    code = (
+        "import sys, warnings, tokenmill; tokenmill.load(sys.argv[1]); import huggingface_hub; "
+        "print(huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY, 'PIL' in str(warnings.filters))"
+    )
+    assert shell.run(tiny_folder, program=[sys.executable, "-c", code])[0] == "True False\n"
 
 
 @pytest.mark.slow
@@ -189,12 +213,15 @@ def test_a_program_ends_cleanly_in_the_middle_of_a_reply(shell, tiny_folder):
 
 
 @pytest.mark.slow
-def test_embedding_and_reranking(load):
+def test_embedding_and_reranking(load, monkeypatch):
+    monkeypatch.setenv("TOKENMILL_TRUNCATION", "auto")
     with load("sentence-transformers/all-MiniLM-L6-v2", engine="native") as model:
         vectors = model.embed(["A cat.", "A kitten.", "Tax law."] * 700)  # Over a server's limit.
         assert (vectors.shape, model.embed([]).shape) == ((2100, 384), (0, 384))
         assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2]
         np.testing.assert_allclose(model.embed("A cat."), vectors[0], atol=1e-5)
+        with pytest.warns(UserWarning, match=r"cut .*\[1\]"):
+            model.embed(["A cat.", "cat " * 3000])
     with load("cross-encoder/ms-marco-MiniLM-L6-v2") as model:
         scores = model.rerank("What do cats eat?", ["Tax law.", "Cats eat fish.", "It rains."])
         assert np.argmax(scores) == 1

@@ -4,6 +4,7 @@ import json
 import re
 import socket
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +26,8 @@ def test_a_chat_in_a_terminal_with_no_server(shell, player):
         terminal.expect(r"three 🌾 four\r\n\S*\[\d+ tokens, [\d.]+ tokens/s, first after")
         terminal.say('"""Tell!\r  two\r"""')
         terminal.expect(r'got \["Be brief.", "Count!", "one, [^"]*", "Tell!\\n  two"\]')
+        terminal.say("/retry")
+        terminal.expect(r'got \["Be brief.", "Count!", "one, [^"]*", "Tell!')
         terminal.say("Endless!")
         terminal.expect("mill mill")
         terminal.type("\x03")
@@ -37,6 +40,9 @@ def test_a_chat_in_a_terminal_with_no_server(shell, player):
         terminal.expect("/cleer is no command")
         terminal.say("/image absent.png")
         terminal.expect("error: Cannot read the image 'absent.png'")
+        terminal.say(f"/image {__file__}")
+        terminal.say("Hi")
+        terminal.expect("The image goes again with /retry")
         terminal.say("/clear")
         terminal.say("/system Be long.")
         terminal.say("Tell!\x1b\rb\x1b[200~\rpasted\x1b[201~")
@@ -90,6 +96,7 @@ def test_a_schema_is_kept_and_json_that_is_cut_is_a_failure(shell, server):
     for given in (schema, "s.json"):
         output, _ = shell.run("run", "served", "City?", "--schema", given)
         assert json.loads(output) == {"city": "Rome"}
+    assert "requird" in shell.run("run", "served", "City?", "--schema", '{"requird": []}')[1]
     cut = ("--schema", schema, "--max-tokens", 3)
     assert "incomplete" in shell.failure("run", "served", "City?", *cut)
 
@@ -146,7 +153,9 @@ def test_ps_stop_and_rm_follow_the_server(shell, server):
 def test_list_shows_what_is_stored_until_rm_unloads_and_deletes_it(shell, server, player):
     (shell.folder / "config.yaml").write_text(f"models: {{served: '{player}', gone: ./gone}}")
     assert re.search(r"served +path +1 MB +q8 1 MB\ngone +path +- +-\n", shell.run("list")[0])
-    assert re.match("Unloaded served from the server.*\nRemoved", shell.run("rm", "served")[0])
+    output, errors = shell.run("rm", "gone", "served", status=1)
+    assert re.match("Unloaded served from the server.*\nRemoved", output)
+    assert "Nothing is stored for gone" in errors
     assert server.models()["served"].state == "unloaded"
     assert re.search(r"served +path +1 MB +-\n", shell.run("list")[0])
 
@@ -174,3 +183,24 @@ def test_models_fails_for_a_named_model_that_cannot_run(shell, player):
 @slow
 def test_the_version(shell):
     assert shell.run("--version")[0] == f"tokenmill {version('tokenmill')}\n"
+
+
+@slow
+def test_a_history_that_cannot_be_saved_is_told_of_once(shell, server):
+    (shell.folder / "state").write_text("No folder.")
+    with shell.terminal("run", "served") as terminal:
+        terminal.say("Hi")
+        terminal.say("/bye")
+        assert terminal.status() == 0
+    assert terminal.screen.count(b"history is not saved") == 1
+
+
+@slow
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is full")
+def test_output_that_cannot_be_written_is_one_error_line(shell, server):
+    with (
+        Path("/dev/full").open("wb") as full,
+        shell.start("run", "served", "Hi", stdout=full) as run,
+    ):
+        _, errors = run.communicate(b"", timeout=60)
+    assert (run.returncode, errors) == (1, b"error: [Errno 28] No space left on device\n")

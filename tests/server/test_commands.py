@@ -66,7 +66,7 @@ def test_chat_remembers_and_ctrl_c_stops_only_the_reply(cache_dir, tmp_path):
         type_in(chat, "Go on")
         chat.wait_for("error: .*turns: 3")
         chat.process.stdin.close()
-        assert chat.process.wait(60) == 0
+        assert chat.process.wait(60) == 1
 
 
 def test_chat_names_what_is_wrong(smol, cache_dir):

@@ -293,3 +293,9 @@ def test_huge_images_are_refused_under_a_cap_on_memory(config, cache_dir):
         assert "lacks the memory" in server.post(messages=asking(png_of(7000, 7000, 9))).text
         assert server.post(messages=asking(B)).status_code == 200
         assert "Traceback" not in server.log
+
+
+def test_bare_base64_may_use_the_alphabet_for_urls(server):
+    text = encoded(A).replace("+", "-").replace("/", "_")
+    assert {"-", "_"} & {*text[:4096]}
+    assert "A picture." in send(server, OLLAMA, ("user", "Which?", text)).text

@@ -1,11 +1,15 @@
 """What is particular to Ollama's API. The rest is in test_dialects."""
 
+import asyncio
 import json
 from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 
+from engines.options import ModelSpec
+from server.apis.ollama import pulls
+from server.http.errors import ApiError
 from server.http.wire import DROPPED_MESSAGES_HEADER
 from tests.in_process import serving
 from tests.live import SMOL, bearer, user, wait_until
@@ -276,3 +280,13 @@ def test_changes_need_an_admin_and_a_name_on_the_hub(tiny_folder, cache_dir, mon
         assert [post(server, "pull").status_code, delete(server, "m").status_code] == [200, 400]
         names = (SMOL, f"hf.co/{SMOL}", "not/pulled")
         assert [delete(server, name).status_code for name in names] == [409, 409, 404]
+
+
+def test_no_pull_begins_while_its_model_is_deleted(tmp_path):
+    spec = ModelSpec("acme/plain", "acme/plain", tmp_path)
+
+    async def pull():
+        await anext(pulls.follow(spec.variant("q4"), None))
+
+    with pulls.held_off(spec), pytest.raises(ApiError, match="being deleted"):
+        asyncio.run(pull())

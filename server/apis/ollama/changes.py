@@ -14,9 +14,11 @@ from engines.loading.failures import explained
 from engines.options import ModelSpec
 from engines.registry.background import in_background
 from engines.registry.catalog import LATEST
+from engines.registry.registry import Registry
 from server import storage
 from server.apis.ollama import pulls
 from server.apis.ollama.models import OneModel
+from server.config.specs import Config
 from server.http.errors import ApiError, as_api_error, invalid_value
 from server.http.exchange import Exchange
 from server.http.wire import Json
@@ -49,15 +51,18 @@ async def pull(exchange: Exchange) -> Response:
 
 async def delete(exchange: Exchange) -> Response:
     _check_allowed(exchange)
-    config, registry = exchange.config, exchange.registry
+    config = exchange.config
     spec = _on_the_hub(exchange, (await exchange.parse(OneModel.checked)).model)
     listed = [*config.settings.models, *(model.name for model in config.models)]
     if config.has_entry(spec.name) or any(storage.covers(spec, name) for name in listed):
         message = f"{spec.name} is in the server's config or on its command line. Remove it there."
         raise ApiError(409, "model_listed", message, "model")
-    if any(storage.covers(spec, name) for name in pulls.under_way()):
-        message = f"{spec.name} is being pulled. Try again when that has ended."
-        raise ApiError(409, "model_busy", message, "model")
+    with pulls.held_off(spec):
+        await _remove(spec, config, exchange.registry)
+    return JSONResponse(_SUCCESS)
+
+
+async def _remove(spec: ModelSpec, config: Config, registry: Registry) -> None:
     doomed = [m for m in config.pulled_models() if storage.covers(spec, m.name)]
     if not any(is_hub_name(m.source) for m in doomed):
         raise ApiError(404, "model_not_found", f"{spec.name} has not been pulled.", "model")
@@ -73,7 +78,6 @@ async def delete(exchange: Exchange) -> Response:
     spec = next((m for m in doomed if plain_name(m.name) == plain_name(spec.name)), spec)
     in_use = [entry.spec for entry in registry.entries().values()]
     await in_background(lambda: list(storage.remove(config, [spec], in_use)))
-    return JSONResponse(_SUCCESS)
 
 
 def _to_fetch(exchange: Exchange, given: str) -> str | None:

@@ -30,7 +30,7 @@ def count_turns(numbers: Sequence[int], text: ModelText) -> int:
 
 
 def read_context(numbers: Sequence[int], text: ModelText) -> list[Message] | None:
-    """None if another server or another model wrote it."""
+    """None if another server wrote it, or a model with another size of vocabulary."""
     first_mark = len(text.tokenizer.token_bytes)
     messages, start = [], 0
     for at, number in enumerate(numbers):

@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from engines.files.progress import Progress
 from engines.loading.memory import Memory
 from engines.options import ModelSpec
 from server import storage
+from server.http.errors import ApiError
 
 logger = logging.getLogger("tokenmill")
 
@@ -24,18 +26,32 @@ class _Pull:
 
 
 _running: dict[str, _Pull] = {}
+_deleting: list[ModelSpec] = []
 
 
-def under_way() -> list[str]:
-    return list(_running)
+@contextmanager
+def held_off(spec: ModelSpec) -> Iterator[None]:
+    """While a model is deleted, no pull may write its files."""
+    if any(storage.covers(spec, name) for name in _running):
+        raise _busy(spec, "pulled")
+    _deleting.append(spec)
+    try:
+        yield
+    finally:
+        _deleting.remove(spec)
+
+
+def _busy(spec: ModelSpec, doing: str) -> ApiError:
+    message = f"{spec.name} is being {doing}. Try again when that has ended."
+    return ApiError(409, "model_busy", message, "model")
 
 
 async def follow(spec: ModelSpec, memory: Memory) -> AsyncIterator[Progress]:
     """The pull goes on if its followers leave."""
-    pull, updates = (
-        _running.get(spec.name) or _start(spec, memory),
-        asyncio.Queue[Progress | None](),
-    )
+    if any(storage.covers(doomed, spec.name) for doomed in _deleting):
+        raise _busy(spec, "deleted")
+    pull = _running.get(spec.name) or _start(spec, memory)
+    updates = asyncio.Queue[Progress | None]()
     pull.followers.add(updates)
     try:
         while progress := await updates.get():

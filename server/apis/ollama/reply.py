@@ -44,10 +44,17 @@ def durations(exchange: Exchange) -> Json:
 
 class OllamaReply:
     def __init__(
-        self, exchange: Exchange, reply: Reply, model: str, spelling: Spelling, closing: Closing
+        self,
+        exchange: Exchange,
+        reply: Reply,
+        model: str,
+        spelling: Spelling,
+        notes: Json,
+        closing: Closing | None = None,
     ) -> None:
+        """`notes` go in the last line."""
         self._exchange, self._reply, self._closing = exchange, reply, closing
-        self._model, self._spelling = model, spelling
+        self._model, self._spelling, self._notes = model, spelling, notes
 
     async def response(self, *, streams: bool) -> Response:
         if streams:
@@ -72,7 +79,8 @@ class OllamaReply:
         reply, end = self._reply, self._reply.ends[0]
         return {
             **line(self._model, self._spelling, shown, "length" if end.is_cut else "stop"),
-            **await self._closing(whole),
+            **(await self._closing(whole) if self._closing else {}),
+            **self._notes,
             **durations(self._exchange),
             "prompt_eval_count": reply.prompt_tokens,
             "prompt_eval_duration": _nanoseconds(reply.reading_seconds),

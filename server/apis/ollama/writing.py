@@ -8,6 +8,7 @@ from server.apis.ollama.fields import Generating
 from server.apis.ollama.generate import GenerateRequest
 from server.apis.ollama.reply import OllamaReply, Spelling, as_message, as_response, line
 from server.conversation.events import Said
+from server.conversation.prompt import Prompt
 from server.conversation.reply import Reply
 from server.conversation.start import dropped, start, start_passage
 from server.conversation.types import Message, Passage
@@ -25,13 +26,8 @@ async def chat(exchange: Exchange) -> Response:
     name = await asked.served(exchange)
     reply, prompt = await start(exchange, name, conversation)
     _check_context(exchange, asked, reply)
-
-    async def closing(_: Said) -> Json:
-        return dropped(prompt) if prompt.dropped_messages else {}
-
-    return await OllamaReply(exchange, reply, name, as_message, closing).response(
-        streams=asked.stream
-    )
+    writer = OllamaReply(exchange, reply, name, as_message, _dropped(prompt))
+    return await writer.response(streams=asked.stream)
 
 
 async def generate(exchange: Exchange) -> Response:
@@ -51,11 +47,7 @@ async def _go_on(
 ) -> OllamaReply:
     reply, _ = await start_passage(exchange, name, passage, asked.decoding(), asked.wanted_format())
     _check_context(exchange, asked, reply)
-
-    async def closing(_: Said) -> Json:
-        return {}
-
-    return OllamaReply(exchange, reply, name, as_response, closing)
+    return OllamaReply(exchange, reply, name, as_response, {})
 
 
 async def _turn(exchange: Exchange, name: str, asked: GenerateRequest) -> OllamaReply:
@@ -78,10 +70,13 @@ async def _turn(exchange: Exchange, name: str, asked: GenerateRequest) -> Ollama
         system = [message for message in conversation.messages if message.role == "system"]
         turns = [message for message in conversation.messages if message.role != "system"]
         kept = [*system, *turns[prompt.dropped_messages :], Message("", "assistant", said.text)]
-        context = {"context": await exchange.off_loop(write_context, kept, text)}
-        return context | (dropped(prompt) if prompt.dropped_messages else {})
+        return {"context": await exchange.off_loop(write_context, kept, text)}
 
-    return OllamaReply(exchange, reply, name, as_response, closing)
+    return OllamaReply(exchange, reply, name, as_response, _dropped(prompt), closing)
+
+
+def _dropped(prompt: Prompt) -> Json:
+    return dropped(prompt) if prompt.dropped_messages else {}
 
 
 async def _load_or_unload(exchange: Exchange, asked: Generating, spelling: Spelling) -> Response:

@@ -1,0 +1,44 @@
+import time
+
+import pytest
+
+from engines.loading.model import open_model
+from server.client.client import CHAT, Client
+from server.client.remote import Server
+from server.config.load import load_config
+from tests.in_process import serving
+from tests.live import user
+
+
+@pytest.mark.parametrize(
+    ("url", "flags", "sent"),
+    [
+        ("http://localhost:1", {}, "Bearer admin"),
+        ("http://own.invalid:1", {}, "Bearer admin"),
+        ("http://other.invalid:1", {}, None),
+        ("http://other.invalid:1", {"api_keys": ["given"]}, "Bearer given"),
+    ],
+)
+def test_a_config_files_keys_stay_with_its_server(tmp_path, url, flags, sent):
+    (file := tmp_path / "c.yaml").write_text("{host: own.invalid, api_keys: a, admin_keys: admin}")
+    with Server(load_config((), flags, str(file)), url, 1).http as unconnected:
+        assert unconnected.headers.get("authorization") == sent
+
+
+def test_a_stream_that_is_slow_to_begin_still_names_its_losses(tiny_folder, cache_dir, monkeypatch):
+    def slowly(*arguments):
+        time.sleep(1)
+        return open_model(*arguments)
+
+    monkeypatch.setattr("engines.registry.residents.open_model", slowly)
+    config, losses = "{keep_alive_time: 0.5, preload: false}", []
+    with serving(tiny_folder, config=config, cache_dir=cache_dir, ready=False) as server:
+
+        def send(method, path, body):
+            response = server.http.request(method, path, content=body)
+            assert "x-tokenmill-ignored-fields" not in response.headers
+            return response
+
+        body = {"model": str(tiny_folder), "messages": user("Hi"), "stream": True}
+        list(Client(send).events(CHAT, body | {"max_tokens": 1, "top_q": 1}, losses.append))
+    assert losses == ["top_q"]
