@@ -1,6 +1,7 @@
 """The commands and flags of `tokenmill`."""
 
 import argparse
+import math
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,13 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def number(text: str) -> float:
+    """argparse shows this function's name."""
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tokenmill", description="An OpenAI-compatible inference server."
@@ -45,9 +53,12 @@ def make_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, dest="command")
 
-    def add(name: str, job: str, *settings: str) -> argparse.ArgumentParser:
+    def add(name: str, job: str, *settings: str, alias: str = "") -> argparse.ArgumentParser:
         # No abbreviations: a later flag would make today's ambiguous.
-        command = commands.add_parser(name, help=job, description=job, allow_abbrev=False)
+        command = commands.add_parser(
+            name, aliases=alias.split(), help=job, description=job, allow_abbrev=False
+        )
+        command.set_defaults(command=name)
         command.add_argument(
             "--config", help=f"default: ./config.yaml, else config.yaml in {USUAL_CONFIG_FOLDER}"
         )
@@ -75,7 +86,7 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "models", nargs="*", metavar="MODEL", help=f"{_MODEL} (default: the config's models)"
         )
-    add("list", "list the models on this machine, and the disk that they take")
+    add("list", "list the models on this machine, and the disk that they take", alias="ls")
     remove = add("rm", "delete what was downloaded and converted for models", "host", "port")
     remove.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
     ps = add("ps", "list the models that a running server has in memory", "host", "port")
@@ -131,6 +142,6 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
         help="shown with the first message; may be repeated",
     )
     run.add_argument("--max-tokens", type=int, metavar="N", help="in a reply (default: no limit)")
-    run.add_argument("--temperature", type=float, metavar="T", help="default: the model's own")
+    run.add_argument("--temperature", type=number, metavar="T", help="default: the model's own")
     run.add_argument("--seed", type=int, metavar="N", help="the same one gives the same reply")
     run.add_argument("--local", action="store_true", help="in this process, even if a server runs")

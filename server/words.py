@@ -20,6 +20,8 @@ def parse(words: list[str]) -> dict[str, Any]:
     if words[:1] == ["run"] and "--" in words:
         end = words.index("--")
         words = [*words[:end], *(_PLAIN + word for word in words[end + 1 :])]
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
     parser = make_parser()
     parsed, extra = parser.parse_known_args(words)
     arguments = vars(parsed)

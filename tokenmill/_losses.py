@@ -22,14 +22,15 @@ def warn_of_loss(names: str) -> None:
     warn(f"Tokenmill loosened or left out: {names}")
 
 
-def warn_of_unstreamed(choice: Json, asked: Json) -> None:
-    """A stream has only the first reply's text. `choice` is a reply's last piece."""
-    if choice["index"]:
-        warn("A stream has only the first of `n` replies. Use `chat`, whose `raw` has them all.")
-    elif choice["finish_reason"] == "tool_calls":
-        warn("A stream leaves out tool calls. Use `chat`, whose `raw` has them.")
-    elif choice["finish_reason"] == "length" and not asked.keys() & {
-        "max_tokens",
-        "max_completion_tokens",
-    }:
-        warn("The reply was cut off at the end of the context. Shorten the prompt.")
+def warn_of_unstreamed(event: Json, asked: Json) -> None:
+    """A stream has only the first reply's text, with no `raw` to look in."""
+    is_limited = asked.keys() & {"max_tokens", "max_completion_tokens"}
+    for choice in (choice for choice in event["choices"] if choice["finish_reason"]):
+        if dropped := event.get("dropped_messages"):
+            warn(f"Tokenmill dropped {dropped} old messages that did not fit.")
+        if choice["index"]:
+            warn("A stream has only the first of `n` replies. Use `chat`, whose `raw` has all.")
+        elif choice["finish_reason"] == "tool_calls" or asked.get("logprobs"):
+            warn("A stream leaves out tool calls and logprobs. Use `chat`, whose `raw` has them.")
+        elif choice["finish_reason"] == "length" and not is_limited:
+            warn("The reply was cut off at the end of the context. Shorten the prompt.")

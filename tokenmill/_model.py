@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Generator, Iterable
-from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
+from tokenmill._packages import check_not_hidden
 from tokenmill._types import Options, Prompt, Reply, Settings
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tokenmill._session import Session
 
 T = TypeVar("T")
+_Truncation = Literal["auto", "disabled"] | None
 
 
 def load(
@@ -28,6 +30,7 @@ def load(
 
     It is downloaded and converted the first time.
     """
+    check_not_hidden()
     from tokenmill._session import Session
 
     return Model(Session(model, config, settings))
@@ -55,24 +58,40 @@ class Model:
         """The reply's text, piece by piece. Leaving the loop, or closing this, stops the work."""
         yield from self._session.pieces(prompt, options)
 
-    def parse(self, prompt: Prompt, shape: type[T], **options: Unpack[Options]) -> T:
+    @overload
+    def parse(self, prompt: Prompt, shape: type[T], **options: Unpack[Options]) -> T: ...
+    @overload  # Such as a Literal or a union, which are no classes.
+    def parse(self, prompt: Prompt, shape: Any, **options: Unpack[Options]) -> Any: ...
+    def parse(self, prompt: Prompt, shape: Any, **options: Unpack[Options]) -> Any:
         """A reply held to the schema of a Pydantic model, or of any type that Pydantic takes."""
         return self._session.parsed([prompt], shape, options, numbered=False)[0]
 
+    @overload
     def parse_many(
         self, prompts: Iterable[Prompt], shape: type[T], **options: Unpack[Options]
-    ) -> list[T]:
+    ) -> list[T]: ...
+    @overload
+    def parse_many(
+        self, prompts: Iterable[Prompt], shape: Any, **options: Unpack[Options]
+    ) -> list[Any]: ...
+    def parse_many(
+        self, prompts: Iterable[Prompt], shape: Any, **options: Unpack[Options]
+    ) -> list[Any]:
         return self._session.parsed(_several(prompts, "prompts"), shape, options)
 
-    def embed(self, texts: str | Iterable[str]) -> NDArray[np.float32]:
-        """A row for each text, or one vector for one string."""
+    def embed(
+        self, texts: str | Iterable[str], *, truncation: _Truncation = None
+    ) -> NDArray[np.float32]:
+        """A row for each text, or one vector for one string. `auto` cuts long ones to fit."""
         if isinstance(texts, str):
-            return self._session.vectors([texts]).ravel()
-        return self._session.vectors(list(texts))
+            return self._session.vectors([texts], truncation).ravel()
+        return self._session.vectors(list(texts), truncation)
 
-    def rerank(self, query: str, documents: Iterable[str]) -> list[float]:
+    def rerank(
+        self, query: str, documents: Iterable[str], *, truncation: _Truncation = None
+    ) -> list[float]:
         """A score for each document, in their order. Higher is more relevant."""
-        return self._session.scores(query, list(_several(documents, "documents")))
+        return self._session.scores(query, list(_several(documents, "documents")), truncation)
 
     def close(self) -> None:
         """Frees its memory. Calls that are under way raise an `Error`."""

@@ -21,6 +21,7 @@ from server.config.problems import ConfigError, nearest
 from server.http.errors import as_api_error
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tokenmill._losses import warn, warn_of_loss, warn_of_unstreamed
+from tokenmill._schemas import Exact
 from tokenmill._types import Error, Options, Prompt, Reply, Settings
 
 T = TypeVar("T")
@@ -54,8 +55,13 @@ class Session:
     def parsed(
         self, prompts: Iterable[Prompt], shape: type[T], options: Options, *, numbered: bool = True
     ) -> list[T]:
+        if isinstance(shape, Mapping):
+            raise TypeError(
+                "shape must be a type, such as a Pydantic model. For a JSON schema, give `chat` "
+                "a response_format in `extra`."
+            )
         adapter, values = TypeAdapter(shape), []
-        form = held_to(adapter.json_schema())
+        form = held_to(adapter.json_schema(schema_generator=Exact))
         with closing(self._replies(prompts, options, form, numbered=numbered)) as replies:
             for index, reply in replies:
                 with _as_error(index if numbered else None):
@@ -66,25 +72,28 @@ class Session:
         with _as_error():
             body = self._writer(options, {})(prompt) | {"stream": True}
             with closing(self.app.client.events(CHAT, body, warn_of_loss)) as events:
-                for choice in (choice for event in events for choice in event["choices"]):
-                    if not choice["index"] and (text := choice["delta"].get("content")):
-                        yield text
-                    if choice["finish_reason"]:
-                        warn_of_unstreamed(choice, body)
+                for event in events:
+                    warn_of_unstreamed(event, body)
+                    for choice in event["choices"]:
+                        if not choice["index"] and (text := choice["delta"].get("content")):
+                            yield text
 
-    def vectors(self, texts: list[str]) -> NDArray[np.float32]:
+    def vectors(self, texts: list[str], truncation: str | None) -> NDArray[np.float32]:
         body = {"input": texts or ["."], "encoding_format": "base64"}  # None has a width too.
-        rows = self._post("/v1/embeddings", body)["data"]
+        rows = self._post("/v1/embeddings", body, truncation)["data"]
         vectors = [np.frombuffer(base64.b64decode(row["embedding"]), "<f4") for row in rows]
         return np.array(vectors, np.float32)[: len(texts)]
 
-    def scores(self, query: str, documents: list[str]) -> list[float]:
-        results = self._post("/v1/rerank", {"query": query, "documents": documents})["results"]
+    def scores(self, query: str, documents: list[str], truncation: str | None) -> list[float]:
+        body = {"query": query, "documents": documents}
+        results = self._post("/v1/rerank", body, truncation)["results"]
         return _in_order((result["index"], result["relevance_score"]) for result in results)
 
-    def _post(self, path: str, body: Json) -> Json:
+    def _post(self, path: str, body: Json, truncation: str | None) -> Json:
         with _as_error():
-            answer = self.app.client.post(path, body | {"model": self.app.model})
+            answer = self.app.client.post(
+                path, body | {"model": self.app.model, "truncation": truncation}
+            )
         if cut := answer.get("truncated_inputs"):
             warn(f"Tokenmill cut these texts to fit the model, by index: {cut}")
         return answer
@@ -168,7 +177,7 @@ def _validated(reply: Reply, adapter: TypeAdapter[T]) -> T:
     if reply.finish_reason == "length":
         raise RefusedError(
             f"The reply was cut off after {reply.completion_tokens} tokens. Raise max_tokens or "
-            "context, or bound the schema's strings and lists.",
+            "context, remove any stop, or bound the schema's strings and lists.",
             "reply_cut_off",
         )
     try:

@@ -61,6 +61,15 @@ def snapshot(repo: str, revision: str | None) -> Path:
         return Path(str(fetch(revision=revision)))
 
 
+def cached_repos() -> list[str]:
+    """By their folders' names, since a scan of the cache takes long."""
+    with LATE_IMPORT:
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+    folders = sorted(Path(HF_HUB_CACHE).glob("models--*"))
+    return [folder.name.removeprefix("models--").replace("--", "/") for folder in folders]
+
+
 def file_sizes(repo: str, commit: str) -> dict[str, int]:
     """From the list that came with the snapshot. Empty if none did."""
     from huggingface_hub import get_cached_repo_tree

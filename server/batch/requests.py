@@ -16,6 +16,7 @@ from server.client.errors import RefusedError
 from server.config.problems import ConfigError
 
 _URLS = (CHAT, "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/rerank")
+_KEYS = ("custom_id", "method", "url", "body")
 _MOST_NAMES = 100
 
 
@@ -28,6 +29,7 @@ class Line:
     model: Any = None
     problem: RefusedError | None = None
     """Why it cannot be sent."""
+    unknown_keys: tuple[str, ...] = ()
 
 
 class Requests:
@@ -105,7 +107,8 @@ class Requests:
         if body.get("stream"):
             return bad("invalid_body", "asks for a stream. Remove 'stream'.", id_)
         body |= {"model": self._model} if self._model else {}
-        return Line(number, id_, url, encoded(body), body.get("model"))
+        unknown = tuple(key for key in request if key not in _KEYS)
+        return Line(number, id_, url, encoded(body), body.get("model"), unknown_keys=unknown)
 
 
 def _repeated(line: Line) -> Line:

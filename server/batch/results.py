@@ -54,7 +54,8 @@ class Results:
         if int(number) >= len(digests) or digests[int(number)] != int(digest, 16):
             raise ConfigError(
                 f"Line {place} of {name} answers another request, or another --model, than line "
-                f"{number} of {self._requests.path}. Delete that result, or name a new file."
+                f"{number} of {self._requests.path}. If you changed that line, delete its "
+                "result. If you moved or removed lines, name a new file."
             )
         if not self.done[int(number)]:
             self._mark(int(number), result)
@@ -89,7 +90,8 @@ def _is_torn(text: bytes) -> bool:
 
 @contextmanager
 def open_results(path: Path, requests: Requests) -> Iterator[Results]:
-    if path.exists() and (not path.is_file() or path.samefile(requests.path)):
+    is_taken = path.exists() and (not path.is_file() or path.samefile(requests.path))
+    if is_taken or str(path) == "-":
         raise ConfigError(f"{path} cannot take the results. Name a file of their own.")
     with path.open("a+b") as file:
         try:

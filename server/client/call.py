@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -29,6 +30,12 @@ def closed_error() -> RefusedError:
     return RefusedError("The model is closed. Load it again.", "closed")
 
 
+def exiting_error() -> RefusedError:
+    """From then on, Python's thread pools take no work."""
+    problem = "Python is exiting, since the main thread has ended."
+    return RefusedError(f"{problem} Join the threads that use a model before that.", "closed")
+
+
 class Call(httpx.SyncByteStream):
     """httpx's own ASGI transport is for the loop's thread only, and holds a stream to its end."""
 
@@ -49,7 +56,8 @@ class Call(httpx.SyncByteStream):
         try:
             await app(scope, self._receive, self._send)
         except Exception:  # The app has answered with a 500 that points here.
-            logger.exception("A request failed")
+            if threading.main_thread().is_alive():
+                logger.exception("A request failed")
         finally:
             self._sent.put(None)
             if on_end:
@@ -71,6 +79,8 @@ class Call(httpx.SyncByteStream):
         except BaseException:
             self.close()
             raise
+        if head["status"] == 500 and not threading.main_thread().is_alive():
+            raise exiting_error()
         return httpx.Response(head["status"], headers=head["headers"], stream=self)
 
     def __iter__(self) -> Iterator[bytes]:

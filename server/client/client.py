@@ -1,6 +1,7 @@
 """Requests as JSON, and refusals as errors, whatever carries them."""
 
 import json
+import operator
 from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
@@ -51,7 +52,7 @@ class Client:
 
 
 def encoded(body: Json) -> bytes:
-    return json.dumps(body).encode()
+    return json.dumps(body, default=operator.index).encode()  # Such as NumPy's integers.
 
 
 def body_of(response: httpx.Response) -> Json:

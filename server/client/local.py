@@ -19,7 +19,7 @@ from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.system.memory import return_freed_memory
 from server.app import create_app
-from server.client.call import Call, closed_error, take
+from server.client.call import Call, closed_error, exiting_error, take
 from server.client.client import Client
 from server.client.errors import RefusedError
 from server.config.specs import Config
@@ -51,7 +51,7 @@ class LocalApp:
         """It serves only `model`, if one is named."""
         config = _unguarded(config)
         settings = config.settings
-        self.catalog = Catalog([config.as_served(model)]) if model else config.catalog()
+        self.catalog = config.catalog() if model is None else Catalog([config.as_served(model)])
         memory = Memory(settings.max_memory, settings.kv_cache_memory)
         if not settings.kv_cache_memory:
             memory.host.cache.most_idle = _MOST_IDLE_BYTES
@@ -146,6 +146,8 @@ class LocalApp:
         if os.getpid() != self._process:
             problem = "A model's threads do not survive a fork."
             raise RefusedError(f"{problem} Load it in the process that uses it.", "forked")
+        if not threading.main_thread().is_alive():
+            raise exiting_error()
         with self._turn:  # So that all work begins before the end does, and is told of it.
             if self._is_stopped:
                 raise closed_error()

@@ -22,6 +22,7 @@ from server.client.local import LocalApp
 from server.config.problems import ConfigError
 from server.config.specs import Config
 from server.http.wire import IGNORED_FIELDS_HEADER, REQUEST_ID_HEADER
+from server.terminal.output import aside
 
 logger = logging.getLogger("tokenmill")
 
@@ -38,6 +39,8 @@ def run(config: Config, source: Path, target: Path, model: str | None) -> None:
     try:
         requests = Requests(source, model and app.model)
         _check_any_can_run(requests, app.catalog)
+        if model and not target.exists():  # So that a wrong name leaves no file behind.
+            app.load()
         with open_results(target, requests) as results:
             if (before := results.count) < requests.count:
                 if model:
@@ -58,6 +61,8 @@ def run(config: Config, source: Path, target: Path, model: str | None) -> None:
         f"Results in {target}: {results.count:,}{earlier}. {results.failed:,} failed. "
         f"It took {time.monotonic() - started:.1f} s."
     )
+    if results.failed:
+        aside("To try a failed line again, delete its result and run the same command.")
 
 
 def _check_any_can_run(requests: Requests, catalog: Catalog) -> None:
@@ -124,7 +129,8 @@ class _Batch:
         }
         self._results.write(line, head | {"body": body}, refusal)
         self._meter.update()
-        names = response.headers.get(IGNORED_FIELDS_HEADER)
+        beside = (f"{key[:100]!r} outside its body" for key in line.unknown_keys)
+        names = ", ".join([*response.headers.get_list(IGNORED_FIELDS_HEADER), *beside])
         if names and names not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(names)
             logger.warning("Line %d, and any like it: loosened or left out %s", line.number, names)

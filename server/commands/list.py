@@ -26,10 +26,8 @@ def run(config: Config) -> None:
         repos = {r.repo_id: r for r in scan_cache_dir().repos if r.repo_type == "model"}
     known = [*map(config.spec, config.settings.models), *config.pulled_models()]
     rows = {spec.name: _cells(spec, repos) for spec in known}
-    # `serve` and the library leave no record but a conversion. The rest is other programs'.
-    for repo in sorted(repos.keys() - {spec.source for spec in known}):
-        if _conversions(spec := ModelSpec(repo, repo, config.cache_dir), repo):
-            rows.setdefault(repo, _cells(spec, repos))
+    for repo in sorted({*config.converted_repos()} - {spec.source for spec in known}):
+        rows.setdefault(repo, _cells(ModelSpec(repo, repo, config.cache_dir), repos))
     print_table([_HEADINGS, *([name, *cells] for name, cells in rows.items())])
     if not rows:
         aside("There are none yet. Get one with `tokenmill run OWNER/NAME`.")

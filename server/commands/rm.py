@@ -25,7 +25,8 @@ def run(config: Config) -> None:
         if any(map(config.has_entry, (spec.name, plain_name(spec.name)))) and not sharing:
             print(f"{config.file} still lists it, so it is prepared again when it is next used.")
     if absent:
-        raise ConfigError(f"Nothing is stored for {', '.join(absent)}. See `tokenmill list`.")
+        hint = config.nearest_to(absent[0])
+        raise ConfigError(f"Nothing is stored for {', '.join(absent)}.{hint} See `tokenmill list`.")
 
 
 def _unload(config: Config) -> None:

@@ -27,6 +27,7 @@ _VARIABLES = {
 # Were these only warned of, a slip would leave the server open.
 _VARIABLES |= {"TOKENMILL_API_KEY": "api_keys", "TOKENMILL_ADMIN_KEY": "admin_keys"}
 _CONFIG_VARIABLE = "TOKENMILL_CONFIG"
+_HERE = Path("config.yaml")
 
 
 def load_config(
@@ -38,8 +39,14 @@ def load_config(
 ) -> Config:
     """`models`, `flags` and `file` are what the command line gave, or else the library."""
     # In the folder of a program that uses the library, a config.yaml is that program's.
-    path = _find_file(file or os.environ.get(_CONFIG_VARIABLE), looks_here=from_command)
-    from_file = _read_file(path) if path else {}
+    path = _find_file(named := file or os.environ.get(_CONFIG_VARIABLE), looks_here=from_command)
+    try:
+        from_file = _read_file(path) if path else {}
+    except ConfigError as error:
+        if named or path != _HERE:
+            raise
+        remedy = f"If that file is another program's, give --config FILE, or --config {os.devnull}."
+        raise ConfigError(f"{error} {remedy}") from error
     overrides = _read_environment() | _checked(
         flags,
         lambda key: f"--{key.replace('_', '-').replace('-keys', '-key')}" if from_command else key,
@@ -65,7 +72,7 @@ def load_config(
 def _find_file(named: str | None, *, looks_here: bool) -> Path | None:
     if named:
         return Path(named).expanduser()
-    usual = [Path("config.yaml")] * looks_here + [config_folder() / "config.yaml"]
+    usual = [_HERE] * looks_here + [config_folder() / "config.yaml"]
     return next((path for path in usual if path.is_file()), None)
 
 

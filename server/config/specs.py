@@ -1,6 +1,7 @@
 """From settings and a model's name to what the engine is told about that model."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import NoSuchSourceError
-from engines.files import pulled
+from engines.files import hub, pulled
 from engines.files.sources import in_ollama
 from engines.names import did_you_mean, meant_by
 from engines.options import ModelSpec, PrefixFolder, split_variant
 from engines.registry.catalog import Catalog
 from engines.system.files import is_written_as_path
+from engines.weights.store import ENGINES, conversions_of
 from server.config.problems import ConfigError, check_backslashes
 from server.config.schema import DEFAULT_MODEL, ModelEntry, ModelOptions, Settings
 
@@ -55,7 +57,15 @@ class Config:
     def hint_for(self, error: Exception) -> str:
         """The nearest known names, if the error is that a name without an entry names nothing."""
         name = error.model if isinstance(error, NoSuchSourceError) else None
-        return did_you_mean(name, self.names()) if name and not self.has_entry(name) else ""
+        if not name or self.has_entry(name):
+            return ""
+        if (nearest := self.nearest_to(name)) or not re.fullmatch(r"[a-z][a-z0-9.-]*", name):
+            return nearest
+        return f" For Ollama's model of that name, run `ollama pull {name}` first."
+
+    def nearest_to(self, name: str) -> str:
+        """A sentence, after a space; or nothing."""
+        return did_you_mean(name, [*self.names(), *hub.cached_repos()])
 
     def has_entry(self, name: str) -> bool:
         return self._entry(name)[0] is not None
@@ -77,12 +87,26 @@ class Config:
         listed = (name for key, entry in entries for name in (key, *entry.aliases))
         return [*listed, *(record.name for record in pulled.records(self.cache_dir)), DEFAULT_MODEL]
 
+    def converted_repos(self) -> list[str]:
+        """`serve`, `batch` and the library leave no record of a model but its conversion."""
+        return [
+            repo
+            for repo in hub.cached_repos()
+            if any(
+                any(conversions_of(self.cache_dir, engine, repo, None).glob("*/manifest.json"))
+                for engine in ENGINES
+            )
+        ]
+
     def _in_full(self, typed: str) -> str:
         """With its own letter case, and its owner."""
+        if not typed.strip():
+            raise ConfigError("The model's name is empty. Give one, such as owner/name.")
         base, dtype = split_variant(typed)
         if self.has_entry(typed) or isinstance(_source(typed, Path()), Path) or in_ollama(base):
             return typed
-        if len(meant := meant_by(base, names := self.names())) > 1 and base not in names:
+        meant = meant_by(base, self.names()) or meant_by(base, self.converted_repos())
+        if len(meant) > 1 and base not in meant:
             raise ConfigError(f"{base} could be {' or '.join(meant)}. Name it in full.")
         return meant[0] + f"|{dtype}" * bool(dtype) if len(meant) == 1 else typed
 

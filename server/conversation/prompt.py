@@ -24,7 +24,7 @@ _TEMPLATE_BYTES_A_MESSAGE = 32
 
 _Encoded = tuple[list[int], list[ShownImage]]
 
-_LAST_TURN_TOO_LONG = "That is with every old turn dropped, so shorten the last one."
+_LAST_TURN_TOO_LONG = "Shorten the last message, since only earlier turns can be dropped."
 _FOR_IMAGES = (
     " Its images take tokens too: send fewer, ask for low detail, or lower max_image_tokens."
 )

@@ -32,7 +32,7 @@ class Chat:
         self, client: Client, fields: Json, system: str | None, images: Sequence[Json] = ()
     ) -> None:
         """`fields` go with every request, and `images` with the first message."""
-        self._client, self._fields = client, fields | {"truncation": "auto"}
+        self._client, self._fields = client, fields
         self._system, self._images = system, list(images)
         self._turns: list[Json] = []
         self._last_asked: list[Json] = []

@@ -22,8 +22,7 @@ def editor(*, keeps_history: bool) -> Callable[[], str]:
 
     @keys.add("enter", filter=~is_searching)
     def _send_unless_quoted(event: KeyPressEvent) -> None:
-        text = event.current_buffer.text.strip()
-        if text.startswith(_QUOTES) and not text[len(_QUOTES) :].endswith(_QUOTES):
+        if is_unfinished(event.current_buffer.text):
             event.current_buffer.newline(copy_margin=False)
         else:
             event.current_buffer.validate_and_handle()
@@ -49,6 +48,13 @@ def editor(*, keeps_history: bool) -> Callable[[], str]:
         return text
 
     return read
+
+
+def is_unfinished(typed: str) -> bool:
+    """Quotes that close on the line where they open, as a docstring's may, hold nothing open."""
+    text = typed.strip().removeprefix("/system").lstrip()
+    rest = text.removeprefix(_QUOTES)
+    return rest != text and not (rest.endswith(_QUOTES) or _QUOTES in rest.partition("\n")[0])
 
 
 def unquoted(typed: str) -> str:

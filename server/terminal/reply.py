@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 
+import httpx
+
 from engines.files.progress import Meter
 from server.client.client import CHAT, Client, Json
 from server.client.errors import RefusedError
@@ -38,7 +40,7 @@ def show_reply(client: Client, body: Json, *, is_exact: bool = False) -> Shown:
     """Ctrl-C stops it. With `is_exact`, a pipe gets even control characters."""
     shown, clock, is_watched = Shown(), _Clock(), sys.stdout.isatty()
     is_thinking, dropped, usage = False, 0, None
-    body = body | {"stream": True, "stream_options": {"include_usage": True}}
+    body = body | {"truncation": "auto", "stream": True, "stream_options": {"include_usage": True}}
     try:
         with closing(client.events(CHAT, body, _tell_of_loss)) as events:
             for event in events:
@@ -58,10 +60,13 @@ def show_reply(client: Client, body: Json, *, is_exact: bool = False) -> Shown:
                         print(kept, end="", flush=True)
     except KeyboardInterrupt:
         shown.is_stopped = True
-    except RefusedError:
+    except (RefusedError, httpx.TransportError) as error:
         if shown.text:
             print(flush=True)
-        raise
+        if isinstance(error, RefusedError):
+            raise
+        message = f"The server went away ({error}). Try again once it is back."
+        raise RefusedError(message, "broke_off") from error
     print(end="" if shown.text.endswith("\n") and not shown.is_stopped else "\n", flush=True)
     if dropped:
         aside(f"[{dropped} old messages no longer fit]")

@@ -55,8 +55,10 @@ def test_a_killed_batch_goes_on_and_no_line_is_lost_or_doubled(shell, player):
 
 
 def test_a_batch_answers_each_line(shell, player):
-    write(shell.folder / "in", [line(1), line(2, n=0)])
-    assert "Results in out: 2. 1 failed." in shell.run("batch", "in", "out", "--model", player)[0]
+    write(shell.folder / "in", [line(1)[:-1] + ', "seed": 1}', line(2, n=0)])
+    summary, notes = shell.run("batch", "in", "out", "--model", player)
+    assert "Results in out: 2. 1 failed." in summary
+    assert "'seed' outside its body" in notes
     statuses = {r["custom_id"]: r["response"]["status_code"] for r in read(shell.folder / "out")}
     assert statuses == {"1": 200, "2": 400}
 

@@ -5,16 +5,21 @@ import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated
 
 import numpy as np
 import pytest
-from pydantic import BaseModel, field_validator
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel, Field, HttpUrl, TypeAdapter, field_validator
 
 import tokenmill
 from engines.generation.engine import Engine
 from tests import vision
 from tests.commands.shell import ROOT
 from tests.live import SMOL, user, wait_until
+from tokenmill._schemas import Exact
 
 COUNT = "one, two. three 🌾 four"
 
@@ -45,11 +50,64 @@ def test_chat_stream_and_parse(model):
     assert reply.prompt_tokens + reply.completion_tokens == reply.raw["usage"]["total_tokens"]
     assert len(pieces := list(model.stream(user("Count!")))) > 3
     assert "".join(pieces) == COUNT
-    assert model.chat("Count!", stop=".", seed=None).text == "one, two"
+    assert model.chat("Count!", stop=".", seed=np.int64(1), top_p=None).text == "one, two"
     assert model.chat("Hi", extra={"guided_choice": ["Hello"]}).text == "Hello"
     assert model.parse("City?", Place) == Place(city="Oslo")
     with pytest.raises(tokenmill.Error, match=r'got \["S", "Tell!"\]'):
         model.chat("Tell!", system="S")
+
+
+class Open(BaseModel, extra="allow"):
+    pass
+
+
+@dataclass
+class Invoice:
+    place: Place
+    total: Annotated[Decimal, Field(ge=0)]
+    tax: Decimal
+    link: HttpUrl
+    paid: dict[int, bool]
+    rest: Open
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"other": 1},
+        {"place": {"city": "Oslo", "other": 1}},
+        {"tax": "12.50 on 3 March"},
+        {"total": -1},
+        {"link": "mailto:a@b.c"},
+        {"paid": {"first": True}},
+    ],
+)
+def test_a_shapes_schema_admits_only_what_the_shape_takes(change):
+    adapter = TypeAdapter(Invoice)
+    is_valid = Draft202012Validator(adapter.json_schema(schema_generator=Exact)).is_valid
+    good = {"place": {"city": "Oslo"}, "total": 12.5, "link": "https://a.b", "paid": {"1": True}}
+    good |= {"tax": "0.10", "rest": {"any": 1}}
+    assert is_valid(good) and adapter.validate_python(good).total == Decimal("12.5")
+    assert not is_valid(good | change)
+
+
+@pytest.mark.slow
+def test_a_module_that_hides_one_of_ours_is_named(shell):
+    (shell.folder / "server.py").write_text("import tokenmill; tokenmill.load('a/b')")
+    with shell.start("server.py", program=[sys.executable]) as program:
+        assert b"server.py hides Tokenmill's own package" in program.communicate(timeout=60)[1]
+
+
+@pytest.mark.slow
+def test_a_thread_that_outlives_the_main_one_is_told_why(shell, tiny_folder):
+    code = (
+        "import sys, threading, tokenmill; model = tokenmill.load(sys.argv[1]); "
+        "threading.Thread(target=lambda: [model.chat('Hi', max_tokens=1) for _ in range(999)])"
+        ".start()"
+    )
+    with shell.start(tiny_folder, program=[sys.executable, "-c", code]) as program:
+        errors = program.communicate(timeout=120)[1].decode()
+    assert "Join the threads" in errors and "RuntimeError" not in errors
 
 
 def test_many_prompts_run_together_and_keep_their_order(model, monkeypatch):
@@ -122,6 +180,7 @@ def test_errors_name_their_cause(model, load, player, tmp_path):
     threads = engines()
     for code, words, call in [
         ("fetch_failed", "no folder .*absent", lambda: load(tmp_path / "absent")),
+        ("invalid_setting", "name is empty", lambda: load("")),
         ("invalid_setting", "^dtype cannot be 'q9'", lambda: load(player, dtype="q9")),
         ("unsupported_model", "no engine can run", lambda: load(player, dtype="q4f16")),
         ("invalid_value", "temperature", lambda: next(model.stream("Hi", temperature=9))),
@@ -139,6 +198,7 @@ def test_errors_name_their_cause(model, load, player, tmp_path):
         "'temperature'": lambda: model.chat("Hi", temprature=0),
         "'threads'": lambda: load(player, thread=1),
         "use chat_many": lambda: model.chat(["a", "b"]),
+        "must be a type": lambda: model.parse("Hi", {"type": "object"}),
         "not one string": lambda: model.chat_many("ab"),
         "'stream' itself": lambda: model.chat("Hi", extra={"stream": True}),
     }.items():
@@ -148,6 +208,7 @@ def test_errors_name_their_cause(model, load, player, tmp_path):
 
 def test_losses_are_warned_of_at_the_callers_line(model, load, player):
     tools = {"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "required"}
+    long = [*user("mill " * 99), {"role": "assistant", "content": "So."}, *user("Hi")]
     with load(player, context=64) as short:
         for words, call in [
             ("top_q", lambda: model.chat("Hi", extra={"top_q": 1})),
@@ -155,6 +216,7 @@ def test_losses_are_warned_of_at_the_callers_line(model, load, player):
             ("extra.seed", lambda: model.chat("Hi", seed=1, extra={"seed": 2})),
             ("only the first", lambda: list(model.stream("Hi", extra={"n": 2}))),
             ("tool calls", lambda: list(model.stream("Call!", extra=tools))),
+            ("dropped 2", lambda: list(short.stream(long, extra={"truncation": "auto"}))),
             ("cut off", lambda: list(short.stream("Endless!"))),
         ]:
             with pytest.warns(UserWarning, match=words) as caught:
@@ -213,18 +275,19 @@ def test_a_program_ends_cleanly_in_the_middle_of_a_reply(shell, tiny_folder):
 
 
 @pytest.mark.slow
-def test_embedding_and_reranking(load, monkeypatch):
-    monkeypatch.setenv("TOKENMILL_TRUNCATION", "auto")
+def test_embedding_and_reranking(load):
     with load("sentence-transformers/all-MiniLM-L6-v2", engine="native") as model:
         vectors = model.embed(["A cat.", "A kitten.", "Tax law."] * 700)  # Over a server's limit.
         assert (vectors.shape, model.embed([]).shape) == ((2100, 384), (0, 384))
         assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2]
         np.testing.assert_allclose(model.embed("A cat."), vectors[0], atol=1e-5)
         with pytest.warns(UserWarning, match=r"cut .*\[1\]"):
-            model.embed(["A cat.", "cat " * 3000])
+            model.embed(["A cat.", "cat " * 3000], truncation="auto")
     with load("cross-encoder/ms-marco-MiniLM-L6-v2") as model:
         scores = model.rerank("What do cats eat?", ["Tax law.", "Cats eat fish.", "It rains."])
         assert np.argmax(scores) == 1
+        with pytest.warns(UserWarning, match="cut"):
+            model.rerank("Why?", ["cat " * 3000], truncation="auto")
 
 
 @pytest.mark.parametrize("index", [0, 1])

@@ -204,3 +204,17 @@ def test_output_that_cannot_be_written_is_one_error_line(shell, server):
     ):
         _, errors = run.communicate(b"", timeout=60)
     assert (run.returncode, errors) == (1, b"error: [Errno 28] No space left on device\n")
+
+
+@slow
+def test_a_chat_outlives_its_server(shell, tiny_folder, cache_dir):
+    with (
+        running_server(tiny_folder, cache_dir=cache_dir) as running,
+        shell.terminal("chat", "--url", running.url) as terminal,
+    ):
+        terminal.expect("Chatting with")
+        running.process.kill()
+        terminal.say("Hi")
+        terminal.expect("The server went away")
+        terminal.say("/bye")
+        assert terminal.status() == 0

@@ -1,5 +1,6 @@
 import pytest
 
+from server.terminal.editor import is_unfinished
 from server.words import parse
 
 
@@ -23,3 +24,15 @@ def test_a_mistyped_flag_is_no_part_of_a_prompt(flag, capsys):
     with pytest.raises(SystemExit):
         parse(["run", "m", "Hi", flag])
     assert f"unrecognized arguments: {flag}" in capsys.readouterr().err
+
+
+def test_ls_is_list():
+    assert parse(["ls"]) == parse(["list"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "goes_on"),
+    [('"""', True), ('"""a\nb"""', False), ('/system """a', True), ('"""Doc."""\ndef f():', False)],
+)
+def test_only_open_quotes_keep_enter_from_sending(typed, goes_on):
+    assert is_unfinished(typed) == goes_on

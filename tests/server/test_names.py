@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from server.config.load import load_config
 from server.config.problems import ConfigError
 from tests.in_process import serving
-from tests.live import user, wait_until
+from tests.live import SMOL, user, wait_until
 
 NAMES = ["Acme/Mill-1B", "Acme/Twin", "Other/Twin", "small", "Small"]
 
@@ -71,3 +72,19 @@ def test_a_refusals_line_has_its_path_and_reason_and_no_text_of_its_own(server, 
         "/v1/chat/completions reason=model_not_found field=model asked=gpt-9",
         "/v2/chat reason=unknown_route",
     ]
+
+
+def test_a_model_that_was_only_served_is_known_by_its_short_name(smol, cache_dir, tmp_path):
+    def config(folder):
+        return load_config([], {"cache_dir": str(folder)}, os.devnull)
+
+    assert config(cache_dir).spec("smollm2-135m-instruct").name == SMOL
+    assert config(tmp_path).spec("smollm2-135m-instruct").name != SMOL
+    assert config(tmp_path).nearest_to("smollm2-135m-instruct").startswith(f" Did you mean {SMOL}")
+
+
+def test_another_programs_config_yaml_gets_a_way_round(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text("database: {url: x}")
+    with pytest.raises(ConfigError, match="another program's, give --config"):
+        load_config()
