@@ -1,12 +1,17 @@
 /** Questions to try, each with the format that its reply keeps to. */
 
+import { current } from "./current.js";
+import { button, byId, showingProblems } from "./dom.js";
+import { ask } from "./replying.js";
+import { useExampleFormat } from "./settings.js";
+
 const record = (properties) => ({
   type: "object", properties, required: Object.keys(properties), additionalProperties: false,
 });
 const schema = (value) => ({ format: "schema", constraint: JSON.stringify(value, null, 2) });
 const name = { type: "string", maxLength: 40 };
 
-export const EXAMPLES = {
+const EXAMPLES = {
   "A note as JSON": {
     question: "Record this as JSON: Ines Costa, 34, lives in Porto and plays the cello.",
     ...schema(record({ name, age: { type: "integer", minimum: 0, maximum: 120 }, city: name, instrument: name })),
@@ -24,3 +29,12 @@ export const EXAMPLES = {
     constraint: "[0-9]{4}-[0-9]{2}-[0-9]{2}",
   },
 };
+
+for (const [title, example] of Object.entries(EXAMPLES)) {
+  byId("examples").append(button(title, showingProblems(() => {
+    if (current.shown.length) return;
+    useExampleFormat(example);
+    ask(current, { text: example.question, images: [], parent: null });
+    byId("question").focus();
+  })));
+}

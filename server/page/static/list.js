@@ -3,11 +3,12 @@
 import { Conversation } from "./conversation.js";
 import { current, openConversation } from "./current.js";
 import { arrange, assign, button, byId, element, isTouchScreen, showingProblems } from "./dom.js";
+import { exportJson, exportMarkdown } from "./exporting.js";
+import { importJson } from "./importing.js";
 import { showView } from "./panels.js";
 import { runningReplyId } from "./replying.js";
 import { announce, onChange } from "./store.js";
 import { scrollToEnd } from "./transcript.js";
-import { exportJson, exportMarkdown, importJson } from "./transfer.js";
 
 let rows = new Map();
 

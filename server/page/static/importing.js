@@ -1,41 +1,13 @@
-/** Conversations to files, and back. docs/page.md describes the format. */
+/** From an exported file back to conversations. */
 
 import { Conversation, SETTINGS } from "./conversation.js";
 import { FORMAT_VERSION } from "./database.js";
-import { element } from "./dom.js";
-
-const FORMAT = "tokenmill-conversations";
-const KEEP_MILLISECONDS = 60_000;
-
-function download(title, ending, type, text) {
-  const href = URL.createObjectURL(new Blob([text], { type }));
-  const name = title.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-|-$/g, "") || "conversation";
-  element("a", { href, download: `${name}.${ending}` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), KEEP_MILLISECONDS);
-}
-
-export async function exportJson(chosen, title) {
-  await Promise.all(chosen.map((each) => each.load()));
-  const conversations = chosen.map(({ shelf, turns }) => (
-    { fields: Object.fromEntries(shelf.fields), turns, images: Object.fromEntries(shelf.images) }
-  ));
-  download(title, "json", "application/json", JSON.stringify({ format: FORMAT, version: FORMAT_VERSION, conversations }));
-}
-
-/** The branch that is shown, for people to read. */
-export async function exportMarkdown(conversation) {
-  await conversation.load();
-  const { system } = conversation.settings;
-  const picture = (id) => `![image](${conversation.image(id)?.url})`;
-  const turns = conversation.shown.flatMap(({ model, images, text }) => [`## ${model ?? "You"}`, ...images.map(picture), text]);
-  const parts = [`# ${conversation.title}`, ...(system.trim() ? ["## System prompt", system] : []), ...turns];
-  download(conversation.title, "md", "text/markdown", `${parts.filter(Boolean).join("\n\n")}\n`);
-}
+import { EXPORT_FORMAT } from "./exporting.js";
 
 /** Each becomes a new conversation, so none is overwritten. A file with any fault adds nothing. */
 export async function importJson(file) {
   const { format, version, conversations } = await file.text().then(JSON.parse).catch(() => null) ?? {};
-  if (format !== FORMAT) throw new Error(`${file.name} is not an export of this page.`);
+  if (format !== EXPORT_FORMAT) throw new Error(`${file.name} is not an export of this page.`);
   if (version > FORMAT_VERSION) throw new Error(`${file.name} comes from a newer Tokenmill. Upgrade to read it.`);
   if (version !== FORMAT_VERSION || !isListOf(conversations, isSound)) throw new Error(`${file.name} is damaged.`);
   return conversations.map(({ fields, turns, images }) => {

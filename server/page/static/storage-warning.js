@@ -1,0 +1,13 @@
+/** The warning that changes are not being stored. */
+
+import { current } from "./current.js";
+import { assign, byId } from "./dom.js";
+import { exportJson } from "./exporting.js";
+import { onChange, save, storageFailure } from "./store.js";
+
+onChange(() => {
+  byId("storage-problem").hidden = !storageFailure();
+  assign(byId("storage-reason"), { textContent: `${storageFailure().replace(/\.$/, "")}. What you write now is not being saved.` });
+});
+byId("save-again").onclick = save;
+byId("rescue").onclick = () => exportJson([current], current.title);
