@@ -9,6 +9,8 @@ export const SETTINGS = {
   model: "", system: "", temperature: "", top_p: "", max_tokens: "", seed: "", reasoning_effort: "",
   format: "", schema: "", regex: "",
 };
+/** Each format's constraint is the setting of the same name. */
+export const FORMATS = { schema: "JSON", regex: "regex" };
 const TITLE_LENGTH = 60;
 
 /** `crypto.randomUUID` is missing where the page comes over plain HTTP from another machine. */

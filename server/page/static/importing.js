@@ -1,6 +1,6 @@
 /** From an exported file back to conversations. */
 
-import { Conversation, SETTINGS } from "./conversation.js";
+import { Conversation, FORMATS, SETTINGS } from "./conversation.js";
 import { FORMAT_VERSION } from "./database.js";
 import { EXPORT_FORMAT } from "./exporting.js";
 
@@ -23,20 +23,39 @@ const isText = (value) => typeof value === "string";
 const isName = (value) => isText(value) && value !== "";
 const isListOf = (value, isItem) => Array.isArray(value) && value.every(isItem);
 const isMapOf = (value, isItem) => value?.constructor === Object && Object.entries(value).every(([name, item]) => name && isItem(item, name));
+const isAbsentOr = (value, isRight) => value === undefined || isRight(value);
+const isToken = (token) => isText(token?.text) && isText(token.token) && isListOf(token.likeliest, (pair) => isText(pair?.[0]));
+const isFormat = (value) => Object.hasOwn(FORMATS, value);
 
-/** As far as the page relies on it to draw a conversation. */
+function isRequest(text) {
+  try {
+    return Array.isArray(JSON.parse(text).messages);
+  } catch {
+    return false;
+  }
+}
+
+/** As far as the page relies on it to show a conversation and go on with it. */
 function isSound(given) {
   const { fields, turns, images } = given ?? {};
   if (!isMapOf(images, (image) => isText(image?.name) && /^data:image\//.test(image.url))) return false;
   const areImages = (ids) => isListOf(ids, (id) => Object.hasOwn(images, id));
   const isMessage = (message) => isText(message?.text) && areImages(message.images);
-  const isTurn = (turn) => isMessage(turn) && isName(turn.id) && ["user", "assistant"].includes(turn.role) && turn.figures !== null;
   const isField = (value, name) => {
     if (name === "attached") return areImages(value);
     if (name.startsWith("edit-")) return isMessage(value);
-    return isText(value) || !(name in SETTINGS || ["title", "draft", "leaf"].includes(name));
+    if (name === "leaf") return turns.some(({ id }) => id === value);
+    if (name === "format") return value === "" || isFormat(value);
+    if (name === "setAside") return isFormat(value?.format) && isText(value.constraint);
+    return isText(value) || !(Object.hasOwn(SETTINGS, name) || ["title", "draft"].includes(name));
   };
-  return isMapOf(fields, isField) && isListOf(turns, isTurn) && isTree(turns);
+  return isListOf(turns, (turn) => isMessage(turn) && isTurn(turn)) && isTree(turns) && isMapOf(fields, isField);
+}
+
+function isTurn({ id, role, parent, model, thoughts, error, figures, tokens, request }) {
+  return isName(id) && (role === "user" || (role === "assistant" && parent !== null)) && figures !== null &&
+    [model, thoughts, error].every((part) => isAbsentOr(part, isText)) &&
+    isAbsentOr(tokens, (all) => isListOf(all, isToken)) && isAbsentOr(request, isRequest);
 }
 
 /** Every turn can be reached from the start, so there is no loop. */

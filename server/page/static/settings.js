@@ -1,5 +1,6 @@
 /** The settings panel, and the sign beside the message that a format is on. */
 
+import { FORMATS } from "./conversation.js";
 import { current } from "./current.js";
 import { assign, byId } from "./dom.js";
 import { showPanel } from "./panels.js";
@@ -7,7 +8,6 @@ import { onChange } from "./store.js";
 
 const form = byId("options");
 const controls = [...form.querySelectorAll("[name]")];
-const FORMATS = { schema: "JSON", regex: "regex" };
 
 export function checkSettings() {
   const wrong = controls.find((control) => !control.validity.valid);

@@ -1,6 +1,7 @@
 """The list, and what can be done to a turn."""
 
 import json
+import re
 import sys
 
 from playwright.sync_api import expect
@@ -61,16 +62,31 @@ def test_an_export_can_be_read_and_imported(page, downloaded):
 
 def test_a_file_that_cannot_be_imported_adds_nothing(page, tmp_path):
     head = {"format": "tokenmill-conversations", "version": 1}
-    turn = {"id": "a", "parent": "a", "role": "user", "text": "", "images": []}
-    looped = {"fields": {"leaf": "a"}, "turns": [turn], "images": {}}
-    for text, words in [
+    turn = {"id": "a", "parent": None, "role": "user", "text": "", "images": []}
+
+    def export(fields=(), **parts):
+        one = {"fields": {"leaf": "a", **dict(fields)}, "turns": [turn | parts], "images": {}}
+        return json.dumps(head | {"conversations": [one]})
+
+    damaged = [
+        export(parent="a"),
+        export(role="assistant"),
+        export(request="{"),
+        export(tokens=[{}]),
+        export({"leaf": "b"}),
+        export({"format": "xml"}),
+        export({"setAside": {}}),
+    ]
+    cases = [
         ("{", "not an export"),
         (json.dumps(head | {"version": 2}), "newer Tokenmill"),
-        (json.dumps(head | {"conversations": [looped]}), "damaged"),
-    ]:
-        (tmp_path / "given.json").write_text(text)
-        page.locator("#import-file").set_input_files(tmp_path / "given.json")
-        expect(page.get_by_role("alert")).to_contain_text(words)
+        *((text, "damaged") for text in damaged),
+    ]
+    for number, (text, words) in enumerate(cases):
+        file = tmp_path / f"{number}.json"
+        file.write_text(text)
+        page.locator("#import-file").set_input_files(file)
+        expect(page.get_by_role("alert")).to_contain_text(re.compile(f"{file.name} .*{words}"))
     expect_titles(page)
 
 

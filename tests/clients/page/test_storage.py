@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -30,6 +31,16 @@ AS_VERSION_2 = """() => new Promise((resolve, reject) => {
         transaction.oncomplete = () => resolve(reads.flatMap((read) => read.result));
         database.close();
     };
+})"""
+# Stores records as the first page to have any did. Never change these two.
+STORED_VERSION_1 = json.loads(Path(__file__).with_name("stored_version_1.json").read_text())
+AS_VERSION_1 = """(stores) => new Promise((resolve) => {
+    const request = indexedDB.open("tokenmill", 1);
+    request.onupgradeneeded = () => Object.entries(stores).forEach(([name, records]) => {
+        const store = request.result.createObjectStore(name, { keyPath: ["conversation", "id"] });
+        records.forEach((record) => store.put(record));
+    });
+    request.onsuccess = () => resolve(request.result.close());
 })"""
 FILL_UP = """() => {
     window.put = IDBObjectStore.prototype.put;
@@ -116,6 +127,32 @@ def test_tabs_that_do_not_hear_each_other_make_two_branches(page, context):
     expect_turns(page, "One?", "First.", "Two?", "Second.")
     press(page, "Previous version")
     expect_turns(page, "One?", "First.", "From the second tab", "First.")
+
+
+def test_what_version_1_stored_opens_whole_and_can_be_moved(context, server, downloaded):
+    page = context.new_page()
+    page.goto(f"{server.url}/static/markdown-it/LICENSE")
+    page.evaluate(AS_VERSION_1, STORED_VERSION_1)
+    page.goto(server.url)
+    expect(message_box(page)).to_have_value("Half a thought")
+    expect(page.get_by_label("Edited text")).to_have_value("Half an edit")
+    expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
+    expect(page.get_by_role("img", name="dot.png")).to_have_count(2)
+    expect(page.locator(".assistant code")).to_have_text("1969-07-20")
+    expect(reply(page)).to_contain_text("The server does not answer")
+    press(page, "Previous version")
+    press(page, "Probabilities")
+    expect(page.locator(".readout .chosen")).to_have_text("1 4.3%")
+    press(page, "Next version")
+    press(page, "Chats")
+    exported = downloaded(page, "Export all")
+    [whole] = json.loads(exported.read_text())["conversations"]
+    whole["turns"] = {turn["id"]: turn for turn in whole["turns"]}
+    for store, records in STORED_VERSION_1.items():
+        own = [record for record in records if record["conversation"] != "defaults"]
+        assert whole[store] == {record["id"]: record["value"] for record in own}
+    page.locator("#import-file").set_input_files(exported)
+    expect_titles(page, *[whole["fields"]["title"]] * 2)
 
 
 def test_a_newer_format_is_never_written_to(page):
