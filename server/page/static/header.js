@@ -5,14 +5,17 @@ import { assign, byId, element, patch, showProblem } from "./dom.js";
 import { chosenModel, loadModel, loadOf, rowOf, serverTrouble, writers } from "./models.js";
 import { onChange } from "./store.js";
 
+/** Arrow keys pick each model that they pass, and a load can be a download of gigabytes. */
+const SETTLE_MILLISECONDS = 1000;
 const [picker, progress] = ["model", "progress"].map(byId);
+let settling;
 
 const size = (bytes) => (bytes < 1e9 ? `${Math.ceil(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(1)} GB`);
 
-/** Only downloads and conversions are counted as they go. The other stages get no percentage. */
+/** An engine that does not count its weights as it reads them reports only 0 and then 100. */
 function describeLoad({ stage, percent, total }) {
-  if (stage === "loading") return { words: `loading ${size(total)} into memory…` };
-  if (!stage || percent === 100) return { words: "preparing…" };
+  if (stage === "loading" && !percent) return { words: `loading ${size(total)} into memory…` };
+  if (!stage || (percent === 100 && stage !== "loading")) return { words: "preparing…" };
   return { words: `${stage}: ${percent}% of ${size(total)}`, percent };
 }
 
@@ -46,5 +49,6 @@ onChange(() => {
 picker.onchange = () => {
   showProblem();
   current.choose("model", picker.value);
-  loadModel(picker.value, showProblem);
+  clearTimeout(settling);
+  settling = setTimeout(loadModel, SETTLE_MILLISECONDS, picker.value, showProblem);
 };

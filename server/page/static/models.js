@@ -7,11 +7,11 @@ import { askForKey } from "./key.js";
 import { announce } from "./store.js";
 
 const POLL_MILLISECONDS = 2000;
+const PATIENCE_MILLISECONDS = 10_000;
 /** For each load that is being followed, its latest event. */
 const loads = new Map();
 let rows = [];
 let trouble = "connecting…";
-let needsKey = false;
 let mayLoad = true;
 let refreshes = 0;
 let timer;
@@ -34,9 +34,11 @@ export const isBlind = (name) => rowOf(name)?.vision === false;
 export async function refreshModels({ quiet = true } = {}) {
   clearTimeout(timer);
   const turn = ++refreshes;
-  const answer = await call("v1/models", { quiet }).then((response) => response.json()).catch((error) => ({ error }));
+  // Only a quiet call has a limit: any other may be waiting for a key to be typed.
+  const signal = quiet ? AbortSignal.timeout(PATIENCE_MILLISECONDS) : undefined;
+  const answer = await call("v1/models", { quiet, signal }).then((response) => response.json()).catch((error) => ({ error }));
   if (turn !== refreshes) return;
-  needsKey = answer.error?.status === 401;
+  const needsKey = answer.error?.status === 401;
   if (answer.error) trouble = needsKey ? "needs a key" : answer.error.status ? answer.error.message : "the server does not answer";
   else [rows, trouble] = [answer.data, ""];
   if (!trouble && rowOf(chosenModel())?.state === "loading") loadModel(chosenModel());
@@ -70,4 +72,4 @@ byId("key-dialog").addEventListener("close", ({ target }) => target.returnValue 
   mayLoad = true;
   refreshModels({ quiet: false });
 }));
-document.addEventListener("visibilitychange", () => document.hidden || needsKey || refreshModels());
+document.addEventListener("visibilitychange", () => document.hidden || refreshModels());

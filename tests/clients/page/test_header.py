@@ -1,6 +1,7 @@
 """The server's state, a load's stages, and the key."""
 
 import re
+import signal
 
 from playwright.sync_api import expect
 
@@ -14,6 +15,20 @@ from tests.clients.page.using import (
     reply,
     say,
 )
+
+# In place of the server's loads: `loaded` lists their models, and `report` sends an event.
+HELD_LOAD = """
+    const realFetch = fetch;
+    window.loaded = [];
+    window.fetch = async (path, options) => {
+        if (path !== "v1/models/load") return realFetch(path, options);
+        loaded.push(JSON.parse(options.body).model);
+        const { readable, writable } = new TextEncoderStream();
+        const writer = writable.getWriter();
+        window.report = (event) => writer.write(`data: ${JSON.stringify(event)}\\n\\n`);
+        return new Response(readable);
+    };
+"""
 
 
 def test_the_header_follows_loads_unloads_and_restarts(context, serve, folder, tmp_path):
@@ -46,6 +61,47 @@ def test_the_header_follows_loads_unloads_and_restarts(context, serve, folder, t
         pick(page, "chat")
         press(page, "Try again")
         expect_turns(page, "One?", "First.")
+
+
+def test_a_load_shows_whatever_percentage_the_server_gives(context, server):
+    context.add_init_script(HELD_LOAD)
+    page = open_tab(context, server.url)
+    pick(page, "gated")
+    expect(page.locator("#model-state")).to_have_text("preparing…")
+    for stage, percent, words, position in [
+        ("downloading", 0, "downloading: 0% of 270 MB", 0),
+        ("downloading", 100, "preparing…", -1),
+        ("loading", 0, "loading 270 MB into memory…", -1),
+        ("loading", 25, "loading: 25% of 270 MB", 0.25),
+        ("loading", 100, "loading: 100% of 270 MB", 1),
+    ]:
+        page.evaluate(
+            "(event) => report(event)", {"stage": stage, "percent": percent, "total": 27e7}
+        )
+        expect(page.locator("#model-state")).to_have_text(words)
+        expect(page.get_by_role("progressbar")).to_have_js_property("position", position)
+
+
+def test_models_that_the_arrow_keys_pass_are_not_loaded(context, server):
+    context.add_init_script(HELD_LOAD)
+    page = open_tab(context, server.url)
+    page.get_by_label("Model", exact=True).evaluate("""(picker) => {
+        for (picker.value of ["other", "sees", "random", "gated"])
+            picker.dispatchEvent(new Event("change"));
+    }""")
+    expect(page.locator("#model-state")).to_have_text("preparing…")
+    assert page.evaluate("loaded") == ["gated"]
+
+
+def test_a_server_that_hangs_is_not_called_ready(context, serve):
+    with serve() as server:
+        page = open_tab(context, server.url)
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            expect(page.locator("#model-state")).to_have_text("the server does not answer")
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        expect(page.locator("#model-state")).to_have_text("not loaded")
 
 
 def test_the_key_dialog_can_be_left_and_a_refused_key_is_cleared(context, serve):
