@@ -6,7 +6,7 @@ import { arrange, assign, button, byId, element, isTouchScreen, showingProblems 
 import { exportJson, exportMarkdown } from "./exporting.js";
 import { importJson } from "./importing.js";
 import { showView } from "./panels.js";
-import { runningReplyId } from "./replying.js";
+import { runningReplyId } from "./running.js";
 import { announce, onChange } from "./store.js";
 import { scrollToEnd } from "./transcript.js";
 

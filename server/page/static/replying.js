@@ -3,23 +3,18 @@
 import { call, events } from "./api.js";
 import { chosenModel, isBlind, loadModel } from "./models.js";
 import { requestHead, requestOf } from "./request.js";
+import { noteEnd, noteStart, runningReplyId } from "./running.js";
 import { checkSettings } from "./settings.js";
-import { onChange } from "./store.js";
 
 const SAVE_MILLISECONDS = 1000;
 /** Drawing every token would take cores from the model, which is likely on this machine. */
 const DRAW_MILLISECONDS = 60;
-/** By conversation. A reply goes on while another conversation is shown. */
-const running = new Map();
-
-export const runningReplyId = (conversation) => running.get(conversation.id)?.id;
-export const stopReply = (conversation) => running.get(conversation.id)?.controller.abort();
 
 /** Adds a question after the turn `parent`, and answers it. If it throws, it has added nothing. */
 export function ask(conversation, { text, images, parent }) {
   const asking = prepare(conversation, images);
   const before = conversation.turn(parent);
-  // Another tab may still be writing that reply. The model is given it as it stands now.
+  // A tab that this one does not hear may still be writing that reply. The model is given it as it stands now.
   const cut = before && !before.ending ? { parentLength: before.text.length } : {};
   stream(conversation, { ...asking, parent: conversation.add({ role: "user", text, images, parent, ...cut }).id });
 }
@@ -32,7 +27,7 @@ export function regenerate(conversation, reply) {
 
 function prepare(conversation, images) {
   const settings = { ...conversation.settings, model: chosenModel() };
-  if (running.has(conversation.id)) throw new Error("A reply is still being written. Wait for it, or stop it.");
+  if (runningReplyId(conversation)) throw new Error("A reply is still being written. Wait for it, or stop it.");
   if (!settings.model) throw new Error("There is no model to ask. The line beside the picker says why.");
   if (images.length && isBlind(settings.model)) throw new Error(`${settings.model} cannot see images. Pick a model that can, or remove them.`);
   checkSettings();
@@ -43,7 +38,7 @@ function prepare(conversation, images) {
 
 async function stream(conversation, parts) {
   let reply = conversation.add({ ...parts, thoughts: "" });
-  const controller = new AbortController();
+  const signal = noteStart(conversation, reply.id);
   const saveSoFar = () => conversation.saveTurn(reply);
   const drawSoFar = () => conversation.turn(reply.id) === reply || conversation.holdTurn(reply);
   const timers = [setInterval(saveSoFar, SAVE_MILLISECONDS), setInterval(drawSoFar, DRAW_MILLISECONDS)];
@@ -51,10 +46,14 @@ async function stream(conversation, parts) {
   const elapsed = () => Math.round(performance.now() - askedAt);
   const [tokens, figures, decoder] = [[], {}, new TextDecoder("utf-8", { ignoreBOM: true })];
   let outcome = { ending: "stop" };
-  running.set(conversation.id, { id: reply.id, conversation, controller, saveSoFar });
+  // A browser breaks the connection of a page that is being left, which is no fault of the server's.
+  let isLeaving = false;
+  const listening = new AbortController();
+  addEventListener("beforeunload", () => (isLeaving = true), { signal: listening.signal });
+  addEventListener("pagehide", saveSoFar, { signal: listening.signal });
   loadModel(reply.model);
   try {
-    const response = await call("v1/chat/completions", { body: requestOf(conversation, reply), signal: controller.signal });
+    const response = await call("v1/chat/completions", { body: requestOf(conversation, reply), signal });
     figures.ignored = response.headers.get("x-tokenmill-ignored-fields") ?? undefined;
     for await (const { choices: [choice], usage, dropped_messages: dropped } of events(response)) {
       const { content, reasoning_content: thought } = choice?.delta ?? {};
@@ -66,11 +65,13 @@ async function stream(conversation, parts) {
       reply = { ...reply, text: reply.text + (content ?? ""), thoughts: reply.thoughts + (thought ?? ""), figures };
     }
   } catch (error) {
-    outcome = controller.signal.aborted ? { ending: "stopped" } : { ending: "failed", error: error.message };
+    if (signal.aborted) outcome = { ending: "stopped" };
+    else outcome = isLeaving ? {} : { ending: "failed", error: error.message };
   }
   timers.forEach(clearInterval);
-  running.delete(conversation.id);
+  listening.abort();
   conversation.saveTurn({ ...reply, ...outcome, tokens });
+  noteEnd(conversation);
 }
 
 /** `text` has the characters that end in this token, which may be none. */
@@ -78,6 +79,3 @@ function keptToken({ token, logprob, bytes, top_logprobs: likeliest }, decoder) 
   const text = decoder.decode(Uint8Array.from(bytes), { stream: true });
   return { token, text, logprob, likeliest: likeliest.map((other) => [other.token, other.logprob]) };
 }
-
-onChange(() => running.forEach(({ conversation, controller }) => conversation.shelf.isDeleted && controller.abort()));
-addEventListener("pagehide", () => running.forEach(({ saveSoFar }) => saveSoFar()));

@@ -7,8 +7,9 @@ import { figuresOf } from "./figures.js";
 import { thumbnails } from "./images.js";
 import { codeBlock, markdown } from "./markdown.js";
 import { probabilities } from "./probabilities.js";
-import { regenerate, runningReplyId } from "./replying.js";
+import { regenerate } from "./replying.js";
 import { requestOf } from "./request.js";
+import { runningReplyId } from "./running.js";
 import { showRequest } from "./snippets.js";
 
 export class TurnView {

@@ -1,7 +1,6 @@
 """What survives a reload, a restart, a second tab and a storage that fails."""
 
 import json
-import re
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -19,6 +18,7 @@ from tests.clients.page.using import (
     reply,
     say,
 )
+from tests.clients.test_snippets import assert_stops
 
 # Opens the database as a later page would, and gives every record.
 AS_VERSION_2 = """() => new Promise((resolve, reject) => {
@@ -93,7 +93,43 @@ def test_a_reload_in_mid_reply_keeps_what_was_written(page, context):
     page.bring_to_front()
     page.reload()
     expect(reply(page)).to_contain_text("mill")
-    expect(reply(page)).to_contain_text(re.compile("unfinished|broke off"))
+    expect(reply(page)).to_contain_text("unfinished")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_reply_that_another_tab_writes_is_waited_for_and_can_be_stopped(page, context, server):
+    say(page, "Endless!")
+    expect(page.locator(".assistant .body")).to_contain_text("mill")
+    other = open_tab(context, page.url)
+    expect(other.locator(".assistant")).to_have_attribute("aria-busy", "true")
+    say(other, "Two?")
+    expect(other.get_by_role("alert")).to_contain_text("still being written")
+    press(other, "Stop")
+    expect(reply(other)).to_contain_text("stopped")
+    assert_stops(server)
+
+
+def test_a_reply_is_not_waited_for_once_its_tab_has_gone(page, context):
+    say(page, "Endless!")
+    expect(page.locator(".assistant .body")).to_contain_text("mill")
+    other = open_tab(context, page.url)
+    expect(other.locator(".assistant")).to_have_attribute("aria-busy", "true")
+    page.evaluate("BroadcastChannel.prototype.postMessage = () => {}; 0")  # As in a crash.
+    page.close()
+    expect(reply(other)).to_contain_text("unfinished")
+    expect(ask(other, "Two?")).to_contain_text("Second.")
+
+
+def test_a_server_that_dies_in_mid_reply_leaves_the_text_and_a_way_to_go_on(context, serve):
+    with serve() as server:
+        page = open_tab(context, server.url)
+        say(page, "Endless!")
+        expect(page.locator(".assistant .body")).to_contain_text("mill")
+        server.process.kill()
+        expect(reply(page).get_by_role("alert")).to_contain_text("broke off")
+    with serve(port=server.url.rpartition(":")[2]):
+        expect(reply(page).locator(".body")).to_contain_text("mill")
+        expect(ask(page, "Two?")).to_contain_text("Second.")
 
 
 def test_two_tabs_keep_each_others_work(page, context):
