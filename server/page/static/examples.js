@@ -2,8 +2,8 @@
 
 import { current } from "./current.js";
 import { button, byId, showingProblems } from "./dom.js";
-import { ask } from "./replying.js";
-import { useExampleFormat } from "./settings.js";
+import { ask, checkReady } from "./replying.js";
+import { useFormat } from "./settings.js";
 
 const record = (properties) => ({
   type: "object", properties, required: Object.keys(properties), additionalProperties: false,
@@ -33,7 +33,8 @@ const EXAMPLES = {
 for (const [title, example] of Object.entries(EXAMPLES)) {
   byId("examples").append(button(title, showingProblems(() => {
     if (current.shown.length) return;
-    useExampleFormat(example);
+    checkReady(current, []);
+    useFormat(example);
     ask(current, { text: example.question, images: [], parent: null });
     byId("question").focus();
   })));

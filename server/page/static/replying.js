@@ -25,12 +25,18 @@ export function regenerate(conversation, reply) {
   stream(conversation, { ...asking, parent: reply.parent, ...(isWorthKeeping ? {} : { id: reply.id }) });
 }
 
-function prepare(conversation, images) {
-  const settings = { ...conversation.settings, model: chosenModel() };
+/** Throws if no question with these images could be asked now, in whatever format. */
+export function checkReady(conversation, images) {
+  const model = chosenModel();
   if (runningReplyId(conversation)) throw new Error("A reply is still being written. Wait for it, or stop it.");
-  if (!settings.model) throw new Error("There is no model to ask. The line beside the picker says why.");
-  if (images.length && isBlind(settings.model)) throw new Error(`${settings.model} cannot see images. Pick a model that can, or remove them.`);
+  if (!model) throw new Error("There is no model to ask. The line beside the picker says why.");
+  if (images.length && isBlind(model)) throw new Error(`${model} cannot see images. Pick a model that can, or remove them.`);
   checkSettings();
+}
+
+function prepare(conversation, images) {
+  checkReady(conversation, images);
+  const settings = { ...conversation.settings, model: chosenModel() };
   const request = requestHead(settings);
   conversation.pin(settings);
   return { role: "assistant", model: settings.model, format: settings.format, request };

@@ -22,6 +22,7 @@ export function requestHead(settings) {
 }
 
 function responseFormat({ format, schema, regex }) {
+  if (format === "regex" && !regex) throw new Error("The regular expression is empty. Write one in Settings, or turn the format off.");
   if (format === "regex") return { type: "regex", regex };
   if (!schema.trim()) return { type: "json_object" };
   try {

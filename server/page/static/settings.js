@@ -14,20 +14,19 @@ export function checkSettings() {
   if (wrong) throw new Error(`${wrong.labels[0].textContent.trim()}: ${wrong.validationMessage}`);
 }
 
-/** A schema or regex of the user's own is set aside, and a button brings it back. */
-export function useExampleFormat({ format, constraint }) {
-  const own = current.settings[format];
-  if (own.trim() && own !== constraint) current.set("setAside", { format, constraint: own });
+/** The schema or regex that this replaces is set aside, and a button swaps the two. */
+export function useFormat({ format, constraint }) {
+  const replaced = current.settings[format];
+  current.set("setAside", replaced.trim() && replaced !== constraint ? { format, constraint: replaced } : undefined);
   current.pin({ format, [format]: constraint });
 }
 
 form.oninput = ({ target }) => current.choose(target.name, target.value);
 form.onsubmit = (event) => event.preventDefault();
 byId("restore-format").onclick = () => {
-  const { format, constraint } = current.get("setAside");
-  current.pin({ format, [format]: constraint });
-  current.set("setAside", undefined);
-  form.elements[format].focus();
+  const setAside = current.get("setAside");
+  useFormat(setAside);
+  form.elements[setAside.format].focus();
 };
 byId("show-format").onclick = () => {
   showPanel("settings", true);
@@ -43,7 +42,7 @@ onChange(() => {
   for (const control of controls) assign(control, { value: settings[control.name] });
   for (const format of Object.keys(FORMATS)) form.elements[format].parentNode.hidden = settings.format !== format;
   const setAside = current.get("setAside");
-  assign(byId("restore-format"), { hidden: !setAside, textContent: `Bring back my ${setAside?.format}` });
+  assign(byId("restore-format"), { hidden: !setAside, textContent: `Bring back the other ${setAside?.format}` });
   byId("format-sign").hidden = !settings.format;
   assign(byId("show-format"), { textContent: `Format: ${FORMATS[settings.format]}` });
 });

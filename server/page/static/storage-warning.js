@@ -1,9 +1,9 @@
-/** The warning that changes are not being stored. */
+/** The warning that changes are not being stored, and the question before they are left behind. */
 
 import { current } from "./current.js";
 import { assign, byId } from "./dom.js";
 import { exportJson } from "./exporting.js";
-import { onChange, save, storageFailure } from "./store.js";
+import { hasUnsaved, onChange, save, storageFailure } from "./store.js";
 
 onChange(() => {
   byId("storage-problem").hidden = !storageFailure();
@@ -11,3 +11,4 @@ onChange(() => {
 });
 byId("save-again").onclick = save;
 byId("rescue").onclick = () => exportJson([current], current.title);
+addEventListener("beforeunload", (event) => storageFailure() && hasUnsaved() && event.preventDefault());

@@ -16,6 +16,7 @@ const keyOf = ({ kind, conversation, id }) => JSON.stringify([conversation, kind
 export const conversationIds = () => [...shelves.keys()];
 /** Why changes are not being stored, if they are not. */
 export const storageFailure = () => failure;
+export const hasUnsaved = () => unsaved.size > 0;
 export const onChange = (listener) => listeners.push(listener);
 
 /** A conversation's records: a map by id for each kind. */

@@ -53,6 +53,9 @@ def test_a_wrong_setting_is_named_and_the_message_stays_in_its_box(page):
     page.get_by_label("JSON schema").fill("{")
     say(page, "One?")
     expect(page.get_by_role("alert")).to_contain_text("not JSON")
+    page.get_by_label("Reply format").select_option("Regex")
+    press(page, "Send")
+    expect(page.get_by_role("alert")).to_contain_text("regular expression is empty")
     page.get_by_label("Temperature").fill("3")
     press(page, "Send")
     expect(page.get_by_role("alert")).to_contain_text("Temperature")
@@ -80,7 +83,18 @@ def test_an_example_leaves_the_draft_and_ones_own_schema(page):
     page.get_by_role("button", name="Three different colours").dblclick()
     expect(reply(page).locator("code")).to_contain_text("gold")
     expect(message_box(page)).to_have_value("My own question")
-    press(page, "Bring back my schema")
+    page.get_by_label("JSON schema").fill('{"const": "changed"}')
+    for schema in ('{"const": "mine"}', '{"const": "changed"}'):
+        press(page, "Bring back the other schema")
+        expect(page.get_by_label("JSON schema")).to_have_value(schema)
+
+
+def test_an_example_that_cannot_be_sent_changes_nothing(page):
+    page.get_by_label("Reply format").select_option("JSON")
+    page.get_by_label("JSON schema").fill('{"const": "mine"}')
+    page.get_by_label("Temperature").fill("3")
+    press(page, "A note as JSON")
+    expect(page.get_by_role("alert")).to_contain_text("Temperature")
     expect(page.get_by_label("JSON schema")).to_have_value('{"const": "mine"}')
 
 

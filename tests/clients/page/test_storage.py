@@ -42,6 +42,7 @@ AS_VERSION_1 = """(stores) => new Promise((resolve) => {
     });
     request.onsuccess = () => resolve(request.result.close());
 })"""
+ASKS_BEFORE_LEAVING = '!dispatchEvent(new Event("beforeunload", { cancelable: true }))'
 FILL_UP = """() => {
     window.put = IDBObjectStore.prototype.put;
     IDBObjectStore.prototype.put = () => { throw new DOMException("", "QuotaExceededError"); };
@@ -195,11 +196,11 @@ def test_a_newer_format_is_never_written_to(page):
     ask(page, "One?")
     before = page.evaluate(AS_VERSION_2)
     assert "First." in json.dumps(before)
-    for _ in ("in the open tab", "after a reload"):
+    for _ in ("in the open tab", "in a new one"):
         expect(page.get_by_role("alert")).to_contain_text("A newer Tokenmill")
         expect(page.locator("#model-state")).to_contain_text("ready")
         expect(ask(page, "Two?")).to_contain_text("Second.")
-        page.reload()
+        page = open_tab(page.context, page.url)
     assert page.evaluate(AS_VERSION_2) == before
 
 
@@ -208,9 +209,11 @@ def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page, do
     ask(page, "One?")
     expect(page.get_by_role("alert")).to_contain_text("storage is full")
     assert "First." in downloaded(page, "Export this chat").read_text()
+    assert page.evaluate(ASKS_BEFORE_LEAVING)
     page.evaluate("() => { IDBObjectStore.prototype.put = window.put; }")
     press(page, "Save again")
     expect(page.get_by_role("alert")).to_have_count(0)
+    assert not page.evaluate(ASKS_BEFORE_LEAVING)
     page.reload()
     expect_turns(page, "One?", "First.")
 
