@@ -5,7 +5,9 @@
 
 import MarkdownIt from "./markdown-it/markdown-it.esm.min.mjs";
 
-export const parser = new MarkdownIt({ html: false });
+export const parser = new MarkdownIt({ html: false, linkify: true });
+// Only with its scheme is an address a link: `setup.py` and `user@host.name` are none.
+parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false });
 
 // In turn these would drop backslashes, change `&lt;`, hide `[1]: ...` lines, fetch from other hosts, and drop `===`.
 parser.disable(["escape", "entity", "reference", "image", "lheading"]);

@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { defaults } from "./conversation.js";
 import { assign, byId, element, showProblem } from "./dom.js";
+import { counted } from "./figures.js";
 import { chosenModel } from "./models.js";
 import { onChange } from "./store.js";
 
@@ -19,7 +20,7 @@ async function showTokens(model, prompt) {
     const found = await (await call("tokenize", { body, signal })).json();
     const rows = found.tokens.slice(0, MOST_ROWS).map((id, n) => row(found.token_strs[n], id, found.token_bytes[n]));
     byId("tokens").replaceChildren(...rows);
-    byId("count").textContent = `${found.count} tokens${found.count > MOST_ROWS ? `; the first ${MOST_ROWS} are shown` : ""}`;
+    byId("count").textContent = `${counted(found.count, "token")}${found.count > MOST_ROWS ? `; the first ${MOST_ROWS} are shown` : ""}`;
     showProblem();
   } catch (error) {
     if (!signal.aborted) showProblem(error.message);

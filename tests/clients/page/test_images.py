@@ -119,3 +119,10 @@ def test_what_cannot_be_seen_is_refused_and_the_draft_stays(page, tmp_path):
     expect(page.get_by_role("alert")).to_contain_text("chat cannot see images")
     expect(message_box(page)).to_have_value("What is it?")
     expect(page.locator("#attached img")).to_have_count(1)
+
+
+def test_a_model_that_cannot_see_says_that_it_missed_earlier_images(page, tmp_path):
+    page.locator("#files").set_input_files(noise(tmp_path / "a.png", (64, 64)))
+    ask(page, "What is it?")
+    pick(page, "chat")
+    expect(ask(page, "One?")).to_contain_text("ignored: earlier images")

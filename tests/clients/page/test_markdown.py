@@ -17,7 +17,8 @@ AS_WRITTEN = [
     r"\(a_1 * b_2\), \[x^{*} \\ y^{*}\], \{1\}, 5\% and $a^* + (*b*)$",
     "&amp; &lt; &#65; &copy",
     "handlers[0](event)",
-    "[1]: https://example.invalid/a",
+    "[1]: a.md",
+    "setup.py, me@example.com, //example.com and ftp://example.com",
     ">>> 1 + 1",
     ">= 3",
     "<b>a</b> <script>document.title = 'x'</script> <!-- c -->",
@@ -31,6 +32,7 @@ MARKED = {
     "1. a\n   - b\n2. c\n\n> d\n\n---": "ol li ul li li blockquote p hr",
     "a\n| b |\n|--:|\n| c |": "p table thead tr th tbody tr td",
     "![a](https://example.invalid/a.png) <https://example.invalid>": "p a a",
+    "See https://example.com/a_b_c, or **https://example.com**.": "p a strong a",
     "```\n<j>": "div div span button pre code",
 }
 KEPT_IN_BLOCKS = {
@@ -38,6 +40,7 @@ KEPT_IN_BLOCKS = {
     "So:\n\\[\na \\\\\n+ b\n\\]": "\\[\na \\\\\n+ b\n\\]",
     "| a |\n|---|\n| |x| + y |": "|x| + y",
     "Title\n===": "===",
+    "[1]: https://example.com/__a__/%41*b*c": "[1]: https://example.com/__a__/%41*b*c",
     "![](https://example.invalid/a.png)": "https://example.invalid/a.png",
 }
 

@@ -101,3 +101,15 @@ def test_every_view_fits_a_small_screen_and_long_json_wraps(phone):
     phone.get_by_role("textbox", name="Text").fill("A")
     expect(phone.locator("#tokens td")).to_have_text(["A", "35", "41"])
     assert_fits()
+
+
+def test_the_figures_read_as_a_person_would_write_them(page):
+    figures = {"firstTokenMs": 25558, "replyTokens": 1, "totalMs": 25600, "droppedMessages": 1}
+    line = page.evaluate(
+        """async (figures) => {
+            const { figuresOf } = await import(new URL("static/figures.js", location.href));
+            return figuresOf({ figures, text: "A", ending: "stop" }, false);
+        }""",
+        figures,
+    )
+    assert line == "first token after 25.6 s · 1 token in 25.6 s · no room for 1 old message"
