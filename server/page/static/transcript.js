@@ -6,10 +6,12 @@ import { onChange } from "./store.js";
 import { TurnView } from "./turn.js";
 
 const NEAR_END_PIXELS = 40;
+const ROUNDING_PIXELS = 2;
 const [scroller, list] = ["messages", "turns"].map(byId);
 let views = new Map();
 let drawnId;
 let frame;
+let drawnAt = { top: 0, height: 0 };
 let mustScroll = false;
 
 export function scrollToEnd() {
@@ -17,9 +19,16 @@ export function scrollToEnd() {
   drawSoon();
 }
 
+/** Coming near the end is enough, but so is the least step away. A message box that grows is no such step. */
+function isAtEnd() {
+  const { scrollHeight, scrollTop, clientHeight } = scroller;
+  const left = scrollHeight - scrollTop - Math.max(clientHeight, drawnAt.height);
+  return left < (scrollTop > drawnAt.top ? NEAR_END_PIXELS : ROUNDING_PIXELS);
+}
+
 function draw() {
   frame = undefined;
-  const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END_PIXELS;
+  const follows = isAtEnd();
   const { shown, branches } = current;
   const focused = list.contains(document.activeElement) ? document.activeElement : undefined;
   const place = [...list.children].findIndex((node) => node.contains(focused ?? null));
@@ -30,8 +39,9 @@ function draw() {
   for (const turn of shown) views.get(turn.id).draw(turn, branches.get(turn.parent));
   // Another version has taken the place of the turn that had the focus.
   if (focused && !focused.isConnected) [...views.values()][place]?.focusLike(focused);
-  if (isAtEnd || mustScroll || drawnId !== current.id) scroller.scrollTop = scroller.scrollHeight;
+  if (follows || mustScroll || drawnId !== current.id) scroller.scrollTop = scroller.scrollHeight;
   [drawnId, mustScroll] = [current.id, false];
+  drawnAt = { top: scroller.scrollTop, height: scroller.clientHeight };
 }
 
 function drawSoon() {

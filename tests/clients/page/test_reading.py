@@ -5,7 +5,8 @@ import math
 from playwright.sync_api import expect
 
 from tests.clients.page.script import HEBREW
-from tests.clients.page.using import ask, manage, message_box, pick, press
+from tests.clients.page.using import ask, manage, message_box, pick, press, say
+from tests.live import wait_until
 
 # The left edge of each of some characters in an element's text.
 LEFT_EDGES = """(node, characters) => characters.map((character) => {
@@ -113,3 +114,20 @@ def test_the_figures_read_as_a_person_would_write_them(page):
         figures,
     )
     assert line == "first token after 25.6 s · 1 token in 25.6 s · no room for 1 old message"
+
+
+def test_a_reply_is_followed_until_the_reader_takes_the_least_step_back(phone):
+    def left_after_it_grows():
+        height = messages.evaluate("(node) => node.scrollHeight")
+        wait_until(lambda: messages.evaluate("(node) => node.scrollHeight") > height + 60)
+        return messages.evaluate("(node) => node.scrollHeight - node.scrollTop - node.clientHeight")
+
+    messages = phone.locator("#messages")
+    say(phone, "Endless!")
+    wait_until(lambda: messages.evaluate("(node) => node.scrollTop") > 50)
+    message_box(phone).fill("\n" * 8)
+    assert left_after_it_grows() < 2
+    messages.evaluate("(node) => (node.scrollTop -= 8)")
+    assert left_after_it_grows() > 60
+    messages.evaluate("(node) => (node.scrollTop = node.scrollHeight)")
+    assert left_after_it_grows() < 2
