@@ -2,11 +2,11 @@
 
 import { newId } from "./conversation.js";
 import { current } from "./current.js";
-import { byId, showingProblems } from "./dom.js";
+import { byId, returnToMessage, showingProblems } from "./dom.js";
 import { imageFrom, thumbnails } from "./images.js";
 import { onChange } from "./store.js";
 
-const [question, files] = ["question", "files"].map(byId);
+const files = byId("files");
 let reading = Promise.resolve();
 let drawnImages;
 
@@ -31,7 +31,7 @@ const attach = showingProblems(async (given) => {
 function detach(id) {
   current.setDraft({ images: current.draft.images.filter((other) => other !== id) });
   current.setImage(id, undefined);
-  question.focus();
+  returnToMessage();
 }
 
 byId("attach").onclick = () => files.click();
@@ -39,14 +39,14 @@ files.onchange = () => {
   attach([...files.files]);
   files.value = "";
 };
-question.onpaste = (event) => {
+addEventListener("paste", (event) => {
   const { files: pasted, types } = event.clipboardData;
   // Office programs put a picture of the copied text beside the text.
   const isText = types.includes("text/plain") && types.includes("text/html");
   if (!pasted.length || isText) return;
   event.preventDefault();
   attach([...pasted]);
-};
+});
 addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 addEventListener("drop", (event) => {
   if (!event.dataTransfer.files.length) return;

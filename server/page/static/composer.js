@@ -2,7 +2,7 @@
 
 import { filesRead } from "./attachments.js";
 import { current } from "./current.js";
-import { assign, byId, isSendKey, isTouchScreen, showingProblems } from "./dom.js";
+import { assign, byId, isSendKey, returnToMessage, showingProblems } from "./dom.js";
 import { chosenModel } from "./models.js";
 import { ask } from "./replying.js";
 import { requestHead, wholeRequest } from "./request.js";
@@ -34,15 +34,12 @@ question.onkeydown = (event) => {
 // Stop never takes Send's place, so the second click of a double click finds Send with nothing to send.
 byId("send").onclick = ({ detail: clicks }) => {
   if (clicks < 2) send();
-  if (!isTouchScreen()) question.focus();
+  returnToMessage();
 };
 byId("stop").onclick = () => {
   stopReply(current);
-  question.focus();
+  returnToMessage();
 };
-addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !event.isComposing && !document.querySelector("dialog[open]")) stopReply(current);
-});
 
 byId("show-next-request").onclick = showingProblems(() => {
   checkSettings();

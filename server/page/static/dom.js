@@ -48,6 +48,11 @@ export const showingProblems = (action) => async (...given) => {
 
 export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
 
+/** Not on a touch screen, where the keyboard would cover the conversation. */
+export function returnToMessage() {
+  if (!isTouchScreen()) byId("question").focus();
+}
+
 /** On a touch screen Enter is the only way to a new line, so there it does not send. */
 export const isSendKey = (event) =>
   event.key === "Enter" && !event.shiftKey && !event.isComposing &&

@@ -27,9 +27,12 @@ export function editorFor(conversation, turn) {
     close();
   });
   const onkeydown = (event) => {
-    if (!isSendKey(event)) return;
+    // Escape would lose what was typed, so it leaves only an edit that has changed nothing.
+    const leaves = event.key === "Escape" && !event.isComposing && !event.shiftKey && box.value === turn.text;
+    if (!leaves && !isSendKey(event)) return;
     event.preventDefault();
-    finish();
+    if (leaves) close();
+    else finish();
   };
   const box = element("textarea", { ariaLabel: "Edited text", dir: "auto", onkeydown, oninput: () => change({ text: box.value }) });
   const images = element("div", { className: "row images" });

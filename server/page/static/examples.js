@@ -1,7 +1,7 @@
 /** Questions to try, each with the format that its reply keeps to. */
 
 import { current } from "./current.js";
-import { button, byId, showingProblems } from "./dom.js";
+import { button, byId, returnToMessage, showingProblems } from "./dom.js";
 import { ask, checkReady } from "./replying.js";
 import { useFormat } from "./settings.js";
 
@@ -36,6 +36,6 @@ for (const [title, example] of Object.entries(EXAMPLES)) {
     checkReady(current, []);
     useFormat(example);
     ask(current, { text: example.question, images: [], parent: null });
-    byId("question").focus();
+    returnToMessage();
   })));
 }

@@ -2,7 +2,7 @@
 
 import { Conversation } from "./conversation.js";
 import { current, openConversation } from "./current.js";
-import { arrange, assign, button, byId, element, isTouchScreen, showingProblems } from "./dom.js";
+import { arrange, assign, button, byId, element, returnToMessage, showingProblems } from "./dom.js";
 import { exportJson, exportMarkdown } from "./exporting.js";
 import { importJson } from "./importing.js";
 import { showView } from "./panels.js";
@@ -16,8 +16,10 @@ async function switchTo(conversation) {
   await openConversation(conversation);
   showView("chat");
   scrollToEnd();
-  if (conversation.isBlank || !isTouchScreen()) byId("question").focus();
+  returnToMessage();
 }
+
+export const newChat = () => switchTo(new Conversation());
 
 function rowFor(conversation) {
   const [title, note] = [element("span", { dir: "auto" }), element("small", { className: "note" })];
@@ -58,7 +60,7 @@ function manage(conversation) {
   title.select();
 }
 
-byId("new-chat").onclick = () => switchTo(new Conversation());
+byId("new-chat").onclick = newChat;
 byId("search").oninput = announce;
 byId("export-all").onclick = () => exportJson(Conversation.listed(), "tokenmill");
 byId("import").onclick = () => byId("import-file").click();

@@ -1,13 +1,14 @@
 /** Starts the page. Each part draws itself whenever the store announces a change. */
 
 import "./composer.js";
-import { current, openAddressed } from "./current.js";
-import { byId, isTouchScreen } from "./dom.js";
+import { openAddressed } from "./current.js";
+import { returnToMessage } from "./dom.js";
 import "./examples.js";
 import "./header.js";
 import "./list.js";
 import { refreshModels } from "./models.js";
 import { layOutPanels } from "./panels.js";
+import "./shortcuts.js";
 import "./storage-warning.js";
 import { openStore } from "./store.js";
 import "./tokens.js";
@@ -21,6 +22,5 @@ layOutPanels();
 // Not before: what was typed meanwhile would give way to the stored draft.
 document.body.hidden = false;
 scrollToEnd();
-// On a touch screen the keyboard would cover the conversation.
-if (!isTouchScreen()) byId("question").focus();
+returnToMessage();
 refreshModels({ quiet: false });

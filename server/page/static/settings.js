@@ -2,7 +2,7 @@
 
 import { FORMATS } from "./conversation.js";
 import { current } from "./current.js";
-import { assign, byId } from "./dom.js";
+import { assign, byId, returnToMessage } from "./dom.js";
 import { showPanel } from "./panels.js";
 import { onChange } from "./store.js";
 
@@ -34,7 +34,7 @@ byId("show-format").onclick = () => {
 };
 byId("end-format").onclick = () => {
   current.choose("format", "");
-  byId("question").focus();
+  returnToMessage();
 };
 
 onChange(() => {

@@ -38,7 +38,7 @@ function draw() {
   arrange(list, [...views.values()].map((view) => view.node));
   for (const turn of shown) views.get(turn.id).draw(turn, branches.get(turn.parent));
   // Another version has taken the place of the turn that had the focus.
-  if (focused && !focused.isConnected) [...views.values()][place]?.focusLike(focused);
+  if (focused && !list.contains(document.activeElement)) [...views.values()][place]?.focusLike(focused);
   if (follows || mustScroll || drawnId !== current.id) scroller.scrollTop = scroller.scrollHeight;
   [drawnId, mustScroll] = [current.id, false];
   drawnAt = { top: scroller.scrollTop, height: scroller.clientHeight };

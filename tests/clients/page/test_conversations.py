@@ -36,7 +36,7 @@ def test_conversations_are_listed_renamed_searched_and_deleted(page):
     expect_turns(page, "One?", "First.")
     page.go_back()
     expect_turns(page, "Two?", "Second.")
-    page.get_by_label("Search the titles").fill("two")
+    page.get_by_label("Search the conversations").fill("two")
     expect_titles(page, "Two?")
     manage(page, "Two?")
     press(page, "Delete…")

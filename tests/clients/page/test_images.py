@@ -59,8 +59,9 @@ def test_an_attached_image_survives_reloads_and_is_sent_as_it_is(page, received,
     assert "[DONE]" in output_of("sh", tmp_path / "request.sh")
 
 
-def test_an_image_is_pasted(page, browser, received):
-    message_box(page).click()
+@pytest.mark.parametrize("place", ["#question", "#welcome p"])
+def test_an_image_is_pasted(page, browser, received, place):
+    page.locator(place).click()
     image = page.evaluate_handle("""() => {
         const canvas = new OffscreenCanvas(70, 50);
         canvas.getContext("2d").fillRect(0, 0, 9, 9);
@@ -72,8 +73,8 @@ def test_an_image_is_pasted(page, browser, received):
     else:  # Without a screen, Firefox's clipboard holds no images.
         image.evaluate("""(png) => {
             const clipboardData = { types: ["Files"], files: [new File([png], "a.png", png)] };
-            const paste = Object.assign(new Event("paste"), { clipboardData });
-            document.activeElement.dispatchEvent(paste);
+            const paste = new Event("paste", { bubbles: true });
+            document.activeElement.dispatchEvent(Object.assign(paste, { clipboardData }));
         }""")
     expect(page.locator("#attached img")).to_have_count(1)
     press(page, "Send")
