@@ -31,7 +31,14 @@ export class Conversation {
   }
 
   load() {
-    return load(this.id);
+    return Promise.all([load(this.id, "images"), load(this.id, "turns")]);
+  }
+
+  /** In its title, draft or any turn. Turns that are not in memory are read, and announced as a change. */
+  mentions(sought) {
+    load(this.id, "turns");
+    const texts = [this.title, this.draft.text, ...[...this.shelf.turns.values()].map((turn) => turn.text)];
+    return texts.some((text) => text.toLowerCase().includes(sought.toLowerCase()));
   }
 
   delete() {

@@ -72,11 +72,11 @@ byId("import-file").onchange = showingProblems(async ({ target }) => {
 });
 
 onChange(() => {
-  const sought = byId("search").value.trim().toLowerCase();
-  const listed = Conversation.listed().filter(({ title }) => title.toLowerCase().includes(sought));
+  const sought = byId("search").value.trim();
+  const listed = Conversation.listed().filter((each) => !sought || each.mentions(sought));
   rows = new Map(listed.map((each) => [each.id, rows.get(each.id) ?? rowFor(each)]));
   for (const row of rows.values()) row.draw();
   arrange(byId("chat-list"), [...rows.values()].map((row) => row.node));
-  assign(byId("no-chats"), { hidden: rows.size > 0, textContent: sought ? "No title has that." : "Conversations stay in this browser." });
+  assign(byId("no-chats"), { hidden: rows.size > 0, textContent: sought ? "No conversation has that." : "Conversations stay in this browser." });
   assign(document, { title: current.isBlank ? "Tokenmill" : `${current.title} · Tokenmill` });
 });

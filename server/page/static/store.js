@@ -105,6 +105,7 @@ export async function openStore() {
   await read("fields");
 }
 
-export function load(conversation) {
-  return (shelfOf(conversation).loading ??= Promise.all(["images", "turns"].map((kind) => read(kind, conversation))));
+/** Reads a conversation's records of one kind, once. */
+export function load(conversation, kind) {
+  return ((shelfOf(conversation).reads ??= {})[kind] ??= read(kind, conversation));
 }

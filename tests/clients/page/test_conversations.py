@@ -46,6 +46,17 @@ def test_conversations_are_listed_renamed_searched_and_deleted(page):
     expect_titles(page, HOSTILE)
 
 
+def test_the_search_reads_conversations_that_are_not_open(page):
+    ask(page, "One?")
+    new_chat(page)
+    ask(page, "Two?")
+    page.reload()
+    page.get_by_label("Search the conversations").fill("FIRST")
+    expect_titles(page, "One?")
+    page.get_by_role("link", name="One?").click()
+    expect_turns(page, "One?", "First.")
+
+
 def test_an_export_can_be_read_and_imported(page, downloaded):
     ask(page, "Markdown!")
     manage(page, "Markdown!")
