@@ -46,7 +46,7 @@ export const showingProblems = (action) => async (...given) => {
   }
 };
 
-export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
 
 /** Not on a touch screen, where the keyboard would cover the conversation. */
 export function returnToMessage() {

@@ -133,3 +133,14 @@ def test_the_key_dialog_can_be_left_and_a_refused_key_is_cleared(context, serve)
         expect(page.locator("#model-state")).to_contain_text("ready")
         press(page, "Request")
         expect(dialog).to_contain_text("Bearer $OPENAI_API_KEY")
+
+
+def test_a_server_that_needs_a_key_no_longer_is_found_on_returning_to_the_tab(context, serve):
+    with serve(key="right") as server:
+        page = context.new_page()
+        page.goto(server.url)
+        press(page, "Cancel")
+        expect(page.locator("#model-state")).to_have_text("needs a key")
+    with serve(port=server.url.rpartition(":")[2]):
+        page.evaluate('document.dispatchEvent(new Event("visibilitychange"))')
+        expect(page.locator("#model-state")).to_have_text("not loaded")
