@@ -2,12 +2,13 @@
 
 import { Conversation } from "./conversation.js";
 import { current, openConversation } from "./current.js";
-import { arrange, assign, button, byId, element, isTouchScreen, showingProblems } from "./dom.js";
+import { arrange, assign, button, byId, element, returnToMessage, showingProblems } from "./dom.js";
+import { exportJson, exportMarkdown } from "./exporting.js";
+import { importJson } from "./importing.js";
 import { showView } from "./panels.js";
-import { runningReplyId } from "./replying.js";
+import { runningReplyId } from "./running.js";
 import { announce, onChange } from "./store.js";
 import { scrollToEnd } from "./transcript.js";
-import { exportJson, exportMarkdown, importJson } from "./transfer.js";
 
 let rows = new Map();
 
@@ -15,8 +16,10 @@ async function switchTo(conversation) {
   await openConversation(conversation);
   showView("chat");
   scrollToEnd();
-  if (conversation.isBlank || !isTouchScreen()) byId("question").focus();
+  returnToMessage();
 }
+
+export const newChat = () => switchTo(new Conversation());
 
 function rowFor(conversation) {
   const [title, note] = [element("span", { dir: "auto" }), element("small", { className: "note" })];
@@ -57,7 +60,7 @@ function manage(conversation) {
   title.select();
 }
 
-byId("new-chat").onclick = () => switchTo(new Conversation());
+byId("new-chat").onclick = newChat;
 byId("search").oninput = announce;
 byId("export-all").onclick = () => exportJson(Conversation.listed(), "tokenmill");
 byId("import").onclick = () => byId("import-file").click();
@@ -69,11 +72,11 @@ byId("import-file").onchange = showingProblems(async ({ target }) => {
 });
 
 onChange(() => {
-  const sought = byId("search").value.trim().toLowerCase();
-  const listed = Conversation.listed().filter(({ title }) => title.toLowerCase().includes(sought));
+  const sought = byId("search").value.trim();
+  const listed = Conversation.listed().filter((each) => !sought || each.mentions(sought));
   rows = new Map(listed.map((each) => [each.id, rows.get(each.id) ?? rowFor(each)]));
   for (const row of rows.values()) row.draw();
   arrange(byId("chat-list"), [...rows.values()].map((row) => row.node));
-  assign(byId("no-chats"), { hidden: rows.size > 0, textContent: sought ? "No title has that." : "Conversations stay in this browser." });
+  assign(byId("no-chats"), { hidden: rows.size > 0, textContent: sought ? "No conversation has that." : "Conversations stay in this browser." });
   assign(document, { title: current.isBlank ? "Tokenmill" : `${current.title} · Tokenmill` });
 });

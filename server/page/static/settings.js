@@ -1,33 +1,32 @@
 /** The settings panel, and the sign beside the message that a format is on. */
 
+import { FORMATS } from "./conversation.js";
 import { current } from "./current.js";
-import { assign, byId } from "./dom.js";
+import { assign, byId, returnToMessage } from "./dom.js";
 import { showPanel } from "./panels.js";
 import { onChange } from "./store.js";
 
 const form = byId("options");
 const controls = [...form.querySelectorAll("[name]")];
-const FORMATS = { schema: "JSON", regex: "regex" };
 
 export function checkSettings() {
   const wrong = controls.find((control) => !control.validity.valid);
   if (wrong) throw new Error(`${wrong.labels[0].textContent.trim()}: ${wrong.validationMessage}`);
 }
 
-/** A schema or regex of the user's own is set aside, and a button brings it back. */
-export function useExampleFormat({ format, constraint }) {
-  const own = current.settings[format];
-  if (own.trim() && own !== constraint) current.set("setAside", { format, constraint: own });
+/** The schema or regex that this replaces is set aside, and a button swaps the two. */
+export function useFormat({ format, constraint }) {
+  const replaced = current.settings[format];
+  current.set("setAside", replaced.trim() && replaced !== constraint ? { format, constraint: replaced } : undefined);
   current.pin({ format, [format]: constraint });
 }
 
 form.oninput = ({ target }) => current.choose(target.name, target.value);
 form.onsubmit = (event) => event.preventDefault();
 byId("restore-format").onclick = () => {
-  const { format, constraint } = current.get("setAside");
-  current.pin({ format, [format]: constraint });
-  current.set("setAside", undefined);
-  form.elements[format].focus();
+  const setAside = current.get("setAside");
+  useFormat(setAside);
+  form.elements[setAside.format].focus();
 };
 byId("show-format").onclick = () => {
   showPanel("settings", true);
@@ -35,7 +34,7 @@ byId("show-format").onclick = () => {
 };
 byId("end-format").onclick = () => {
   current.choose("format", "");
-  byId("question").focus();
+  returnToMessage();
 };
 
 onChange(() => {
@@ -43,7 +42,7 @@ onChange(() => {
   for (const control of controls) assign(control, { value: settings[control.name] });
   for (const format of Object.keys(FORMATS)) form.elements[format].parentNode.hidden = settings.format !== format;
   const setAside = current.get("setAside");
-  assign(byId("restore-format"), { hidden: !setAside, textContent: `Bring back my ${setAside?.format}` });
+  assign(byId("restore-format"), { hidden: !setAside, textContent: `Bring back the other ${setAside?.format}` });
   byId("format-sign").hidden = !settings.format;
   assign(byId("show-format"), { textContent: `Format: ${FORMATS[settings.format]}` });
 });

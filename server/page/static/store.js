@@ -16,6 +16,7 @@ const keyOf = ({ kind, conversation, id }) => JSON.stringify([conversation, kind
 export const conversationIds = () => [...shelves.keys()];
 /** Why changes are not being stored, if they are not. */
 export const storageFailure = () => failure;
+export const hasUnsaved = () => unsaved.size > 0;
 export const onChange = (listener) => listeners.push(listener);
 
 /** A conversation's records: a map by id for each kind. */
@@ -104,6 +105,7 @@ export async function openStore() {
   await read("fields");
 }
 
-export function load(conversation) {
-  return (shelfOf(conversation).loading ??= Promise.all(["images", "turns"].map((kind) => read(kind, conversation))));
+/** Reads a conversation's records of one kind, once. */
+export function load(conversation, kind) {
+  return ((shelfOf(conversation).reads ??= {})[kind] ??= read(kind, conversation));
 }

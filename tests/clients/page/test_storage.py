@@ -1,7 +1,7 @@
 """What survives a reload, a restart, a second tab and a storage that fails."""
 
 import json
-import re
+from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -18,6 +18,7 @@ from tests.clients.page.using import (
     reply,
     say,
 )
+from tests.clients.test_snippets import assert_stops
 
 # Opens the database as a later page would, and gives every record.
 AS_VERSION_2 = """() => new Promise((resolve, reject) => {
@@ -31,6 +32,17 @@ AS_VERSION_2 = """() => new Promise((resolve, reject) => {
         database.close();
     };
 })"""
+# Stores records as the first page to have any did. Never change these two.
+STORED_VERSION_1 = json.loads(Path(__file__).with_name("stored_version_1.json").read_text())
+AS_VERSION_1 = """(stores) => new Promise((resolve) => {
+    const request = indexedDB.open("tokenmill", 1);
+    request.onupgradeneeded = () => Object.entries(stores).forEach(([name, records]) => {
+        const store = request.result.createObjectStore(name, { keyPath: ["conversation", "id"] });
+        records.forEach((record) => store.put(record));
+    });
+    request.onsuccess = () => resolve(request.result.close());
+})"""
+ASKS_BEFORE_LEAVING = '!dispatchEvent(new Event("beforeunload", { cancelable: true }))'
 FILL_UP = """() => {
     window.put = IDBObjectStore.prototype.put;
     IDBObjectStore.prototype.put = () => { throw new DOMException("", "QuotaExceededError"); };
@@ -82,7 +94,43 @@ def test_a_reload_in_mid_reply_keeps_what_was_written(page, context):
     page.bring_to_front()
     page.reload()
     expect(reply(page)).to_contain_text("mill")
-    expect(reply(page)).to_contain_text(re.compile("unfinished|broke off"))
+    expect(reply(page)).to_contain_text("unfinished")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_reply_that_another_tab_writes_is_waited_for_and_can_be_stopped(page, context, server):
+    say(page, "Endless!")
+    expect(page.locator(".assistant .body")).to_contain_text("mill")
+    other = open_tab(context, page.url)
+    expect(other.locator(".assistant")).to_have_attribute("aria-busy", "true")
+    say(other, "Two?")
+    expect(other.get_by_role("alert")).to_contain_text("still being written")
+    press(other, "Stop")
+    expect(reply(other)).to_contain_text("stopped")
+    assert_stops(server)
+
+
+def test_a_reply_is_not_waited_for_once_its_tab_has_gone(page, context):
+    say(page, "Endless!")
+    expect(page.locator(".assistant .body")).to_contain_text("mill")
+    other = open_tab(context, page.url)
+    expect(other.locator(".assistant")).to_have_attribute("aria-busy", "true")
+    page.evaluate("BroadcastChannel.prototype.postMessage = () => {}; 0")  # As in a crash.
+    page.close()
+    expect(reply(other)).to_contain_text("unfinished")
+    expect(ask(other, "Two?")).to_contain_text("Second.")
+
+
+def test_a_server_that_dies_in_mid_reply_leaves_the_text_and_a_way_to_go_on(context, serve):
+    with serve() as server:
+        page = open_tab(context, server.url)
+        say(page, "Endless!")
+        expect(page.locator(".assistant .body")).to_contain_text("mill")
+        server.process.kill()
+        expect(reply(page).get_by_role("alert")).to_contain_text("broke off")
+    with serve(port=server.url.rpartition(":")[2]):
+        expect(reply(page).locator(".body")).to_contain_text("mill")
+        expect(ask(page, "Two?")).to_contain_text("Second.")
 
 
 def test_two_tabs_keep_each_others_work(page, context):
@@ -118,15 +166,41 @@ def test_tabs_that_do_not_hear_each_other_make_two_branches(page, context):
     expect_turns(page, "One?", "First.", "From the second tab", "First.")
 
 
+def test_what_version_1_stored_opens_whole_and_can_be_moved(context, server, downloaded):
+    page = context.new_page()
+    page.goto(f"{server.url}/static/markdown-it/LICENSE")
+    page.evaluate(AS_VERSION_1, STORED_VERSION_1)
+    page.goto(server.url)
+    expect(message_box(page)).to_have_value("Half a thought")
+    expect(page.get_by_label("Edited text")).to_have_value("Half an edit")
+    expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
+    expect(page.get_by_role("img", name="dot.png")).to_have_count(2)
+    expect(page.locator(".assistant code")).to_have_text("1969-07-20")
+    expect(reply(page)).to_contain_text("The server does not answer")
+    press(page, "Previous version")
+    press(page, "Probabilities")
+    expect(page.locator(".readout .chosen")).to_have_text("1 4.3%")
+    press(page, "Next version")
+    press(page, "Chats")
+    exported = downloaded(page, "Export all")
+    [whole] = json.loads(exported.read_text())["conversations"]
+    whole["turns"] = {turn["id"]: turn for turn in whole["turns"]}
+    for store, records in STORED_VERSION_1.items():
+        own = [record for record in records if record["conversation"] != "defaults"]
+        assert whole[store] == {record["id"]: record["value"] for record in own}
+    page.locator("#import-file").set_input_files(exported)
+    expect_titles(page, *[whole["fields"]["title"]] * 2)
+
+
 def test_a_newer_format_is_never_written_to(page):
     ask(page, "One?")
     before = page.evaluate(AS_VERSION_2)
     assert "First." in json.dumps(before)
-    for _ in ("in the open tab", "after a reload"):
+    for _ in ("in the open tab", "in a new one"):
         expect(page.get_by_role("alert")).to_contain_text("A newer Tokenmill")
         expect(page.locator("#model-state")).to_contain_text("ready")
         expect(ask(page, "Two?")).to_contain_text("Second.")
-        page.reload()
+        page = open_tab(page.context, page.url)
     assert page.evaluate(AS_VERSION_2) == before
 
 
@@ -135,9 +209,11 @@ def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page, do
     ask(page, "One?")
     expect(page.get_by_role("alert")).to_contain_text("storage is full")
     assert "First." in downloaded(page, "Export this chat").read_text()
+    assert page.evaluate(ASKS_BEFORE_LEAVING)
     page.evaluate("() => { IDBObjectStore.prototype.put = window.put; }")
     press(page, "Save again")
     expect(page.get_by_role("alert")).to_have_count(0)
+    assert not page.evaluate(ASKS_BEFORE_LEAVING)
     page.reload()
     expect_turns(page, "One?", "First.")
 
