@@ -21,9 +21,8 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_runtest_logstart():
-    if not gc.get_freeze_count():
-        gc.freeze()  # Each unloaded model collects garbage, and would walk all of torch's objects.
+def pytest_collection_finish():
+    gc.freeze()  # Each unloaded model collects garbage, and would walk all of torch's objects.
 
 
 @pytest.fixture(scope="session")

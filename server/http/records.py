@@ -24,6 +24,7 @@ _PLAIN_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _INDEX = re.compile(r"(?<=messages\[)\d+|(?<=input\[)\d+")
 # Asked for every few seconds, so they are logged only when they fail.
 _PROBES = ("/health", "/ready", "/metrics", "/v1/models")
+_PAGES_FILES = "/static/"  # Dozens for each visit.
 _PLAIN_NAME = re.compile(r"[\w./|:$\[\]-]{1,200}", re.ASCII)
 
 
@@ -77,7 +78,7 @@ class Record:
     def close(self, method: str, route: str, path: str) -> None:
         outcome = "refused" if (route, self.status) == ("/ready", 503) else self._outcome()
         self._metrics.requests.labels(route, outcome).inc()
-        if route in _PROBES and outcome == "ok":
+        if outcome == "ok" and (route in _PROBES or route.startswith(_PAGES_FILES)):
             return
         fields: dict[str, object] = {"id": self.id, "method": method, "route": route}
         fields |= {

@@ -63,6 +63,7 @@ def test_an_unknown_name_gets_the_nearest_and_a_command_that_is_safe_to_paste(se
 
 def test_a_refusals_line_has_its_path_and_reason_and_no_text_of_its_own(server, caplog):
     caplog.set_level(logging.INFO, "tokenmill")
+    assert server.http.get("/static/main.js").is_success
     server.post(model="small", messages=user("a"), temperature=-1)
     server.post(model="gpt-9", messages=user("a"))
     server.http.get("/v2/chat?key=secret")
