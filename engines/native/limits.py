@@ -14,11 +14,12 @@ from engines.native.compiler.values import I8, I32, Value, Variable
 from engines.native.formats.dtypes import format_for
 from engines.native.formats.format import BLOCK, GROUP, GROUPS
 from engines.native.kernels.byte_tile import byte_tile, tile_columns
+from engines.native.kernels.prefetching import in_streams, lead_bytes
 from engines.native.targets.target import Target
 from engines.system.buffers import LINE, aligned, mapped
 from engines.weights.blocks import Q8
 
-_LEAD_BYTES, _TURN_BYTES = 8192, 4 * LINE
+_TURN_BYTES = 4 * LINE
 _BLOCKS, _PASSES = 8, 200_000  # They stay in the first-level cache.
 _TRIES = 5
 
@@ -31,7 +32,7 @@ class _Read(Kernel):
         memory, total = code.arrays["memory"], Variable(code.constant(0, I32).broadcast(code.lanes))
         with code.loop(0, code.integers["size"], _TURN_BYTES) as turn:
             for line in range(0, _TURN_BYTES, LINE):
-                (memory + turn + (line + _LEAD_BYTES)).prefetch()
+                in_streams(memory + turn + (line + lead_bytes(code.target))).prefetch()
                 total.value |= (memory + turn + line).of(I32).vector()
         memory.of(I32)[0] = total.value
 

@@ -12,10 +12,10 @@ from engines.native.formats.unpacked import Unpacked, UnpackedPairs
 from engines.native.kernels.activations import record_bytes
 from engines.native.kernels.paired_product import PairedProduct
 from engines.native.kernels.panel_product import PanelProduct
+from engines.native.kernels.prefetching import lead_bytes
 from engines.types import STEP_TOKENS
 
 BIAS_BYTES = 4 * PANEL
-_PREFETCH_BYTES = 8192
 _UNPACKED_BLOCKS = 16  # They stay in the first-level cache.
 
 
@@ -38,18 +38,18 @@ class Matmul(Kernel):
             panel = code.arrays["weights"] + index * panel_bytes
             out = code.arrays["out"] + index * PANEL
             if self.weight_format.scheme.bits == 8 and takes_codes:
-                lead = (rows > tile_rows).select(panel_bytes, _PREFETCH_BYTES)
+                lead = (rows > tile_rows).select(panel_bytes, lead_bytes(code.target))
                 self._as_stored(panel, panel_bytes, lead, out)
             else:
                 with code.when(rows <= tile_rows):
-                    self._as_stored(panel, panel_bytes, code.value(_PREFETCH_BYTES), out)
+                    self._as_stored(panel, panel_bytes, code.value(lead_bytes(code.target)), out)
                 with code.when(rows > tile_rows):
                     self._unpacked(panel, out)
 
     def _as_stored(self, panel: Array, size: Value, lead: Value, out: Array) -> None:
         code, given = panel.code, panel.code.integers
         code.call(
-            PanelProduct(self.weight_format),
+            PanelProduct(self.weight_format, is_streamed=True),
             activations=code.arrays["activations"], row_blocks=given["blocks"], rows=given["rows"],
             weights=panel + BIAS_BYTES, blocks=given["blocks"],
             start=panel, start_stride=0,

@@ -9,6 +9,7 @@ from engines.native.compiler.pairs import Place
 from engines.native.compiler.values import F32, I8, I32, Array, Value, Variable
 from engines.native.formats.format import PANEL, Block, BlockReader
 from engines.native.kernels.activations import InputBlock, record_bytes
+from engines.native.kernels.prefetching import in_streams
 from engines.native.targets.target import Dot
 from engines.system.buffers import LINE
 
@@ -31,6 +32,8 @@ class PanelProduct(Kernel):
     reader: BlockReader
     lines_a_turn: int = 0
     """If they suffice: each turn of each pass over the blocks prefetches these, with no loop."""
+    is_streamed: bool = False
+    """Whether `upcoming` is far enough ahead to be fetched out of order."""
 
     def emit(self, code: Code) -> None:
         given, tile_rows = code.integers, code.target.tile_rows
@@ -80,7 +83,7 @@ class PanelProduct(Kernel):
             (first + line * LINE).prefetch()
         if not self.lines_a_turn:
             with first.code.loop(0, size, LINE) as at:
-                (first + at).prefetch()
+                (in_streams(first + at) if self.is_streamed else first + at).prefetch()
 
     def _arranged(self, tile: dict[Place, Value]) -> dict[Place, Value]:
         """From rows of outputs to the order of the sums, and back."""

@@ -124,6 +124,8 @@ class Target(ABC):
     """The 32-bit values in a vector."""
     tile_rows: int
     """How many rows' sums the registers hold at once. At most MOST_TILE_ROWS."""
+    read_streams: int = 1
+    """From how many pages at once a core reads memory fastest. A power of two."""
 
     @abstractmethod
     def dot(self, start: Value, run: int) -> Dot:

@@ -10,6 +10,7 @@ from engines.native.targets.target import Dot, Products, Target, Weights
 _CPU = "x86-64-v3"
 _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512vl")
+_VNNI = (*_AVX512, "avx512vnni")
 _SHUFFLES = {8: "llvm.x86.avx2.pshuf.b", 16: "llvm.x86.avx512.pshuf.b.512"}
 
 
@@ -62,7 +63,9 @@ class Vnni(_X86):
 
 
 TARGETS: tuple[Target, ...] = (
-    Vnni("AVX-512 VNNI", _CPU, (*_AVX512, "avx512vnni"), lanes=16, tile_rows=6),
+    # AMX is not used. It marks Sapphire Rapids and later.
+    Vnni("AVX-512 VNNI, Xeon", _CPU, (*_VNNI, "amx-tile"), lanes=16, tile_rows=6, read_streams=4),
+    Vnni("AVX-512 VNNI", _CPU, _VNNI, lanes=16, tile_rows=6),
     Vnni("AVX-VNNI", _CPU, (*_AVX2, "avxvnni"), lanes=8, tile_rows=3),
     Avx("AVX-512", _CPU, _AVX512, lanes=16, tile_rows=6),
     Avx("AVX2", _CPU, _AVX2, lanes=8, tile_rows=4),

@@ -11,10 +11,11 @@ from engines.models.config import ModelConfig
 from engines.models.families import describe
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import assembly, call
-from engines.native.compiler.values import F16, F32, I32
+from engines.native.compiler.values import F16, F32, I8, I32, I64
 from engines.native.formats.dtypes import DTYPES, format_for
 from engines.native.guard.products import multiplied, normal, random_blocks
 from engines.native.kernels.matmul import Matmul
+from engines.native.kernels.prefetching import in_streams
 from engines.native.program import Program
 from engines.native.rounding.feedback import RoundWithFeedback
 from engines.native.rounding.search import SearchScales
@@ -37,6 +38,7 @@ EVERYWHERE = [
     pytest.param(t, triple, id=f"{t.name}, {triple}") for t in TARGETS for triple in TRIPLES[t]
 ]
 INSTRUCTIONS = {
+    "AVX-512 VNNI, Xeon": "vpdpbusd",
     "AVX-512 VNNI": "vpdpbusd",
     "AVX-VNNI": "vpdpbusd",
     "AVX-512": "vpmaddubsw",
@@ -182,3 +184,21 @@ def test_it_is_close_and_gives_the_same_bits_in_steps_of_any_length(tmp_path, mo
         span = Span(1, start, TOKENS[start : start + count], count)
         np.testing.assert_array_equal(runner.forward([span]), ours[start : start + count])
         start += count
+
+
+@dataclass(frozen=True)
+class Prefetched(Kernel):
+    PARAMETERS = {"places": I64, "count": None}
+
+    def emit(self, code):
+        places = code.arrays["places"]
+        with code.loop(0, code.integers["count"]) as index:
+            places[index] = in_streams(places[index].pointer(I8)).address
+
+
+def test_prefetches_take_pages_in_turn_and_each_line_once():
+    lines = np.arange(2**20, 2**20 + 2**15, 64)
+    places = lines + 5
+    call(Prefetched(), replace(PORTABLE, read_streams=4), places=places, count=len(places))
+    assert (places[:5] - lines[0]).tolist() == [0, 4096, 8192, 12288, 64]
+    np.testing.assert_array_equal(np.sort(places), lines)
