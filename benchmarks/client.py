@@ -28,7 +28,9 @@ class Timing:
 
 class Client:
     def __init__(self, url: str, model: str) -> None:
-        self.http = httpx.Client(base_url=url, timeout=600, trust_env=False)
+        # A server may close a kept connection just as the next request is sent.
+        fresh = httpx.Limits(max_keepalive_connections=0)
+        self.http = httpx.Client(base_url=url, timeout=600, trust_env=False, limits=fresh)
         self.model = model
 
     @classmethod
