@@ -109,7 +109,7 @@ def _install(library, platform, torch):
     done = library / "installed"
     if done.exists() and done.stat().st_mtime > (ROOT / "pyproject.toml").stat().st_mtime:
         return
-    command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--native-tls"]
+    command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--system-certs"]
     command += ["--target", library / "site-packages", "--python-platform", platform]
     command += ["--only-binary", ":all:", "--no-binary", "tokenmill", "--editable", ROOT]
     subprocess.run([*command, torch, *_FOR_TESTS], check=True)
