@@ -23,6 +23,7 @@ Dtype = Literal[
 ]
 DTYPES: tuple[Dtype, ...] = get_args(Dtype)
 CacheDtype = Literal["auto", "q8", "fp16"]
+Arithmetic = Literal["auto", "fast", "careful"]
 Truncation = Literal["auto", "disabled"]
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -48,6 +49,7 @@ class ModelSpec:
     engine: EngineName = "auto"
     dtype: Dtype = "auto"
     kv_cache_dtype: CacheDtype = "auto"
+    arithmetic: Arithmetic = "auto"
     device: str = "auto"
     providers: tuple[str, ...] = (CPU_PROVIDER,)
     context: int | None = None

@@ -38,8 +38,9 @@ def paired(rows, head_dim):
 
 def tensors_of(folder):
     config = json.loads((folder / "config.json").read_text())
-    names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 9), {}
+    names, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 99), {}
     for name, tensor in load_file(folder / "model.safetensors").items():
+        tensor = tensor.astype(np.float32)
         if ".experts." in name:
             layer, part = name.split(".")[2], {"w1": "gate", "w2": "down", "w3": "up"}[name[-9:-7]]
             tensors.setdefault(f"blk.{layer}.ffn_{part}_exps.weight", {})[name] = tensor
@@ -59,6 +60,7 @@ def metadata_of(folder):
         for name in ("config", "tokenizer_config", "tokenizer")
     )
     tokens = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
+    merges = tokenizer["model"]["merges"]
     kinds = [3 if text.startswith("<|") else 1 for text in tokens]
     padding = [f"[PAD{id_}]" for id_ in range(len(tokens), config["vocab_size"])]
     return {
@@ -69,14 +71,14 @@ def metadata_of(folder):
         "llama.attention.head_count_kv": config["num_key_value_heads"],
         "llama.attention.key_length": config["head_dim"],
         "llama.attention.layer_norm_rms_epsilon": config["rms_norm_eps"],
-        "llama.rope.freq_base": float(config["rope_parameters"]["rope_theta"]),
+        "llama.rope.freq_base": float(config.get("rope_parameters", config)["rope_theta"]),
         "llama.expert_count": config.get("num_local_experts"),
         "llama.expert_used_count": config.get("num_experts_per_tok"),
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "gpt-2",
         "tokenizer.ggml.tokens": tokens + padding,
         "tokenizer.ggml.token_type": kinds + [5] * len(padding),
-        "tokenizer.ggml.merges": list(map(" ".join, tokenizer["model"]["merges"])),
+        "tokenizer.ggml.merges": [m if isinstance(m, str) else " ".join(m) for m in merges],
         "tokenizer.ggml.eos_token_id": tokens.index(stated["eos_token"]),
         "tokenizer.chat_template": stated["chat_template"],
     }

@@ -30,10 +30,7 @@ def in_gguf_names(decoder: d.Decoder, tensors: Collection[str], *, tiles_heads: 
     )
     positions = decoder.embedding.positions and "position_embd"
     norm = _norm(decoder.head.norm, outer.first("output_norm", "token_embd_norm"))
-    projection = replace(
-        outer.linear(outer.first("output", "token_embd")),
-        smoothed_by=decoder.head.projection.smoothed_by and norm.name,
-    )
+    projection = outer.linear(outer.first("output", "token_embd"))
     sharing = (n for n, b in enumerate(blocks) if getattr(b.mixer.body, "projects", "") == "q")
     used_layers = "|".join(map(str, range(len(blocks))))
     unread = (

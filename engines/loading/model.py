@@ -72,9 +72,12 @@ def prepare_model(
         choice = _with_draft_prepared(choice, memory, report, must_fit=must_fit)
         files.fetch([layer.file for layer in choice.recipe.layers] if choice.recipe else [], report)
         try:
-            return choice, plan.prepare(report)
+            opener = plan.prepare(report)
         except UnsupportedModelError as error:
             refused = {**refused, choice.engine: str(error)}
+        else:
+            if not plan.is_outdated():
+                return choice, opener
 
 
 def _with_draft_prepared(
@@ -163,6 +166,7 @@ def _announce(choice: Choice) -> None:
     sizing.log_cuts(spec)
     stated = {
         "kv_cache_dtype": spec.kv_cache_dtype != "auto",
+        "arithmetic": spec.arithmetic != "auto",
         "prefix_cache_dir": spec.prefix_folder,
     }
     for setting in filter(stated.get, stated):

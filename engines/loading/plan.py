@@ -46,6 +46,8 @@ class Plan:
     """A limit that the operator should know of."""
     sees: bool = False
     """Whether its runner encodes images."""
+    is_outdated: Callable[[], bool] = lambda: False
+    """After `prepare`: whether that found out what a new plan would have to allow for."""
 
 
 Planner = Callable[[ModelFiles, ModelSpec], Sequence[Plan]]

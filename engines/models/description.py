@@ -20,8 +20,6 @@ class Linear:
     bias: bool = False
     transposed: bool = False
     """Stored as [inputs, outputs]."""
-    smoothed_by: str | None = None
-    """The norm before it, if a few of its gains are so large that 8-bit inputs would suffer."""
     holds: tuple[int, ...] = ()
     """How many parts each name holds, where that is neither one nor all."""
     groups: tuple[int, ...] = ()

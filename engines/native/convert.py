@@ -1,80 +1,87 @@
 """From a checkpoint to the weights that the kernels read, in small pieces and on all cores."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.ops.embedding import convert_tables
+from engines.native.calibration.balance import SeenInputs, cache_factors, column_sizes
+from engines.native.calibration.sample import Sample
 from engines.native.program import PlacedStage, Stages
-from engines.native.tensors import Matrix, Piece, Rounder
+from engines.native.rounding.rounder import CalibratedRounder
+from engines.native.tensors import Floats, Matrix, Piece, Tensor
 from engines.system.cores import default_threads
 from engines.weights.checkpoint import TensorNames
+from engines.weights.quantize import nearest
 
 WEIGHTS = "weights"
 _PIECES_A_THREAD = 3
 
-
-Rounders: TypeAlias = Callable[[int], Mapping[str, Rounder]]
-"""Is called for each stage in turn, with its number. Gives them by their matrices' names."""
+T = TypeVar("T")
 
 
-def convert(
-    checkpoint: TensorNames, program: Stages, folder: Path, rounders: Rounders = lambda _: {}
-) -> None:
-    convert_tables(program.tables, checkpoint, folder)
-    with (folder / WEIGHTS).open("wb") as file:
-        for number, placed in enumerate(program.stages):
-            for offset, data in converted_stage(checkpoint, placed, rounders(number)):
-                file.seek(placed.weight_offset + offset)
-                file.write(data.data)
-    checkpoint.check_all_read()
+class Converter:
+    """Fills a sample's weights, for each stage in turn as its texts reach it."""
 
+    def __init__(self, checkpoint: TensorNames, sample: Sample, pool: ThreadPoolExecutor) -> None:
+        self._checkpoint, self._sample, self._pool = checkpoint, sample, pool
+        self._lent_factors: dict[int | None, Floats] = {}
+        """By window, those of the last layer that keeps its own keys and values."""
 
-def converted_stage(
-    checkpoint: TensorNames, placed: PlacedStage, rounders: Mapping[str, Rounder]
-) -> Iterator[tuple[int, NDArray[np.uint8]]]:
-    """Its bytes, piece by piece, each with its offset in the stage."""
-    threads, end = default_threads(), 0
-    with ThreadPoolExecutor(threads, "convert") as pool:
-        begun = ((at, pool.submit(piece)) for at, piece in _pieces(checkpoint, placed, rounders))
-        waiting = deque(islice(begun, _PIECES_A_THREAD * threads))
+    def convert(self, placed: PlacedStage) -> NDArray[np.uint8]:
+        """The stage's bytes."""
+        resources = placed.stage.resources
+        weights = self._sample.weights[: resources.weight_bytes]
+        for tensor in (own for own in resources.offsets if not isinstance(own, Matrix)):
+            self._fill(placed, tensor, tensor.converted(self._checkpoint, placed.prefix))
+        for index, matrix in enumerate(resources.inputs):
+            if (own := resources.projections) and resources.pages and index == own.matrices:
+                if not resources.pages.is_borrowed:
+                    factors = cache_factors(self._sample, placed, own)
+                    self._lent_factors[resources.pages.window] = factors
+                self._fill(placed, own.factors, [self._lent_factors[resources.pages.window].copy])
+            self._fill(placed, matrix, self._pieces_of(placed, matrix))
+        return weights
+
+    def _pieces_of(self, placed: PlacedStage, matrix: Matrix) -> Iterator[Piece]:
+        if not matrix.factor_rows:
+            return matrix.converted(self._checkpoint, placed.prefix)
+        squares = self._computed(matrix.column_squares(self._checkpoint, placed.prefix))
+        seen = SeenInputs(self._sample, placed, matrix, column_sizes(matrix, squares))
+        rounder = (
+            CalibratedRounder(seen.balanced(), matrix.inputs, self._sample.target)
+            if matrix.weight_format.scheme.sub_span
+            else nearest
+        )
+        return matrix.converted(self._checkpoint, placed.prefix, seen.factors, rounder)
+
+    def _fill(self, placed: PlacedStage, tensor: Tensor, pieces: Iterable[Piece]) -> None:
+        end = placed.stage.resources.offsets[tensor]
+        for _, piece in self._computed(enumerate(pieces)):
+            data = piece.reshape(-1).view(np.uint8)
+            self._sample.weights[end : (end := end + len(data))] = data
+
+    def _computed(self, pieces: Iterable[tuple[T, Piece]]) -> Iterator[tuple[T, NDArray[Any]]]:
+        begun = ((label, self._pool.submit(piece)) for label, piece in pieces)
+        waiting = deque(islice(begun, _PIECES_A_THREAD * default_threads()))
         while waiting:
-            offset, piece = waiting.popleft()
+            label, piece = waiting.popleft()
             waiting.extend(islice(begun, 1))
-            data, start = (
-                piece.result().reshape(-1).view(np.uint8),
-                end if offset is None else offset,
-            )
-            end = start + len(data)
-            yield start, data
+            yield label, piece.result()
 
 
 def check_names(names: TensorNames, program: Stages) -> None:
-    """Raises what `convert` would for a tensor that is missing, or that would be left out."""
+    """Raises what a conversion would for a tensor that is missing, or that would be left out."""
     for placed in program.stages:
-        deque(_pieces(names, placed, {}), maxlen=0)
+        for tensor in placed.stage.resources.offsets:
+            deque(tensor.converted(names, placed.prefix), maxlen=0)
     for name, shape in program.tables.items():
         names.matrix(f"{name}.weight", *shape)
     names.check_all_read()
-
-
-def _pieces(
-    checkpoint: TensorNames, placed: PlacedStage, rounders: Mapping[str, Rounder]
-) -> Iterator[tuple[int | None, Piece]]:
-    """A tensor's first one has its offset."""
-    for tensor, offset in placed.stage.resources.offsets.items():
-        if isinstance(tensor, Matrix) and (rounder := rounders.get(tensor.source.tensors[0])):
-            pieces = tensor.converted(checkpoint, placed.prefix, rounder)
-        else:
-            pieces = tensor.converted(checkpoint, placed.prefix)
-        for index, piece in enumerate(pieces):
-            yield None if index else offset, piece
 
 
 def layout_of(program: Stages) -> str:

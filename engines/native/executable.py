@@ -22,12 +22,15 @@ class Executable:
         store: KernelStore,
         on_read: Callable[[int], object] = lambda _: None,
     ) -> None:
+        self._program, self._target, self._store = program, target, store
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(read_weights, folder / WEIGHTS, program.weight_bytes, on_read)
-            self._functions = program.compiled(target, store)
+            self._functions = {program: program.compiled(target, store)}
             self.pool = shared_pool(target, store)
         self._weights = reading.result()
 
-    def records_in(self, workspace: Workspace) -> list[int]:
-        """Each stage's. Jobs are made of them."""
-        return workspace.records(self._functions, self._weights)
+    def records_in(self, workspace: Workspace, variant: Stages | None = None) -> list[int]:
+        """Each stage's. Jobs are made of them. A `variant` is the program at other precisions."""
+        if (program := variant or self._program) not in self._functions:
+            self._functions[program] = program.compiled(self._target, self._store)
+        return workspace.records(program, self._functions[program], self._weights)

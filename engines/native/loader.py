@@ -1,7 +1,8 @@
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from engines.cache.pages import cache_layout
@@ -10,37 +11,49 @@ from engines.files.progress import Progress, Report
 from engines.gguf.files import GgufFiles
 from engines.gguf.origin import GgufOrigin
 from engines.loading.plan import Opener, Plan
-from engines.models.description import Decoder
+from engines.loading.text import load_text
+from engines.native.calibration.sample import Blueprint
+from engines.native.calibration.texts import decoder_steps, decoder_texts
 from engines.native.compiler.jit import check_can_run_code
-from engines.native.compiler.store import KernelStore
-from engines.native.convert import check_names, convert, layout_of
-from engines.native.formats.dtypes import DTYPES
-from engines.native.guard.choice import checked_target
+from engines.native.convert import check_names
+from engines.native.formats.dtypes import DTYPES, Formats
+from engines.native.preparation import expected_precisions, prepare
 from engines.native.program import Program
-from engines.native.rounding.calibration import Calibration, calibration_program
-from engines.native.rounding.texts import TEXTS, calibration_tokens
+from engines.native.resources import Step
 from engines.native.runner import NativeRunner
 from engines.native.stored import STORED, note_on
 from engines.native.targets.host import host_targets
 from engines.native.tower import Tower
+from engines.native.workspace import Workspace
 from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.weights.blocks import Q8, Scheme
-from engines.weights.checkpoint import conversion_bar
+from engines.weights.checkpoint import TensorNames, conversion_bar
 from engines.weights.origins import Origin, SafetensorsOrigin
-from engines.weights.store import converted, entry_of
+from engines.weights.store import entry_of
+
+
+def origin_of(files: ModelFiles) -> Origin:
+    return GgufOrigin(files) if isinstance(files, GgufFiles) else SafetensorsOrigin(files)
 
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
-    origin = GgufOrigin(files) if isinstance(files, GgufFiles) else SafetensorsOrigin(files)
+    origin = origin_of(files)
     decoder = origin.describe()
-    programs = {
-        dtype: Program(decoder, formats, spec.kv_cache_dtype) for dtype, formats in DTYPES.items()
+    scheme_of = origin.likely_schemes(decoder.naming) if origin.is_quantized else None
+    folders = {
+        dtype: entry_of(spec.cache_dir, files, "native", dtype)
+        for dtype in [STORED] * origin.is_quantized + [*DTYPES]
     }
-    if origin.is_quantized:
-        programs = {
-            STORED: _as_stored(decoder, spec, origin.likely_schemes(decoder.naming))
-        } | programs
+
+    def planned(dtype: str) -> Program:
+        precisions = expected_precisions(spec, folders[dtype])
+        return Program(decoder, _formats(dtype, scheme_of), precisions)
+
+    def has_other_pages(dtype: str) -> bool:
+        return planned(dtype).page_bytes != programs[dtype].page_bytes
+
+    programs = {dtype: planned(dtype) for dtype in folders}
     check_can_run_code()
     if not all(map(files.has_fetched, origin.shards)) and (names := origin.outline(decoder.naming)):
         check_names(names, programs["q8"])
@@ -57,12 +70,13 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             partial(_prepare, origin, spec, dtype, tower),
             # A second rounding is made only on request.
             automatic=dtype == STORED or not origin.is_quantized,
-            conversion=entry_of(spec.cache_dir, files, "native", dtype),
+            conversion=folders[dtype],
             unloaded_bytes=table_bytes,
             token_cost=program.token_cost(host_targets()[0]),
             read_share=program.read_share,
             note=_joined(note_on(origin, program) if dtype == STORED else None, tower.note),
             sees=bool(tower.program),
+            is_outdated=partial(has_other_pages, dtype),
         )
         for dtype, program in programs.items()
     ]
@@ -72,60 +86,54 @@ def _joined(*notes: str | None) -> str | None:
     return "; ".join(filter(None, notes)) or None
 
 
-def _as_stored(
-    decoder: Decoder, spec: ModelSpec, scheme_of: Callable[[str], Scheme | None]
-) -> Program:
-    head = decoder.head.projection
-    smoothed = head.smoothed_by and head.names[0]  # Its weights change, so they are rounded anew.
-
+def _formats(dtype: str, scheme_of: Callable[[str], Scheme | None] | None) -> Formats:
     def formats(name: str) -> Scheme:
-        return (name != smoothed and scheme_of(f"{name}.weight")) or Q8
+        stored = scheme_of and scheme_of(f"{name}.weight")
+        if dtype == STORED:
+            return stored or Q8
+        own = DTYPES[dtype](name)
+        # Rounding it again to the same scheme could only lose.
+        return stored if stored and replace(stored, is_balanced=True) == own else own
 
-    return Program(decoder, formats, spec.kv_cache_dtype)
+    return formats
 
 
 def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: Report) -> Opener:
-    files = origin.files
+    files, threads = origin.files, spec.threads or default_threads()
     if origin.describes_from_weights:
         origin.fetch(report)
     decoder = origin.describe()
-    if dtype == STORED:
-        program = _as_stored(decoder, spec, origin.open(decoder.naming).scheme_of)
-    else:
-        program = Program(decoder, DTYPES[dtype], spec.kv_cache_dtype)
+    formats = _formats(
+        dtype, origin.open(decoder.naming).scheme_of if origin.is_quantized else None
+    )
 
-    is_calibrated, store = dtype not in (STORED, "q8"), KernelStore(spec.cache_dir)
-    kernels = program.kernels + (calibration_program(decoder).kernels if is_calibrated else [])
-    target = cache(partial(checked_target, kernels, host_targets(), store))
-
-    def write(folder: Path) -> None:
+    @contextmanager
+    def source(_folder: Path) -> Iterator[TensorNames]:
         origin.fetch(report)
-        checking = compiler.submit(target)  # Much of a conversion uses one core.
-        compiler.submit(lambda: program.compiled(checking.result(), store))
         with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:
-            checkpoint = origin.open(decoder.naming, on_read)
-            if not is_calibrated:
-                return convert(checkpoint, program, folder)
-            texts = calibration_tokens(files, spec, decoder)
-            calibration = Calibration(checkpoint, decoder, folder, texts, checking.result())
-            return convert(checkpoint, program, folder, calibration.rounders)
+            yield origin.open(decoder.naming, on_read)
 
-    layout = layout_of(program) + (TEXTS.read_text("utf-8") if is_calibrated else "")
-    with ThreadPoolExecutor(1, "compile") as compiler:
-        folder = converted(spec.cache_dir, files, "native", dtype, write, layout)
-    threads, checked = spec.threads or default_threads(), target()
+    def steps(program: Program, folder: Path) -> tuple[Workspace, list[Step]]:
+        text, is_thorough = load_text(files, spec, decoder.context), dtype not in (STORED, "q8")
+        texts = decoder_texts(text, decoder.head.vocab_size, is_thorough=is_thorough)
+        return decoder_steps(texts, program, folder, default_threads())
+
+    ready = prepare(
+        spec, files, dtype, Blueprint(partial(Program, decoder, formats), steps), source
+    )
     open_vision = tower.prepare(report)
-    size = program.weight_bytes + tower.memory_bytes
+    size = ready.program.weight_bytes + tower.memory_bytes
 
     def open_runner(context: int) -> NativeRunner:
+        ready.announce()
         return NativeRunner(
-            folder,
-            program,
-            checked,
+            ready.folder,
+            ready.program,
+            ready.target,
             context,
             slots=spec.max_sequences,
             threads=threads,
-            store=store,
+            store=ready.store,
             vision=open_vision(),
             on_read=lambda read: report(Progress("loading", None, read, size)),
         )

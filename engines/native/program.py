@@ -17,10 +17,10 @@ from engines.native.ops.head import Head
 from engines.native.ops.images import AddFeatures
 from engines.native.ops.layer_inputs import LayerEmbeddings
 from engines.native.ops.residual import Residual
+from engines.native.precision import Precisions
 from engines.native.resources import Resources
 from engines.native.stage import Operation, Stage
 from engines.native.targets.target import Target
-from engines.options import CacheDtype
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class PlacedStage:
 class Stages:
     """Of a decoder or an encoder."""
 
-    def __init__(self, width: int, formats: Formats, cache_dtype: CacheDtype) -> None:
+    def __init__(self, width: int, formats: Formats, precisions: Precisions) -> None:
         if width % BLOCK:
             raise UnsupportedModelError.feature(
                 f"a hidden size of {width} (no multiple of {BLOCK})"
             )
-        self.width, self._formats, self._cache_dtype = width, formats, cache_dtype
+        self.width, self._formats, self._precisions = width, formats, precisions
         self.stages: list[PlacedStage] = []
         self.weight_bytes = 0
         self.kinds: dict[Stage, Stage] = {}
@@ -66,7 +66,9 @@ class Stages:
         layer: int = 0,
     ) -> None:
         resources = Resources(
-            self.width, lambda name: self._formats(prefix + name), self._cache_dtype
+            self.width,
+            lambda name: self._formats(prefix + name),
+            self._precisions(len(self.stages)),
         )
         stage = Stage.of(kind, description, resources)
         stage = self.kinds.setdefault(stage, stage)
@@ -84,10 +86,8 @@ class Stages:
 
 
 class Program(Stages):
-    def __init__(
-        self, decoder: Decoder, formats: Formats, cache_dtype: CacheDtype = "auto"
-    ) -> None:
-        super().__init__(decoder.width, formats, cache_dtype)
+    def __init__(self, decoder: Decoder, formats: Formats, precisions: Precisions) -> None:
+        super().__init__(decoder.width, formats, precisions)
         self.decoder, self.tables = decoder, embedding_shapes(decoder)
         self.page_bytes: dict[int | None, int] = {}
         """By window. The layers that have the same one share their pages."""

@@ -1,7 +1,7 @@
 """What an operation can own: tensors, scratch, state, and tables that Python fills each step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
@@ -9,17 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.cache.recurrent import StateSize
+from engines.models.description import Heads
 from engines.native.compiler.code import Fields, Kernel
 from engines.native.compiler.values import F32
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import padded
 from engines.native.kernels.activations import record_bytes
 from engines.native.kernels.matmul import Matmul
+from engines.native.precision import Precision
 from engines.native.targets.target import MOST_TILE_ROWS
-from engines.native.tensors import Matrix, Tensor
-from engines.options import CacheDtype
+from engines.native.tensors import CacheFactors, Matrix, Tensor
 from engines.system.buffers import LINE
 from engines.types import Batch
+
+LOGITS = "logits"
+"""Among a step's `rows`."""
 
 
 class PageTables(Protocol):
@@ -39,6 +43,11 @@ class Step:
     threads: int
     rows: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
     """What else its stages read or write, by the names of their `Given` tables."""
+
+    @property
+    def carried(self) -> list[NDArray[np.float32]]:
+        """All that one stage may hand on to the next."""
+        return [self.residual, *(rows for name, rows in self.rows.items() if name != LOGITS)]
 
 
 Filled = Mapping[str, NDArray[Any] | int]
@@ -112,6 +121,20 @@ class Pages:
     """Whether they are those of the last layer with that window."""
 
 
+@dataclass(frozen=True)
+class Projections:
+    """Where attention leaves its queries, keys and values, before RoPE and their factors."""
+
+    scratch: Scratch
+    starts: Mapping[str, int]
+    heads: Heads
+    pairs: Sequence[tuple[int, int]]
+    """The dimensions that turn together. They come out as two halves."""
+    factors: CacheFactors
+    matrices: int
+    """How many of its stage's make them."""
+
+
 T = TypeVar("T", bound=Tensor)
 K = TypeVar("K", bound=Kernel)
 
@@ -119,14 +142,18 @@ K = TypeVar("K", bound=Kernel)
 class Resources:
     """Of one stage. Its operations claim theirs as they are built."""
 
-    def __init__(self, width: int, format_of: Formats, cache_dtype: CacheDtype) -> None:
+    def __init__(self, width: int, format_of: Formats, precision: Precision) -> None:
         self.width = width
         """Of the residual stream."""
         self.format_of = format_of
         """By a name within the stage."""
-        self.cache_dtype = cache_dtype
+        self.precision = precision
         self.offsets: dict[Tensor, int] = {}
         self.inputs: dict[Matrix, Scratch] = {}
+        """In the order in which they are multiplied."""
+        self.shares: Scratch | None = None
+        """With experts: for each that has any rows, its number, its first row and their count."""
+        self.projections: Projections | None = None
         self.weight_bytes = 0
         self.scratch_bytes = Extent()
         self.tables: list[Table] = [Tokens()]
@@ -157,11 +184,12 @@ class Resources:
         )
         return claimed
 
-    def matrix(self, matrix: Matrix, rows: Extent) -> Scratch:
-        """Claims it, and room for its quantised inputs."""
+    def matrix(self, matrix: Matrix, rows: Extent) -> list[Scratch]:
+        """Claims it, and room for each term of its quantised inputs."""
         self.kernel(Matmul(matrix.weight_format))
         width = matrix.blocks * record_bytes(matrix.arithmetic) // 4
-        self.inputs[self.tensor(matrix)] = claimed = self.scratch(width, rows)
+        claimed = [self.scratch(width, rows) for _ in range(self.precision.terms)]
+        self.inputs[self.tensor(matrix)] = claimed[0]
         return claimed
 
     def recurrent(self, state: int, log: int) -> StateSize:

@@ -9,8 +9,8 @@ from engines.generation.drafting import LONGEST_DRAFT
 from engines.generation.scheduler import work_of
 from engines.native.compiler.store import KernelStore
 from engines.native.executable import Executable
-from engines.native.ops.head import LOGITS
 from engines.native.program import Program
+from engines.native.resources import LOGITS
 from engines.native.steps import Steps
 from engines.native.targets.target import Target
 from engines.native.threads.governor import Governor

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 from engines.native.compiler.code import Code, Kernel, Record
 from engines.native.compiler.values import F32, I8, I64, Array, Rows, Value
 from engines.native.resources import Given, Pages, Resources, Scratch, Table, Tokens
-from engines.native.tensors import Tensor
+from engines.native.tensors import Matrix, Tensor
 from engines.native.threads.tasks import Tasks
 
 # A stage's record begins with these. The address of each of its tables follows.
@@ -20,6 +20,7 @@ _PLACES = {
     "layer": None,
     "state_offset": None,
     "log_offset": None,
+    "matrices": None,
 }
 
 
@@ -40,6 +41,10 @@ class Frame:
 
     def weights(self, tensor: Tensor) -> Array:
         return self._places.arrays["weights"] + self._resources.offsets[tensor]
+
+    def has_weights(self, matrix: Matrix) -> Value:
+        """A calibration runs a stage before all of them are converted, to see their inputs."""
+        return self._places.integers["matrices"] > list(self._resources.inputs).index(matrix)
 
     def scratch(self, scratch: Scratch) -> Rows:
         offset = self._places.integers["capacity"] * scratch.offset.a_token + scratch.offset.fixed
@@ -76,6 +81,7 @@ class Stage(Kernel):
     tensors: tuple[Tensor, ...]
     """With their sizes and formats, which the description lacks."""
     pages: Pages | None
+    terms: int
     operation: Operation = field(compare=False, repr=False)
     resources: Resources = field(compare=False, repr=False)
 
@@ -84,7 +90,9 @@ class Stage(Kernel):
         cls, kind: Callable[[Any, Resources], Operation], description: Any, resources: Resources
     ) -> Self:
         operation = kind(description, resources)
-        return cls(description, tuple(resources.offsets), resources.pages, operation, resources)
+        tensors = tuple(resources.offsets)
+        terms = resources.precision.terms if resources.inputs else 0
+        return cls(description, tensors, resources.pages, terms, operation, resources)
 
     def emit(self, code: Code) -> None:
         self.operation.emit(Frame(code, self.resources))

@@ -9,11 +9,10 @@ from engines.cache.pages import PagedKVCache
 from engines.models.description import ImageTokens
 from engines.native.formats.format import PANEL, padded
 from engines.native.ops.embedding import Embedding
-from engines.native.ops.head import LOGITS
 from engines.native.ops.images import FEATURES
 from engines.native.ops.layer_inputs import LAYER_EMBEDDINGS
 from engines.native.program import Program
-from engines.native.resources import Step
+from engines.native.resources import LOGITS, Step
 from engines.system.buffers import aligned
 from engines.types import Batch, Span
 

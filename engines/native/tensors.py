@@ -23,6 +23,7 @@ from engines.weights.quantize import check_finite, nearest
 
 _WEIGHTS_AT_ONCE = 2**19  # Their copies stay in a core's cache.
 
+Floats: TypeAlias = NDArray[np.float32]
 Piece: TypeAlias = Callable[[], NDArray[Any]]
 """The next bytes of a tensor. Any thread may compute it."""
 Rounder: TypeAlias = Callable[[NDArray[Any], Scheme], Blocks]
@@ -112,24 +113,20 @@ class HalfMatrix:
 
 
 @dataclass(frozen=True)
-class Smoothing:
-    """Factors that move half of each outlying gain, on a log scale, from inputs into weights."""
+class CacheFactors:
+    """For each dimension of each KV head. They are 1 until a calibration sets them."""
 
-    norm: str
+    ROWS = ("queries", "keys", "values", "results")
+    """What each row of factors multiplies."""
+
     count: int
 
     @property
     def size(self) -> int:
-        return 4 * self.count
+        return 4 * len(self.ROWS) * self.count
 
     def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
-        """For the inputs."""
-        yield partial(np.reciprocal, self.for_weights(checkpoint, prefix))
-
-    def for_weights(self, checkpoint: TensorNames, prefix: str) -> NDArray[np.float32]:
-        gains = abs(checkpoint.read(f"{prefix}{self.norm}.weight", self.count).astype(np.float32))
-        factors: NDArray[np.float32] = np.sqrt(np.maximum(gains / (np.median(gains) or 1), 1))
-        return factors
+        yield partial(np.ones, self.size // 4, np.float32)
 
 
 _Stored: TypeAlias = tuple[tuple[int, ...], Encoded, NDArray[Any]]
@@ -138,7 +135,7 @@ _Stored: TypeAlias = tuple[tuple[int, ...], Encoded, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Matrix:
-    """Panel after panel, and expert after expert. Each part of its outputs has whole panels."""
+    """Panel after panel, expert after expert, and term after term. Each part has whole panels."""
 
     source: Linear
     inputs: int
@@ -148,10 +145,12 @@ class Matrix:
     """What stands in for a source that the checkpoint lacks."""
     experts: int = 1
     arrangement: Arrangement | None = None
+    factor_rows: int = 0
+    """With a balanced scheme: 1, or one for each expert where their inputs differ."""
 
     @property
-    def smoothing(self) -> Smoothing | None:
-        return Smoothing(self.source.smoothed_by, self.inputs) if self.source.smoothed_by else None
+    def terms(self) -> int:
+        return self.weight_format.scheme.terms
 
     @property
     def blocks(self) -> int:
@@ -170,50 +169,85 @@ class Matrix:
         return BIAS_BYTES + self.weight_format.bytes_for(self.blocks)
 
     @property
-    def order_offset(self) -> int:
-        """With a reordered scheme, each column's input follows the panels, in 32 bits."""
+    def term_bytes(self) -> int:
         return self.experts * self.outputs // PANEL * self.panel_bytes
 
     @property
-    def size(self) -> int:
+    def order_offset(self) -> int:
+        """With a reordered scheme, each column's input follows the panels, in 32 bits."""
+        return self.terms * self.term_bytes
+
+    @property
+    def factor_offset(self) -> int:
+        """Of the floats that its inputs are multiplied by."""
         return self.order_offset + 4 * self.inputs * self.weight_format.scheme.is_reordered
 
+    @property
+    def size(self) -> int:
+        return self.factor_offset + 4 * self.factor_rows * self.blocks * BLOCK
+
+    def column_squares(self, checkpoint: TensorNames, prefix: str) -> Iterator[tuple[int, Piece]]:
+        """Sums over some rows each, by the row of factors that those have."""
+        for expert, stored, _, rows in self._some_rows(checkpoint, prefix):
+            yield expert % self.factor_rows, partial(_column_squares, stored, rows)
+
     def converted(
-        self, checkpoint: TensorNames, prefix: str, rounder: Rounder = nearest
+        self,
+        checkpoint: TensorNames,
+        prefix: str,
+        factors: Floats | None = None,
+        rounder: Rounder = nearest,
     ) -> Iterator[Piece]:
-        factors = self.smoothing.for_weights(checkpoint, prefix) if self.smoothing else None
-        step = padded(_WEIGHTS_AT_ONCE // self.inputs + 1, PANEL)
-        for (parts, stored, bias), groups in zip(
-            self._stored(checkpoint, prefix), cycle(self.source.groups or [1])
-        ):
-            *cuts, _ = accumulate(part // groups for part in parts)
-            for rows in np.split(np.arange(sum(parts)).reshape(groups, -1), cuts, axis=1):
-                for at in range(0, rows.size, step):
-                    some = rows.ravel()[at : at + step]
-                    yield partial(self._panels, stored, bias, some, factors, rounder)
-            if self.weight_format.scheme.is_reordered:
-                yield partial(np.asarray, stored.order, np.int32)
+        """`factors` are those of the inputs, as [factor_rows, whole blocks]. Weights undo them."""
+        inverses = None if factors is None else 1 / factors[:, : self.inputs]
+        for term in range(self.terms):
+            for expert, stored, bias, rows in self._some_rows(checkpoint, prefix):
+                own = None if inverses is None else inverses[expert % len(inverses)]
+                yield partial(self._panels, stored, bias, rows, own, rounder, term)
+        if self.weight_format.scheme.is_reordered:
+            yield partial(np.asarray, stored.order, np.int32)
+        if factors is not None:
+            yield partial(np.asarray, factors, np.float32)
 
     def _panels(
         self,
         stored: Encoded,
         bias: NDArray[Any],
         rows: NDArray[np.intp],
-        factors: NDArray[np.float32] | None,
+        factors: Floats | None,
         rounder: Rounder,
+        term: int,
     ) -> NDArray[np.uint8]:
         scheme, blocks = self.weight_format.scheme, stored[rows].decoded()
-        if not (isinstance(blocks, Blocks) and blocks.scheme == scheme and factors is None):
-            floats = stored.as_floats(blocks)
-            floats = floats if factors is None else floats * factors
-            blocks = rounder(_mixed(floats) if scheme.is_mixed else floats, scheme)
-        else:
+        if isinstance(blocks, Blocks) and blocks.scheme == scheme:
             check_finite(*(f for f in (blocks.scales, blocks.offsets) if f is not None))
+        else:
+            floats = stored.as_floats(blocks).astype(np.float32)
+            if factors is not None:
+                floats *= factors
+            floats = unmixed(floats) if scheme.is_mixed else floats
+            blocks = rounder(floats, scheme)
+            if term:
+                blocks = rounder(floats - blocks.floats()[:, : floats.shape[1]], scheme)
         packed = self.weight_format.pack(blocks.mapped(_whole_panels))
-        biases = _whole_panels(bias[rows]).astype(np.float32).view(np.uint8)
+        biases = (_whole_panels(bias[rows]).astype(np.float32) * (not term)).view(np.uint8)
         return np.hstack(
             [biases.reshape(len(packed), -1), packed[:, : self.panel_bytes - BIAS_BYTES]]
         )
+
+    def _some_rows(
+        self, checkpoint: TensorNames, prefix: str
+    ) -> Iterator[tuple[int, Encoded, NDArray[Any], NDArray[np.intp]]]:
+        """In the order of the panels: an expert's number, a tensor, its biases, and some rows."""
+        step, done = padded(_WEIGHTS_AT_ONCE // self.inputs + 1, PANEL), 0
+        for (parts, stored, bias), groups in zip(
+            self._stored(checkpoint, prefix), cycle(self.source.groups or [1])
+        ):
+            *cuts, _ = accumulate(part // groups for part in parts)
+            for rows in np.split(np.arange(sum(parts)).reshape(groups, -1), cuts, axis=1):
+                for at in range(0, rows.size, step):
+                    yield done // len(self.parts), stored, bias, rows.ravel()[at : at + step]
+            done += len(parts)
 
     def _stored(self, checkpoint: TensorNames, prefix: str) -> Iterator[_Stored]:
         source = self.source
@@ -252,14 +286,23 @@ class Matrix:
         return parts, stored, bias
 
 
-Tensor: TypeAlias = Vector | Bounds | Distances | HalfMatrix | Smoothing | Matrix
+Tensor: TypeAlias = Vector | Bounds | Distances | HalfMatrix | CacheFactors | Matrix
 
 
 def _mxfp4(codes: NDArray[np.uint8], exponents: NDArray[np.uint8]) -> Blocks:
     return mxfp4_blocks(bit_fields(codes.reshape(len(codes), -1), 4), exponents)
 
 
-def _mixed(weights: NDArray[Any]) -> NDArray[Any]:
+def _column_squares(stored: Encoded, rows: NDArray[np.intp]) -> Floats:
+    """Each row counts alike, since it is rounded by a scale of its own."""
+    sizes = stored[rows].floats().astype(np.float32, copy=False)
+    check_finite(means := np.abs(sizes, out=sizes).mean(axis=1, keepdims=True))
+    sizes /= means.clip(1e-30)
+    squares: Floats = np.einsum("ij,ij->j", sizes, sizes)
+    return squares
+
+
+def unmixed(weights: NDArray[Any]) -> NDArray[Any]:
     """The inverse of the rotation that the inputs get, which is not normalised."""
     rows = np.pad(weights.astype(np.float32) / BLOCK, [(0, 0), (0, -weights.shape[1] % BLOCK)])
     for stride in (2**bit for bit in range(BLOCK.bit_length() - 1)):

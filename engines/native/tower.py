@@ -5,27 +5,35 @@ It has a conversion of its own, which all of the model's dtypes share.
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from engines.errors import EngineError
 from engines.files.progress import Report
 from engines.generation.encodings import RECENT_ENCODINGS_BYTES
-from engines.native.compiler.store import KernelStore
-from engines.native.convert import convert, layout_of
-from engines.native.encoders.vision import VisionProgram, VisionRunner
+from engines.models.encoder import VisionEncoder
+from engines.native.calibration.sample import Blueprint
+from engines.native.calibration.texts import picture
+from engines.native.encoders.vision import ViewSteps, VisionProgram, VisionRunner
 from engines.native.executable import Executable
-from engines.native.guard.choice import checked_target
-from engines.native.targets.host import host_targets
+from engines.native.precision import CAREFUL, everywhere
+from engines.native.preparation import prepare
+from engines.native.resources import Step
+from engines.native.workspace import Workspace
 from engines.options import ModelSpec
 from engines.system.cores import default_threads
+from engines.types import View
 from engines.vision.families import processor_for
 from engines.vision.sight import RECENT_VIEWS_BYTES
+from engines.weights.checkpoint import TensorNames
 from engines.weights.origins import Origin
-from engines.weights.store import converted
 
 logger = logging.getLogger("tokenmill")
+
+_SAMPLE_PATCHES = 12  # On each side.
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class Tower:
         try:
             if not (spec.images and (encoder := origin.describe_vision())):
                 return cls(origin, spec)
-            program = VisionProgram(encoder, spec.kv_cache_dtype)
+            program = VisionProgram(encoder, everywhere(CAREFUL))  # It takes the most room.
             processor = processor_for(*origin.files.image_settings, spec.max_image_tokens)
         except EngineError as error:
             if spec.mmproj:
@@ -54,27 +62,39 @@ class Tower:
 
     def prepare(self, report: Report) -> Callable[[], VisionRunner | None]:
         try:
-            return self._prepare(self.program, report) if self.program else lambda: None
+            return self._prepare(self.program.encoder, report) if self.program else lambda: None
         except EngineError as error:
             if self.spec.mmproj:
                 raise
             logger.warning("%s takes no images: %s", self.spec.name, error)
             return lambda: None
 
-    def _prepare(self, program: VisionProgram, report: Report) -> Callable[[], VisionRunner]:
-        origin, spec, store = self.origin, self.spec, KernelStore(self.spec.cache_dir)
+    def _prepare(self, encoder: VisionEncoder, report: Report) -> Callable[[], VisionRunner]:
+        origin, spec = self.origin, self.spec
 
-        def write(folder: Path) -> None:
+        def source(_folder: Path) -> AbstractContextManager[TensorNames]:
             origin.fetch_vision(report)
-            convert(origin.open_vision(program.encoder.naming), program, folder)
+            return nullcontext(origin.open_vision(encoder.naming))
 
-        layout = layout_of(program) + origin.vision_fingerprint()
-        folder = converted(spec.cache_dir, origin.files, "native", "vision", write, layout)
-        target = checked_target(program.kernels, host_targets(), store)
+        blueprint = Blueprint(partial(VisionProgram, encoder), self._sample_steps)
+        layout = origin.vision_fingerprint()
+        named = replace(spec, name=f"{spec.name}'s vision encoder")
+        ready = prepare(named, origin.files, "vision", blueprint, source, layout)
         threads, whole = spec.threads or default_threads(), origin.describe().sees_whole_images
 
         def open_runner() -> VisionRunner:
-            executable = Executable(folder, program, target, store)
+            ready.announce()
+            folder, program = ready.folder, ready.program
+            executable = Executable(folder, program, ready.target, ready.store)
             return VisionRunner(folder, program, executable, threads, is_read_whole=whole)
 
         return open_runner
+
+    def _sample_steps(self, program: VisionProgram, folder: Path) -> tuple[Workspace, list[Step]]:
+        encoder = program.encoder
+        side = -(-_SAMPLE_PATCHES // encoder.merged_side)
+        pixels = picture(*[side * encoder.merged_side * encoder.patches.size] * 2)
+        processor = processor_for(*self.origin.files.image_settings, None)
+        view = View(pixels, processor.mean, processor.deviation, (side, side))
+        workspace, step = ViewSteps(folder, program).begin(view, default_threads())
+        return workspace, [step]

@@ -24,18 +24,21 @@ class Workspace:
         self.residual = mapped(4 * capacity * program.width).view(np.float32).reshape(capacity, -1)
         tables = (table for stage in program.kinds for table in stage.resources.tables)
         self._tables = {table: np.zeros(len(table.FIELDS), np.int64) for table in tables}
-        self._program = program
         self._records: list[NDArray[np.int64]] = []
 
-    def job(self, placed: PlacedStage, function: int, weights: NDArray[np.uint8]) -> StepJob:
-        """Of one stage."""
-        return StepJob([self._record(placed, function, weights)])
+    def job(
+        self, placed: PlacedStage, function: int, weights: NDArray[np.uint8], matrices: int | None
+    ) -> StepJob:
+        """Of one stage. It multiplies by no more than its first `matrices`."""
+        return StepJob([self._record(placed, function, weights, matrices)])
 
-    def records(self, functions: Mapping[Stage, int], weights: NDArray[np.uint8]) -> list[int]:
+    def records(
+        self, program: Stages, functions: Mapping[Stage, int], weights: NDArray[np.uint8]
+    ) -> list[int]:
         """Their addresses, of which jobs are made."""
         return [
             self._record(placed, functions[placed.stage], weights[placed.weight_offset :])
-            for placed in self._program.stages
+            for placed in program.stages
         ]
 
     @contextmanager
@@ -47,7 +50,13 @@ class Workspace:
             record[:] = [v if isinstance(v, int) else v.ctypes.data for v in values]
         yield  # Until then, `filled` holds what the records point at.
 
-    def _record(self, placed: PlacedStage, function: int, weights: NDArray[np.uint8]) -> int:
+    def _record(
+        self,
+        placed: PlacedStage,
+        function: int,
+        weights: NDArray[np.uint8],
+        matrices: int | None = None,
+    ) -> int:
         fields = placed.stage.record(
             lambda table: self._tables[table].ctypes.data,
             function=function,
@@ -57,6 +66,7 @@ class Workspace:
             layer=placed.layer,
             state_offset=placed.state_offset,
             log_offset=placed.log_offset,
+            matrices=len(placed.stage.resources.inputs) if matrices is None else matrices,
         )
         self._records.append(np.array(fields, np.int64))
         return int(self._records[-1].ctypes.data)

@@ -4,7 +4,7 @@ Files are read into this form and floats are rounded into it. An engine packs it
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -36,6 +36,10 @@ class Scheme:
     """Whether a matrix has its columns in an order of its own, which keeps its spans together."""
     is_mixed: bool = False
     """Whether each 32 inputs, and their weights, go through a Hadamard rotation before rounding."""
+    is_balanced: bool = False
+    """Whether each column is multiplied by a factor before rounding, and its input divided."""
+    terms: int = 1
+    """With 2, what the rounding lost is rounded too, and stored after the matrix."""
 
 
 class Blocks(NamedTuple):
@@ -70,8 +74,7 @@ class Blocks(NamedTuple):
 _IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _FP4_HALVES = (0, 1, 2, 3, 4, 6, 8, 12)
 
-Q8 = Scheme("q8", 8, 128, scale_type="bfloat16", largest_norm=264)
-MIXED_Q8 = replace(Q8, is_mixed=True)
+Q8 = Scheme("q8", 8, 128, scale_type="bfloat16", largest_norm=264, is_balanced=True)
 Q8_0 = Scheme("Q8_0", 8, 128)
 Q4_0 = Scheme("Q4_0", 4, 8)
 Q5_0 = Scheme("Q5_0", 5, 16)

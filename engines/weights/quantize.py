@@ -26,7 +26,7 @@ class Quantization:
 def quantize(weight: NDArray[Any], scheme: Quantization) -> tuple[NDArray[np.uint8], NDArray[Any]]:
     """Codes of shape [rows, blocks, block], a byte each, and scales of shape [rows, blocks]."""
     parts = [
-        _quantize_rows(weight[start : start + _ROWS_AT_ONCE].astype(np.float32), scheme)
+        _quantize_rows(weight[start : start + _ROWS_AT_ONCE].astype(np.float32, copy=False), scheme)
         for start in range(0, len(weight), _ROWS_AT_ONCE)
     ]
     return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])

@@ -15,7 +15,7 @@ from engines.errors import FetchError, LoadError
 from engines.files.model_files import ModelFiles
 from engines.system.files import DISK_IS_FULL, rename, write_through
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 ENGINES = ("native", "onnx")
 _MANIFEST = "manifest.json"
 

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from constraints.tools.formats import FormatName
-from engines.options import CPU_PROVIDER, CacheDtype, Dtype, EngineName, Truncation
+from engines.options import CPU_PROVIDER, Arithmetic, CacheDtype, Dtype, EngineName, Truncation
 from engines.types import STEP_TOKENS
 from server.config.values import (
     AnyCase,
@@ -62,6 +62,7 @@ class ModelOptions(Section):
     engine: Annotated[EngineName, AnyCase] = "auto"
     dtype: Annotated[Dtype, AnyCase] = "auto"
     kv_cache_dtype: Annotated[CacheDtype, AnyCase] = "auto"
+    arithmetic: Annotated[Arithmetic, AnyCase] = "auto"
     device: Device = "auto"
     providers: Annotated[tuple[Text, ...], Field(min_length=1), Listed] = (CPU_PROVIDER,)
     max_image_tokens: Annotated[Annotated[int, Field(ge=64, le=16384)] | None, Auto] = None

@@ -13,7 +13,6 @@ from engines.models.description import (
     Head,
     Heads,
     LayerNorm,
-    Linear,
     Naming,
     Residual,
     linear,
@@ -41,13 +40,12 @@ class Config(Family):
     def describe(self) -> Decoder:
         embedding = Embedding("transformer.wte", positions="transformer.wpe")
         tied_to = embedding.name if self.tie_word_embeddings else None
-        norm = self.norm("transformer.ln_f")
         return Decoder(
             self.n_embd,
             self.n_positions,
             embedding,
             tuple(map(self.block, range(self.n_layer))),
-            Head(norm, self.vocab_size, tied_to, Linear(("lm_head",), smoothed_by=norm.name)),
+            Head(self.norm("transformer.ln_f"), self.vocab_size, tied_to),
             Naming("transformer.h.{}.", "transformer.", (r"\.attn\.(masked_)?bias$",)),
         )
 

@@ -1,26 +1,27 @@
 """What an encoder's program and workspace add to any other's: pages that last for one layer."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engines.native.formats.format import padded
+from engines.native.precision import Precisions
 from engines.native.program import Stages
 from engines.native.resources import CAPACITY_STEP, Step
 from engines.native.workspace import Workspace
-from engines.options import CacheDtype
 from engines.system.buffers import LINE, mapped
 from engines.types import PAGE_TOKENS, Span
-from engines.weights.blocks import MIXED_Q8
+from engines.weights.blocks import Scheme
 
 
 class EncoderStages(Stages):
-    def __init__(self, width: int, cache_dtype: CacheDtype) -> None:
+    def __init__(self, width: int, scheme: Scheme, precisions: Precisions) -> None:
         # A few of an encoder's dimensions are huge. Unmixed, they leave few bits to their blocks.
-        super().__init__(width, lambda _: MIXED_Q8, cache_dtype)
+        mixed = replace(scheme, is_mixed=True)
+        super().__init__(width, lambda _: mixed, precisions)
 
     @property
     def page_bytes(self) -> int:
@@ -50,21 +51,19 @@ class EncoderWorkspace(Workspace):
         """A value that is not finite would spread from a page's unused places to later texts."""
         self._memory[:] = 0
 
-    @contextmanager
-    def on_texts(
+    def step(
         self,
         lengths: Sequence[int],
         positions: NDArray[np.int64],
         threads: int,
         rows: Mapping[str, NDArray[np.float32]] = {},
-    ) -> Iterator[None]:
-        """Their embeddings are the first rows of `residual`."""
+    ) -> Step:
+        """For texts whose embeddings are the first rows of `residual`. It ends the last step."""
         self._first_pages = [0, *accumulate(map(_pages, lengths))]
         if sum(lengths) > self.capacity or self._first_pages[-1] > len(self._pages):
             raise IndexError("the texts do not fit the workspace")
         batch = [Span(slot, 0, range(length), 0) for slot, length in enumerate(lengths)]
-        with self.on(Step(batch, positions, self.residual, self, threads, rows)):
-            yield
+        return Step(batch, positions, self.residual[: sum(lengths)], self, threads, rows)
 
 
 def _pages(tokens: int) -> int:

@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, chain, pairwise
+from dataclasses import replace
+from itertools import accumulate, chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +18,11 @@ from engines.native.encoders.stages import EncoderStages, EncoderWorkspace
 from engines.native.executable import Executable
 from engines.native.ops.embedding import MappedTable
 from engines.native.ops.norms import Normalise
+from engines.native.precision import Precisions
+from engines.native.resources import Step
 from engines.native.threads.pool import StepJob
-from engines.options import CacheDtype
 from engines.types import EncoderText
+from engines.weights.blocks import Q8
 
 BATCH_TOKENS = 240
 """Whole tiles on every target, and few enough that a small model's stay in a core's cache."""
@@ -26,11 +30,19 @@ BATCH_TEXTS = 32
 """Each takes a whole page, however short it is."""
 KEPT_TOKENS = 512
 """A longer text gets a workspace of its own, and all threads."""
+SHORT_TOKENS = 8
+"""Up to here a text gets the careful arithmetic: it has too few tokens for errors to even out."""
+_SMALL = 2**22
+"""Blocks times the squared width. Such a model loses most, and a second term costs under 60 MB."""
 
 
 class TextProgram(EncoderStages):
-    def __init__(self, encoder: TextEncoder, cache_dtype: CacheDtype = "auto") -> None:
-        super().__init__(encoder.width, cache_dtype)
+    def __init__(self, encoder: TextEncoder, precisions: Precisions, terms: int = 0) -> None:
+        """`terms` are those of its weights, in place of what its size allows."""
+        is_small = len(encoder.blocks) * encoder.width**2 <= _SMALL
+        # Without VNNI, bounded norms would double the noise in vectors that people store.
+        scheme = replace(Q8, largest_norm=0, terms=terms or 1 + is_small)
+        super().__init__(encoder.width, scheme, precisions)
         self.encoder = encoder
         tables = filter(None, (encoder.words, encoder.positions, encoder.segments))
         self.tables = {table.name: (table.rows, encoder.width) for table in tables}
@@ -46,37 +58,21 @@ class TextProgram(EncoderStages):
         return threads * self.workspace_bytes(KEPT_TOKENS, BATCH_TEXTS) + longest
 
 
-class TextRunner:
-    """Any number of threads may call it. They share its count of cores."""
-
-    def __init__(
-        self, folder: Path, program: TextProgram, executable: Executable, threads: int
-    ) -> None:
-        self._program, self._executable, self._threads = program, executable, threads
-        self._encoder = encoder = program.encoder
+class TextSteps:
+    def __init__(self, folder: Path, program: TextProgram) -> None:
+        self._encoder = program.encoder
         self._tables = {n: MappedTable(folder, n, shape[0]) for n, shape in program.tables.items()}
-        self._classifier = encoder.classifier and Classifier(encoder.classifier, folder)
-        self._idle: list[tuple[EncoderWorkspace, StepJob]] = []
-        self._running: set[int] = set()
 
-    def run(self, texts: Sequence[EncoderText]) -> list[NDArray[np.float32]]:
+    def begin(
+        self, texts: Sequence[EncoderText], workspace: EncoderWorkspace, threads: int
+    ) -> Step:
         lengths = [len(text.ids) for text in texts]
         if not 0 < min(lengths) <= max(lengths) <= self._encoder.context:
             raise IndexError("a text is empty, or longer than the context")
-        bounds = [0, *accumulate(lengths)]
-        positions = np.arange(bounds[-1]) - np.repeat(bounds[:-1], lengths)
-        states = self._embedded(texts, lengths, positions)
-        with self._workspace(bounds[-1]) as (workspace, job):
-            workspace.residual[: len(states)] = states
-            sharing = 1 if len(states) > KEPT_TOKENS else len(self._running)
-            threads = max(1, self._threads // sharing)
-            with workspace.on_texts(lengths, positions, threads):
-                self._executable.pool.run(job, threads)
-            states[:] = workspace.residual[: len(states)]
-            if not np.isfinite(states.sum()):
-                workspace.clear()
-        by_text = [states[start:end] for start, end in pairwise(bounds)]
-        return self._classifier.logits(by_text) if self._classifier else by_text
+        positions = np.concatenate([np.arange(length) for length in lengths])
+        step = workspace.step(lengths, positions, threads)
+        step.residual[:] = self._embedded(texts, lengths, positions)
+        return step
 
     def _embedded(
         self, texts: Sequence[EncoderText], lengths: list[int], positions: NDArray[np.int64]
@@ -105,23 +101,64 @@ class TextRunner:
         counted: NDArray[np.int64] = (counts - before_text) * is_real + padding
         return counted
 
+
+class _Room(NamedTuple):
+    workspace: EncoderWorkspace
+    usual: StepJob
+    short: StepJob
+
+
+class TextRunner:
+    """Any number of threads may call it. They share its count of cores."""
+
+    def __init__(
+        self, folder: Path, executable: Executable, short: TextProgram, threads: int
+    ) -> None:
+        """`short` is the program for short texts. No other may need more room."""
+        self._executable, self._short, self._threads = executable, short, threads
+        self._steps, head = TextSteps(folder, short), short.encoder.classifier
+        self._classifier = head and Classifier(head, folder)
+        self._idle: list[_Room] = []
+        self._running: set[int] = set()
+
+    def run(self, texts: Sequence[EncoderText]) -> list[NDArray[np.float32]]:
+        states: dict[int, NDArray[np.float32]] = {}
+        for is_short in (False, True):
+            own = {n: t for n, t in enumerate(texts) if (len(t.ids) <= SHORT_TOKENS) == is_short}
+            if own:
+                states |= zip(own, self._states([*own.values()], is_short), strict=True)
+        by_text = [states[number] for number in range(len(texts))]
+        return self._classifier.logits(by_text) if self._classifier else by_text
+
+    def _states(self, texts: Sequence[EncoderText], is_short: bool) -> list[NDArray[np.float32]]:
+        *cuts, tokens = accumulate(len(text.ids) for text in texts)
+        with self._room(tokens) as room:
+            sharing = 1 if tokens > KEPT_TOKENS else len(self._running)
+            step = self._steps.begin(texts, room.workspace, max(1, self._threads // sharing))
+            with room.workspace.on(step):
+                self._executable.pool.run(room.short if is_short else room.usual, step.threads)
+            if not np.isfinite(step.residual.sum()):
+                room.workspace.clear()
+            return np.split(step.residual.copy(), cuts)
+
     @contextmanager
-    def _workspace(self, tokens: int) -> Iterator[tuple[EncoderWorkspace, StepJob]]:
+    def _room(self, tokens: int) -> Iterator[_Room]:
         if tokens > KEPT_TOKENS:
             with self._counted_as_running():
-                yield self._new_workspace(tokens)
+                yield self._new_room(tokens)
             return
         try:
             own = self._idle.pop()
         except IndexError:
-            own = self._new_workspace(KEPT_TOKENS)
+            own = self._new_room(KEPT_TOKENS)
         with self._counted_as_running():
             yield own
         self._idle.append(own)
 
-    def _new_workspace(self, tokens: int) -> tuple[EncoderWorkspace, StepJob]:
-        workspace = EncoderWorkspace(self._program, tokens, BATCH_TEXTS)
-        return workspace, StepJob(self._executable.records_in(workspace))
+    def _new_room(self, tokens: int) -> _Room:
+        workspace = EncoderWorkspace(self._short, tokens, BATCH_TEXTS)
+        records = (self._executable.records_in(workspace, own) for own in (None, self._short))
+        return _Room(workspace, *map(StepJob, records))
 
     @contextmanager
     def _counted_as_running(self) -> Iterator[None]:

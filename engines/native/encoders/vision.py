@@ -15,15 +15,17 @@ from engines.native.executable import Executable
 from engines.native.formats.format import padded
 from engines.native.ops import images
 from engines.native.ops.embedding import MappedTable
+from engines.native.precision import Precisions
+from engines.native.resources import Step
 from engines.native.threads.pool import StepJob
-from engines.options import CacheDtype
 from engines.system.buffers import aligned
 from engines.types import EncodedView, View
+from engines.weights.blocks import Q8
 
 
 class VisionProgram(EncoderStages):
-    def __init__(self, encoder: VisionEncoder, cache_dtype: CacheDtype = "auto") -> None:
-        super().__init__(encoder.width, cache_dtype)
+    def __init__(self, encoder: VisionEncoder, precisions: Precisions) -> None:
+        super().__init__(encoder.width, Q8, precisions)
         self.encoder, places, early = encoder, encoder.places, dict(encoder.early_mergers)
         rows = (2, places.side) if places.by_axis else (places.side**2,)
         self.tables = {places.name: (*rows, encoder.width)}
@@ -53,28 +55,40 @@ class VisionRunner:
     ) -> None:
         self.is_read_whole = is_read_whole
         self._program, self._executable, self._threads = program, executable, threads
-        self._encoder = program.encoder
-        [(name, shape)] = program.tables.items()
-        self._places = MappedTable(folder, name, math.prod(shape[:-1]))
+        self._steps = ViewSteps(folder, program)
 
     def encode(self, view: View) -> Iterator[EncodedView | None]:
-        encoder, program, tokens = self._encoder, self._program, math.prod(view.grid)
-        grid = rows, columns = [count * encoder.merged_side for count in view.grid]
-        if view.pixels.shape != (rows * encoder.patches.size, columns * encoder.patches.size, 3):
-            raise ValueError("the sizes in its preprocessor's config do not fit its config.json")
-        workspace = EncoderWorkspace(program, rows * columns)
-        places = self._in_squares(np.indices(grid).transpose(1, 2, 0))
-        workspace.residual[: len(places)] = self._position_embeddings(places, grid)
-        merged = aligned(tokens * padded(encoder.out_width), np.float32).reshape(tokens, -1)
-        given = {images.PIXELS.name: self._pixels(view), images.MERGED.name: merged}
-        encoded = np.empty((len(program.results), tokens, encoder.out_width), np.float32)
-        with workspace.on_texts([len(places)], self._turned_by(places), self._threads, given):
+        program, width = self._program, self._program.encoder.out_width
+        workspace, step = self._steps.begin(view, self._threads)
+        merged = step.rows[images.MERGED.name]
+        encoded = np.empty((len(program.results), len(merged), width), np.float32)
+        with workspace.on(step):
             for number, record in enumerate(self._executable.records_in(workspace)):
                 yield None
                 self._executable.pool.run(StepJob([record]), self._threads)
                 if number in program.results:
-                    encoded[program.results[number]] = merged[:, : encoder.out_width]
+                    encoded[program.results[number]] = merged[:, :width]
         yield encoded
+
+
+class ViewSteps:
+    def __init__(self, folder: Path, program: VisionProgram) -> None:
+        self._program, self._encoder = program, program.encoder
+        [(name, shape)] = program.tables.items()
+        self._places = MappedTable(folder, name, math.prod(shape[:-1]))
+
+    def begin(self, view: View, threads: int) -> tuple[EncoderWorkspace, Step]:
+        encoder, tokens = self._encoder, math.prod(view.grid)
+        grid = rows, columns = [count * encoder.merged_side for count in view.grid]
+        if view.pixels.shape != (rows * encoder.patches.size, columns * encoder.patches.size, 3):
+            raise ValueError("the sizes in its preprocessor's config do not fit its config.json")
+        workspace = EncoderWorkspace(self._program, rows * columns)
+        places = self._in_squares(np.indices(grid).transpose(1, 2, 0))
+        workspace.residual[: len(places)] = self._position_embeddings(places, grid)
+        merged = aligned(tokens * padded(encoder.out_width), np.float32).reshape(tokens, -1)
+        merged[:] = 0
+        given = {images.PIXELS.name: self._pixels(view), images.MERGED.name: merged}
+        return workspace, workspace.step([len(places)], self._turned_by(places), threads, given)
 
     def _in_squares(self, patches: NDArray[Any]) -> NDArray[Any]:
         """From [rows, columns, ...] to a row for each, with those of one token together."""

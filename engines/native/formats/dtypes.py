@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 from engines.native.formats.flat import Flat, ZeroPoints
@@ -16,6 +17,7 @@ _HEAD = re.compile(r"^(lm_head|output|token_embd)$")
 
 
 def _mix(usual: Scheme, head: Scheme) -> Formats:
+    usual, head = (replace(scheme, is_balanced=True) for scheme in (usual, head))
     return lambda name: head if _HEAD.search(name) else usual
 
 

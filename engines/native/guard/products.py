@@ -34,36 +34,42 @@ def is_near(ours: Floats, exact: Floats, share: float) -> bool:
 
 @dataclass(frozen=True)
 class _Multiply(Kernel):
-    PARAMETERS = {"inputs": F32, "rows": None, "room": I8, "weights": I8, "out": F32}
+    PARAMETERS = {"inputs": F32, "rows": None, "room": I8, "rest": I8, "weights": I8, "out": F32}
 
     weight_format: WeightFormat
     outputs: int
     inputs: int
+    terms: int
 
     def emit(self, code: Code) -> None:
         arrays, rows, blocks = code.arrays, code.integers["rows"], self.inputs // BLOCK
+        arithmetic, has_two = self.weight_format.arithmetic, self.terms > 1
         with code.loop(0, rows) as row:
-            own = QuantizedRow(arrays["room"], row, blocks, self.weight_format.arithmetic)
+            rest = QuantizedRow(arrays["rest"], row, blocks, arithmetic) if has_two else None
+            own = QuantizedRow(arrays["room"], row, blocks, arithmetic, remainder=rest)
             own.write(0, self.inputs, (arrays["inputs"] + row * self.inputs).vector)
         code.call(
             Matmul(self.weight_format), activations=arrays["room"], rows=rows,
+            remainders=arrays["rest"] if has_two else 0,
             weights=arrays["weights"], blocks=blocks, panels=self.outputs // PANEL,
             out=arrays["out"], out_stride=self.outputs, adds=0,
         )  # fmt: skip
 
 
 def multiplied(
-    weight_format: WeightFormat, blocks: Blocks, inputs: Floats, target: Target
+    weight_format: WeightFormat, blocks: Blocks, inputs: Floats, target: Target, terms: int = 1
 ) -> tuple[Floats, Floats]:
     """The product, and the inputs as they were rounded."""
     (outputs, width), arithmetic = blocks.codes.shape, weight_format.arithmetic
     weights = np.pad(weight_format.pack(blocks), [(0, 0), (BIAS_BYTES, 0)])
     records = padded(len(inputs), target.tile_rows) * width // BLOCK
-    room = np.zeros(records * record_bytes(arithmetic), np.uint8)
+    room, rest = rooms = np.zeros((2, records * record_bytes(arithmetic)), np.uint8)
     out = np.zeros((len(inputs), outputs), np.float32)
-    kernel = _Multiply(weight_format, outputs, width)
-    call(kernel, target, inputs=inputs, rows=len(inputs), room=room, weights=weights, out=out)
-    return out, dequantized(written_rows(room, width // BLOCK, arithmetic, target))
+    kernel = _Multiply(weight_format, outputs, width, terms)
+    places = {"room": room, "rest": rest, "weights": weights, "out": out}
+    call(kernel, target, inputs=inputs, rows=len(inputs), **places)
+    written = (written_rows(own, width // BLOCK, arithmetic, target) for own in rooms[:terms])
+    return out, np.sum([*map(dequantized, written)], axis=0)
 
 
 def check_matmul(kernel: Matmul, target: Target) -> bool:

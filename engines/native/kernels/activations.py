@@ -81,7 +81,11 @@ class QuantizedRow:
         weights: Arithmetic,
         *,
         is_mixed: bool = False,
+        factors: Array | None = None,
+        remainder: "QuantizedRow | None" = None,
     ) -> None:
+        """Values are multiplied by any `factors`. What rounding loses goes to any `remainder`."""
+        self._factors, self._remainder = factors, remainder
         tile_rows = activations.code.target.tile_rows
         self._stride = tile_rows * record_bytes(weights)
         self._tile, self._row = (
@@ -97,28 +101,39 @@ class QuantizedRow:
             source, target = self._record(block), other._record(block)
             for index in range(0, words, run):
                 target.word(index)[0] = source.word(index).vector(0, run)
+        if self._remainder and other._remainder:
+            self._remainder.copy_to(other._remainder)
 
     def write(self, start: Operand, count: int, values: Vectors) -> None:
-        code, weights = self._tile.code, self._weights
-        products = code.target.products(weights.codes)
+        code = self._tile.code
         with code.loop(0, count, BLOCK) as offset:
-            record = self._record((offset + start) // BLOCK)
-            vectors = [values(offset + lane) for lane in range(0, BLOCK, code.lanes)]
-            vectors = hadamard(vectors, BLOCK) if self._is_mixed else vectors
-            scale = (products.largest_input(vectors) * (1 / LARGEST_INPUT)).maximum(1e-30)
-            inverse = reciprocal(scale)
-            codes = [rounded(v, inverse) for v in vectors]
-            for index, vector in enumerate(codes):
-                record.word(index * code.lanes // GROUP)[0] = vector.cast("trunc", I8)
-            record.scale[0] = scale
-            in_part = len(codes) // weights.parts
-            for part in range(weights.parts):
-                own = codes[part * in_part :][:in_part]
-                record.sum(part)[0] = (
-                    reduce(Value.__add__, own).sum().cast("sitofp", F32) * scale
-                    if weights.has_offsets
-                    else products.start(own)
-                )
+            lanes, block = range(0, BLOCK, code.lanes), (offset + start) // BLOCK
+            vectors = [values(offset + lane) for lane in lanes]
+            if self._factors is not None:
+                factors = (self._factors.vector(offset + start + lane) for lane in lanes)
+                vectors = [v * factor for v, factor in zip(vectors, factors, strict=True)]
+            self._write_block(block, hadamard(vectors, BLOCK) if self._is_mixed else vectors)
+
+    def _write_block(self, block: Value, vectors: list[Value]) -> None:
+        code, weights, record = self._tile.code, self._weights, self._record(block)
+        products = code.target.products(weights.codes)
+        scale = (products.largest_input(vectors) * (1 / LARGEST_INPUT)).maximum(1e-30)
+        inverse = reciprocal(scale)
+        codes = [rounded(v, inverse) for v in vectors]
+        for index, vector in enumerate(codes):
+            record.word(index * code.lanes // GROUP)[0] = vector.cast("trunc", I8)
+        record.scale[0] = scale
+        in_part = len(codes) // weights.parts
+        for part in range(weights.parts):
+            own = codes[part * in_part :][:in_part]
+            record.sum(part)[0] = (
+                reduce(Value.__add__, own).sum().cast("sitofp", F32) * scale
+                if weights.has_offsets
+                else products.start(own)
+            )
+        if self._remainder:
+            kept = (own.cast("sitofp", F32) * scale for own in codes)
+            self._remainder._write_block(block, [v - k for v, k in zip(vectors, kept, strict=True)])
 
     def _record(self, block: Value) -> InputBlock[Value]:
         return InputBlock(self._tile + block * self._stride, self._row, self._weights)

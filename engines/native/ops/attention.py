@@ -18,9 +18,9 @@ from engines.native.formats.format import BLOCK, padded
 from engines.native.ops.linear import Inputs, Linear, Output
 from engines.native.ops.norms import RMSNorm, build_norm, normalise
 from engines.native.ops.rotary import Rotary
-from engines.native.resources import Filled, Pages, Resources, Step, Table
+from engines.native.resources import Filled, Pages, Projections, Resources, Step, Table
 from engines.native.stage import Frame
-from engines.native.tensors import Distances, Vector
+from engines.native.tensors import CacheFactors, Distances, Vector
 from engines.types import PAGE_TOKENS
 
 
@@ -83,10 +83,13 @@ class Attention:
         self._distances = resources.tensor(Distances(bias, heads.count)) if bias else None
         growth = attention.query_growth
         self._gains = resources.table(_QueryGains(growth)) if growth else None
-        # A bias can make every key so long that eight bits lose what tells them apart.
-        usual = "fp16" if attention.qkv.bias else "q8"
-        dtype = usual if resources.cache_dtype == "auto" else resources.cache_dtype
-        self._format = BytePages(heads.dim) if dtype == "q8" else HalfPages(heads.dim)
+        self._factors = resources.tensor(CacheFactors(keys))
+        made_by, pairs = len(resources.inputs), self._rotary.pairs
+        resources.projections = Projections(
+            self._projected, self._starts, heads, pairs, self._factors, made_by
+        )
+        is_bytes = resources.precision.cache == "q8"
+        self._format = BytePages(heads.dim) if is_bytes else HalfPages(heads.dim)
         self._kernel = resources.kernel(
             Attend(self._format, self._group, attention.softcap, bool(bias))
         )
@@ -141,21 +144,31 @@ class Attention:
         """Rotates the queries and keys, and puts the keys and values in their pages."""
         code, dim, page_format = frame.code, self._dim, self._format
         rotated = code.stack(F32, dim)
+
+        def balanced(name: str, floats: Array) -> Array:
+            factors = self._factors_of(frame, name, kv_head)
+            with code.loop(0, dim, code.lanes) as at:
+                rotated[at] = floats.vector(at) * factors.vector(at)
+            return rotated
+
         with code.loop(0, run["tokens"]) as index:
             row, position = run["row"] + index, run["position"] + index
             gain, queries = self._query_gain(frame, row), self._query(frame, kv_head, row)
             with code.loop(0, self._group) as member:
                 query = self._part(frame, row, "q") + (kv_head * self._group + member) * dim
                 self._rotary.emit(frame, row, query, rotated, gain)
-                page_format.write_query(queries + member * page_format.query_floats, rotated)
+                written = queries + member * page_format.query_floats
+                page_format.write_query(written, balanced("queries", rotated))
             if "k" in self._starts:
                 page = self._pages(frame, run)[position // PAGE_TOKENS]
                 keys = (page + self._page_offset(frame, kv_head)).pointer(I8)
                 key, value = (self._part(frame, row, part) + kv_head * dim for part in "kv")
                 self._rotary.emit(frame, row, key, rotated, 1)
                 place = position % PAGE_TOKENS
-                page_format.write_key(keys, place, rotated)
-                page_format.write_value(keys + page_format.part_bytes, place, value)
+                page_format.write_key(keys, place, balanced("keys", rotated))
+                page_format.write_value(
+                    keys + page_format.part_bytes, place, balanced("values", value)
+                )
 
     def _attend(
         self, frame: Frame, run: dict[str, Value], piece: dict[str, Value], kv_head: Value
@@ -192,11 +205,20 @@ class Attention:
 
     def _result(self, frame: Frame, partial: Array, token: Value, head: Value) -> Vectors:
         sink = frame.weights(self._sinks).of(F32)[head] * LOG2_E if self._sinks else None
-        values = self._softmax.result(partial, sink)
+        means = self._softmax.result(partial, sink)
+        factors = self._factors_of(frame, "results", head // self._group)
+
+        def values(at: Value) -> Value:
+            return means(at) * factors.vector(at)
+
         if not self._attention.is_gated:
             return values
         gate = self._part(frame, token, "g") + head * self._dim
         return lambda at: values(at) * sigmoid(gate.vector(at))
+
+    def _factors_of(self, frame: Frame, name: str, kv_head: Value) -> Array:
+        row = CacheFactors.ROWS.index(name) * self._factors.count
+        return frame.weights(self._factors).of(F32) + (kv_head * self._dim + row)
 
     def _own_distance(self, frame: Frame, head: Value) -> Array | int:
         if not (distances := self._distances):

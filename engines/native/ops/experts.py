@@ -33,11 +33,14 @@ class Experts:
         self._gate_up = Linear(
             mlp.gate_up, resources, width, (mlp.size,) * 2, experts=count, rows=rows
         )
-        self._down = Linear(mlp.down, resources, mlp.size, (width,), experts=count, rows=rows)
+        self._down = Linear(
+            mlp.down, resources, mlp.size, (width,), experts=count, rows=rows, factor_rows=count
+        )
         self._hidden = resources.scratch(self._gate_up.outputs, rows)
         self._results = resources.scratch(width, rows)
         self._places = resources.scratch(chosen)
         self._shares = resources.scratch(len(_Share._fields), Extent(fixed=count))
+        resources.shares = self._shares
         resources.read_sparsely(self._gate_up.size + self._down.size, chosen, count)
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
@@ -61,7 +64,7 @@ class Experts:
         ):
             gates = hidden[share.first_row + index]
             values = gated(self._mlp, gates, gates + hidden.stride // 2)
-            self._down.quantized_row(frame, share.first_row + index).write(
+            self._down.quantized_row(frame, share.first_row + index, share.expert).write(
                 0, hidden.stride // 2, values
             )
         self._multiply(frame, self._down, results)

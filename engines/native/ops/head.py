@@ -7,10 +7,8 @@ from engines.native.compiler.math import softcap
 from engines.native.compiler.values import F32, I64, Rows, Value, Vectors
 from engines.native.ops.linear import Linear, Output
 from engines.native.ops.norms import build_norm
-from engines.native.resources import Filled, Resources, Step, Table
+from engines.native.resources import LOGITS, Filled, Resources, Step, Table
 from engines.native.stage import Frame
-
-LOGITS = "logits"
 
 
 @dataclass(frozen=True)

@@ -78,9 +78,19 @@ class Linear:
         experts: int = 0,
         rows: Extent = EACH_TOKEN,
         arrangement: Arrangement | None = None,
+        factor_rows: int = 1,
     ) -> None:
         matrices = [
-            Matrix(own, inputs, own_parts, format_for(scheme), tied_to, experts or 1, arrangement)
+            Matrix(
+                own,
+                inputs,
+                own_parts,
+                format_for(scheme),
+                tied_to,
+                experts or 1,
+                arrangement,
+                factor_rows if scheme.is_balanced else 0,
+            )
             for own, own_parts, scheme in _by_scheme(source, parts, resources.format_of, experts)
         ]
         self._activations = {matrix: resources.matrix(matrix, rows) for matrix in matrices}
@@ -89,8 +99,7 @@ class Linear:
             for matrix in matrices
             if source.is_clipped
         }
-        self._smoothing = matrices[0].smoothing and resources.tensor(matrices[0].smoothing)
-        self._inputs = padded(inputs)
+        self._inputs, self._terms = padded(inputs), resources.precision.terms
         is_reordered = any(matrix.weight_format.scheme.is_reordered for matrix in matrices)
         self._floats = resources.scratch(self._inputs, rows) if is_reordered else None
         self.size = sum(matrix.size for matrix in matrices)
@@ -99,28 +108,31 @@ class Linear:
 
     def emit(self, frame: Frame, rows: Value, inputs: Inputs, out: Output) -> None:
         with frame.each_row(rows) as row:
-            self.input_row(frame, row).write(0, self._inputs, self._smoothed(frame, inputs(row)))
+            self.input_row(frame, row).write(0, self._inputs, inputs(row))
         self.multiply(frame, rows, out)
-
-    def _smoothed(self, frame: Frame, values: Vectors) -> Vectors:
-        if not self._smoothing:
-            return values
-        factors = frame.weights(self._smoothing).of(F32)
-        return lambda at: values(at) * factors.vector(at)
 
     def input_row(self, frame: Frame, row: Value) -> "InputRow | _FloatRow":
         if self._floats:
             return _FloatRow(frame.scratch(self._floats)[row])
         return self.quantized_row(frame, row)
 
-    def quantized_row(self, frame: Frame, row: Value) -> InputRow:
-        rows = [self._quantized(frame, matrix, row) for matrix in self._activations]
+    def quantized_row(self, frame: Frame, row: Value, expert: Operand = 0) -> InputRow:
+        rows = [self._quantized(frame, matrix, row, expert) for matrix in self._activations]
         return InputRow(rows, [frame.weights(own).of(F32) for own in self._bounds.values()])
 
-    def _quantized(self, frame: Frame, matrix: Matrix, row: Value) -> QuantizedRow:
-        room = frame.scratch(self._activations[matrix]).first.of(I8)
-        is_mixed = matrix.weight_format.scheme.is_mixed
-        return QuantizedRow(room, row, matrix.blocks, matrix.arithmetic, is_mixed=is_mixed)
+    def _quantized(
+        self, frame: Frame, matrix: Matrix, row: Value, expert: Operand = 0
+    ) -> QuantizedRow:
+        room, *rest = (frame.scratch(term).first.of(I8) for term in self._activations[matrix])
+        factors = (frame.weights(matrix) + matrix.factor_offset).of(F32) + expert * self._inputs
+        place = row, matrix.blocks, matrix.arithmetic
+        return QuantizedRow(
+            room,
+            *place,
+            is_mixed=matrix.weight_format.scheme.is_mixed,
+            factors=factors if matrix.factor_rows else None,
+            remainder=QuantizedRow(rest[0], *place) if rest else None,
+        )
 
     def _reorder(self, frame: Frame, floats: Array, row: Value) -> None:
         gathered = frame.code.stack(F32, self._inputs)
@@ -177,17 +189,21 @@ class Linear:
         for matrix, activations in self._activations.items():
             panels = matrix.outputs // PANEL
             first, end = ((bound - start).maximum(0).minimum(panels) for bound in bounds)
-            frame.code.call(
-                Matmul(matrix.weight_format),
-                activations=frame.scratch(activations)[first_row],
-                rows=rows,
-                weights=frame.weights(matrix) + (first + expert * panels) * matrix.panel_bytes,
-                blocks=matrix.blocks,
-                panels=end - first,
-                out=out.rows[first_row] + (first + start) * PANEL,
-                out_stride=out.rows.stride,
-                adds=int(out.adds),
-            )
+            inputs, *rest = (frame.scratch(term)[first_row] for term in activations)
+            weights = frame.weights(matrix) + (first + expert * panels) * matrix.panel_bytes
+            for term in range(min(matrix.terms, self._terms)):
+                frame.code.call(
+                    Matmul(matrix.weight_format),
+                    activations=inputs,
+                    remainders=rest[0] if rest and not term else 0,
+                    rows=rows,
+                    weights=weights + term * matrix.term_bytes,
+                    blocks=matrix.blocks,
+                    panels=frame.has_weights(matrix).select(end - first, 0),
+                    out=out.rows[first_row] + (first + start) * PANEL,
+                    out_stride=out.rows.stride,
+                    adds=int(out.adds or term > 0),
+                )
             if matrix in self._bounds:
                 assert not out.adds
                 limits, code = frame.weights(self._bounds[matrix]).of(F32) + 2, frame.code

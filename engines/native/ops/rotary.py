@@ -50,6 +50,11 @@ class Rotary:
         self._is_interleaved = bool(rope and rope.interleaved)
         self._angles = resources.table(_Angles(rope, head_dim)) if rope else None
 
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        half = self._dims // 2
+        return [(2 * n, 2 * n + 1) if self._is_interleaved else (n, n + half) for n in range(half)]
+
     def emit(self, frame: Frame, row: Value, head: Array, out: Array, gain: Operand) -> None:
         code, half = frame.code, self._dims // 2
         if self._angles:

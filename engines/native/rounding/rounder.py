@@ -18,7 +18,7 @@ from engines.native.rounding.feedback import RoundWithFeedback
 from engines.native.rounding.search import SearchScales
 from engines.native.targets.target import Target
 from engines.weights.blocks import Blocks, Scheme
-from engines.weights.quantize import check_finite, nearest
+from engines.weights.quantize import check_finite
 
 _SPAN = 256
 """Columns make up for each other within this many. More gained nothing on a few thousand tokens."""
@@ -48,8 +48,6 @@ class CalibratedRounder:
         self._shares = (factors / pivots[:, None]).mT[:, ::-1, ::-1].copy()
 
     def __call__(self, weights: NDArray[Any], scheme: Scheme) -> Blocks:
-        if not scheme.sub_span:
-            return nearest(weights, scheme)
         check_finite(weights := weights.astype(np.float32))
         rows, width = len(weights), len(self._importance)
         weights = np.pad(weights, [(0, -rows % PANEL), (0, width - weights.shape[1])])

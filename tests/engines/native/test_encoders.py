@@ -81,7 +81,7 @@ def test_every_token_is_close_to_transformers_and_no_batch_changes_it(tmp_path, 
 @pytest.mark.parametrize("name", ["MPNet", "ModernBERT"])
 @pytest.mark.slow
 def test_each_other_target_is_close_too(tmp_path, monkeypatch, name, target):
-    monkeypatch.setattr("engines.native.encoders.loader.host_targets", lambda: [target])
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     model = save(tmp_path, name)
     assert errors(model, open_runner(tmp_path, **POOLED), texts(3, 70, 300)).max() < 0.08
 

@@ -66,7 +66,7 @@ def test_smollm2_as_a_mixtral_chats_and_is_as_accurate(tmp_path, cache_dir):
 def test_mxfp4_is_read_as_transformers_reads_it_and_stays_at_four_bits(
     tmp_path, monkeypatch, target
 ):
-    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     model = save(
         tmp_path, "gpt-oss", with_every_expert(stated("gpt-oss") | {"num_local_experts": 4})
     )

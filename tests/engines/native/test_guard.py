@@ -53,7 +53,7 @@ def test_a_target_that_is_wrong_gives_way_to_the_next_and_says_so(
     monkeypatch.setattr(
         choice.logger, "warning", lambda text, *parts: warnings.append(text % parts)
     )
-    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [faulty(kind), *right])
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [faulty(kind), *right])
     np.testing.assert_array_equal(
         logits_of(open_runner(tiny_folder, **options), TOKENS[:9]), expected
     )
@@ -63,7 +63,7 @@ def test_a_target_that_is_wrong_gives_way_to_the_next_and_says_so(
 
 
 def test_with_no_right_target_another_engine_runs_the_model(tiny_folder, monkeypatch):
-    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [faulty(WrongLane)])
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [faulty(WrongLane)])
     assert type(open_runner(tiny_folder, dtype="q8")).__name__ == "FusedRunner"
 
 

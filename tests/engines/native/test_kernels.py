@@ -11,6 +11,7 @@ from engines.errors import GenerationError, UnsupportedModelError
 from engines.models.config import ModelConfig
 from engines.models.families import describe
 from engines.native.formats.dtypes import DTYPES
+from engines.native.precision import FAST, everywhere
 from engines.native.program import Program
 from engines.native.targets.host import host_targets
 from engines.types import GenerationRequest, Span
@@ -22,6 +23,7 @@ from tests.runners import loaded, open_runner, reference_logits, requests, toget
 
 # No size is a multiple of more than the kernels demand.
 ODD = {"head_dim": 96, "num_attention_heads": 6, "hidden_size": 96, "vocab_size": 443}
+FASTEST = NATIVE | {"arithmetic": "fast"}
 
 
 @pytest.fixture
@@ -32,7 +34,7 @@ def folder(tiny_folder):
 @each_target
 @pytest.mark.usefixtures("least_rounding")
 def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
-    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     exact = reference_logits(tiny.save_model(tmp_path, "qwen3", attention_bias=True, **ODD), TOKENS)
     ours, theirs = (
         divergence(exact, logits_of(open_runner(tmp_path, engine=engine, dtype="q8"))).mean()
@@ -44,12 +46,12 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
 
 @each_target
 def test_a_cache_in_bytes_is_close_and_takes_little_over_half(tmp_path, monkeypatch, target):
-    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     sizes = ODD | {"num_key_value_heads": 2}
     exact = reference_logits(
         save(tmp_path, "Llama 1 and 2", stated("Llama 1 and 2") | sizes), TOKENS
     )
-    small, large = (open_runner(tmp_path, **NATIVE, kv_cache_dtype=d) for d in ("auto", "fp16"))
+    small, large = (open_runner(tmp_path, **FASTEST, kv_cache_dtype=d) for d in ("auto", "fp16"))
     assert small.cache.layout.block_bytes < 0.55 * large.cache.layout.block_bytes
     rounded, plain = (divergence(exact, logits_of(runner)).mean() for runner in (small, large))
     assert plain < rounded < 2 * plain
@@ -60,45 +62,39 @@ def test_a_cache_in_bytes_is_close_and_takes_little_over_half(tmp_path, monkeypa
 )
 def test_each_family_stays_near_with_all_the_rounding_that_users_get(tmp_path, name):
     exact = reference_logits(save(tmp_path, name), TOKENS)
-    ours = logits_of(open_runner(tmp_path, **NATIVE, kv_cache_dtype="q8"))
+    ours = logits_of(open_runner(tmp_path, **FASTEST))
     assert (
         np.median(np.std(ours - exact, axis=1)) < (0.2 if has_experts(name) else 0.1) * exact.std()
     )
 
 
-def test_keys_with_a_bias_stay_in_fp16_unless_bytes_are_asked_for():
-    decoder = describe(ModelConfig(tiny.SIZES | {"model_type": "qwen2", "head_dim": 32}))
-    auto, halves, small = (
-        Program(decoder, DTYPES["q8"], d).page_bytes for d in ("auto", "fp16", "q8")
-    )
-    assert auto == halves != small
-
-
 @pytest.mark.parametrize(
-    ("kind", "threads"),
+    ("kind", "threads", "arithmetic"),
     [
-        (None, 3),
-        (70, 2),
-        (200, 9),
-        pytest.param("Qwen3-Next", 3, marks=pytest.mark.slow),
-        ("Granite-4-H-MoE", 2),
-        pytest.param("LFM2-MoE", 5, marks=pytest.mark.slow),
-        pytest.param("gpt-oss", 3, marks=pytest.mark.slow),
-        ("Gemma 4 E2B text", 2),
+        (None, 3, "fast"),
+        (70, 2, "careful"),
+        (200, 9, "fast"),
+        pytest.param("Qwen3-Next", 3, "fast", marks=pytest.mark.slow),
+        pytest.param("Qwen3-Next", 3, "careful", marks=pytest.mark.slow),
+        ("Granite-4-H-MoE", 2, "fast"),
+        pytest.param("LFM2-MoE", 5, "auto", marks=pytest.mark.slow),
+        pytest.param("gpt-oss", 3, "auto", marks=pytest.mark.slow),
+        ("Gemma 4 E2B text", 2, "fast"),
     ],
 )
 def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(
-    tmp_path, kind, threads
+    tmp_path, kind, threads, arithmetic
 ):
     length = {"max_position_embeddings": 1200}
+    options = NATIVE | {"arithmetic": arithmetic}
     if kind in MODELS:
         save(tmp_path, kind, stated(kind) | length)
     else:
         tiny.save_model(tmp_path, "mistral", head_dim=32, sliding_window=kind, **length)
     texts = [TOKENS * 3, TOKENS[:150] + (TOKENS * 3)[:149:-1]]
-    alone = open_runner(tmp_path, **NATIVE | {"threads": 1})
+    alone = open_runner(tmp_path, **options | {"threads": 1})
     expected = [logits_of(alone, text) for text in texts]
-    runner, rng = open_runner(tmp_path, **NATIVE | {"threads": threads}), random.Random(0)
+    runner, rng = open_runner(tmp_path, **options | {"threads": threads}), random.Random(0)
     slots = [(0, 0)] * 4  # Which text, and how much of it.
     for _ in range(250):
         source, target = rng.sample(range(4), 2)
@@ -128,7 +124,7 @@ def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(
 @pytest.mark.parametrize("target", host_targets()[1:], ids=lambda target: target.name)
 @pytest.mark.usefixtures("least_rounding")
 def test_recurrent_layers_and_experts_on_the_other_targets(tmp_path, monkeypatch, target):
-    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     exact = reference_logits(save(tmp_path, "Qwen3-Next"), TOKENS)
     assert is_mostly_close(exact, logits_of(open_runner(tmp_path, **NATIVE)))
 
@@ -194,7 +190,7 @@ def test_compiled_code_follows_the_kinds_of_layer_and_not_their_number():
         config = ModelConfig(
             tiny.SIZES | {"model_type": "gemma3_text", "num_hidden_layers": layers}
         )
-        program = Program(describe(config), DTYPES["q8"])
+        program = Program(describe(config), DTYPES["q8"], everywhere(FAST))
         assert len(program.stages) == 2 * layers + 1
         return {stage.symbol(host_targets()[0]) for stage in program.kinds}
 
@@ -222,5 +218,5 @@ def test_a_description_that_changes_the_weights_layout_converts_again(tmp_path, 
 
 @pytest.mark.parametrize(("name", "skipped"), [("Qwen3", 2), ("LFM2", 2), ("Gemma 4 E2B text", 9)])
 def test_a_step_without_logits_ends_at_the_last_stage_with_state(name, skipped):
-    program = Program(describe(ModelConfig(stated(name))), DTYPES["q8"])
+    program = Program(describe(ModelConfig(stated(name))), DTYPES["q8"], everywhere(FAST))
     assert len(program.stages) - program.stages_with_state == skipped

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks.accuracy import TEXTS
-from engines.native.rounding import texts
+from engines.native.calibration import texts
 from engines.native.rounding.rounder import CalibratedRounder
 from engines.native.targets.host import host_targets
 from engines.weights.blocks import Q4_K, Q5_K, Q6_K

@@ -16,6 +16,7 @@ from engines.native.formats.dtypes import DTYPES, format_for
 from engines.native.guard.products import multiplied, normal, random_blocks
 from engines.native.kernels.matmul import Matmul
 from engines.native.kernels.prefetching import in_streams
+from engines.native.precision import CAREFUL, FAST
 from engines.native.program import Program
 from engines.native.rounding.feedback import RoundWithFeedback
 from engines.native.rounding.search import SearchScales
@@ -82,7 +83,8 @@ def test_no_inner_loop_spills_on_arm(target, name):
 @pytest.mark.parametrize(("target", "triple"), EVERYWHERE)
 @pytest.mark.slow
 def test_whole_models_compile_for_each_system_and_need_no_runtime_library(target, triple):
-    program = Program(describe(ModelConfig(stated("Qwen3-Next"))), DTYPES["q4"])
+    decoder = describe(ModelConfig(stated("Qwen3-Next")))
+    program = Program(decoder, DTYPES["q4"], lambda number: CAREFUL if number < 2 else FAST)
     waiting = [*program.kinds, *(Matmul(format_for(scheme)) for scheme in (Q5_1, MXFP4))]
     waiting += [SearchScales(Q4_K), RoundWithFeedback(Q4_K, 256), Assign(), AwaitExit()]
     codes = {}
@@ -134,7 +136,7 @@ def test_a_product_is_the_portable_targets_for_the_same_rounded_inputs(target, s
 )
 def test_on_arm_logits_have_the_bits_of_the_portable_target(tmp_path, monkeypatch, target, name):
     def logits(own):
-        monkeypatch.setattr("engines.native.loader.host_targets", lambda: [own])
+        monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [own])
         return logits_of(open_runner(tmp_path, **NATIVE), TOKENS[:99])
 
     save(tmp_path, name)
@@ -175,7 +177,7 @@ EMULATED = [
     "target", [*host_targets(), *EMULATED], ids=lambda t: f"{type(t).__name__} {t.name}"
 )
 def test_it_is_close_and_gives_the_same_bits_in_steps_of_any_length(tmp_path, monkeypatch, target):
-    monkeypatch.setattr("engines.native.loader.host_targets", lambda: [target])
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     exact = reference_logits(save(tmp_path, "Llama 3.2"), TOKENS)
     runner = open_runner(tmp_path, **NATIVE)
     ours, start = logits_of(runner), 0

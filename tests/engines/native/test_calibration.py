@@ -1,0 +1,188 @@
+"""Balancing and the trial, on tiny models of each kind."""
+
+import json
+import logging
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file, save_file
+
+from engines.loading.choice import choose
+from engines.loading.memory import Memory
+from engines.native.calibration import trial
+from engines.native.formats.dtypes import format_for
+from engines.native.guard.products import multiplied, normal, random_blocks
+from engines.native.targets.host import host_targets
+from engines.options import ModelSpec
+from engines.types import EncoderText
+from engines.weights.blocks import MXFP4, Q4_K, Q6_K, Q8, Q8_0
+from tests.engines.native import test_encoders
+from tests.engines.native.common import NATIVE, TOKENS, each_target, logits_of
+from tests.engines.native.families import save, stated, with_every_expert
+from tests.runners import open_runner, prepared, reference_logits
+
+FASTEST = NATIVE | {"arithmetic": "fast"}
+EVERY_NINTH = np.s_[3::9]
+
+
+def scale(folder, changes):
+    """By the end of a tensor's name: which part of it, and by how much."""
+    tensors = load_file(file := folder / "model.safetensors")
+    for ending, (part, factor) in changes.items():
+        names = [name for name in tensors if name.endswith(ending)]
+        assert names, ending
+        for name in names:
+            tensors[name][part] *= factor
+    save_file(tensors, file)
+
+
+def rows(factor, which=EVERY_NINTH):
+    return which, factor
+
+
+def columns(factor, which=EVERY_NINTH):
+    return np.s_[:, which], factor
+
+
+def error(exact, runner):
+    return np.std(logits_of(runner) - exact) / exact.std()
+
+
+PAIR = np.s_[5::64]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("Qwen3", {"k_norm.weight": rows(256, PAIR), "q_norm.weight": rows(1 / 256, PAIR)}),
+        (
+            "Mixtral",
+            {"0.w3.weight": rows(256), "0.w2.weight": columns(1 / 256)}
+            | {"5.w3.weight": rows(1 / 256), "5.w2.weight": columns(256)},
+        ),
+        (
+            "Gemma 4 E2B text",
+            {
+                "k_norm.weight": rows(256, np.s_[5::128]),
+                "q_norm.weight": rows(1 / 256, np.s_[5::128]),
+            },
+        ),
+        ("GPT-2", {"ln_2.weight": rows(256), "ln_2.bias": rows(256), "c_fc.weight": rows(1 / 256)}),
+        ("Granite-4-H", {"mamba.norm.weight": rows(256), "out_proj.weight": columns(1 / 256)}),
+    ],
+    ids=["normed keys", "experts", "shared keys", "a layer norm", "a recurrent layer"],
+)
+def test_how_a_model_splits_a_channel_makes_no_difference(tmp_path, name, changes):
+    config = with_every_expert(stated(name)) if name == "Mixtral" else None
+    exact = reference_logits(save(tmp_path, name, config), TOKENS)
+    plain = error(exact, open_runner(tmp_path, **FASTEST))
+    scale(tmp_path, changes)
+    assert error(exact, open_runner(tmp_path, **FASTEST)) < 1.25 * plain
+
+
+def test_nor_how_an_encoder_does(tmp_path):
+    model, some = test_encoders.save(tmp_path, "BERT"), test_encoders.texts(60, 150)
+    options = test_encoders.POOLED | FASTEST
+    plain = test_encoders.errors(model, open_runner(tmp_path, **options), some).mean()
+    changes = {"attention.output.dense.weight": columns(1 / 256)}
+    for part, factor in {"query": 1 / 256, "key": 256, "value": 256}.items():
+        changes |= {f"{part}.weight": rows(factor), f"{part}.bias": rows(factor)}
+    scale(tmp_path, changes)
+    assert test_encoders.errors(model, open_runner(tmp_path, **options), some).mean() < 1.25 * plain
+
+
+def test_a_short_text_is_next_to_exact_beside_a_long_one(tmp_path):
+    model, some = test_encoders.save(tmp_path, "BERT"), test_encoders.texts(3, 40, 8)
+    ours = open_runner(tmp_path, **test_encoders.POOLED).run([*map(EncoderText, some)])
+    for ids, states in zip(some[::2], ours[::2], strict=True):
+        exact = model(torch.tensor([ids])).last_hidden_state[0].detach().numpy()
+        assert np.std(states - exact) < 0.002 * exact.std()
+
+
+@each_target
+@pytest.mark.parametrize("scheme", [Q8, Q8_0, Q4_K, Q6_K, MXFP4], ids=lambda scheme: scheme.name)
+def test_a_second_term_keeps_the_neighbours_of_a_huge_input(scheme, target):
+    blocks = random_blocks(scheme)
+    weights = blocks.floats().T
+    for count in (1, 2 * target.tile_rows + 1):
+        inputs = normal(count, len(weights))
+        inputs[:, ::32] *= 200
+        out, rounded = multiplied(format_for(scheme), blocks, inputs, target, terms=2)
+        assert np.std(rounded - inputs) < 0.02
+        assert np.std(out - rounded @ weights) < 1e-4 * out.std()
+
+
+@pytest.fixture
+def biased(tmp_path):
+    """Its second layer's keys are nearly all bias."""
+    config = stated("Qwen2") | {"use_sliding_window": False, "rope_theta": 1e9}
+    save(tmp_path, "Qwen2", config)
+    tensors = load_file(file := tmp_path / "model.safetensors")
+    tensors["model.layers.1.self_attn.k_proj.bias"].reshape(-1, 32)[:, -8:] = 100
+    save_file(tensors, file)
+    return tmp_path
+
+
+def caches(runner):
+    layers = (placed.stage.resources for placed in runner.program.stages)
+    return [own.precision.cache for own in layers if own.pages]
+
+
+def test_only_the_layer_that_loses_takes_the_careful_path_and_the_plan_knows(biased, caplog):
+    spec = ModelSpec("m", biased, biased / "converted", **NATIVE)
+    before = choose(spec, Memory()).sizing.plan.layout
+    choice, opener = prepared(biased, **NATIVE)
+    with caplog.at_level(logging.INFO, "tokenmill"):
+        runner = opener(choice.sizing.context)
+    assert caches(runner) == ["q8", "fp16", "q8"]
+    assert "keys and values lost too much in layer 1, so they stay in fp16" in caplog.text
+    assert before != runner.cache.layout == choice.sizing.plan.layout
+    assert choose(spec, Memory()).sizing.plan.layout == runner.cache.layout
+
+
+def test_settings_overrule_the_trial_with_a_warning(biased, caplog):
+    assert caches(open_runner(biased, **NATIVE, arithmetic="careful")) == ["fp16"] * 3
+    assert "at auto" not in caplog.text
+    for setting in ({"kv_cache_dtype": "q8"}, {"arithmetic": "fast"}):
+        caplog.clear()
+        assert caches(open_runner(biased, **NATIVE, **setting)) == ["q8"] * 3
+        assert "too much in layer 1. Leave arithmetic and kv_cache_dtype at auto" in caplog.text
+
+
+def test_a_result_is_kept_and_one_that_is_lost_is_found_again(biased, monkeypatch):
+    expected = logits_of(open_runner(biased, **NATIVE))
+    [file], [weights] = (biased.rglob(name) for name in ("trial-*", "weights"))
+    kept, made = json.loads(file.read_bytes()), weights.stat().st_mtime_ns
+    for damage in ("", "[[1, ", "[[7, 7]]", json.dumps(kept[:-1]), "3"):
+        file.write_text(damage)
+        np.testing.assert_array_equal(logits_of(open_runner(biased, **NATIVE)), expected)
+        assert json.loads(file.read_bytes()) == kept
+    assert weights.stat().st_mtime_ns == made
+    monkeypatch.delattr(trial.Trial, "judge")
+    np.testing.assert_array_equal(logits_of(open_runner(biased, **NATIVE)), expected)
+
+
+def test_another_cpu_has_a_trial_of_its_own_on_the_same_conversion(biased, monkeypatch):
+    open_runner(biased, **NATIVE)
+    [weights] = biased.rglob("weights")
+    made = weights.stat().st_mtime_ns
+    monkeypatch.setattr("engines.native.preparation.host_targets", lambda: host_targets()[1:])
+    assert caches(open_runner(biased, **NATIVE)) == ["q8", "fp16", "q8"]
+    assert len([*biased.rglob("trial-*")]) == 2
+    assert weights.stat().st_mtime_ns == made
+
+
+def test_a_layer_that_shares_keys_reads_them_as_their_owner_keeps_them(tmp_path, monkeypatch):
+    exact = reference_logits(save(tmp_path, "Gemma 4 E2B text"), TOKENS)
+    is_near = trial.Trial._is_near
+
+    def strict_at_first(own, placed, *results):
+        is_bytes = placed.stage.resources.pages and placed.stage.resources.precision.cache == "q8"
+        return not (placed.layer == 0 and is_bytes) and is_near(own, placed, *results)
+
+    monkeypatch.setattr(trial.Trial, "_is_near", strict_at_first)
+    runner = open_runner(tmp_path, **NATIVE)
+    assert caches(runner)[::2] == ["fp16"] * 2
+    assert caches(runner)[1] == caches(runner)[3]
+    assert error(exact, runner) < 0.1
