@@ -29,11 +29,6 @@ class Recipe:
     scores: bool = False
     """Whether it is a cross-encoder, which gives one logit for a pair of texts."""
 
-    @property
-    def has_older_vectors(self) -> bool:
-        """Whether people may have stored what it gave before there was a native encoder."""
-        return not (self.layers or self.scores)
-
 
 def is_embedding_model(files: ModelFiles, spec: ModelSpec) -> bool:
     if spec.embedding or _MODULES not in files.sizes:

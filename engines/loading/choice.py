@@ -8,7 +8,7 @@ from engines.embedding.recipe import Recipe, read_recipe
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.sources import locate, with_projector
-from engines.loading.candidates import NATIVE, TORCH, Candidate, candidates
+from engines.loading.candidates import NATIVE, TORCH, candidates
 from engines.loading.draft import as_draft, blamed_on, check_same_tokens
 from engines.loading.memory import Footprint, Memory
 from engines.loading.plan import Opener, Plan
@@ -17,9 +17,6 @@ from engines.loading.task import Task, tasks_of
 from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
-
-_PIN_VECTORS = "if you store its vectors, set engine: native, so that torch never takes over"
-_KEEPS_VECTORS = "stored vectors stay valid; engine: native is faster, and differs a little"
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
         engines = {NATIVE: f"it alone reads {files.only_native}"}
     recipe = read_recipe(files, spec)
     if recipe:
-        engines = _for_encoder(engines, recipe)
+        engines = {e: why for e, why in engines.items() if e.encoder_module} or engines
     else:
         _check_writes_text(files.config)
     if spec.trust_remote_code and "AutoModelForCausalLM" in files.config.own_code:
@@ -92,21 +89,10 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
             refusals[engine.name] = str(error).rstrip(".")
         else:
             why = _listed(refusals) or reason
-            if refusals and engine is NATIVE and recipe and recipe.has_older_vectors:
-                why = _PIN_VECTORS
             return Choice(spec, files, engine.name, why, sizing, offers, recipe, draft)
     if files.only_native:
         raise UnsupportedModelError(refusals[NATIVE.name])
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
-
-
-def _for_encoder(engines: dict[Candidate, str], recipe: Recipe) -> dict[Candidate, str]:
-    """Stored vectors must go on matching, so the engines that made them come first."""
-    able = {engine: why for engine, why in engines.items() if engine.encoder_module} or engines
-    if recipe.has_older_vectors and next(iter(able)) is NATIVE:
-        last = able.pop(NATIVE)
-        return dict.fromkeys(able, _KEEPS_VECTORS) | {NATIVE: last}
-    return able
 
 
 def _within(plan: Plan, recipe: Recipe | None) -> Plan:

@@ -11,8 +11,8 @@ models:
   onnx:
     source: Xenova/all-MiniLM-L6-v2
     embedding: {pooling: mean, normalize: true, dimensions: [128]}
-  torch: sentence-transformers/all-MiniLM-L6-v2
-  native: {source: sentence-transformers/all-MiniLM-L6-v2, engine: native, truncation: auto}
+  torch: {source: sentence-transformers/all-MiniLM-L6-v2, engine: torch}
+  native: {source: sentence-transformers/all-MiniLM-L6-v2, truncation: auto}
   unsaid: Xenova/all-MiniLM-L6-v2
 """.replace("SMOL", SMOL)
 

@@ -69,12 +69,18 @@ def test_native_vectors_are_close_and_the_same_in_any_crowd(embedders, expected)
     assert reply["data"][1]["embedding"] == reply["data"][2]["embedding"]
 
 
-def test_auto_keeps_the_engine_that_stored_vectors_came_from(tmp_path, monkeypatch):
+def test_auto_takes_native_first_unless_torch_sees_a_gpu(tmp_path, monkeypatch):
+    def engine(**settings):
+        pooled = {"pooling": "cls", "normalize": True}
+        spec = ModelSpec("m", tmp_path, tmp_path, embedding=pooled, **settings)
+        return choose(spec, Memory()).engine
+
     save(tmp_path, "BERT")
-    spec = ModelSpec("m", tmp_path, tmp_path, embedding={"pooling": "cls", "normalize": True})
-    assert choose(spec, Memory()).engine == "torch"
-    monkeypatch.setattr("engines.loading.candidates.find_spec", lambda _: None)
-    assert choose(spec, Memory()).engine == "native"
+    assert (engine(), engine(dtype="fp32")) == ("native", "torch")
+    (tmp_path / "model.onnx").touch()
+    assert (engine(), engine(dtype="fp32")) == ("native", "onnx-export")
+    monkeypatch.setattr("engines.loading.candidates._torch_sees_a_gpu", lambda: True)
+    assert (engine(), engine(device="cpu")) == ("torch", "native")
 
 
 def test_dense_layers_follow_the_pooling_on_the_native_engine_by_default(tmp_path):
