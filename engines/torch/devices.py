@@ -7,6 +7,7 @@ import torch
 
 from engines.errors import UnsupportedModelError
 from engines.loading.memory import HOST, Device
+from engines.system.processor import processor_name
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # For activations and the kernels' workspaces.
@@ -29,6 +30,13 @@ def pick_device(wanted: str) -> torch.device:
             f"{' or '.join(present)}, or check the GPU's driver and that torch is built for it"
         )
     return torch.device(name)
+
+
+def device_name(device: torch.device) -> str:
+    """The hardware's. A Mac's GPU is part of its processor."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{processor_name()} ({device.type})"
 
 
 def memory_of(device: torch.device) -> Device:

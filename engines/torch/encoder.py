@@ -1,5 +1,6 @@
 """Plans for an embedding model or a cross-encoder on torch."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from transformers import CONFIG_MAPPING, AutoModel, AutoModelForSequenceClassifi
 
 from engines.embedding.padding import Padded, padded_encoder
 from engines.embedding.recipe import Recipe
-from engines.errors import LoadError, UnsupportedModelError
+from engines.errors import UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.loading.plan import NO_CACHE, Opener, Plan
@@ -19,10 +20,12 @@ from engines.models.encoders import ENCODERS
 from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.torch.devices import DTYPES, memory_of, pick_device
-from engines.torch.loader import BUILDING, weight_files
+from engines.torch.guard import Receipt, padding_fault
+from engines.torch.loader import load_pretrained, weight_files
 from engines.torch.threads import CPU_THREAD, on_passing_thread
 from engines.types import Encoder
-from tokenizers_ext.imports import LATE_IMPORT
+
+logger = logging.getLogger("tokenmill")
 
 
 def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
@@ -41,28 +44,21 @@ def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
         return partial(open_encoder, dtype)
 
     @on_passing_thread
-    def open_encoder(dtype: torch.dtype, _context: int) -> Encoder:
-        with BUILDING, LATE_IMPORT:
-            try:
-                auto: Any = AutoModelForSequenceClassification if recipe.scores else AutoModel
-                loaded = auto.from_pretrained(
-                    files.folder,
-                    dtype=dtype,
-                    use_safetensors=weights[0].endswith(".safetensors"),
-                    trust_remote_code=spec.trust_remote_code,
-                    attn_implementation=None,  # Or config.json could name a kernel on the Hub.
-                    output_loading_info=True,
-                )
-            except Exception as error:
-                raise LoadError(f"transformers cannot load its weights: {error}") from error
-        model, found = loaded
-        unused = () if recipe.scores else ("pooler.",)
-        if missing := [key for key in found["missing_keys"] if not key.startswith(unused)]:
-            raise UnsupportedModelError(f"its weights lack the tensor {min(missing)}")
-        run = partial(_run, model.to(device), spec.threads or default_threads())
+    def open_encoder(dtype: torch.dtype, context: int) -> Encoder:
+        model = load_encoder(files, spec, recipe, dtype).to(device)
+        run = partial(_run, model, spec.threads or default_threads())
+        encoder = partial(padded_encoder, lambda batch: CPU_THREAD.submit(run, batch).result())
         # A decoder that classifies finds its last token by an id of padding, which ours is not.
-        batches = not recipe.scores or config.model_type in ENCODERS
-        return padded_encoder(lambda batch: CPU_THREAD.submit(run, batch).result(), batches=batches)
+        if recipe.scores and config.model_type not in ENCODERS:
+            return encoder(batches=False)
+        if not (receipt := Receipt(spec.cache_dir, files, weights, model)).exists():
+            if fault := padding_fault(model, encoder(batches=True), context):
+                logger.warning(
+                    "%s: on %s, %s. It runs one text at a time.", spec.name, device, fault
+                )
+                return encoder(batches=False)
+            receipt.write()
+        return encoder(batches=True)
 
     return [
         Plan(
@@ -78,6 +74,12 @@ def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
         )
         for name, dtype in DTYPES.items()
     ]
+
+
+def load_encoder(files: ModelFiles, spec: ModelSpec, recipe: Recipe, dtype: torch.dtype) -> Any:
+    if recipe.scores:
+        return load_pretrained(AutoModelForSequenceClassification, files, spec, dtype)
+    return load_pretrained(AutoModel, files, spec, dtype, unused=("pooler.",))
 
 
 @torch.inference_mode()

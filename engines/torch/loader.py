@@ -1,6 +1,7 @@
 """Decides whether torch may run a model, and how, before its weights are fetched."""
 
 import copy
+import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,14 +28,18 @@ from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.torch.attention import PACKED_ATTENTION
 from engines.torch.devices import DTYPES, fast_dtypes, memory_of, pick_device
+from engines.torch.guard import DecoderTrial, Receipt
 from engines.torch.packed import PackedRunner, can_pack
 from engines.torch.stepwise import StepwiseRunner
 from engines.torch.threads import on_passing_thread
 from engines.types import ModelRunner
 from tokenizers_ext.imports import LATE_IMPORT
 
+logger = logging.getLogger("tokenmill")
+
 # transformers changes torch's global defaults while it builds a model.
 BUILDING = threading.Lock()
+_STEPWISE = "one reply at a time, with no reuse"
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class _Recipe:
     weights: Sequence[str]
     config: PreTrainedConfig
     attention: str
+    """transformers' own."""
+    packs: bool
     device: torch.device
 
 
@@ -55,8 +62,8 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         _check_quantization(config, files.config.quantization)
         skeleton = _skeleton(config, spec)
     resolved = ModelConfig(config.to_dict())  # With transformers' defaults filled in.
-    attention = PACKED_ATTENTION if can_pack(skeleton, resolved) else _stock_attention(skeleton)
-    recipe = _Recipe(files, spec, weights, config, attention, device)
+    packs = can_pack(skeleton, resolved)
+    recipe = _Recipe(files, spec, weights, config, _stock_attention(skeleton), packs, device)
     parameters = sum(parameter.numel() for parameter in skeleton.parameters())
     stored = next((name for name, dtype in DTYPES.items() if dtype == config.dtype), "fp32")
     automatic = [stored, "bf16"] if stored in fast_dtypes(device) else ["fp32", stored]
@@ -71,7 +78,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             device_name=str(device),
             memory=memory_of(device),
             automatic=name in automatic,
-            note=None if attention == PACKED_ATTENTION else "one reply at a time, with no reuse",
+            note=None if packs else _STEPWISE,
         )
         for name in dict.fromkeys([*automatic, *DTYPES])
     ]
@@ -145,7 +152,7 @@ def _stock_attention(model: PreTrainedModel) -> str:
     return "sdpa" if model._supports_sdpa and not capped else "eager"  # SDPA drops the cap.
 
 
-def _code_options(spec: ModelSpec, attention: str) -> dict[str, Any]:
+def _code_options(spec: ModelSpec, attention: str | None) -> dict[str, Any]:
     # Stated, since config.json could otherwise name a kernel on the Hub, which is remote code.
     return {
         "trust_remote_code": spec.trust_remote_code,
@@ -159,26 +166,74 @@ def _prepare(recipe: _Recipe, dtype: torch.dtype, report: Report) -> Opener:
     return partial(_open, recipe, dtype)
 
 
-@on_passing_thread
-def _open(recipe: _Recipe, dtype: torch.dtype, context: int) -> ModelRunner:
-    spec = recipe.spec
-    with BUILDING:
+def load_pretrained(
+    auto: Any,
+    files: ModelFiles,
+    spec: ModelSpec,
+    dtype: torch.dtype,
+    attention: str | None = None,
+    unused: tuple[str, ...] = (),
+) -> PreTrainedModel:
+    """With one of transformers' Auto classes. Tensors that begin with one of `unused` may lack."""
+    with BUILDING, LATE_IMPORT:
         try:
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                recipe.files.folder,
+            model: PreTrainedModel
+            model, found = auto.from_pretrained(
+                files.folder,
                 dtype=dtype,
-                use_safetensors=recipe.weights[0].endswith(".safetensors"),
+                use_safetensors=weight_files(files, spec)[0].endswith(".safetensors"),
                 output_loading_info=True,
-                **_code_options(spec, recipe.attention),
+                **_code_options(spec, attention),
             )
         except Exception as error:
             raise LoadError(f"transformers cannot load its weights: {error}") from error
-    model, found = loaded
-    if found["missing_keys"]:  # transformers would fill them with random numbers.
-        raise UnsupportedModelError(f"its weights lack the tensor {min(found['missing_keys'])}")
-    model.requires_grad_(False).to(recipe.device)
+    # transformers would fill them with random numbers.
+    if missing := [key for key in found["missing_keys"] if not key.startswith(unused)]:
+        raise UnsupportedModelError(f"its weights lack the tensor {min(missing)}")
+    model.requires_grad_(False)
+    return model
+
+
+class _MismatchError(UnsupportedModelError):
+    pass
+
+
+@on_passing_thread
+def _open(recipe: _Recipe, dtype: torch.dtype, context: int) -> ModelRunner:
+    message = "%s: on %s, %s. %s. Please report this, with what `tokenmill check` prints."
+    for packs in (True, False) if recipe.packs else (False,):
+        try:
+            return _tried_runner(recipe, dtype, context, packs=packs)
+        except _MismatchError as error:
+            fault = str(error)
+        outcome = f"It runs {_STEPWISE}" if packs else "torch will not run it"
+        logger.warning(message, recipe.spec.name, recipe.device, fault, outcome)
+        memory_of(recipe.device).reclaim()  # Packing changes a model, so the next way loads anew.
+    raise UnsupportedModelError(f"on {recipe.device}, {fault}")
+
+
+def _tried_runner(recipe: _Recipe, dtype: torch.dtype, context: int, *, packs: bool) -> ModelRunner:
+    files, spec = recipe.files, recipe.spec
+    torch.set_num_threads(threads := spec.threads or default_threads())
+    model: Any = load_pretrained(AutoModelForCausalLM, files, spec, dtype, recipe.attention)
+    model.to(recipe.device)
     layout = ModelConfig(recipe.config.to_dict()).cache_layout(dtype.itemsize)
-    threads = spec.threads or default_threads()
-    if recipe.attention == PACKED_ATTENTION:
-        return PackedRunner(model, layout, context, slots=spec.max_sequences, threads=threads)
-    return StepwiseRunner(model, layout, context, threads=threads)
+    extent = DecoderTrial.extent(context, spec.max_sequences)
+    receipt = Receipt(spec.cache_dir, files, recipe.weights, model, packs, extent)
+    trial = None if receipt.exists() else DecoderTrial(model, context)
+    runner: ModelRunner
+    try:
+        if packs:
+            model.set_attn_implementation(PACKED_ATTENTION)
+            runner = PackedRunner(model, layout, context, slots=spec.max_sequences, threads=threads)
+        else:
+            runner = StepwiseRunner(model, layout, context, threads=threads)
+        fault = trial.fault(runner) if trial else None
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:  # Such as a kernel that this device lacks.
+        fault = f"a trial failed ({' '.join(str(error).split())[:200]})"
+    if fault:
+        raise _MismatchError(f"{'in packed batches' if packs else 'step by step'}, {fault}")
+    receipt.write()
+    return runner
