@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -13,8 +12,8 @@ from engines.generation.sampling import log_softmax
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from engines.types import STEP_TOKENS, Logits, Span
+from server.check.texts import TEXTS
 
-TEXTS = Path(__file__).with_name("accuracy.json")
 LONG_TOKENS, LAST_TOKENS = 6000, 500
 
 

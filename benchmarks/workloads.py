@@ -4,16 +4,16 @@ import json
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from random import Random
 
 from benchmarks.client import Client, Timing
+from server.check.texts import TEXTS
 
 Figures = dict[str, float]
 
 CROWD = 8
 _TOPICS = ["lighthouses", "paper", "monsoons", "clocks", "canals", "salt", "comets", "violins"]
-_WORDS = json.loads(Path(__file__).with_name("accuracy.json").read_bytes())["prose"].split()
+_WORDS = json.loads(TEXTS.read_bytes())["prose"].split()
 _TOKENS_A_WORD = 1.17
 _LOAN: dict[str, list[str] | list[int] | list[bool]] = {
     "borrower": ["Ines Costa", "Li Wen", "Sam Adler", "Noor Haddad"],

@@ -116,6 +116,11 @@ def make_parser() -> argparse.ArgumentParser:
     bench = add("bench", "time a model beside this machine's limits", "threads")
     bench.add_argument("--dtype", help="auto, stored, q8, q6, q5 or q4 (default: auto)")
     bench.add_argument("model", nargs="?", metavar="MODEL", help="default: the config's first")
+    check = add("check", "try a model, and report any fault", *HOW_IT_RUNS, "chat_template")
+    check.add_argument("model", metavar="MODEL", help=_MODEL)
+    check.add_argument(
+        "--text", type=Path, metavar="FILE", help="to measure accuracy on (default: bundled texts)"
+    )
     tokenize = add("tokenize", "show a text's tokens")
     tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
     tokenize.add_argument("--model", help="a model or a tokenizer file (default: the first model)")

@@ -37,7 +37,7 @@ class Embedder:
         self.recipe = recipe
         self._layers = [layer.load(files) for layer in recipe.layers]
         self._batcher = Batcher(encoder, self._pooled)
-        self.size = self._batcher.run_now([*map(EncoderText, self.tokens_of(["a"]))]).shape[1]
+        self.size = self.run_now([*map(EncoderText, self.tokens_of(["a"]))]).shape[1]
 
     def tokens_of(self, texts: Sequence[str]) -> list[list[int]]:
         """A text that is far too long is read only until that is plain."""
@@ -49,6 +49,10 @@ class Embedder:
     def truncated(self, tokens: list[int]) -> list[int]:
         closing = self.text.tokenizer.closing
         return [*tokens[: len(tokens) - len(closing)][: self.text.context - len(closing)], *closing]
+
+    def run_now(self, texts: Sequence[EncoderText]) -> Vectors:
+        """On the calling thread, as one batch, and not normalised."""
+        return self._batcher.run_now(texts)
 
     async def embed(self, texts: Sequence[EncoderText], dimensions: int | None = None) -> Vectors:
         vectors = await self._batcher.rows(texts, self.size)

@@ -14,7 +14,9 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
+from engines.loading.choice import Choice
 from engines.loading.memory import Memory
+from engines.loading.text import ModelText
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.system.memory import return_freed_memory
@@ -74,25 +76,27 @@ class LocalApp:
     def model(self) -> str:
         return self.catalog.listed[0].name
 
-    def load(self) -> None:
+    def load(self) -> tuple[Choice, ModelText]:
         """Raises the engine's own error, which unlike the API's may name folders."""
-        outcome = SimpleQueue[Exception | None]()
+        outcome = SimpleQueue[tuple[Choice, ModelText] | Exception]()
 
         async def loading() -> None:
-            failure: Exception | None = closed_error()
+            result: tuple[Choice, ModelText] | Exception = closed_error()
             try:
-                async with self._registry.lease(self.model):
-                    failure = None
+                async with self._registry.lease(self.model) as model:
+                    if choice := self._registry.entry(self.model).choice:
+                        result = choice, model.text
             except Exception as error:
-                failure = error
+                result = error
             finally:
-                outcome.put(failure)
+                outcome.put(result)
 
         self._spawn(loading)
-        if failure := take(outcome):
-            raise failure
+        if isinstance(loaded := take(outcome), Exception):
+            raise loaded
         # After the load, so that it runs before the finalizers that close a running engine's files.
         atexit.register(self.close)
+        return loaded
 
     def crowd(
         self, requests: Iterable[tuple[Tag, str, bytes]]

@@ -1,9 +1,7 @@
 """Times a model on this machine, beside what the hardware allows. The table is for a bug report."""
 
-import platform
 import time
 from dataclasses import replace
-from importlib.metadata import version
 from statistics import median
 
 import psutil
@@ -15,10 +13,10 @@ from engines.loading.model import prepare_model
 from engines.loading.sizing import megabytes
 from engines.native.limits import bytes_a_second, products_a_second
 from engines.native.runner import NativeRunner
-from engines.system.processor import processor_name
 from engines.types import STEP_TOKENS, Span
 from server.config.problems import ConfigError
 from server.config.specs import Config
+from server.report import Row, machine_rows, table
 
 _PROMPT_TOKENS, _REPLY_TOKENS = 512, 32
 _ROUNDS, _ENOUGH_SECONDS = 3, 20
@@ -47,9 +45,6 @@ def run(config: Config, model: str | None) -> None:
     bandwidth, products = bytes_a_second(target, threads, room), products_a_second(target, threads)
     installed = psutil.virtual_memory().total
     rows = {
-        "Tokenmill": f"{version('tokenmill')}, on Python {platform.python_version()}",
-        "System": platform.platform(terse=True),
-        "CPU": f"{processor_name()}, with {psutil.cpu_count()} logical cores",
         "Target": target.name,
         "Threads": str(threads),
         "Model": f"{spec.name} at {choice.sizing.plan.dtype}, {megabytes(program.weight_bytes)} MB",
@@ -60,7 +55,7 @@ def run(config: Config, model: str | None) -> None:
         ),
         f"Reply of {_REPLY_TOKENS} tokens": _beside(writing, bandwidth / read, "memory"),
     }
-    print(_table(rows))
+    print(table([*machine_rows(), *(Row(*row) for row in rows.items())]))
 
 
 def _speeds(runner: NativeRunner, prompt: int) -> tuple[float, float]:
@@ -81,11 +76,3 @@ def _speeds(runner: NativeRunner, prompt: int) -> tuple[float, float]:
 
 def _beside(speed: float, limit: float, bound: str) -> str:
     return f"{speed:,.1f} tokens/s: {speed / limit:.0%} of the {limit:,.1f} that the {bound} allows"
-
-
-def _table(rows: dict[str, str]) -> str:
-    """In Markdown, and aligned for a terminal too."""
-    cells = [(name, text.replace("|", "\\|")) for name, text in rows.items()]
-    left, right = (max(map(len, column)) for column in zip(*cells, strict=True))
-    cells.insert(1, ("-" * left, "-" * right))
-    return "\n".join(f"| {name:{left}} | {text:{right}} |" for name, text in cells)

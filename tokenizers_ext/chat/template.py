@@ -59,9 +59,9 @@ class Template(TriedTemplate):
                 {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
             ]
         if any(message["role"] == "system" for message in messages[1:]) and not self._takes_later:
-            messages = fold_system_messages(messages, keep_first=self._takes_first)
+            messages = fold_system_messages(messages, keep_first=self.has_system_role)
         is_answered = messages[-1]["role"] != "user"
-        takes_first = self._takes_first_when_answered if is_answered else self._takes_first
+        takes_first = self._takes_first_when_answered if is_answered else self.has_system_role
         if messages[0]["role"] == "system" and not takes_first:
             messages = fold_system_messages(messages, keep_first=False)
         return list(messages)

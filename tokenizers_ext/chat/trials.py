@@ -41,7 +41,7 @@ class TriedTemplate:
         return self._trial(["user", "assistant"], self._needs_parts).partition(f"{PROBE}1x")[2]
 
     def texts_after_each_turn(self) -> list[str]:
-        roles = ["system"] * self._takes_first + ["user", "assistant", "user"]
+        roles = ["system"] * self.has_system_role + ["user", "assistant", "user"]
         return PROBES.split(self._trial(roles, self._needs_parts))[2::2]
 
     @cached_property
@@ -103,7 +103,7 @@ class TriedTemplate:
         return _NAME in self._trial(["user"], self._needs_parts, name=_NAME)
 
     @cached_property
-    def _takes_first(self) -> bool:
+    def has_system_role(self) -> bool:
         return self._shows_all("system", "user") or not self._shows_all("user")
 
     @cached_property

@@ -1,0 +1,59 @@
+"""Whether an embedding model or a reranker finds what is plainly relevant."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from server.check.measures import Floats, bounds_of, cosine_summary, cosines
+from server.check.subject import Subject
+from server.report import FaultError, Row, checked
+
+_ANSWERS = {
+    "What does a mill do?": "A mill grinds grain into flour.",
+    "Why do cats purr?": "Cats purr when they are content.",
+    "How far away is the moon?": "The moon is 384,000 km from the earth.",
+    "Who wrote Hamlet?": "Shakespeare wrote Hamlet around 1600.",
+}
+
+
+def search_rows(subject: Subject) -> Iterator[Row]:
+    if subject.choice.tasks[0] == "rerank":
+        yield checked("Search", _reranking, subject)
+    else:
+        yield checked("Search", _retrieval, subject)
+        yield checked("Batch against alone", _batching, subject)
+
+
+def vectors_of(subject: Subject, texts: Sequence[str]) -> Floats:
+    rows = subject.post("/v1/embeddings", input=texts, truncation="auto")["data"]
+    return np.array([row["embedding"] for row in rows], np.float32)
+
+
+def scores_of(subject: Subject, query: str, documents: Sequence[str]) -> list[float]:
+    """In the documents' order."""
+    results = subject.post("/v1/rerank", query=query, documents=documents, truncation="auto")
+    return [r["relevance_score"] for r in sorted(results["results"], key=lambda r: r["index"])]
+
+
+def _retrieval(subject: Subject) -> str:
+    queries, answers = np.split(vectors_of(subject, [*_ANSWERS, *_ANSWERS.values()]), 2)
+    return f"{_found(cosines(queries[:, None], answers))}, in {queries.shape[1]} dimensions"
+
+
+def _reranking(subject: Subject) -> str:
+    return _found(np.array([scores_of(subject, own, [*_ANSWERS.values()]) for own in _ANSWERS]))
+
+
+def _found(scores: Floats) -> str:
+    right = (scores.argmax(axis=1) == np.arange(len(scores))).sum()
+    summary = f"{right} of {len(scores)} easy questions find their answer"
+    if right < 2:  # One is chance.
+        raise FaultError(f"only {summary}")
+    return summary
+
+
+def _batching(subject: Subject) -> str:
+    texts = ["mill", *_ANSWERS, " ".join(_ANSWERS.values())]
+    alone = np.concatenate([vectors_of(subject, [text]) for text in texts])
+    bounds = bounds_of(*subject.choice.outcome[:2])
+    return cosine_summary(alone, vectors_of(subject, texts), bounds.cosine)

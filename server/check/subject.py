@@ -1,0 +1,46 @@
+"""The model under check, as its users reach it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from engines.loading.choice import Choice
+from engines.loading.text import ModelText
+from server.client.client import Client, Json
+from server.client.errors import RefusedError
+from server.conversation.abilities import Abilities
+from server.report import SkippedError
+
+_QUOTED_CHARACTERS = 40
+
+
+@dataclass(frozen=True)
+class Subject:
+    client: Client
+    choice: Choice
+    text: ModelText
+    abilities: Abilities
+
+    def post(self, path: str, **body: Any) -> Json:
+        try:
+            return self.client.post(path, {"model": self.choice.spec.name, **body})
+        except RefusedError as error:
+            if error.code == "context_length_exceeded":
+                raise self.short_context() from error
+            raise
+
+    def tokens(self, **body: Any) -> list[int]:
+        """Of a `prompt`, or of `messages`."""
+        return list(self.post("/tokenize", **body)["tokens"])
+
+    def need_template(self) -> None:
+        if not self.abilities.template:
+            raise SkippedError("it has no chat template")
+
+    def short_context(self) -> SkippedError:
+        return SkippedError(f"a context of {self.text.context} tokens is too short")
+
+
+def quoted(reply: str) -> str:
+    """Its start. Only ASCII has one width in every terminal."""
+    words = " ".join(reply.split()).encode("ascii", "replace").decode()
+    return f'"{words[:_QUOTED_CHARACTERS]}{"..." * (len(words) > _QUOTED_CHARACTERS)}"'
