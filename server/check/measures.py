@@ -12,7 +12,7 @@ from server.report import FaultError
 
 Floats = NDArray[np.float32]
 # In fewer, one position decides the mean. A text's first can be far off in a sound model.
-_ENOUGH_POSITIONS = 128
+_ENOUGH_FOR_A_MEAN, _ENOUGH_FOR_A_MEDIAN = 128, 5
 
 
 class Bounds(NamedTuple):
@@ -71,8 +71,10 @@ def kl_summary(by_text: Sequence[Sequence[float]], bound: float) -> str:
         f"mean KL {values.mean():.2g} over {len(values):,} positions; "
         f"worst {values.max():.2g}, at token {np.argmax(worst) + 1}"
     )
-    if len(values) < _ENOUGH_POSITIONS:
+    if len(values) < _ENOUGH_FOR_A_MEDIAN:
         return f"{summary} (too few to judge)"
+    if len(values) < _ENOUGH_FOR_A_MEAN:
+        return _judged(summary, np.median(values) <= bound, f"median {bound:g}")
     return _judged(summary, values.mean() <= bound, f"mean {bound:g}")
 
 

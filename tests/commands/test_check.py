@@ -16,7 +16,7 @@ from server.commands.check import report
 from server.config.load import load_config
 from server.config.problems import ConfigError
 from server.report import Row, table
-from tests import tiny, vision
+from tests import gguf_files, tiny, vision
 from tests.engines.native.test_encoders import save
 from tests.engines.torch.test_guard import plant
 from tests.live import SMOL
@@ -166,6 +166,15 @@ def test_logits_are_compared_and_a_stale_conversion_is_a_fault(check, tmp_path):
 
     edit_unnoticed(folder, lambda tensors: tensors["model.norm.weight"].__imul__(-1))
     assert faults(check(folder)) == {COMPARED}
+    assert faults(check(folder, Sample(["A short text."], ""))) == {COMPARED}
+
+
+@slow
+def test_a_gguf_file_says_why_it_is_not_compared(check, tmp_path):
+    tiny.save_model(tmp_path, num_hidden_layers=1)
+    rows = check(gguf_files.convert(tmp_path, tmp_path / "model.gguf"))
+    assert rows["Schema"].text.startswith("Kept")
+    assert all(re.match("Skipped: .*GGUF", rows[name].text) for name in ("Tokens", COMPARED))
 
 
 def test_an_embedding_model_that_gives_every_text_one_vector_is_a_fault(check, tmp_path):
@@ -273,7 +282,7 @@ def test_an_encoders_stale_conversion_is_a_fault(check, tmp_path, model):
         [name] = (name for name in tensors if name.endswith("layer.4.output.dense.weight"))
         tensors[name] *= 0
 
-    folder = copy_of(model, tmp_path)
+    edit_weights(folder := copy_of(model, tmp_path), lambda _: None)  # With today's header.
     assert not faults(check(folder))
     edit_unnoticed(folder, drop_a_layer)
     assert faults(check(folder)) == {COMPARED}
