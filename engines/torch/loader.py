@@ -177,8 +177,7 @@ def load_pretrained(
     """With one of transformers' Auto classes. Tensors that begin with one of `unused` may lack."""
     with BUILDING, LATE_IMPORT:
         try:
-            model: PreTrainedModel
-            model, found = auto.from_pretrained(
+            loaded: tuple[PreTrainedModel, Any] = auto.from_pretrained(
                 files.folder,
                 dtype=dtype,
                 use_safetensors=weight_files(files, spec)[0].endswith(".safetensors"),
@@ -187,6 +186,7 @@ def load_pretrained(
             )
         except Exception as error:
             raise LoadError(f"transformers cannot load its weights: {error}") from error
+    model, found = loaded
     # transformers would fill them with random numbers.
     if missing := [key for key in found["missing_keys"] if not key.startswith(unused)]:
         raise UnsupportedModelError(f"its weights lack the tensor {min(missing)}")
