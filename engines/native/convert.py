@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,13 +25,24 @@ _PIECES_A_THREAD = 3
 T = TypeVar("T")
 
 
+def read_stage(folder: Path, sample: Sample, placed: PlacedStage) -> None:
+    """Fills a sample's weights from a conversion."""
+    with (folder / WEIGHTS).open("rb") as file:
+        file.seek(placed.weight_offset)
+        file.readinto(sample.weights[: placed.stage.resources.weight_bytes].data)
+
+
 class Converter:
     """Fills a sample's weights, for each stage in turn as its texts reach it."""
 
-    def __init__(self, checkpoint: TensorNames, sample: Sample, pool: ThreadPoolExecutor) -> None:
-        self._checkpoint, self._sample, self._pool = checkpoint, sample, pool
+    def __init__(self, checkpoint: TensorNames, sample: Sample) -> None:
+        self._checkpoint, self._sample = checkpoint, sample
+        self._pool = ThreadPoolExecutor(default_threads(), "convert")
         self._lent_factors: dict[int | None, Floats] = {}
         """By window, those of the last layer that keeps its own keys and values."""
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
 
     def convert(self, placed: PlacedStage) -> NDArray[np.uint8]:
         """The stage's bytes."""

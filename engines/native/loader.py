@@ -98,14 +98,18 @@ def _formats(dtype: str, scheme_of: Callable[[str], Scheme | None] | None) -> Fo
     return formats
 
 
+def formats_of(origin: Origin, dtype: str) -> Formats:
+    """After its `fetch`, if it is quantised."""
+    stored = origin.open(origin.describe().naming).scheme_of if origin.is_quantized else None
+    return _formats(dtype, stored)
+
+
 def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: Report) -> Opener:
     files, threads = origin.files, spec.threads or default_threads()
     if origin.describes_from_weights:
         origin.fetch(report)
     decoder = origin.describe()
-    formats = _formats(
-        dtype, origin.open(decoder.naming).scheme_of if origin.is_quantized else None
-    )
+    formats = formats_of(origin, dtype)
 
     @contextmanager
     def source(_folder: Path) -> Iterator[TensorNames]:
@@ -116,7 +120,7 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: 
     def steps(program: Program, folder: Path) -> tuple[Workspace, list[Step]]:
         text, is_thorough = load_text(files, spec, decoder.context), dtype not in (STORED, "q8")
         texts = decoder_texts(text, decoder.head.vocab_size, is_thorough=is_thorough)
-        return decoder_steps(texts, program, folder, default_threads())
+        return decoder_steps(texts, program, folder)
 
     ready = prepare(
         spec, files, dtype, Blueprint(partial(Program, decoder, formats), steps), source

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
@@ -16,7 +16,7 @@ from engines.native.calibration.texts import TEXTS
 from engines.native.calibration.trial import Trial, save_verdicts, saved_verdicts
 from engines.native.compiler.jit import address_of
 from engines.native.compiler.store import KernelStore
-from engines.native.convert import WEIGHTS, Converter, layout_of
+from engines.native.convert import WEIGHTS, Converter, layout_of, read_stage
 from engines.native.guard.choice import checked_target
 from engines.native.ops.embedding import convert_tables
 from engines.native.precision import CAREFUL, FAST, Precision, Precisions, everywhere
@@ -24,11 +24,10 @@ from engines.native.program import PlacedStage, Stages
 from engines.native.targets.host import host_targets
 from engines.native.targets.target import Target
 from engines.options import ModelSpec
-from engines.system.cores import default_threads
 from engines.weights.checkpoint import TensorNames
 from engines.weights.store import converted
 
-logger = logging.getLogger("tokenmill")
+logger = logging.getLogger("tokenmill.trial")
 
 Source = Callable[[Path], AbstractContextManager[TensorNames]]
 """Fetches and opens a checkpoint. It may put files of its own in the conversion's folder."""
@@ -101,11 +100,7 @@ def prepare(
 
 def _convert(checkpoint: TensorNames, sample: Sample, folder: Path) -> list[Precision]:
     trial = Trial(sample)
-    with (
-        ThreadPoolExecutor(default_threads(), "convert") as pool,
-        (folder / WEIGHTS).open("wb") as file,
-    ):
-        converter = Converter(checkpoint, sample, pool)
+    with closing(Converter(checkpoint, sample)) as converter, (folder / WEIGHTS).open("wb") as file:
         for number in range(len(sample.program.stages)):
             file.write(converter.convert(sample.placed(number, trial.choices()[0])).data)
             trial.judge()
@@ -116,10 +111,9 @@ def _convert(checkpoint: TensorNames, sample: Sample, folder: Path) -> list[Prec
 def _try_again(sample: Sample, folder: Path) -> list[Precision]:
     """For a conversion that was made on another kind of CPU."""
     trial = Trial(sample)
-    with (folder / WEIGHTS).open("rb") as file:
-        for placed in sample.program.stages:
-            file.readinto(sample.weights[: placed.stage.resources.weight_bytes].data)
-            trial.judge()
+    for placed in sample.program.stages:
+        read_stage(folder, sample, placed)
+        trial.judge()
     return trial.verdicts
 
 

@@ -47,19 +47,23 @@ def nearest(weight: NDArray[Any], scheme: Scheme) -> Blocks:
 def _quantize_rows(
     rows: NDArray[np.float32], scheme: Quantization
 ) -> tuple[NDArray[np.uint8], NDArray[Any]]:
-    check_finite(rows)
-    padded = np.pad(rows, [(0, 0), (0, -rows.shape[1] % scheme.block)])
-    blocks = padded.reshape(len(rows), -1, scheme.block)
+    if missing := -rows.shape[1] % scheme.block:
+        rows = np.pad(rows, [(0, 0), (0, missing)])
+    # NumPy reduces a short last axis slowly, and each large temporary costs page faults.
+    places = rows.reshape(-1, scheme.block).T.copy()
+    check_finite(highest := places.max(axis=0), lowest := places.min(axis=0))
     zero = 1 << (scheme.bits - 1)
     # Codes reach one step further below zero than above, so the largest weight goes there.
-    extreme = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=2, keepdims=True), axis=2)
-    scales = extreme / -zero
+    scales = np.where(highest > -lowest, highest, lowest) / -zero
     if scheme.largest_norm:
-        squares = np.square(blocks / np.where(scales == 0, 1, scales))
-        halves = np.eye(2, dtype=np.float32)[np.arange(scheme.block) // 2 % 2]
-        first, second = (squares.reshape(-1, scheme.block) @ halves).T
-        norms = np.sqrt(np.maximum(first, second)).reshape(scales.shape)
+        places /= np.where(scales == 0, 1, scales)
+        halves = places.reshape(-1, 2, 2, len(scales))
+        norms = np.sqrt(np.einsum("ghpb,ghpb->hb", halves, halves).max(axis=0))
         scales *= np.maximum(1, norms / (scheme.largest_norm - _NORM_MARGIN))
-    scales = scales.astype(scheme.scale_type)
-    steps = np.rint(blocks / np.where(scales == 0, 1, scales.astype(np.float32)))
-    return np.clip(steps + zero, 0, 2 * zero - 1).astype(np.uint8), scales[..., 0]
+    scales = scales.astype(scheme.scale_type).reshape(len(rows), -1)
+    steps = places.reshape(*scales.shape, scheme.block)
+    divisors = np.where(scales == 0, 1, scales.astype(np.float32))
+    np.divide(rows.reshape(steps.shape), divisors[..., None], out=steps)
+    np.rint(steps, out=steps)
+    steps += zero
+    return steps.clip(0, 2 * zero - 1, out=steps).astype(np.uint8), scales

@@ -130,12 +130,26 @@ def _encoder(subject: Subject, sample: Sample, memory: Memory, bounds: measures.
             choice.files, choice.spec, choice.recipe, _room(subject, memory)
         )
         exact = pooled(subject, encoder, passages)
-    if not choice.recipe.scores:
-        return measures.cosine_summary(exact, vectors_of(subject, passages), bounds.cosine)
+    return encoder_summary(subject, exact, served_results(subject, passages), bounds)
+
+
+def served_results(subject: Subject, passages: Sequence[str]) -> measures.Floats:
+    """Vectors, or a reranker's logits."""
+    if subject.choice.tasks[0] != "rerank":
+        return vectors_of(subject, passages)
     scores = np.array(scores_of(subject, _QUERY, passages))
-    with np.errstate(divide="ignore"):  # A score can tell no larger logits apart.
-        logits = (np.log(scores) - np.log1p(-scores)).clip(-30, 30).astype(np.float32)
-    return measures.logit_summary(exact.ravel().clip(-30, 30), logits, bounds.logit)
+    with np.errstate(divide="ignore"):
+        logits: measures.Floats = (np.log(scores) - np.log1p(-scores)).astype(np.float32)
+    return logits
+
+
+def encoder_summary(
+    subject: Subject, exact: measures.Floats, own: measures.Floats, bounds: measures.Bounds
+) -> str:
+    if subject.choice.tasks[0] != "rerank":
+        return measures.cosine_summary(exact, own, bounds.cosine)
+    exact, own = (logits.ravel().clip(-30, 30) for logits in (exact, own))  # As far as scores tell.
+    return measures.logit_summary(exact, own, bounds.logit)
 
 
 def pooled(subject: Subject, encoder: Encoder, passages: Sequence[str]) -> measures.Floats:
@@ -148,7 +162,7 @@ def pooled(subject: Subject, encoder: Encoder, passages: Sequence[str]) -> measu
             texts = [pairs.joined(pairs.document(passage)) for passage in passages]
         else:
             texts = [EncoderText(embedder.truncated(ids)) for ids in embedder.tokens_of(passages)]
-        return np.concatenate([embedder.run_now([text]) for text in texts])
+        return embedder.run_now(texts)
 
 
 def _room(subject: Subject, memory: Memory) -> int:

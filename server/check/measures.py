@@ -31,6 +31,7 @@ _BOUNDS = {
     "fp16": Bounds(0.02, 0.999, 0.2),
     "bf16": Bounds(0.15, 0.99, 1),
     "q8": Bounds(0.05, 0.99, 0.5),
+    "stored": Bounds(0.05, 0.99, 0.5),  # From the file's own weights. Some are rounded to q8.
     "q6": Bounds(0.15, 0.98, 1.5),
     "q5": Bounds(0.25, 0.97, 2),
     "q4": Bounds(0.6, 0.9, 3),

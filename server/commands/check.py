@@ -14,6 +14,7 @@ from engines.loading.choice import Choice
 from engines.loading.memory import Memory
 from engines.system.memory import use_one_heap
 from server.check.comparison import against_transformers, token_rows
+from server.check.losses import loss_rows
 from server.check.replies import reply_rows
 from server.check.search import search_rows
 from server.check.subject import Subject
@@ -78,6 +79,7 @@ def _findings(config: Config, model: str, sample: Sample) -> Iterator[Row]:
 
 
 def _accuracy_rows(subject: Subject, sample: Sample, memory: Memory) -> Iterator[Row]:
+    yield from loss_rows(subject, sample)
     yield checked("Against transformers", against_transformers, subject, sample, memory)
 
 
@@ -100,15 +102,19 @@ def _versions() -> Iterator[str]:
 
 @contextmanager
 def _warnings() -> Iterator[list[Row]]:
-    """Such as a guard's, when it has taken another way to run the model."""
-    handler, rows = BufferingHandler(capacity=100), list[Row]()
-    handler.setLevel(logging.WARNING)
+    """Such as a guard's, when it has taken another way to run the model, and a trial's findings."""
+    handler, rows, trial = BufferingHandler(capacity=100), list[Row](), logger.getChild("trial")
+    handler.addFilter(lambda record: record.levelno >= logging.WARNING or record.name == trial.name)
     logger.addHandler(handler)
+    trial.setLevel(logging.INFO)
     try:
         yield rows
     finally:
+        trial.setLevel(logging.NOTSET)
         logger.removeHandler(handler)
-        rows += (Row("Warning", record.getMessage()) for record in handler.buffer)
+        for record in handler.buffer:
+            name = "Warning" if record.levelno >= logging.WARNING else "Trial"
+            rows.append(Row(name, record.getMessage()))
 
 
 def _without(folders: list[Path], text: str) -> str:

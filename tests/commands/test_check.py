@@ -17,6 +17,8 @@ from server.config.load import load_config
 from server.config.problems import ConfigError
 from server.report import Row, table
 from tests import gguf_files, tiny, vision
+from tests.engines.native import families
+from tests.engines.native.test_calibration import save_biased
 from tests.engines.native.test_encoders import save
 from tests.engines.torch.test_guard import plant
 from tests.live import SMOL
@@ -27,7 +29,7 @@ POOLED = {"embedding": {"pooling": "mean", "normalize": True}}
 SAMPLE = Sample(["The mill grinds grain at the river, and turns and turns. " * 6], "A text")
 # As a cue with a pair: the model repeats one token until the pair's first text has come.
 ANY_PROMPT = "<|start|>user"
-COMPARED = "Against transformers"
+COMPARED, ARITHMETIC, DTYPE = "Against transformers", "Loss from arithmetic", "Loss from the dtype"
 slow = pytest.mark.slow
 
 
@@ -160,19 +162,44 @@ def test_logits_are_compared_and_a_stale_conversion_is_a_fault(check, tmp_path):
     rows = check(folder)
     assert not faults(rows)
     assert rows["Template"].text.startswith("None, as in a base model")
-    assert 0 < float(re.match(r"mean KL (\S+)", rows[COMPARED].text)[1]) < 0.01
+    assert all(0 < kl_in(rows[name]) < 0.01 for name in (COMPARED, ARITHMETIC, DTYPE))
     cramped = check(folder, Sample(["mill " * 500], ""), {"max_memory": "2MB"})[COMPARED]
     assert re.match("Skipped: in fp32 it needs", cramped.text)
 
     edit_unnoticed(folder, lambda tensors: tensors["model.norm.weight"].__imul__(-1))
-    assert faults(check(folder)) == {COMPARED}
-    assert faults(check(folder, Sample(["A short text."], ""))) == {COMPARED}
+    assert faults(check(folder)) == {COMPARED, DTYPE}
+    assert faults(check(folder, Sample(["A short text."], ""))) == {COMPARED, DTYPE}
+
+
+def kl_in(row):
+    return float(re.match(r"mean KL (\S+)", row.text)[1])
+
+
+def test_arithmetic_that_loses_is_a_fault_unless_the_trial_may_mend_it(check, tmp_path):
+    save_biased(folder := tmp_path / "model", 3000)
+    tiny.save_tokenizer(folder, template=None)
+    assert ARITHMETIC in faults(rows := check(folder, arithmetic="fast"))
+    assert "Leave arithmetic and kv_cache_dtype at auto" in rows["Warning"].text
+    assert ARITHMETIC not in faults(rows := check(folder))
+    assert "layer 1, so they stay in fp16" in rows["Trial"].text
+
+
+@pytest.mark.parametrize("name", ["Llama 3.2", "Qwen3-Next", "Gemma 4 E2B text", "Phi-3 128k"])
+@slow
+def test_without_its_arithmetic_a_model_loses_what_its_dtype_does(check, tmp_path, name):
+    """So the unrounded reference is as good as transformers, on a text of several steps too."""
+    families.save(tmp_path, name, families.with_every_expert(families.stated(name)))
+    text = Sample([" ".join(Sample.bundled().texts)[:500]], "")
+    rows = check(tmp_path, text, arithmetic="careful", dtype="q5")
+    assert kl_in(rows[ARITHMETIC]) < 1e-6
+    assert kl_in(rows[DTYPE]) == pytest.approx(kl_in(rows[COMPARED]), rel=0.1)
 
 
 @slow
 def test_a_gguf_file_says_why_it_is_not_compared(check, tmp_path):
     tiny.save_model(tmp_path, num_hidden_layers=1)
-    rows = check(gguf_files.convert(tmp_path, tmp_path / "model.gguf"))
+    rows = check(gguf_files.convert(tmp_path, tmp_path / "model.gguf", gguf_files.Type.Q4_0))
+    assert kl_in(rows[DTYPE]) < 1e-5 < kl_in(rows[ARITHMETIC])
     assert rows["Schema"].text.startswith("Kept")
     assert all(re.match("Skipped: .*GGUF", rows[name].text) for name in ("Tokens", COMPARED))
 
@@ -256,7 +283,7 @@ def test_the_command_exits_with_1_only_on_a_fault_and_keeps_secrets(shell, sound
 def test_published_models_have_no_fault(check, model):
     rows = check(model, Sample.bundled())
     assert not faults(rows), table([*rows.values()])
-    assert "(bound: " in rows[COMPARED].text
+    assert all("(bound: " in rows[name].text for name in (COMPARED, ARITHMETIC, DTYPE))
 
 
 @slow
@@ -285,4 +312,4 @@ def test_an_encoders_stale_conversion_is_a_fault(check, tmp_path, model):
     edit_weights(folder := copy_of(model, tmp_path), lambda _: None)  # With today's header.
     assert not faults(check(folder))
     edit_unnoticed(folder, drop_a_layer)
-    assert faults(check(folder)) == {COMPARED}
+    assert faults(check(folder)) == {COMPARED, DTYPE}

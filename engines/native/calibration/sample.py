@@ -51,13 +51,12 @@ class Sample:
         folder: Path,
         target: Target,
         store: KernelStore,
-        finest: Precision = CAREFUL,
     ) -> None:
         self.target, self.bounds, self._store = target, blueprint.bounds, store
         self._program = cache(lambda precision: blueprint.program(everywhere(precision)))
         # Its scratch and its pages have room for those of any coarser one.
-        self.program: Stages = self._program(finest)
-        self._workspace, self.steps = blueprint.steps(self._program(finest), folder)
+        self.program: Stages = self._program(CAREFUL)
+        self._workspace, self.steps = blueprint.steps(self._program(CAREFUL), folder)
         most = max(stage.resources.weight_bytes for stage in self.program.kinds)
         self.weights = mapped(most, is_huge=True)
         """Of the stage that the texts stand before."""

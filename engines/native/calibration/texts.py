@@ -15,6 +15,7 @@ from engines.native.program import Program
 from engines.native.resources import LOGITS, Step
 from engines.native.steps import Steps
 from engines.native.workspace import Workspace
+from engines.system.cores import default_threads
 from engines.types import STEP_TOKENS, Span
 from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.errors import ChatTemplateError
@@ -27,7 +28,7 @@ _HEAD_ROWS = 128
 
 
 def decoder_steps(
-    texts: Sequence[Sequence[list[int]]], program: Program, folder: Path, threads: int
+    texts: Sequence[Sequence[list[int]]], program: Program, folder: Path
 ) -> tuple[Workspace, list[Step]]:
     """A step for each batch of texts. They share the room for their logits."""
     slots, steps = count(), []
@@ -36,7 +37,7 @@ def decoder_steps(
     for batch in texts:
         spans = [Span(next(slots), 0, own, min(_HEAD_ROWS, len(own))) for own in batch]
         room = np.empty((sum(map(len, batch)), program.width), np.float32)
-        steps.append(maker.begin(spans, room, threads))
+        steps.append(maker.begin(spans, room, default_threads()))
     logits = max((step.rows[LOGITS] for step in steps), key=len)
     steps = [replace(s, rows={**s.rows, LOGITS: logits[: len(s.rows[LOGITS])]}) for s in steps]
     return Workspace(program, max(len(step.residual) for step in steps)), steps

@@ -102,6 +102,12 @@ class TextSteps:
         return counted
 
 
+def states_of(step: Step) -> list[NDArray[np.float32]]:
+    """Each text's, copied."""
+    *cuts, _ = accumulate(len(span.tokens) for span in step.batch)
+    return np.split(step.residual.copy(), cuts)
+
+
 class _Room(NamedTuple):
     workspace: EncoderWorkspace
     usual: StepJob
@@ -131,7 +137,7 @@ class TextRunner:
         return self._classifier.logits(by_text) if self._classifier else by_text
 
     def _states(self, texts: Sequence[EncoderText], is_short: bool) -> list[NDArray[np.float32]]:
-        *cuts, tokens = accumulate(len(text.ids) for text in texts)
+        tokens = sum(len(text.ids) for text in texts)
         with self._room(tokens) as room:
             sharing = 1 if tokens > KEPT_TOKENS else len(self._running)
             step = self._steps.begin(texts, room.workspace, max(1, self._threads // sharing))
@@ -139,7 +145,7 @@ class TextRunner:
                 self._executable.pool.run(room.short if is_short else room.usual, step.threads)
             if not np.isfinite(step.residual.sum()):
                 room.workspace.clear()
-            return np.split(step.residual.copy(), cuts)
+            return states_of(step)
 
     @contextmanager
     def _room(self, tokens: int) -> Iterator[_Room]:

@@ -113,15 +113,18 @@ def test_a_second_term_keeps_the_neighbours_of_a_huge_input(scheme, target):
         assert np.std(out - rounded @ weights) < 1e-4 * out.std()
 
 
+def save_biased(folder, bias):
+    """Its second layer's keys are nearly all bias."""
+    save(folder, "Qwen2", stated("Qwen2") | {"use_sliding_window": False, "rope_theta": 1e9})
+    tensors = load_file(file := folder / "model.safetensors")
+    tensors["model.layers.1.self_attn.k_proj.bias"].reshape(-1, 32)[:, -8:] = bias
+    save_file(tensors, file)
+    return folder
+
+
 @pytest.fixture
 def biased(tmp_path):
-    """Its second layer's keys are nearly all bias."""
-    config = stated("Qwen2") | {"use_sliding_window": False, "rope_theta": 1e9}
-    save(tmp_path, "Qwen2", config)
-    tensors = load_file(file := tmp_path / "model.safetensors")
-    tensors["model.layers.1.self_attn.k_proj.bias"].reshape(-1, 32)[:, -8:] = 100
-    save_file(tensors, file)
-    return tmp_path
+    return save_biased(tmp_path, 100)
 
 
 def caches(runner):

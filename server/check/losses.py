@@ -1,0 +1,80 @@
+"""What the native engine loses by its arithmetic, and by the dtype. It needs no torch."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+from engines.files.progress import unreported
+from engines.loading.candidates import NATIVE
+from engines.types import Encoder, Logits
+from server.check import measures
+from server.check.comparison import encoder_summary, pooled, served_results
+from server.check.subject import Subject
+from server.check.texts import Sample
+from server.report import Row, SkippedError, checked
+
+# Whatever the dtype. The trial at a first load keeps a sound model several times below these.
+_ARITHMETIC = measures.Bounds(kl=0.02, cosine=0.998, logit=0.3)
+
+Measure = Callable[[measures.Bounds], str]
+
+
+def loss_rows(subject: Subject, sample: Sample) -> Iterator[Row]:
+    """For a decoder, close the app first."""
+    engine, dtype, _ = subject.choice.outcome
+    measured = _of_encoder if subject.choice.recipe else _of_decoder
+    arithmetic, weights = measured(subject, sample) if engine == NATIVE.name else (_skip, _skip)
+    yield checked("Loss from arithmetic", arithmetic, _ARITHMETIC)
+    row = checked("Loss from the dtype", weights, measures.bounds_of(engine, dtype))
+    if dtype == "stored":
+        row = row._replace(text=f"{row.text}, beyond what was lost in making the file")
+    yield row
+
+
+def _skip(_bounds: measures.Bounds) -> str:
+    raise SkippedError("only the native engine can tell the two apart")
+
+
+def _of_decoder(subject: Subject, sample: Sample) -> tuple[Measure, Measure]:
+    from engines.native import reference
+
+    choice, texts = subject.choice, sample.tokens(subject.text)
+    careful = cache(partial(reference.decoder, choice, texts, is_unrounded=False))
+
+    def summary(
+        exact: Callable[[int], Iterator[Logits]],
+        own: Callable[[int], Iterator[Logits]],
+        bounds: measures.Bounds,
+    ) -> str:
+        by_text = [measures.divergences(exact(n), own(n)) for n in range(len(texts))]
+        return measures.kl_summary(by_text, bounds.kl)
+
+    def arithmetic(bounds: measures.Bounds) -> str:
+        runner = choice.sizing.plan.prepare(unreported)(choice.sizing.context)
+        assert not isinstance(runner, Encoder)
+        return summary(careful(), lambda n: measures.logits_of(runner, texts[n]), bounds)
+
+    def weights(bounds: measures.Bounds) -> str:
+        return summary(reference.decoder(choice, texts, is_unrounded=True), careful(), bounds)
+
+    return arithmetic, weights
+
+
+def _of_encoder(subject: Subject, sample: Sample) -> tuple[Measure, Measure]:
+    from engines.native import reference
+
+    passages = sample.passages()
+
+    @cache
+    def results(*, is_unrounded: bool) -> measures.Floats:
+        run = partial(reference.encoder, subject.choice, is_unrounded=is_unrounded)
+        return pooled(subject, Encoder(run, batch_tokens=0), passages)
+
+    def arithmetic(bounds: measures.Bounds) -> str:
+        ours = served_results(subject, passages)
+        return encoder_summary(subject, results(is_unrounded=False), ours, bounds)
+
+    def weights(bounds: measures.Bounds) -> str:
+        exact, careful = (results(is_unrounded=own) for own in (True, False))
+        return encoder_summary(subject, exact, careful, bounds)
+
+    return arithmetic, weights
