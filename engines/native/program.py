@@ -17,7 +17,7 @@ from engines.native.ops.head import Head
 from engines.native.ops.images import AddFeatures
 from engines.native.ops.layer_inputs import LayerEmbeddings
 from engines.native.ops.residual import Residual
-from engines.native.precision import Precisions
+from engines.native.precision import CAREFUL, Precision, Precisions
 from engines.native.resources import Resources
 from engines.native.stage import Operation, Stage
 from engines.native.targets.target import Target
@@ -101,6 +101,15 @@ class Program(Stages):
             if decoder.images and index < decoder.images.later_features:
                 self.place(AddFeatures, "features", layer=index)
         self.place(Head, decoder.head)
+
+    def with_careful_feed_forwards(self) -> "Program":
+        """And a careful head. It has the same weights, and keeps the same state."""
+
+        def precision(number: int) -> Precision:
+            own = self.stages[number].stage.resources
+            return self._precisions(number) if own.pages or any(own.state) else CAREFUL
+
+        return Program(self.decoder, self._formats, precision)
 
     @property
     def read_share(self) -> float:

@@ -3,6 +3,8 @@
 import hashlib
 import time
 from collections.abc import Callable
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 from engines.generation.drafting import LONGEST_DRAFT
@@ -47,7 +49,8 @@ class NativeRunner:
         self.cache = self._steps.cache
         self._executable = Executable(folder, program, target, store, on_read)
         whole = decoder.images.most if decoder.images and decoder.sees_whole_images else 0
-        self._workspace = Workspace(program, STEP_TOKENS + whole)
+        self._for_firsts = program.with_careful_feed_forwards()
+        self._workspace = Workspace(self._for_firsts, STEP_TOKENS + whole)
         addresses = self._executable.records_in(self._workspace)
         self._job = StepJob(addresses)
         self._job_without_logits = StepJob(addresses[: program.stages_with_state])
@@ -56,18 +59,39 @@ class NativeRunner:
 
     def forward(self, batch: Batch) -> Logits:
         self._check(batch)
+        starts = accumulate((span.logit_rows for span in batch), initial=0)
+        firsts = {
+            row: Span(span.slot, 0, span.tokens[:1], 1, span.is_long)
+            for row, span in zip(starts, batch, strict=False)
+            if span.start == 0 and span.logit_rows == len(span.tokens) and span.tokens[0] >= 0
+        }
+        after_firsts = self._run([*firsts.values()], self._job_for_firsts) if firsts else None
+        job = self._job if any(span.logit_rows for span in batch) else self._job_without_logits
         work = sum(map(work_of, batch))
         governor = self._for_prompts if work > _MOST_WORK_OF_REPLIES else self._for_replies
-        step = self._steps.begin(batch, self._workspace.residual, governor.threads)
-        logits = step.rows[LOGITS]
-        job = self._job if len(logits) else self._job_without_logits
+        logits, seconds = self._run(batch, job, governor.threads)
+        share = job.stages / self._job.stages
+        governor.record(share * (1 + self._token_cost * (work - 1)), seconds, job.idle_seconds)
+        if after_firsts:
+            logits[[*firsts]] = after_firsts[0]
+        return logits
+
+    def _run(self, batch: Batch, job: StepJob, threads: int = 0) -> tuple[Logits, float]:
+        """With the kernels' seconds."""
+        step = self._steps.begin(batch, self._workspace.residual, threads or self.threads)
         started = time.perf_counter()
         with self._workspace.on(step):
             self._executable.pool.run(job, step.threads)
-        seconds = time.perf_counter() - started
-        share = job.stages / self._job.stages
-        governor.record(share * (1 + self._token_cost * (work - 1)), seconds, job.idle_seconds)
-        return logits[:, : self.vocab_size]
+        return step.rows[LOGITS][:, : self.vocab_size], time.perf_counter() - started
+
+    @cached_property
+    def _job_for_firsts(self) -> StepJob:
+        """For the logits after a text's very first token, which few requests want.
+
+        That token's activations are huge, and the last layers cancel them. What is left of a
+        rounding error can then be as large as the result.
+        """
+        return StepJob(self._executable.records_in(self._workspace, self._for_firsts))
 
     def _check(self, batch: Batch) -> None:
         """All that would make the kernels step outside their arrays."""

@@ -24,7 +24,7 @@ _NEXT_TO_NOTHING = 2.0**-32  # Of the usual square.
 _ORDINARY_SHARE, _ORDINARY_ROWS = 0.1, 10
 # At a text's first token, a few channels are thousands of times the others. They need their
 # precision, but get it from their neighbours. So a row counts for no more than this many.
-_HEAVIEST_ROW = 1000
+_HEAVIEST_ROW = 4000
 
 
 def sizes_of(squares: Floats) -> Floats:

@@ -15,7 +15,7 @@ from engines.native.formats.dtypes import format_for
 from engines.native.guard.products import multiplied, normal, random_blocks
 from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
-from engines.types import EncoderText
+from engines.types import EncoderText, Span
 from engines.weights.blocks import MXFP4, Q4_K, Q6_K, Q8, Q8_0
 from tests.engines.native import test_encoders
 from tests.engines.native.common import NATIVE, TOKENS, each_target, logits_of
@@ -111,6 +111,19 @@ def test_a_second_term_keeps_the_neighbours_of_a_huge_input(scheme, target):
         out, rounded = multiplied(format_for(scheme), blocks, inputs, target, terms=2)
         assert np.std(rounded - inputs) < 0.02
         assert np.std(out - rounded @ weights) < 1e-4 * out.std()
+
+
+def test_the_logits_after_a_first_token_are_careful_in_any_batch_and_change_no_others(tmp_path):
+    save(tmp_path, "Llama 3.2")
+    fast, careful = (open_runner(tmp_path, **NATIVE, arithmetic=a) for a in ("fast", "careful"))
+    firsts = [Span(slot, 0, [token], 1) for slot, token in enumerate(TOKENS[:12])]
+    exact, ours = careful.forward(firsts), fast.forward(firsts)
+    batch = [Span(0, 0, TOKENS[:9], 2), Span(1, 0, TOKENS[:9], 9)]
+    skipping, whole = np.split(fast.forward(batch), [2])
+    np.testing.assert_array_equal(whole[0], ours[0])
+    np.testing.assert_array_equal(whole[-2:], skipping)
+    fast._job_for_firsts = fast._job
+    assert np.std(ours - exact) < 0.9 * np.std(fast.forward(firsts) - exact)
 
 
 def save_biased(folder, bias):
