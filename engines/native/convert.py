@@ -48,8 +48,11 @@ class Converter:
         """The stage's bytes."""
         resources = placed.stage.resources
         weights = self._sample.weights[: resources.weight_bytes]
-        for tensor in (own for own in resources.offsets if not isinstance(own, Matrix)):
-            self._fill(placed, tensor, tensor.converted(self._checkpoint, placed.prefix))
+        for tensor, start in resources.offsets.items():
+            if isinstance(tensor, Matrix):  # Its order and factors are read before it is converted.
+                weights[start + tensor.order_offset : start + tensor.size] = 0
+            else:
+                self._fill(placed, tensor, tensor.converted(self._checkpoint, placed.prefix))
         for index, matrix in enumerate(resources.inputs):
             if (own := resources.projections) and resources.pages and index == own.matrices:
                 if not resources.pages.is_borrowed:

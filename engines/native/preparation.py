@@ -94,7 +94,8 @@ def prepare(
         verdicts = fresh or _try_again(Sample(blueprint, folder, target(), store), folder)
         save_verdicts(folder, target(), verdicts)
     program = blueprint.program(precisions_for(spec, verdicts.__getitem__))
-    checked = checked_target(program.kernels, host_targets(), store)
+    targets = host_targets()
+    checked = checked_target(program.kernels, targets[targets.index(target()) :], store)
     return Prepared(folder, program, checked, store, partial(_announce, spec, program, verdicts))
 
 

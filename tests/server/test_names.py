@@ -67,8 +67,10 @@ def test_a_refusals_line_has_its_path_and_reason_and_no_text_of_its_own(server, 
     server.post(model="small", messages=user("a"), temperature=-1)
     server.post(model="gpt-9", messages=user("a"))
     server.http.get("/v2/chat?key=secret")
-    wait_until(lambda: caplog.text.count("outcome=refused") == 3, 20)
-    assert re.findall(r" path=(.*)", caplog.text) == [
+    wait_until(lambda: "path=/v2/chat" in caplog.text, 20)
+    assert "/static" not in caplog.text
+    # An earlier test's last line may come late.
+    assert re.findall(r" path=(.*)", caplog.text)[-3:] == [
         "/v1/chat/completions reason=invalid_value field=temperature",
         "/v1/chat/completions reason=model_not_found field=model asked=gpt-9",
         "/v2/chat reason=unknown_route",

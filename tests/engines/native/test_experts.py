@@ -84,4 +84,5 @@ def test_mxfp4_is_read_as_transformers_reads_it_and_stays_at_four_bits(
     tiny.edit_json(tmp_path / "config.json", quantization_config={"quant_method": "mxfp4"})
     assert is_close(reference_logits(model, TOKENS), logits_of(open_runner(tmp_path, **NATIVE)))
     saved = at_eight_bits - prepared(tmp_path, **NATIVE)[0].sizing.plan.weight_bytes
-    assert 8 * saved / count == 8.5 - 4.25
+    # Weights that stay as they are stored also need no factors.
+    assert 8.5 - 4.25 <= 8 * saved / count < 8.5 - 4

@@ -32,13 +32,15 @@ def folder(tiny_folder):
 
 
 @each_target
-@pytest.mark.usefixtures("least_rounding")
 def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     exact = reference_logits(tiny.save_model(tmp_path, "qwen3", attention_bias=True, **ODD), TOKENS)
     ours, theirs = (
-        divergence(exact, logits_of(open_runner(tmp_path, engine=engine, dtype="q8"))).mean()
-        for engine in ("native", "onnx")
+        divergence(exact, logits_of(open_runner(tmp_path, dtype="q8", **options))).mean()
+        for options in (
+            {"engine": "native", "arithmetic": "fast", "kv_cache_dtype": "fp16"},
+            {"engine": "onnx"},
+        )
     )
     # Bounded pairs cost most where no input stands out, as in a random model.
     assert 0.8 < ours / theirs < (1.35 if target.largest_word else 1.2)
