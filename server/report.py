@@ -2,7 +2,8 @@
 
 import platform
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -34,9 +35,20 @@ def checked(name: str, check: Callable[..., str], *arguments: object) -> Row:
         return Row(name, check(*arguments))
     except SkippedError as why:
         return Row(name, f"Skipped: {why}")
+    except MemoryError:
+        return Row(name, "Skipped: there is too little memory")
     except Exception as error:
         is_ours = type(error).__module__.startswith(("server.", "engines.", "tokenizers_ext."))
         return Row(name, str(error) if is_ours else f"{type(error).__name__}: {error}", True)
+
+
+@contextmanager
+def or_skipped() -> Iterator[None]:
+    """Around another library's work, whose failure is no fault of ours."""
+    try:
+        yield
+    except Exception as error:
+        raise SkippedError(str(error)) from error
 
 
 def machine_rows() -> list[Row]:

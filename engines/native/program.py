@@ -54,6 +54,16 @@ class Stages:
         """Those that its stages call."""
         return [kernel for stage in self.kinds for kernel in stage.resources.kernels]
 
+    def sharing_pages(self) -> set[int]:
+        """The numbers of the stages that read another's keys and values, and of those others."""
+        owners, sharing = dict[int | None, int](), set[int]()
+        for number, placed in enumerate(self.stages):
+            if (pages := placed.stage.resources.pages) and pages.is_borrowed:
+                sharing |= {owners[pages.window], number}
+            elif pages:
+                owners[pages.window] = number
+        return sharing
+
     def compiled(self, target: Target, store: KernelStore) -> dict[Stage, int]:
         """The address of each kind's function."""
         return {stage: address_of(stage, target, store) for stage in self.kinds}

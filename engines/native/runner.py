@@ -3,7 +3,6 @@
 import hashlib
 import time
 from collections.abc import Callable
-from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
@@ -43,14 +42,18 @@ class NativeRunner:
         self.program, self.target, self.threads, self.context = program, target, threads, context
         self.vocab_size = decoder.head.vocab_size
         symbols = [stage.symbol(target) for stage in program.kinds]
-        identity = repr((store.version, manifest_of(folder), decoder, symbols))
+        precisions = [placed.stage.resources.precision for placed in program.stages]
+        identity = repr((store.version, manifest_of(folder), decoder, symbols, precisions))
         self.vision = vision
         self._steps = Steps(folder, program, slots, hashlib.sha256(identity.encode()).hexdigest())
         self.cache = self._steps.cache
         self._executable = Executable(folder, program, target, store, on_read)
         whole = decoder.images.most if decoder.images and decoder.sees_whole_images else 0
-        self._for_firsts = program.with_careful_feed_forwards()
-        self._workspace = Workspace(self._for_firsts, STEP_TOKENS + whole)
+        # The activations of a text's very first token are huge, and the last layers cancel them.
+        # What is left of a rounding error can then be as large as its logits.
+        for_firsts = program.with_careful_feed_forwards()
+        self._workspace = Workspace(for_firsts, STEP_TOKENS + whole)
+        self._job_for_firsts = StepJob(self._executable.records_in(self._workspace, for_firsts))
         addresses = self._executable.records_in(self._workspace)
         self._job = StepJob(addresses)
         self._job_without_logits = StepJob(addresses[: program.stages_with_state])
@@ -83,15 +86,6 @@ class NativeRunner:
         with self._workspace.on(step):
             self._executable.pool.run(job, step.threads)
         return step.rows[LOGITS][:, : self.vocab_size], time.perf_counter() - started
-
-    @cached_property
-    def _job_for_firsts(self) -> StepJob:
-        """For the logits after a text's very first token, which few requests want.
-
-        That token's activations are huge, and the last layers cancel them. What is left of a
-        rounding error can then be as large as the result.
-        """
-        return StepJob(self._executable.records_in(self._workspace, self._for_firsts))
 
     def _check(self, batch: Batch) -> None:
         """All that would make the kernels step outside their arrays."""

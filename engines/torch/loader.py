@@ -220,18 +220,18 @@ def _tried_runner(recipe: _Recipe, dtype: torch.dtype, context: int, *, packs: b
     layout = ModelConfig(recipe.config.to_dict()).cache_layout(dtype.itemsize)
     extent = DecoderTrial.extent(context, spec.max_sequences)
     receipt = Receipt(spec.cache_dir, files, recipe.weights, model, packs, extent)
-    trial = None if receipt.exists() else DecoderTrial(model, context)
     runner: ModelRunner
     try:
+        trial = None if receipt.exists() else DecoderTrial(model, context)
         if packs:
             model.set_attn_implementation(PACKED_ATTENTION)
             runner = PackedRunner(model, layout, context, slots=spec.max_sequences, threads=threads)
         else:
             runner = StepwiseRunner(model, layout, context, threads=threads)
         fault = trial.fault(runner) if trial else None
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, MemoryError, LoadError, UnsupportedModelError):
         raise
-    except RuntimeError as error:  # Such as a kernel that this device lacks.
+    except Exception as error:  # Such as a kernel that this device lacks.
         fault = f"a trial failed ({' '.join(str(error).split())[:200]})"
     if fault:
         raise _MismatchError(f"{'in packed batches' if packs else 'step by step'}, {fault}")

@@ -7,18 +7,19 @@ from engines.files.progress import unreported
 from engines.loading.candidates import NATIVE
 from engines.types import Encoder, Logits
 from server.check import measures
-from server.check.comparison import encoder_summary, pooled, served_results
+from server.check.search import encoder_summary, pooled, served_results
 from server.check.subject import Subject
-from server.check.texts import Sample
+from server.check.texts import Texts
 from server.report import Row, SkippedError, checked
 
-# Whatever the dtype. The trial at a first load keeps a sound model several times below these.
+# Whatever the dtype. The trial at a first load keeps a sound model well below these.
 _ARITHMETIC = measures.Bounds(kl=0.02, cosine=0.998, logit=0.3)
+_MOST_STAGES = 64  # Each further one may add its share of noise.
 
 Measure = Callable[[measures.Bounds], str]
 
 
-def loss_rows(subject: Subject, sample: Sample) -> Iterator[Row]:
+def loss_rows(subject: Subject, sample: Texts) -> Iterator[Row]:
     """For a decoder, close the app first."""
     engine, dtype, _ = subject.choice.outcome
     measured = _of_encoder if subject.choice.recipe else _of_decoder
@@ -34,8 +35,14 @@ def _skip(_bounds: measures.Bounds) -> str:
     raise SkippedError("only the native engine can tell the two apart")
 
 
-def _of_decoder(subject: Subject, sample: Sample) -> tuple[Measure, Measure]:
+def _need_source(subject: Subject) -> None:
+    if not all(map(subject.choice.files.has_fetched, subject.choice.sizing.plan.files)):
+        raise SkippedError("the weights that it was converted from are no longer here")
+
+
+def _of_decoder(subject: Subject, sample: Texts) -> tuple[Measure, Measure]:
     from engines.native import reference
+    from engines.native.runner import NativeRunner
 
     choice, texts = subject.choice, sample.tokens(subject.text)
     careful = cache(partial(reference.decoder, choice, texts, is_unrounded=False))
@@ -50,16 +57,21 @@ def _of_decoder(subject: Subject, sample: Sample) -> tuple[Measure, Measure]:
 
     def arithmetic(bounds: measures.Bounds) -> str:
         runner = choice.sizing.plan.prepare(unreported)(choice.sizing.context)
-        assert not isinstance(runner, Encoder)
-        return summary(careful(), lambda n: measures.logits_of(runner, texts[n]), bounds)
+        assert isinstance(runner, NativeRunner)
+        kl = bounds.kl * max(1, len(runner.program.stages) / _MOST_STAGES)
+        if runner.program.read_share < 1:  # The least noise can change which experts are chosen.
+            kl *= 2
+        ours = partial(measures.logits_of, runner)
+        return summary(careful(), lambda n: ours(texts[n]), bounds._replace(kl=kl))
 
     def weights(bounds: measures.Bounds) -> str:
+        _need_source(subject)
         return summary(reference.decoder(choice, texts, is_unrounded=True), careful(), bounds)
 
     return arithmetic, weights
 
 
-def _of_encoder(subject: Subject, sample: Sample) -> tuple[Measure, Measure]:
+def _of_encoder(subject: Subject, sample: Texts) -> tuple[Measure, Measure]:
     from engines.native import reference
 
     passages = sample.passages()
@@ -74,6 +86,7 @@ def _of_encoder(subject: Subject, sample: Sample) -> tuple[Measure, Measure]:
         return encoder_summary(subject, results(is_unrounded=False), ours, bounds)
 
     def weights(bounds: measures.Bounds) -> str:
+        _need_source(subject)
         exact, careful = (results(is_unrounded=own) for own in (True, False))
         return encoder_summary(subject, exact, careful, bounds)
 

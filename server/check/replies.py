@@ -1,8 +1,9 @@
-"""Whether replies end, keep to a schema, call a tool and follow an image."""
+"""Whether replies end, follow their prompt, keep to a schema, call a tool and follow an image."""
 
 import io
 import json
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import jsonschema_rs
@@ -26,11 +27,13 @@ _SCHEMA = {
 }
 _FORECAST = "What will the weather be in Oslo for the next 2 days?"
 _TOOL = {"name": "get_forecast", "description": "The weather in a city.", "parameters": _SCHEMA}
+WORDS = ("lamp", "tiger", "onion", "cloud", "piano", "shoe", "river", "coin", "moth", "brick")
 _COLOURS = ("red", "green", "blue")
 
 
 def reply_rows(subject: Subject) -> Iterator[Row]:
     yield checked("Replies end", _ending, subject)
+    yield checked("Recall", _recall, subject)
     yield checked("Schema", _schema, subject)
     yield checked("Tool call", _tool_call, subject)
     yield checked("Image", _image, subject)
@@ -52,6 +55,23 @@ def _ending(subject: Subject) -> str:
     if finished["finish_reason"] == "stop":
         return f"After a finished answer; its own run past {_REPLY_TOKENS} tokens"
     raise FaultError(f"none ended in {_REPLY_TOKENS} tokens, even after a finished answer")
+
+
+def _recall(subject: Subject) -> str:
+    """Any trained model can, and hardly one whose layers or positions we have got wrong."""
+    listed, word = ", ".join(WORDS), f"({'|'.join(sorted(WORDS))})"
+    fields: Json = {"structured_outputs": {"regex": f" ?{word}(, {word}){{{len(WORDS) - 1}}}"}}
+    prompt = f"A list of words: {listed}.\nThe same list again:"
+    replies = [_choice(subject, "/v1/completions", prompt=prompt, **fields)["text"]]
+    if subject.abilities.template:  # Some models make sense only in a chat.
+        asked = user_message(f"Repeat these words in the same order: {listed}")
+        replies.append(_chat(subject, [asked], **fields)["message"]["content"] or "")
+    steps = {*pairwise(WORDS)}
+    right = max(len(steps & {*pairwise(reply.strip().split(", "))}) for reply in replies)
+    found = f"repeating a list, it finds the next word {right} times of {len(steps)}"
+    if 2 * right < len(steps):
+        raise FaultError(found)
+    return found.capitalize()
 
 
 def _schema(subject: Subject) -> str:

@@ -1,13 +1,18 @@
-"""Whether an embedding model or a reranker finds what is plainly relevant."""
+"""An embedding model's or a reranker's results, and whether they find what is plainly relevant."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 
-from server.check.measures import Floats, bounds_of, cosine_summary, cosines
+from engines.embedding.embedder import Embedder
+from engines.embedding.pairs import Pairs
+from engines.types import Encoder, EncoderText
+from server.check.measures import Bounds, Floats, bounds_of, cosine_summary, cosines, logit_summary
 from server.check.subject import Subject
 from server.report import FaultError, Row, checked
 
+QUERY = "What does a river carry?"
 _ANSWERS = {
     "What does a mill do?": "A mill grinds grain into flour.",
     "Why do cats purr?": "Cats purr when they are content.",
@@ -57,3 +62,33 @@ def _batching(subject: Subject) -> str:
     alone = np.concatenate([vectors_of(subject, [text]) for text in texts])
     bounds = bounds_of(*subject.choice.outcome[:2])
     return cosine_summary(alone, vectors_of(subject, texts), bounds.cosine)
+
+
+def served_results(subject: Subject, passages: Sequence[str]) -> Floats:
+    """Vectors, or a reranker's logits."""
+    if subject.choice.tasks[0] != "rerank":
+        return vectors_of(subject, passages)
+    scores = np.array(scores_of(subject, QUERY, passages))
+    with np.errstate(divide="ignore"):
+        logits: Floats = (np.log(scores) - np.log1p(-scores)).astype(np.float32)
+    return logits
+
+
+def encoder_summary(subject: Subject, exact: Floats, own: Floats, bounds: Bounds) -> str:
+    if subject.choice.tasks[0] != "rerank":
+        return cosine_summary(exact, own, bounds.cosine)
+    exact, own = (logits.ravel().clip(-30, 30) for logits in (exact, own))  # As far as scores tell.
+    return logit_summary(exact, own, bounds.logit)
+
+
+def pooled(subject: Subject, encoder: Encoder, passages: Sequence[str]) -> Floats:
+    """Another encoder's vectors or logits, by this model's tokenizer, pooling and dense layers."""
+    choice = subject.choice
+    assert choice.recipe
+    with closing(Embedder(subject.text, choice.recipe, encoder, choice.files)) as embedder:
+        if choice.recipe.scores:
+            pairs = Pairs(subject.text, QUERY)
+            texts = [pairs.joined(pairs.document(passage)) for passage in passages]
+        else:
+            texts = [EncoderText(embedder.truncated(ids)) for ids in embedder.tokens_of(passages)]
+        return embedder.run_now(texts)

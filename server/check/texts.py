@@ -16,8 +16,8 @@ _PASSAGE_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
-class Sample:
-    texts: Sequence[str]
+class Texts:
+    each: Sequence[str]
     origin: str
     """For a report, which must hold neither a user's text nor its file's name."""
 
@@ -44,10 +44,10 @@ class Sample:
 
     def tokens(self, text: ModelText) -> list[list[int]]:
         """For a decoder: each text as one sequence."""
-        encoded = (text.tokenizer.encode(own, add_special_tokens=True) for own in self.texts)
+        encoded = (text.tokenizer.encode(own, add_special_tokens=True) for own in self.each)
         return [tokens[: min(MOST_TOKENS, text.context)] for tokens in encoded if tokens]
 
     def passages(self) -> list[str]:
         """For an encoder. Single words too, in which no error averages out."""
-        passages = [own for text in self.texts for own in textwrap.wrap(text, _PASSAGE_CHARACTERS)]
+        passages = [own for text in self.each for own in textwrap.wrap(text, _PASSAGE_CHARACTERS)]
         return [*passages, *(max(own.split(), key=len) for own in passages if own.split())]

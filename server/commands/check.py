@@ -13,13 +13,14 @@ from engines.loading.candidates import NATIVE
 from engines.loading.choice import Choice
 from engines.loading.memory import Memory
 from engines.system.memory import use_one_heap
-from server.check.comparison import against_transformers, token_rows
+from server.check.comparison import against_transformers
 from server.check.losses import loss_rows
 from server.check.replies import reply_rows
 from server.check.search import search_rows
 from server.check.subject import Subject
 from server.check.template import template_rows
-from server.check.texts import Sample
+from server.check.texts import Texts
+from server.check.tokens import token_rows
 from server.client.local import LocalApp
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -36,13 +37,13 @@ _LONGEST_CELL = 400
 def run(config: Config, model: str, text: Path | None) -> None:
     logger.setLevel(logging.WARNING)
     use_one_heap()
-    rows = report(config, model, Sample.read(text) if text else Sample.bundled())
+    rows = report(config, model, Texts.read(text) if text else Texts.bundled())
     print(table(rows), flush=True)
     if faults := [row.name for row in rows if row.is_fault]:
         raise ConfigError(f"These rows have a fault: {', '.join(faults)}.")
 
 
-def report(config: Config, model: str, sample: Sample) -> list[Row]:
+def report(config: Config, model: str, sample: Texts) -> list[Row]:
     spec = config.as_served(model)
     rows = [*machine_rows(), Row("Libraries", ", ".join(_versions())), Row("Model", spec.name)]
     rows += _findings(config, model, sample)
@@ -54,7 +55,7 @@ def report(config: Config, model: str, sample: Sample) -> list[Row]:
     return [row._replace(text=_without(folders, row.text)[:_LONGEST_CELL]) for row in rows]
 
 
-def _findings(config: Config, model: str, sample: Sample) -> Iterator[Row]:
+def _findings(config: Config, model: str, sample: Texts) -> Iterator[Row]:
     memory = Memory(config.settings.max_memory, config.settings.kv_cache_memory)
     with LocalApp(config, model) as app:
         try:
@@ -78,7 +79,7 @@ def _findings(config: Config, model: str, sample: Sample) -> Iterator[Row]:
         yield from _accuracy_rows(subject, sample, memory)
 
 
-def _accuracy_rows(subject: Subject, sample: Sample, memory: Memory) -> Iterator[Row]:
+def _accuracy_rows(subject: Subject, sample: Texts, memory: Memory) -> Iterator[Row]:
     yield from loss_rows(subject, sample)
     yield checked("Against transformers", against_transformers, subject, sample, memory)
 
@@ -87,7 +88,8 @@ def _engine_rows(choice: Choice) -> Iterator[Row]:
     engine, dtype, context = choice.outcome
     yield Row("Family", f"{choice.files.config.model_type}, for {choice.tasks[0]}")
     device = choice.sizing.plan.device_name
-    yield Row("Engine", f"{engine} at {dtype}, on {device}, with {context:,} tokens of context")
+    how = f"{engine} at {dtype}, on {device}, with {context:,} tokens of context"
+    yield Row("Engine", f"{how} ({choice.reason})")
     if engine == NATIVE.name:
         from engines.native.targets.host import host_targets
 

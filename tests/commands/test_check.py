@@ -11,7 +11,8 @@ from safetensors.numpy import load_file, save_file
 
 from engines.files.sources import locate
 from engines.torch import encoder
-from server.check.texts import MOST_CHARACTERS, Sample
+from server.check.replies import WORDS
+from server.check.texts import MOST_CHARACTERS, Texts
 from server.commands.check import report
 from server.config.load import load_config
 from server.config.problems import ConfigError
@@ -26,10 +27,11 @@ from tests.live import SMOL
 MINI, MARCO = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 POOLED = {"embedding": {"pooling": "mean", "normalize": True}}
-SAMPLE = Sample(["The mill grinds grain at the river, and turns and turns. " * 6], "A text")
+SAMPLE = Texts(["The mill grinds grain at the river, and turns and turns. " * 6], "A text")
 # As a cue with a pair: the model repeats one token until the pair's first text has come.
 ANY_PROMPT = "<|start|>user"
 COMPARED, ARITHMETIC, DTYPE = "Against transformers", "Loss from arithmetic", "Loss from the dtype"
+RECALLS = {"The same list": ["again:", ", ".join(WORDS)]}
 slow = pytest.mark.slow
 
 
@@ -46,7 +48,7 @@ def check(tmp_path, cache_dir):
 
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
-    return tiny.save_scripted(tmp_path_factory.mktemp("sound"), {"": "Paris."})
+    return tiny.save_scripted(tmp_path_factory.mktemp("sound"), {"": "Paris."} | RECALLS)
 
 
 @pytest.fixture
@@ -56,7 +58,7 @@ def played(scripts, sound, tmp_path, check, monkeypatch):
     folder = shutil.copytree(sound, tmp_path / "model")
 
     def rows_of(script=None, template=tiny.TEMPLATE, edit=lambda _: None):
-        (folder / tiny.SCRIPT).write_text(json.dumps(script or {"": "Paris."}))
+        (folder / tiny.SCRIPT).write_text(json.dumps(RECALLS | (script or {"": "Paris."})))
         tiny.edit_json(folder / "tokenizer_config.json", chat_template=template)
         edit(folder)
         return check(folder, engine="torch", context=4096)
@@ -66,6 +68,11 @@ def played(scripts, sound, tmp_path, check, monkeypatch):
 
 def faults(rows):
     return {name for name, row in rows.items() if row.is_fault}
+
+
+def untrained_faults(rows):
+    assert rows["Recall"].is_fault
+    return faults(rows) - {"Recall"}
 
 
 def edit_weights(folder, change):
@@ -160,15 +167,15 @@ def test_logits_are_compared_and_a_stale_conversion_is_a_fault(check, tmp_path):
     tiny.save_model(folder := tmp_path / "model", num_hidden_layers=1)
     tiny.save_tokenizer(folder, template=None)
     rows = check(folder)
-    assert not faults(rows)
+    assert not untrained_faults(rows)
     assert rows["Template"].text.startswith("None, as in a base model")
     assert all(0 < kl_in(rows[name]) < 0.01 for name in (COMPARED, ARITHMETIC, DTYPE))
-    cramped = check(folder, Sample(["mill " * 500], ""), {"max_memory": "2MB"})[COMPARED]
+    cramped = check(folder, Texts(["mill " * 500], ""), {"max_memory": "2MB"})[COMPARED]
     assert re.match("Skipped: in fp32 it needs", cramped.text)
 
     edit_unnoticed(folder, lambda tensors: tensors["model.norm.weight"].__imul__(-1))
-    assert faults(check(folder)) == {COMPARED, DTYPE}
-    assert faults(check(folder, Sample(["A short text."], ""))) == {COMPARED, DTYPE}
+    assert untrained_faults(check(folder)) == {COMPARED, DTYPE}
+    assert untrained_faults(check(folder, Texts(["A short text."], ""))) == {COMPARED, DTYPE}
 
 
 def kl_in(row):
@@ -184,12 +191,12 @@ def test_arithmetic_that_loses_is_a_fault_unless_the_trial_may_mend_it(check, tm
     assert "layer 1, so they stay in fp16" in rows["Trial"].text
 
 
-@pytest.mark.parametrize("name", ["Llama 3.2", "Qwen3-Next", "Gemma 4 E2B text", "Phi-3 128k"])
+@pytest.mark.parametrize("name", ["Llama 3.2", "Qwen3-Next", "Gemma 4 E2B text", "OLMo 3"])
 @slow
 def test_without_its_arithmetic_a_model_loses_what_its_dtype_does(check, tmp_path, name):
     """So the unrounded reference is as good as transformers, on a text of several steps too."""
     families.save(tmp_path, name, families.with_every_expert(families.stated(name)))
-    text = Sample([" ".join(Sample.bundled().texts)[:500]], "")
+    text = Texts([" ".join(Texts.bundled().each)[:500]], "")
     rows = check(tmp_path, text, arithmetic="careful", dtype="q5")
     assert kl_in(rows[ARITHMETIC]) < 1e-6
     assert kl_in(rows[DTYPE]) == pytest.approx(kl_in(rows[COMPARED]), rel=0.1)
@@ -197,7 +204,7 @@ def test_without_its_arithmetic_a_model_loses_what_its_dtype_does(check, tmp_pat
 
 @slow
 def test_a_gguf_file_says_why_it_is_not_compared(check, tmp_path):
-    tiny.save_model(tmp_path, num_hidden_layers=1)
+    tiny.save_model(tmp_path, num_hidden_layers=1, intermediate_size=96)
     rows = check(gguf_files.convert(tmp_path, tmp_path / "model.gguf", gguf_files.Type.Q4_0))
     assert kl_in(rows[DTYPE]) < 1e-5 < kl_in(rows[ARITHMETIC])
     assert rows["Schema"].text.startswith("Kept")
@@ -249,18 +256,18 @@ def test_no_text_breaks_the_table():
 def test_a_text_is_read_as_it_was_saved_or_refused_with_the_cause(tmp_path):
     file = tmp_path / "notes.txt"
     with pytest.raises(ConfigError, match="No such file"):
-        Sample.read(file)
+        Texts.read(file)
     file.write_bytes("Café\r\nmill\r\n".encode("utf-8-sig"))
-    assert Sample.read(file).texts == ["Café\nmill"]
+    assert Texts.read(file).each == ["Café\nmill"]
     file.write_text("水" * 10**6, "utf-8")
-    assert Sample.read(file).texts == ["水" * MOST_CHARACTERS]
+    assert Texts.read(file).each == ["水" * MOST_CHARACTERS]
     for text, encoding in [("Café", "cp1252"), ("mill", "utf-16"), ("mill", "utf-16-le")]:
         file.write_text(text, encoding)
         with pytest.raises(ConfigError, match="UTF-8"):
-            Sample.read(file)
+            Texts.read(file)
     file.write_text(" \n")
     with pytest.raises(ConfigError, match="no text"):
-        Sample.read(file)
+        Texts.read(file)
 
 
 @slow
@@ -281,9 +288,23 @@ def test_the_command_exits_with_1_only_on_a_fault_and_keeps_secrets(shell, sound
 @slow
 @pytest.mark.parametrize("model", [SMOL, "openai-community/gpt2", VLM, MINI, MARCO])
 def test_published_models_have_no_fault(check, model):
-    rows = check(model, Sample.bundled())
+    rows = check(model, Texts.bundled())
     assert not faults(rows), table([*rows.values()])
     assert all("(bound: " in rows[name].text for name in (COMPARED, ARITHMETIC, DTYPE))
+
+
+@slow
+def test_a_file_with_its_rotary_pairs_in_the_wrong_order_is_a_fault(check, tmp_path):
+    """Nothing that it is compared with could tell."""
+
+    def interleave(tensors):
+        for own in (tensors[name] for name in tensors if re.search("[qk]_proj", name)):
+            own[:] = own.reshape(-1, 2, 32, own.shape[1]).swapaxes(1, 2).reshape(own.shape)
+
+    edit_weights(folder := copy_of(SMOL, tmp_path), interleave)
+    tiny.edit_json(folder / "config.json", head_dim=64)
+    rows = check(gguf_files.convert(folder, tmp_path / "model.gguf", gguf_files.Type.Q8_0))
+    assert "Recall" in faults(rows)
 
 
 @slow

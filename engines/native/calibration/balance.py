@@ -5,7 +5,7 @@ sides' norms. That is least when each channel is equally large on both. However 
 split a channel between them, it then comes to the same rounded numbers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +19,9 @@ from engines.native.resources import Projections
 from engines.native.tensors import CacheFactors, Floats, Matrix, unmixed
 
 _NEXT_TO_NOTHING = 2.0**-32  # Of the usual square.
-# A channel that was silent in these texts may speak in others. So each also counts as an ordinary
-# one, for a tenth of the rows, or for ten rows.
-_ORDINARY_SHARE, _ORDINARY_ROWS = 0.1, 10
+# A channel that was silent in these texts may speak in others, and an expert may have seen only a
+# row or two. So each channel also counts as an ordinary one, for a tenth of the rows or for twenty.
+_ORDINARY_SHARE, _ORDINARY_ROWS = 0.1, 20
 # At a text's first token, a few channels are thousands of times the others. They need their
 # precision, but get it from their neighbours. So a row counts for no more than this many.
 _HEAVIEST_ROW = 4000
@@ -69,7 +69,7 @@ class SeenInputs:
             else:
                 repeats = max(1, len(rows) // len(step.positions))  # For each of a token's experts.
                 self._seen.append(_Rows(0, rows[::repeats].copy()))
-        self.factors = self._balancing_factors()
+        self.factors = input_factors(self._floats(), columns)
         """For the inputs, as [factor_rows, whole blocks]."""
 
     def balanced(self) -> Iterator[Floats]:
@@ -82,16 +82,21 @@ class SeenInputs:
             floats = np.nan_to_num(dequantized(records), copy=False, posinf=0, neginf=0)
             yield row, unmixed(floats) if self._matrix.weight_format.scheme.is_mixed else floats
 
-    def _balancing_factors(self) -> Floats:
-        sums, counts = np.zeros_like(self._columns), np.zeros((len(self._columns), 1), np.float32)
-        for row, floats in self._floats():
-            totals = np.square(floats, out=floats).sum(axis=1).clip(1e-30)
-            weights = np.minimum(_HEAVIEST_ROW * np.median(totals) / totals, 1)
-            sums[row] += np.einsum("ij,i->j", floats, weights)
-            counts[row] += len(floats)
-        shares = np.maximum(_ORDINARY_SHARE, _ORDINARY_ROWS / counts.clip(1))
-        factors: Floats = self._columns / np.sqrt(sizes_of(sums + shares * _usual(sums)))
-        return factors
+
+def input_factors(batches: Iterable[tuple[int, Floats]], columns: Floats) -> Floats:
+    """From rows of inputs times their `columns`' sizes, which it overwrites."""
+    sums, counts = np.zeros_like(columns), np.zeros((len(columns), 1), np.float32)
+    ordinary = np.zeros_like(counts)
+    for row, floats in batches:
+        totals = np.square(floats, out=floats).sum(axis=1).clip(1e-30)
+        weights = np.minimum(_HEAVIEST_ROW * np.median(totals) / totals, 1)
+        sums[row] += np.einsum("ij,i->j", floats, weights)
+        counts[row] += len(floats)
+        # A usual row's mean. Behind a gate, most channels of any one row are next to nothing.
+        ordinary[row] += np.median(totals) / floats.shape[1] * len(floats)
+    shares = np.maximum(_ORDINARY_SHARE, _ORDINARY_ROWS / counts.clip(1))
+    factors: Floats = columns / np.sqrt(sizes_of(sums + shares * ordinary))
+    return factors
 
 
 def column_sizes(matrix: Matrix, squares: Iterator[tuple[int, Floats]]) -> Floats:

@@ -26,7 +26,7 @@ from engines.system.buffers import mapped
 P = TypeVar("P", bound=Stages)
 
 
-class Bounds(NamedTuple):
+class NoiseLimits(NamedTuple):
     """The most noise that a stage may add to the residual stream, as a share of its square."""
 
     stage: float
@@ -40,7 +40,7 @@ class Blueprint(Generic[P]):
     program: Callable[[Precisions], P]
     steps: Callable[[P, Path], tuple[Workspace, Sequence[Step]]]
     """For a program, and a folder that has its tables. A trial reads only the first."""
-    bounds: Bounds | None = None
+    limits: NoiseLimits | None = None
     """In place of those for a model that writes."""
 
 
@@ -52,7 +52,7 @@ class Sample:
         target: Target,
         store: KernelStore,
     ) -> None:
-        self.target, self.bounds, self._store = target, blueprint.bounds, store
+        self.target, self.limits, self._store = target, blueprint.limits, store
         self._program = cache(lambda precision: blueprint.program(everywhere(precision)))
         # Its scratch and its pages have room for those of any coarser one.
         self.program: Stages = self._program(CAREFUL)

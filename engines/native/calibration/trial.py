@@ -1,47 +1,37 @@
 """Runs each stage with the careful arithmetic, and then finds the cheapest that comes near it."""
 
-import json
-import re
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
 
 from engines.generation.sampling import log_softmax
-from engines.native.calibration.sample import Bounds, Sample
+from engines.native.calibration.sample import NoiseLimits, Sample
 from engines.native.ops.head import Head
 from engines.native.precision import CAREFUL, FAST, Precision
 from engines.native.program import PlacedStage
 from engines.native.resources import LOGITS, Step
-from engines.native.targets.target import Target
 from engines.native.tensors import Floats
 
-_VERSION = 1
-"""Of the bounds, and of the file."""
 # The stages' noise adds up, and a model's KL divergence comes to about half of the sum. So they
 # share a budget. A deep model's get more: even where nothing is amiss, some would pass their share.
 _NOISE_OF_ALL, _MOST_SHARES = 0.012, 48
 _KL_OF_HEAD, _COMPARED_LOGITS = 0.002, 32
-_CHEAPEST_FIRST = (FAST, Precision(1, "fp16"), Precision(2, "q8"), CAREFUL)
-_UNSAVED: dict[Path, list[Precision]] = {}
+CHEAPEST_FIRST = (FAST, Precision(1, "fp16"), Precision(2, "q8"), CAREFUL)
 
 
 class Trial:
     def __init__(self, sample: Sample) -> None:
         share = _NOISE_OF_ALL / min(len(sample.program.stages), _MOST_SHARES)
-        self._sample, self._bounds = sample, sample.bounds or Bounds(share, share)
+        self._sample, self._limits = sample, sample.limits or NoiseLimits(share, share)
         self.verdicts: list[Precision] = []
-        self._caches: dict[int | None, str] = {}
-        """By window, that of the last layer that keeps its own."""
+        self._sharing = sample.program.sharing_pages()
 
     def choices(self) -> list[Precision]:
         """For the next stage, the cheapest first. The last is the most careful."""
         resources = self._sample.program.stages[len(self.verdicts)].stage.resources
-        if not (pages := resources.pages):
+        if not resources.pages:
             return [FAST, Precision(2, FAST.cache)] if resources.inputs else [FAST]
-        lent = self._caches[pages.window] if pages.is_borrowed else None
-        return [choice for choice in _CHEAPEST_FIRST if lent in (None, choice.cache)]
+        # Keys are balanced and tried with their own layer's queries. Another's may be far larger.
+        is_shared = len(self.verdicts) in self._sharing
+        return [own for own in CHEAPEST_FIRST if own.cache == CAREFUL.cache or not is_shared]
 
     def judge(self) -> None:
         """Takes the sample through the next stage, whose weights it has."""
@@ -60,8 +50,6 @@ class Trial:
         else:  # Later stages may read the pages of the last run.
             sample.run(placed := sample.placed(number, verdict), step)
         self.verdicts.append(verdict)
-        if pages := placed.stage.resources.pages:
-            self._caches[pages.window] = verdict.cache
         for other in others if len(self.verdicts) < len(sample.program.stages) else ():
             sample.run(placed, other)
 
@@ -71,7 +59,7 @@ class Trial:
             return bool(divergences.mean() <= _KL_OF_HEAD)
         resources = placed.stage.resources
         has_bytes = resources.pages and resources.precision.cache == "q8"
-        bound = self._bounds.with_8_bit_cache if has_bytes else self._bounds.stage
+        bound = self._limits.with_8_bit_cache if has_bytes else self._limits.stage
         return all(noise <= bound for noise in map(_noise, careful, ours))
 
 
@@ -91,24 +79,3 @@ def _noise(careful: Floats, ours: Floats) -> float:
     weights = 1 / (channels + np.median(channels) / 10).clip(1e-30)
     errors, sizes = (np.einsum("ij,j->i", own, weights) for own in ((ours - careful) ** 2, squares))
     return float((errors / sizes.clip(1e-30)).mean())
-
-
-def _file(folder: Path, target: Target) -> Path:
-    """Targets differ in their rounding, and machines may share a conversion."""
-    return folder / f"trial-{_VERSION}-{re.sub('[^a-z0-9]+', '-', target.name.lower())}.json"
-
-
-def save_verdicts(folder: Path, target: Target, verdicts: Sequence[Precision]) -> None:
-    """In a read-only folder, they last as long as the process."""
-    try:
-        _file(folder, target).write_text(json.dumps(verdicts), "utf-8")
-    except OSError:
-        _UNSAVED[_file(folder, target)] = [*verdicts]
-
-
-def saved_verdicts(folder: Path, target: Target) -> list[Precision]:
-    """Empty if there are none, or they are damaged."""
-    file, known = _file(folder, target), {json.dumps(own): own for own in _CHEAPEST_FIRST}
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return _UNSAVED.get(file) or [known[json.dumps(v)] for v in json.loads(file.read_bytes())]
-    return []

@@ -15,7 +15,7 @@ from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.loading.text import load_tokenizer
 from engines.models.encoder import TextEncoder
 from engines.models.encoders import describe_encoder
-from engines.native.calibration.sample import Blueprint, Bounds
+from engines.native.calibration.sample import Blueprint, NoiseLimits
 from engines.native.calibration.texts import encoder_texts
 from engines.native.compiler.jit import check_can_run_code
 from engines.native.encoders.classifier import convert_classifier
@@ -44,7 +44,7 @@ from engines.weights.store import entry_of
 _DTYPE = "q8"
 _ENTRY = f"{_DTYPE}+encoder"  # The same files may serve as a model that writes.
 # Vectors are stored, and so must lose less. Keys and values are not, and 8 bits save little there.
-_BOUNDS = Bounds(stage=150e-6, with_8_bit_cache=50e-6)
+_NOISE_LIMITS = NoiseLimits(stage=150e-6, with_8_bit_cache=50e-6)
 
 
 def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
@@ -88,7 +88,7 @@ def _prepare(files: ModelFiles, spec: ModelSpec, encoder: TextEncoder, report: R
         texts = encoder_texts(load_tokenizer(files, spec), encoder.words.rows, encoder.context)
         return text_steps([*map(EncoderText, texts)], program, folder)
 
-    blueprint = Blueprint(partial(TextProgram, encoder), steps, _BOUNDS)
+    blueprint = Blueprint(partial(TextProgram, encoder), steps, _NOISE_LIMITS)
     ready = prepare(spec, files, _ENTRY, blueprint, source, repr(encoder.classifier))
     short = TextProgram(encoder, precisions_for(spec, everywhere(CAREFUL)))
     target = checked_target(ready.program.kernels + short.kernels, host_targets(), ready.store)

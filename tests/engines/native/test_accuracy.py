@@ -125,7 +125,7 @@ def test_keys_with_a_large_bias_stay_in_fp16(room, on_each_target, factor, caplo
 @pytest.mark.parametrize(
     ("kinds", "factor"),
     [
-        pytest.param([outliers.keys, outliers.values], 256, id="both-256"),
+        slow_unless(False, [outliers.keys, outliers.values], 256, name="both-256"),
         *(
             slow_unless(False, [kind], factor, name=f"{kind.__name__}-{factor}")
             for kind in (outliers.keys, outliers.values)

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 from engines.loading.choice import choose
 from engines.loading.memory import Memory
 from engines.native.calibration import trial
+from engines.native.calibration.balance import input_factors
 from engines.native.formats.dtypes import format_for
 from engines.native.guard.products import multiplied, normal, random_blocks
 from engines.native.targets.host import host_targets
@@ -115,6 +116,7 @@ def test_a_second_term_keeps_the_neighbours_of_a_huge_input(scheme, target):
 
 def test_the_logits_after_a_first_token_are_careful_in_any_batch_and_change_no_others(tmp_path):
     save(tmp_path, "Llama 3.2")
+    scale(tmp_path, {"o_proj.weight": rows(0.01, np.s_[:])})  # Attention stays as it is.
     fast, careful = (open_runner(tmp_path, **NATIVE, arithmetic=a) for a in ("fast", "careful"))
     firsts = [Span(slot, 0, [token], 1) for slot, token in enumerate(TOKENS[:12])]
     exact, ours = careful.forward(firsts), fast.forward(firsts)
@@ -123,7 +125,7 @@ def test_the_logits_after_a_first_token_are_careful_in_any_batch_and_change_no_o
     np.testing.assert_array_equal(whole[0], ours[0])
     np.testing.assert_array_equal(whole[-2:], skipping)
     fast._job_for_firsts = fast._job
-    assert np.std(ours - exact) < 0.9 * np.std(fast.forward(firsts) - exact)
+    assert np.std(ours - exact) < 0.2 * np.std(fast.forward(firsts) - exact)
 
 
 def save_biased(folder, bias):
@@ -189,16 +191,23 @@ def test_another_cpu_has_a_trial_of_its_own_on_the_same_conversion(biased, monke
     assert weights.stat().st_mtime_ns == made
 
 
-def test_a_layer_that_shares_keys_reads_them_as_their_owner_keeps_them(tmp_path, monkeypatch):
-    exact = reference_logits(save(tmp_path, "Gemma 4 E2B text"), TOKENS)
-    is_near = trial.Trial._is_near
+def test_shared_keys_stay_in_fp16_since_a_borrowers_queries_may_be_any_size(tmp_path, caplog):
+    save(tmp_path, "Gemma 4 E2B text")
+    with caplog.at_level(logging.INFO, "tokenmill"):
+        assert caches(open_runner(tmp_path, **NATIVE)) == ["fp16"] * 4
+    assert "keys and values lost" not in caplog.text
 
-    def strict_at_first(own, placed, *results):
-        is_bytes = placed.stage.resources.pages and placed.stage.resources.precision.cache == "q8"
-        return not (placed.layer == 0 and is_bytes) and is_near(own, placed, *results)
 
-    monkeypatch.setattr(trial.Trial, "_is_near", strict_at_first)
-    runner = open_runner(tmp_path, **NATIVE)
-    assert caches(runner)[::2] == ["fp16"] * 2
-    assert caches(runner)[1] == caches(runner)[3]
-    assert error(exact, runner) < 0.1
+def test_another_dtypes_trial_tells_a_plan_what_to_expect(biased):
+    tried = open_runner(biased, **NATIVE).cache.layout
+    spec = ModelSpec("m", biased, biased / "converted", **NATIVE | {"dtype": "q4"})
+    assert choose(spec, Memory()).sizing.plan.layout == tried
+
+
+@pytest.mark.parametrize("count", [1, 4, 16, 96])
+def test_factors_from_a_few_gated_rows_do_no_harm_to_other_rows(count):
+    gates, ups = np.random.default_rng(0).normal(0, 2, (2, count + 200, 768)).astype(np.float32)
+    seen, later = np.split((gates - 1.5) / (1 + np.exp(2.5 - 1.7 * gates)) * ups, [count])
+    factors = input_factors([(0, seen)], np.ones((1, 768), np.float32))
+    # A product's noise goes with both sides' norms.
+    assert np.square(later * factors).mean() * (factors**-2).mean() < 1.1 * np.square(later).mean()
