@@ -74,6 +74,8 @@ class ModelSpec:
     tokenizer_settings: Mapping[str, Any] = field(default_factory=dict)
     chat_template: str | None = None
     """Jinja, in place of the model's own templates."""
+    system: str | None = None
+    """The system message of a conversation that has none. None leaves that to a Modelfile."""
     tool_format: str = "auto"
     schema_in_prompt: bool | None = None
     """None shows a schema that has descriptions which the messages lack."""

@@ -42,7 +42,7 @@ def find_vocabulary(names: Collection[str]) -> str:
 
 def companions(names: Collection[str], vocabulary: str) -> list[str]:
     """What is read beside a vocabulary, apart from the config files that every model has."""
-    patterns = [f"{NAMED_TEMPLATES}/*.jinja"]
+    patterns = [f"{NAMED_TEMPLATES}/*.jinja", PROCESSOR_TEMPLATE]
     if vocabulary.endswith("vocab.json"):
         patterns.append(MERGES)
     if not vocabulary.endswith(".json"):

@@ -35,6 +35,7 @@ class Tokenizer:
     def __init__(self, converted: Converted, settings: Settings, folder: Path) -> None:
         self.folder = folder
         self.settings = settings
+        self.implied_template = converted.chat_template
         self._doubles_first_space = converted.doubles_first_space
         self.backend = with_added_tokens(converted, settings)
         self.token_bytes = spell_vocabulary(self.backend)
@@ -69,9 +70,14 @@ class Tokenizer:
 
     @classmethod
     def from_gguf(
-        cls, metadata: Mapping[str, Any], overrides: Mapping[str, Any] = {}, size: int | None = None
+        cls,
+        metadata: Mapping[str, Any],
+        overrides: Mapping[str, Any] = {},
+        size: int | None = None,
+        template: str | None = None,
     ) -> Self:
-        converted, settings = read_gguf(metadata, overrides, size)
+        """`template` is one that is used beside the file's own."""
+        converted, settings = read_gguf(metadata, overrides, size, template)
         if "pattern" in overrides and not converted.takes_pattern:
             raise MismatchedConfigError("its tokenizer splits by no pattern. Remove the one given")
         return cls(converted, settings, Path(os.devnull))

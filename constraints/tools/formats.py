@@ -8,10 +8,11 @@ from constraints.literals import literal
 from constraints.tools.notations import GEMMA, GLM, JSON, PYTHON, QWEN, Notation
 
 FormatName = Literal[
-    "hermes", "qwen-xml", "glm", "llama3", "mistral", "mistral-args", "gemma4", "lfm2", "harmony",
-    "generic",
+    "hermes", "qwen-xml", "glm", "llama3", "mistral", "mistral-args", "mistral-ids", "gemma4",
+    "lfm2", "harmony", "generic",
 ]  # fmt: skip
 Call = tuple[str, Mapping[str, Any]]
+WRITTEN_ID = "[a-zA-Z0-9]{1,9}"
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,12 @@ class CallFormat:
     follows_text: bool = True
     id_length: int | None = None
     """What the template demands of a call's id."""
+    id_marker: str = ""
+    """It and an id may follow the name. That id is not passed on."""
 
     def head_of(self, name: str) -> str:
-        return self.head.replace("NAME", name)
+        id_ = self.id_marker and self.id_marker + "a" * (self.id_length or 1)
+        return self.head.replace("NAME", name + id_)
 
     def head_pattern(self, name_pattern: str) -> str:
         if self.loose_head:
@@ -48,7 +52,8 @@ class CallFormat:
         afters = (head.partition("NAME")[2] for head in (self.head, *self.other_heads))
         # One name may be the start of another, so a last one is known only by what follows.
         ending = "|".join(map(literal, afters)) or r"(?=\s*[<({])"
-        return f"{literal(before)}{name_pattern}(?:{ending})"
+        id_ = self.id_marker and f"(?:{literal(self.id_marker)}{WRITTEN_ID})?"
+        return f"{literal(before)}{name_pattern}{id_}(?:{ending})"
 
     def write(self, calls: Sequence[Call]) -> str:
         written = (
@@ -104,6 +109,14 @@ FORMATS: Mapping[str, CallFormat] = {
     ),
     "mistral-args": CallFormat(
         opener="[TOOL_CALLS]", head="NAME[ARGS]", between="[TOOL_CALLS]", markers=("[ARGS]",)
+    ),
+    "mistral-ids": CallFormat(
+        opener="[TOOL_CALLS]",
+        head="NAME[ARGS]",
+        between="[TOOL_CALLS]",
+        markers=("[ARGS]", "[CALL_ID]"),
+        id_length=9,
+        id_marker="[CALL_ID]",
     ),
     "gemma4": CallFormat(
         opener="<|tool_call>",

@@ -8,7 +8,7 @@ from llguidance import regex_to_lark
 from constraints.literals import literal
 from constraints.matcher import Grammars
 from constraints.schema.walk import Schema
-from constraints.tools.formats import CallFormat
+from constraints.tools.formats import WRITTEN_ID, CallFormat
 from constraints.tools.notations import JSON, Tags
 from constraints.tools.parameters import Parameter, parameters_of
 from constraints.tools.rules import ANY_TEXT, Rules, free_of, quoted
@@ -53,6 +53,12 @@ class CallGrammar:
         form = self._format
         if form.loose_head:
             return f"/{regex_to_lark(form.head_pattern(literal(name)))}/ GAP?"
+        if form.id_marker:
+            before, _, after = form.head.partition("NAME")
+            exact = self._rules.exact
+            return (
+                f"{exact(before + name)} ({exact(form.id_marker)} /{WRITTEN_ID}/)? {exact(after)}"
+            )
         heads = (head.replace("NAME", name) for head in (form.head, *form.other_heads))
         return self._rules.add(*map(self._rules.exact, heads))
 

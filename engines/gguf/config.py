@@ -117,8 +117,12 @@ def _llama(file: Metadata, config: Config) -> Config:
     if growth := file.get("attention.temperature_scale", 0):
         rope = config["rope_scaling"] | {"llama_4_scaling_beta": growth}
         return {"model_type": "ministral3", "rope_scaling": rope}
-    kind = "mixtral" if config["num_local_experts"] else "llama"
-    return {"model_type": kind, "rope_theta": config["rope_theta"] or 1e4}
+    dense = "mistral" if config["sliding_window"] else "llama"
+    return {
+        "model_type": "mixtral" if config["num_local_experts"] else dense,
+        "rope_theta": config["rope_theta"] or 1e4,
+        "layer_types": _layer_types(file),
+    }
 
 
 def _smollm3(file: Metadata, _config: Config) -> Config:

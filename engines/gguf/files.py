@@ -13,7 +13,7 @@ from engines.errors import LoadError, UnsupportedModelError
 from engines.files import hub
 from engines.files.model_files import ModelFiles
 from engines.gguf.config import config_of
-from engines.gguf.dialect import left_unsaid
+from engines.gguf.corrections import corrections
 from engines.gguf.header import Header, TensorInfo, read_header
 from engines.gguf.metadata import Metadata
 from engines.gguf.projector_config import Seeing, seeing
@@ -40,14 +40,17 @@ class GgufFiles(ModelFiles):
 
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Of the file's metadata."""
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    chat_format: str = ""
+    """From Ollama's store: its template in Go, and its renderer's name."""
+    system: str = ""
+    """Its Modelfile's."""
     projector: "GgufFiles | None" = None
     """Its mmproj file."""
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
         stated = next(iter(self._headers.values())).metadata
-        return {**self.defaults, **stated, **left_unsaid(stated, self.tensors), **self.overrides}
+        return {**stated, **corrections(stated, self.tensors, self.chat_format), **self.overrides}
 
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:

@@ -1,6 +1,8 @@
 """A model's keys in a GGUF file, and the shapes of its tensors."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,15 @@ from engines.gguf.header import TensorInfo
 
 _REQUIRED: Any = object()
 _MOST_LAYERS = 4096
+
+
+def drafting_layers(tensors: Iterable[str]) -> set[int]:
+    return _layers_with("nextn", tensors)
+
+
+def _layers_with(part: str, tensors: Iterable[str]) -> set[int]:
+    found = map(re.compile(rf"blk\.(\d{{1,9}})\.{part}").match, tensors)
+    return {int(match[1]) for match in found if match}
 
 
 class Metadata:
@@ -29,12 +40,16 @@ class Metadata:
             raise UnsupportedModelError(f"its GGUF metadata lacks {self.architecture}.{key}")
         return value.tolist() if isinstance(value, np.ndarray) else value
 
-    @property
+    @cached_property
     def layers(self) -> range:
-        """Without those that only draft further tokens."""
-        count = self.get("block_count") - self.get("nextn_predict_layers", 0)
+        """Without those that only draft further tokens. Some files count them, and some do not."""
+        count = self.get("block_count")
         if not 0 < count <= min(_MOST_LAYERS, len(self.tensors)):
             raise UnsupportedModelError(f"it claims {count} layers in {len(self.tensors)} tensors")
+        present, drafting = _layers_with("", self.tensors), drafting_layers(self.tensors)
+        fewest = count - self.get("nextn_predict_layers", 0)
+        while count - 1 in drafting or (count > max(1, fewest) and count - 1 not in present):
+            count -= 1
         return range(count)
 
     def by_layer(self, key: str, default: Any = _REQUIRED) -> list[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import TypeVar, cast
 
+from engines.gguf.metadata import drafting_layers
 from engines.models import description as d
 
 N = TypeVar("N", bound=d.Norm | None)
@@ -32,10 +33,9 @@ def in_gguf_names(decoder: d.Decoder, tensors: Collection[str], *, tiles_heads: 
     norm = _norm(decoder.head.norm, outer.first("output_norm", "token_embd_norm"))
     projection = outer.linear(outer.first("output", "token_embd"))
     sharing = (n for n, b in enumerate(blocks) if getattr(b.mixer.body, "projects", "") == "q")
-    used_layers = "|".join(map(str, range(len(blocks))))
     unread = (
         *_UNREAD,
-        rf"^blk\.(?!({used_layers})\.)",
+        *(rf"^blk\.{n}\." for n in drafting_layers(tensors) if n >= len(blocks)),
         *(rf"^blk\.{n}\.attn_[kv]" for n in sharing),
     )
     return replace(

@@ -3,10 +3,10 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -16,17 +16,13 @@ from engines.gguf.files import GgufFiles
 logger = logging.getLogger("tokenmill")
 
 _HOST, _NAMESPACE, _TAG = "registry.ollama.ai", "library", "latest"
+_NEWER_HOST = "ollama.com"
 _NAME = re.compile(r"((?:\w[\w.-]*/){0,2}\w[\w.-]*)(?::(\w[\w.-]*))?", re.ASCII)
 _SAMPLING = {"temperature": "temp", "repeat_penalty": "penalty_repeat"}
 _SAMPLING |= {key: key for key in ("top_k", "top_p", "min_p")}
-# Ollama's Gemma files have only a template in Go.
-_GEMMA_TEMPLATE = (
-    "{{ bos_token }}{% for message in messages %}"
-    "{% if message.role not in ['user', 'assistant'] %}{{ raise_exception('No such role') }}"
-    "{% endif %}<start_of_turn>{{ 'user' if message.role == 'user' else 'model' }}\n"
-    "{{ message.content | trim }}<end_of_turn>\n{% endfor %}"
-    "{% if add_generation_prompt %}<start_of_turn>model\n{% endif %}"
-)
+
+_Blobs: TypeAlias = dict[str, list[Path]]
+"""By the kind of their layer."""
 
 
 class _Layer(BaseModel):
@@ -34,8 +30,16 @@ class _Layer(BaseModel):
     digest: str = Field(pattern=r"^sha256[:-][0-9a-f]{64}$")
 
 
+class _Child(_Layer):
+    runner: str = ""
+    format: str = "gguf"
+
+
 class _Manifest(BaseModel):
-    layers: list[_Layer]
+    layers: list[_Layer] = []
+    config: _Layer | None = None
+    manifests: list[_Child] = []
+    """In place of the others, where a tag has a model for each of Ollama's runners."""
 
 
 def stores() -> list[Path]:
@@ -50,37 +54,41 @@ def full_name(name: str) -> str | None:
     if not (match := _NAME.fullmatch(name)):
         return None
     given = [*match[1].split("/"), match[2] or _TAG]
-    return "/".join([_HOST, _NAMESPACE][: 4 - len(given)] + given).lower()
+    return _joined([_HOST, _NAMESPACE][: 4 - len(given)] + given).lower()
+
+
+def _joined(parts: Sequence[str]) -> str:
+    return "/".join([_HOST if parts[0].lower() == _NEWER_HOST else parts[0], *parts[1:]])
 
 
 def manifest_of(name: str) -> Path | None:
     wanted = full_name(name)
-    return next((m for m in _manifests() if "/".join(m.parts[-4:]).lower() == wanted), None)
+    return next((m for m in _manifests() if _joined(m.parts[-4:]).lower() == wanted), None)
 
 
 def names() -> list[str]:
-    paths = ("/".join(manifest.parts[-4:-1]) + f":{manifest.name}" for manifest in _manifests())
+    paths = {f"{_joined(manifest.parts[-4:-1])}:{manifest.name}" for manifest in _manifests()}
     return sorted(path.removeprefix(f"{_HOST}/").removeprefix(f"{_NAMESPACE}/") for path in paths)
 
 
 def _manifests() -> Iterator[Path]:
     for store in stores():
-        with suppress(OSError):  # The service's store is often closed to other users.
-            yield from store.glob("manifests/*/*/*/*")
+        for layout in ("manifests-v2", "manifests"):  # A tag in the second may be out of date.
+            with suppress(OSError):  # The service's store is often closed to other users.
+                yield from filter(Path.is_file, store.glob(f"{layout}/*/*/*/[!.]*"))
 
 
 def model_in(manifest: Path, name: str) -> GgufFiles:
     blobs = _blobs(manifest, name)
     if "model" not in blobs:
         raise UnsupportedModelError("Ollama keeps no GGUF file for it. Pull a tag that has one")
-    stated = _parameters(blobs["params"][0]) if "params" in blobs else {}
+    stated, config = (_object(kind, blobs) for kind in ("params", "config"))
     unused = [f"parameter {key}" for key in stated if key not in (*_SAMPLING, "stop")]
-    unused += [f"{kind} layer" for kind in ("system", "messages") if kind in blobs]
+    unused += ["messages"] * ("messages" in blobs)
     if unused:
         logger.warning("%s: left out of its Modelfile: %s", name, ", ".join(unused))
     if len(adapters := blobs.get("adapter", [])) > 1:
         raise UnsupportedModelError("it has several adapters, and only one can be merged")
-    is_gemma = any(b"<start_of_turn>" in path.read_bytes() for path in blobs.get("template", []))
     return GgufFiles(
         blobs["model"][0].parent,
         _sizes(blobs["model"]),
@@ -90,7 +98,8 @@ def model_in(manifest: Path, name: str) -> GgufFiles:
         if (own := blobs.get("projector"))
         else None,
         overrides={f"general.sampling.{_SAMPLING[k]}": stated[k] for k in stated if k in _SAMPLING},
-        defaults={"tokenizer.chat_template": _GEMMA_TEMPLATE} if is_gemma else {},
+        chat_format=f"{_text('template', blobs)} {config.get('renderer', '')}",
+        system=_text("system", blobs),
     )
 
 
@@ -98,23 +107,33 @@ def _sizes(paths: list[Path]) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in paths}
 
 
-def _parameters(path: Path) -> dict[str, Any]:
+def _text(kind: str, blobs: _Blobs) -> str:
+    return blobs[kind][-1].read_bytes().decode(errors="replace") if kind in blobs else ""
+
+
+def _object(kind: str, blobs: _Blobs) -> dict[str, Any]:
     try:
-        return TypeAdapter(dict[str, Any]).validate_json(path.read_bytes())
+        return TypeAdapter(dict[str, Any]).validate_json(_text(kind, blobs) or "{}")
     except ValidationError as error:
-        raise LoadError.in_file("parameters in Ollama's store", error) from error
+        raise LoadError.in_file(f"{kind} in Ollama's store", error) from error
 
 
-def _blobs(manifest: Path, name: str) -> dict[str, list[Path]]:
-    """By the kind of their layer."""
+def _blobs(file: Path, name: str) -> _Blobs:
+    def path_of(layer: _Layer) -> Path:
+        return file.parents[4] / "blobs" / layer.digest.replace(":", "-")
+
     try:
-        layers = _Manifest.model_validate_json(manifest.read_bytes()).layers
+        manifest = _Manifest.model_validate_json(file.read_bytes())
+        # Only the children that this machine needed were pulled.
+        pulled = (c for c in manifest.manifests if c.format == "gguf" and path_of(c).is_file())
+        if child := min(pulled, key=lambda child: child.runner != "llamacpp", default=None):
+            manifest = _Manifest.model_validate_json(path_of(child).read_bytes())
     except ValidationError as error:
         raise LoadError(f"its manifest is damaged. Run `ollama pull {name}` again") from error
-    blobs: dict[str, list[Path]] = {}
-    for layer in layers:
-        path = manifest.parents[4] / "blobs" / layer.digest.replace(":", "-")
-        if not path.is_file():
+    kinds = [(layer.media_type.rpartition(".")[2], layer) for layer in manifest.layers]
+    blobs: _Blobs = {}
+    for kind, layer in [*kinds, ("config", manifest.config)] if manifest.config else kinds:
+        if not (path := path_of(layer)).is_file():
             raise LoadError(f"Ollama's store lacks {path.name}. Run `ollama pull {name}` again")
-        blobs.setdefault(layer.media_type.rpartition(".")[2], []).append(path)
+        blobs.setdefault(kind, []).append(path)
     return blobs

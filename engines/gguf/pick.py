@@ -8,8 +8,9 @@ from engines.errors import LoadError, NoSuchSourceError
 from engines.files.model_files import ADAPTER_CONFIG
 from engines.gguf.files import PART, parts_of
 
-_USUAL = "Q4_K_M"
-_NO_MODEL = re.compile(r"mmproj|(^|[/.])imatrix[^/-]*$", re.IGNORECASE)
+_USUAL = ("q4_k_m", "q8_0")
+_DRAFTER = "(mtp|eagle3|dflash|dspark)-[^/]*$"
+_NO_MODEL = re.compile(rf"mmproj|(^|[/.])imatrix[^/-]*$|(^|/){_DRAFTER}", re.IGNORECASE)
 _MMPROJ = re.compile("mmproj", re.IGNORECASE)
 _QUANTIZATION = re.compile(
     r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+|MXFP4\w*))(-imat\w*)?$", re.I
@@ -32,25 +33,33 @@ def pick(sizes: Mapping[str, int], wanted: str | None, remedy: str) -> dict[str,
     """`wanted` is a quantization, or a file's name."""
     files = (name for name in sorted(sizes) if _is_gguf(name) and not _NO_MODEL.search(name))
     models = {parts_of(name)[0]: _label(name) for name in files}
-    if wanted is None and len(models) == 1:
-        return whole_set(sizes, *models)
-    asked = (wanted or _USUAL).lower()
-    for spell in (str, lambda label: label.removeprefix("ud-")):
-        found = [
-            name
-            for name, label in models.items()
-            if asked in (spell(label.lower()), name.lower(), PurePosixPath(name).name.lower())
-        ]
+    if not models:
+        raise NoSuchSourceError("it has no model in a GGUF file")
+    # Within a name, the word may mean a drafter, or a model that has one inside it.
+    plain = {name: label for name, label in models.items() if not re.search(_DRAFTER, name)}
+    for asked in [wanted.lower()] if wanted else _USUAL:
+        found = _named(asked, plain) or _named(asked, models if wanted or not plain else {})
         if len(found) == 1:
             return whole_set(sizes, *found)
         if found:
             raise NoSuchSourceError(
                 f"several of its files are {asked.upper()}. {remedy}: {', '.join(found)}"
             )
-    if not models:
-        raise NoSuchSourceError("it has no model in a GGUF file")
+    if not wanted and len({*map(_title, plain or models)}) == 1:
+        return whole_set(sizes, next(iter(plain or models)))
     problem = f"it has no GGUF file for {wanted}" if wanted else "it has several GGUF files"
     raise NoSuchSourceError(f"{problem}. {remedy}: {', '.join(models.values())}")
+
+
+def _named(asked: str, models: Mapping[str, str]) -> list[str]:
+    for spell in (str, lambda label: label.removeprefix("ud-")):
+        if found := [
+            name
+            for name, label in models.items()
+            if asked in (spell(label.lower()), name.lower(), PurePosixPath(name).name.lower())
+        ]:
+            return found
+    return []
 
 
 def projector_for(sizes: Mapping[str, int], model: str, *, is_its_own: bool) -> dict[str, int]:

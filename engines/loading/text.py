@@ -27,6 +27,8 @@ class ModelText:
     """The most tokens in a prompt and its reply."""
     sight: Sight | None = None
     """None unless its engine encodes images."""
+    system: str = ""
+    """For a conversation that has no system message."""
 
 
 def _with_tokenizer(files: ModelFiles) -> ModelFiles:
@@ -54,7 +56,8 @@ def load_tokenizer(files: ModelFiles, spec: ModelSpec) -> Tokenizer:
     if isinstance(files, GgufFiles) and not (isinstance(file, Path) and file.is_dir()):
         if isinstance(file, Path):
             return Tokenizer.load(file.parent, file, spec.tokenizer_settings)
-        return Tokenizer.from_gguf(files.metadata, spec.tokenizer_settings, files.embedded_tokens)
+        settings, size = spec.tokenizer_settings, files.embedded_tokens
+        return Tokenizer.from_gguf(files.metadata, settings, size, spec.chat_template)
     if isinstance(file, Path) and file.is_dir():
         return Tokenizer.load(file, None, spec.tokenizer_settings)
     files.fetch(companions(files.sizes, str(file)))
@@ -67,7 +70,9 @@ def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = Fal
     tokenizer = load_tokenizer(files, spec)
     sight = _sight(files, spec, tokenizer) if sees else None
     prompter = Prompter.load(tokenizer, spec.chat_template, sight.markup if sight else "")
-    return ModelText(spec, tokenizer, prompter, context, sight)
+    published = files.system if isinstance(files, GgufFiles) else ""
+    system = published if spec.system is None else spec.system
+    return ModelText(spec, tokenizer, prompter, context, sight, system)
 
 
 def _sight(files: ModelFiles, spec: ModelSpec, tokenizer: Tokenizer) -> Sight | None:

@@ -116,6 +116,7 @@ class ModelEntry(ModelOptions):
     adapter: Text | None = None
     mmproj: Text | None = None
     draft: Text | None = None
+    system: str | None = None
     aliases: Annotated[tuple[Text, ...], Listed] = ()
     sampling: SamplingDefaults = SamplingDefaults()
     embedding: EmbeddingEntry = EmbeddingEntry()

@@ -11,7 +11,7 @@ from server.config.schema import Settings
 from server.conversation.images import Gallery, ShownImage, losses, refuse_unseen
 from server.conversation.instructions import Instructions
 from server.conversation.templating import for_template
-from server.conversation.types import Conversation, Truncation
+from server.conversation.types import Conversation, Message, Truncation
 from server.http.errors import ApiError, TooLongError
 from tokenizers_ext.chat import types as chat
 from tokenizers_ext.chat.template import Template
@@ -47,6 +47,8 @@ def make_prompt(
     asked: Conversation, text: ModelText, settings: Settings, *, must_fit: bool = True
 ) -> Prompt:
     """May take long, so run it off the event loop."""
+    if text.system and not any(m.role in ("system", "developer") for m in asked.messages):
+        asked = replace(asked, messages=[Message("system", "system", text.system), *asked.messages])
     refuse_unseen(asked, text.spec.name, sees=bool(text.sight))
     gallery = Gallery(asked, text.sight, settings) if text.sight and asked.images else None
     try:

@@ -33,6 +33,7 @@ class ControlTokens:
             for id_, token in tokenizer.added.items()
             if token.special or _is_mentioned(token.content, sources)
         }
+        self.ids = frozenset(self._ids.values())
         self._any = re.compile(_one_of(self._ids))
         self._starts = re.compile(_starts_of(self._ids))
         self._bare = {text[1:-1] for text in self._ids if text[0] == "<"}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Self
 
+from tokenizers_ext.chat import builtin
 from tokenizers_ext.chat.control import ControlTokens
 from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.types import Conversation, Message
@@ -41,10 +42,16 @@ class Prompter:
         files = {file.stem: file for file in sorted(folder.glob(f"{NAMED_TEMPLATES}/*.jinja"))}
         if (default := folder / "chat_template.jinja").is_file():
             files["default"] = default
-        sources = {name: file.read_text("utf-8-sig") for name, file in files.items()}
-        if image_markup:  # The tokenizer's own may know nothing of images.
-            sources = read_json(folder / PROCESSOR_TEMPLATE, Settings).chat_template | sources
-        return cls(tokenizer, tokenizer.settings.chat_template | sources, literal, image_markup)
+        own = tokenizer.settings.chat_template
+        sources = own | {name: file.read_text("utf-8-sig") for name, file in files.items()}
+        # The tokenizer's own may know nothing of images.
+        if "default" not in files and (image_markup or not own):
+            sources |= read_json(folder / PROCESSOR_TEMPLATE, Settings).chat_template
+        return cls(tokenizer, _builtin(tokenizer, sources) | sources, literal, image_markup)
+
+    @property
+    def can_chat(self) -> bool:
+        return bool(self._in_use)
 
     def template_for(self, conversation: Conversation) -> Template:
         name, names = conversation.chat_template, ", ".join(self._named)
@@ -125,8 +132,19 @@ class Prompter:
         ids = set()
         for text in texts:
             for id_ in self._tokenizer.encode(text):
-                if id_ in self._tokenizer.special_ids:
+                if id_ in self._control.ids:
                     ids.add(id_)
                 if self._tokenizer.token_bytes[id_].strip():
                     break
         return ids
+
+
+def _builtin(tokenizer: Tokenizer, sources: Mapping[str, str]) -> dict[str, str]:
+    """Mistral Small 3.1 was trained to call tools, and its template has no place for them."""
+    if not sources:
+        return {"default": tokenizer.implied_template} if tokenizer.implied_template else {}
+    if any("tools" in source for source in sources.values()):
+        return {}
+    own = sources.get("default", "")
+    for_tools = builtin.mistral_like(own, lambda text: tokenizer.token_to_id(text) is not None)
+    return {"tool_use": for_tools} if for_tools else {}

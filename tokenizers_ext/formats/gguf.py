@@ -1,5 +1,6 @@
 """The vocabulary and templates in a GGUF file's metadata."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,11 @@ _NAMED = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_t
 # A file keeps one or two of a model's end tokens. These are the others that models have.
 _ENDS = {"<|endoftext|>", "<|end_of_text|>", "<|eom_id|>", "<|call|>", "<|return|>", "<eos>"}
 _ENDS |= {"<|eot_id|>", "<|observation|>", "<|tool_response>"}
+# No ordinary text has these shapes. `<b>` and `[0]` may be ordinary tokens, and in a template too.
+_MARKER = re.compile(r"<[|｜][^\s<>]{1,40}>|<\w{1,40}\|>|\[/?[A-Z_]{4,40}]|<\w+_of_\w+>")  # noqa: RUF001
+_BUILT_MARKER = re.compile(r"""(<\|)['"][^<>]{1,40}['"](\|>)""")
+_TAG = re.compile(r"</?(?:think|[a-z]+_[a-z_]+)>")
+_GEMMA_MARKERS = [f"<{side}_of_{part}>" for side in ("start", "end") for part in ("turn", "image")]
 
 
 def end_ids(metadata: Mapping[str, Any]) -> list[int]:
@@ -35,7 +41,10 @@ def end_ids(metadata: Mapping[str, Any]) -> list[int]:
 
 
 def read_gguf(
-    metadata: Mapping[str, Any], overrides: Mapping[str, Any], size: int | None = None
+    metadata: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    size: int | None = None,
+    template: str | None = None,
 ) -> tuple[Converted, Settings]:
     """Tokens past `size` are left out: the model has no weights for them."""
     own = _own(metadata)
@@ -48,6 +57,7 @@ def read_gguf(
         stated = {"chat_template": templates, "add_eos_token": own.get("add_eos_token")}
         settings = Settings(**{**stated, **overrides})
         own |= {key: list(own[key])[:size] for key in ("tokens", "token_type") if key in own}
+        own["token_type"] = _kinds(own, "".join([*settings.chat_template.values(), template or ""]))
         return _convert(own, str(metadata.get("general.architecture")), settings), settings
     except TokenizerError:
         raise
@@ -62,13 +72,26 @@ def _own(metadata: Mapping[str, Any]) -> dict[str, Any]:
     return {key.removeprefix(_PREFIX): v for key, v in metadata.items() if key.startswith(_PREFIX)}
 
 
+def _kinds(own: Mapping[str, Any], templates: str) -> list[int]:
+    """Some converters mark even the tokens that open and close a turn as ordinary ones."""
+    mended = dict.fromkeys(_TAG.findall(templates), _USER_DEFINED)
+    mended |= dict.fromkeys([*_MARKER.findall(templates), *_GEMMA_MARKERS], _CONTROL)
+    for start, end in _BUILT_MARKER.findall(templates):
+        mended |= {f"{start}{role}{end}": _CONTROL for role in ("system", "user", "assistant")}
+    stated = own.get("token_type", [_NORMAL] * len(own["tokens"]))
+    return [
+        int(kind if kind in (_UNKNOWN, _CONTROL) else mended.get(text, kind))
+        for text, kind in zip(own["tokens"], stated, strict=True)
+    ]
+
+
 def _convert(own: Mapping[str, Any], architecture: str, settings: Settings) -> Converted:
     if (model := own["model"]) not in ("gpt2", "llama", "gemma4"):
         raise UnsupportedTokenizerError(
             f"its tokenizer is of the type {model!s:.40}, and only gpt2, llama and gemma4 are read"
         )
     tokens: list[str] = list(own["tokens"])
-    kinds = list(map(int, own.get("token_type", [_NORMAL] * len(tokens))))
+    kinds: list[int] = own["token_type"]
     listed = enumerate(zip(tokens, kinds, strict=True))
     vocabulary = {text: id_ for id_, (text, kind) in listed if text and kind != _UNUSED}
     named = {

@@ -2,6 +2,7 @@
 
 from pydantic import Base64Bytes, BaseModel
 
+from tokenizers_ext.chat import builtin
 from tokenizers_ext.formats.ranks import from_ranks
 from tokenizers_ext.formats.types import Converted
 from tokenizers_ext.settings import StatedToken
@@ -18,6 +19,7 @@ _NAMED = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
 
 class _Config(BaseModel):
     pattern: str
+    version: str = ""
     default_vocab_size: int
     default_num_special_tokens: int
 
@@ -48,4 +50,6 @@ def read_tekken(data: bytes) -> Converted:
         id_: StatedToken(content=names.get(id_, f"<SPECIAL_{id_}>"), special=True)
         for id_ in range(first)
     }
-    return Converted(from_ranks(ranks, file.config.pattern), added, _NAMED, adds_bos=True)
+    template = builtin.mistral(file.config.version, lambda text: text in names.values())
+    backend = from_ranks(ranks, file.config.pattern)
+    return Converted(backend, added, _NAMED, adds_bos=True, chat_template=template)
