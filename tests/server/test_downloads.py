@@ -1,8 +1,11 @@
 """The command against a stand-in for the Hugging Face Hub, on loopback."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +14,7 @@ import pytest
 from tests import tiny
 from tests.exporting import save_traced
 from tests.gguf_files import Type, convert
-from tests.hub import TOKEN, digest, serving
+from tests.hub import TOKEN, digest, files_in, serving
 from tests.live import CHAT, failure_of, output_of, running_server, started, user, wait_until
 from tests.server.dialects import lines_of
 
@@ -25,17 +28,12 @@ class Petabyte(bytes):
         return 10**15
 
 
-def _files_in(folder):
-    paths = filter(Path.is_file, folder.rglob("*"))
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
-
-
 @pytest.fixture(scope="module")
 def repos(tiny_folder, tmp_path_factory):
     large, export = tmp_path_factory.mktemp("large"), tmp_path_factory.mktemp("export")
     tiny.save_model(large, intermediate_size=8192)  # Several of the client's 10 MB chunks.
     save_traced(export, external_data=True)
-    files, quantised = _files_in(tiny_folder), tmp_path_factory.mktemp("quantised")
+    files, quantised = files_in(tiny_folder), tmp_path_factory.mktemp("quantised")
     unknown = convert(tiny_folder, quantised / "m-F16.gguf", Type.F16)
     convert(tiny_folder, quantised / "F32" / "m-F32.gguf", split_max_tensors=20)
     nf4 = json.loads(files["config.json"]) | {"quantization_config": NF4}
@@ -45,9 +43,9 @@ def repos(tiny_folder, tmp_path_factory):
     return {
         "acme/plain": files,
         "acme/gated": files | {"consolidated.safetensors": b"a second copy"},
-        "acme/stalled": _files_in(large),
-        "acme/export": _files_in(export) | {"onnx/model_q4.onnx": b"not asked for"},
-        "acme/quantised": _files_in(quantised) | {"config.json": b"{}"},
+        "acme/stalled": files_in(large),
+        "acme/export": files_in(export) | {"onnx/model_q4.onnx": b"not asked for"},
+        "acme/quantised": files_in(quantised) | {"config.json": b"{}"},
         "acme/bare": {"m.F16.gguf": unknown.read_bytes()},
         "acme/gguf3": {"m-Q4_K_M.gguf": unknown.read_bytes().replace(b"llama", b"lemur")},
         "acme/nf4": files | {"config.json": json.dumps(nf4).encode()},
@@ -234,6 +232,36 @@ def test_an_interrupted_pull_goes_on(hub, options, tmp_path):
         )
     assert "Pulled acme/stalled" in output_of("pull", "acme/stalled", **options())
     assert hub.resumed_at > 0
+
+
+_UPLOAD = """
+import sys, hf_xet
+with hf_xet.XetSession().new_upload_commit(endpoint=sys.argv[1]) as commit:
+    upload = commit.start_upload_file(sys.argv[2])
+print(upload.result().xet_info.hash)
+"""
+
+
+@pytest.mark.parametrize("is_reachable", [True, False])
+def test_xet_goes_on_from_a_partial_file_or_gives_way_to_http(
+    hub, options, tiny_folder, tmp_path, is_reachable
+):
+    name, store = "model.safetensors", f"local://{tmp_path / 'xet'}"
+    options = options(HF_HUB_DISABLE_XET="0", HF_XET_TELEMETRY_ENABLED="0")
+    line = [sys.executable, "-c", _UPLOAD, store, tiny_folder / name]
+    xet_hash = subprocess.check_output(line, env=os.environ | options["env"], text=True).strip()
+    hub.xet_hashes[name], hub.xet_url = xet_hash, store
+    if not is_reachable:
+        hub.faults["GET", "xet-read-token"] = [(403, {})] * 9
+    data = hub.repos["acme/plain"][name]
+    blob = tmp_path / "hub/models--acme--plain/blobs" / digest(data)
+    blob.parent.mkdir(parents=True)
+    blob.with_suffix(".incomplete").write_bytes(data[:1000])
+    log = output_of("pull", "acme/plain", **options)
+    assert f"{name}: 100%" in log
+    assert ("over HTTP" in log) != is_reachable
+    assert [start for sent, start in hub.sent if sent == name] == ([] if is_reachable else [1000])
+    assert blob.read_bytes() == data
 
 
 def test_run_pulls_with_or_without_a_server(options, tiny_folder):

@@ -1,0 +1,38 @@
+"""Which files in the Hugging Face cache we downloaded. Other programs keep theirs there too.
+
+A receipt lies in its repository's folder, and so moves and goes with that.
+"""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+
+def write(snapshot: Path, name: str) -> None:
+    with suppress(OSError):  # Without one, a removal only asks first.
+        (receipt := _path(snapshot, name)).parent.mkdir(parents=True, exist_ok=True)
+        receipt.write_bytes(_stamp(snapshot / name))
+
+
+def is_ours(snapshot: Path, name: str) -> bool:
+    try:
+        return _path(snapshot, name).read_bytes() == _stamp(snapshot / name)
+    except OSError:
+        return False
+
+
+def discard(snapshot: Path) -> None:
+    shutil.rmtree(_folder(snapshot), ignore_errors=True)
+
+
+def _path(snapshot: Path, name: str) -> Path:
+    return _folder(snapshot) / f"{name}.receipt"  # No program must take it for a model's file.
+
+
+def _folder(snapshot: Path) -> Path:
+    return snapshot.parents[1] / "tokenmill" / snapshot.name
+
+
+def _stamp(file: Path) -> bytes:
+    """It differs for a file that another program has downloaded again since."""
+    return str(file.stat().st_mtime_ns).encode()
