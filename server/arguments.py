@@ -89,6 +89,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("list", "list the models on this machine, and the disk that they take", alias="ls")
     remove = add("rm", "delete what was downloaded and converted for models", "host", "port")
     remove.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
+    remove.add_argument(
+        "-y", "--yes", action="store_true", help="also delete other programs' downloads, unasked"
+    )
     ps = add("ps", "list the models that a running server has in memory", "host", "port")
     stop = add("stop", "unload models from a running server", "host", "port")
     stop.add_argument("names", nargs="+", metavar="MODEL", help="as `tokenmill ps` shows it")
@@ -100,7 +103,7 @@ def make_parser() -> argparse.ArgumentParser:
             dest="api_keys",
             action="append",
             metavar="KEY",
-            help="for the server (default: one from the config)",
+            help="for the server (default: a configured one, if the server is your own)",
         )
     for command in (run, ps, stop, chat):
         command.add_argument("--url", help="the server, in place of its host and port")

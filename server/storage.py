@@ -1,7 +1,7 @@
 """Pulling and removing models, for the commands and for the routes that may."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engines.files import pulled
 from engines.files.progress import Report, unreported
@@ -12,7 +12,7 @@ from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
 from engines.loading.text import load_text
 from engines.options import ModelSpec, split_variant
-from engines.registry.removal import delete_files, share_files
+from engines.registry.removal import Consent, Deleted, delete_files, share_files
 from server.config.specs import Config
 
 
@@ -30,13 +30,18 @@ def pull(spec: ModelSpec, memory: Memory, report: Report = unreported) -> Choice
 class Removal:
     spec: ModelSpec
     freed_bytes: int
+    spared_bytes: int
+    """Downloads that another program may use."""
     was_pulled: bool
     kept_for: Sequence[str]
     """Other models that need its files."""
 
 
 def remove(
-    config: Config, specs: Sequence[ModelSpec], served: Sequence[ModelSpec] = ()
+    config: Config,
+    specs: Sequence[ModelSpec],
+    served: Sequence[ModelSpec] = (),
+    consent: Consent = lambda *_: False,
 ) -> Iterator[Removal]:
     """Files stay that a model of the config's, a pulled one or one of `served` still needs."""
     records = {spec.name: spec for spec in config.pulled_models()}
@@ -48,12 +53,29 @@ def remove(
     ]
     for spec in doomed:
         forgotten = [name for name in records if covers(spec, name)]
-        sharing = [*{o.name: o for o in others if _needs_files_of(o, spec)}]
+        # A variant, or another spelling, may have been pulled at a revision of its own.
+        revisions = dict.fromkeys([spec.revision, *(records[n].revision for n in forgotten)])
+        sharing: list[str] = []
+        deleted: list[Deleted] = []
         with explained(spec.name, "remove"):
-            freed = 0 if sharing else delete_files(spec, split_variant(spec.name)[1])
+            for own in _one_of_each([replace(spec, revision=each) for each in revisions]):
+                if needing := [other.name for other in others if _needs_files_of(other, own)]:
+                    sharing += needing
+                else:
+                    deleted.append(delete_files(own, split_variant(spec.name)[1], consent))
             for name in forgotten:
                 pulled.forget(config.cache_dir, name)
-        yield Removal(spec, freed, bool(forgotten), sharing)
+        freed, spared = sum(d.freed_bytes for d in deleted), sum(d.spared_bytes for d in deleted)
+        yield Removal(spec, freed, spared, bool(forgotten), [*dict.fromkeys(sharing)])
+
+
+def _one_of_each(specs: Sequence[ModelSpec]) -> list[ModelSpec]:
+    """Several revisions may name one commit."""
+    return [
+        spec
+        for n, spec in enumerate(specs)
+        if not any(share_files(earlier, spec.source, spec.revision) for earlier in specs[:n])
+    ]
 
 
 def covers(spec: ModelSpec, name: str) -> bool:

@@ -56,6 +56,17 @@ def trace(model, path, *, obeys_mask=True, external_data=False):
         onnx.save(onnx.load(path), path, save_as_external_data=True, location=f"{path.name}_data")
 
 
+def tensor_in(location):
+    entry = onnx.StringStringEntryProto(key="location", value=location)
+    return onnx.TensorProto(data_location=onnx.TensorProto.EXTERNAL, external_data=[entry])
+
+
+def graph_with_data_in(*locations):
+    """Enough to plan with."""
+    graph = onnx.GraphProto(initializer=map(tensor_in, locations))
+    return onnx.ModelProto(graph=graph).SerializeToString()
+
+
 def save_traced(folder, **options):
     """A folder with the export alone in it, as in Transformers.js's repositories."""
     model = tiny.save_model(folder)

@@ -184,7 +184,9 @@ def _base_of(adapter: ModelFiles) -> ModelFiles:
 
 
 def _sizes_in(folder: Path) -> dict[str, int]:
-    patterns = ("*", "onnx/*", f"{NAMED_TEMPLATES}/*", "*_Pooling/*", "*_Dense/*")
+    patterns = ["*", "onnx/**/*", f"{NAMED_TEMPLATES}/*", "*_Pooling/*", "*_Dense/*"]
+    if any(folder.glob("*.onnx")):  # A graph's data may be in any folder below it.
+        patterns.append("[!.]*/**/*")
     found = (file for pattern in patterns for file in folder.glob(pattern))
     files = filter(Path.is_file, found)
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}

@@ -1,46 +1,78 @@
 """Deletes what was stored for a model, without the network."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from huggingface_hub import CachedFileInfo, CachedRevisionInfo, HFCacheInfo, scan_cache_dir
+from huggingface_hub import (
+    CachedFileInfo,
+    CachedRevisionInfo,
+    HFCacheInfo,
+    constants,
+    scan_cache_dir,
+)
 from huggingface_hub.errors import CacheNotFound
 
 from engines.errors import EngineError
-from engines.files import hub
+from engines.files import hub, receipts
 from engines.files.sources import gguf_in_hub, hub_identity, in_ollama, split_hub_name
 from engines.gguf import ollama
 from engines.gguf.pick import unneeded_projectors
-from engines.onnx.export.layout import export_files
+from engines.onnx.export.layout import SUFFIXES, export_files
 from engines.options import ModelSpec
-from engines.system.files import delete_folder
+from engines.system.files import delete_folder, with_room
 from engines.weights.store import ENGINES, conversions_of
 
+Consent = Callable[[ModelSpec, int], bool]
+"""Whether so many bytes of a model's downloads may go, although another program may use them."""
 
-def delete_files(spec: ModelSpec, dtype: str | None) -> int:
-    """All of them, or only those that one dtype alone uses. Returns the bytes freed."""
+
+@dataclass(frozen=True)
+class Deleted:
+    freed_bytes: int = 0
+    spared_bytes: int = 0
+    """Downloads that stay for want of consent."""
+
+
+def delete_files(spec: ModelSpec, dtype: str | None, consent: Consent) -> Deleted:
+    """All of them, or only those that one dtype alone uses."""
     if isinstance(source := spec.source, Path):
-        return _delete_conversions(spec, str(source.resolve()), dtype)
+        return Deleted(_delete_conversions(spec, str(source.resolve()), dtype))
     freed = _delete_conversions(spec, str(ollama.full_name(source)), dtype)
     if in_ollama(source):
-        return freed
+        return Deleted(freed)
     repo, quantization = split_hub_name(source)
     if not (found := _snapshot(repo, spec.revision or "main")):
-        return freed + (0 if quantization else _delete_conversions(spec, repo, dtype))
+        return Deleted(freed + (0 if quantization else _delete_conversions(spec, repo, dtype)))
     cache, snapshot = found
     files, gguf = _files_of(snapshot), gguf_in_hub(_sizes_of(repo, snapshot), quantization)
+    folder = with_room(snapshot.snapshot_path)
     if dtype or gguf:  # Its other quantizations stay.
-        own = export_files(files, dtype) if dtype else files.keys() & gguf.keys()
+        doomed = _only_for(dtype, folder, files) if dtype else files.keys() & gguf.keys()
         if gguf and not dtype:
-            own = {*own, *unneeded_projectors(files.keys() - own)}
-        deletion = cache.delete_files(*(files[name] for name in own))
+            doomed |= {*unneeded_projectors(files.keys() - doomed)}
+        deletion = cache.delete_files(*(files[name] for name in doomed))
     else:
-        deletion = cache.delete_revisions(snapshot.commit_hash)
-    freed += _delete_conversions(spec, hub_identity(repo, gguf), dtype)
+        doomed, deletion = {*files}, cache.delete_revisions(snapshot.commit_hash)
+    # All or none: a program that downloaded one of the files probably reads the others.
+    is_ours = all(receipts.is_ours(folder, name) for name in doomed)
+    size = sum(files[name].size_on_disk for name in doomed)
+    may_go = is_ours or consent(spec, size)
+    revisions = {snapshot.commit_hash, *snapshot.refs}
+    freed += _delete_conversions(spec, hub_identity(repo, gguf), dtype, revisions)
+    if not may_go:
+        return Deleted(freed, size)
     deletion.execute()
-    return freed + deletion.expected_freed_size
+    if not folder.exists():
+        receipts.discard(folder)
+    return Deleted(freed + deletion.expected_freed_size)
+
+
+def _only_for(dtype: str, folder: Path, names: Collection[str]) -> set[str]:
+    """Two exports' graphs may name the same data."""
+    others = (export_files(folder, names, other) for other in SUFFIXES if other != dtype)
+    return {*export_files(folder, names, dtype)}.difference(*others)
 
 
 def share_files(doomed: ModelSpec, source: str | Path, revision: str | None) -> bool:
@@ -74,8 +106,14 @@ def _sizes_of(repo: str, snapshot: CachedRevisionInfo) -> Mapping[str, int]:
     return hub.file_sizes(repo, snapshot.commit_hash) or dict.fromkeys(_files_of(snapshot), 0)
 
 
-def _delete_conversions(spec: ModelSpec, origin: str, dtype: str | None) -> int:
-    folders = [conversions_of(spec.cache_dir, engine, origin, spec.revision) for engine in ENGINES]
+def _delete_conversions(
+    spec: ModelSpec, origin: str, dtype: str | None, same_revisions: Collection[str] = ()
+) -> int:
+    """They are filed under the revision as it was spelled."""
+    revisions: set[str | None] = {spec.revision or "main", *same_revisions}
+    if "main" in revisions:
+        revisions.add(None)
+    folders = [conversions_of(spec.cache_dir, e, origin, r) for e in ENGINES for r in revisions]
     if dtype:  # With any adapter.
         folders = [own for f in folders for own in (f / dtype, *f.glob(f"{dtype}+*/"))]
     return sum(map(_delete_folder, folders))
@@ -90,7 +128,7 @@ def _delete_folder(folder: Path) -> int:
 
 def _snapshot(repo_id: str, revision: str) -> tuple[HFCacheInfo, CachedRevisionInfo] | None:
     with suppress(CacheNotFound):
-        cache = scan_cache_dir()
+        cache = scan_cache_dir(constants.HF_HUB_CACHE)
         for repo in (r for r in cache.repos if (r.repo_type, r.repo_id) == ("model", repo_id)):
             for snapshot in repo.revisions:
                 if revision in snapshot.refs or snapshot.commit_hash.startswith(revision):

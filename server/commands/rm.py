@@ -1,7 +1,10 @@
 """Deletes downloads and conversions. A folder of the operator's own is never touched."""
 
+import sys
+
 from engines.files.sources import plain_name
 from engines.loading.sizing import megabytes
+from engines.options import ModelSpec
 from server.client.errors import RefusedError
 from server.client.remote import if_running
 from server.config.problems import ConfigError
@@ -9,24 +12,40 @@ from server.config.specs import Config
 from server.storage import covers, remove
 
 
-def run(config: Config) -> None:
+def run(config: Config, yes: bool) -> None:
     _unload(config)
     emptied, absent = [], []
-    for removal in remove(config, config.models):
+    for removal in remove(config, config.models, consent=lambda *asked: yes or _ask(*asked)):
         spec, sharing = removal.spec, ", ".join(removal.kept_for)
         if sharing:
             print(f"Kept the files of {spec.name} for {sharing}. Name those too to delete.")
         elif removal.freed_bytes or removal.was_pulled or spec.source in emptied:
             emptied.append(spec.source)
             print(f"Removed {spec.name}, which frees {megabytes(removal.freed_bytes)} MB.")
-        else:
+        elif not removal.spared_bytes:
             absent.append(spec.name)
             continue
+        if removal.spared_bytes:
+            print(
+                f"Kept {megabytes(removal.spared_bytes)} MB of {spec.name} in the Hugging Face "
+                "cache, since another program may use them. To delete those too, give --yes."
+            )
         if any(map(config.has_entry, (spec.name, plain_name(spec.name)))) and not sharing:
             print(f"{config.file} still lists it, so it is prepared again when it is next used.")
     if absent:
         hint = config.nearest_to(absent[0])
         raise ConfigError(f"Nothing is stored for {', '.join(absent)}.{hint} See `tokenmill list`.")
+
+
+def _ask(spec: ModelSpec, size: int) -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    question = (
+        f"Another program may have downloaded {spec.name}, and may still use it. "
+        f"Delete its {megabytes(size)} MB from the Hugging Face cache? [y/N] "
+    )
+    print(question, end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _unload(config: Config) -> None:

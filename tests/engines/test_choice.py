@@ -19,7 +19,7 @@ from engines.options import ModelSpec
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from tests import tiny
-from tests.exporting import trace
+from tests.exporting import graph_with_data_in, trace
 from tests.runners import assert_matches, open_runner, prepared
 
 REMOTE_CODE = """
@@ -88,7 +88,7 @@ def test_only_engines_that_have_the_dtype_are_considered(folder):
 
 def test_auto_takes_a_dynamically_quantised_file_only_if_no_other_fits(folder):
     for name, size in {"model": 40, "model_q4": 20, "model_quantized": 10}.items():
-        (folder / f"onnx/{name}.onnx").write_bytes(b"")
+        (folder / f"onnx/{name}.onnx").write_bytes(graph_with_data_in(f"{name}.onnx_data"))
         (folder / f"onnx/{name}.onnx_data").write_bytes(bytes(size * 10**6))
     picks = [chosen(folder, Memory(mb * 10**6), engine="onnx-export")[1] for mb in (70, 35, 18)]
     assert picks == ["fp32", "q4", "q8"]

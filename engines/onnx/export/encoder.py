@@ -21,7 +21,7 @@ from engines.types import Encoder
 
 def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
     def prepare(plan: Plan, report: Report) -> Opener:
-        files.fetch(plan.files, report)
+        loader.fetch(files, plan.files, report)
         return partial(open_encoder, plan)
 
     def open_encoder(plan: Plan, _context: int) -> Encoder:

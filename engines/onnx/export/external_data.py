@@ -1,0 +1,89 @@
+"""The files that a graph keeps its tensors in.
+
+`onnx.load` would read all of a graph's own weights into memory, up to 2 GB, only to plan. This
+walks the protobuf on disk, and steps over them.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO
+
+# From onnx.proto: each message's fields that can lead to a tensor, by number.
+_CHILDREN = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+}
+_EXTERNAL_DATA, _DATA_LOCATION, _EXTERNAL = 13, 14, b"\x01"
+_KEY, _VALUE = 1, 2
+_VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+
+
+def locations(graph: Path) -> frozenset[str]:
+    """As it writes them, relative to its folder. Empty for a file that is no graph."""
+    status = graph.stat()
+    return _read(graph, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(64)
+def _read(graph: Path, size: int, _modified: int) -> frozenset[str]:
+    with graph.open("rb") as file:
+        try:
+            return frozenset(_locations_in("model", file, size))
+        except (ValueError, LookupError):  # ONNX Runtime says what is wrong with it.
+            return frozenset()
+
+
+def _locations_in(message: str, file: BinaryIO, size: int) -> Iterator[str]:
+    if message == "tensor":
+        yield from _location_of_tensor(file, size)
+        return
+    for number, length in _fields(file, size):
+        if child := _CHILDREN[message].get(number):
+            yield from _locations_in(child, file, length)
+
+
+def _location_of_tensor(file: BinaryIO, size: int) -> Iterator[str]:
+    entries, is_external = {}, False
+    for number, length in _fields(file, size):
+        if number == _EXTERNAL_DATA:
+            entry = {part: file.read(count) for part, count in _fields(file, length)}
+            entries[entry.get(_KEY)] = entry.get(_VALUE, b"")
+        elif number == _DATA_LOCATION:
+            is_external = file.read(length) == _EXTERNAL
+    if is_external:
+        yield entries[b"location"].decode()
+
+
+def _fields(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
+    """Each one's number and length, with the file at its value."""
+    end = file.tell() + size
+    while file.tell() < end:
+        number, kind = divmod(_varint(file), 8)
+        start = file.tell()
+        if kind == _DELIMITED:
+            length, start = _varint(file), file.tell()
+        elif kind == _VARINT:
+            _varint(file)
+            length = file.tell() - start
+            file.seek(start)
+        else:
+            length = _FIXED_SIZES[kind]
+        if not number or start + length > end:
+            raise ValueError("not a protobuf message")
+        yield number, length
+        file.seek(start + length)
+
+
+def _varint(file: BinaryIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        [byte] = file.read(1)
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value
+    raise ValueError("not a protobuf number")
