@@ -3,7 +3,7 @@
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
-from ray import serve
+from ray import is_initialized, serve
 from starlette.types import ASGIApp
 
 from engines.registry.startup import prepare_models
@@ -13,6 +13,7 @@ from server.config.load import load_config
 from server.config.specs import Config
 from server.http.guards import is_loopback
 from server.monitoring import logs
+from server.ray_privacy import keep_ray_private
 
 
 class Arguments(BaseModel):
@@ -43,6 +44,8 @@ class Tokenmill:
 def build(arguments: Arguments) -> Any:
     """The settings are read once, here, so that every replica has the same keys and limits."""
     config = load_config(file=arguments.config)
+    if not is_initialized():  # `serve run` starts a cluster next.
+        keep_ray_private()
     models = config.models
     options = {
         "ray_actor_options": {"num_cpus": max(m.threads or default_threads() for m in models)},

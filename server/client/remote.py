@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import httpx
+import psutil
 
 from server.client.client import Client, Json
 from server.client.errors import RefusedError
@@ -42,13 +43,22 @@ class Server(Client):
 
 
 def _key_for(url: str, config: Config) -> str | None:
-    """A config file's keys guard this server, so no other machine is told them."""
-    settings, given = config.settings, config.overrides
-    keys = [*given.get("api_keys", ()), *given.get("admin_keys", ())]
-    if httpx.URL(url).host in (settings.host, *_THIS_MACHINE):
-        # An admin's key opens every route.
-        keys = [*given.get("api_keys", ()), *settings.admin_keys, *settings.api_keys]
+    """Keys from a file or the environment guard our own server, so no other is told them."""
+    settings, host = config.settings, httpx.URL(url).host
+    if "api_keys" in config.flags:
+        return next(iter(settings.api_keys), None)
+    is_configured = "host" not in config.flags and host == settings.host.strip("[]").lower()
+    if not (is_configured or _is_this_machine(host)):
+        return None
+    # An admin's key opens every route.
+    keys = [*config.overrides.get("api_keys", ()), *settings.admin_keys, *settings.api_keys]
     return next(iter(keys), None)
+
+
+def _is_this_machine(host: str) -> bool:
+    return host in _THIS_MACHINE or any(
+        own.address == host for addresses in psutil.net_if_addrs().values() for own in addresses
+    )
 
 
 @contextmanager
@@ -65,6 +75,14 @@ def connected(
         raise ConfigError(
             f"No server answers at {url} ({error}). Run `tokenmill serve`, or give --url."
         ) from error
+    except RefusedError as error:
+        has_keys = settings.api_keys or settings.admin_keys
+        if error.code == "invalid_api_key" and has_keys and not _key_for(url, config):
+            raise ConfigError(
+                f"{url} needs an API key, and yours are sent only to this machine and to the "
+                "configured host. Give --api-key, or name its host in TOKENMILL_HOST."
+            ) from error
+        raise
 
 
 @contextmanager

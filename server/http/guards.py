@@ -2,8 +2,10 @@
 
 import ipaddress
 import re
+import socket
 from collections.abc import Collection
 
+from publicsuffixlist import PublicSuffixList
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -21,25 +23,38 @@ _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCI
 def guarded(app: ASGIApp, settings: Settings, *, loopback: bool) -> ASGIApp:
     app = _OriginGuard(app, settings.allowed_origins, settings.allowed_hosts)
     hosts = settings.allowed_hosts
-    # Beyond loopback we cannot know the machine's names, unless they are listed.
-    return _HostGuard(app, hosts) if (loopback or hosts) and "*" not in hosts else app
+    # No page has a key, so a server that needs one can have names that we were not told of.
+    if "*" in hosts or (settings.api_keys and not (loopback or hosts)):
+        return app
+    return _HostGuard(app, hosts, loopback=loopback)
 
 
 class _HostGuard:
-    """Stops DNS rebinding, by which a page reaches loopback under its own site's name."""
+    """Stops DNS rebinding, by which a page reaches us under its own site's name."""
 
-    def __init__(self, app: ASGIApp, listed: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, listed: Collection[str], *, loopback: bool) -> None:
         self._app = app
         self._listed = {*listed, "host.docker.internal"}
+        self._public = None if loopback else PublicSuffixList(accept_unknown=False, only_icann=True)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         host = Headers(scope=scope).get("host", "")
         name = _host_name(host)
-        if name in self._listed or is_loopback(name):
+        if name in self._listed or is_loopback(name) or self._is_nearby(host, name):
             await self._app(scope, receive, send)
         else:
             message = f"The host {host[:200]!r} is not allowed. Add its name to allowed_hosts."
             await refusal(ApiError(403, "host_not_allowed", message), scope)(scope, receive, send)
+
+    def _is_nearby(self, host: str, name: str) -> bool:
+        """Beyond loopback: an address, or a name that no stranger can register, as containers'."""
+        if not self._public:
+            return False
+        if not all(name.split(".")):
+            return not host  # Some health checks send none. Every browser sends one.
+        if "." not in name or _address(name) or name.endswith(".home.arpa"):
+            return True
+        return name == socket.gethostname().lower() or not self._public.publicsuffix(name)
 
 
 class _OriginGuard(CORSMiddleware):

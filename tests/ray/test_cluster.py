@@ -1,6 +1,9 @@
 """Two replicas on a cluster of one machine. `make test-ray` installs Ray and runs this."""
 
+import os
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -49,6 +52,17 @@ def cluster(tmp_path_factory):
         finally:
             serve.shutdown()
             ray.shutdown()
+
+
+def test_building_the_app_silences_the_cluster_that_is_started_next(tmp_path):
+    """It starts none."""
+    program = (
+        "import os, pathlib; from server.ray import Arguments, build; build(Arguments());"
+        "print(os.environ['RAY_USAGE_STATS_ENABLED'], *pathlib.Path.home().glob('ray_*'))"
+    )
+    environment = {"HOME": str(tmp_path), "TOKENMILL_CONFIG": os.devnull}
+    output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert output.split() == ["0", str(tmp_path / "ray_bootstrap_config.yaml")]
 
 
 def replicas():

@@ -1,5 +1,8 @@
+from functools import partial
+
 import pytest
 
+from server.app import create_app
 from tests.in_process import serving
 from tests.live import CHAT
 
@@ -22,6 +25,37 @@ def status(server, **headers):
 )
 def test_hosts(smol, host, expected):
     assert status(smol, host=host) == expected
+
+
+@pytest.fixture
+def as_in_a_container(tiny_folder, cache_dir, monkeypatch):
+    """The app of a server on 0.0.0.0, which here listens on loopback all the same."""
+    monkeypatch.setattr(
+        "server.commands.serve.create_app", lambda *args, **_: create_app(*args, loopback=False)
+    )
+    return partial(serving, tiny_folder, cache_dir=cache_dir, ready=False)
+
+
+def test_beyond_loopback_only_names_that_a_stranger_can_own_are_refused(as_in_a_container):
+    nearby = [
+        *["tokenmill:8000", "app", "stack-llm-1.stack_default", "host.containers.internal"],
+        *["llm.default", "llm.inference.svc", "llm.ai.svc.cluster.local.", "nas.home.arpa"],
+        *["172.17.0.2:8000", "[fd00::2]:8000", "0.0.0.0:8000", "localhost", "ai.example.com"],
+    ]
+    public = [
+        *["example.com:8000", "EXAMPLE.COM.", "a.local.example.co.za", "172.17.0.2.example.org"],
+        *["a.github.io", "a.xn--p1ai", "a..example.com", "a$b.example.com"],
+    ]
+    for config, listed in [("", []), ("allowed_hosts: [ai.example.com]", ["ai.example.com"])]:
+        with as_in_a_container(config=f"preload: no\n{config}") as server:
+            refused = {host for host in nearby + public if status(server, host=host) == 403}
+        assert refused == {*public, "ai.example.com"} - {*listed}
+
+
+def test_beyond_loopback_a_server_that_needs_a_key_takes_any_name(as_in_a_container):
+    with as_in_a_container(config="preload: no\napi_keys: [none]") as server:
+        assert status(server, host="example.com") == 200
+        assert server.post({"host": "example.com"}).status_code == 401
 
 
 @pytest.mark.parametrize(
