@@ -1,7 +1,7 @@
 # make serve ARGS="HuggingFaceTB/SmolLM2-135M-Instruct --port 8080"
 
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	$$python -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
@@ -58,7 +58,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
-	$(if $(PYTHON),,$(error Python 3.11 or later is needed. Install it, or pass PYTHON=/path/to/python))
+	$(if $(PYTHON),,$(error Python 3.11 to 3.14 is needed. Install one, or pass PYTHON=/path/to/python))
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip

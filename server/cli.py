@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from contextlib import suppress
 from typing import NoReturn
 
@@ -36,6 +37,7 @@ def main() -> NoReturn:
     from server.config.load import load_config
     from server.config.problems import ConfigError
 
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which `_exit` would leak.
     command = importlib.import_module(f"server.commands.{arguments.pop('command')}")
     gc.freeze()
     gc.enable()

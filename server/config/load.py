@@ -66,7 +66,7 @@ def load_config(
             "such as 10GB, or neither."
         )
     prefixes = PrefixFolder(folder("prefix_cache_dir", place), size) if place and size else None
-    return Config(settings, overrides, path, cache_dir, models, prefixes)
+    return Config(settings, overrides, path, cache_dir, models, prefixes, tuple(flags))
 
 
 def _find_file(named: str | None, *, looks_here: bool) -> Path | None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache
@@ -31,6 +31,8 @@ class Config:
     named: Sequence[str]
     """The models on the command line."""
     prefix_folder: PrefixFolder | None = None
+    flags: Collection[str] = ()
+    """The overrides that are not from the environment."""
 
     @property
     def models(self) -> list[ModelSpec]:

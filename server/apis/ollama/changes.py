@@ -1,7 +1,9 @@
 """/api/pull and /api/delete. They change the machine, so they are off until the config says."""
 
 import hashlib
+import logging
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from fastapi import Response
 from fastapi.responses import JSONResponse
@@ -22,6 +24,8 @@ from server.config.specs import Config
 from server.http.errors import ApiError, as_api_error, invalid_value
 from server.http.exchange import Exchange
 from server.http.wire import Json
+
+logger = logging.getLogger("tokenmill")
 
 _LONGEST_NAME = 256
 _SUCCESS: Json = {"status": "success"}
@@ -77,7 +81,15 @@ async def _remove(spec: ModelSpec, config: Config, registry: Registry) -> None:
         pulled.forget(config.cache_dir, model.name)
     spec = next((m for m in doomed if plain_name(m.name) == plain_name(spec.name)), spec)
     in_use = [entry.spec for entry in registry.entries().values()]
-    await in_background(lambda: list(storage.remove(config, [spec], in_use)))
+    revisions = dict.fromkeys(model.revision for model in doomed)  # A variant may have its own.
+    specs = [replace(spec, revision=revision) for revision in revisions]
+    removals = await in_background(lambda: list(storage.remove(config, specs, in_use)))
+    if any(removal.spared_bytes for removal in removals):
+        logger.info(
+            "Kept the download of %s, since another program may use it. "
+            "`tokenmill rm --yes` deletes it.",
+            spec.name,
+        )
 
 
 def _to_fetch(exchange: Exchange, given: str) -> str | None:
