@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from tokenmill._packages import check_not_hidden
-from tokenmill._types import Options, Prompt, Reply, Settings
+from tokenmill._types import Error, Options, Prompt, Reply, Settings
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _Truncation = Literal["auto", "disabled"] | None
+_LOADING: list[int] = []
+"""The process of each load that is under way."""
 
 
 def load(
@@ -31,9 +33,16 @@ def load(
     It is downloaded and converted the first time.
     """
     check_not_hidden()
-    from tokenmill._session import Session
+    if set(_LOADING) - {os.getpid()}:  # That thread's locks, on imports too, stay taken for good.
+        problem = "This process was forked while another thread loaded a model."
+        raise Error(f"{problem} Fork after that, or use the start method 'spawn'.", "forked")
+    _LOADING.append(os.getpid())
+    try:
+        from tokenmill._session import Session
 
-    return Model(Session(model, config, settings))
+        return Model(Session(model, config, settings))
+    finally:
+        _LOADING.remove(os.getpid())
 
 
 class Model:

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
+from engines.errors import EngineError
 from engines.loading.choice import Choice
 from engines.loading.memory import Memory
 from engines.loading.text import ModelText
@@ -61,7 +62,7 @@ class LocalApp:
         if model:
             self._registry.check_names()
         self._registry.is_preloading = True  # A failed load reaches its caller, and not the log.
-        self._app = create_app(self._registry, config, loopback=False)
+        self._app = create_app(self._registry, config, loopback=False, is_embedded=True)
         self.client = Client(lambda *request: self._start(*request).response())
         # Windows' own kind of loop would take the program's signals.
         self._loop, self._process = asyncio.SelectorEventLoop(), os.getpid()
@@ -98,6 +99,23 @@ class LocalApp:
         atexit.register(self.close)
         return loaded
 
+    def choice_of(self, name: str) -> Choice | None:
+        """How a model runs, or would. None if it cannot."""
+        outcome = SimpleQueue[Choice | None]()
+
+        async def planning() -> None:
+            choice = None
+            try:
+                with suppress(EngineError):
+                    if not self._registry.entry(name).choice:
+                        await self._registry.plan(name)
+                    choice = self._registry.entry(name).choice
+            finally:
+                outcome.put(choice)
+
+        self._spawn(planning)
+        return take(outcome)
+
     def crowd(
         self, requests: Iterable[tuple[Tag, str, bytes]]
     ) -> Generator[tuple[Tag, httpx.Response]]:
@@ -119,8 +137,10 @@ class LocalApp:
 
     def stop(self) -> None:
         """Like `close`, without waiting."""
+        if os.getpid() != self._process:
+            return
         with self._turn:
-            if not self._is_stopped and os.getpid() == self._process:
+            if not self._is_stopped:
                 self._is_stopped = True
                 self._loop.call_soon_threadsafe(self._stopping.set)
 

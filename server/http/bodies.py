@@ -4,7 +4,7 @@ import asyncio
 import gc
 import sys
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
@@ -12,21 +12,23 @@ from typing import Any, TypeVar
 from fastapi import Request
 
 from engines.system.memory import trim_heap
+from engines.system.threads import SharedThreads
 from server.config.schema import Settings
 from server.http.errors import ApiError
 
 _LARGE_BYTES, _HUGE_BYTES = 2**18, 2**20
 _LARGEST_AT_ONCE = 32
 _SHORT_TURN_SECONDS = 0.0005
+_FOR_LARGE = SharedThreads(1, "large")
 
 T = TypeVar("T")
 
 
-class _Yielding(ThreadPoolExecutor):
+class _Yielding(Executor):
     """Keeps streams going: each of their tokens waits for the GIL many times."""
 
     def submit(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
-        return super().submit(self._run, partial(work, *arguments, **options))
+        return _FOR_LARGE.submit(self._run, partial(work, *arguments, **options))
 
     @staticmethod
     def _run(work: Callable[[], T]) -> T:
@@ -42,11 +44,10 @@ class _Yielding(ThreadPoolExecutor):
             sys.setswitchinterval(turn)
 
 
-_FOR_LARGE = _Yielding(1, "large")
-
-
 class Bodies:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, is_embedded: bool) -> None:
+        """An embedded app is in another's program, and leaves its interpreter's settings alone."""
+        self._for_large = _FOR_LARGE if is_embedded else _Yielding()
         self._largest, self._seconds = settings.max_body_size, settings.max_stall_time
         self._held = 0
 
@@ -66,6 +67,10 @@ class Bodies:
             cleanup.callback(self._release, len(body))
         return bytes(body)
 
+    def workers_for(self, size: int) -> Executor | None:
+        """Large bodies queue apart: each takes seconds and much memory, and would delay others."""
+        return self._for_large if size > _LARGE_BYTES else None
+
     def _release(self, size: int) -> None:
         self._held -= size
         if size > _HUGE_BYTES:  # After any work on it that is still running.
@@ -81,8 +86,3 @@ class Bodies:
         if size > _LARGE_BYTES and self._held > _LARGEST_AT_ONCE * self._largest:
             message = "The server holds too many large requests. Try again soon."
             raise ApiError(429, "overloaded", message)
-
-
-def workers_for(size: int) -> Executor | None:
-    """Large bodies queue apart: each takes seconds and much memory, and would hold up the rest."""
-    return _FOR_LARGE if size > _LARGE_BYTES else None

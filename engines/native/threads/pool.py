@@ -15,6 +15,7 @@ from engines.native.threads.loops import BELL, INSIDE, Assign, AwaitExit, Help, 
 from engines.native.threads.tasks import COUNTERS, MOST_PHASES, NAP_SECONDS, NAPS
 from engines.system.buffers import aligned
 from engines.system.cores import default_threads
+from engines.system.threads import after_fork
 from engines.system.waiting import new_bell
 
 _RECORD_FIELDS = 16  # Two cache lines, which CPUs fetch together.
@@ -101,6 +102,7 @@ def shares(threads: Sequence[int], cores: int) -> list[int]:
 
 _POOLS: list[Pool] = []
 _CREATING = threading.Lock()
+after_fork(_POOLS.clear)
 
 
 def shared_pool(target: Target, store: KernelStore | None = None) -> Pool:
