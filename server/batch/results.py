@@ -3,10 +3,11 @@
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -19,7 +20,16 @@ from server.config.problems import ConfigError
 _ID = "batch_req_1_{}_{:016x}"
 _OUR_ID = re.compile(r"batch_req_1_(\d{1,12})_([0-9a-f]{16})")
 _START = b'{"id":"batch_req_'
+_RUN = "tokenmill"
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+class Run(NamedTuple):
+    """What gave a result. Results of the first release do not say."""
+
+    model: str
+    engine: str
+    dtype: str
 
 
 class Results:
@@ -28,24 +38,29 @@ class Results:
         self.done = bytearray(len(requests.digests))
         """By line number."""
         self.count = self.failed = 0
+        self.runs: dict[str, Run] = {}
+        """By model."""
+        self._size = self._checksum = 0
         file.seek(0)
-        whole = 0
         for number, text in enumerate(file, 1):
             if not text.endswith(b"\n") and _is_torn(text):
                 break
             if text.strip():
                 self._note(number, text)
-            whole += len(text)
-        file.truncate(whole)
-        file.seek(max(0, whole - 1))
+            self._count_in(text)
+        file.truncate(self._size)
+        file.seek(max(0, self._size - 1))
         if file.read(1) not in (b"", b"\n"):
-            file.write(b"\n")
+            self._append(b"\n")
 
     def _note(self, place: int, text: bytes) -> None:
         name, digests = self._file.name, self._requests.digests
         try:
             result = json.loads(text)
             [(number, digest)] = _OUR_ID.findall(result["id"])
+            if _RUN in result:
+                run = Run(**result[_RUN])
+                self.runs.setdefault(run.model, run)
         except (ValueError, LookupError, TypeError, RecursionError):
             raise ConfigError(
                 f"Line {place} of {name} is not a result that this release wrote, so the file is "
@@ -60,18 +75,58 @@ class Results:
         if not self.done[int(number)]:
             self._mark(int(number), result)
 
-    def write(self, line: Line, response: Json | None, refusal: RefusedError | None) -> None:
-        result = {
+    def write(
+        self,
+        line: Line,
+        response: Json | None,
+        refusal: RefusedError | None,
+        run: Run | None = None,
+    ) -> None:
+        result: Json = {
             "id": _ID.format(line.number, self._requests.digests[line.number]),
             "custom_id": line.custom_id,
             "response": response,
             "error": refusal and {"code": refusal.code, "message": str(refusal)},
         }
+        if run:
+            result[_RUN] = self.runs.setdefault(run.model, run)._asdict()
         # Some readers split lines at more than \n. Half a surrogate pair becomes JSON's escape.
         text = json.dumps(result, separators=(",", ":"), ensure_ascii=False).translate(_LINE_BREAKS)
-        self._file.write(f"{text}\n".encode(errors="backslashreplace"))
-        self._file.flush()
+        self._append(f"{text}\n".encode(errors="backslashreplace"))
         self._mark(line.number, result)
+
+    def finish(self) -> None:
+        """Raises unless its name still leads to all that was written."""
+        os.fsync(self._file.fileno())
+        self._file.seek(checksum := 0)
+        while piece := self._file.read(2**20):
+            checksum = zlib.crc32(piece, checksum)
+        if not self._is_in_place() or checksum != self._checksum:
+            raise self._lost()
+
+    def _append(self, text: bytes) -> None:
+        if not self._is_in_place():
+            raise self._lost()
+        self._file.write(text)
+        self._file.flush()
+        self._count_in(text)
+
+    def _count_in(self, text: bytes) -> None:
+        self._size, self._checksum = self._size + len(text), zlib.crc32(text, self._checksum)
+
+    def _is_in_place(self) -> bool:
+        ours = os.fstat(self._file.fileno())
+        with suppress(FileNotFoundError):
+            return ours.st_size == self._size and os.path.samestat(
+                ours, Path(self._file.name).stat()
+            )
+        return False
+
+    def _lost(self) -> ConfigError:
+        return ConfigError(
+            f"{self._file.name} was changed, replaced or deleted while the batch wrote to it. "
+            "Run the same command again, which does the lines that it lacks."
+        )
 
     def _mark(self, number: int, result: Json) -> None:
         self.done[number] = True
@@ -96,8 +151,8 @@ def open_results(path: Path, requests: Requests) -> Iterator[Results]:
     with path.open("a+b") as file:
         try:
             with FileLock(lock := f"{path.resolve()}.lock", blocking=False):
-                yield Results(file, requests)
-                os.fsync(file.fileno())
+                yield (results := Results(file, requests))
+                results.finish()
         except Timeout:
             raise ConfigError(f"Another batch is writing {path}. Wait for it to end.") from None
     with suppress(OSError):  # All is done, so a second holder would have nothing to write.

@@ -15,7 +15,7 @@ from engines.files.progress import Meter
 from engines.registry.catalog import Catalog
 from engines.system.memory import use_one_heap
 from server.batch.requests import Line, Requests
-from server.batch.results import Results, open_results
+from server.batch.results import Results, Run, open_results
 from server.client.client import body_of
 from server.client.errors import RefusedError
 from server.client.local import LocalApp
@@ -44,6 +44,8 @@ def run(config: Config, source: Path, target: Path, model: str | None) -> None:
         with open_results(target, requests) as results:
             if (before := results.count) < requests.count:
                 if model:
+                    if conflict := _conflict(_run_of(app, app.model), results):
+                        raise ConfigError(str(conflict))
                     app.load()
                 with Meter("Requests", requests.count, before, unit="line") as meter:
                     _Batch(app, results, meter).answer(requests.without(results.done))
@@ -78,6 +80,24 @@ def _check_any_can_run(requests: Requests, catalog: Catalog) -> None:
             unknown.append(error)
     if len(unknown) == len(requests.models):
         raise ConfigError(f"{unknown[0]} Or give --model, which replaces each line's own.")
+
+
+def _run_of(app: LocalApp, name: object) -> Run | None:
+    if not (isinstance(name, str) and (choice := app.choice_of(name))):
+        return None
+    return Run(app.catalog.resolve(name).name, choice.engine, choice.sizing.plan.dtype)
+
+
+def _conflict(run: Run | None, results: Results) -> RefusedError | None:
+    """Also with the same flags: short of memory, `auto` comes to another dtype."""
+    if not run or (earlier := results.runs.get(run.model, run)) == run:
+        return None
+    return RefusedError(
+        f"The results so far are of {run.model} as {earlier.dtype} on {earlier.engine}, and it "
+        f"would now run as {run.dtype} on {run.engine}. Name a new file for the results, or give "
+        f"--engine {earlier.engine} --dtype {earlier.dtype}.",
+        "mixed_results",
+    )
 
 
 class _Batch:
@@ -123,11 +143,15 @@ class _Batch:
                 self._put_off.append((line, error))
                 return
             body, refusal = response.json(), error
+        run = None if refusal else _run_of(self._app, line.model or body.get("model"))
+        if conflict := _conflict(run, self._results):
+            self._given_up.append((line.model, conflict))
+            return
         head = {
             "status_code": response.status_code,
             "request_id": response.headers[REQUEST_ID_HEADER],
         }
-        self._results.write(line, head | {"body": body}, refusal)
+        self._results.write(line, head | {"body": body}, refusal, run)
         self._meter.update()
         beside = (f"{key[:100]!r} outside its body" for key in line.unknown_keys)
         names = ", ".join([*response.headers.get_list(IGNORED_FIELDS_HEADER), *beside])

@@ -1,11 +1,16 @@
 import json
+import logging
+import shutil
 import signal
+import sys
 from collections import Counter
 
 import pytest
 
 from server.batch.requests import Requests
 from server.batch.results import open_results
+from server.commands import batch
+from server.config.load import load_config
 from server.config.problems import ConfigError
 from tests.live import CHAT, user, wait_until
 
@@ -146,3 +151,65 @@ def test_a_model_that_is_gone_holds_up_no_other_line(shell, player):
     assert "Cannot load gone" in shell.failure("batch", "in", "out")
     done = sorted(int(result["custom_id"]) for result in read(shell.folder / "out"))
     assert done == [n for n in range(200) if n % 4]
+
+
+LOSSES = {
+    "deleted": lambda out: out.unlink(),
+    "replaced": lambda out: shutil.copy(out, out.with_name("copy")).replace(out),
+    "emptied": lambda out: out.write_bytes(b""),
+    "edited": lambda out: out.write_bytes(out.read_bytes().replace(b"null", b"true")),
+}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It deletes no file that is open")
+@pytest.mark.parametrize("after", [1, 2])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_results_that_are_lost_meanwhile_are_no_success(tmp_path, loss, after):
+    requests, out = Requests(write(tmp_path / "in", [line(1), line(2)]), None), tmp_path / "out"
+    with (
+        pytest.raises(ConfigError, match="replaced or deleted"),
+        open_results(out, requests) as results,
+    ):
+        for each in requests.without(results.done):
+            results.write(each, None, None)
+            if each.number == after:
+                LOSSES[loss](out)
+
+
+@pytest.fixture
+def run_batch(tiny_folder, cache_dir, tmp_path, monkeypatch):
+    """The command in this process, on so many lines. Gives the results."""
+    monkeypatch.setattr(batch, "use_one_heap", lambda: None)
+    file = write(tmp_path / "config.yaml", [json.dumps({"models": {"m": str(tiny_folder)}})])
+
+    def run(count, model, **flags):
+        source = write(tmp_path / "in", [line(n, max_tokens=1) for n in range(count)])
+        config = load_config((), {"cache_dir": str(cache_dir), "threads": "1"} | flags, str(file))
+        batch.run(config, source, tmp_path / "out", model)
+        return read(tmp_path / "out")
+
+    level = (logger := logging.getLogger("tokenmill")).level
+    yield run
+    logger.setLevel(level)
+
+
+@pytest.mark.parametrize("model", ["m", None])
+def test_a_resumed_batch_mixes_no_dtypes(run_batch, tmp_path, model):
+    first = run_batch(1, model, dtype="fp32")
+    with pytest.raises(ConfigError, match=r"as q8 on native.*--engine onnx --dtype fp32"):
+        run_batch(3, model)
+    assert read(tmp_path / "out") == first
+    assert len(run_batch(3, model, engine="onnx", dtype="fp32")) == 3
+
+
+def test_results_of_the_first_release_are_resumed(run_batch, tmp_path):
+    response = {"status_code": 200, "request_id": "req_1", "body": {"model": "m"}}
+    old = {
+        "id": "batch_req_1_1_78e2dcb97d57a64d",
+        "custom_id": "0",
+        "response": response,
+        "error": None,
+    }
+    write(tmp_path / "out", [json.dumps(old)])
+    kept, new = run_batch(2, "m")
+    assert (kept, new["custom_id"]) == (old, "1")
