@@ -35,6 +35,8 @@ def unreported(_: Progress) -> None:
 class Meter(tqdm):  # type: ignore[type-arg]
     """A bar in a terminal. Elsewhere it is a line now and then, and one at its end."""
 
+    monitor_interval = 0  # Or each class of bar gets a thread that never ends.
+
     def __init__(
         self, label: str, total: int, initial: int = 0, *, unit: str = "B", is_hidden: bool = False
     ) -> None:
@@ -44,7 +46,9 @@ class Meter(tqdm):  # type: ignore[type-arg]
         self._label, self._total, self._began = label, total, time.monotonic()
         self._last_line = self._began
         hidden = is_hidden or not is_watched
-        super().__init__(desc=label, total=total, disable=hidden, dynamic_ncols=True, **self._style)
+        super().__init__(
+            desc=label, total=total, disable=hidden, dynamic_ncols=True, miniters=1, **self._style
+        )
 
     def update(self, n: float | None = 1) -> None:
         if not self.disable:

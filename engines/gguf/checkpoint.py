@@ -60,7 +60,7 @@ class GgufCheckpoint(TensorNames):
             if int(expert[1]) >= len(rows):
                 raise LoadError(f"{stored} has fewer experts than its metadata says")
             rows = rows[int(expert[1])]
-        tensor = info.type.encoded(rows.reshape(math.prod(stated[:-1]), -1))
+        tensor = info.type.encoded(rows.reshape(math.prod(stated[:-1]), rows.shape[-1]))
         if len(shape) == 2 and shape == stated:
             return self._unpaired(stored, tensor, shape[0])
         values = tensor.floats().reshape(shape)

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +16,7 @@ from engines.native.rounding.rounder import CalibratedRounder
 from engines.native.tensors import Floats, Matrix, Piece, Tensor
 from engines.system.cores import default_threads
 from engines.weights.checkpoint import TensorNames
+from engines.weights.conversion import Conversion
 from engines.weights.quantize import nearest
 
 WEIGHTS = "weights"
@@ -25,11 +25,10 @@ _PIECES_A_THREAD = 3
 T = TypeVar("T")
 
 
-def read_stage(folder: Path, sample: Sample, placed: PlacedStage) -> None:
+def read_stage(conversion: Conversion, sample: Sample, placed: PlacedStage) -> None:
     """Fills a sample's weights from a conversion."""
-    with (folder / WEIGHTS).open("rb") as file:
-        file.seek(placed.weight_offset)
-        file.readinto(sample.weights[: placed.stage.resources.weight_bytes].data)
+    size = placed.stage.resources.weight_bytes
+    sample.weights.data[:size] = conversion.open(WEIGHTS).read(placed.weight_offset, size)
 
 
 class Converter:

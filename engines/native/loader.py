@@ -3,14 +3,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from engines.cache.pages import cache_layout
 from engines.files.model_files import ModelFiles
-from engines.files.progress import Progress, Report
+from engines.files.progress import Progress, Report, unreported
 from engines.gguf.files import GgufFiles
 from engines.gguf.origin import GgufOrigin
 from engines.loading.plan import Opener, Plan
+from engines.loading.rebuilding import rebuilding
 from engines.loading.text import load_text
 from engines.native.calibration.sample import Blueprint
 from engines.native.calibration.texts import decoder_steps, decoder_texts
@@ -29,6 +29,7 @@ from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.weights.blocks import Q8, Scheme
 from engines.weights.checkpoint import TensorNames, conversion_bar
+from engines.weights.conversion import Conversion
 from engines.weights.origins import Origin, SafetensorsOrigin
 from engines.weights.store import entry_of
 
@@ -67,7 +68,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             program.weight_bytes + tower.memory_bytes,
             cache_layout(program.page_bytes, program.state),
             decoder.context,
-            partial(_prepare, origin, spec, dtype, tower),
+            rebuilding(partial(_prepare, origin, spec, dtype, tower)),
             # A second rounding is made only on request.
             automatic=dtype == STORED or not origin.is_quantized,
             conversion=folders[dtype],
@@ -112,26 +113,29 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: 
     formats = formats_of(origin, dtype)
 
     @contextmanager
-    def source(_folder: Path) -> Iterator[TensorNames]:
+    def source(_conversion: Conversion) -> Iterator[TensorNames]:
         origin.fetch(report)
         with conversion_bar(files.fetch(origin.shards), dtype, report) as on_read:
             yield origin.open(decoder.naming, on_read)
 
-    def steps(program: Program, folder: Path) -> tuple[Workspace, list[Step]]:
+    def reopen() -> TensorNames:
+        origin.fetch(unreported)
+        return origin.open(decoder.naming)
+
+    def steps(program: Program, conversion: Conversion) -> tuple[Workspace, list[Step]]:
         text, is_thorough = load_text(files, spec, decoder.context), dtype not in (STORED, "q8")
         texts = decoder_texts(text, decoder.head.vocab_size, is_thorough=is_thorough)
-        return decoder_steps(texts, program, folder)
+        return decoder_steps(texts, program, conversion)
 
-    ready = prepare(
-        spec, files, dtype, Blueprint(partial(Program, decoder, formats), steps), source
-    )
+    blueprint = Blueprint(partial(Program, decoder, formats), steps)
+    ready = prepare(spec, files, dtype, blueprint, source, reopen)
     open_vision = tower.prepare(report)
     size = ready.program.weight_bytes + tower.memory_bytes
 
     def open_runner(context: int) -> NativeRunner:
         ready.announce()
         return NativeRunner(
-            ready.folder,
+            ready.conversion,
             ready.program,
             ready.target,
             context,

@@ -17,21 +17,22 @@ from engines.native.compiler.jit import address_of
 from engines.native.compiler.store import KernelStore
 from engines.native.convert import WEIGHTS, Converter, layout_of, read_stage
 from engines.native.guard.choice import checked_target
-from engines.native.ops.embedding import convert_tables
 from engines.native.precision import CAREFUL, FAST, Precision, Precisions, everywhere
 from engines.native.targets.host import host_targets
 from engines.native.targets.target import Target
 from engines.options import ModelSpec
-from engines.weights.checkpoint import TensorNames
+from engines.weights.checkpoint import OpenCheckpoint, TensorNames
+from engines.weights.conversion import Conversion
 from engines.weights.store import converted
+from engines.weights.tables import convert_tables
 
-Source = Callable[[Path], AbstractContextManager[TensorNames]]
-"""Fetches and opens a checkpoint. It may put files of its own in the conversion's folder."""
+Source = Callable[[Conversion], AbstractContextManager[TensorNames]]
+"""Fetches and opens a checkpoint. It may put files of its own in the conversion."""
 
 
 @dataclass(frozen=True)
 class Prepared(Generic[P]):
-    folder: Path
+    conversion: Conversion
     program: P
     target: Target
     store: KernelStore
@@ -63,9 +64,10 @@ def prepare(
     entry: str,
     blueprint: Blueprint[P],
     source: Source,
+    reopen: OpenCheckpoint,
     layout: str = "",
 ) -> Prepared[P]:
-    """`layout` is whatever else decides what the conversion holds."""
+    """`reopen` is for after the load. `layout` is whatever else decides what is converted."""
     fast, store = blueprint.program(everywhere(FAST)), KernelStore(spec.cache_dir)
     target = cache(lambda: checked_target(fast.kernels, host_targets(), store))
 
@@ -78,28 +80,28 @@ def prepare(
             for placed in both:
                 address_of(placed.stage, target(), store)
 
-    def write(folder: Path) -> None:
-        with ThreadPoolExecutor(1, "compile") as compiler, source(folder) as checkpoint:
+    def write(conversion: Conversion) -> None:
+        with ThreadPoolExecutor(1, "compile") as compiler, source(conversion) as checkpoint:
             checking = compiler.submit(target)  # What comes before the first stage uses one core.
             compiler.submit(compile_stages)
-            convert_tables(fast.tables, checkpoint, folder)
-            sample = Sample(blueprint, folder, checking.result(), store)
-            fresh.extend(_convert(checkpoint, sample, folder))
+            convert_tables(fast.tables, checkpoint, conversion)
+            sample = Sample(blueprint, conversion, checking.result(), store)
+            fresh.extend(_convert(checkpoint, sample, conversion))
 
     layout = layout_of(fast) + TEXTS.read_text("utf-8") + layout
-    folder = converted(spec.cache_dir, files, "native", entry, write, layout)
-    if len(verdicts := saved_verdicts(folder, target())) != len(fast.stages):
-        verdicts = fresh or _try_again(Sample(blueprint, folder, target(), store), folder)
-        save_verdicts(folder, target(), verdicts)
+    conversion = converted(spec.cache_dir, files, "native", entry, write, layout, reopen)
+    if len(verdicts := saved_verdicts(conversion.folder, target())) != len(fast.stages):
+        verdicts = fresh or _try_again(Sample(blueprint, conversion, target(), store), conversion)
+        save_verdicts(conversion.folder, target(), verdicts)
     program = blueprint.program(precisions_for(spec, verdicts.__getitem__))
     targets = host_targets()
     checked = checked_target(program.kernels, targets[targets.index(target()) :], store)
-    return Prepared(folder, program, checked, store, partial(announce, spec, program, verdicts))
+    return Prepared(conversion, program, checked, store, partial(announce, spec, program, verdicts))
 
 
-def _convert(checkpoint: TensorNames, sample: Sample, folder: Path) -> list[Precision]:
+def _convert(checkpoint: TensorNames, sample: Sample, conversion: Conversion) -> list[Precision]:
     trial = Trial(sample)
-    with closing(Converter(checkpoint, sample)) as converter, (folder / WEIGHTS).open("wb") as file:
+    with closing(Converter(checkpoint, sample)) as converter, conversion.create(WEIGHTS) as file:
         for number in range(len(sample.program.stages)):
             file.write(converter.convert(sample.placed(number, trial.choices()[0])).data)
             trial.judge()
@@ -107,10 +109,10 @@ def _convert(checkpoint: TensorNames, sample: Sample, folder: Path) -> list[Prec
     return trial.verdicts
 
 
-def _try_again(sample: Sample, folder: Path) -> list[Precision]:
+def _try_again(sample: Sample, conversion: Conversion) -> list[Precision]:
     """For a conversion that was made on another kind of CPU."""
     trial, sample.steps = Trial(sample), sample.steps[:1]
     for placed in sample.program.stages:
-        read_stage(folder, sample, placed)
+        read_stage(conversion, sample, placed)
         trial.judge()
     return trial.verdicts

@@ -12,7 +12,7 @@ from engines.native.compiler.jit import address_of
 from engines.native.compiler.store import KernelStore
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import BLOCK
-from engines.native.ops.embedding import Shapes, embedding_shapes
+from engines.native.ops.embedding import embedding_shapes
 from engines.native.ops.head import Head
 from engines.native.ops.images import AddFeatures
 from engines.native.ops.layer_inputs import LayerEmbeddings
@@ -21,6 +21,7 @@ from engines.native.precision import CAREFUL, Precision, Precisions
 from engines.native.resources import Resources
 from engines.native.stage import Operation, Stage
 from engines.native.targets.target import Target
+from engines.weights.tables import Shapes
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from engines.files.model_files import SAFETENSORS
 from engines.files.progress import unreported
@@ -31,6 +30,7 @@ from engines.native.tensors import Floats
 from engines.types import EncoderText, Logits
 from engines.weights.blocks import Q8
 from engines.weights.checkpoint import Checkpoint, TensorNames
+from engines.weights.conversion import Conversion
 
 _TWO_TERMS = replace(Q8, terms=2)
 
@@ -81,18 +81,18 @@ def encoder(choice: Choice, texts: Sequence[EncoderText], *, is_unrounded: bool)
     sample = _up_to_last_stage(choice, Blueprint(program, partial(text_steps, texts)), checkpoint)
     sample.run(sample.program.stages[-1], step := sample.steps[0])
     states, head = states_of(step), described.classifier
-    return Classifier(head, _folder(choice)).logits(states) if head else states
+    return Classifier(head, _conversion(choice)).logits(states) if head else states
 
 
 def _up_to_last_stage(
     choice: Choice, blueprint: Blueprint[P], checkpoint: TensorNames | None
 ) -> Sample:
     """It has that one's weights. They are the conversion's, unless a checkpoint is given."""
-    folder, store = _folder(choice), KernelStore(choice.spec.cache_dir)
+    conversion, store = _conversion(choice), KernelStore(choice.spec.cache_dir)
     kernels = blueprint.program(everywhere(CAREFUL)).kernels
-    sample = Sample(blueprint, folder, checked_target(kernels, host_targets(), store), store)
+    sample = Sample(blueprint, conversion, checked_target(kernels, host_targets(), store), store)
     with ExitStack() as stack:
-        fill: Callable[[PlacedStage], object] = partial(read_stage, folder, sample)
+        fill: Callable[[PlacedStage], object] = partial(read_stage, conversion, sample)
         if checkpoint:
             fill = stack.enter_context(closing(Converter(checkpoint, sample))).convert
         *earlier, last = sample.program.stages
@@ -104,6 +104,6 @@ def _up_to_last_stage(
     return sample
 
 
-def _folder(choice: Choice) -> Path:
+def _conversion(choice: Choice) -> Conversion:
     assert choice.sizing.plan.conversion
-    return choice.sizing.plan.conversion
+    return Conversion.at(choice.sizing.plan.conversion)

@@ -4,7 +4,6 @@ import hashlib
 import time
 from collections.abc import Callable
 from itertools import accumulate
-from pathlib import Path
 
 from engines.generation.drafting import LONGEST_DRAFT
 from engines.generation.scheduler import work_of
@@ -18,7 +17,7 @@ from engines.native.threads.governor import Governor
 from engines.native.threads.pool import StepJob
 from engines.native.workspace import Workspace
 from engines.types import STEP_TOKENS, Batch, Logits, Span, ViewEncoder
-from engines.weights.store import manifest_of
+from engines.weights.conversion import Conversion
 
 # Longer steps have longer tasks and read little memory, so other counts of threads suit them.
 _MOST_WORK_OF_REPLIES = 24
@@ -27,7 +26,7 @@ _MOST_WORK_OF_REPLIES = 24
 class NativeRunner:
     def __init__(
         self,
-        folder: Path,
+        conversion: Conversion,
         program: Program,
         target: Target,
         context: int,
@@ -43,11 +42,13 @@ class NativeRunner:
         self.vocab_size = decoder.head.vocab_size
         symbols = [stage.symbol(target) for stage in program.kinds]
         precisions = [placed.stage.resources.precision for placed in program.stages]
-        identity = repr((store.version, manifest_of(folder), decoder, symbols, precisions))
+        identity = repr((store.version, conversion.identity, decoder, symbols, precisions))
         self.vision = vision
-        self._steps = Steps(folder, program, slots, hashlib.sha256(identity.encode()).hexdigest())
+        self._steps = Steps(
+            conversion, program, slots, hashlib.sha256(identity.encode()).hexdigest()
+        )
         self.cache = self._steps.cache
-        self._executable = Executable(folder, program, target, store, on_read)
+        self._executable = Executable(conversion, program, target, store, on_read)
         whole = decoder.images.most if decoder.images and decoder.sees_whole_images else 0
         # The activations of a text's very first token are huge, and the last layers cancel them.
         # What is left of a rounding error can then be as large as its logits.

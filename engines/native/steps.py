@@ -1,7 +1,5 @@
 """From a decoder's batch to its step: pages to write to, embeddings and positions."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,15 +13,18 @@ from engines.native.program import Program
 from engines.native.resources import LOGITS, Step
 from engines.system.buffers import aligned
 from engines.types import Batch, Span
+from engines.weights.conversion import Conversion
 
 
 class Steps:
-    def __init__(self, folder: Path, program: Program, slots: int, identity: str = "") -> None:
+    def __init__(
+        self, conversion: Conversion, program: Program, slots: int, identity: str = ""
+    ) -> None:
         decoder = program.decoder
         self.cache = PagedKVCache(
             program.page_bytes, program.state, slots, decoder.longest_short_text, identity
         )
-        self._embedding, self._images = Embedding(decoder, folder), decoder.images
+        self._embedding, self._images = Embedding(decoder, conversion), decoder.images
         self._logits_width = padded(decoder.head.vocab_size, PANEL)
 
     def begin(self, batch: Batch, room: NDArray[np.float32], threads: int) -> Step:

@@ -276,8 +276,8 @@ class Matrix:
             weights, bias = self.arrangement.read(checkpoint, name, *sizes, has_bias=has_bias)
             return parts, Encoded.of(weights), bias
         if self.source.is_mxfp4:
-            codes = read(f"{name}_blocks", *shape, self.blocks, BLOCK // 2, as_bytes=True)
-            exponents = read(f"{name}_scales", *shape, self.blocks, as_bytes=True)
+            codes = checkpoint.packed(f"{name}_blocks", *shape, self.blocks, BLOCK // 2)
+            exponents = checkpoint.packed(f"{name}_scales", *shape, self.blocks)
             stored = Encoded((codes, exponents), self.inputs, _mxfp4)
         else:
             transposed = self.source.transposed

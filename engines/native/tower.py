@@ -8,11 +8,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Self
 
-from engines.errors import EngineError
-from engines.files.progress import Report
+from engines.errors import DamagedConversionError, EngineError, SourceChangedError
+from engines.files.progress import Report, unreported
 from engines.generation.encodings import RECENT_ENCODINGS_BYTES
 from engines.models.encoder import VisionEncoder
 from engines.native.calibration.sample import Blueprint
@@ -29,6 +28,7 @@ from engines.types import View
 from engines.vision.families import processor_for
 from engines.vision.sight import RECENT_VIEWS_BYTES
 from engines.weights.checkpoint import TensorNames
+from engines.weights.conversion import Conversion
 from engines.weights.origins import Origin
 
 logger = logging.getLogger("tokenmill")
@@ -63,6 +63,8 @@ class Tower:
     def prepare(self, report: Report) -> Callable[[], VisionRunner | None]:
         try:
             return self._prepare(self.program.encoder, report) if self.program else lambda: None
+        except (DamagedConversionError, SourceChangedError):  # Another try mends these.
+            raise
         except EngineError as error:
             if self.spec.mmproj:
                 raise
@@ -72,29 +74,34 @@ class Tower:
     def _prepare(self, encoder: VisionEncoder, report: Report) -> Callable[[], VisionRunner]:
         origin, spec = self.origin, self.spec
 
-        def source(_folder: Path) -> AbstractContextManager[TensorNames]:
+        def checkpoint(report: Report = unreported) -> TensorNames:
             origin.fetch_vision(report)
-            return nullcontext(origin.open_vision(encoder.naming))
+            return origin.open_vision(encoder.naming)
+
+        def source(_conversion: Conversion) -> AbstractContextManager[TensorNames]:
+            return nullcontext(checkpoint(report))
 
         blueprint = Blueprint(partial(VisionProgram, encoder), self._sample_steps)
         layout = origin.vision_fingerprint()
         named = replace(spec, name=f"{spec.name}'s vision encoder")
-        ready = prepare(named, origin.files, "vision", blueprint, source, layout)
+        ready = prepare(named, origin.files, "vision", blueprint, source, checkpoint, layout)
         threads, whole = spec.threads or default_threads(), origin.describe().sees_whole_images
 
         def open_runner() -> VisionRunner:
             ready.announce()
-            folder, program = ready.folder, ready.program
-            executable = Executable(folder, program, ready.target, ready.store)
-            return VisionRunner(folder, program, executable, threads, is_read_whole=whole)
+            conversion, program = ready.conversion, ready.program
+            executable = Executable(conversion, program, ready.target, ready.store)
+            return VisionRunner(conversion, program, executable, threads, is_read_whole=whole)
 
         return open_runner
 
-    def _sample_steps(self, program: VisionProgram, folder: Path) -> tuple[Workspace, list[Step]]:
+    def _sample_steps(
+        self, program: VisionProgram, conversion: Conversion
+    ) -> tuple[Workspace, list[Step]]:
         encoder = program.encoder
         side = -(-_SAMPLE_PATCHES // encoder.merged_side)
         pixels = picture(*[side * encoder.merged_side * encoder.patches.size] * 2)
         processor = processor_for(*self.origin.files.image_settings, None)
         view = View(pixels, processor.mean, processor.deviation, (side, side))
-        workspace, step = ViewSteps(folder, program).begin(view, default_threads())
+        workspace, step = ViewSteps(conversion, program).begin(view, default_threads())
         return workspace, [step]

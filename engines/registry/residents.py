@@ -54,11 +54,6 @@ class Residents:
                     return await self._unload(entry, "as asked")
         raise ModelBusyError(entry.spec.name)
 
-    async def evict(self, entry: Entry, why: str) -> None:
-        """Even if it is serving."""
-        async with self._turn:
-            await self._unload(entry, why)
-
     def note_use(self, entry: Entry) -> None:
         """Call it whenever a request or a load lets go of a model."""
         loop = asyncio.get_running_loop()

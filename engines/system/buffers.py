@@ -2,16 +2,13 @@
 
 import mmap
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 LINE = 64
-_SMALLEST_PIECE = 2**24  # Each costs a wait for the GIL.
 
 
 def aligned(count: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -37,12 +34,3 @@ def mapped(
         with suppress(OSError):  # It may have none.
             memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, np.uint8)
-
-
-def read_weights(path: Path, size: int, on_read: Callable[[int], object]) -> NDArray[np.uint8]:
-    """`on_read` is told how many bytes are in so far."""
-    weights, piece = mapped(size, is_huge=True), max(_SMALLEST_PIECE, size // 100)
-    with path.open("rb") as file:
-        for start in range(0, size, piece):
-            on_read(start + file.readinto(weights.data[start : start + piece]))
-    return weights

@@ -63,6 +63,14 @@ def open_shared(path: Path) -> io.FileIO:
     return io.FileIO(path)
 
 
+def read_fully(file: io.FileIO, start: int, into: memoryview) -> bool:
+    """False if the file ends first."""
+    file.seek(start)
+    while into and (count := file.readinto(into)):
+        into = into[count:]
+    return not into
+
+
 def write_through(path: Path) -> None:
     with path.open("r+b") as file:  # Windows flushes no file that is open only for reading.
         os.fsync(file.fileno())

@@ -1,15 +1,13 @@
 """A model's tensors by their names, and which of them nobody has asked for."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
 
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import Report, reporting_bar
@@ -17,6 +15,8 @@ from engines.models.description import Naming
 from engines.weights.blocks import Scheme
 from engines.weights.dtypes import FLOATS, numpy_type
 from engines.weights.encoded import Encoded
+from engines.weights.file_arrays import FileArray, Rows
+from engines.weights.safetensors_header import Place, damage, places_in
 
 _BYTES = {"U8": "uint8"}
 
@@ -40,17 +40,23 @@ class TensorNames:
     def __contains__(self, name: str) -> bool:
         return self._find(name) is not None
 
-    def read(self, name: str, *shape: int, as_bytes: bool = False) -> NDArray[Any]:
-        """In its stored type, or as floats. Only the parts that are used come from the disk."""
-        tensor = self._tensor(name, shape, as_bytes)
+    def read(self, name: str, *shape: int) -> NDArray[Any]:
+        """All of it, in its stored type or as floats."""
+        tensor = self._tensor(name, shape, as_bytes=False)
         return tensor.floats() if isinstance(tensor, Encoded) else tensor
+
+    def packed(self, name: str, *shape: int) -> Rows:
+        """One that is stored as bytes. Only the rows that are used come from the disk."""
+        tensor = self._tensor(name, shape, as_bytes=True)
+        rows: Rows = tensor.arrays[0] if isinstance(tensor, Encoded) else tensor
+        return rows
 
     def matrix(self, name: str, *shape: int, transposed: bool = False) -> Encoded:
         """`shape` ends in outputs and inputs, though a `transposed` one is not stored so."""
-        if transposed:
-            return Encoded.of(self.read(name, *shape[:-2], shape[-1], shape[-2]).mT)
-        tensor = self._tensor(name, shape, as_bytes=False)
-        return tensor if isinstance(tensor, Encoded) else Encoded.of(tensor)
+        stored = (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
+        tensor = self._tensor(name, stored, as_bytes=False)
+        matrix = tensor if isinstance(tensor, Encoded) else Encoded.of(tensor)
+        return matrix.transposed() if transposed else matrix
 
     def skip(self, name: str) -> None:
         """For a tensor that another replaces."""
@@ -98,23 +104,20 @@ class TensorNames:
         return np.broadcast_to(np.uint8(0), shape)
 
 
+OpenCheckpoint: TypeAlias = Callable[[], TensorNames]
+"""Fetches it, if need be."""
+
+
 def _renamed(name: str, naming: Naming) -> str:
     for pattern, replacement in naming.renamed:
         name = re.sub(pattern, replacement, name)
     return name
 
 
-class _Place(NamedTuple):
-    file: Path
-    offset: int
-    dtype: str
-    shape: tuple[int, ...]
-
-
 class Checkpoint(TensorNames):
     def __init__(self, files: Sequence[Path], naming: Naming, on_read: OnRead = uncounted) -> None:
         self._on_read = on_read
-        self._places = {name: place for file in files for name, place in _places_in(file)}
+        self._places = {name: place for file in files for name, place in places_in(file).items()}
         super().__init__(self._places, naming)
 
     def shape_of(self, name: str) -> tuple[int, ...]:
@@ -126,17 +129,18 @@ class Checkpoint(TensorNames):
             transposed = self.shape_of(name) == (shape[0], shape[2], shape[1])
         return super().matrix(name, *shape, transposed=transposed)
 
-    def _place(self, name: str) -> _Place:
+    def _place(self, name: str) -> Place:
         return self._places[self._stored_name(name)]
 
     def _open(
         self, name: str, shape: tuple[int, ...], as_bytes: bool, *, is_first: bool
     ) -> NDArray[Any] | Encoded:
-        return self._mapped(name, shape, _BYTES if as_bytes else FLOATS, is_first=is_first)
+        tensor = self._array(name, shape, _BYTES if as_bytes else FLOATS, is_first=is_first)
+        return Encoded.of(tensor) if shape else np.asarray(tensor)
 
-    def _mapped(
+    def _array(
         self, name: str, shape: tuple[int, ...], dtypes: Mapping[str, str], *, is_first: bool
-    ) -> NDArray[Any]:
+    ) -> FileArray:
         place, name = self._place(name), self._stored_name(name)
         if place.dtype not in dtypes:
             raise UnsupportedModelError(
@@ -146,27 +150,11 @@ class Checkpoint(TensorNames):
             raise LoadError(
                 f"{name} has the shape {[*place.shape]}, but config.json says {[*shape]}"
             )
-        # Mapped by itself, so that the file's pages do not pile up in our memory.
-        tensor = np.asarray(
-            np.memmap(place.file, numpy_type(dtypes[place.dtype]), "r", place.offset, shape)
-        )
+        tensor = FileArray(place.file, place.offset, numpy_type(dtypes[place.dtype]), shape)
+        if tensor.nbytes != place.size:
+            raise damage(place.file.path, f"{name} has {place.size:,} bytes for {[*shape]}")
         self._on_read(tensor.nbytes * is_first)
         return tensor
-
-
-def _places_in(file: Path) -> Iterator[tuple[str, _Place]]:
-    """The library checks a header, but hands out only copies of whole tensors."""
-    try:
-        with safe_open(file, "numpy") as tensors:
-            names = tensors.keys()
-    except SafetensorError as error:
-        remedy = "Get it again: `tokenmill rm` deletes a download"
-        raise LoadError(f"{file.name} is damaged ({error}). {remedy}") from error
-    with file.open("rb") as content:
-        header = json.loads(content.read(int.from_bytes(content.read(8), "little")))
-        for name in names:
-            offset = content.tell() + header[name]["data_offsets"][0]
-            yield name, _Place(file, offset, header[name]["dtype"], tuple(header[name]["shape"]))
 
 
 @contextmanager

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.weights.blocks import Blocks
+from engines.weights.file_arrays import FileArray, Rows, TransposedStack
 
 
 @dataclass(frozen=True)
 class Encoded:
-    arrays: tuple[NDArray[Any], ...]
-    """Each begins with the same axes: any stack's, and the rows'."""
+    arrays: tuple[Any, ...]
+    """In memory or in a file. Each begins with the same axes: any stack's, and the rows'."""
     inputs: int
     decoder: Callable[..., Blocks | NDArray[Any]] = np.asarray
     """From some rows of each array."""
@@ -23,7 +24,7 @@ class Encoded:
     """For a reordered scheme, the input of each column of its blocks."""
 
     @classmethod
-    def of(cls, floats: NDArray[Any]) -> Self:
+    def of(cls, floats: Rows | TransposedStack) -> Self:
         return cls((floats,), floats.shape[-1])
 
     def __len__(self) -> int:
@@ -32,8 +33,14 @@ class Encoded:
     def __getitem__(self, index: Any) -> Self:
         return replace(self, arrays=tuple(array[index] for array in self.arrays))
 
+    def transposed(self) -> Self:
+        stored = self.arrays[0]
+        if self.decoder is np.asarray and isinstance(stored, FileArray) and stored.shape[2:]:
+            return self.of(TransposedStack(stored))
+        return self.of(self.floats().mT)
+
     def decoded(self) -> Blocks | NDArray[Any]:
-        return self.decoder(*self.arrays)
+        return self.decoder(*map(np.asarray, self.arrays))
 
     def floats(self) -> NDArray[Any]:
         return self.as_floats(self.decoded())

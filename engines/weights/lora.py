@@ -15,6 +15,7 @@ from engines.models.description import Naming
 from engines.weights.blocks import Scheme
 from engines.weights.checkpoint import TensorNames
 from engines.weights.encoded import Encoded
+from engines.weights.file_arrays import Rows
 
 _PEFT_NAMES = (
     (r"^base_model\.model\.|\.base_layer(?=\.)", ""),
@@ -75,10 +76,13 @@ class Merged(TensorNames):
         is_changed = name in self._adapter or f"{name}.lora_a" in self._adapter
         return None if is_changed else self._base.scheme_of(name)
 
-    def read(self, name: str, *shape: int, as_bytes: bool = False) -> NDArray[Any]:
+    def read(self, name: str, *shape: int) -> NDArray[Any]:
         if f"{name}.lora_a" in self._adapter:
             return self.matrix(name, *shape).floats()
-        return self._holder(name).read(name, *shape, as_bytes=as_bytes)
+        return self._holder(name).read(name, *shape)
+
+    def packed(self, name: str, *shape: int) -> Rows:
+        return self._holder(name).packed(name, *shape)
 
     def matrix(self, name: str, *shape: int, transposed: bool = False) -> Encoded:
         base = self._holder(name).matrix(name, *shape, transposed=transposed)

@@ -15,6 +15,7 @@ from engines.weights.blocks import Blocks, Scheme, bit_fields
 from engines.weights.checkpoint import Checkpoint
 from engines.weights.dtypes import FLOATS
 from engines.weights.encoded import Encoded
+from engines.weights.file_arrays import FileArray
 
 METHODS = ("awq", "gptq", "compressed-tensors", "fp8", "fbgemm_fp8")
 _SCALED = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "I8": "int8"}
@@ -99,10 +100,10 @@ class QuantizedCheckpoint(Checkpoint):
     def scheme_of(self, name: str) -> Scheme | None:
         if name not in self or self._place(name).dtype != "I32":
             return None
-        scales = self._scales(name)
+        scales, groups_axis = self._stored_scales(name)
         axis = -1 if self._method.name == "compressed-tensors" else 0
         in_word = 1 if self._method.name == "awq" else 32 // self._method.bits
-        group = self._place(name).shape[axis] * in_word // scales.shape[-1]
+        group = self._place(name).shape[axis] * in_word // scales.shape[groups_axis]
         scheme, groups = self._method.scheme(group, scales.dtype.name), self._groups(name)
         if not scheme or groups is None:
             return scheme
@@ -113,7 +114,7 @@ class QuantizedCheckpoint(Checkpoint):
     def check_all_read(self) -> None:
         """AutoGPTQ gives zeros as a bias to matrices that have none."""
         for name in [name for name in self._unread if name.endswith(".bias")]:
-            if not self._mapped(name, self.shape_of(name), FLOATS, is_first=True).any():
+            if not np.any(self._array(name, self.shape_of(name), FLOATS, is_first=True)):
                 self.skip(name)
         super().check_all_read()
 
@@ -121,10 +122,10 @@ class QuantizedCheckpoint(Checkpoint):
         self, name: str, shape: tuple[int, ...], as_bytes: bool, *, is_first: bool
     ) -> NDArray[Any] | Encoded:
         if (dtype := self._place(name).dtype) in _SCALED:
-            return self._scaled(name, self._mapped(name, shape, _SCALED, is_first=is_first))
+            return self._scaled(name, self._array(name, shape, _SCALED, is_first=is_first))
         if dtype != "I32":
             return super()._open(name, shape, as_bytes, is_first=is_first)
-        words = self._mapped(name, self.shape_of(name), _INTEGERS, is_first=is_first)
+        words = self._array(name, self.shape_of(name), _INTEGERS, is_first=is_first)
         codes, scales = self._unpacked(words, is_codes=True), self._scales(name)
         zeros = np.full(scales.shape, 2 ** (self._method.bits - 1), np.uint8)
         if (stored := self._beside(name, _INTEGERS, "qzeros", "weight_zero_point")) is not None:
@@ -143,10 +144,11 @@ class QuantizedCheckpoint(Checkpoint):
             groups = np.arange(shape[-1]) // (self._method.group or shape[-1])
         return Encoded((codes, scales, zeros), shape[-1], partial(_floats, groups))
 
-    def _unpacked(self, words: NDArray[Any], *, is_codes: bool) -> NDArray[np.uint8]:
+    def _unpacked(self, stored: FileArray, *, is_codes: bool) -> NDArray[np.uint8]:
         """With a row for each output."""
         method, is_by_row = self._method, self._method.name == "compressed-tensors"
         packs_outputs = method.name == "awq" or not is_codes
+        words = np.asarray(stored)
         words = np.ascontiguousarray(words.T if is_by_row == packs_outputs else words)
         fields = bit_fields(words.view(np.uint8), method.bits)
         if method.name == "awq":
@@ -156,24 +158,31 @@ class QuantizedCheckpoint(Checkpoint):
         return np.ascontiguousarray(fields.T) if packs_outputs else fields
 
     def _scales(self, name: str) -> NDArray[Any]:
+        scales, groups_axis = self._stored_scales(name)
+        return np.asarray(scales) if groups_axis else np.asarray(scales).T
+
+    def _stored_scales(self, name: str) -> tuple[FileArray, int]:
+        """With the axis of their groups. A plan needs no more than their shape and type."""
         if (scales := self._beside(name, _SCALES, "scales")) is not None:
-            return scales.T
+            return scales, 0
         if (scales := self._beside(name, _SCALES, "weight_scale", "weight_scale_inv")) is None:
             raise UnsupportedModelError(f"its weights lack the scales of {name}")
-        return scales
+        return scales, -1
 
     def _groups(self, name: str) -> NDArray[Any] | None:
         """Each column's, where they were quantised in another order."""
-        groups = self._beside(name, _INTEGERS, "g_idx", "weight_g_idx")
-        if groups is None or not np.ptp(groups):  # One number throughout stands for no order.
+        if (stored := self._beside(name, _INTEGERS, "g_idx", "weight_g_idx")) is None:
             return None
-        if not 0 <= groups.min() <= groups.max() < self._scales(name).shape[-1]:
+        if not np.ptp(groups := np.asarray(stored)):  # One number throughout stands for no order.
+            return None
+        scales, groups_axis = self._stored_scales(name)
+        if not 0 <= groups.min() <= groups.max() < scales.shape[groups_axis]:
             raise LoadError(f"{name} has a g_idx that names no group. Download it again")
         return groups
 
-    def _scaled(self, name: str, weights: NDArray[Any]) -> Encoded:
+    def _scaled(self, name: str, weights: FileArray) -> Encoded:
         scales = self._scales(name).astype(np.float32)
-        scales = scales.reshape(scales.shape + (1,) * (weights.ndim - scales.ndim))
+        scales = scales.reshape(scales.shape + (1,) * (len(weights.shape) - scales.ndim))
         (rows, columns), counts = weights.shape[-2:], [np.size(scales, -2), np.size(scales, -1)]
         block: tuple[int, ...] = (-(-rows // counts[0]), -(-columns // counts[1]))
         block = self._method.block if self._method.block and counts != [1, 1] else block
@@ -181,14 +190,14 @@ class QuantizedCheckpoint(Checkpoint):
         groups = np.arange(columns) // block[1]
         return Encoded((weights, by_row, np.zeros_like(by_row)), columns, partial(_floats, groups))
 
-    def _beside(self, name: str, dtypes: Mapping[str, str], *kinds: str) -> NDArray[Any] | None:
+    def _beside(self, name: str, dtypes: Mapping[str, str], *kinds: str) -> FileArray | None:
         """The first of a matrix's other tensors that there is. A stack's are called NAME_scale."""
         stem = name.removesuffix(".weight")
         for kind in kinds:
             for own in (f"{stem}.{kind}", stem + kind.removeprefix("weight")):
                 if own in self:
                     is_first = self._mark_read(own)
-                    return self._mapped(own, self.shape_of(own), dtypes, is_first=is_first)
+                    return self._array(own, self.shape_of(own), dtypes, is_first=is_first)
         return None
 
 

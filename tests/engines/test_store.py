@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from engines.errors import FetchError
+from engines.errors import FetchError, LoadError
 from engines.files.sources import locate
 from engines.weights import store
 from tests import tiny
@@ -17,8 +17,8 @@ import os, pathlib, sys
 from engines.weights.store import converted
 from engines.files.sources import locate
 
-def convert(folder):
-    (folder / "model.onnx").write_text("half")
+def convert(conversion):
+    (conversion.folder / "model.onnx").write_text("half")
     os.kill(os.getpid(), 9)
 
 converted(pathlib.Path(sys.argv[1]), locate(pathlib.Path(sys.argv[2])), "onnx", "q8", convert)
@@ -31,13 +31,13 @@ class Cache:
 
     def graph(self, dtype="q8", convert=None):
         write, files = convert or self._convert, locate(self.folder)
-        entry = store.converted(self.root, files, "onnx", dtype, lambda f: write(f / "model.onnx"))
-        return entry / "model.onnx"
+        return store.converted(self.root, files, "onnx", dtype, write).folder / "model.onnx"
 
-    def _convert(self, path):
+    def _convert(self, conversion):
         self.conversions += 1
         time.sleep(0.1)  # Long enough for a rival to arrive.
-        path.write_text("whole")
+        with conversion.create("model.onnx") as file:
+            file.write(b"whole")
 
 
 @pytest.fixture
@@ -65,8 +65,8 @@ def test_a_killed_conversion_is_done_again(cache):
 
 
 def test_a_full_disk_is_reported_and_leaves_nothing(cache):
-    def convert(path):
-        path.write_text("half")
+    def convert(conversion):
+        (conversion.folder / "model.onnx").write_text("half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(FetchError, match=r"No space left.*cache_dir"):
@@ -75,16 +75,22 @@ def test_a_full_disk_is_reported_and_leaves_nothing(cache):
 
 
 @pytest.mark.parametrize(
-    "change", ["weights", "config", "version", "truncated", "changed", "manifest"]
+    "change", ["weights", "config", "version", "truncated", "checksum", "manifest"]
 )
 def test_a_stale_or_damaged_entry_is_rebuilt(cache, change, monkeypatch):
-    graph = cache.graph()
+    manifest = (graph := cache.graph()).with_name("manifest.json")
     {
         "weights": lambda: (cache.folder / "model.safetensors").touch(),
         "config": lambda: tiny.edit_json(cache.folder / "config.json", rms_norm_eps=0.1),
         "version": lambda: monkeypatch.setattr(store, "FORMAT_VERSION", store.FORMAT_VERSION + 1),
         "truncated": lambda: graph.write_text("who"),
-        "changed": lambda: graph.write_text("whale"),
-        "manifest": lambda: graph.with_name("manifest.json").write_text("[]"),
+        "checksum": lambda: manifest.write_text(manifest.read_text().replace('"0000', '"0001')),
+        "manifest": lambda: manifest.write_text("[]"),
     }[change]()
     assert (cache.graph().read_text(), cache.conversions) == ("whole", 2)
+
+
+def test_a_file_that_changes_after_it_was_read_leaves_no_entry(cache):
+    with pytest.raises(LoadError, match="changed while"):
+        cache.graph(convert=lambda _: tiny.edit_json(cache.folder / "config.json", rms_norm_eps=1))
+    assert not list(cache.root.rglob("manifest.json"))

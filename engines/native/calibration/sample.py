@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +21,7 @@ from engines.native.targets.target import Target
 from engines.native.threads.pool import shared_pool
 from engines.native.workspace import Workspace
 from engines.system.buffers import mapped
+from engines.weights.conversion import Conversion
 
 P = TypeVar("P", bound=Stages)
 
@@ -38,8 +38,8 @@ class Blueprint(Generic[P]):
     """A model in one dtype, at any precision."""
 
     program: Callable[[Precisions], P]
-    steps: Callable[[P, Path], tuple[Workspace, Sequence[Step]]]
-    """For a program, and a folder that has its tables. A trial reads only the first."""
+    steps: Callable[[P, Conversion], tuple[Workspace, Sequence[Step]]]
+    """For a program, and a conversion that has its tables. A trial reads only the first."""
     limits: NoiseLimits | None = None
     """In place of those for a model that writes."""
 
@@ -48,7 +48,7 @@ class Sample:
     def __init__(
         self,
         blueprint: Blueprint[P],
-        folder: Path,
+        conversion: Conversion,
         target: Target,
         store: KernelStore,
     ) -> None:
@@ -56,7 +56,7 @@ class Sample:
         self._program = cache(lambda precision: blueprint.program(everywhere(precision)))
         # Its scratch and its pages have room for those of any coarser one.
         self.program: Stages = self._program(CAREFUL)
-        self._workspace, self.steps = blueprint.steps(self._program(CAREFUL), folder)
+        self._workspace, self.steps = blueprint.steps(self._program(CAREFUL), conversion)
         most = max(stage.resources.weight_bytes for stage in self.program.kinds)
         self.weights = mapped(most, is_huge=True)
         """Of the stage that the texts stand before."""

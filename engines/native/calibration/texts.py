@@ -17,6 +17,7 @@ from engines.native.steps import Steps
 from engines.native.workspace import Workspace
 from engines.system.cores import default_threads
 from engines.types import STEP_TOKENS, Span
+from engines.weights.conversion import Conversion
 from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.errors import ChatTemplateError
 from tokenizers_ext.tokenizer import Tokenizer
@@ -28,11 +29,11 @@ _HEAD_ROWS = 128
 
 
 def decoder_steps(
-    texts: Sequence[Sequence[list[int]]], program: Program, folder: Path
+    texts: Sequence[Sequence[list[int]]], program: Program, conversion: Conversion
 ) -> tuple[Workspace, list[Step]]:
     """A step for each batch of texts. They share the room for their logits."""
     slots, steps = count(), []
-    maker = Steps(folder, program, sum(map(len, texts)))
+    maker = Steps(conversion, program, sum(map(len, texts)))
     maker.cache.wants_snapshot = lambda slot, page: False
     for batch in texts:
         spans = [Span(next(slots), 0, own, min(_HEAD_ROWS, len(own))) for own in batch]

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, save
 
 from engines.embedding.dense import affine
 from engines.models import encoder
 from engines.weights.checkpoint import TensorNames
+from engines.weights.conversion import Conversion
 
 _FILE = "classifier"
 _erf = np.vectorize(math.erf, otypes=[np.float32])
@@ -22,7 +22,7 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def convert_classifier(
-    head: encoder.Classifier, width: int, checkpoint: TensorNames, folder: Path
+    head: encoder.Classifier, width: int, checkpoint: TensorNames, conversion: Conversion
 ) -> None:
     [dense] = head.dense.names
     shapes = {f"{dense}.weight": [width, width], f"{head.output}.weight": [1, width]}
@@ -32,12 +32,13 @@ def convert_classifier(
     if norm := head.norm:
         shapes |= {f"{norm.name}.{kind}": [width] for kind in ("weight", "bias")[: 1 + norm.bias]}
     tensors = {name: checkpoint.read(name, *shapes[name]).astype(np.float32) for name in shapes}
-    save_file(tensors, folder / _FILE)
+    with conversion.create(_FILE) as file:
+        file.write(save(tensors))
 
 
 class Classifier:
-    def __init__(self, head: encoder.Classifier, folder: Path) -> None:
-        self._head, self._tensors = head, load_file(folder / _FILE)
+    def __init__(self, head: encoder.Classifier, conversion: Conversion) -> None:
+        self._head, self._tensors = head, load(conversion.open(_FILE).read().tobytes())
 
     def logits(self, texts: Sequence[NDArray[np.float32]]) -> list[NDArray[np.float32]]:
         """Each as [1, 1]."""

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from engines.embedding.recipe import Recipe
 from engines.errors import UnsupportedModelError
@@ -12,6 +11,7 @@ from engines.files.model_files import SAFETENSORS, ModelFiles
 from engines.files.progress import Report
 from engines.gguf.files import GgufFiles
 from engines.loading.plan import NO_CACHE, Opener, Plan
+from engines.loading.rebuilding import rebuilding
 from engines.loading.text import load_tokenizer
 from engines.models.encoder import TextEncoder
 from engines.models.encoders import describe_encoder
@@ -39,6 +39,7 @@ from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.types import Encoder, EncoderText
 from engines.weights.checkpoint import Checkpoint, TensorNames, conversion_bar
+from engines.weights.conversion import Conversion
 from engines.weights.store import entry_of
 
 _DTYPE = "q8"
@@ -65,7 +66,7 @@ def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
         program.weight_bytes + working,
         NO_CACHE,
         encoder.context,
-        partial(_prepare, files, spec, encoder),
+        rebuilding(partial(_prepare, files, spec, encoder)),
         conversion=entry_of(spec.cache_dir, files, "native", _ENTRY),
         unloaded_bytes=sum(map(math.prod, program.tables.values())) * files.config.stored_bytes,
     )
@@ -76,27 +77,30 @@ def _prepare(files: ModelFiles, spec: ModelSpec, encoder: TextEncoder, report: R
     threads = spec.threads or default_threads()
 
     @contextmanager
-    def source(folder: Path) -> Iterator[TensorNames]:
+    def source(conversion: Conversion) -> Iterator[TensorNames]:
         paths = files.fetch(files.shards(SAFETENSORS), report)
         with conversion_bar(paths, _DTYPE, report) as on_read:
             checkpoint = Checkpoint(paths, encoder.naming, on_read)
             if encoder.classifier:
-                convert_classifier(encoder.classifier, encoder.width, checkpoint, folder)
+                convert_classifier(encoder.classifier, encoder.width, checkpoint, conversion)
             yield checkpoint
 
-    def steps(program: TextProgram, folder: Path) -> tuple[Workspace, list[Step]]:
+    def reopen() -> TensorNames:
+        return Checkpoint(files.fetch(files.shards(SAFETENSORS)), encoder.naming)
+
+    def steps(program: TextProgram, conversion: Conversion) -> tuple[Workspace, list[Step]]:
         texts = encoder_texts(load_tokenizer(files, spec), encoder.words.rows, encoder.context)
-        return text_steps([*map(EncoderText, texts)], program, folder)
+        return text_steps([*map(EncoderText, texts)], program, conversion)
 
     blueprint = Blueprint(partial(TextProgram, encoder), steps, _NOISE_LIMITS)
-    ready = prepare(spec, files, _ENTRY, blueprint, source, repr(encoder.classifier))
+    ready = prepare(spec, files, _ENTRY, blueprint, source, reopen, repr(encoder.classifier))
     short = TextProgram(encoder, precisions_for(spec, everywhere(CAREFUL)))
     target = checked_target(ready.program.kernels + short.kernels, host_targets(), ready.store)
 
     def open_encoder(_context: int) -> Encoder:
         ready.announce()
-        executable = Executable(ready.folder, ready.program, target, ready.store)
-        runner = TextRunner(ready.folder, executable, short, threads)
+        executable = Executable(ready.conversion, ready.program, target, ready.store)
+        runner = TextRunner(ready.conversion, executable, short, threads)
         return Encoder(
             runner.run, BATCH_TOKENS, BATCH_TEXTS, workers=threads, long_text=KEPT_TOKENS
         )
@@ -105,7 +109,7 @@ def _prepare(files: ModelFiles, spec: ModelSpec, encoder: TextEncoder, report: R
 
 
 def text_steps(
-    texts: Sequence[EncoderText], program: TextProgram, folder: Path
+    texts: Sequence[EncoderText], program: TextProgram, conversion: Conversion
 ) -> tuple[Workspace, list[Step]]:
     workspace = EncoderWorkspace(program, sum(len(text.ids) for text in texts), len(texts))
-    return workspace, [TextSteps(folder, program).begin(texts, workspace, default_threads())]
+    return workspace, [TextSteps(conversion, program).begin(texts, workspace, default_threads())]

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, chain
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +15,14 @@ from engines.models.encoder import TextEncoder
 from engines.native.encoders.classifier import Classifier
 from engines.native.encoders.stages import EncoderStages, EncoderWorkspace
 from engines.native.executable import Executable
-from engines.native.ops.embedding import MappedTable
 from engines.native.ops.norms import Normalise
 from engines.native.precision import Precisions
 from engines.native.resources import Step
 from engines.native.threads.pool import StepJob
 from engines.types import EncoderText
 from engines.weights.blocks import Q8
+from engines.weights.conversion import Conversion
+from engines.weights.tables import MappedTable
 
 BATCH_TOKENS = 240
 """Whole tiles on every target, and few enough that a small model's stay in a core's cache."""
@@ -59,9 +59,9 @@ class TextProgram(EncoderStages):
 
 
 class TextSteps:
-    def __init__(self, folder: Path, program: TextProgram) -> None:
+    def __init__(self, conversion: Conversion, program: TextProgram) -> None:
         self._encoder = program.encoder
-        self._tables = {n: MappedTable(folder, n, shape[0]) for n, shape in program.tables.items()}
+        self._tables = {n: MappedTable(conversion, n, shape) for n, shape in program.tables.items()}
 
     def begin(
         self, texts: Sequence[EncoderText], workspace: EncoderWorkspace, threads: int
@@ -118,12 +118,12 @@ class TextRunner:
     """Any number of threads may call it. They share its count of cores."""
 
     def __init__(
-        self, folder: Path, executable: Executable, short: TextProgram, threads: int
+        self, conversion: Conversion, executable: Executable, short: TextProgram, threads: int
     ) -> None:
         """`short` is the program for short texts. No other may need more room."""
         self._executable, self._short, self._threads = executable, short, threads
-        self._steps, head = TextSteps(folder, short), short.encoder.classifier
-        self._classifier = head and Classifier(head, folder)
+        self._steps, head = TextSteps(conversion, short), short.encoder.classifier
+        self._classifier = head and Classifier(head, conversion)
         self._idle: list[_Room] = []
         self._running: set[int] = set()
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,14 @@ from engines.native.encoders.stages import EncoderStages, EncoderWorkspace
 from engines.native.executable import Executable
 from engines.native.formats.format import padded
 from engines.native.ops import images
-from engines.native.ops.embedding import MappedTable
 from engines.native.precision import Precisions
 from engines.native.resources import Step
 from engines.native.threads.pool import StepJob
 from engines.system.buffers import aligned
 from engines.types import EncodedView, View
 from engines.weights.blocks import Q8
+from engines.weights.conversion import Conversion
+from engines.weights.tables import MappedTable
 
 
 class VisionProgram(EncoderStages):
@@ -46,7 +46,7 @@ class VisionProgram(EncoderStages):
 class VisionRunner:
     def __init__(
         self,
-        folder: Path,
+        conversion: Conversion,
         program: VisionProgram,
         executable: Executable,
         threads: int,
@@ -55,7 +55,7 @@ class VisionRunner:
     ) -> None:
         self.is_read_whole = is_read_whole
         self._program, self._executable, self._threads = program, executable, threads
-        self._steps = ViewSteps(folder, program)
+        self._steps = ViewSteps(conversion, program)
 
     def encode(self, view: View) -> Iterator[EncodedView | None]:
         program, width = self._program, self._program.encoder.out_width
@@ -72,10 +72,10 @@ class VisionRunner:
 
 
 class ViewSteps:
-    def __init__(self, folder: Path, program: VisionProgram) -> None:
+    def __init__(self, conversion: Conversion, program: VisionProgram) -> None:
         self._program, self._encoder = program, program.encoder
         [(name, shape)] = program.tables.items()
-        self._places = MappedTable(folder, name, math.prod(shape[:-1]))
+        self._places = MappedTable(conversion, name, shape)
 
     def begin(self, view: View, threads: int) -> tuple[EncoderWorkspace, Step]:
         encoder, tokens = self._encoder, math.prod(view.grid)

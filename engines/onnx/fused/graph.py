@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto
 
 from engines.onnx.fused.architecture import Architecture, Layer
 from engines.onnx.fused.writer import GraphWriter
@@ -38,9 +37,7 @@ class DecoderGraph:
         graph, model = self._graph, self._model
         self._declare_inputs()
         table_shape = (model.vocab_size, model.hidden_size)
-        # Left in its stored type and mapped from disk: exact, and only used rows take memory.
-        table = graph.weight(self._checkpoint.read("model.embed_tokens.weight", *table_shape))
-        update = graph.op("Cast", graph.op("Gather", table, "tokens"), to=TensorProto.FLOAT)
+        update = graph.input("embeddings", np.float32, ["tokens", model.hidden_size])
         residual = None
         for index, layer in enumerate(model.layers):
             prefix = f"model.layers.{index}"
@@ -63,7 +60,6 @@ class DecoderGraph:
 
     def _declare_inputs(self) -> None:
         graph = self._graph
-        graph.input("tokens", np.int64, ["tokens"])
         graph.input("pad_index", np.int64, ["slots", "span"])
         graph.input("unpad_index", np.int64, ["tokens", 2])
         graph.input("logit_index", np.int64, ["rows"])

@@ -1,24 +1,24 @@
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from engines.errors import UnsupportedModelError
 from engines.files.model_files import SAFETENSORS, ModelFiles
 from engines.files.progress import Report
 from engines.loading.plan import Opener, Plan
+from engines.loading.rebuilding import rebuilding
 from engines.models.description import Naming
 from engines.onnx.fused.architecture import Architecture, read_architecture
 from engines.onnx.fused.kv_cache import cache_layout
 from engines.onnx.fused.runner import FusedRunner
 from engines.options import ModelSpec
 from engines.weights.checkpoint import Checkpoint, conversion_bar
+from engines.weights.conversion import Conversion
 from engines.weights.store import converted, entry_of
 from tokenizers_ext.imports import LATE_IMPORT
 
 # Bytes in memory for each weight of the layers and of the head, with their blocks' scales.
 _WEIGHT_BYTES = {"q8": (1.3, 1.3), "q4": (0.8, 1.3), "fp32": (4, 4)}
 _EMBEDDING_BYTES = 2
-_GRAPH = "model.onnx"
 
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
@@ -27,16 +27,19 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         raise UnsupportedModelError("it has no weights in safetensors")
 
     def prepare(dtype: str, report: Report) -> Opener:
-        def write(folder: Path) -> None:
+        def write(conversion: Conversion) -> None:
             with LATE_IMPORT:  # A cached model is spared importing onnx.
                 from engines.onnx.fused.convert import convert
 
             fetched = files.fetch(shards, report)
             with conversion_bar(fetched, dtype, report) as on_read:
-                convert(Checkpoint(fetched, Naming(), on_read), model, dtype, folder / _GRAPH)
+                convert(Checkpoint(fetched, Naming(), on_read), model, dtype, conversion)
 
-        graph = converted(spec.cache_dir, files, "onnx", dtype, write) / _GRAPH
-        return partial(FusedRunner, graph, model, slots=spec.max_sequences, threads=spec.threads)
+        def reopen() -> Checkpoint:
+            return Checkpoint(files.fetch(shards), Naming())
+
+        ready = converted(spec.cache_dir, files, "onnx", dtype, write, source=reopen)
+        return partial(FusedRunner, ready, model, slots=spec.max_sequences, threads=spec.threads)
 
     return [
         Plan(
@@ -45,7 +48,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             _weight_bytes(model, dtype),
             cache_layout(model),
             model.context,
-            partial(prepare, dtype),
+            rebuilding(partial(prepare, dtype)),
             automatic=dtype == "q8",
             conversion=entry_of(spec.cache_dir, files, "onnx", dtype),
         )

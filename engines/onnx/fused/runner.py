@@ -1,6 +1,5 @@
 """Runs the fused graph on ONNX Runtime, which updates the cache in place."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,18 +11,31 @@ from engines.onnx.fused.kv_cache import MappedKVCache
 from engines.onnx.session import open_session, session_options
 from engines.options import CPU_PROVIDER
 from engines.types import STEP_TOKENS, Batch, Logits
+from engines.weights.conversion import Conversion
+from engines.weights.tables import Table
+
+GRAPH, WEIGHTS, EMBEDDING = "model.onnx", "model.weights", "model.embed_tokens"
 
 
 class FusedRunner:
     def __init__(
-        self, graph: Path, model: Architecture, context: int, *, slots: int, threads: int | None
+        self,
+        conversion: Conversion,
+        model: Architecture,
+        context: int,
+        *,
+        slots: int,
+        threads: int | None,
     ) -> None:
         self.context = context
         self.vocab_size = model.vocab_size
         options = session_options(threads)
         # The graph is fused already.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = open_session(graph, options, [CPU_PROVIDER])
+        for name in (GRAPH, WEIGHTS):  # The runtime reads them by itself.
+            conversion.open(name).read_all(None)
+        self._embedding = Table(conversion, EMBEDDING, (model.vocab_size, model.hidden_size))
+        self._session = open_session(conversion.folder / GRAPH, options, [CPU_PROVIDER])
         # Attention wants room for the step's longest span behind every slot's end.
         self.cache = MappedKVCache(model, slots, context + STEP_TOKENS)
         self._binding = self._session.io_binding()
@@ -37,7 +49,8 @@ class FusedRunner:
         slots = range(min(span.slot for span in batch), max(span.slot for span in batch) + 1)
         if slots != self._bound_slots:
             self._bind_cache(slots)
-        inputs = _pack(batch, slots)
+        tokens = [token for span in batch for token in span.tokens]
+        inputs = _pack(batch, slots) | {"embeddings": self._embedding[tokens]}
         for name, array in inputs.items():
             self._binding.bind_cpu_input(name, array)
         logits = np.empty((len(inputs["logit_index"]), self.vocab_size), np.float32)
@@ -63,19 +76,16 @@ def _pack(batch: Batch, slots: range) -> dict[str, NDArray[Any]]:
     pad_index = np.zeros((len(slots), max(len(span.tokens) for span in batch)), np.int64)
     span_lengths = np.zeros(len(slots), np.int32)
     last_positions = np.zeros(len(slots), np.int32)
-    tokens: list[int] = []
     unpad_index: list[tuple[int, int]] = []
     logit_index: list[int] = []
     for span in batch:
         row, length = span.slot - slots.start, len(span.tokens)
         span_lengths[row] = length
         last_positions[row] = span.start + length - 1
-        pad_index[row, :length] = range(len(tokens), len(tokens) + length)
+        pad_index[row, :length] = range(len(unpad_index), len(unpad_index) + length)
         unpad_index += ((row, column) for column in range(length))
-        tokens += span.tokens
-        logit_index += range(len(tokens) - span.logit_rows, len(tokens))
+        logit_index += range(len(unpad_index) - span.logit_rows, len(unpad_index))
     return {
-        "tokens": np.array(tokens, np.int64),
         "pad_index": pad_index,
         "unpad_index": np.array(unpad_index, np.int64),
         "logit_index": np.array(logit_index, np.int64),

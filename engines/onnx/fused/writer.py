@@ -1,13 +1,14 @@
 """Writes an ONNX graph, streaming its weights to a file beside it."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike, NDArray
 from onnx import helper, numpy_helper
+
+from engines.weights.checksums import SummingWriter
 
 _ALIGNMENT = 64
 _MICROSOFT_OPS = {
@@ -21,7 +22,7 @@ Shape = Sequence[int | str]
 
 
 class GraphWriter:
-    def __init__(self, weights: BinaryIO) -> None:
+    def __init__(self, weights: SummingWriter) -> None:
         self._weights = weights
         self._graph = onnx.GraphProto(name="decoder")
 
@@ -47,7 +48,7 @@ class GraphWriter:
             data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
             data_location=onnx.TensorProto.EXTERNAL,
         )
-        tensor.external_data.add(key="location", value=Path(self._weights.name).name)
+        tensor.external_data.add(key="location", value=self._weights.name)
         tensor.external_data.add(key="offset", value=str(self._weights.tell()))
         tensor.external_data.add(key="length", value=str(array.nbytes))
         self._weights.write(np.ascontiguousarray(array).view(np.uint8).data)
@@ -69,10 +70,10 @@ class GraphWriter:
         """Add a node that has one output."""
         return self.node(op, inputs, [output], **attributes)[0]
 
-    def save(self, path: Path) -> None:
+    def serialized(self) -> bytes:
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(self._graph, opset_imports=opsets, ir_version=10)
-        path.write_bytes(model.SerializeToString())
+        return bytes(model.SerializeToString())
 
 
 def _value_info(name: str, dtype: DTypeLike, shape: Shape) -> onnx.ValueInfoProto:
