@@ -68,6 +68,9 @@ class Workers:
     """Work that looks heavy, or turns out so, has a lane of its own and holds up no other."""
 
     def __init__(self) -> None:
+        self.open_lanes()
+
+    def open_lanes(self) -> None:
         self._quick, self._slow = _Lane(places=8, niceness=5), _Lane(places=2, niceness=15)
 
     def run(self, work: Callable[..., T], *arguments: Any, seconds: float = COMPILE_SECONDS) -> T:
@@ -82,6 +85,8 @@ class Workers:
 
 
 WORKERS = Workers()
+if sys.platform != "win32":  # The workers are the parent's, whose threads may hold every place.
+    os.register_at_fork(after_in_child=WORKERS.open_lanes)
 
 
 def _send(message: object, pipe: IO[bytes]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 from pydantic import ValidationError
@@ -54,6 +55,25 @@ class LoadError(EngineError):
     """The model's files are here, but it could not be converted or started."""
 
 
+class SourceChangedError(LoadError):
+    @classmethod
+    def of(cls, name: str) -> Self:
+        return cls(f"{name} changed while it was being read. Try again once it has been written")
+
+
+class DamagedConversionError(LoadError):
+    folder: Path
+
+    @classmethod
+    def of(cls, file: Path) -> Self:
+        error = cls(
+            f"The converted file {file} is damaged. Load the model again to rebuild it. If this "
+            "comes back, set cache_dir to a writable folder on a sound disk."
+        )
+        error.folder = file.parent
+        return error
+
+
 class InsufficientMemoryError(EngineError):
     """The model does not fit, even with every idle one unloaded."""
 
@@ -81,11 +101,6 @@ class GenerationError(EngineError):
 
 class UnmetConstraintError(EngineError):
     """A reply came to a place from which its constraint cannot be enforced."""
-
-
-class DamagedWeightsError(GenerationError):
-    def __init__(self) -> None:
-        super().__init__("The converted weights were damaged, and are being rebuilt. Try again.")
 
 
 class OutOfRetriesError(GenerationError):

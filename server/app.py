@@ -27,11 +27,16 @@ def open_registry(config: Config) -> Registry:
 
 
 def create_app(
-    registry: Registry, config: Config, *, loopback: bool, is_replica: bool = False
+    registry: Registry,
+    config: Config,
+    *,
+    loopback: bool,
+    is_replica: bool = False,
+    is_embedded: bool = False,
 ) -> ASGIApp:
     settings, state = config.settings, State()
     state.registry, state.config, state.is_replica = registry, config, is_replica
-    state.bodies = Bodies(settings)
+    state.bodies = Bodies(settings, is_embedded=is_embedded)
     state.metrics = metrics = Metrics(registry)
     state.responses = None if is_replica else ResponseStore()
     apps = {dialect: _app_for(dialect, state) for dialect in DIALECTS}

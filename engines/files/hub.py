@@ -189,6 +189,8 @@ def _no_bar() -> type:
     from tqdm import tqdm
 
     class NoBar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # Or each such class gets a thread that never ends.
+
         def __init__(self, *args: object, **options: object) -> None:
             super().__init__(*args, **{**options, "disable": True})  # type: ignore[call-overload]
 

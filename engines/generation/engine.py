@@ -143,10 +143,10 @@ class Engine:
         with self._news:
             self._news.notify()
 
-    def close(self, why: EngineError | None = None) -> None:
+    def close(self) -> None:
         """End every open request with an error, and wait for the thread to stop."""
         with self._news:
-            self._closing = why or ShuttingDownError()
+            self._closing = ShuttingDownError()
             self._news.notify()
         self._thread.join()
 

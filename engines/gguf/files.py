@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files import hub
@@ -18,6 +17,7 @@ from engines.gguf.header import Header, TensorInfo, read_header
 from engines.gguf.metadata import Metadata
 from engines.gguf.projector_config import Seeing, seeing
 from engines.models.config import ModelConfig
+from engines.weights.file_arrays import FileArray, Rows, SourceFile
 from tokenizers_ext.formats.gguf import end_ids
 
 PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
@@ -46,6 +46,7 @@ class GgufFiles(ModelFiles):
     """Its Modelfile's."""
     projector: "GgufFiles | None" = None
     """Its mmproj file."""
+    _seen: dict[str, SourceFile] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -123,15 +124,14 @@ class GgufFiles(ModelFiles):
         }
         return stated | {"eos_token_id": end_ids(self.metadata)}
 
-    def bytes_of(self, tensor: str) -> NDArray[np.uint8]:
+    def bytes_of(self, tensor: str) -> Rows:
         """With a row of bytes for each of its rows. Zeros, if it has yet to be fetched."""
         file = next(name for name, header in self._headers.items() if tensor in header.tensors)
         info = self.tensors[tensor]
         shape = (*info.shape[:-1], info.type.bytes_for(info.shape[-1]))
-        if not self.has_fetched(file):
+        if not (source := self._fetched_parts().get(file)):
             return np.broadcast_to(np.zeros(shape[-1], np.uint8), shape)
-        # Mapped by itself, so that the file's pages do not pile up in our memory.
-        return np.asarray(np.memmap(self.folder / file, np.uint8, "r", info.offset, shape))
+        return FileArray(source, info.offset, np.dtype(np.uint8), shape)
 
     def _decisive_files(self) -> list[str]:
         return list(self.sizes)
@@ -140,7 +140,7 @@ class GgufFiles(ModelFiles):
         info = self.tensors[tensor]
         if len(info.shape) > 1 or info.shape[0] > 2**12:
             raise ValueError(f"{tensor} has the shape {[*info.shape]}")
-        values = info.type.encoded(self.bytes_of(tensor)[None]).floats()[0]
+        values = info.type.encoded(np.asarray(self.bytes_of(tensor))[None]).floats()[0]
         return [float(value) if self.is_fetched else 1.0 for value in values]
 
     @cached_property
@@ -151,5 +151,12 @@ class GgufFiles(ModelFiles):
         if self.repo and not self.has_fetched(name):
             yield from hub.stream(self.repo, self.folder.name, name)
         else:
-            with (self.folder / name).open("rb") as file:
-                yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+            file = self._fetched_parts().get(name) or SourceFile(self.folder / name)
+            for start in range(0, file.size, _CHUNK_BYTES):
+                yield file.read(start, min(_CHUNK_BYTES, file.size - start)).tobytes()
+
+    def _fetched_parts(self) -> Mapping[str, SourceFile]:
+        """As each was first seen, so that a header and its tensors are of the same bytes."""
+        for name in filter(self.has_fetched, self.sizes.keys() - self._seen.keys()):
+            self._seen[name] = SourceFile(self.folder / name)
+        return self._seen

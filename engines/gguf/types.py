@@ -13,6 +13,7 @@ from engines.weights import blocks as schemes
 from engines.weights.blocks import Blocks, Scheme, bit_fields, mxfp4_blocks
 from engines.weights.dtypes import FLOATS, numpy_type
 from engines.weights.encoded import Encoded
+from engines.weights.file_arrays import Rows
 from tokenizers_ext.imports import LATE_IMPORT
 
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -84,7 +85,7 @@ class TensorType:
     def bytes_for(self, weights: int) -> int:
         return weights // self.span * self.span_bytes
 
-    def encoded(self, rows: Bytes) -> Encoded:
+    def encoded(self, rows: Rows) -> Encoded:
         if self.name in FLOATS:
             return Encoded.of(rows.view(numpy_type(FLOATS[self.name])))
         inputs = rows.shape[-1] // self.span_bytes * self.span

@@ -6,11 +6,9 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from engines.embedding.embedder import Embedder
 from engines.errors import (
-    DamagedWeightsError,
     EngineError,
     ModelBusyError,
     OverloadedError,
@@ -31,11 +29,8 @@ from engines.registry.catalog import Catalog
 from engines.registry.entry import Entry
 from engines.registry.residents import Residents
 from engines.registry.texts import Texts
-from engines.weights.store import discard_if_damaged
 
 logger = logging.getLogger("tokenmill")
-
-_CHECK_DELAY_SECONDS = 0.5  # The first token gets the cores first.
 
 
 class Registry:
@@ -45,8 +40,6 @@ class Registry:
         self._entries: dict[str, Entry] = {}
         self._residents = Residents()
         self._texts = Texts()
-        self._checks: set[asyncio.Task[None]] = set()
-        self._rebuilt: set[Path] = set()
         self.is_closing = False
         """Then new requests are refused."""
         self.is_preloading = False
@@ -233,31 +226,10 @@ class Registry:
             with explained(spec.name):
                 await self._try_engines(entry)
             self._texts.forget(entry)
-            check = asyncio.create_task(self._check_conversion(entry))
-            self._checks.add(check)
-            check.add_done_callback(self._checks.discard)
             logger.info("%s is ready (%.1f s)", spec.name, time.perf_counter() - started)
         finally:  # After a failure, the next request tries again.
             entry.load, entry.progress, entry.listeners = None, None, []
             self._residents.note_use(entry)
-
-    async def _check_conversion(self, entry: Entry) -> None:
-        """After the load, so that it delays no start."""
-        await asyncio.sleep(_CHECK_DELAY_SECONDS)
-        choice = entry.choice  # Not the model, whose memory an unload must free meanwhile.
-        if not (entry.model and choice and (folder := choice.sizing.plan.conversion)):
-            return
-        is_damaged = await in_background(discard_if_damaged, folder)
-        model = entry.model
-        if not (is_damaged and entry.choice is choice and isinstance(model, LoadedModel)):
-            return
-        logger.warning("%s: its conversion is damaged, and is built again", entry.spec.name)
-        await in_background(model.engine.close, DamagedWeightsError())
-        await self._residents.evict(entry, "since its weights were damaged")
-        # A disk that damages it every time must not keep us converting.
-        if folder not in self._rebuilt and not (self.is_closing or entry.model):
-            self._rebuilt.add(folder)
-            self._start_load(entry)
 
     async def _try_engines(self, entry: Entry) -> None:
         """An engine may find out only from the weights that it cannot run a model."""

@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
+from engines.system.threads import SharedThreads
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
-CPU_THREAD = ThreadPoolExecutor(1, "torch")
+CPU_THREAD = SharedThreads(1, "torch")
 """For the forward passes of all models on the CPU, which take turns."""
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from cachetools import LRUCache
 
 from engines.errors import LoadError
+from engines.system.threads import SharedThreads
 from engines.types import View
 from engines.vision.decoding import ImageFile
 from engines.vision.processor import Layout, Processor
@@ -15,7 +15,7 @@ from tokenizers_ext.tokenizer import Tokenizer
 RECENT_VIEWS_BYTES = 128 * 2**20
 """Every turn of a chat sends its images again."""
 # For all models and requests: an image at its full size can take hundreds of megabytes.
-_DECODING = ThreadPoolExecutor(2, "image")
+_DECODING = SharedThreads(2, "image")
 
 
 class Sight:

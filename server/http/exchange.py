@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from itertools import islice
@@ -17,9 +16,9 @@ from engines.generation.stream import DeltaStream
 from engines.loading.model import LoadedModel
 from engines.loading.task import Task
 from engines.registry.registry import Registry
+from engines.system.threads import SharedThreads
 from engines.types import Advance, GenerationRequest, Watcher
 from server.config.specs import Config
-from server.http.bodies import workers_for
 from server.http.errors import ApiError
 from server.http.kinds import wrong_kind
 from server.http.limits import check_limits, check_size
@@ -46,7 +45,7 @@ T = TypeVar("T")
 Asked = TypeVar("Asked", bound=WireModel)
 
 # These wait for seconds on a slow schema, which must not keep plain requests waiting too.
-_COMPILING = ThreadPoolExecutor(32, "compile")
+_COMPILING = SharedThreads(32, "compile")
 
 
 class Exchange:
@@ -132,7 +131,7 @@ class Exchange:
         return stated or await self.registry.first(task)
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
-        workers = _COMPILING if compiles else workers_for(self.size)
+        workers = _COMPILING if compiles else self.request.app.state.bodies.workers_for(self.size)
         return await asyncio.get_running_loop().run_in_executor(workers, work, *arguments)
 
     async def generator(self, name: str) -> LoadedModel:
