@@ -44,7 +44,7 @@ class Registry:
         self.memory = memory
         self._entries: dict[str, Entry] = {}
         self._residents = Residents()
-        self._texts = Texts()
+        self._texts = Texts(memory)
         self._checks: set[asyncio.Task[None]] = set()
         self._rebuilt: set[Path] = set()
         self.is_closing = False
