@@ -58,12 +58,26 @@ class View:
     grid: tuple[int, int]
     """The rows and columns of the tokens that it becomes."""
 
+
+Cutter = Callable[[], Sequence[View]]
+"""Decodes one image, and gives all of its views."""
+
+
+@dataclass(frozen=True, eq=False)
+class PendingView:
+    """A view that has no pixels until the encoder comes to it."""
+
+    cut: Cutter
+    number: int
+    """Among its image's views."""
+    grid: tuple[int, int]
+    digest: bytes
+    """Of all that decides its pixels."""
+
     @cached_property
     def ids(self) -> tuple[int, ...]:
-        """They stand for its tokens in a prompt: negative, and a digest of its content."""
-        digest = hashlib.sha256(repr((self.pixels.shape, self.mean, self.deviation)).encode())
-        digest.update(np.ascontiguousarray(self.pixels).data)
-        drawn = hashlib.shake_128(digest.digest()).digest(8 * math.prod(self.grid))
+        """They stand for its tokens in a prompt, and are negative."""
+        drawn = hashlib.shake_128(self.digest).digest(8 * math.prod(self.grid))
         return tuple((np.frombuffer(drawn, "<i8") | np.iinfo(np.int64).min).tolist())
 
 
@@ -71,7 +85,7 @@ class View:
 class PlacedView:
     start: int
     """Of its ids in the prompt."""
-    view: View
+    view: PendingView
 
     @property
     def end(self) -> int:

@@ -2,17 +2,20 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from engines.types import EncodedView, View, ViewEncoder
+from engines.types import Cutter, EncodedView, PendingView, View, ViewEncoder
 
 RECENT_ENCODINGS_BYTES = 64 * 2**20
 """For an image that moves in a conversation, or whose prefix cannot be resumed at its end."""
+OPEN_IMAGES_BYTES = 48 * 2**20
+"""For the pixels of images of which only some views are encoded yet."""
 
-_Key = tuple[str, int, int]
+_Key = tuple[str, bytes]
 
 
 class Encoding:
@@ -25,6 +28,12 @@ class Encoding:
         return 0 if self.result is None else self.result.nbytes
 
 
+class _Order(NamedTuple):
+    key: _Key
+    view: PendingView
+    wanted: Callable[[], Encoding | None]
+
+
 class Encodings:
     def __init__(self, encoder: ViewEncoder, on_end: Callable[[], None]) -> None:
         self.is_read_whole = encoder.is_read_whole
@@ -32,23 +41,57 @@ class Encodings:
         self._thread = ThreadPoolExecutor(1, "vision")
         self._held = weakref.WeakValueDictionary[_Key, Encoding]()
         self._recent = LRUCache[_Key, Encoding](RECENT_ENCODINGS_BYTES, Encoding.size)
+        self._orders: list[_Order] = []
+        self._open = weakref.WeakKeyDictionary[Cutter, Sequence[View]]()
         self._lock = threading.Lock()
 
-    def of(self, view: View, owner: str) -> Encoding:
+    def of(self, view: PendingView, owner: str) -> Encoding:
         """As with prefixes, owners share nothing."""
-        key = owner, view.ids[0], view.ids[-1]
+        key = owner, view.digest
         with self._lock:
             if not (encoding := self._recent.get(key) or self._held.get(key)) or encoding.error:
                 self._held[key] = encoding = Encoding()
-                self._thread.submit(self._encode, key, view, weakref.ref(encoding))
+                self._orders.append(_Order(key, view, weakref.ref(encoding)))
+                self._thread.submit(self._encode_next)
             return encoding
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _encode(self, key: _Key, view: View, wanted: Callable[[], Encoding | None]) -> None:
+    def _next_order(self) -> _Order | None:
+        """The oldest. But when open images fill their memory they go first, or each tile of many
+        prompts that take turns would decode its image again.
+        """
+        with self._lock:
+            self._orders = [order for order in self._orders if order.wanted()]
+            begun = [order for order in self._orders if order.view.cut in self._open]
+            if not self._orders:
+                return None
+            order = begun[0] if begun and self._is_full else self._orders[0]
+            self._orders.remove(order)
+            return order
+
+    @property
+    def _is_full(self) -> bool:
+        """Whether another image like the largest would not fit."""
+        sizes = [sum(view.pixels.nbytes for view in views) for views in self._open.values()]
+        return sum(sizes) + max(sizes, default=0) > OPEN_IMAGES_BYTES
+
+    def _with_pixels(self, view: PendingView) -> View:
+        if not (views := self._open.get(view.cut)):
+            if self._is_full:
+                self._open.clear()  # Nobody waits for any of them.
+            views = self._open[view.cut] = view.cut()
+        if view.number == len(views) - 1:
+            del self._open[view.cut]
+        return views[view.number]
+
+    def _encode_next(self) -> None:
+        if not (order := self._next_order()):
+            return
+        key, view, wanted = order
         try:
-            pieces, result = self._encoder.encode(view), None
+            pieces, result = self._encoder.encode(self._with_pixels(view)), None
             while result is None and wanted():
                 result = next(pieces)
             if result is not None and (encoding := wanted()):

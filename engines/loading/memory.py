@@ -1,10 +1,14 @@
 """Accounts for what loaded models take of a device's memory."""
 
-from collections.abc import Callable, Collection, Iterable
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from engines.cache.budget import CacheBudget
-from engines.system.memory import available_memory, return_freed_memory
+from engines.errors import InsufficientMemoryError, OverloadedError
+from engines.system.memory import available_memory, return_freed_memory, trim_heap
 
 _CACHE_SHARE_OF_FREE_MEMORY = 0.25
 
@@ -40,6 +44,9 @@ class MemoryPool:
         self.cache_limit = cache_limit or int(device.available() * _CACHE_SHARE_OF_FREE_MEMORY)
         self.cache = CacheBudget(self.cache_limit)
         self.held: frozenset[Footprint] = frozenset()
+        self._cache_share = self.cache_limit
+        self._lending = threading.Lock()
+        self._left_by_loan = sys.maxsize
 
     def room(self) -> int:
         """The bytes that models may take in all, what they hold now included."""
@@ -63,9 +70,33 @@ class MemoryPool:
         self.held -= {model}
         self._share(self.room())
 
+    @contextmanager
+    def lend(self, size: int) -> Iterator[None]:
+        """For brief work on a thread, one at a time. Idle cache makes way, and nothing else."""
+        with self._lending:
+            left = self.room() - _weights(self.held) - size
+            if left < 0:
+                raise InsufficientMemoryError(f"it needs {-left} bytes more than there are")
+            with self.cache.lock:
+                if left < self.cache.size - self.cache.spare:
+                    raise OverloadedError("Running requests hold the memory. Try again soon.")
+                self._leave_to_cache(left)
+            try:
+                yield
+            finally:
+                trim_heap()
+                self._leave_to_cache(sys.maxsize)
+
+    def _leave_to_cache(self, size: int) -> None:
+        with self.cache.lock:
+            self._left_by_loan = size
+            self.cache.resize(min(self._cache_share, size))
+
     def _share(self, room: int) -> None:
         longest = max((model.cache for model in self.held), default=0)
-        self.cache.resize(max(longest, min(self.cache_limit, room - _weights(self.held))))
+        with self.cache.lock:
+            self._cache_share = max(longest, min(self.cache_limit, room - _weights(self.held)))
+            self._leave_to_cache(self._left_by_loan)
 
 
 class Memory:

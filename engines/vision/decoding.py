@@ -2,13 +2,13 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError, WebPImagePlugin
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError, WebPImagePlugin
 
 Size = tuple[int, int]
 """Width and height."""
@@ -17,6 +17,9 @@ Size = tuple[int, int]
 _FORMATS = ("JPEG", "PNG", "GIF", WebPImagePlugin.WebPImageFile.format)
 # JPEG's own limit. Resizing takes memory by the length of a side, however thin the image is.
 _LONGEST_SIDE = 65_535
+# At the worst: Pillow keeps four bytes a pixel in each copy, and libwebp has canvases of its own.
+_BYTES_A_PIXEL, _WEBP_BYTES_A_PIXEL = 12, 21
+_PIXELS_A_STRIP = 2**18
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -38,12 +41,14 @@ class TooManyPixelsError(ImageError):
 
 @dataclass(frozen=True)
 class ImageFile:
-    data: bytes
+    load: Callable[[], bytes]
     digest: bytes
     size: Size
     """Once it is upright."""
     orientation: int
     is_animated: bool
+    decoding_bytes: int
+    """The most memory that it takes at its own size."""
 
     @classmethod
     def read(cls, data: bytes, most_pixels: int) -> Self:
@@ -55,16 +60,36 @@ class ImageFile:
             orientation = _orientation(image)
             # The further frames of a phone's JPEG are previews and maps of depth.
             is_animated = image.format != "MPO" and getattr(image, "is_animated", False)
+            each = _WEBP_BYTES_A_PIXEL if image.format == "WEBP" else _BYTES_A_PIXEL
         size = (height, width) if 5 <= orientation <= 8 else (width, height)
-        return cls(data, hashlib.sha256(data).digest(), size, orientation, is_animated)
+        digest = hashlib.sha256(data).digest()
+        return cls(lambda: data, digest, size, orientation, is_animated, each * width * height)
 
     def decode(self, size: Size, resample: Image.Resampling) -> Image.Image:
         """Its first frame. Scaling comes last, since in another order it would round otherwise."""
-        with _opened(self.data) as image:
-            whole = _opaque(image)
+        with self._upright() as (whole, profile):
+            return _in_srgb(whole.resize(size, resample), profile)
+
+    def hash_pixels(self) -> bytes:
+        """The same in any format. Unlike `read`, it finds every fault of the file."""
+        (width, height), digest = self.size, hashlib.sha256(repr(self.size).encode())
+        rows = _PIXELS_A_STRIP // width
+        with self._upright() as (whole, profile):
+            mode = whole.mode if profile else "RGB"
+            digest.update(repr((mode, profile and profile.tobytes())).encode())
+            for top in range(0, height, rows):
+                strip = whole.crop((0, top, width, min(top + rows, height)))
+                digest.update(_in_mode(strip, mode).tobytes())
+        return digest.digest()
+
+    @contextmanager
+    def _upright(self) -> Iterator[tuple[Image.Image, ImageCms.ImageCmsProfile | None]]:
+        with _opened(self.load()) as image:
+            profile = _profile(image)
+            whole = image if profile and image.mode == "CMYK" else _opaque(image)
             if self.orientation in _TO_UPRIGHT:
                 whole = whole.transpose(_TO_UPRIGHT[self.orientation])
-            return _in_mode(whole.resize(size, resample), "RGB")
+            yield whole, profile
 
 
 def _check_size(width: int, height: int, most_pixels: int) -> None:
@@ -112,6 +137,22 @@ def _orientation(image: Image.Image) -> int:
         # A PNG's own method would decode the pixels, to look behind them.
         return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     return 1
+
+
+def _profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
+    """None for sRGB, whose conversion would only add rounding."""
+    with suppress(KeyError, TypeError, OSError, ImageCms.PyCMSError):  # As a viewer does.
+        profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
+        return None if ImageCms.getProfileDescription(profile).startswith("sRGB") else profile
+    return None
+
+
+def _in_srgb(image: Image.Image, profile: ImageCms.ImageCmsProfile | None) -> Image.Image:
+    if profile:
+        with suppress(ImageCms.PyCMSError):  # It is for other channels than the image has.
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, profile, srgb, outputMode="RGB") or image
+    return _in_mode(image, "RGB")
 
 
 def _opaque(image: Image.Image) -> Image.Image:

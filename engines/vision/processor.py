@@ -72,6 +72,14 @@ class Processor(BaseModel, ABC, frozen=True, defer_build=True):
         """Each view's pixels, from the image at its layout's size."""
         return [np.asarray(image)]
 
+    def cutting_bytes(self, layout: Layout) -> int:
+        """The most memory that `pieces` takes, with its image."""
+        return 10 * math.prod(layout.size)
+
+    def shrinks(self, size: Size, layout: Layout) -> bool:
+        """Whether the model sees fewer of the image's rows or columns than it has."""
+        return any(seen < own for seen, own in zip(layout.size, size, strict=True))
+
     @property
     def mean(self) -> tuple[float, ...]:
         return self._in_levels(self.image_mean if self.do_normalize else (0, 0, 0))

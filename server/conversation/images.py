@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
+from engines.loading.memory import MemoryPool
 from engines.types import GenerationRequest, PlacedView
 from engines.vision.decoding import ImageError, ImageFile, TooManyPixelsError
 from engines.vision.processor import Layout
@@ -28,6 +30,8 @@ class ShownImage:
     field: str
     file: ImageFile
     layout: Layout
+    is_shrunk: bool
+    """Without having asked for that."""
     starts: Sequence[int] = ()
     """Of each of its views, in the prompt."""
 
@@ -130,45 +134,54 @@ class Gallery:
             except ApiError as error:
                 self._read[number] = error
             else:
-                layout = self._sight.processor.layout(file.size, is_low=image.is_low)
-                self._read[number] = ShownImage(image.field, file, layout)
+                processor = self._sight.processor
+                layout = processor.layout(file.size, is_low=image.is_low)
+                is_shrunk = not image.is_low and processor.shrinks(file.size, layout)
+                self._read[number] = ShownImage(image.field, file, layout, is_shrunk)
         return self._read[number]
 
 
 def losses(images: Iterable[Image], shown: Sequence[ShownImage]) -> Iterator[str]:
     """Of the images in the turns that were kept."""
-    files = {image.field: image.file for image in shown}
-    for image in images:
-        if image.field not in files or image.source is None:
-            yield image.name
-        elif files[image.field].is_animated:
-            yield f"{image.field}.frames"
+    fields = {image.field for image in shown}
+    yield from (image.name for image in images if image.field not in fields or image.source is None)
+    yield from (f"{image.field}.frames" for image in shown if image.file.is_animated)
+    yield from (f"{image.field}.resolution" for image in shown if image.is_shrunk)
 
 
 async def with_views(
-    generation: GenerationRequest, images: Iterable[ShownImage], sight: Sight, owner: str
+    generation: GenerationRequest,
+    images: Iterable[ShownImage],
+    sight: Sight,
+    pool: MemoryPool,
+    owner: str,
 ) -> GenerationRequest:
-    """Decodes the images, and puts their views' ids in place of the image token."""
+    """Checks the images, and puts their views' ids in place of the image token."""
     prompt, placed = list(generation.prompt), list[PlacedView]()
     for image in images:
         with _blamed_on(image.field):
-            views = await sight.views(image.file, image.layout, owner)
+            views = await sight.views(image.file, image.layout, pool, image.field, owner)
         placed += map(PlacedView, image.starts, views)
     for each in placed:
         prompt[each.start : each.end] = each.view.ids
     return replace(generation, prompt=tuple(prompt), views=tuple(placed))
 
 
-def _file_of(source: str, most_pixels: int) -> ImageFile:
+def _bytes_of(source: str) -> bytes:
     """Its media type is not believed: clients often state the wrong one."""
     prefix = _DATA_URL.match(source)
     encoded = source[prefix.end() if prefix else 0 :].replace("-", "+").replace("_", "/")
     try:  # Some use the alphabet for URLs, and some leave the padding out.
-        data = binascii.a2b_base64(encoded + "==")
+        return binascii.a2b_base64(encoded + "==")
     except ValueError as error:
         raise ImageError("it is not valid base64. Encode the whole file") from error
+
+
+def _file_of(source: str, most_pixels: int) -> ImageFile:
+    """A waiting request holds the base64 anyway, so the file keeps no bytes beside that."""
+    load = partial(_bytes_of, source)
     try:
-        return ImageFile.read(data, most_pixels)
+        return replace(ImageFile.read(load(), most_pixels), load=load)
     except TooManyPixelsError as error:
         remedy = "Scale it down, or raise max_image_pixels in the server's config"
         raise ImageError(f"{error}, and the limit is {most_pixels}. {remedy}") from error

@@ -58,7 +58,7 @@ def seen(server):
     places = [at for placed in request.views for at in range(placed.start, placed.end)]
     assert places == [at for at, id_ in enumerate(request.prompt) if id_ < 0]
     assert all(request.prompt[p.start : p.end] == p.view.ids for p in request.views)
-    return [Image.fromarray(placed.view.pixels) for placed in request.views]
+    return [Image.fromarray(p.view.cut()[p.view.number].pixels) for p in request.views]
 
 
 def body_of(route, turns, model="m"):
@@ -200,6 +200,25 @@ def test_what_was_left_out_is_named(server):
     tokens = server.http.post("/tokenize", json=body).json()["tokens"]
     text = server.http.post("/detokenize", json={"model": "blind", "tokens": tokens}).json()
     assert "[image omitted]\nLook." in text["prompt"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_image_that_was_scaled_down_is_named(server, route):
+    large = file_of(Image.new("L", (1300, 1000)))
+    body = body_of(route, [("user", "Look.", picture((70, 70)), large)])
+    expected = [PLACES[route].format(0, 1) + ".resolution"]
+    assert named(server.http.post(route, json=body)) == expected
+    if route in COUNTERS:
+        assert named(server.http.post(COUNTERS[route][0], json=body)) == expected
+        assert named(server.http.post(COUNTERS[route][0], json=body | {"model": "keen"})) == [""]
+
+
+def test_low_detail_is_no_loss_and_a_stored_image_is_one(server):
+    large = file_of(Image.new("L", (1300, 1000)))
+    assert named(server.post(messages=asking(image_part(large, detail="low")))) == [""]
+    id_ = send(server, RESPONSES, ("user", "Look.", large, A)).json()["id"]
+    later = server.http.post(RESPONSES, json={"input": "And?", "previous_response_id": id_})
+    assert named(later) == ["previous_response_id.resolution"]
 
 
 def test_old_images_give_way_with_their_turns(server):

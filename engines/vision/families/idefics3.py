@@ -55,6 +55,13 @@ class Idefics3(Processor, frozen=True):
         [pieces] = self._tiler(image, **steps)["pixel_values"]
         return [np.ascontiguousarray(piece.transpose(1, 2, 0)) for piece in pieces]
 
+    def cutting_bytes(self, layout: Layout) -> int:
+        return 24 * max(math.prod(layout.size), layout.view_count * self._tile**2)
+
+    def shrinks(self, size: Size, layout: Layout) -> bool:
+        is_squeezed = layout.view_count == 1 and max(size) > self._tile
+        return is_squeezed or super().shrinks(size, layout)
+
     @property
     def _tile(self) -> int:
         return self.max_image_size.longest_edge

@@ -47,6 +47,11 @@ class Qwen(Processor, frozen=True):
             rows, columns = (short, most // short) if rows < columns else (most // short, short)
         return Layout(self.TOKEN, (columns * cell, rows * cell), (rows, columns))
 
+    def shrinks(self, size: Size, layout: Layout) -> bool:
+        """Rounding a side to the nearest cell does not count."""
+        half = self._cell // 2
+        return super().shrinks((size[0] - half, size[1] - half), layout)
+
     @property
     def _cell(self) -> int:
         return self.patch_size * self.merge_size

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from engines.vision.decoding import ImageError, ImageFile, TooManyPixelsError
 from tests.vision import file_of, picture
@@ -57,6 +57,24 @@ def test_a_photo_is_upright_as_in_a_viewer(format, orientation):
 )
 def test_what_is_transparent_is_white(mode, format, options):
     assert decoded(file_of(Image.new(mode, (8, 8)), format, **options)).min() == 255
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_a_colour_profile_is_applied_and_a_useless_one_is_passed_over(format):
+    def saved(profile, image=PICTURE):
+        return file_of(image, format, icc_profile=profile, lossless=True)
+
+    def digest(profile):
+        return ImageFile.read(saved(profile), 10**6).hash_pixels()
+
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16be"), "sBGR".encode("utf-16be"))
+    plain = decoded(saved(None))
+    assert np.abs(decoded(saved(swapped)).astype(int) - plain[..., ::-1]).max() <= 2
+    assert digest(swapped) != digest(None) == digest(srgb)
+    assert all(np.array_equal(decoded(saved(own)), plain) for own in (srgb, b"junk", swapped[:200]))
+    assert np.abs(decoded(saved(swapped, GREY)).astype(int) - decoded(saved(None, GREY))).max() <= 2
 
 
 @pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP"])

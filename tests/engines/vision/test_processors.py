@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from engines.files.sources import locate
+from engines.loading.memory import Memory
 from engines.loading.text import load_text
 from engines.options import ModelSpec
 from engines.vision.families import PROCESSORS, processor_for
@@ -61,8 +62,12 @@ def ours(source, tmp_path):
     text = load_text(locate(source), ModelSpec("m", source, tmp_path), 10**5, sees=True)
     asked = ChatRequest.checked({"messages": conversation(*FILES)}).conversation()
     prompt = make_prompt(asked, text, Settings())
-    views = [v for i in prompt.images for v in asyncio.run(text.sight.views(i.file, i.layout))]
-    assert sum(len(view.ids) for view in views) == prompt.ids.count(text.sight.token_id)
+    pool = Memory().host
+    images = [asyncio.run(text.sight.views(i.file, i.layout, pool, i.field)) for i in prompt.images]
+    ids = [id_ for pending in images for view in pending for id_ in view.ids]
+    assert len({*ids}) == prompt.ids.count(text.sight.token_id)
+    views = [view for pending in images for view in pending[0].cut()]
+    assert len(views) == sum(map(len, images))
     return list(prompt.ids), [((v.pixels - v.mean) / v.deviation).transpose(2, 0, 1) for v in views]
 
 
@@ -146,6 +151,22 @@ def test_the_tokens_of_a_photo(family, cap, usual, low):
     processor = processor_for(family, {}, cap)
     layouts = [processor.layout((4000, 3000), is_low=is_low) for is_low in (False, True)]
     assert [layout.view_count * layout.view_tokens for layout in layouts] == [usual, low]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "whole", "shrunk"),
+    [
+        ("idefics3", {}, (2048, 1001), (2049, 100)),
+        ("idefics3", {"do_image_splitting": False}, (512, 512), (513, 100)),
+        ("qwen3_vl", {}, (1039, 1039), (1100, 1100)),
+        ("gemma3", {}, (896, 896), (100, 897)),
+        ("gemma4", {}, (768, 768), (900, 900)),
+    ],
+)
+def test_each_family_knows_when_it_scales_down(family, settings, whole, shrunk):
+    processor = processor_for(family, settings)
+    for size in (whole, shrunk, (9, 9)):
+        assert processor.shrinks(size, processor.layout(size, is_low=False)) is (size == shrunk)
 
 
 SIDES = st.integers(1, 65_535) | st.integers(1, 40)
