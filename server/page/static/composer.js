@@ -2,6 +2,7 @@
 
 import { filesRead } from "./attachments.js";
 import { current } from "./current.js";
+import { askToKeep } from "./database.js";
 import { assign, byId, isSendKey, returnToMessage, showingProblems } from "./dom.js";
 import { chosenModel } from "./models.js";
 import { ask } from "./replying.js";
@@ -23,6 +24,7 @@ const send = showingProblems(async () => {
   ask(current, { ...current.draft, parent: current.shown.at(-1)?.id ?? null });
   current.setDraft({ text: "", images: [] });
   scrollToEnd();
+  askToKeep();
 });
 
 question.oninput = () => current.setDraft({ text: question.value });

@@ -9,6 +9,7 @@ const NEWER = "A newer Tokenmill has stored its conversations here, and they are
 const OPEN_MILLISECONDS = 5000;
 let database;
 let whyClosed;
+let keeping;
 
 const within = (conversation) => IDBKeyRange.bound([conversation], [conversation, []]);
 
@@ -35,6 +36,11 @@ export async function open(onClosed) {
   } catch (error) {
     close(error.name === "VersionError" ? NEWER : `The browser's storage cannot be opened (${error.message})`);
   }
+}
+
+/** Or a browser that is short of disk may clear the database. Firefox asks the user, so only once. */
+export function askToKeep() {
+  keeping ??= navigator.storage?.persist?.().catch(() => false);
 }
 
 /** Without a conversation, the records of all. */

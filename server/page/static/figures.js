@@ -2,12 +2,16 @@
 
 const ENDINGS = { length: "cut at the token limit", stopped: "stopped", edited: "edited by you" };
 const IMAGE_FIELD = "messages[].content[].image_url";
+const isResolution = (name) => name.endsWith(".resolution");
 
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const duration = (milliseconds) => (milliseconds < 1000 ? `${milliseconds} ms` : `${(milliseconds / 1000).toFixed(1)} s`);
 
 export function figuresOf({ figures = {}, ending, format, text, thoughts }, isRunning) {
   const { firstTokenMs, promptTokens, droppedMessages, ignored } = figures;
+  const lost = ignored ? ignored.split(", ") : [];
+  const leftOut = lost.filter((name) => !isResolution(name)).join(", ");
+  const shrunk = lost.filter(isResolution).length;
   const notes = [
     isRunning && !text && (thoughts ? "Thinking…" : "Waiting for the model…"),
     firstTokenMs !== undefined && `first token after ${duration(firstTokenMs)}`,
@@ -16,7 +20,8 @@ export function figuresOf({ figures = {}, ending, format, text, thoughts }, isRu
     ending ? ENDINGS[ending] : !isRunning && "unfinished",
     ending === "stop" && !text && "the model wrote nothing",
     droppedMessages && `no room for ${counted(droppedMessages, "old message")}`,
-    ignored && `ignored: ${ignored.replace(IMAGE_FIELD, "earlier images")}`,
+    shrunk && `${counted(shrunk, "image")} scaled down`,
+    leftOut && `ignored: ${leftOut.replace(IMAGE_FIELD, "earlier images")}`,
   ];
   return notes.filter(Boolean).join(" · ");
 }

@@ -12,9 +12,9 @@ export async function imageFrom(file) {
     throw new Error(`${file.name} is not an image that this browser can read. PNG, JPEG, WebP and GIF work.`);
   });
   const isFit = SERVER_READS.includes(file.type) && file.size <= MOST_BYTES;
-  const url = isFit ? await dataUrl(file) : asSmallJpeg(bitmap);
+  const image = isFit ? { url: await dataUrl(file) } : asSmallJpeg(bitmap);
   bitmap.close();
-  return { name: file.name, url };
+  return { name: file.name, ...image };
 }
 
 const dataUrl = (file) => new Promise((resolve, reject) => {
@@ -31,18 +31,20 @@ function asSmallJpeg(bitmap) {
   const context = Object.assign(canvas.getContext("2d"), { fillStyle: "white", imageSmoothingQuality: "high" });
   context.fillRect(0, 0, width, height); // As the server does with transparency.
   context.drawImage(bitmap, 0, 0, width, height);
-  return canvas.toDataURL("image/jpeg", 0.9);
+  const note = scale < 1 ? `scaled down to ${width} × ${height}` : "changed to JPEG";
+  return { url: canvas.toDataURL("image/jpeg", 0.9), note };
 }
 
 /** With `onRemove`, each has a button for that. */
 export function thumbnails(conversation, ids, onRemove) {
   return ids.filter((id) => conversation.image(id)).map((id) => {
-    const { name, url } = conversation.image(id);
+    const { name, url, note } = conversation.image(id);
     const enlarge = () => {
       Object.assign(byId("large-image"), { src: url, alt: name });
       byId("image-dialog").showModal();
     };
     const remover = onRemove ? [button("×", () => onRemove(id), { className: "remove", ariaLabel: `Remove ${name}` })] : [];
-    return element("span", { className: "thumbnail" }, [button(element("img", { src: url, alt: name }), enlarge), ...remover]);
+    const caption = note ? [element("small", {}, [note])] : [];
+    return element("span", { className: "thumbnail" }, [button(element("img", { src: url, alt: name }), enlarge), ...remover, ...caption]);
   });
 }

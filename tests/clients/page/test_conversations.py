@@ -195,3 +195,10 @@ def test_the_next_request_is_shown_as_it_is_then_sent(page, received):
     press(page, "Close")
     ask(page, "Two?")
     assert received() == shown
+
+
+def test_the_first_message_asks_the_browser_to_keep_the_database(page):
+    page.evaluate("() => { window.asked = 0; navigator.storage.persist = async () => ++asked; }")
+    ask(page, "One?")
+    ask(page, "Two?")
+    assert page.evaluate("asked") == 1

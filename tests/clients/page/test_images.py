@@ -107,6 +107,7 @@ def test_photos_are_scaled_down_upright_and_more_fit_than_local_storage_holds(
     assert [Image.open(io.BytesIO(file)).size for file in files] == [(1536, 2048)] * 3
     page.reload()
     expect(page.locator(".user img")).to_have_count(3)
+    expect(page.locator(".user small")).to_contain_text(["scaled down to 1536"] * 3)
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
@@ -127,3 +128,9 @@ def test_a_model_that_cannot_see_says_that_it_missed_earlier_images(page, tmp_pa
     ask(page, "What is it?")
     pick(page, "chat")
     expect(ask(page, "One?")).to_contain_text("ignored: earlier images")
+
+
+def test_a_reply_says_that_its_image_was_scaled_down(page, tmp_path):
+    Image.new("L", (5000, 4000)).save(tmp_path / "a.png")
+    page.locator("#files").set_input_files(tmp_path / "a.png")
+    expect(ask(page, "What is it?")).to_contain_text("1 image scaled down")
