@@ -85,10 +85,13 @@ def _logits(runner: NativeRunner, sight: Sight, ids: list[int], path: Path, last
     assert runner.vision
     file = ImageFile.read(path.read_bytes(), 2**26)
     placed = []
-    for view in asyncio.run(sight.views(file, sight.processor.layout(file.size, is_low=False))):
+    layout = sight.processor.layout(file.size, is_low=False)
+    pending = asyncio.run(sight.views(file, layout, Memory().host, path.name))
+    for view in pending:
         placed.append(one := PlacedView(ids.index(sight.token_id), view))
         ids[one.start : one.end] = view.ids
-    encoded = {p.start: e for p in placed for e in runner.vision.encode(p.view) if e is not None}
+    views = zip(placed, pending[0].cut(), strict=True)
+    encoded = {p.start: e for p, view in views for e in runner.vision.encode(view) if e is not None}
     rows = []
     for start in range(0, len(ids), STEP_TOKENS):
         end = min(start + STEP_TOKENS, len(ids))

@@ -23,7 +23,7 @@ class _Eyes:
     is_read_whole = False
 
     def encode(self, view):
-        yield np.zeros((1, len(view.ids), 1), np.float32)
+        yield np.zeros((1, view.grid[0] * view.grid[1], 1), np.float32)
 
 
 class ScriptedRunner(KVCache):

@@ -12,7 +12,7 @@ from typing import Self
 
 from engines.errors import DamagedConversionError, EngineError, SourceChangedError
 from engines.files.progress import Report, unreported
-from engines.generation.encodings import RECENT_ENCODINGS_BYTES
+from engines.generation.encodings import OPEN_IMAGES_BYTES, RECENT_ENCODINGS_BYTES
 from engines.models.encoder import VisionEncoder
 from engines.native.calibration.sample import Blueprint
 from engines.native.calibration.texts import picture
@@ -26,7 +26,7 @@ from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.types import View
 from engines.vision.families import processor_for
-from engines.vision.sight import RECENT_VIEWS_BYTES
+from engines.vision.sight import DECODING_BYTES
 from engines.weights.checkpoint import TensorNames
 from engines.weights.conversion import Conversion
 from engines.weights.origins import Origin
@@ -57,8 +57,8 @@ class Tower:
                 raise
             return cls(origin, spec, note=f"it takes no images: {error}")
         working = program.workspace_bytes(processor.most_view_tokens * encoder.merged_side**2)
-        recent = RECENT_VIEWS_BYTES + RECENT_ENCODINGS_BYTES
-        return cls(origin, spec, program, program.weight_bytes + working + recent)
+        images = DECODING_BYTES + OPEN_IMAGES_BYTES + RECENT_ENCODINGS_BYTES
+        return cls(origin, spec, program, program.weight_bytes + working + images)
 
     def prepare(self, report: Report) -> Callable[[], VisionRunner | None]:
         try:

@@ -39,7 +39,7 @@ class Registry:
         self.memory = memory
         self._entries: dict[str, Entry] = {}
         self._residents = Residents()
-        self._texts = Texts()
+        self._texts = Texts(memory)
         self.is_closing = False
         """Then new requests are refused."""
         self.is_preloading = False

@@ -31,7 +31,8 @@ async def start(exchange: Exchange, name: str, asked: Conversation) -> tuple[Rep
     if len(prompt.ids) >= model.text.context:
         raise too_long(asked, len(prompt.ids), model.text.context)
     if prompt.images and (sight := model.text.sight):
-        generation = await with_views(generation, prompt.images, sight, exchange.owner)
+        pool = exchange.registry.memory.host
+        generation = await with_views(generation, prompt.images, sight, pool, exchange.owner)
     text_tools = {name for name, tool in asked.tools.offered.items() if tool.takes_text}
     return Reply(exchange, model, generation, text_tools), prompt
 

@@ -110,6 +110,7 @@ class Exchange:
             return asked
 
         asked = await self.off_loop(read)
+        self._body = b""  # The request may yet wait for long.
         self._streams = getattr(asked, "stream", False)
         return asked
 

@@ -1,11 +1,13 @@
 """A tiny random model of each family that sees, and prompts with images for it."""
 
+import hashlib
+
 import numpy as np
 import torch
 import transformers
 from transformers import AutoConfig
 
-from engines.types import PlacedView, Span, View
+from engines.types import PendingView, PlacedView, Span, View
 from tests import tiny
 from tests.engines.native import families
 from tests.engines.native.families import heads, wrapped
@@ -98,14 +100,16 @@ def _blotches(rng, grid, cell):
 def prompt_with(some):
     ids, placed = [5, 6, 7], []
     for view in some:
-        placed.append(PlacedView(len(ids) + 1, view))
-        ids += [BEFORE, *view.ids, AFTER, *range(20, 31)]
+        digest = hashlib.sha256(view.pixels.tobytes()).digest()
+        pending = PendingView(lambda view=view: [view], 0, view.grid, digest)
+        placed.append(PlacedView(len(ids) + 1, pending))
+        ids += [BEFORE, *pending.ids, AFTER, *range(20, 31)]
     return tuple(ids), tuple(placed)
 
 
 def reference_logits(model, prompt, placed):
     ids = torch.tensor([[IMAGE if id_ < 0 else id_ for id_ in prompt]])
-    family, images = model.config.model_type, [one.view.pixels for one in placed]
+    family, images = model.config.model_type, [one.view.cut()[0].pixels for one in placed]
     options = {"do_resize": False, "return_tensors": "pt", "input_data_format": "channels_last"}
     halves, kinds = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}, (ids == IMAGE).long()
     if family.startswith("qwen"):
@@ -124,7 +128,7 @@ def reference_logits(model, prompt, placed):
 
 
 def logits_of(runner, prompt, placed, cuts=()):
-    encoded = {one.start: list(runner.vision.encode(one.view))[-1] for one in placed}
+    encoded = {one.start: list(runner.vision.encode(*one.view.cut()))[-1] for one in placed}
     rows = []
     for start, end in zip([0, *cuts], [*cuts, len(prompt)], strict=True):
         own = {
