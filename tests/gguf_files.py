@@ -109,15 +109,19 @@ def convert(folder, path, kind=Type.F32, changes={}, **options):  # noqa: B006
     return path
 
 
-def save_in_ollama(store, name, **layers):
-    """`name` is HOST/NAMESPACE/MODEL/TAG, and each layer is bytes."""
-    manifest, listed = store / "manifests" / name, []
-    for folder in (manifest.parent, store / "blobs"):
-        folder.mkdir(parents=True, exist_ok=True)
-    for kind, data in layers.items():
-        digest = hashlib.sha256(data).hexdigest()
-        (store / "blobs" / f"sha256-{digest}").write_bytes(data)
-        listed.append(
-            {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": f"sha256:{digest}"}
-        )
-    manifest.write_text(json.dumps({"schemaVersion": 2, "layers": listed}))
+def as_blob(store, data, media_type):
+    digest = hashlib.sha256(data).hexdigest()
+    (store / "blobs").mkdir(parents=True, exist_ok=True)
+    (store / "blobs" / f"sha256-{digest}").write_bytes(data)
+    return {"mediaType": media_type, "digest": f"sha256:{digest}"}
+
+
+def save_in_ollama(store, name, config=None, **layers):
+    """`name` is HOST/NAMESPACE/MODEL/TAG, and each layer is bytes. Returns the manifest's path."""
+    (manifest := store / "manifests" / name).parent.mkdir(parents=True, exist_ok=True)
+    listed = [as_blob(store, v, f"application/vnd.ollama.image.{k}") for k, v in layers.items()]
+    content = {"schemaVersion": 2, "layers": listed}
+    if config:
+        content["config"] = as_blob(store, json.dumps(config).encode(), "application/json")
+    manifest.write_text(json.dumps(content))
+    return manifest

@@ -56,9 +56,8 @@ class CallGrammar:
         if form.id_marker:
             before, _, after = form.head.partition("NAME")
             exact = self._rules.exact
-            return (
-                f"{exact(before + name)} ({exact(form.id_marker)} /{WRITTEN_ID}/)? {exact(after)}"
-            )
+            id_ = f"({exact(form.id_marker)} /{WRITTEN_ID}/)?"
+            return f"{exact(before + name)} {id_} {exact(after)}"
         heads = (head.replace("NAME", name) for head in (form.head, *form.other_heads))
         return self._rules.add(*map(self._rules.exact, heads))
 

@@ -28,6 +28,7 @@ from engines.loading.text import ModelText, load_text
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec
 from engines.types import Encoder, ModelRunner, Sampling, SeeingRunner
+from tokenizers_ext.chat.prompts import LACKS_TEMPLATE
 
 logger = logging.getLogger("tokenmill")
 
@@ -66,7 +67,9 @@ def prepare_model(
         is_converted = not plan.conversion or plan.conversion.exists()
         if not (is_converted and all(map(files.has_fetched, plan.files))):
             # These fail before the long work.
-            load_text(files, spec, choice.sizing.context, plan.sees)
+            text = load_text(files, spec, choice.sizing.context, plan.sees)
+            if choice.tasks[0] == "generation" and not text.prompter.can_chat:
+                logger.warning("%s can only complete texts. It %s.", spec.name, LACKS_TEMPLATE)
             _default_sampling(files)
         check_disk_space(files, plan)
         choice = _with_draft_prepared(choice, memory, report, must_fit=must_fit)

@@ -33,11 +33,13 @@ def _tokens(subject: Subject, sample: Texts) -> str:
 def _prompt(subject: Subject) -> str:
     subject.need_template()
     tokenizer, ours = _their_tokenizer(subject), subject.tokens(messages=CONVERSATION)
+    system = [{"role": "system", "content": subject.text.system}] * bool(subject.text.system)
+    chat = [*system, *CONVERSATION]
     # A model that sees keeps its template with its processor, which needs torchvision.
     is_elsewhere = subject.text.spec.chat_template or subject.abilities.sees
     options = {"chat_template": subject.abilities.template} if is_elsewhere else {}
-    as_parts = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in CONVERSATION]
-    for messages in (CONVERSATION, as_parts):
+    as_parts = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in chat]
+    for messages in (chat, as_parts):
         try:
             theirs = tokenizer.apply_chat_template(
                 messages, add_generation_prompt=True, tokenize=False, **options

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from constraints.channels import Channels
 from constraints.thinking import Markers
@@ -39,10 +40,23 @@ def abilities_of(text: ModelText) -> Abilities:
 
 async def can_see(registry: Registry, name: str) -> bool:
     """That depends on its engine, so it is planned first."""
+    return (await planned(registry, name)).sees
+
+
+async def needs_download(registry: Registry, name: str) -> bool:
+    """Of a model that writes."""
+    if (entry := registry.entry(name)).model or isinstance(entry.spec.source, Path):
+        return False
+    if not (choice := (await planned(registry, name)).choice) or choice.recipe:
+        return False
+    return not all(map(choice.files.has_fetched, choice.sizing.plan.files))
+
+
+async def planned(registry: Registry, name: str) -> Entry:
     if not registry.entry(name).choice:
         with suppress(InsufficientMemoryError):  # It has a plan all the same.
             await registry.plan(name)
-    return registry.entry(name).sees
+    return registry.entry(name)
 
 
 async def plan_all(registry: Registry, names: Iterable[str]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from engines.loading.model import LoadedModel
 from engines.loading.text import ModelText
 from engines.types import GenerationRequest
-from server.conversation.abilities import can_see
+from server.conversation.abilities import can_see, needs_download
 from server.conversation.decoding import Decoding
 from server.conversation.form import loosened, make_form, passage_form
 from server.conversation.images import refuse_unseen, with_views
@@ -22,6 +22,7 @@ async def start(exchange: Exchange, name: str, asked: Conversation) -> tuple[Rep
     _check_decoding(asked.decoding, exchange)
     _check_size(asked, exchange)
     await _check_sight(asked, exchange, name)
+    await _check_template(asked, exchange, name)
     model = await exchange.generator(name)
     prompt = await _prompt(exchange, asked, model.text, must_fit=True)
     compiles = bool(asked.format or asked.tools.offered)
@@ -97,6 +98,14 @@ async def _check_sight(asked: Conversation, exchange: Exchange, name: str) -> No
     """
     if asked.images:
         refuse_unseen(asked, name, sees=await can_see(exchange.registry, name))
+
+
+async def _check_template(asked: Conversation, exchange: Exchange, name: str) -> None:
+    """Before any weights are downloaded for a model that cannot chat."""
+    if await needs_download(exchange.registry, name):
+        text = await exchange.registry.text(name)
+        if not text.prompter.can_chat:
+            await _prompt(exchange, asked, text, must_fit=False)
 
 
 def _check_decoding(decoding: Decoding, exchange: Exchange) -> None:

@@ -57,6 +57,8 @@ REPLIES = {
     "lfm2": """Wait.<|tool_call_start|>[weather(city='Os"lo\\n水 </par', days=2, unit="C", """
     'hours=[1, 2], note=None, code="NO"), now()]<|tool_call_end|>',
     "mistral-args": f"Wait.[TOOL_CALLS]weather[ARGS]{ARGUMENTS}[TOOL_CALLS]now[ARGS]{{}}",
+    "mistral-ids": f"Wait.[TOOL_CALLS]weather[CALL_ID]a12345678[ARGS]{ARGUMENTS}"
+    "[TOOL_CALLS]now[ARGS]{}",
     "harmony": f"to=functions.weather <|constrain|>json<|message|>{ARGUMENTS}",
     "llama3": f'{{"name": "weather", "parameters": {ARGUMENTS}}}',
     "mistral": f'Wait.[TOOL_CALLS][{{"name": "weather", "arguments": {ARGUMENTS}, "id": '

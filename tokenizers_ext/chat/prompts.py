@@ -12,7 +12,10 @@ from tokenizers_ext.files import NAMED_TEMPLATES, PROCESSOR_TEMPLATE
 from tokenizers_ext.settings import Settings, read_json
 from tokenizers_ext.tokenizer import Tokenizer
 
-_SET_ONE = "set chat_template in its entry in config.yaml, or pass --chat-template"
+LACKS_TEMPLATE = (
+    "has no chat template. Serve its instruct variant, set chat_template in its entry in "
+    "config.yaml, or pass --chat-template"
+)
 
 
 class Prompter:
@@ -70,9 +73,7 @@ class Prompter:
                 f"This model has no default chat template. Set 'chat_template' to one of: {names}.",
                 "chat_template",
             )
-        raise ChatTemplateError(
-            f"This model has no chat template. Serve its instruct variant, {_SET_ONE}."
-        )
+        raise ChatTemplateError(f"This model {LACKS_TEMPLATE}.")
 
     def encode(self, conversation: Conversation) -> list[int]:
         """Control tokens in messages, tools and variables stay text."""

@@ -13,6 +13,7 @@ from engines.models.encoder import VisionEncoder
 from engines.models.family import Family
 
 FAMILIES = tuple(module.name for module in pkgutil.iter_modules(__path__))
+_OUTER_KEYS = ("architectures", "quantization_config")
 
 
 def describe(
@@ -26,6 +27,7 @@ def describe(
         raise UnsupportedModelError(
             f"its architecture, {config.model_type}, is none of {', '.join(families)}"
         )
+    config = _as_its_class(config)
     family = _family(config)
     if config.quantization not in (None, *family.QUANTIZATIONS, *quantizations):
         raise UnsupportedModelError(f"its weights are already quantised ({config.quantization})")
@@ -44,6 +46,17 @@ def describe_vision(config: ModelConfig) -> VisionEncoder | None:
         return _family(config).model_validate(config.stated).vision()
     except ValidationError as error:
         raise UnsupportedModelError.in_file("config.json", error) from error
+
+
+def _as_its_class(config: ModelConfig) -> ModelConfig:
+    """A text model that was cut out of a wrapper may still have that one's class and names."""
+    outer = config.model_type.removesuffix("_text")
+    if outer == config.model_type or outer not in FAMILIES:
+        return config
+    kept = {key: config.stated[key] for key in _OUTER_KEYS if key in config.stated}
+    stated = {"model_type": outer, "text_config": config.stated, "tie_word_embeddings": False}
+    wrapped = ModelConfig(stated | kept)
+    return wrapped if {*config.classes} & {*_family(wrapped).CLASSES} else config
 
 
 def _family(config: ModelConfig) -> type[Family]:

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
@@ -12,12 +11,11 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 from pydantic import AliasChoices, Field
 
-from engines.errors import InsufficientMemoryError
 from engines.gguf.files import GgufFiles
 from engines.loading.choice import Choice
 from engines.registry.catalog import LATEST
 from engines.registry.entry import Entry
-from server.conversation.abilities import Abilities, abilities_of, modified_at, plan_all
+from server.conversation.abilities import Abilities, abilities_of, modified_at, plan_all, planned
 from server.http.exchange import Exchange
 from server.http.wire import Json, WireModel
 
@@ -61,13 +59,11 @@ async def list_loaded(exchange: Exchange) -> Response:
 
 async def show(exchange: Exchange) -> Response:
     name = (await exchange.parse(OneModel.checked)).model
-    entry = exchange.registry.entry(name)
-    if not entry.choice:
-        with suppress(InsufficientMemoryError):  # It is described all the same.
-            await exchange.registry.plan(name)
+    entry = await planned(exchange.registry, name)
     choice = entry.choice
     assert choice
-    abilities = None if choice.recipe else abilities_of(await exchange.registry.text(name))
+    text = None if choice.recipe else await exchange.registry.text(name)
+    abilities = abilities_of(text) if text else None
     family, context = _family(choice), choice.sizing.context
     facts = {
         "general.architecture": family,
@@ -81,6 +77,7 @@ async def show(exchange: Exchange) -> Response:
             "modelfile": "",
             "parameters": f"num_ctx {context}",
             "template": _template(abilities) if abilities else "",
+            **({"system": text.system} if text and text.system else {}),
             "details": _details(choice),
             "model_info": {key: value for key, value in facts.items() if value},
             "capabilities": list(_capabilities(abilities)) if abilities else [choice.tasks[0]],

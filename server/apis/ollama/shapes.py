@@ -105,6 +105,7 @@ class Shown(Shape):
     modelfile: str
     parameters: str
     template: str
+    system: str = ""
     details: Details
     model_info: dict[str, str | int]
     capabilities: list[

@@ -8,8 +8,10 @@ from engines.files.sources import in_ollama, locate
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from engines.registry.removal import delete_files
-from tests.gguf_files import convert, save_in_ollama, write
+from tests.gguf_files import as_blob, convert, save_in_ollama, write
 from tests.in_process import serving
+from tests.live import user
+from tests.server.test_agents import prompt_of
 
 LIBRARY = "registry.ollama.ai/library"
 
@@ -31,9 +33,47 @@ def test_a_model_is_served_by_its_name_and_the_store_is_only_read(tiny_folder, t
     before, cache = contents(store), tmp_path / "converted"
     with serving("mill:1b", cache_dir=cache, context="512") as server:
         assert len({server.text(temperature=None, max_tokens=9) for _ in range(3)}) == 1
-        assert "left out of its Modelfile: parameter num_ctx, system layer" in server.log
-    assert delete_files(ModelSpec("m", "mill:1b", cache), None)
+        assert "left out of its Modelfile: parameter num_ctx\n" in server.log
+        assert (
+            server.http.post("/api/show", json={"model": "mill:1b"}).json()["system"] == "Be brief."
+        )
+    assert delete_files(ModelSpec("m", "mill:1b", cache), None, lambda _: True)
     assert contents(store) == before
+
+
+@pytest.mark.parametrize(
+    ("entry", "usual"), [({}, "Be brief."), ({"system": "Rhyme."}, "Rhyme."), ({"system": ""}, "")]
+)
+def test_a_system_message_holds_where_a_request_has_none(
+    tiny_folder, tmp_path, store, entry, usual
+):
+    model = convert(tiny_folder, tmp_path / "m.gguf").read_bytes()
+    save_in_ollama(store, f"{LIBRARY}/mill/1b", model=model, system=b"Be brief.")
+    config = json.dumps({"preload": False, "models": {"m": {"source": "mill:1b"} | entry}})
+    with serving(config=config, cache_dir=tmp_path, ready=False) as server:
+        opening = f"<|start|>system\n{usual}<|end|>\n" * bool(usual)
+        assert prompt_of(server, user("Hi")).startswith(f"{opening}<|start|>user\nHi")
+        for role in ("system", "developer"):
+            own = prompt_of(server, [{"role": role, "content": "Shout."}, *user("Hi")])
+            assert own.startswith("<|start|>system\nShout.<|end|>\n<|start|>user")
+
+
+@pytest.mark.parametrize("is_list", [False, True])
+def test_the_newer_layout_is_read_and_beats_the_older(store, is_list):
+    old = save_in_ollama(store, f"{LIBRARY}/mill/1b", model=b"new")
+    content = old.read_bytes()
+    save_in_ollama(store, f"{LIBRARY}/mill/1b", model=b"older")
+    if is_list:
+        unpulled = {"mediaType": "", "digest": f"sha256:{'0' * 64}", "runner": "llamacpp"}
+        mlx = as_blob(store, b"{}", "") | {"runner": "mlx", "format": "safetensors"}
+        children = [mlx, unpulled, as_blob(store, content, "") | {"runner": "ggml"}]
+        content = json.dumps({"manifests": children}).encode()
+    (link := store / "manifests-v2/ollama.com/library/mill/1b").parent.mkdir(parents=True)
+    link.symlink_to(store / "blobs" / as_blob(store, content, "")["digest"].replace(":", "-"))
+    for name in ("mill:1b", "ollama.com/library/mill:1b", "registry.ollama.ai/library/mill:1b"):
+        assert [*locate(name).sizes.values()] == [len(b"new")]
+    with pytest.raises(EngineError, match=r"holds mill:1b\. "):
+        locate("mill:2b")
 
 
 def test_names_are_read_as_ollama_reads_them(store):

@@ -1,4 +1,4 @@
-"""Each family thinks, calls and answers in its own format, under its real template."""
+"""Each family thinks, calls and answers in its own format, under its real template or ours."""
 
 import json
 import re
@@ -10,11 +10,10 @@ from tests.in_process import serving
 from tests.live import user
 from tests.server.test_agents import WEATHER, named, post, prompt_of, result
 from tests.vocabularies import PUBLIC_DATA, write_config
+from tokenizers_ext.chat import builtin
 from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.tokenizer import Tokenizer
-
-pytestmark = pytest.mark.public
 
 CONTROL = re.compile(r'<\|[\w"]+\|?>|<\w+\|>|\[/?[A-Z_]{4,}\]')
 ORDINARY = re.compile(r"</?(?:think|tool_call|tool_response|arg_key|arg_value)>")
@@ -69,12 +68,27 @@ FAMILIES = {
     "LFM2-8B-A1B": ("<|im_end|>", "assistant\n", "", PYTHON, ("assistant\n", "Wet.")),
     "LFM2.5-Instruct": ("<|im_end|>", "assistant\n", "", PYTHON, ("assistant\n", "Wet.")),
 }
+MISTRAL = FAMILIES["mistralai-Ministral-3-14B-Reasoning-2512"]
+BUILT_IN = {
+    "harmony": (builtin.harmony(), FAMILIES["openai-gpt-oss-120b"]),
+    "gemma4": (
+        builtin.gemma4(is_large=False),
+        (*FAMILIES["google-gemma-4-31B-it"][:4], ("thought\n", "<channel|>Wet.")),
+    ),
+    "mistral v13": (builtin.mistral("v13", lambda _: True), MISTRAL),
+    "mistral v11": (
+        builtin.mistral("v11", lambda _: False),
+        (*MISTRAL[:2], "", f"[TOOL_CALLS]weather[CALL_ID]aaaaaaaaa[ARGS]{OSLO}", MISTRAL[4]),
+    ),
+}
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=[*BUILT_IN, *(pytest.param(n, marks=pytest.mark.public) for n in FAMILIES)])
 def family(request, tmp_path, cache_dir, monkeypatch):
-    end, start, thoughts, call, answer = FAMILIES[request.param]
-    source = (PUBLIC_DATA / f"chat-templates/{request.param}.jinja").read_text()
+    source, (end, start, thoughts, call, answer) = BUILT_IN.get(request.param) or (
+        (PUBLIC_DATA / f"chat-templates/{request.param}.jinja").read_text(),
+        FAMILIES[request.param],
+    )
     tiny.save_scripted(tmp_path, {"Weather?": (start, thoughts + call), "Sleet": answer})
     tiny.edit_json(tmp_path / "generation_config.json", eos_token_id=None)
     tiny.edit_json(tmp_path / "config.json", eos_token_id=None)
@@ -141,6 +155,6 @@ def test_a_turn_with_a_call_is_read_and_replayed_as_it_was_written(family):
     history = [*user("Weather?"), message, result("Sleet", made["id"])]
     answered = post(server, messages=history, **asked)
     assert (answered.json()["choices"][0]["message"]["content"], named(answered)) == ("Wet.", [""])
-    assert thoughts + call in prompt_of(server, history)
+    assert thoughts + call in re.sub(r"(?<=ID])\w{9}", "a" * 9, prompt_of(server, history))
     replayed = post(server, "/tokenize", messages=history).json()["tokens"]
     assert {backend.token_to_id(marker) for marker in CONTROL.findall(call)} <= {*replayed}

@@ -1,0 +1,127 @@
+"""Our templates, against the makers' own libraries and templates."""
+
+import base64
+import json
+
+import pytest
+from mistral_common.protocol.instruct.request import ChatCompletionRequest
+from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+from mistral_common.tokens.tokenizers.tekken import Tekkenizer
+
+from constraints.tools.formats import FORMATS
+from constraints.tools.prompt import own_format
+from tests import tiny
+from tests.live import user
+from tests.vocabularies import PUBLIC_DATA, write_config
+from tokenizers_ext.chat import builtin
+from tokenizers_ext.chat.prompts import Prompter
+from tokenizers_ext.chat.template import Template
+from tokenizers_ext.chat.types import Conversation
+from tokenizers_ext.tokenizer import Tokenizer
+
+MEMBERS = {
+    "city": {"type": "string", "description": "Its name"},
+    "days": {"type": "array", "items": {"type": "integer"}},
+    "unit": {"type": "string", "enum": ["C", "F"]},
+}
+PARAMETERS = {"type": "object", "properties": MEMBERS, "required": ["city"]}
+FUNCTION = {"name": "weather", "description": "A forecast", "parameters": PARAMETERS}
+TOOLS = [{"type": "function", "function": FUNCTION}]
+ARGUMENTS = {"city": "水", "days": [1, 2]}
+CALL = {
+    "id": "a12345678",
+    "type": "function",
+    "function": {"name": "weather", "arguments": ARGUMENTS},
+}
+CHAT = [
+    {"role": "system", "content": "Be brief."},
+    *user("Hi"),
+    {"role": "assistant", "content": "Hello."},
+    *user("Weather?"),
+    {"role": "assistant", "content": "", "tool_calls": [CALL]},
+    {"role": "tool", "content": "Sleet", "tool_call_id": CALL["id"], "name": "weather"},
+    {"role": "assistant", "content": "Wet."},
+    *user("Thanks"),
+]
+ENDS = (2, 4, 6, 8)
+
+
+def save_tekken(folder, version):
+    special = [str(token["token_str"].value) for token in Tekkenizer.DEPRECATED_SPECIAL_TOKENS]
+    special += ["[ARGS]", "[CALL_ID]"] * (int(version[1:]) >= 11)
+    vocab = [
+        {"rank": n, "token_bytes": base64.b64encode(bytes([n])).decode(), "token_str": None}
+        for n in range(256)
+    ]
+    config = {"pattern": r"\S+|\s+", "version": version, "num_vocab_tokens": 256}
+    config |= {"default_vocab_size": 286, "default_num_special_tokens": 30}
+    listed = [{"rank": n, "token_str": t, "is_control": True} for n, t in enumerate(special)]
+    content = {"config": config, "vocab": vocab, "special_tokens": listed}
+    (folder / "tekken.json").write_text(json.dumps(content))
+    return Tokenizer.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("version", "form"),
+    [("v3", "mistral"), ("v7", "mistral"), ("v11", "mistral-ids"), ("v13", "mistral-args")],
+)
+def test_a_tekken_file_alone_chats_as_mistrals_library_does(tmp_path, version, form):
+    prompter = Prompter.load(tokenizer := save_tekken(tmp_path, version))
+    theirs = MistralTokenizer.from_file(str(tmp_path / "tekken.json"))
+    for end in ENDS:
+        # Where the oldest format has its system message, that depends on the last turn.
+        messages = CHAT[version == "v3" : end]
+        request = ChatCompletionRequest(messages=messages, tools=TOOLS)
+        expected = tokenizer.decode(theirs.encode_chat_completion(request).tokens)
+        assert tokenizer.decode(prompter.encode(Conversation(messages, TOOLS))) == expected
+    assert own_format(prompter.template_for(Conversation(()))) == FORMATS[form]
+    assert prompter.end_of_turn_ids() == {tokenizer.eos_id}
+
+
+def test_a_tekken_version_that_we_do_not_know_gets_no_template(tmp_path):
+    assert not Prompter.load(save_tekken(tmp_path, "v99")).can_chat
+
+
+def test_a_processors_template_serves_a_model_that_takes_no_images_and_tools_get_ours(tmp_path):
+    backend = tiny.byte_level_tokenizer()
+    backend.add_special_tokens(["</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[TOOL_CALLS]"])
+    backend.save(str(tmp_path / "tokenizer.json"))
+    write_config(tmp_path, eos_token="</s>")
+    own = "[SYSTEM_PROMPT]Its own{% for m in messages %}[INST]{{ m.content }}[/INST]{% endfor %}"
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": own}))
+    prompter = Prompter.load(Tokenizer.load(tmp_path))
+    assert prompter.template_for(Conversation(user("Hi"))).source == own
+    assert own_format(prompter.template_for(Conversation(user("Hi"), TOOLS))) == FORMATS["mistral"]
+
+
+def test_an_end_marker_that_is_added_but_not_special_still_ends_a_turn(tmp_path):
+    backend = tiny.byte_level_tokenizer()
+    backend.add_tokens(["<|im_end|>"])
+    backend.save(str(tmp_path / "tokenizer.json"))
+    write_config(tmp_path, chat_template=tiny.TEMPLATE.replace("<|end", "<|im_end"))
+    ends = Prompter.load(Tokenizer.load(tmp_path)).end_of_turn_ids()
+    assert ends == {backend.token_to_id("<|im_end|>")}
+
+
+@pytest.mark.public
+@pytest.mark.parametrize("variables", [{}, {"enable_thinking": True, "reasoning_effort": "low"}])
+@pytest.mark.parametrize(
+    ("name", "ours"),
+    [
+        ("gemma-4-31B-later", builtin.gemma4(is_large=True)),
+        ("openai-gpt-oss-120b", builtin.harmony()),
+        ("google-gemma-2-2b-it", builtin.gemma()),
+    ],
+    ids=["gemma4", "harmony", "gemma"],
+)
+def test_ours_write_what_the_published_ones_do(name, ours, variables):
+    theirs = (PUBLIC_DATA / f"chat-templates/{name}.jinja").read_text()
+    chat = [m | {"reasoning_content": "Hm."} if m["role"] == "assistant" else m for m in CHAT]
+    for end in ENDS if "tools" in theirs else ENDS[:2]:
+        for tools in ([], TOOLS):
+            asked = Conversation(chat[:end], tools, chat_template_kwargs=variables)
+            own, expected = (
+                Template(s, {"bos_token": "<s>"}).render(asked) for s in (ours, theirs)
+            )
+            # gpt-oss's puts a result in quotes, as OpenAI's own library does not.
+            assert own == expected.replace('<|message|>"Sleet"', "<|message|>Sleet")
