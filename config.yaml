@@ -80,6 +80,7 @@ models:
 
   # large:
   #   source: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  #   system: Answer briefly.    # where a request has no system message
   #   draft: small               # guesses its tokens; changes only the speed
 
   # text-embedding-3-small:

@@ -157,12 +157,12 @@ def _gpt_oss(file: Metadata, config: Config) -> Config:
     return {"model_type": "gpt_oss", "rope_scaling": rope, "layer_types": _layer_types(file)}
 
 
-def _gemma(model_type: str, layers_of_27b: int) -> Callable[[Metadata, Config], Config]:
+def _gemma(model_type: str, width_of_27b: int) -> Callable[[Metadata, Config], Config]:
     """No key has the scale of the scores, in which the 27B models differ."""
 
     def gemma(file: Metadata, config: Config) -> Config:
         own = config["hidden_size"] / config["num_attention_heads"]
-        scalar = own if len(file.layers) == layers_of_27b else config["head_dim"]
+        scalar = own if config["hidden_size"] == width_of_27b else config["head_dim"]
         return {
             "model_type": model_type,
             "query_pre_attn_scalar": file.get("attention.scale", scalar**-0.5) ** -2,
@@ -277,8 +277,8 @@ ARCHITECTURES: dict[str, Callable[[Metadata, Config], Config]] = {
     "qwen35": _qwen_hybrid("qwen3_5_text"),
     "qwen35moe": _qwen_hybrid("qwen3_5_moe_text"),
     "gemma": _plain("gemma"),
-    "gemma2": _gemma("gemma2", 46),
-    "gemma3": _gemma("gemma3_text", 62),
+    "gemma2": _gemma("gemma2", 4608),
+    "gemma3": _gemma("gemma3_text", 5376),
     "gemma4": _gemma4,
     "gpt-oss": _gpt_oss,
     "gptoss": _gpt_oss,

@@ -25,6 +25,9 @@ _ORDINARY_SHARE, _ORDINARY_ROWS = 0.1, 20
 # At a text's first token, a few channels are thousands of times the others. They need their
 # precision, but get it from their neighbours. So a row counts for no more than this many.
 _HEAVIEST_ROW = 4000
+# The power of a channel's size that moves into the weights. Those of a few bits have less room, and
+# their rounder already favours the columns that matter.
+_EVEN, _TO_FEW_BITS = 0.5, 0.25
 
 
 def sizes_of(squares: Floats) -> Floats:
@@ -69,7 +72,8 @@ class SeenInputs:
             else:
                 repeats = max(1, len(rows) // len(step.positions))  # For each of a token's experts.
                 self._seen.append(_Rows(0, rows[::repeats].copy()))
-        self.factors = input_factors(self._floats(), columns)
+        is_coarse = matrix.weight_format.scheme.sub_span
+        self.factors = input_factors(self._floats(), columns, _TO_FEW_BITS if is_coarse else _EVEN)
         """For the inputs, as [factor_rows, whole blocks]."""
 
     def balanced(self) -> Iterator[Floats]:
@@ -83,7 +87,9 @@ class SeenInputs:
             yield row, unmixed(floats) if self._matrix.weight_format.scheme.is_mixed else floats
 
 
-def input_factors(batches: Iterable[tuple[int, Floats]], columns: Floats) -> Floats:
+def input_factors(
+    batches: Iterable[tuple[int, Floats]], columns: Floats, moved: float = _EVEN
+) -> Floats:
     """From rows of inputs times their `columns`' sizes, which it overwrites."""
     sums, counts = np.zeros_like(columns), np.zeros((len(columns), 1), np.float32)
     ordinary = np.zeros_like(counts)
@@ -95,7 +101,7 @@ def input_factors(batches: Iterable[tuple[int, Floats]], columns: Floats) -> Flo
         # A usual row's mean. Behind a gate, most channels of any one row are next to nothing.
         ordinary[row] += np.median(totals) / floats.shape[1] * len(floats)
     shares = np.maximum(_ORDINARY_SHARE, _ORDINARY_ROWS / counts.clip(1))
-    factors: Floats = columns / np.sqrt(sizes_of(sums + shares * ordinary))
+    factors: Floats = columns / sizes_of(sums + shares * ordinary) ** moved
     return factors
 
 
