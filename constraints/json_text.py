@@ -25,6 +25,8 @@ class Open(NamedTuple):
     """The current member's index or key. None until its key has been read."""
     whole_until: int
     """The end of its last whole member, or of its bracket."""
+    keys: tuple[bytes, ...] = ()
+    """As they were written, with their quotes."""
 
 
 class Closed(NamedTuple):
@@ -69,7 +71,8 @@ class JsonText(NamedTuple):
             elif mode == "string" and byte == _QUOTE:
                 mode = close(start, at)
             elif mode == "key" and byte == _QUOTE and inside:
-                mode, inside = "between", inside._replace(step=json.loads(text[start:at]))
+                key, mode = text[start:at], "between"
+                inside = inside._replace(step=json.loads(key), keys=(*inside.keys, key))
             elif mode != "between" or byte in b":" + _SPACE:
                 pass
             elif byte in b"[{":

@@ -1,4 +1,4 @@
-"""Two things that llguidance's JSON allows and we do not."""
+"""What llguidance's JSON allows and we do not."""
 
 import re
 
@@ -15,15 +15,18 @@ _EXPONENT = re.compile(rb"[eE][+-]?(\d*)\Z")
 
 
 def without_runs(mask: Mask, json: JsonText | None, pieces: Pieces) -> Mask:
-    """No endless digits, and no \\u in a key: that could spell a declared key a second time.
+    """No endless digits, no key twice, and no \\u in a key, which could spell one a second time.
 
-    Either is still allowed where the schema leaves nothing else.
+    Each is still allowed where the schema leaves nothing else.
     """
     if json is None:
         return mask
     kept = mask
     if json.mode == "key":
-        kept = mask & ~pieces.unicode_escapes
+        begun, earlier = json.text[json.start :], json.inside.keys if json.inside else ()
+        rests = (key[len(begun) :] for key in earlier if key.startswith(begun))
+        repeating = [id_ for rest in rests for id_ in pieces.starting_with(rest)]
+        kept = mask & ~(pieces.unicode_escapes | pieces.only(repeating))
     elif json.mode == "key escape":
         kept = mask & ~pieces.only(pieces.starting_with(b"u"))
     elif json.mode in ("word", "string") and (room := _digits_left(json)) < pieces.most_digits:

@@ -43,7 +43,8 @@ class GgufFiles(ModelFiles):
     chat_format: str = ""
     """From Ollama's store: its template in Go, and its renderer's name."""
     system: str = ""
-    """Its Modelfile's."""
+    stops: tuple[str, ...] = ()
+    """Its Modelfile's, as `system` is."""
     projector: "GgufFiles | None" = None
     """Its mmproj file."""
     _seen: dict[str, SourceFile] = field(default_factory=dict, init=False, compare=False)

@@ -19,7 +19,9 @@ _HOST, _NAMESPACE, _TAG = "registry.ollama.ai", "library", "latest"
 _NEWER_HOST = "ollama.com"
 _NAME = re.compile(r"((?:\w[\w.-]*/){0,2}\w[\w.-]*)(?::(\w[\w.-]*))?", re.ASCII)
 _SAMPLING = {"temperature": "temp", "repeat_penalty": "penalty_repeat"}
-_SAMPLING |= {key: key for key in ("top_k", "top_p", "min_p")}
+_SAMPLING |= {
+    key: key for key in ("top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty")
+}
 
 _Blobs: TypeAlias = dict[str, list[Path]]
 """By the kind of their layer."""
@@ -100,6 +102,7 @@ def model_in(manifest: Path, name: str) -> GgufFiles:
         overrides={f"general.sampling.{_SAMPLING[k]}": stated[k] for k in stated if k in _SAMPLING},
         chat_format=f"{_text('template', blobs)} {config.get('renderer', '')}",
         system=_text("system", blobs),
+        stops=tuple(map(str, stops)) if isinstance(stops := stated.get("stop"), list) else (),
     )
 
 

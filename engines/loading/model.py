@@ -200,6 +200,8 @@ class _GenerationConfig(BaseModel):
     top_p: float | None = Field(None, ge=0, le=1)
     min_p: float | None = Field(None, ge=0, le=1)
     repetition_penalty: float | None = Field(None, gt=0)
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
 
 
 def _default_sampling(files: ModelFiles) -> Sampling:

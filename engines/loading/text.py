@@ -29,6 +29,8 @@ class ModelText:
     """None unless its engine encodes images."""
     system: str = ""
     """For a conversation that has no system message."""
+    stops: tuple[str, ...] = ()
+    """For free text, where a request has none."""
 
 
 def _with_tokenizer(files: ModelFiles) -> ModelFiles:
@@ -70,9 +72,11 @@ def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = Fal
     tokenizer = load_tokenizer(files, spec)
     sight = _sight(files, spec, tokenizer) if sees else None
     prompter = Prompter.load(tokenizer, spec.chat_template, sight.markup if sight else "")
-    published = files.system if isinstance(files, GgufFiles) else ""
-    system = published if spec.system is None else spec.system
-    return ModelText(spec, tokenizer, prompter, context, sight, system)
+    system, stops = (files.system, files.stops) if isinstance(files, GgufFiles) else ("", ())
+    system = system if spec.system is None else spec.system
+    # Most are a template's markers. Those are never shown as text, and end a turn by themselves.
+    stops = tuple(own for own in stops if tokenizer.token_to_id(own) not in tokenizer.added)
+    return ModelText(spec, tokenizer, prompter, context, sight, system, stops)
 
 
 def _sight(files: ModelFiles, spec: ModelSpec, tokenizer: Tokenizer) -> Sight | None:

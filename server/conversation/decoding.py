@@ -38,11 +38,12 @@ class Decoding:
         if limit is not None and self.min_tokens > limit:
             raise invalid_value("min_tokens", f"it is past the reply's limit of {limit} tokens.")
         biases = {_token_id(k, "logit_bias", model): bias for k, bias in self.logit_bias.items()}
+        stops = self.stops or (() if form.decides_the_end else model.text.stops)
         return GenerationRequest(
             (),
             replace(model.default_sampling, **self.sampling, logit_bias=biases),
             limit,
-            tuple(filter(None, self.stops)),
+            tuple(filter(None, stops)),
             form,
             self.top_logprobs,
             self.choices,

@@ -299,3 +299,12 @@ def test_text_that_the_vocabulary_cannot_spell_ends_in_a_plain_error():
     with pytest.raises(ConstraintError, match=r"^(?!.*(KeyError|Traceback))[^\n]*$"):
         while not constraint.done:
             constraint.advance(int(constraint.mask().nonzero()[0][-1]))
+
+
+@pytest.mark.parametrize("schema", [{"type": "object"}, {"properties": {"id": DIGIT}}])
+def test_no_key_is_written_twice_in_one_object(bench, schema):
+    form = bench.compiler.compile(Output("json", schema))
+    assert bench.accepts(form, '{"the": {"the": 1}, "then": [{"a": 1}, {"a": 2}], "th": 3}')
+    for key in ("the", "", 'a\\"b', "水"):
+        assert bench.accepts(form, f'{{"{key}": 1, "b": 2}}')
+        assert not bench.accepts(form, f'{{"{key}": 1, "b": {{}}, "{key}": 2}}')

@@ -58,6 +58,22 @@ def test_a_system_message_holds_where_a_request_has_none(
             assert own.startswith("<|start|>system\nShout.<|end|>\n<|start|>user")
 
 
+def test_a_modelfiles_stops_and_penalties_hold_until_a_request_has_its_own(
+    tiny_folder, tmp_path, store
+):
+    model = convert(tiny_folder, tmp_path / "m.gguf").read_bytes()
+    params = {"stop": ["<|end|>", *map(chr, range(33, 127))], "presence_penalty": -2}
+    save_in_ollama(store, f"{LIBRARY}/mill/1b", model=model, params=json.dumps(params).encode())
+    with serving("mill:1b", cache_dir=tmp_path, context="512") as server:
+        asked = {"max_tokens": 40, "stop": "never"}
+        whole = server.text(**asked)
+        assert server.text(**asked, presence_penalty=-2) == whole
+        assert server.text(**asked, presence_penalty=0) != whole
+        favoured = {"max_tokens": 5, "logit_bias": {"70": 100}}
+        assert len(server.text(**favoured, stop="never")) == 5
+        assert not server.text(**favoured)
+
+
 @pytest.mark.parametrize("is_list", [False, True])
 def test_the_newer_layout_is_read_and_beats_the_older(store, is_list):
     old = save_in_ollama(store, f"{LIBRARY}/mill/1b", model=b"new")
