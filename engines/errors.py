@@ -58,7 +58,10 @@ class LoadError(EngineError):
 class SourceChangedError(LoadError):
     @classmethod
     def of(cls, name: str) -> Self:
-        return cls(f"{name} changed while it was being read. Try again once it has been written")
+        return cls(
+            f"{name} changed while it was being read, if only in its links or permissions. "
+            "Try again once it has been written"
+        )
 
 
 class DamagedConversionError(LoadError):

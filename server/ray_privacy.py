@@ -19,7 +19,8 @@ def keep_ray_private() -> None:
         with file.open("x", encoding="utf-8") as created:
             created.write(_NO_CLOUD)
     except FileExistsError:
-        return
+        if file.read_bytes().split() != _NO_CLOUD.encode().split():  # Else a killed run left it.
+            return
     except OSError as error:
         logger.warning(
             "Ray may probe for a cloud, since %s cannot be written (%s). "

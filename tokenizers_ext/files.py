@@ -6,7 +6,7 @@ from fnmatch import fnmatch
 from tokenizers_ext.errors import MissingVocabularyError, UnsupportedTokenizerError
 
 NAMED_TEMPLATES = "additional_chat_templates"
-PROCESSOR_TEMPLATE = "chat_template.json"
+TEMPLATE, PROCESSOR_TEMPLATE = "chat_template.jinja", "chat_template.json"
 MERGES = "merges.txt"
 TOKENIZER_CODE = "tokenization_*.py"
 # The first that a model has is used.
@@ -42,7 +42,7 @@ def find_vocabulary(names: Collection[str]) -> str:
 
 def companions(names: Collection[str], vocabulary: str) -> list[str]:
     """What is read beside a vocabulary, apart from the config files that every model has."""
-    patterns = [f"{NAMED_TEMPLATES}/*.jinja", PROCESSOR_TEMPLATE]
+    patterns = [f"{NAMED_TEMPLATES}/*.jinja"]
     if vocabulary.endswith("vocab.json"):
         patterns.append(MERGES)
     if not vocabulary.endswith(".json"):

@@ -111,19 +111,22 @@ def _schema_as_words(tool: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _for_template(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:
-    def new_id(id_: str | None) -> str:
-        text = id_ or ""
-        if form.id_length is None or (len(text) == form.id_length and text.isalnum()):
-            return text
-        return hashlib.sha256(text.encode()).hexdigest()[: form.id_length]
+    """Templates match a result to its call by their id, so each pair that has none gets one."""
 
-    for message in messages if form.between else one_call_a_turn(messages):
+    def new_id(id_: str | None, place: tuple[int, int]) -> str:
+        if id_ and (form.id_length is None or (len(id_) == form.id_length and id_.isalnum())):
+            return id_
+        return hashlib.sha256((id_ or str(place)).encode()).hexdigest()[: form.id_length or 9]
+
+    turn = 0
+    for at, message in enumerate(messages if form.between else one_call_a_turn(messages)):
         if message["role"] == "tool":
-            yield {"name": "", **message, "tool_call_id": new_id(message.get("tool_call_id"))}
-        elif calls := message.get("tool_calls"):
-            yield {**message, "tool_calls": [{**c, "id": new_id(c.get("id"))} for c in calls]}
-        else:
-            yield message
+            id_ = new_id(message.get("tool_call_id"), (turn, at - turn - 1))
+            yield {"name": "", **message, "tool_call_id": id_}
+            continue
+        turn, calls = at, enumerate(message.get("tool_calls") or ())
+        named = [{**call, "id": new_id(call.get("id"), (at, n))} for n, call in calls]
+        yield {**message, "tool_calls": named} if named else message
 
 
 def _as_text(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:

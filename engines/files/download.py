@@ -8,7 +8,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
@@ -82,12 +82,15 @@ def _chunks(
 
     xet = None if HF_HUB_DISABLE_XET else remote.xet_file_data
     while xet and (before := start) < size:
-        with suppress(Exception):  # Its errors have no common base.
+        cause: object = "an empty reply"
+        try:
             for chunk in _over_xet(xet.file_hash, xet.refresh_route, start, size):
                 start += len(chunk)
                 yield chunk
+        except Exception as error:  # Its errors have no common base.
+            cause = type(error).__name__  # Its text may have a signed address.
         if start == before:  # Firewalls and mirrors often do not let it through.
-            logger.info("Xet sends nothing, so the download goes on over HTTP.")
+            logger.info("Xet sends nothing (%s), so the download goes on over HTTP.", cause)
             break
     yield from hub.over_http(url, start, size)
 

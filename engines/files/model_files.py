@@ -103,6 +103,12 @@ class ModelFiles:
                 download(self.repo, self.folder, name, report)
         return [self.folder / name for name in names]
 
+    def present(self, names: Sequence[str]) -> list[Path]:
+        """For work that must not wait for a download."""
+        if missing := [name for name in names if not self.has_fetched(name)]:
+            raise LoadError(f"{missing[0]} is no longer here")
+        return [self.folder / name for name in names]
+
     def fetch_any_of(self, *names: str) -> None:
         """For small files that a model may lack."""
         self.fetch([name for name in names if name in self.sizes])

@@ -7,6 +7,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+_VERSION = 1
+
 
 def write(snapshot: Path, name: str) -> None:
     with suppress(OSError):  # Without one, a removal only asks first.
@@ -30,7 +32,7 @@ def _path(snapshot: Path, name: str) -> Path:
 
 
 def _folder(snapshot: Path) -> Path:
-    return snapshot.parents[1] / "tokenmill" / snapshot.name
+    return snapshot.parents[1] / f"tokenmill-receipts-{_VERSION}" / snapshot.name
 
 
 def _stamp(file: Path) -> bytes:

@@ -1,5 +1,6 @@
 """What published GGUF files leave out of their metadata, or get wrong in it."""
 
+import re
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -21,6 +22,7 @@ _KEYS = {
 _SPLITTINGS = {"gptoss": "gpt-4o", "mistral3": "tekken", "lfm2": "lfm2"}
 _END_OF_TURN_IN_LLAMA3 = 128009, "<|eot_id|>"
 _GEMMA3_1B, _LARGER_GEMMA3 = 26, (34, 48, 62)  # By their layers.
+_ARITHMETIC = (".final_logit_softcapping", ".rope.scaling.factor", ".attention.sliding_window")
 _SHAPE = ("block_count", "embedding_length", "feed_forward_length", "rope.freq_base")
 # No converter keeps a Llama's window. Fine-tunes have their base's shape.
 _MISTRAL_0_1, _MINISTRAL_8B = (32, 4096, 14336, 1e4), (36, 4096, 12288, 1e8)
@@ -47,11 +49,19 @@ def corrections(
     return found
 
 
+def changes_to_arithmetic(corrected: Mapping[str, Any], stated: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{key} = {value}"
+        for key, value in corrected.items()
+        if key.endswith(_ARITHMETIC) and value != stated.get(key)
+    ]
+
+
 def _gemma3(own: Mapping[str, Any]) -> dict[str, Any]:
-    if own.get("block_count") == _GEMMA3_1B:
+    if own.get("block_count") == _GEMMA3_1B and own.get("final_logit_softcapping"):
         return {"final_logit_softcapping": 0}  # Ollama's has Gemma 2's.
     is_large = own.get("block_count") in _LARGER_GEMMA3 or own.get("context_length") == 2**17
-    if is_large and own.get("rope.scaling.factor", 1) == 1:
+    if is_large and "rope.scaling.type" not in own:
         return {"rope.scaling.type": "linear", "rope.scaling.factor": 8}
     return {}
 
@@ -91,7 +101,7 @@ def _template(
     """A base model has the same tokens, so those alone give it none."""
     if isinstance(template := stated.get(_TEMPLATE), str) and template:
         # llama.cpp adds that token itself, so some publishers take it out.
-        lacks_bos = architecture.startswith("gemma") and "bos" not in template
+        lacks_bos = architecture.startswith("gemma") and not re.search("bos_token|<bos>", template)
         return "{{ bos_token }}" * lacks_bos + template
     if architecture in ("gptoss", "gpt-oss"):
         return builtin.harmony()

@@ -12,7 +12,7 @@ from engines.errors import LoadError, UnsupportedModelError
 from engines.files import hub
 from engines.files.model_files import ModelFiles
 from engines.gguf.config import config_of
-from engines.gguf.corrections import corrections
+from engines.gguf.corrections import changes_to_arithmetic, corrections
 from engines.gguf.header import Header, TensorInfo, read_header
 from engines.gguf.metadata import Metadata
 from engines.gguf.projector_config import Seeing, seeing
@@ -53,6 +53,11 @@ class GgufFiles(ModelFiles):
     def metadata(self) -> dict[str, Any]:
         stated = next(iter(self._headers.values())).metadata
         return {**stated, **corrections(stated, self.tensors, self.chat_format), **self.overrides}
+
+    @property
+    def corrected(self) -> list[str]:
+        stated = next(iter(self._headers.values())).metadata
+        return changes_to_arithmetic(corrections(stated, self.tensors, self.chat_format), stated)
 
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:

@@ -17,6 +17,7 @@ from engines.files.progress import Progress, Report, unreported
 from engines.generation.draft_model import DraftModel
 from engines.generation.engine import Engine
 from engines.generation.vocabulary import Vocabulary
+from engines.gguf.files import GgufFiles
 from engines.loading.candidates import NATIVE, idle_gpu_hint
 from engines.loading.choice import Choice, choose
 from engines.loading.disk import check_disk_space
@@ -70,6 +71,8 @@ def prepare_model(
             text = load_text(files, spec, choice.sizing.context, plan.sees)
             if choice.tasks[0] == "generation" and not text.prompter.can_chat:
                 logger.warning("%s can only complete texts. It %s.", spec.name, LACKS_TEMPLATE)
+            if isinstance(files, GgufFiles):
+                _announce_file(files, spec)
             _default_sampling(files)
         check_disk_space(files, plan)
         choice = _with_draft_prepared(choice, memory, report, must_fit=must_fit)
@@ -143,6 +146,13 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         prefix_folder=choice.spec.prefix_folder,
     )
     return LoadedModel(text, vocabulary, compiler, sampling, engine)
+
+
+def _announce_file(files: GgufFiles, spec: ModelSpec) -> None:
+    if files.repo:
+        logger.info("%s: its file is %s", spec.name, next(iter(files.sizes)))
+    if corrected := files.corrected:
+        logger.info("%s: corrected, as for its family: %s", spec.name, ", ".join(corrected))
 
 
 def _announce(choice: Choice) -> None:

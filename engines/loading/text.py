@@ -12,7 +12,7 @@ from engines.vision.families import processor_for
 from engines.vision.sight import Sight
 from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.errors import MissingVocabularyError
-from tokenizers_ext.files import PROCESSOR_TEMPLATE, companions, find_vocabulary
+from tokenizers_ext.files import PROCESSOR_TEMPLATE, TEMPLATE, companions, find_vocabulary
 from tokenizers_ext.tokenizer import Tokenizer
 
 logger = logging.getLogger("tokenmill")
@@ -70,13 +70,20 @@ def load_tokenizer(files: ModelFiles, spec: ModelSpec) -> Tokenizer:
 
 def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = False) -> ModelText:
     tokenizer = load_tokenizer(files, spec)
+    if not (tokenizer.settings.chat_template or TEMPLATE in files.sizes or spec.chat_template):
+        _fetch_template(_with_tokenizer(files), spec)
     sight = _sight(files, spec, tokenizer) if sees else None
     prompter = Prompter.load(tokenizer, spec.chat_template, sight.markup if sight else "")
     system, stops = (files.system, files.stops) if isinstance(files, GgufFiles) else ("", ())
     system = system if spec.system is None else spec.system
-    # Most are a template's markers. Those are never shown as text, and end a turn by themselves.
-    stops = tuple(own for own in stops if tokenizer.token_to_id(own) not in tokenizer.added)
     return ModelText(spec, tokenizer, prompter, context, sight, system, stops)
+
+
+def _fetch_template(files: ModelFiles, spec: ModelSpec) -> None:
+    try:
+        files.fetch_any_of(PROCESSOR_TEMPLATE)
+    except FetchError as error:
+        logger.warning("%s lacks its %s: %s", spec.name, PROCESSOR_TEMPLATE, error)
 
 
 def _sight(files: ModelFiles, spec: ModelSpec, tokenizer: Tokenizer) -> Sight | None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from engines.cache.pages import cache_layout
 from engines.files.model_files import ModelFiles
-from engines.files.progress import Progress, Report, unreported
+from engines.files.progress import Progress, Report
 from engines.gguf.files import GgufFiles
 from engines.gguf.origin import GgufOrigin
 from engines.loading.plan import Opener, Plan
@@ -119,7 +119,7 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: 
             yield origin.open(decoder.naming, on_read)
 
     def reopen() -> TensorNames:
-        origin.fetch(unreported)
+        files.present(origin.shards)
         return origin.open(decoder.naming)
 
     def steps(program: Program, conversion: Conversion) -> tuple[Workspace, list[Step]]:

@@ -88,7 +88,8 @@ class Sight:
                 yield
         except InsufficientMemoryError as error:
             problem = f"decoding it takes {size // 10**6} MB, which the server lacks"
-            raise ImageError(f"{problem}. Scale it down, or raise max_memory") from error
+            other = " unload another model," * (len(pool.held) > 1)
+            raise ImageError(f"{problem}. Scale it down,{other} or raise max_memory") from error
         except OverloadedError as error:
             raise _short_of_memory(name) from error
 

@@ -38,7 +38,14 @@ class Decoding:
         if limit is not None and self.min_tokens > limit:
             raise invalid_value("min_tokens", f"it is past the reply's limit of {limit} tokens.")
         biases = {_token_id(k, "logit_bias", model): bias for k, bias in self.logit_bias.items()}
-        stops = self.stops or (() if form.decides_the_end else model.text.stops)
+        stops = self.stops
+        stop_ids = {_token_id(str(i), "stop_token_ids", model) for i in self.stop_token_ids}
+        if not (stops or form.decides_the_end or self.ignore_eos):
+            # A special token shows no text that could match.
+            tokenizer = model.text.tokenizer
+            ids = {own: tokenizer.token_to_id(own) for own in model.text.stops}
+            stops = [own for own, id_ in ids.items() if id_ not in tokenizer.special_ids]
+            stop_ids |= tokenizer.special_ids.intersection(ids.values())
         return GenerationRequest(
             (),
             replace(model.default_sampling, **self.sampling, logit_bias=biases),
@@ -48,9 +55,7 @@ class Decoding:
             self.top_logprobs,
             self.choices,
             self._predicted(model),
-            stop_ids=frozenset(
-                _token_id(str(i), "stop_token_ids", model) for i in self.stop_token_ids
-            ),
+            stop_ids=frozenset(stop_ids),
             min_tokens=self.min_tokens,
             ignores_end=self.ignore_eos,
         )

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import pytest
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
@@ -9,7 +10,7 @@ from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
 from constraints.tools.formats import FORMATS
-from constraints.tools.prompt import own_format
+from constraints.tools.prompt import adapted, own_format
 from tests import tiny
 from tests.live import user
 from tests.vocabularies import PUBLIC_DATA, write_config
@@ -125,3 +126,45 @@ def test_ours_write_what_the_published_ones_do(name, ours, variables):
             )
             # gpt-oss's puts a result in quotes, as OpenAI's own library does not.
             assert own == expected.replace('<|message|>"Sleet"', "<|message|>Sleet")
+
+
+OURS = {
+    "gemma4": builtin.gemma4(is_large=False),
+    "harmony": builtin.harmony(),
+    "mistral": builtin.mistral("v11", lambda _: False),
+}
+
+
+def rendered(name, messages, tools):
+    template = Template(OURS[name], {"bos_token": "<s>", "eos_token": "</s>"})
+    asked = adapted(Conversation(messages, tools), template, own_format(template), offer=True)
+    return template.render(asked)
+
+
+@pytest.mark.parametrize(
+    ("name", "pair"),
+    [
+        ("gemma4", r"response:NAME{value:<\|.\|>RESULT"),
+        ("harmony", r"functions\.NAME to=assistant<\|channel\|>commentary<\|message\|>RESULT"),
+        ("mistral", r"NAME\[CALL_ID](\w{9}).*\1\[TOOL_CONTENT]RESULT"),
+    ],
+)
+def test_results_with_no_ids_stay_with_their_calls(name, pair):
+    calls = [{"function": {"name": own, "arguments": {}}} for own in ("weather", "time")]
+    results = [{"role": "tool", "content": own} for own in ("Sleet", "Noon")]
+    reply = {"role": "assistant", "content": "", "tool_calls": calls}
+    text = rendered(name, [*user("Hi"), reply, *results], TOOLS)
+    found = [
+        bool(re.search(pair.replace("NAME", called).replace("RESULT", result), text))
+        for called in ("weather", "time")
+        for result in ("Sleet", "Noon")
+    ]
+    assert found == [True, False, False, True]
+
+
+@pytest.mark.parametrize("name", OURS)
+def test_a_maps_values_are_shown_also_with_no_question(name):
+    schema = {"type": "object", "properties": {"by": {"type": "object"}}}
+    schema["properties"]["by"]["additionalProperties"] = PARAMETERS
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    assert "Its name" in rendered(name, CHAT[:1], [tool])

@@ -8,7 +8,7 @@ from tokenizers_ext.chat.control import ControlTokens
 from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.types import Conversation, Message
 from tokenizers_ext.errors import ChatTemplateError, MalformedConfigError
-from tokenizers_ext.files import NAMED_TEMPLATES, PROCESSOR_TEMPLATE
+from tokenizers_ext.files import NAMED_TEMPLATES, PROCESSOR_TEMPLATE, TEMPLATE
 from tokenizers_ext.settings import Settings, read_json
 from tokenizers_ext.tokenizer import Tokenizer
 
@@ -43,7 +43,7 @@ class Prompter:
     def load(cls, tokenizer: Tokenizer, literal: str | None = None, image_markup: str = "") -> Self:
         folder = tokenizer.folder
         files = {file.stem: file for file in sorted(folder.glob(f"{NAMED_TEMPLATES}/*.jinja"))}
-        if (default := folder / "chat_template.jinja").is_file():
+        if (default := folder / TEMPLATE).is_file():
             files["default"] = default
         own = tokenizer.settings.chat_template
         sources = own | {name: file.read_text("utf-8-sig") for name, file in files.items()}
@@ -141,11 +141,11 @@ class Prompter:
 
 
 def _builtin(tokenizer: Tokenizer, sources: Mapping[str, str]) -> dict[str, str]:
-    """Mistral Small 3.1 was trained to call tools, and its template has no place for them."""
+    """Mistral Small 3 and 3.1 can call tools, but their templates have no place for them."""
     if not sources:
         return {"default": tokenizer.implied_template} if tokenizer.implied_template else {}
-    if any("tools" in source for source in sources.values()):
-        return {}
     own = sources.get("default", "")
+    if "[SYSTEM_PROMPT]" not in own or any("tools" in source for source in sources.values()):
+        return {}
     for_tools = builtin.mistral_like(own, lambda text: tokenizer.token_to_id(text) is not None)
     return {"tool_use": for_tools} if for_tools else {}

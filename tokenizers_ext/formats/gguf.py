@@ -29,14 +29,19 @@ _ENDS |= {"<|eot_id|>", "<|observation|>", "<|tool_response>"}
 _MARKER = re.compile(r"<[|｜][^\s<>]{1,40}>|<\w{1,40}\|>|\[/?[A-Z_]{4,40}]|<\w+_of_\w+>")  # noqa: RUF001
 _BUILT_MARKER = re.compile(r"""(<\|)['"][^<>]{1,40}['"](\|>)""")
 _TAG = re.compile(r"</?(?:think|[a-z]+_[a-z_]+)>")
-_GEMMA_MARKERS = [f"<{side}_of_{part}>" for side in ("start", "end") for part in ("turn", "image")]
+_GEMMA_MARKERS = {f"<{side}_of_{part}>" for side in ("start", "end") for part in ("turn", "image")}
 
 
 def end_ids(metadata: Mapping[str, Any]) -> list[int]:
     own = _own(metadata)
     stated = [own.get(f"{name}_token_id") for name in ("eos", "eot", "eom")]
     tokens = zip(own.get("tokens", ()), own.get("token_type", ()), strict=False)
-    named = [id_ for id_, (text, kind) in enumerate(tokens) if text in _ENDS and kind != _NORMAL]
+    written = {text for text in _ENDS if text in str(metadata.get(_TEMPLATE))}
+    named = [
+        id_
+        for id_, (text, kind) in enumerate(tokens)
+        if text in _ENDS and (kind != _NORMAL or text in written)
+    ]
     return [int(id_) for id_ in (*stated, *own.get("eos_token_ids", ()), *named) if id_ is not None]
 
 
@@ -80,7 +85,9 @@ def _kinds(own: Mapping[str, Any], templates: str) -> list[int]:
         mended |= {f"{start}{role}{end}": _CONTROL for role in ("system", "user", "assistant")}
     stated = own.get("token_type", [_NORMAL] * len(own["tokens"]))
     return [
-        int(kind if kind in (_UNKNOWN, _CONTROL) else mended.get(text, kind))
+        int(
+            mended.get(text, kind) if kind in (_NORMAL, _UNUSED) or text in _GEMMA_MARKERS else kind
+        )
         for text, kind in zip(own["tokens"], stated, strict=True)
     ]
 

@@ -86,7 +86,7 @@ def _prepare(files: ModelFiles, spec: ModelSpec, encoder: TextEncoder, report: R
             yield checkpoint
 
     def reopen() -> TensorNames:
-        return Checkpoint(files.fetch(files.shards(SAFETENSORS)), encoder.naming)
+        return Checkpoint(files.present(files.shards(SAFETENSORS)), encoder.naming)
 
     def steps(program: TextProgram, conversion: Conversion) -> tuple[Workspace, list[Step]]:
         texts = encoder_texts(load_tokenizer(files, spec), encoder.words.rows, encoder.context)

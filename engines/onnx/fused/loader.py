@@ -36,7 +36,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
                 convert(Checkpoint(fetched, Naming(), on_read), model, dtype, conversion)
 
         def reopen() -> Checkpoint:
-            return Checkpoint(files.fetch(shards), Naming())
+            return Checkpoint(files.present(shards), Naming())
 
         ready = converted(spec.cache_dir, files, "onnx", dtype, write, source=reopen)
         return partial(FusedRunner, ready, model, slots=spec.max_sequences, threads=spec.threads)

@@ -20,7 +20,7 @@ from tokenizers_ext.chat.types import Conversation
 NORMAL, CONTROL, USER_DEFINED, UNUSED = 1, 3, 4, 5
 GEMMA = ["<start_of_turn>", "<end_of_turn>"]
 GEMMA4 = ["<|turn>", "<turn|>", "<|channel>", "<channel|>"]
-HARMONY = ["<|start|>", "<|return|>", "<|end|>", "<|message|>", "<|channel|>"]
+HARMONY = ["<|start|>", "<|return|>", "<|end|>", "<|message|>", "<|channel|>", "<|call|>"]
 MISTRAL = ["[INST]", "</s>", "[/INST]", "[TOOL_CALLS]", "[ARGS]", "[CALL_ID]", "Ġ"]
 
 
@@ -66,7 +66,9 @@ def test_a_marker_that_a_template_writes_is_a_control_token(tmp_path, markers, t
     stated = {"tokenizer.chat_template": template + "{# <b> #}"}
     text = text_of(file_with(tmp_path / "own.gguf", "llama", markers, kind, stated))
     assert_chats(text)
-    assert text.tokenizer.special_ids == {0, 1, 2}
+    assert text.tokenizer.added.keys() == {0, 1, 2}
+    is_meant = kind == USER_DEFINED and markers != GEMMA
+    assert text.tokenizer.special_ids == ({0} if is_meant else {0, 1, 2})
     bare = file_with(tmp_path / "bare.gguf", "llama", markers, kind)
     assert_chats(text_of(bare, chat_template=template))
 
@@ -97,6 +99,8 @@ def test_ollamas_files_chat_with_no_jinja(
     save_in_ollama(tmp_path, "ollama.com/library/m/1b", model=file.read_bytes(), **in_store)
     text = text_of("m:1b")
     assert text.tokenizer.decode(assert_chats(text)).endswith(ending)
+    ends = map(text.tokenizer.id_to_token, locate("m:1b").generation_config["eos_token_id"])
+    assert ("<|call|>" in ends) == ("<|call|>" in markers)
     assert text_of(file).prompter.can_chat == (not in_store), "A base model has these tokens too."
 
 

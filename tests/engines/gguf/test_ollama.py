@@ -8,6 +8,7 @@ from engines.files.sources import in_ollama, locate
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from engines.registry.removal import delete_files
+from tests import tiny
 from tests.gguf_files import as_blob, convert, save_in_ollama, write
 from tests.in_process import serving
 from tests.live import user
@@ -62,7 +63,7 @@ def test_a_modelfiles_stops_and_penalties_hold_until_a_request_has_its_own(
     tiny_folder, tmp_path, store
 ):
     model = convert(tiny_folder, tmp_path / "m.gguf").read_bytes()
-    params = {"stop": ["<|end|>", *map(chr, range(33, 127))], "presence_penalty": -2}
+    params = {"stop": ["<|start|>", *map(chr, range(33, 127))], "presence_penalty": -2}
     save_in_ollama(store, f"{LIBRARY}/mill/1b", model=model, params=json.dumps(params).encode())
     with serving("mill:1b", cache_dir=tmp_path, context="512") as server:
         asked = {"max_tokens": 40, "stop": "never"}
@@ -72,6 +73,8 @@ def test_a_modelfiles_stops_and_penalties_hold_until_a_request_has_its_own(
         favoured = {"max_tokens": 5, "logit_bias": {"70": 100}}
         assert len(server.text(**favoured, stop="never")) == 5
         assert not server.text(**favoured)
+        marker = {"max_tokens": 5, "logit_bias": {str(tiny.SPECIAL.index("<|start|>")): 100}}
+        assert server.chat(**marker).choices[0].finish_reason == "stop"
 
 
 @pytest.mark.parametrize("is_list", [False, True])
