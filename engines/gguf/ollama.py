@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -85,10 +86,12 @@ def model_in(manifest: Path, name: str) -> GgufFiles:
     if "model" not in blobs:
         raise UnsupportedModelError("Ollama keeps no GGUF file for it. Pull a tag that has one")
     stated, config = (_object(kind, blobs) for kind in ("params", "config"))
+    if stated.get("repeat_penalty") == 0:  # Ollama takes that for none.
+        stated["repeat_penalty"] = 1
     unused = [f"parameter {key}" for key in stated if key not in (*_SAMPLING, "stop")]
     unused += ["messages"] * ("messages" in blobs)
     if unused:
-        logger.warning("%s: left out of its Modelfile: %s", name, ", ".join(unused))
+        _warn_once(f"{name}: left out of its Modelfile: {', '.join(unused)}")
     if len(adapters := blobs.get("adapter", [])) > 1:
         raise UnsupportedModelError("it has several adapters, and only one can be merged")
     return GgufFiles(
@@ -104,6 +107,12 @@ def model_in(manifest: Path, name: str) -> GgufFiles:
         system=_text("system", blobs),
         stops=tuple(map(str, stops)) if isinstance(stops := stated.get("stop"), list) else (),
     )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """A model is looked up for each plan and each list."""
+    logger.warning("%s", message)
 
 
 def _sizes(paths: list[Path]) -> dict[str, int]:

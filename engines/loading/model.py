@@ -188,6 +188,8 @@ def _announce(choice: Choice) -> None:
     if (saved := spec.prefix_folder) and choice.engine == NATIVE.name and not choice.recipe:
         message = "%s: prefixes are saved in %s, up to %d MB"
         logger.info(message, spec.name, saved.path, megabytes(saved.size))
+    if spec.system and choice.recipe:
+        logger.warning("%s: system has no effect on a model that does not chat", spec.name)
     if spec.draft and not spec.drafting:
         logger.warning("%s: its draft is not loaded, since drafting is false", spec.name)
     if sizing.plan.note:

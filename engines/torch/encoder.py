@@ -21,7 +21,7 @@ from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.torch.devices import DTYPES, memory_of, pick_device
 from engines.torch.guard import Receipt, padding_fault
-from engines.torch.loader import load_pretrained, weight_files
+from engines.torch.loader import CPU, load_pretrained, weight_files
 from engines.torch.threads import CPU_THREAD, on_passing_thread
 from engines.types import Encoder
 
@@ -45,7 +45,7 @@ def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
 
     @on_passing_thread
     def open_encoder(dtype: torch.dtype, context: int) -> Encoder:
-        model = load_encoder(files, spec, recipe, dtype).to(device)
+        model = load_encoder(files, spec, recipe, dtype, device)
         run = partial(_run, model, spec.threads or default_threads())
         encoder = partial(padded_encoder, lambda batch: CPU_THREAD.submit(run, batch).result())
         # A decoder that classifies finds its last token by an id of padding, which ours is not.
@@ -76,10 +76,18 @@ def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
     ]
 
 
-def load_encoder(files: ModelFiles, spec: ModelSpec, recipe: Recipe, dtype: torch.dtype) -> Any:
+def load_encoder(
+    files: ModelFiles,
+    spec: ModelSpec,
+    recipe: Recipe,
+    dtype: torch.dtype,
+    device: torch.device = CPU,
+) -> Any:
     if recipe.scores:
-        return load_pretrained(AutoModelForSequenceClassification, files, spec, dtype)
-    return load_pretrained(AutoModel, files, spec, dtype, unused=("pooler.",))
+        return load_pretrained(
+            AutoModelForSequenceClassification, files, spec, dtype, device=device
+        )
+    return load_pretrained(AutoModel, files, spec, dtype, unused=("pooler.",), device=device)
 
 
 @torch.inference_mode()

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from transformers import (
 )
 from transformers import __version__ as transformers_version
 
-from engines.errors import LoadError, UnsupportedModelError
+from engines.errors import LoadError, SourceChangedError, UnsupportedModelError
 from engines.files.model_files import PICKLE, SAFETENSORS, ModelFiles
 from engines.files.progress import Report
 from engines.loading.plan import Opener, Plan
@@ -39,6 +40,7 @@ logger = logging.getLogger("tokenmill")
 
 # transformers changes torch's global defaults while it builds a model.
 BUILDING = threading.Lock()
+CPU = torch.device("cpu")
 _STEPWISE = "one reply at a time, with no reuse"
 
 
@@ -173,8 +175,10 @@ def load_pretrained(
     dtype: torch.dtype,
     attention: str | None = None,
     unused: tuple[str, ...] = (),
+    device: torch.device = CPU,
 ) -> PreTrainedModel:
     """With one of transformers' Auto classes. Tensors that begin with one of `unused` may lack."""
+    fingerprint = files.fingerprint()
     with BUILDING, LATE_IMPORT:
         try:
             loaded: tuple[PreTrainedModel, Any] = auto.from_pretrained(
@@ -190,7 +194,14 @@ def load_pretrained(
     # transformers would fill them with random numbers.
     if missing := [key for key in found["missing_keys"] if not key.startswith(unused)]:
         raise UnsupportedModelError(f"its weights lack the tensor {min(missing)}")
-    model.requires_grad_(False)
+    module: torch.nn.Module = model.requires_grad_(False)
+    module.to(device)
+    # transformers leaves them mapped, so a write to their file would change them, or kill us.
+    for tensor in chain(model.parameters(), model.buffers()):
+        if tensor.is_cpu and not files.repo:
+            tensor.data = tensor.data.clone()
+    if files.fingerprint() != fingerprint:
+        raise SourceChangedError.of("one of its files")
     return model
 
 
@@ -215,8 +226,9 @@ def _open(recipe: _Recipe, dtype: torch.dtype, context: int) -> ModelRunner:
 def _tried_runner(recipe: _Recipe, dtype: torch.dtype, context: int, *, packs: bool) -> ModelRunner:
     files, spec = recipe.files, recipe.spec
     torch.set_num_threads(threads := spec.threads or default_threads())
-    model: Any = load_pretrained(AutoModelForCausalLM, files, spec, dtype, recipe.attention)
-    model.to(recipe.device)
+    model: Any = load_pretrained(
+        AutoModelForCausalLM, files, spec, dtype, recipe.attention, device=recipe.device
+    )
     layout = ModelConfig(recipe.config.to_dict()).cache_layout(dtype.itemsize)
     extent = DecoderTrial.extent(context, spec.max_sequences)
     receipt = Receipt(spec.cache_dir, files, recipe.weights, model, packs, extent)

@@ -53,5 +53,5 @@ def places_in(path: Path) -> dict[str, Place]:
 
 
 def damage(path: Path, cause: str) -> LoadError:
-    remedy = "Get it again: `tokenmill rm` deletes a download"
+    remedy = "Get it again. If it is a download, `tokenmill rm` deletes it"
     return LoadError(f"{path.name} is damaged ({cause}). {remedy}")

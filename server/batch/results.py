@@ -30,6 +30,8 @@ class Run(NamedTuple):
     model: str
     engine: str
     dtype: str
+    digest: str
+    """Of its weights' identity and its system message."""
 
 
 class Results:

@@ -75,8 +75,8 @@ def kl_summary(by_text: Sequence[Sequence[float]], bound: float) -> str:
     if len(values) < _ENOUGH_FOR_A_MEDIAN:
         return f"{summary} (too few to judge)"
     if len(values) < _ENOUGH_FOR_A_MEAN:
-        return _judged(summary, np.median(values) <= bound, f"median {bound:g}")
-    return _judged(summary, values.mean() <= bound, f"mean {bound:g}")
+        return _judged(summary, np.median(values) <= bound, f"median {bound:.2g}")
+    return _judged(summary, values.mean() <= bound, f"mean {bound:.2g}")
 
 
 def cosines(exact: Floats, own: Floats) -> Floats:

@@ -39,8 +39,9 @@ class Texts:
             raise ConfigError(not_text)
         if not text.strip():
             raise ConfigError(f"--text {path} begins with no text. Give a file that does.")
-        limit = f"its first {MOST_CHARACTERS:,} characters; a decoder reads {MOST_TOKENS:,} tokens"
-        return cls([text.strip()], f"Your text, up to {limit}")
+        limit = f"its first {MOST_CHARACTERS:,} characters"
+        caution = "An endlessly repeated text can upset a sound model: compare a run without --text"
+        return cls([text.strip()], f"Your text, up to {limit}. {caution}")
 
     def tokens(self, text: ModelText) -> list[list[int]]:
         """For a decoder: each text as one sequence."""

@@ -32,9 +32,11 @@ def _tokens(subject: Subject, sample: Texts) -> str:
 
 def _prompt(subject: Subject) -> str:
     subject.need_template()
+    system, own = subject.text.system, subject.text.tokenizer
+    if not own.added.keys().isdisjoint(own.encode(system)):
+        raise SkippedError("its system message spells a token, which we keep as text")
     tokenizer, ours = _their_tokenizer(subject), subject.tokens(messages=CONVERSATION)
-    system = [{"role": "system", "content": subject.text.system}] * bool(subject.text.system)
-    chat = [*system, *CONVERSATION]
+    chat = [*[{"role": "system", "content": system}] * bool(system), *CONVERSATION]
     # A model that sees keeps its template with its processor, which needs torchvision.
     is_elsewhere = subject.text.spec.chat_template or subject.abilities.sees
     options = {"chat_template": subject.abilities.template} if is_elsewhere else {}

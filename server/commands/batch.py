@@ -1,5 +1,6 @@
 """Answers a file of requests in this process, and goes on from where an earlier run stopped."""
 
+import hashlib
 import logging
 import signal
 import sys
@@ -12,6 +13,7 @@ import httpx
 
 from engines.errors import UnknownModelError
 from engines.files.progress import Meter
+from engines.gguf.files import GgufFiles
 from engines.registry.catalog import Catalog
 from engines.system.memory import use_one_heap
 from server.batch.requests import Line, Requests
@@ -85,13 +87,23 @@ def _check_any_can_run(requests: Requests, catalog: Catalog) -> None:
 def _run_of(app: LocalApp, name: object) -> Run | None:
     if not (isinstance(name, str) and (choice := app.choice_of(name))):
         return None
-    return Run(app.catalog.resolve(name).name, choice.engine, choice.sizing.plan.dtype)
+    files, (engine, dtype, _) = choice.files, choice.outcome
+    system = files.system if isinstance(files, GgufFiles) else ""
+    identity = repr((files.fingerprint(), files.identity, system, choice.spec.system))
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
+    return Run(app.catalog.resolve(name).name, engine, dtype, digest)
 
 
 def _conflict(run: Run | None, results: Results) -> RefusedError | None:
     """Also with the same flags: short of memory, `auto` comes to another dtype."""
     if not run or (earlier := results.runs.get(run.model, run)) == run:
         return None
+    if earlier.digest != run.digest:
+        return RefusedError(
+            f"The weights or the system message of {run.model} have changed since the results so "
+            "far. Name a new file for the results.",
+            "mixed_results",
+        )
     return RefusedError(
         f"The results so far are of {run.model} as {earlier.dtype} on {earlier.engine}, and it "
         f"would now run as {run.dtype} on {run.engine}. Name a new file for the results, or give "

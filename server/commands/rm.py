@@ -2,7 +2,7 @@
 
 import sys
 
-from engines.files.sources import plain_name
+from engines.files.sources import in_ollama, plain_name
 from engines.loading.sizing import megabytes
 from engines.options import ModelSpec
 from server.client.errors import RefusedError
@@ -22,6 +22,8 @@ def run(config: Config, yes: bool) -> None:
         elif removal.freed_bytes or removal.was_pulled or spec.source in emptied:
             emptied.append(spec.source)
             print(f"Removed {spec.name}, which frees {megabytes(removal.freed_bytes)} MB.")
+            if isinstance(spec.source, str) and in_ollama(spec.source):
+                print("Ollama's store still has it. `ollama rm` deletes it there.")
         elif not removal.spared_bytes:
             absent.append(spec.name)
             continue

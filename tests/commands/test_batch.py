@@ -12,6 +12,7 @@ from server.batch.results import open_results
 from server.commands import batch
 from server.config.load import load_config
 from server.config.problems import ConfigError
+from tests import tiny
 from tests.live import CHAT, user, wait_until
 
 
@@ -200,6 +201,18 @@ def test_a_resumed_batch_mixes_no_dtypes(run_batch, tmp_path, model):
         run_batch(3, model)
     assert read(tmp_path / "out") == first
     assert len(run_batch(3, model, engine="onnx", dtype="fp32")) == 3
+
+
+@pytest.mark.parametrize("is_retrained", [False, True])
+def test_nor_two_models_of_one_name(run_batch, tiny_folder, tmp_path, is_retrained):
+    run_batch(1, "m")
+    entry = {"source": str(tiny_folder), "system": "Rhyme."}
+    if is_retrained:
+        tiny.save_model(tmp_path / "other")
+        entry = str(tmp_path / "other")
+    (tmp_path / "config.yaml").write_text(json.dumps({"models": {"m": entry}}))
+    with pytest.raises(ConfigError, match="weights or the system message of m have changed"):
+        run_batch(2, "m")
 
 
 def test_results_of_the_first_release_are_resumed(run_batch, tmp_path):

@@ -14,6 +14,7 @@ from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.onnx.export import loader
+from engines.onnx.export.external_data import watched
 from engines.onnx.session import open_session, session_options
 from engines.options import ModelSpec
 from engines.types import Encoder
@@ -26,6 +27,7 @@ def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
 
     def open_encoder(plan: Plan, _context: int) -> Encoder:
         graph = files.folder / plan.files[0]
+        check_weights = watched(graph)
         session = open_session(graph, session_options(spec.threads), spec.providers)
         names = [given.name for given in session.get_inputs()]
         axes, kind = (2, "logits") if recipe.scores else (3, "hidden states")
@@ -36,6 +38,7 @@ def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
             raise UnsupportedModelError(f"its graph puts out no {kind}")
 
         def run(batch: Padded) -> NDArray[np.float32]:
+            check_weights()
             known = batch._asdict() | {"position_ids": batch.attention_mask.cumsum(axis=1) - 1}
             feed = {name: known[name] for name in names}
             return np.asarray(session.run(results[:1], feed)[0], np.float32)

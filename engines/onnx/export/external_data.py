@@ -4,10 +4,14 @@
 walks the protobuf on disk, and steps over them.
 """
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
+
+from engines.errors import GenerationError
 
 # From onnx.proto: each message's fields that can lead to a tensor, by number.
 _CHILDREN = {
@@ -27,6 +31,25 @@ def locations(graph: Path) -> frozenset[str]:
     """As it writes them, relative to its folder. Empty for a file that is no graph."""
     status = graph.stat()
     return _read(graph, status.st_size, status.st_mtime_ns)
+
+
+def watched(graph: Path) -> Callable[[], None]:
+    """ONNX Runtime maps those files. What this returns raises once one has been written to."""
+    files = (graph.parent / name for name in locations(graph))
+    before = {file: file.stat() for file in files if file.is_file()}
+
+    def check() -> None:
+        for file, old in before.items():
+            with suppress(FileNotFoundError):  # One that is deleted or replaced stays as it was.
+                new = file.stat()
+                is_written = (new.st_size, new.st_mtime_ns) != (old.st_size, old.st_mtime_ns)
+                if is_written and os.path.samestat(old, new):
+                    raise GenerationError(
+                        f"The model's {file.name} was written to while it was loaded. "
+                        "Unload the model, or restart the server."
+                    )
+
+    return check
 
 
 @lru_cache(64)

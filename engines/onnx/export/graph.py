@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from engines.errors import UnsupportedModelError
 from engines.models.config import ModelConfig
+from engines.onnx.export.external_data import watched
 from engines.onnx.session import open_session, session_options
 from engines.options import ModelSpec
 from engines.types import Logits
@@ -36,6 +37,7 @@ class ExportedGraph:
         options = session_options(spec.threads)
         # The cache is a new size at every step, and an arena would keep each size's memory.
         options.enable_cpu_mem_arena = False
+        self._check_weights = watched(path)
         self._session = open_session(path, options, spec.providers)
         inputs = {node.name: node for node in self._session.get_inputs()}
         cache = {name: match for name in inputs if (match := _CACHE_INPUT.fullmatch(name))}
@@ -71,6 +73,7 @@ class ExportedGraph:
             "num_logits_to_keep": max(1, logit_rows),
         } | dict(zip(self._cache_names, past, strict=True))
         feed: dict[str, Any] = {n: np.asarray(offered[n], kind) for n, kind in self._types.items()}
+        self._check_weights()
         logits, *present = self._session.run(self._outputs, feed)
         if logits.shape[1] < logit_rows or any(p.shape[2] != longest + new for p in present):
             raise UnsupportedModelError("the export drops positions from its logits or its cache")
