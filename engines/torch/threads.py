@@ -24,6 +24,10 @@ def on_passing_thread(work: Callable[P, T]) -> Callable[P, T]:
     @wraps(work)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
         with ThreadPoolExecutor(1, "torch") as thread:
-            return thread.submit(work, *arguments, **options).result()
+            try:
+                running = thread.submit(work, *arguments, **options)
+            except RuntimeError:  # The program is ending, and gets no more threads.
+                return work(*arguments, **options)
+            return running.result()
 
     return call

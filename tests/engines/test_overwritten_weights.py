@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from engines.errors import GenerationError
-from tests import tiny
+from engines.types import EncoderText
 from tests.engines.native.common import TOKENS, logits_of
+from tests.engines.native.test_encoders import POOLED, save
 from tests.exporting import save_traced
 from tests.runners import open_runner
+
+ON_TORCH = {"engine": "torch", "dtype": "fp32"}
 
 
 def blank(file):
@@ -16,11 +19,11 @@ def blank(file):
 
 
 def test_torch_keeps_the_weights_that_it_loaded(tmp_path):
-    tiny.save_model(tmp_path)
-    runner = open_runner(tmp_path, engine="torch", dtype="bf16")
-    expected = logits_of(runner, TOKENS[:9])
+    save(tmp_path, "BERT")
+    encoder, texts = open_runner(tmp_path, **POOLED | ON_TORCH), [EncoderText([5, 6, 7])]
+    expected = encoder.run(texts)
     blank(tmp_path / "model.safetensors")
-    np.testing.assert_array_equal(logits_of(runner, TOKENS[:9]), expected)
+    np.testing.assert_array_equal(encoder.run(texts), expected)
 
 
 def test_an_export_refuses_to_run_on_other_weights(tmp_path):

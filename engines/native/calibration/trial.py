@@ -1,5 +1,7 @@
 """Runs each stage with the careful arithmetic, and then finds the cheapest that comes near it."""
 
+import math
+
 import numpy as np
 
 from engines.generation.sampling import log_softmax
@@ -40,12 +42,15 @@ class Trial:
         if cheaper:
             with sample.tried(placed := sample.placed(number, verdict), step):
                 careful = _results(placed, step)
-        undo = sample.bookmark(step)
+        undo, with_fast = sample.bookmark(step), math.inf
         for choice in cheaper:
             sample.run(placed := sample.placed(number, choice), step)
-            if self._is_near(placed, careful, _results(placed, step)):
+            loss = self._loss(placed, careful, _results(placed, step))
+            # A larger cache is the cure only where the cache is most of the cause.
+            if loss <= (min(1, with_fast / 2) if choice.terms == FAST.terms else 1):
                 verdict = choice
                 break
+            with_fast = loss if choice == FAST else with_fast
             undo()
         else:  # Later stages may read the pages of the last run.
             sample.run(placed := sample.placed(number, verdict), step)
@@ -53,14 +58,15 @@ class Trial:
         for other in others if len(self.verdicts) < len(sample.program.stages) else ():
             sample.run(placed, other)
 
-    def _is_near(self, placed: PlacedStage, careful: list[Floats], ours: list[Floats]) -> bool:
+    def _loss(self, placed: PlacedStage, careful: list[Floats], ours: list[Floats]) -> float:
+        """As a multiple of what it may be."""
         if isinstance(placed.stage.operation, Head):
             divergences = (np.exp(careful[0]) * (careful[0] - ours[0])).sum(axis=1)
-            return bool(divergences.mean() <= _KL_OF_HEAD)
+            return float(divergences.mean() / _KL_OF_HEAD)
         resources = placed.stage.resources
         has_bytes = resources.pages and resources.precision.cache == "q8"
         bound = self._limits.with_8_bit_cache if has_bytes else self._limits.stage
-        return all(noise <= bound for noise in map(_noise, careful, ours))
+        return float(np.max([*map(_noise, careful, ours)]) / bound)
 
 
 def _results(placed: PlacedStage, step: Step) -> list[Floats]:

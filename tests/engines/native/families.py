@@ -194,6 +194,6 @@ def is_mostly_close(exact, ours):
 
 
 def is_close(exact, ours):
-    """Rounding to 8 bits comes to about half of each bound, and to more through a delta net."""
+    """Rounding to 8 bits comes to under half of each bound."""
     found = divergence(exact, ours)
-    return found.mean() < 0.003 and found.max() < 0.05 and np.std(ours - exact) < 0.08 * exact.std()
+    return found.mean() < 0.002 and found.max() < 0.05 and np.std(ours - exact) < 0.08 * exact.std()

@@ -47,14 +47,19 @@ def test_a_later_start_compiles_only_what_is_damaged_foreign_or_stale(start, tmp
         np.testing.assert_array_equal(logits, expected)
         return count
 
+    get, read = store.KernelStore.get, set()
+    monkeypatch.setattr(
+        store.KernelStore, "get", lambda own, name: read.add(name) or get(own, name)
+    )
     assert compiled() == 0
-    first, second, third = sorted(folder.glob("Stage_*"))
+    needed = sorted(name for name in read if name.startswith("Stage_"))[:3]
+    first, second, third = (folder / name for name in needed)
     second.write_bytes(first.read_bytes())
     first.write_bytes(first.read_bytes()[:-9] + bytes(8) + b"x")
     third.chmod(0o666)
     assert (compiled(), compiled()) == (3, 0)
     monkeypatch.setattr(store, "compiler_version", lambda: "next")
-    assert compiled() == everything > 3
+    assert everything >= compiled() == len(read) > 3
     monkeypatch.setattr(store, "compiler_version", lambda: "blocked")
     (tmp_path / "kernels/blocked").touch()
-    assert compiled() == everything
+    assert compiled() == len(read)

@@ -34,6 +34,7 @@ def folder(tiny_folder):
 @each_target
 def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
+    monkeypatch.setitem(DTYPES, "q8", lambda _: replace(Q8, largest_norm=0))  # As theirs round.
     exact = reference_logits(tiny.save_model(tmp_path, "qwen3", attention_bias=True, **ODD), TOKENS)
     ours, theirs = (
         divergence(exact, logits_of(open_runner(tmp_path, dtype="q8", **options))).mean()
