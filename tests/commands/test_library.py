@@ -302,7 +302,8 @@ def test_the_readmes_examples(load, index, cache_dir, monkeypatch, capsys):
 
 
 def test_a_large_body_leaves_the_programs_interpreter_alone(model):
-    assert (frozen := gc.get_freeze_count())
+    gc.freeze()
+    frozen = gc.get_freeze_count()
     gc.disable()
     try:
         with pytest.raises(tokenmill.Error, match="temperature"):

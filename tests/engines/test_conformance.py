@@ -78,8 +78,9 @@ def saved(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     model = save(folder)
     # The native engine has no fp32. The logits of another text differ by 4 or more.
-    dtype, tolerance = ("q8", 1) if engine == "native" else ("fp32", EXACT)
-    return Saved(model, folder, {"engine": engine, "dtype": dtype}, runner_class, tolerance)
+    finest = {"dtype": "q8", "arithmetic": "careful"} if engine == "native" else {"dtype": "fp32"}
+    tolerance = 0.7 if engine == "native" else EXACT
+    return Saved(model, folder, {"engine": engine, **finest}, runner_class, tolerance)
 
 
 @pytest.fixture(autouse=True)
