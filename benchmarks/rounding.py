@@ -26,7 +26,7 @@ _DTYPES: tuple[Dtype, ...] = ("q4", "q5", "q6", "q8")
 _OURS, _PLAIN, _WEIGHED = "Tokenmill", "llama.cpp", "llama.cpp with an importance matrix"
 _COLOURS = {_OURS: "#c55a11", _PLAIN: "#777", _WEIGHED: "#1f5fa8"}
 _WIDTH, _TOP, _BOTTOM = 400, 60, 320
-_TICKS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
+_TICKS = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 
 
 class Point(NamedTuple):
