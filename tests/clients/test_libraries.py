@@ -79,12 +79,13 @@ def test_pydantic_ai_gets_its_result_by_a_tool(server, kind):
     assert result.output == City(name="Tokyo")
 
 
-@pytest.mark.parametrize("model", ["embed", "embed-onnx"])
-def test_embeddings_match_sentence_transformers(server, model):
+@pytest.mark.parametrize(("model", "least"), [("embed", 0.9995), ("embed-onnx", 0.9999)])
+def test_embeddings_match_sentence_transformers(server, model, least):
+    """The first runs in 8 bits, and the second in fp32."""
     texts = ["A mill.", " Ünïcode 水車\n", "", "[SEP] is typed", "word " * 250]
     theirs = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(texts)
     ours = [row.embedding for row in server.client.embeddings.create(model=model, input=texts).data]
-    assert (theirs * ours).sum(axis=1).min() > 0.9999
+    assert (theirs * ours).sum(axis=1).min() > least
 
 
 FACTS = [
