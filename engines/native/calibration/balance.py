@@ -95,11 +95,12 @@ def input_factors(
     ordinary = np.zeros_like(counts)
     for row, floats in batches:
         totals = np.square(floats, out=floats).sum(axis=1).clip(1e-30)
-        weights = np.minimum(_HEAVIEST_ROW * np.median(totals) / totals, 1)
+        usual = np.median(totals)
+        weights = np.minimum(_HEAVIEST_ROW * usual / totals, 1)
         sums[row] += np.einsum("ij,i->j", floats, weights)
         counts[row] += len(floats)
         # A usual row's mean. Behind a gate, most channels of any one row are next to nothing.
-        ordinary[row] += np.median(totals) / floats.shape[1] * len(floats)
+        ordinary[row] += usual / floats.shape[1] * len(floats)
     shares = np.maximum(_ORDINARY_SHARE, _ORDINARY_ROWS / counts.clip(1))
     factors: Floats = columns / sizes_of(sums + shares * ordinary) ** moved
     return factors
