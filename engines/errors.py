@@ -90,14 +90,6 @@ class OverloadedError(EngineError):
     """Too many requests are waiting, or one has waited too long."""
 
 
-class ContextLengthError(EngineError):
-    def __init__(self, prompt_tokens: int, context: int) -> None:
-        super().__init__(
-            f"This model's maximum context length is {context} tokens, including the reply. "
-            f"However, the prompt has {prompt_tokens} tokens. Shorten it."
-        )
-
-
 class GenerationError(EngineError):
     """A reply broke off."""
 
@@ -113,3 +105,41 @@ class OutOfRetriesError(GenerationError):
 class ShuttingDownError(EngineError):
     def __init__(self) -> None:
         super().__init__("The server is shutting down. Send the request again once it is back.")
+
+
+class RequestError(Exception):
+    """What a caller is told. `code` is as in the API, and `field` as the caller spelled it."""
+
+    def __init__(self, code: str, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.field = field
+
+    def naming_its_field(self) -> str:
+        """For a dialect whose errors have only a message."""
+        is_named = not self.field or self.field == "model" or f"'{self.field}'" in str(self)
+        return str(self) if is_named else f"{self.field}: {self}"
+
+
+class ContextLengthError(RequestError):
+    """Some clients shorten their history when they find their own API's words for this."""
+
+    def __init__(
+        self,
+        tokens: int,
+        context: int,
+        field: str = "messages",
+        remedy: str = "Shorten it.",
+        *,
+        exact: bool = True,
+    ) -> None:
+        message = (
+            f"This model's maximum context length is {context} tokens, including the reply. "
+            f"However, the prompt has {'' if exact else 'at least '}{tokens} tokens. {remedy}"
+        )
+        super().__init__("context_length_exceeded", message, field)
+        self.tokens, self.context = tokens, context
+
+
+def invalid_value(field: str, problem: str) -> RequestError:
+    return RequestError("invalid_value", f"Invalid '{field}': {problem}", field)

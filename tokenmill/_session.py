@@ -18,7 +18,7 @@ from server.client.errors import RefusedError
 from server.client.local import LocalApp
 from server.config.load import load_config
 from server.config.problems import ConfigError, nearest
-from server.http.errors import as_api_error
+from server.http.errors import as_request_error
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tokenmill._losses import warn, warn_of_loss, warn_of_unstreamed
 from tokenmill._schemas import Exact
@@ -210,6 +210,6 @@ def _as_error(index: int | None = None) -> Iterator[None]:
         raise Error(place + message, error.code) from error.__cause__
     except EngineError as error:
         cause = error if isinstance(error, LoadError) else None  # The others say it all.
-        raise Error(str(error), as_api_error(error).code) from cause
+        raise Error(str(error), as_request_error(error).code) from cause
     except ConfigError as error:
         raise Error(str(error), "invalid_setting") from None

@@ -4,10 +4,9 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from engines.errors import ShuttingDownError
+from engines.errors import RequestError, ShuttingDownError
 from server.admin.shapes import Status
 from server.http.dialect import Operation
-from server.http.errors import ApiError
 from server.http.exchange import Exchange
 
 
@@ -19,7 +18,7 @@ async def _ready(exchange: Exchange) -> Response:
     if exchange.registry.is_closing:
         raise ShuttingDownError
     if exchange.registry.is_preloading:
-        raise ApiError(503, "not_ready", "The first models are still loading. Ask again soon.")
+        raise RequestError("not_ready", "The first models are still loading. Ask again soon.")
     return JSONResponse({"status": "ready"})
 
 

@@ -13,7 +13,6 @@ from server.check.subject import Subject, quoted
 from server.client.bodies import held_to, image_part, user_message
 from server.client.client import CHAT, Json
 from server.report import FaultError, Row, SkippedError, checked
-from tokenizers_ext.chat.types import Conversation
 
 _REPLY_TOKENS = 200
 _QUESTIONS = ("What is the capital of France?", "Say hello.", "What is 2 + 2?")
@@ -41,7 +40,7 @@ def reply_rows(subject: Subject) -> Iterator[Row]:
 
 def _ending(subject: Subject) -> str:
     subject.need_template()
-    template = subject.text.prompter.template_for(Conversation(()))
+    template = subject.text.prompter.template()
     marker = next(iter(template.text_after_a_reply().split()), "")
     for question in _QUESTIONS:
         reply = _chat(subject, [user_message(question)])

@@ -7,7 +7,7 @@ from engines.loading.choice import Choice
 from engines.loading.text import ModelText
 from server.client.client import Client, Json
 from server.client.errors import RefusedError
-from server.conversation.abilities import Abilities
+from server.core.abilities import Abilities
 from server.report import SkippedError
 
 _QUOTED_CHARACTERS = 40

@@ -9,7 +9,6 @@ from server.check.subject import Subject
 from server.client.bodies import system_messages, user_message
 from server.client.client import Json
 from server.report import FaultError, Row, checked
-from tokenizers_ext.chat.types import Conversation
 
 CONVERSATION = [
     user_message("Tell me of the heron."),
@@ -57,7 +56,7 @@ def _turns(subject: Subject) -> str:
 def _system(subject: Subject) -> str:
     if "lantern" not in _prompt(subject, [*system_messages("Carry a lantern."), CONVERSATION[0]]):
         return "Not shown"
-    has_role = subject.text.prompter.template_for(Conversation(())).has_system_role
+    has_role = subject.text.prompter.template().has_system_role
     return "Shown" if has_role else "Shown in the user's turn"
 
 
@@ -65,7 +64,7 @@ def _tools(subject: Subject) -> str:
     prompt, text = _prompt(subject, CONVERSATION[:1], tools=[_TOOL]), subject.text
     if "heron" not in prompt:
         raise FaultError("with tools, the template loses the user's text")
-    template = text.prompter.template_for(Conversation((), [_TOOL]))
+    template = text.prompter.template(has_tools=True)
     used = FORMATS.get(text.spec.tool_format) or format_of(template, text.tokenizer)
     name = next((name for name, known in FORMATS.items() if known == used), "an adapted")
     return f"{_shown('survey' in prompt and 'riverbank' in prompt).capitalize()}; {name} format"

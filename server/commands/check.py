@@ -24,7 +24,7 @@ from server.check.tokens import token_rows
 from server.client.local import LocalApp
 from server.config.problems import ConfigError
 from server.config.specs import Config
-from server.conversation.abilities import abilities_of
+from server.core.abilities import abilities_of
 from server.report import Row, checked, machine_rows, table
 from server.terminal.output import aside
 

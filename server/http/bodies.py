@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from fastapi import Request
 
+from engines.errors import RequestError
 from engines.system.memory import trim_heap
 from engines.system.threads import SharedThreads
 from server.config.schema import Settings
-from server.http.errors import ApiError
 
 _LARGE_BYTES, _HUGE_BYTES = 2**18, 2**20
 _LARGEST_AT_ONCE = 32
@@ -62,7 +62,7 @@ class Bodies:
                     self._check(max(stated, len(body)))
         except TimeoutError:
             message = f"The body did not arrive within {self._seconds:g} s. Send it again."
-            raise ApiError(408, "request_timeout", message) from None
+            raise RequestError("request_timeout", message) from None
         finally:
             cleanup.callback(self._release, len(body))
         return bytes(body)
@@ -82,7 +82,7 @@ class Bodies:
                 f"The body is over the limit of {self._largest:d} bytes. "
                 "Send less, such as smaller images, or raise max_body_size in the server's config."
             )
-            raise ApiError(413, "request_too_large", message)
+            raise RequestError("request_too_large", message)
         if size > _LARGE_BYTES and self._held > _LARGEST_AT_ONCE * self._largest:
             message = "The server holds too many large requests. Try again soon."
-            raise ApiError(429, "overloaded", message)
+            raise RequestError("overloaded", message)

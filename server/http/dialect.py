@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict
 
-from server.http.errors import ApiError
+from engines.errors import RequestError
 from server.http.exchange import Current, Exchange
 from server.http.keys import require_admin
 from server.http.transport import Framing
@@ -52,7 +52,7 @@ class Dialect:
     claims: Callable[[Request], bool]
     """Whether a request is meant for it, even one that has no route here."""
     operations: Sequence[Operation]
-    error_body: Callable[[ApiError], Json]
+    error_body: Callable[[RequestError], Json]
     error_shape: type[Shape]
     signpost: str
     """For a caller that has missed its routes."""

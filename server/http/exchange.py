@@ -12,6 +12,7 @@ from fastapi import Depends, Request, Response
 from pydantic_core import to_json
 
 from engines.embedding.embedder import Embedder
+from engines.errors import RequestError
 from engines.generation.stream import DeltaStream
 from engines.loading.model import LoadedModel
 from engines.loading.task import Task
@@ -19,7 +20,6 @@ from engines.registry.registry import Registry
 from engines.system.threads import SharedThreads
 from engines.types import Advance, GenerationRequest, Watcher
 from server.config.specs import Config
-from server.http.errors import ApiError
 from server.http.kinds import wrong_kind
 from server.http.limits import check_limits, check_size
 from server.http.records import CURRENT
@@ -125,7 +125,7 @@ class Exchange:
     def stream(self, events: AsyncIterator[Json], failure: Failure | None = None) -> Response:
         return event_stream(events, failure or self._failure, self._framing, self.settings)
 
-    def _failure(self, error: ApiError) -> list[Json]:
+    def _failure(self, error: RequestError) -> list[Json]:
         return [(self._framing.failure or self.request.scope["dialect"].error_body)(error)]
 
     async def model_name(self, stated: str | None, task: Task = "generation") -> str:

@@ -10,8 +10,8 @@ from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from engines.errors import RequestError
 from server.config.schema import Settings
-from server.http.errors import ApiError
 from server.http.refusals import refusal
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, REQUEST_ID_HEADER
 
@@ -44,7 +44,7 @@ class _HostGuard:
             await self._app(scope, receive, send)
         else:
             message = f"The host {host[:200]!r} is not allowed. Add its name to allowed_hosts."
-            await refusal(ApiError(403, "host_not_allowed", message), scope)(scope, receive, send)
+            await refusal(RequestError("host_not_allowed", message), scope)(scope, receive, send)
 
     def _is_nearby(self, host: str, name: str) -> bool:
         """Beyond loopback: an address, or a name that no stranger can register, as containers'."""
@@ -89,7 +89,7 @@ class _OriginGuard(CORSMiddleware):
             await super().__call__(scope, receive, send)
         else:
             message = f"The origin {origin[:200]!r} is not allowed. Add it to allowed_origins."
-            await refusal(ApiError(403, "origin_not_allowed", message), scope)(scope, receive, send)
+            await refusal(RequestError("origin_not_allowed", message), scope)(scope, receive, send)
 
     def _is_our_page(self, origin: str, headers: Headers) -> bool:
         """Under an address or a listed name. Any other name may be a stranger's, rebound to us."""

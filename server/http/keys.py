@@ -8,9 +8,9 @@ from fastapi import Request
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from engines.errors import RequestError
 from server import page
 from server.config.schema import Settings
-from server.http.errors import ApiError
 from server.http.refusals import refusal
 
 _OPEN_PATHS = frozenset({"/health", *page.FILES})
@@ -34,7 +34,7 @@ class KeyGuard:
                 "The API key is wrong" if key or any(given) else "This server needs an API key"
             )
             message = f"{problem}. Send one of its keys as 'Authorization: Bearer KEY'."
-            error = ApiError(401, "invalid_api_key", message)
+            error = RequestError("invalid_api_key", message)
             await refusal(error, scope, {"www-authenticate": "Bearer"})(scope, receive, send)
             return
         is_admin = _is_among(digest, self._admin_keys) or not self._admin_keys
@@ -45,7 +45,7 @@ class KeyGuard:
 def require_admin(request: Request) -> None:
     if not request.state.is_admin:
         message = "Loading, unloading, pulling and deleting need one of the server's admin_keys."
-        raise ApiError(403, "admin_key_required", message)
+        raise RequestError("admin_key_required", message)
 
 
 def _digest(key: str) -> str:

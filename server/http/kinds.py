@@ -1,8 +1,8 @@
 """The refusal of a model that is for another task."""
 
+from engines.errors import RequestError
 from engines.loading.task import Task
 from engines.registry.registry import Registry
-from server.http.errors import ApiError
 
 _IS = {"generation": "writes text", "embedding": "is an embedding model", "rerank": "is a reranker"}
 _IS_NOT = {
@@ -19,7 +19,7 @@ _EXAMPLES = {
 
 async def wrong_kind(
     registry: Registry, name: str, own: Task, wanted: Task, embeds_at: str
-) -> ApiError:
+) -> RequestError:
     if registry.is_stand_in(name):
         served = registry.entry(name).spec.name
         name = f'{name!r} is not served, so it fell to {served} through the alias "*". {served}'
@@ -30,4 +30,4 @@ async def wrong_kind(
         sentences.append(f"Served {_KINDS[wanted]}: {fitting}.")
     elif wanted in _EXAMPLES:
         sentences.append(f"Serve and name one, such as {_EXAMPLES[wanted]}.")
-    return ApiError(400, "wrong_kind_of_model", " ".join(sentences), "model")
+    return RequestError("wrong_kind_of_model", " ".join(sentences), "model")

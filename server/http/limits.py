@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from engines.errors import RequestError, invalid_value
 from server.config.schema import Settings
-from server.http.errors import ApiError, invalid_value
 from server.http.wire import Json
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
@@ -32,7 +32,7 @@ def check_size(body: bytes, settings: Settings) -> None:
     rest, strings = _STRING.subn(b"", body, count=most + 1)
     if _cost(rest) + strings > most:
         problem = f"The body has more than {most} values and keys."
-        raise ApiError(413, "request_too_large", f"{problem} {remedy_for('max_json_values')}")
+        raise RequestError("request_too_large", f"{problem} {remedy_for('max_json_values')}")
 
 
 def _cost(json: bytes) -> int:
@@ -50,14 +50,14 @@ def check_limits(data: Json, settings: Settings) -> None:
             check_limit(field, value, setting, settings)
     if _count_parts(data) > (most := settings.max_json_values // _VALUES_A_PART):
         problem = f"The messages have more than {most} parts and calls."
-        raise ApiError(413, "request_too_large", f"{problem} {remedy_for('max_json_values')}")
+        raise RequestError("request_too_large", f"{problem} {remedy_for('max_json_values')}")
     level: list[Any] = [data]
     for _ in range(settings.max_json_depth):
         members = (m for part in level for m in (part.values() if isinstance(part, dict) else part))
         if not (level := [member for member in members if isinstance(member, dict | list)]):
             return
     problem = f"The body nests more than {settings.max_json_depth} levels deep."
-    raise ApiError(400, "invalid_json", f"{problem} {remedy_for('max_json_depth')}")
+    raise RequestError("invalid_json", f"{problem} {remedy_for('max_json_depth')}")
 
 
 def _count_parts(data: Json) -> int:

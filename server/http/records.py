@@ -12,9 +12,9 @@ from functools import lru_cache
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from engines.errors import UnknownModelError
+from engines.errors import RequestError, UnknownModelError
 from engines.types import Advance
-from server.http.errors import CLIENT_WENT_AWAY, ApiError
+from server.http.errors import CLIENT_WENT_AWAY
 from server.http.wire import REQUEST_ID_HEADER
 from server.monitoring.metrics import Metrics
 
@@ -40,7 +40,7 @@ class Record:
         self.status = 0
         self.late_status = 0
         """Of a fault in a stream that had begun with 200."""
-        self.error: ApiError | None = None
+        self.error: RequestError | None = None
         self.is_complete = False
         self._metrics = metrics
         self.started = time.monotonic()
@@ -98,7 +98,7 @@ class Record:
         """Not the message, which may quote a prompt or a reply."""
         if not (error := self.error):
             return {}
-        named = {"reason": error.code, "field": error.param}
+        named = {"reason": error.code, "field": error.field}
         if isinstance(unknown := error.__cause__, UnknownModelError):
             named["asked"] = unknown.name
         return {key: _if_plain(value) for key, value in named.items() if value}

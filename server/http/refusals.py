@@ -8,28 +8,32 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
-from engines.errors import EngineError
-from server.http.errors import CLIENT_WENT_AWAY, ApiError, as_api_error
+from engines.errors import EngineError, RequestError
+from server.http.errors import CLIENT_WENT_AWAY, as_request_error, status_of
 from server.http.records import CURRENT
 
 _RETRY_AFTER = {"retry-after": "5"}
 
 
-def refusal(error: ApiError, scope: Scope, headers: Mapping[str, str] | None = None) -> Response:
+def refusal(
+    error: RequestError, scope: Scope, headers: Mapping[str, str] | None = None
+) -> Response:
     CURRENT.get().error = error
     body = scope["dialect"].error_body(error)
-    return JSONResponse(body, error.status, _RETRY_AFTER if error.status == 429 else headers)
+    return JSONResponse(
+        body, status_of(error), _RETRY_AFTER if status_of(error) == 429 else headers
+    )
 
 
 def install(app: FastAPI) -> None:
-    for kind in (ApiError, EngineError, Exception):
+    for kind in (RequestError, EngineError, Exception):
         app.exception_handler(kind)(_answer)
     app.exception_handler(HTTPException)(_answer_routing_error)
     app.exception_handler(ClientDisconnect)(_answer_nobody)
 
 
 async def _answer(request: Request, error: Exception) -> Response:
-    return refusal(as_api_error(error), request.scope)
+    return refusal(as_request_error(error), request.scope)
 
 
 async def _answer_routing_error(request: Request, error: HTTPException) -> Response:
@@ -39,7 +43,7 @@ async def _answer_routing_error(request: Request, error: HTTPException) -> Respo
     else:
         code = "unknown_route"
         message = f"There is no route {path}. {request.scope['dialect'].signpost}"
-    return refusal(ApiError(error.status_code, code, message), request.scope, error.headers)
+    return refusal(RequestError(code, message), request.scope, error.headers)
 
 
 async def _answer_nobody(_: Request, __: Exception) -> Response:

@@ -11,9 +11,9 @@ from fastapi import Request, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.requests import ClientDisconnect
 
-from engines.errors import EngineError
+from engines.errors import EngineError, RequestError
 from server.config.schema import Settings
-from server.http.errors import ApiError, as_api_error
+from server.http.errors import as_request_error, status_of
 from server.http.records import CURRENT
 from server.http.wire import Json
 
@@ -65,7 +65,7 @@ class Framing:
     """After the last event of a good stream."""
     ping: Json | None = None
     """In place of a keep-alive comment."""
-    failure: Callable[[ApiError], Json] | None = None
+    failure: Callable[[RequestError], Json] | None = None
     """The event for a fault, where that is not the dialect's body for it."""
 
     @property
@@ -74,7 +74,7 @@ class Framing:
         return self.media_type == _SERVER_SENT
 
 
-Failure = Callable[[ApiError], Iterable[Json]]
+Failure = Callable[[RequestError], Iterable[Json]]
 """A stream's last events, after a fault."""
 
 
@@ -140,10 +140,10 @@ async def once_begun(events: AsyncIterator[T]) -> AsyncIterator[T]:
     return from_the_start()
 
 
-def _reported(error: Exception) -> ApiError:
-    if not isinstance(error, EngineError | ApiError):
+def _reported(error: Exception) -> RequestError:
+    if not isinstance(error, EngineError | RequestError):
         logger.exception("A stream failed")
-    reported = as_api_error(error)
+    reported = as_request_error(error)
     record = CURRENT.get()
-    record.late_status, record.error = reported.status, reported
+    record.late_status, record.error = status_of(reported), reported
     return reported

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 
-from server.http.errors import ApiError, invalid_value
+from engines.errors import RequestError, invalid_value
 
 IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
 DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
@@ -113,9 +113,9 @@ def read_object(body: bytes) -> dict[str, Any]:
     try:
         data = from_json(body, allow_inf_nan=False)
     except ValueError as error:
-        raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}.") from error
+        raise RequestError("invalid_json", f"The body is not valid JSON: {error}.") from error
     if not isinstance(data, dict):
-        raise ApiError(400, "invalid_json", "The body must be a JSON object.")
+        raise RequestError("invalid_json", "The body must be a JSON object.")
     return data
 
 
@@ -152,15 +152,15 @@ def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
     return {IGNORED_FIELDS_HEADER: names} if names else {}
 
 
-def _explain(error: ErrorDetails) -> ApiError:
+def _explain(error: ErrorDetails) -> RequestError:
     context = error.get("ctx", {})
     path = [*error["loc"], *context.get("place", ())]
     param = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:100]}" for p in path).lstrip(".")
     match error["type"]:
         case "unsupported":
-            return ApiError(400, "unsupported_parameter", error["msg"], param)
+            return RequestError("unsupported_parameter", error["msg"], param)
         case "missing":
-            return ApiError(400, "missing_required_parameter", f"'{param}' is required.", param)
+            return RequestError("missing_required_parameter", f"'{param}' is required.", param)
         case "model_type" | "dict_type":
             return invalid_value(param, "it must be a JSON object.")
         case "too_long":

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from engines.errors import RequestError
 from engines.options import ModelSpec
 from server.apis.ollama import pulls
-from server.http.errors import ApiError
 from server.http.wire import DROPPED_MESSAGES_HEADER
 from tests.in_process import serving
 from tests.live import SMOL, bearer, user, wait_until
@@ -288,5 +288,5 @@ def test_no_pull_begins_while_its_model_is_deleted(tmp_path):
     async def pull():
         await anext(pulls.follow(spec.variant("q4"), None))
 
-    with pulls.held_off(spec), pytest.raises(ApiError, match="being deleted"):
+    with pulls.held_off(spec), pytest.raises(RequestError, match="being deleted"):
         asyncio.run(pull())

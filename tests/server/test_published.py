@@ -13,7 +13,7 @@ from engines.loading.text import load_text
 from engines.models.config import ModelConfig
 from engines.models.families import describe
 from engines.options import ModelSpec
-from server.conversation.abilities import abilities_of
+from server.core.abilities import abilities_of
 from tests import tiny
 from tests.hub import as_the_hub, files_in
 from tests.in_process import serving

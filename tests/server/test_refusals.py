@@ -5,7 +5,7 @@ import pytest
 
 from server.apis.openai.chat.request import ChatRequest
 from server.config.schema import Settings
-from server.conversation.values import STOP_CHARACTERS
+from server.core.values import STOP_CHARACTERS
 from server.dialects import DIALECTS
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tests.live import CHAT, SMOL, user

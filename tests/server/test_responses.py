@@ -5,10 +5,10 @@ import pytest
 from openai.types.responses import ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
+from engines.errors import RequestError
+from engines.prompts.conversation import Image, Message
 from server.apis.openai.responses.items import Item, as_messages
 from server.apis.openai.responses.store import ResponseStore
-from server.conversation.types import Image, Message
-from server.http.errors import ApiError
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tests.live import events_of, user
 from tests.server.test_refusals import refusal
@@ -61,7 +61,7 @@ def test_the_store_is_bounded_at_the_cost_of_the_key_that_fills_it():
         store.put("", {"id": id_}, [Message("", "user", "x" * 2**24 * (1 + (id_ == "c")))])
     assert store.get("", "b").response() == {"id": "b"}
     assert store.get("other", "old").response() == {"id": "old"}
-    with pytest.raises(ApiError):
+    with pytest.raises(RequestError):
         store.get("", "a")
 
 

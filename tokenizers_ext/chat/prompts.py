@@ -56,6 +56,9 @@ class Prompter:
     def can_chat(self) -> bool:
         return bool(self._in_use)
 
+    def template(self, *, has_tools: bool = False) -> Template:
+        return self.template_for(Conversation((), [{}] * has_tools))
+
     def template_for(self, conversation: Conversation) -> Template:
         name, names = conversation.chat_template, ", ".join(self._named)
         if name is not None and name not in self._named:

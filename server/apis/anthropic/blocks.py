@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, WithJsonSchema, model_validator
 
+from engines.prompts.conversation import Image, Message, Part, ToolCall, as_words, omitted, quoted
 from server.apis.anthropic.signatures import thoughts_in
-from server.conversation.tools import read_arguments
-from server.conversation.types import Image, Message, Part, PastCall, as_words, omitted, quoted
+from server.core.values import read_arguments
 from server.http.wire import Flag, Many, Text, WireModel, as_text
 
 _QUOTES = ("document", "search_result")
@@ -132,7 +132,7 @@ class Turn(WireModel):
             blocks = self.of_type("thinking")
             thoughts = "\n".join(block.thinking or thoughts_in(block.signature) for block in blocks)
             calls = [
-                PastCall(block.name, read_arguments(block.input)[0], block.id)
+                ToolCall(block.name, read_arguments(block.input)[0], block.id)
                 for block in self.of_type("tool_use")
             ]
             yield Message(field, "assistant", parts, thoughts, calls)

@@ -6,7 +6,7 @@ from server.apis.anthropic.errors import error_body
 from server.apis.anthropic.models import list_models, retrieve_model
 from server.apis.anthropic.reply import MessageReply
 from server.apis.anthropic.request import MessagesRequest
-from server.conversation.start import count, start
+from server.core.start import count, start
 from server.http.dialect import Dialect, Operation
 from server.http.exchange import Exchange
 from server.http.transport import Framing, as_named
@@ -16,7 +16,7 @@ async def _create(exchange: Exchange) -> Response:
     asked = await exchange.parse(MessagesRequest.checked)
     conversation = await exchange.off_loop(asked.conversation)
     name = await exchange.model_name(asked.model)
-    reply, _ = await start(exchange, name, conversation)
+    reply, _ = await start(exchange, name, conversation, asked.decoding())
     writer = MessageReply(reply, name, hides_thoughts=asked.hides_thoughts)
     if asked.stream:
         return exchange.stream(writer.events())

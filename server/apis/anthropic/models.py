@@ -3,9 +3,9 @@
 from fastapi import Response
 from fastapi.responses import JSONResponse
 
+from engines.errors import invalid_value
 from engines.registry.entry import Entry
-from server.conversation.abilities import modified_at, plan_all
-from server.http.errors import invalid_value
+from server.core.abilities import modified_at, plan_all
 from server.http.exchange import Exchange
 from server.http.wire import Json
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 from pydantic_core import from_json
 
 from server.apis.anthropic.signatures import signature
-from server.conversation.events import CallText, End, Event, Reason, Text, Thought
-from server.conversation.reply import Reply
+from server.core.events import CallText, End, Event, Reason, Text, Thought
+from server.core.reply import Reply
 from server.http.transport import once_begun
 from server.http.wire import Json
 

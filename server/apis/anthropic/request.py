@@ -6,10 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from constraints.specs import Output
-from server.apis.anthropic.blocks import Content, Turn, parts_of, without_billing
-from server.conversation import tools
-from server.conversation.decoding import Decoding
-from server.conversation.types import (
+from engines.prompts import tools
+from engines.prompts.conversation import (
     Conversation,
     Effort,
     Format,
@@ -19,7 +17,9 @@ from server.conversation.types import (
     Wording,
     with_prefill,
 )
-from server.conversation.values import Amount, Filters, Schema, Stop
+from server.apis.anthropic.blocks import Content, Turn, parts_of, without_billing
+from server.core.decoding import Decoding
+from server.core.values import Amount, Filters, Schema, Stop, function_tool
 from server.http.wire import (
     Count,
     Flag,
@@ -66,7 +66,7 @@ class Tool(WireModel):
         if self.type != "custom" or self.name is None:
             return None
         field = f"{field}.input_schema"
-        return tools.Tool.function(
+        return function_tool(
             field, self.name, self.description, self.input_schema, strict=self.strict
         )
 
@@ -189,7 +189,6 @@ class MessagesRequest(Filters):
         choice = self.tool_choice.neutral() if self.tool_choice else tools.Choice()
         return Conversation(
             [system, *said] if system.text else said,
-            Decoding(self.sampling(), self.max_tokens, self.stop_sequences, "stop_sequences"),
             tools.Toolbox.of(sent, choice),
             self._format(),
             self._thinking(),
@@ -197,6 +196,9 @@ class MessagesRequest(Filters):
             Templating(variables=self.chat_template_kwargs),
             wording=_WORDING,
         )
+
+    def decoding(self) -> Decoding:
+        return Decoding(self.sampling(), self.max_tokens, self.stop_sequences, "stop_sequences")
 
     def _format(self) -> Format | None:
         stated = {

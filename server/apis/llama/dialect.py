@@ -3,11 +3,12 @@ from typing import Literal
 from fastapi import Response
 from pydantic import ConfigDict
 
+from engines.errors import ContextLengthError, RequestError
 from server.apis.llama.reply import InfillReply
 from server.apis.llama.request import InfillRequest
-from server.conversation.start import start_passage
+from server.core.start import start_passage
 from server.http.dialect import Dialect, Operation, Shape
-from server.http.errors import ApiError, TooLongError
+from server.http.errors import status_of
 from server.http.exchange import Exchange
 from server.http.wire import Json
 
@@ -56,12 +57,12 @@ async def _infill(exchange: Exchange) -> Response:
     )
 
 
-def _error_body(error: ApiError) -> Json:
+def _error_body(error: RequestError) -> Json:
     kind = _TYPES.get(
-        error.status, "invalid_request_error" if error.status < 500 else "server_error"
+        status_of(error), "invalid_request_error" if status_of(error) < 500 else "server_error"
     )
-    kind = "exceed_context_size_error" if isinstance(error, TooLongError) else kind
-    return {"error": {"code": error.status, "message": error.naming_its_field(), "type": kind}}
+    kind = "exceed_context_size_error" if isinstance(error, ContextLengthError) else kind
+    return {"error": {"code": status_of(error), "message": error.naming_its_field(), "type": kind}}
 
 
 LLAMA = Dialect(

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 
 from server.apis.llama.lines import Lines
 from server.apis.llama.request import InfillRequest
-from server.conversation.events import End, Text
-from server.conversation.reply import Reply
+from server.core.events import End, Text
+from server.core.reply import Reply
 from server.http.wire import Json
 
 _STOP_TYPES = {"end": "eos", "stop": "word"}

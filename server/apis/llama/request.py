@@ -6,9 +6,10 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from constraints.specs import Output
-from server.conversation.decoding import Decoding
-from server.conversation.types import File, Format, Gap, Passage
-from server.conversation.values import Amount, Samplers, Schema
+from engines.prompts.conversation import Format
+from server.core.decoding import Decoding
+from server.core.passage import File, Gap, Passage
+from server.core.values import Amount, Samplers, Schema
 from server.http.wire import Integer, Many, WireModel, invalid_at, unbuilt_fields
 
 # In the order that we apply them, each with the values that turn it off.

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fastapi import Response
 from fastapi.responses import JSONResponse
 
-from engines.errors import NoSuchSourceError, UnknownModelError
+from engines.errors import NoSuchSourceError, RequestError, UnknownModelError, invalid_value
 from engines.files import pulled
 from engines.files.progress import Progress
 from engines.files.sources import is_hub_name, locate, plain_name
@@ -21,7 +21,7 @@ from server import storage
 from server.apis.ollama import pulls
 from server.apis.ollama.models import OneModel
 from server.config.specs import Config
-from server.http.errors import ApiError, as_api_error, invalid_value
+from server.http.errors import as_request_error
 from server.http.exchange import Exchange
 from server.http.wire import Json
 
@@ -47,7 +47,7 @@ async def pull(exchange: Exchange) -> Response:
         with explained(spec.name, "pull"):
             await in_background(locate, spec.source, spec.revision)
     except NoSuchSourceError as error:
-        raise ApiError(404, "model_not_found", str(as_api_error(error)), "model") from error
+        raise RequestError("model_not_found", str(as_request_error(error)), "model") from error
     if asked.stream:
         return exchange.stream(_pulling(exchange, spec))
     return JSONResponse([status async for status in _pulling(exchange, spec)][-1])
@@ -60,7 +60,7 @@ async def delete(exchange: Exchange) -> Response:
     listed = [*config.settings.models, *(model.name for model in config.models)]
     if config.has_entry(spec.name) or any(storage.covers(spec, name) for name in listed):
         message = f"{spec.name} is in the server's config or on its command line. Remove it there."
-        raise ApiError(409, "model_listed", message, "model")
+        raise RequestError("model_listed", message, "model")
     with pulls.held_off(spec):
         await _remove(spec, config, exchange.registry)
     return JSONResponse(_SUCCESS)
@@ -69,7 +69,7 @@ async def delete(exchange: Exchange) -> Response:
 async def _remove(spec: ModelSpec, config: Config, registry: Registry) -> None:
     doomed = [m for m in config.pulled_models() if storage.covers(spec, m.name)]
     if not any(is_hub_name(m.source) for m in doomed):
-        raise ApiError(404, "model_not_found", f"{spec.name} has not been pulled.", "model")
+        raise RequestError("model_not_found", f"{spec.name} has not been pulled.", "model")
     # Until none is loaded: a request may load one again while another is being unloaded.
     while loaded := [
         name
@@ -106,7 +106,7 @@ def _to_fetch(exchange: Exchange, given: str) -> str | None:
 
 def _check_allowed(exchange: Exchange) -> None:
     if message := _refusal(exchange):
-        raise ApiError(403, "changes_not_allowed", message)
+        raise RequestError("changes_not_allowed", message)
 
 
 def _refusal(exchange: Exchange) -> str | None:

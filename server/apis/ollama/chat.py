@@ -5,18 +5,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
-from server.apis.ollama.fields import Generating
-from server.conversation import tools
-from server.conversation.types import (
+from engines.prompts import tools
+from engines.prompts.conversation import (
     Conversation,
     Image,
     Message,
     Part,
-    PastCall,
+    ToolCall,
     Wording,
     with_prefill,
 )
-from server.conversation.values import CalledFunction, Function
+from server.apis.ollama.fields import Generating
+from server.core.values import CalledFunction, Function
 from server.http.wire import Many, Text, WireModel
 
 WORDING = Wording(
@@ -75,7 +75,7 @@ class OllamaMessage(WireModel):
     def neutral(self, field: str) -> Message:
         parts = with_images(self.content, self.images, f"{field}.images")
         made = self.tool_calls if self.role == "assistant" else ()
-        calls = [PastCall(c.function.name, c.function.reading[0], c.id) for c in made]
+        calls = [ToolCall(c.function.name, c.function.reading[0], c.id) for c in made]
         return Message(
             field, self.role, parts, self.thinking, calls, self.tool_call_id, self.tool_name
         )
@@ -97,7 +97,6 @@ class OllamaChatRequest(Generating):
         )
         return Conversation(
             messages,
-            self.decoding(),
             tools.Toolbox.of(sent, tools.Choice()),
             self.wanted_format(),
             self.thinking(),

@@ -7,7 +7,7 @@ through the template as a whole, and the count is close to that of the tokens.
 from collections.abc import Sequence
 
 from engines.loading.text import ModelText
-from server.conversation.types import Message, Role
+from engines.prompts.conversation import Message, Role
 
 _ROLES: tuple[Role, ...] = ("system", "user", "assistant")
 

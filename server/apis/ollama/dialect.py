@@ -3,11 +3,11 @@ from importlib.metadata import version
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 
+from engines.errors import RequestError
 from server.apis.ollama import changes, embed, models, shapes, writing
 from server.apis.ollama.chat import OllamaChatRequest
 from server.apis.ollama.generate import GenerateRequest
 from server.http.dialect import Dialect, Operation
-from server.http.errors import ApiError
 from server.http.exchange import Exchange
 from server.http.transport import Framing, as_line
 from server.http.wire import Json
@@ -26,7 +26,7 @@ def _claims(request: Request) -> bool:
     return path.startswith("/api/")
 
 
-def _error_body(error: ApiError) -> Json:
+def _error_body(error: RequestError) -> Json:
     # Apps look for these words.
     lead = "model not found. " if error.code == "model_not_found" else ""
     return {"error": lead + error.naming_its_field()}

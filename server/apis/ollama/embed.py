@@ -9,8 +9,8 @@ from pydantic import BeforeValidator
 
 from server.apis.ollama.fields import Named
 from server.apis.ollama.reply import durations
-from server.conversation.embedding import Embedded, Inputs, embed
-from server.conversation.values import Amount
+from server.core.embedding import Embedded, Inputs, embed
+from server.core.values import Amount
 from server.http.exchange import Exchange
 from server.http.wire import Json, Many, unbuilt_fields
 

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from constraints.specs import Output
 from engines.loading.task import Task
-from server.conversation.decoding import Decoding
-from server.conversation.types import ANY_OBJECT, Format, Thinking, Truncation
-from server.conversation.values import Amount, Samplers
+from engines.prompts.conversation import ANY_OBJECT, Format, Thinking, Truncation
+from server.core.decoding import Decoding
+from server.core.values import Amount, Samplers
 from server.http.exchange import Exchange
 from server.http.wire import Integer, WireModel, unbuilt_fields
 
@@ -126,4 +126,5 @@ class Generating(Named):
         return Thinking("think", self.think) if self.think else None
 
     def truncation(self) -> Truncation | None:
-        return Truncation(self.options.num_ctx or None) if self.truncate else None
+        context = self.options.num_ctx or None
+        return Truncation(context, self.decoding().max_tokens) if self.truncate else None

@@ -7,9 +7,10 @@ from typing import Self
 
 from pydantic import field_validator, model_validator
 
+from engines.prompts.conversation import Conversation, Message
 from server.apis.ollama.chat import WORDING, Images, with_images
 from server.apis.ollama.fields import Generating
-from server.conversation.types import Conversation, Gap, Message, Passage
+from server.core.passage import Gap, Passage
 from server.http.wire import Many, invalid_at, unbuilt_fields, unsupported
 
 _ONLY_THE_PROMPT = re.compile(r"\{\{-? *\.Prompt *-?\}\}")
@@ -64,7 +65,6 @@ class GenerateRequest(Generating):
             earlier = [Message("system", "system", self.system), *turns]
         return Conversation(
             [*earlier, Message("prompt", "user", with_images(self.prompt, self.images, "images"))],
-            self.decoding(),
             format=self.wanted_format(),
             thinking=self.thinking(),
             truncation=self.truncation(),

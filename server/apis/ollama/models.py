@@ -15,7 +15,7 @@ from engines.gguf.files import GgufFiles
 from engines.loading.choice import Choice
 from engines.registry.catalog import LATEST
 from engines.registry.entry import Entry
-from server.conversation.abilities import Abilities, abilities_of, modified_at, plan_all, planned
+from server.core.abilities import Abilities, abilities_of, modified_at, plan_all, planned
 from server.http.exchange import Exchange
 from server.http.wire import Json, WireModel
 

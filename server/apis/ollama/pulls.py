@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from engines.errors import RequestError
 from engines.files.progress import Progress
 from engines.loading.memory import Memory
 from engines.options import ModelSpec
 from server import storage
-from server.http.errors import ApiError
 
 logger = logging.getLogger("tokenmill")
 
@@ -41,9 +41,9 @@ def held_off(spec: ModelSpec) -> Iterator[None]:
         _deleting.remove(spec)
 
 
-def _busy(spec: ModelSpec, doing: str) -> ApiError:
+def _busy(spec: ModelSpec, doing: str) -> RequestError:
     message = f"{spec.name} is being {doing}. Try again when that has ended."
-    return ApiError(409, "model_busy", message, "model")
+    return RequestError("model_busy", message, "model")
 
 
 async def follow(spec: ModelSpec, memory: Memory) -> AsyncIterator[Progress]:

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from fastapi import Response
 from pydantic_core import from_json
 
-from server.conversation.events import Call, End, Said, Text, Thought, logprob_entry
-from server.conversation.reply import Reply
+from server.core.events import Call, End, Said, Text, Thought, logprob_entry
+from server.core.reply import Reply
 from server.http.exchange import Exchange
 from server.http.wire import Json
 

@@ -2,16 +2,17 @@
 
 from fastapi import Response
 
+from engines.prompts.conversation import Message
+from engines.prompts.prompt import Prompt
 from server.apis.ollama.chat import OllamaChatRequest
 from server.apis.ollama.context import count_turns, read_context, write_context
 from server.apis.ollama.fields import Generating
 from server.apis.ollama.generate import GenerateRequest
 from server.apis.ollama.reply import OllamaReply, Spelling, as_message, as_response, line
-from server.conversation.events import Said
-from server.conversation.prompt import Prompt
-from server.conversation.reply import Reply
-from server.conversation.start import dropped, start, start_passage
-from server.conversation.types import Message, Passage
+from server.core.events import Said
+from server.core.passage import Passage
+from server.core.reply import Reply
+from server.core.start import dropped, start, start_passage
 from server.http.exchange import Exchange
 from server.http.keys import require_admin
 from server.http.limits import check_limit
@@ -24,7 +25,7 @@ async def chat(exchange: Exchange) -> Response:
         return await _load_or_unload(exchange, asked, as_message)
     conversation = await exchange.off_loop(asked.conversation)
     name = await asked.served(exchange)
-    reply, prompt = await start(exchange, name, conversation)
+    reply, prompt = await start(exchange, name, conversation, asked.decoding())
     _check_context(exchange, asked, reply)
     writer = OllamaReply(exchange, reply, name, as_message, _dropped(prompt))
     return await writer.response(streams=asked.stream)
@@ -60,7 +61,7 @@ async def _turn(exchange: Exchange, name: str, asked: GenerateRequest) -> Ollama
     if earlier is None:
         exchange.ignore(["context"])
     conversation = asked.conversation(earlier or ())
-    reply, prompt = await start(exchange, name, conversation)
+    reply, prompt = await start(exchange, name, conversation, asked.decoding())
     _check_context(exchange, asked, reply)
     if asked.images:  # Numbers cannot hold them, so the next turn gets a placeholder.
         exchange.ignore(["context.images"])

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from engines.options import Truncation
 from server.apis.openai import shapes, unbuilt
-from server.conversation.embedding import Embedded, Inputs, embed
+from server.core.embedding import Embedded, Inputs, embed
 from server.http.dialect import Operation
 from server.http.exchange import Exchange
 from server.http.wire import Count, WireModel, unsupported

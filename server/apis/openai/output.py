@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from constraints.specs import Output
+from engines.prompts.conversation import ANY_OBJECT, Format
 from server.apis.openai import unbuilt
-from server.conversation.types import ANY_OBJECT, Format
-from server.conversation.values import Schema
+from server.core.values import Schema
 from server.http.wire import WireModel, invalid_at
 
 Choices = Annotated[list[str], Field(min_length=1, fail_fast=True)]

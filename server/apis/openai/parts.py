@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, WithJsonSchema, model_validator
 
-from server.conversation import types
+from engines.prompts import conversation as types
 from server.http.wire import Many, WireModel, as_text, invalid_at, unsupported
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")

@@ -4,11 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from server.apis.openai.output import OtherOutputs
-from server.apis.openai.sampling import TokenLimit, smallest_limit
-from server.conversation.decoding import Decoding
-from server.conversation.tools import Toolbox
-from server.conversation.types import (
+from engines.prompts.conversation import (
     Conversation,
     Message,
     Templating,
@@ -16,6 +12,9 @@ from server.conversation.types import (
     Truncation,
     Wording,
 )
+from engines.prompts.tools import Toolbox
+from server.apis.openai.output import OtherOutputs
+from server.apis.openai.sampling import TokenLimit, smallest_limit
 from server.http.exchange import Exchange
 
 WORDING = Wording(too_long="Shorten it, or set 'truncation' to 'auto' to drop old turns.")
@@ -49,11 +48,10 @@ class Prompting(OtherOutputs):
         wanted = self.format()
         return Conversation(
             messages,
-            Decoding(max_tokens=self.reply_limit),
             tools,
             wanted and replace(wanted, in_prompt=self.schema_in_prompt),
             thinking,
             templating=Templating(self.chat_template or None, self.chat_template_kwargs),
-            truncation=Truncation() if self.truncation == "auto" else None,
+            truncation=Truncation(None, self.reply_limit) if self.truncation == "auto" else None,
             wording=WORDING,
         )

@@ -6,7 +6,7 @@ from fastapi import Response
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from engines.options import Truncation
-from server.conversation.reranking import Search, rerank
+from server.core.reranking import Search, rerank
 from server.http.dialect import Operation, Shape
 from server.http.exchange import Exchange
 from server.http.wire import Count, Integer, Json, Many, WireModel, unbuilt_fields

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from server.apis.openai import unbuilt
-from server.conversation.decoding import Decoding
-from server.conversation.values import Amount, Repetition, Samplers
+from server.core.decoding import Decoding
+from server.core.values import Amount, Repetition, Samplers
 from server.http.wire import Count, Integer, Many, WireModel, invalid_at
 
 Bias = Annotated[float, Field(ge=-100, le=100)]

@@ -6,12 +6,12 @@ from typing import Any
 
 from fastapi import Response
 
+from engines.errors import RequestError, invalid_value
 from engines.loading.text import ModelText
 from server.apis.openai import shapes, unbuilt
 from server.apis.openai.chat.fields import PromptFields
-from server.conversation.start import count, dropped
+from server.core.start import count, dropped
 from server.http.dialect import Operation
-from server.http.errors import ApiError, invalid_value
 from server.http.exchange import Exchange
 from server.http.wire import Integer, Json, Many, Unbuilt, WireModel
 from tokenizers_ext.token_bytes import display
@@ -70,7 +70,7 @@ def _parse_tokenize(data: Json) -> TokenizeText | TokenizeChat:
     match data.get("prompt"), data.get("messages"), data.get("content"):
         case None, None, None:
             message = "'prompt' or 'messages' is required."
-            raise ApiError(400, "missing_required_parameter", message, "prompt")
+            raise RequestError("missing_required_parameter", message, "prompt")
         case _, None, _:
             return TokenizeText.checked(data)
         case None, _, _:

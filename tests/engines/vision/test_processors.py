@@ -17,10 +17,10 @@ from engines.files.sources import locate
 from engines.loading.memory import Memory
 from engines.loading.text import load_text
 from engines.options import ModelSpec
+from engines.prompts.prompt import prompt_for
 from engines.vision.families import PROCESSORS, processor_for
 from server.apis.openai.chat.request import ChatRequest
 from server.config.schema import Settings
-from server.conversation.prompt import make_prompt
 from tests.vision import asking, file_of, picture, save_seeing_tokenizer
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -61,7 +61,7 @@ def ours(source, tmp_path):
     """The ids, and each view as the encoder reads it, by channel."""
     text = load_text(locate(source), ModelSpec("m", source, tmp_path), 10**5, sees=True)
     asked = ChatRequest.checked({"messages": conversation(*FILES)}).conversation()
-    prompt = make_prompt(asked, text, Settings())
+    prompt = prompt_for(asked, text, Settings())
     pool = Memory().host
     images = [asyncio.run(text.sight.views(i.file, i.layout, pool, i.field)) for i in prompt.images]
     ids = [id_ for pending in images for view in pending for id_ in view.ids]

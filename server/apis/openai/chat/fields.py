@@ -6,14 +6,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from engines.prompts.conversation import Conversation, Effort, Thinking
+from engines.prompts.tools import Choice, Toolbox
 from server.apis.openai.chat.messages import Message
 from server.apis.openai.chat.tools import Tool, ToolChoice
 from server.apis.openai.output import OutputFields
 from server.apis.openai.parts import refuse_unreadable
 from server.apis.openai.prompting import Prompting
-from server.conversation.tools import Choice, Toolbox
-from server.conversation.types import Conversation, Effort, Thinking
-from server.conversation.values import Function
+from server.core.values import Function
 from server.http.wire import Many, WireModel, invalid_at
 
 

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, ConfigDict, Field, model_validator
 
+from engines.prompts import conversation as types
 from server.apis.openai.chat.tools import ToolCall
 from server.apis.openai.parts import Content, as_result, parts_of, thoughts_of
-from server.conversation import types
-from server.conversation.values import CalledFunction
+from server.core.values import CalledFunction
 from server.http.wire import Many, Text, WireModel, unbuilt_fields
 
 _RESULTS = ("tool", "function")

@@ -7,8 +7,8 @@ from typing import Any
 
 from constraints.tools.reading import CallReading
 from engines.types import Token
-from server.conversation.events import Call, CallText, End, Said, Text, Thought, logprob_entry
-from server.conversation.reply import Reply
+from server.core.events import Call, CallText, End, Said, Text, Thought, logprob_entry
+from server.core.reply import Reply
 from server.http.wire import Json
 
 

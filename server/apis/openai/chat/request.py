@@ -10,8 +10,8 @@ from server.apis.openai import unbuilt
 from server.apis.openai.chat.fields import PromptFields
 from server.apis.openai.parts import Content, images_in
 from server.apis.openai.sampling import SamplingFields
-from server.conversation.types import Conversation
-from server.conversation.values import Amount
+from server.core.decoding import Decoding
+from server.core.values import Amount
 from server.http.wire import WireModel
 
 
@@ -32,12 +32,12 @@ class ChatRequest(SamplingFields, PromptFields):
     logprobs: bool = False
     top_logprobs: Amount = 0
 
-    def conversation(self) -> Conversation:
+    def reply_decoding(self) -> Decoding:
         decoding = self.decoding(self.reply_limit, self.top_logprobs if self.logprobs else None)
         if self.prediction:
             text = "".join(part.text or "" for part in self.prediction.content)
             decoding = replace(decoding, prediction=text)
-        return replace(super().conversation(), decoding=decoding)
+        return decoding
 
     @field_validator("top_logprobs")
     @classmethod

@@ -4,7 +4,7 @@ from server.apis.openai import shapes
 from server.apis.openai.chat.reply import ChatReply
 from server.apis.openai.chat.request import ChatRequest
 from server.apis.openai.chunks import CHUNKS
-from server.conversation.start import dropped, start
+from server.core.start import dropped, start
 from server.http.dialect import Operation
 from server.http.exchange import Exchange
 
@@ -13,7 +13,7 @@ async def _answer(exchange: Exchange) -> Response:
     chat = await exchange.parse(ChatRequest.checked)
     name = await chat.served(exchange)
     conversation = await exchange.off_loop(chat.conversation)
-    reply, prompt = await start(exchange, name, conversation)
+    reply, prompt = await start(exchange, name, conversation, chat.reply_decoding())
     exchange.ignore(["verbosity"] * (chat.verbosity != "medium"))
     head = {"model": name, **dropped(prompt)}
     writer = ChatReply(reply, head, as_function_call=bool(chat.functions))

@@ -7,9 +7,8 @@ from pydantic import Field, model_validator
 
 from constraints.specs import Output
 from constraints.tools.plans import INPUT
-from server.conversation import tools
-from server.conversation.types import PastCall
-from server.conversation.values import CalledFunction, Function
+from engines.prompts import conversation, tools
+from server.core.values import CalledFunction, Function
 from server.http.wire import Json, Many, Text, WireModel
 
 
@@ -119,7 +118,7 @@ class ToolCall(WireModel):
     function: CalledFunction = Field(default_factory=CalledFunction)
     custom: CalledCustom | None = None
 
-    def neutral(self) -> PastCall:
+    def neutral(self) -> conversation.ToolCall:
         if self.custom:
-            return PastCall(self.custom.name, {INPUT: self.custom.input}, self.id)
-        return PastCall(self.function.name, self.function.reading[0], self.id)
+            return conversation.ToolCall(self.custom.name, {INPUT: self.custom.input}, self.id)
+        return conversation.ToolCall(self.function.name, self.function.reading[0], self.id)

@@ -3,17 +3,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from engines.errors import invalid_value
 from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest
 from server.apis.openai import unbuilt
 from server.apis.openai.output import OutputFields
 from server.apis.openai.sampling import SamplingFields, smallest_limit
-from server.conversation.decoding import token_count
-from server.conversation.form import passage_form
-from server.conversation.passage import open_passage, with_prompt
-from server.conversation.types import Gap, Passage
-from server.conversation.values import Amount
-from server.http.errors import invalid_value
+from server.core.decoding import token_count
+from server.core.form import passage_form
+from server.core.passage import Gap, Passage, open_passage, with_prompt
+from server.core.values import Amount
 from server.http.wire import Integer, Many, invalid_at
 
 

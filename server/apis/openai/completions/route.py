@@ -9,7 +9,7 @@ from server.apis.openai import shapes
 from server.apis.openai.chunks import CHUNKS
 from server.apis.openai.completions.reply import CompletionReply, Running
 from server.apis.openai.completions.request import CompletionRequest, Prompted, prepare
-from server.conversation.form import loosened
+from server.core.form import loosened
 from server.http.dialect import Operation
 from server.http.exchange import Exchange
 from server.http.limits import check_limit

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from constraints.tools.plans import INPUT
+from engines.prompts.conversation import Message, ToolCall, as_words
 from server.apis.openai.parts import Content, as_result, images_in, parts_of, thoughts_of
 from server.apis.openai.responses.tools import full_name
-from server.conversation.tools import read_arguments
-from server.conversation.types import Message, PastCall, as_words
+from server.core.values import read_arguments
 from server.http.wire import Text, WireModel
 
 _CALLS = ("function_call", "custom_tool_call")
@@ -86,7 +86,7 @@ class Item(WireModel):
 def as_messages(items: Iterable[Item]) -> list[Message]:
     """An assistant's thoughts, words and calls in a row are one message."""
     messages: list[Message] = []
-    calls: list[PastCall] = []
+    calls: list[ToolCall] = []
     has_spoken = False
     for index, item in enumerate(items):
         field = f"input[{index}].{'output' if item.type in RESULTS else 'content'}"
@@ -108,10 +108,10 @@ def as_messages(items: Iterable[Item]) -> list[Message]:
     return messages
 
 
-def _as_call(item: Item) -> PastCall:
+def _as_call(item: Item) -> ToolCall:
     is_function = item.type == "function_call"
     arguments = read_arguments(item.arguments)[0] if is_function else {INPUT: item.input}
-    return PastCall(full_name(item.namespace, item.name), arguments, item.call_id)
+    return ToolCall(full_name(item.namespace, item.name), arguments, item.call_id)
 
 
 def _with_words(turn: Message, item: Item, field: str) -> Message:

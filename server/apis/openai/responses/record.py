@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic_core import from_json, to_json
 
-from server.conversation.types import Image, Message, Part, PastCall
+from engines.prompts.conversation import Image, Message, Part, ToolCall
 from server.http.wire import Json
 
 
@@ -42,7 +42,7 @@ class Record:
             replace(
                 Message(**turn),
                 content=list(map(self._restored, turn["content"])),
-                calls=[PastCall(**call) for call in turn["calls"]],
+                calls=[ToolCall(**call) for call in turn["calls"]],
             )
             for turn in from_json(self.turns)
         ]

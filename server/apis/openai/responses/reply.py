@@ -7,12 +7,12 @@ from copy import deepcopy
 from itertools import count
 from typing import Any
 
+from engines.errors import RequestError
 from server.apis.openai.errors import error_body
 from server.apis.openai.responses.request import ResponseRequest
 from server.apis.openai.responses.store import item_id
-from server.conversation.events import CallText, End, Event, Text, Thought, logprob_entry
-from server.conversation.reply import Reply
-from server.http.errors import ApiError
+from server.core.events import CallText, End, Event, Text, Thought, logprob_entry
+from server.core.reply import Reply
 from server.http.wire import Json
 
 _PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
@@ -54,7 +54,7 @@ class ResponseReply:
             for typed in self._add(event):
                 yield typed
 
-    def failure(self, error: ApiError) -> Iterator[Json]:
+    def failure(self, error: RequestError) -> Iterator[Json]:
         self.response |= {
             "status": "failed",
             "error": {"code": "server_error", "message": str(error)},
@@ -160,7 +160,7 @@ def _usage(prompt_tokens: int, end: End) -> Json:
     }
 
 
-def error_event(error: ApiError, number: int = 0) -> Json:
+def error_event(error: RequestError, number: int = 0) -> Json:
     """Flat as documented, and nested as the SDKs need in order to raise."""
     body = error_body(error)
     return {**body["error"], "type": "error", "sequence_number": number, **body}

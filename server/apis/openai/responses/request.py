@@ -8,16 +8,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator, model_validator
 
 from constraints.specs import Output
+from engines.errors import invalid_value
+from engines.prompts.conversation import ANY_OBJECT, Conversation, Effort, Format, Message, Thinking
+from engines.prompts.tools import Toolbox
 from server.apis.openai import unbuilt
 from server.apis.openai.parts import refuse_unreadable
 from server.apis.openai.prompting import WORDING, Prompting
 from server.apis.openai.responses.items import RESULTS, Item
 from server.apis.openai.responses.tools import Offered, Tool, flattened, read_choice
 from server.apis.openai.sampling import SamplingFields, TokenLimit, smallest_limit
-from server.conversation.tools import Toolbox
-from server.conversation.types import ANY_OBJECT, Conversation, Effort, Format, Message, Thinking
-from server.conversation.values import Amount, Schema
-from server.http.errors import invalid_value
+from server.core.decoding import Decoding
+from server.core.values import Amount, Schema
 from server.http.wire import Json, Many, Unbuilt, WireModel, missing
 
 LOGPROBS = "message.output_text.logprobs"
@@ -111,10 +112,11 @@ class ResponseRequest(SamplingFields, Prompting):
         choice = read_choice(self.tool_choice, parallel=self.parallel_tool_calls)
         tools = Toolbox.of([(tool.field, tool.neutral()) for tool in self.offered], choice)
         thinking = self.reasoning.effort and Thinking("reasoning.effort", self.reasoning.effort)
+        return replace(self._conversation_of(messages, tools, thinking), wording=_WORDING)
+
+    def reply_decoding(self) -> Decoding:
         has_logprobs = LOGPROBS in self.include or self.top_logprobs > 0
-        decoding = self.decoding(self.reply_limit, self.top_logprobs if has_logprobs else None)
-        shared = self._conversation_of(messages, tools, thinking)
-        return replace(shared, decoding=decoding, wording=_WORDING)
+        return self.decoding(self.reply_limit, self.top_logprobs if has_logprobs else None)
 
     def _formats(self) -> list[Format]:
         if (own := self.text.format).type == "text":

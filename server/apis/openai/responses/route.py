@@ -3,16 +3,16 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from fastapi.responses import JSONResponse
 
+from engines.errors import RequestError
+from engines.prompts.conversation import Message
 from server.apis.openai import shapes
 from server.apis.openai.responses.items import REFERENCE, Item, as_messages
 from server.apis.openai.responses.record import Record
 from server.apis.openai.responses.reply import ResponseReply, error_event
 from server.apis.openai.responses.request import ResponseRequest
 from server.apis.openai.responses.store import ResponseStore
-from server.conversation.start import count, dropped, start
-from server.conversation.types import Message
+from server.core.start import count, dropped, start
 from server.http.dialect import Operation
-from server.http.errors import ApiError
 from server.http.exchange import Exchange
 from server.http.limits import check_limit
 from server.http.transport import Framing, as_named
@@ -23,7 +23,7 @@ async def _retrieve(exchange: Exchange) -> Response:
     for name, value in exchange.request.query_params.multi_items():
         if (name, value.lower()) != ("stream", "false"):
             message = f"A response comes back as it was stored. Remove {name[:100]!r}."
-            raise ApiError(400, "unsupported_parameter", message, name[:100])
+            raise RequestError("unsupported_parameter", message, name[:100])
     id_ = exchange.request.path_params["response_id"]
     return JSONResponse(_store(exchange, "response_id").get(exchange.owner, id_).response())
 
@@ -71,7 +71,7 @@ async def _answer(exchange: Exchange) -> Response:
     history = await _history(exchange, asked)
     name = await asked.served(exchange)
     conversation = await exchange.off_loop(asked.conversation, history)
-    reply, prompt = await start(exchange, name, conversation)
+    reply, prompt = await start(exchange, name, conversation, asked.reply_decoding())
     exchange.ignore(["text.verbosity"] * (asked.text.verbosity != "medium"))
     writer = ResponseReply(asked, reply, {"model": name, "store": keeps, **dropped(prompt)})
 
@@ -96,7 +96,7 @@ def _store(exchange: Exchange, field: str) -> ResponseStore:
             "This server is one of several replicas that share nothing, so it stores no responses. "
             "Send the whole conversation as 'input'."
         )
-        raise ApiError(400, "unsupported_parameter", message, field)
+        raise RequestError("unsupported_parameter", message, field)
     return store
 
 

@@ -3,9 +3,9 @@
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
 
+from engines.errors import RequestError
+from engines.prompts.conversation import Message
 from server.apis.openai.responses.record import Record
-from server.conversation.types import Message
-from server.http.errors import ApiError
 from server.http.wire import Json
 
 _MOST_BYTES = 64 * 2**20
@@ -63,5 +63,5 @@ class ResponseStore:
                 f"There is no response {id_[:100]!r}. Only recent ones are kept, until the server "
                 "restarts. Send the whole conversation as 'input'."
             )
-            raise ApiError(404, "response_not_found", message, field)
+            raise RequestError("response_not_found", message, field)
         return self._records[owner][id_]

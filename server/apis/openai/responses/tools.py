@@ -7,8 +7,9 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from constraints.specs import Output
-from server.conversation import tools as neutral
-from server.http.errors import invalid_value
+from engines.errors import invalid_value
+from engines.prompts import tools as neutral
+from server.core.values import function_tool
 from server.http.wire import Flag, Json, Many, Text, WireModel
 
 _OURS = ("function", "custom", "namespace")
@@ -93,9 +94,7 @@ class Offered:
         description = "\n".join(filter(None, [group, tool.description])) or None
         if tool.type == "function":
             field = f"{self.field}.parameters"
-            return neutral.Tool.function(
-                field, self.name, description, tool.parameters, strict=tool.strict
-            )
+            return function_tool(field, self.name, description, tool.parameters, strict=tool.strict)
         if tool.type != "custom":
             return None
         form = tool.format.output() if tool.format else None

@@ -4,11 +4,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from constraints.healing import Healing, loose_end
+from engines.errors import ContextLengthError, RequestError
 from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest
-from server.conversation.types import Gap, Passage
-from server.http.errors import ApiError, TooLongError
 from tokenizers_ext.infill import Infill
+
+
+@dataclass(frozen=True)
+class File:
+    field: str
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A place in a file, with text after it."""
+
+    field: str
+    suffix: str
+    files: Sequence[File] = ()
+    """Others of its project, the least important first."""
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A text to go on with. It gets no template."""
+
+    field: str
+    text: str
+    gap: Gap | None = None
+    adds_special_tokens: bool = True
 
 
 @dataclass(frozen=True)
@@ -24,7 +50,7 @@ def open_passage(passage: Passage, shared: GenerationRequest, model: LoadedModel
     tokenizer = model.text.tokenizer
     size = len(passage.text) + len(passage.gap.suffix if passage.gap else "")
     if size > (longest := longest_prompt(shared, model)) * tokenizer.longest_token:
-        raise TooLongError(longest + 1, model.text.context, passage.field, exact=False)
+        raise ContextLengthError(longest + 1, model.text.context, passage.field, exact=False)
     if passage.gap:
         return _with_gap(passage, passage.gap, shared, model)
     ids = tokenizer.encode(passage.text)
@@ -43,7 +69,7 @@ def with_prompt(
     shared: GenerationRequest, ids: Sequence[int], field: str, model: LoadedModel
 ) -> GenerationRequest:
     if len(ids) > longest_prompt(shared, model):
-        raise TooLongError(len(ids), model.text.context, field)
+        raise ContextLengthError(len(ids), model.text.context, field)
     return replace(shared, prompt=tuple(ids))
 
 
@@ -53,7 +79,7 @@ def _with_gap(passage: Passage, gap: Gap, shared: GenerationRequest, model: Load
             f"{model.text.spec.name} cannot fill in the middle: its tokenizer has no tokens that "
             "mark a prefix and a suffix. Use a model for code, such as Qwen2.5-Coder."
         )
-        raise ApiError(400, "unsupported_parameter", message, gap.field)
+        raise RequestError("unsupported_parameter", message, gap.field)
     prefix = infill.prefix_ids(passage.text)
     if not shared.form.constraint:  # A constraint says itself how the reply begins.
         prefix, shared = _healed(prefix, shared, model, infill)

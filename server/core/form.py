@@ -9,16 +9,18 @@ from constraints.errors import ConstraintError
 from constraints.form import Form
 from constraints.specs import Tools
 from constraints.thinking import Markers, Thinking, Thoughts
+from engines.errors import RequestError, invalid_value
 from engines.loading.model import LoadedModel
-from server.conversation.prompt import Prompt
-from server.conversation.tools import Toolbox
-from server.conversation.types import Conversation, Format
-from server.http.errors import ApiError, invalid_value
+from engines.prompts.conversation import Conversation, Format
+from engines.prompts.prompt import Prompt
+from engines.prompts.tools import Toolbox
 
 _THINKING_TOKENS = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192}
 
 
-def make_form(asked: Conversation, prompt: Prompt, model: LoadedModel, owner: str) -> Form:
+def make_form(
+    asked: Conversation, prompt: Prompt, max_tokens: int | None, model: LoadedModel, owner: str
+) -> Form:
     """May take seconds."""
     if asked.continued_by and asked.format:
         problem = "a constraint covers a whole message, so remove it or the message's beginning."
@@ -30,7 +32,7 @@ def make_form(asked: Conversation, prompt: Prompt, model: LoadedModel, owner: st
         raise _refusal(error, asked.format, asked.tools) from error
     if asked.continued_by:
         form = replace(form, keeps_leading_space=True)
-    return _after_thoughts(form, asked, prompt, model, tools)
+    return _after_thoughts(form, asked, prompt, max_tokens, model, tools)
 
 
 def passage_form(wanted: Format | None, model: LoadedModel, owner: str) -> Form:
@@ -48,7 +50,12 @@ def loosened(form: Form, wanted: Format | None, tools: Toolbox | None = None) ->
 
 
 def _after_thoughts(
-    form: Form, asked: Conversation, prompt: Prompt, model: LoadedModel, tools: Tools | None
+    form: Form,
+    asked: Conversation,
+    prompt: Prompt,
+    max_tokens: int | None,
+    model: LoadedModel,
+    tools: Tools | None,
 ) -> Form:
     tokenizer, source, context = model.text.tokenizer, prompt.template.source, model.text.context
     logits = model.vocabulary.size, model.vocabulary.end_ids
@@ -56,7 +63,7 @@ def _after_thoughts(
     def budget(closing: str) -> int | None:
         if (wanted := _thinking_tokens(asked)) is None:
             return None
-        room = min(asked.decoding.max_tokens or context, context - len(prompt.ids))
+        room = min(max_tokens or context, context - len(prompt.ids))
         return min(wanted, max(0, room * 3 // 4 - len(tokenizer.encode(closing))))
 
     if channels := Channels.after(prompt.ids, tokenizer, source, tools):
@@ -93,7 +100,7 @@ def _field_of(tool: str | None, wanted: Format | None, tools: Toolbox) -> str:
     return wanted.field if wanted else tools.field
 
 
-def _refusal(error: ConstraintError, wanted: Format | None, tools: Toolbox) -> ApiError:
+def _refusal(error: ConstraintError, wanted: Format | None, tools: Toolbox) -> RequestError:
     if error.tool is not None:
         noun = "grammar" if tools.offered[error.tool].takes_text else "schema"
     else:
@@ -101,4 +108,4 @@ def _refusal(error: ConstraintError, wanted: Format | None, tools: Toolbox) -> A
     whose = "" if error.tool is None else f" of the tool {error.tool!r}"
     problem = f"The {noun}{whose} cannot be enforced: {str(error)[:600]}."
     field = _field_of(error.tool, wanted, tools)
-    return ApiError(400, f"invalid_{noun}", f"{problem} Correct or remove that part.", field)
+    return RequestError(f"invalid_{noun}", f"{problem} Correct or remove that part.", field)

@@ -1,14 +1,17 @@
 """The kinds of value that several dialects spell alike."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from constraints import specs
+from engines.errors import invalid_value
+from engines.prompts import tools
 from engines.types import Sampling
-from server.conversation import tools
 from server.http.wire import Flag, Integer, Json, Many, Text, WireModel, read_embedded
 
 STOP_CHARACTERS = 256
@@ -86,7 +89,7 @@ class Function(WireModel):
     strict: Flag | None = None
 
     def neutral(self, field: str) -> tools.Tool:
-        return tools.Tool.function(
+        return function_tool(
             f"{field}.parameters", self.name, self.description, self.parameters, strict=self.strict
         )
 
@@ -99,9 +102,40 @@ class CalledFunction(WireModel):
 
     @cached_property
     def reading(self) -> tuple[Json, bool]:
-        return tools.read_arguments(self.arguments)
+        return read_arguments(self.arguments)
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)
         if not self.reading[1]:
             yield f"{prefix}arguments"
+
+
+def function_tool(
+    schema_field: str, name: str, description: str | None, stated: Any, *, strict: bool | None
+) -> tools.Tool:
+    """`stated` is meant as the schema of its arguments."""
+    schema = stated
+    if isinstance(stated, str):
+        with suppress(ValueError):
+            schema = read_embedded(stated)
+    if not isinstance(schema, dict | None):
+        if strict:
+            problem = f"the tool {name[:100]!r} is strict, so it must be a JSON schema."
+            raise invalid_value(schema_field, problem)
+        schema = {"additionalProperties": True}
+    spec = specs.Tool(name, schema, bool(strict))
+    return tools.Tool(schema_field, spec, description, is_loosened=schema is not stated)
+
+
+def read_arguments(stated: Any) -> tuple[Json, bool]:
+    """As the object that a template needs, and whether that is all that they said."""
+    if not isinstance(stated, str):
+        return (stated, True) if isinstance(stated, dict) else ({"arguments": stated}, False)
+    for is_whole in (True, False):
+        with suppress(ValueError):
+            value = read_embedded(stated.strip() or "{}", cut=not is_whole)
+            if isinstance(value, dict):
+                return value, is_whole
+            if is_whole:  # Some clients encode them twice.
+                return {} if value is None else read_arguments(value)[0], False
+    return {"arguments": stated}, False

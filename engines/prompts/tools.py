@@ -1,15 +1,13 @@
-"""The tools that a request offers, the choice among them, and the arguments of earlier calls."""
+"""The tools that a request offers, and the choice among them."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from constraints import specs
 from constraints.tools.plans import TEXT_PARAMETERS
-from server.http.errors import invalid_value
-from server.http.wire import Json, read_embedded
+from engines.errors import invalid_value
 
 # What every format can write as it stands.
 _NAME = re.compile(r'[^"\\<>\x00-\x1f\x7f]{1,256}')
@@ -24,29 +22,6 @@ class Tool:
     takes_text: bool = False
     """The model sees a function with one string argument."""
     is_loosened: bool = False
-
-    @classmethod
-    def function(
-        cls,
-        schema_field: str,
-        name: str,
-        description: str | None,
-        stated: Any,
-        *,
-        strict: bool | None,
-    ) -> Self:
-        """`stated` is meant as the schema of its arguments."""
-        schema = stated
-        if isinstance(stated, str):
-            with suppress(ValueError):
-                schema = read_embedded(stated)
-        if not isinstance(schema, dict | None):
-            if strict:
-                problem = f"the tool {name[:100]!r} is strict, so it must be a JSON schema."
-                raise invalid_value(schema_field, problem)
-            schema = {"additionalProperties": True}
-        spec = specs.Tool(name, schema, bool(strict))
-        return cls(schema_field, spec, description, is_loosened=schema is not stated)
 
     @classmethod
     def for_text(
@@ -110,17 +85,3 @@ class Toolbox:
         names = self.offered.keys() if self.choice.names is None else set(self.choice.names)
         tools = () if self.choice.mode == "none" else self.offered.items()
         return [tool.spec for name, tool in tools if name in names]
-
-
-def read_arguments(stated: Any) -> tuple[Json, bool]:
-    """As the object that a template needs, and whether that is all that they said."""
-    if not isinstance(stated, str):
-        return (stated, True) if isinstance(stated, dict) else ({"arguments": stated}, False)
-    for is_whole in (True, False):
-        with suppress(ValueError):
-            value = read_embedded(stated.strip() or "{}", cut=not is_whole)
-            if isinstance(value, dict):
-                return value, is_whole
-            if is_whole:  # Some clients encode them twice.
-                return {} if value is None else read_arguments(value)[0], False
-    return {"arguments": stated}, False

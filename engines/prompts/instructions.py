@@ -8,9 +8,9 @@ from constraints.schema.read import FORMATS as STRING_FORMATS
 from constraints.schema.walk import subschemas
 from constraints.tools.formats import FORMATS, CallFormat
 from constraints.tools.prompt import adapted, format_of
+from engines.errors import invalid_value
 from engines.loading.text import ModelText
-from server.conversation.types import Conversation, Format
-from server.http.errors import invalid_value
+from engines.prompts.conversation import Conversation, Format
 from tokenizers_ext.chat import types as chat
 from tokenizers_ext.chat.roles import with_instruction
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from engines.embedding.embedder import Embedder, Vectors
+from engines.errors import RequestError, invalid_value
 from engines.types import EncoderText
-from server.http.errors import ApiError, invalid_value
 from server.http.exchange import Exchange
 from server.http.limits import check_limit
 
@@ -52,7 +52,7 @@ def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[EncoderText], list[in
                     f"{inputs.field_of(index)} has at least {len(tokens)}. "
                     f"Split it, or {inputs.how_to_cut} to cut it."
                 )
-                raise ApiError(400, "context_length_exceeded", message, inputs.field_of(index))
+                raise RequestError("context_length_exceeded", message, inputs.field_of(index))
             tokens = model.truncated(tokens)
             cut.append(index)
         texts.append(EncoderText(tokens))

@@ -6,18 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from constraints.specs import Output
-from server.conversation.decoding import Decoding
-from server.conversation.tools import Toolbox
-from server.http.errors import invalid_value
-from server.http.wire import Json
+from engines.errors import invalid_value
+from engines.prompts.tools import Toolbox
 
+Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 ANY_OBJECT = Output("json", {"type": "object"})
 
 
 @dataclass(frozen=True)
-class PastCall:
+class ToolCall:
     name: str
     arguments: Json
     id: str | None = None
@@ -66,7 +65,7 @@ class Message:
     role: Role
     content: str | Sequence[Part] = ""
     thoughts: str = ""
-    calls: Sequence[PastCall] = ()
+    calls: Sequence[ToolCall] = ()
     call_id: str | None = None
     """Of the call that a result answers."""
     name: str | None = None
@@ -134,6 +133,8 @@ class Truncation:
 
     context: int | None = None
     """Where the caller wants less than the model's."""
+    max_tokens: int | None = None
+    """Of the reply, for which room is left."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,6 @@ class Wording:
 @dataclass(frozen=True)
 class Conversation:
     messages: Sequence[Message]
-    decoding: Decoding = field(default_factory=Decoding)
     tools: Toolbox = field(default_factory=Toolbox)
     format: Format | None = None
     thinking: Thinking | None = None
@@ -177,30 +177,3 @@ def with_prefill(messages: Sequence[Message]) -> tuple[Sequence[Message], str | 
         problem = "a reply cannot go on from thoughts alone. Add its first words, or leave it out."
         raise invalid_value(messages[-1].field, problem)
     return messages[:-1] or messages, None  # Templates trim an empty message's header.
-
-
-@dataclass(frozen=True)
-class File:
-    field: str
-    name: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Gap:
-    """A place in a file, with text after it."""
-
-    field: str
-    suffix: str
-    files: Sequence[File] = ()
-    """Others of its project, the least important first."""
-
-
-@dataclass(frozen=True)
-class Passage:
-    """A text to go on with. It gets no template."""
-
-    field: str
-    text: str
-    gap: Gap | None = None
-    adds_special_tokens: bool = True

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from pydantic_core import to_json
 
 from constraints.tools.formats import CallFormat
+from engines.errors import ContextLengthError, RequestError
 from engines.loading.text import ModelText
-from server.config.schema import Settings
-from server.conversation.images import Gallery, ShownImage, losses, refuse_unseen
-from server.conversation.instructions import Instructions
-from server.conversation.templating import for_template
-from server.conversation.types import Conversation, Message, Truncation
-from server.http.errors import ApiError, TooLongError
+from engines.prompts.conversation import Conversation, Message, Truncation
+from engines.prompts.images import Gallery, ImageLimits, ShownImage, losses, refuse_unseen
+from engines.prompts.instructions import Instructions
+from engines.prompts.templating import for_template
 from tokenizers_ext.chat import types as chat
 from tokenizers_ext.chat.template import Template
 from tokenizers_ext.chat.truncation import drop_oldest_turns
@@ -43,8 +42,8 @@ class Prompt:
     """None unless truncation was asked for."""
 
 
-def make_prompt(
-    asked: Conversation, text: ModelText, settings: Settings, *, must_fit: bool = True
+def prompt_for(
+    asked: Conversation, text: ModelText, settings: ImageLimits, *, must_fit: bool = True
 ) -> Prompt:
     """May take long, so run it off the event loop."""
     if text.system and not any(m.role in ("system", "developer") for m in asked.messages):
@@ -52,20 +51,22 @@ def make_prompt(
     refuse_unseen(asked, text.spec.name, sees=bool(text.sight))
     gallery = Gallery(asked, text.sight, settings) if text.sight and asked.images else None
     try:
-        return _make_prompt(asked, text, gallery, must_fit)
+        return _prompt_for(asked, text, gallery, must_fit)
     except ChatTemplateError as error:
         field = asked.wording.of(error.field)
-        raise ApiError(400, "chat_template_error", str(error), field) from error
+        raise RequestError("chat_template_error", str(error), field) from error
 
 
-def too_long(asked: Conversation, tokens: int, context: int, *, exact: bool = True) -> TooLongError:
+def too_long(
+    asked: Conversation, tokens: int, context: int, *, exact: bool = True
+) -> ContextLengthError:
     wording = asked.wording
     remedy = _LAST_TURN_TOO_LONG if asked.truncation else wording.too_long
     remedy += _FOR_IMAGES * any(image.source for image in asked.images)
-    return TooLongError(tokens, context, wording.of("messages"), remedy, exact=exact)
+    return ContextLengthError(tokens, context, wording.of("messages"), remedy, exact=exact)
 
 
-def _make_prompt(
+def _prompt_for(
     asked: Conversation, text: ModelText, gallery: Gallery | None, must_fit: bool
 ) -> Prompt:
     kept = whole = for_template(asked, gallery)
@@ -81,7 +82,7 @@ def _make_prompt(
         return by_count[len(messages)]
 
     if asked.truncation:
-        room = _room(asked.truncation, asked.decoding.max_tokens, text)
+        room = _room(asked.truncation, asked.truncation.max_tokens, text)
 
         def fits(messages: Sequence[chat.Message]) -> bool:
             if _fewest_tokens(messages, text) > room or (

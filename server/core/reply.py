@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from engines.loading.model import LoadedModel
 from engines.types import Advance, Delta, Finish, GenerationRequest, Token
-from server.conversation.events import Call, CallText, End, Event, Reason, Said, Text, Thought
+from server.core.events import Call, CallText, End, Event, Reason, Said, Text, Thought
 from server.http.exchange import Exchange
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from engines.embedding.embedder import Embedder
 from engines.embedding.pairs import JudgedPairs, Pairs
+from engines.errors import RequestError, invalid_value
 from engines.loading.model import LoadedModel
 from engines.types import EncoderText, GenerationRequest
-from server.http.errors import ApiError, invalid_value
 from server.http.exchange import Exchange
 
 
@@ -64,7 +64,7 @@ def _joined(search: Search, pairs: Pairs, context: int) -> tuple[list[EncoderTex
                 "cut, give 'max_tokens_per_doc', or set 'truncation' to 'auto' in the request or "
                 "in the model's entry in the server's config."
             )
-            raise ApiError(400, "context_length_exceeded", message, field)
+            raise RequestError("context_length_exceeded", message, field)
         texts.append(pairs.joined(read))
         cut += [index] * (excess > 0 or len(read) < len(whole))
     return texts, cut

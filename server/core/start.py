@@ -4,22 +4,24 @@ from dataclasses import replace
 
 from engines.loading.model import LoadedModel
 from engines.loading.text import ModelText
+from engines.prompts.conversation import Conversation, Format
+from engines.prompts.images import refuse_unseen, with_views
+from engines.prompts.prompt import Prompt, prompt_for, too_long
 from engines.types import GenerationRequest
-from server.conversation.abilities import can_see, needs_download
-from server.conversation.decoding import Decoding
-from server.conversation.form import loosened, make_form, passage_form
-from server.conversation.images import refuse_unseen, with_views
-from server.conversation.passage import Opening, open_passage
-from server.conversation.prompt import Prompt, make_prompt, too_long
-from server.conversation.reply import Reply
-from server.conversation.types import Conversation, Format, Passage
+from server.core.abilities import can_see, needs_download
+from server.core.decoding import Decoding
+from server.core.form import loosened, make_form, passage_form
+from server.core.passage import Opening, Passage, open_passage
+from server.core.reply import Reply
 from server.http.exchange import Exchange
 from server.http.limits import check_limit
 from server.http.wire import DROPPED_MESSAGES_HEADER
 
 
-async def start(exchange: Exchange, name: str, asked: Conversation) -> tuple[Reply, Prompt]:
-    _check_decoding(asked.decoding, exchange)
+async def start(
+    exchange: Exchange, name: str, asked: Conversation, decoding: Decoding
+) -> tuple[Reply, Prompt]:
+    _check_decoding(decoding, exchange)
     _check_size(asked, exchange)
     await _check_sight(asked, exchange, name)
     await _check_template(asked, exchange, name)
@@ -27,7 +29,7 @@ async def start(exchange: Exchange, name: str, asked: Conversation) -> tuple[Rep
     prompt = await _prompt(exchange, asked, model.text, must_fit=True)
     compiles = bool(asked.format or asked.tools.offered)
     generation = await exchange.off_loop(
-        _generation, asked, prompt, model, exchange, compiles=compiles
+        _generation, asked, decoding, prompt, model, exchange, compiles=compiles
     )
     if len(prompt.ids) >= model.text.context:
         raise too_long(asked, len(prompt.ids), model.text.context)
@@ -71,7 +73,7 @@ async def _prompt(
     exchange: Exchange, asked: Conversation, text: ModelText, *, must_fit: bool
 ) -> Prompt:
     settings = exchange.settings
-    prompt = await exchange.off_loop(lambda: make_prompt(asked, text, settings, must_fit=must_fit))
+    prompt = await exchange.off_loop(lambda: prompt_for(asked, text, settings, must_fit=must_fit))
     exchange.ignore(prompt.unused)
     if prompt.dropped_messages is not None:
         exchange.headers[DROPPED_MESSAGES_HEADER] = str(prompt.dropped_messages)
@@ -79,14 +81,14 @@ async def _prompt(
 
 
 def _generation(
-    asked: Conversation, prompt: Prompt, model: LoadedModel, exchange: Exchange
+    asked: Conversation, decoding: Decoding, prompt: Prompt, model: LoadedModel, exchange: Exchange
 ) -> GenerationRequest:
-    form = make_form(asked, prompt, model, exchange.owner)
-    generation = replace(asked.decoding.generation(model, form), prompt=prompt.ids)
+    form = make_form(asked, prompt, decoding.max_tokens, model, exchange.owner)
+    generation = replace(decoding.generation(model, form), prompt=prompt.ids)
     if asked.thinking and asked.thinking.is_on and not form.thoughts:
         exchange.ignore([asked.thinking.field])
     exchange.ignore(loosened(form, asked.format, asked.tools))
-    if asked.decoding.prediction is not None and not generation.prediction:
+    if decoding.prediction is not None and not generation.prediction:
         exchange.ignore(["prediction"])
     return generation
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from constraints.form import Form
+from engines.errors import invalid_value
 from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest
-from server.http.errors import invalid_value
 
 _MOST_CHARACTERS_A_TOKEN = 8
 

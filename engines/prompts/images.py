@@ -7,22 +7,28 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from typing import Protocol
 
+from engines.errors import RequestError, invalid_value
 from engines.loading.memory import MemoryPool
+from engines.prompts.conversation import Conversation, Image, Message, as_words
 from engines.types import GenerationRequest, PlacedView
 from engines.vision.decoding import ImageError, ImageFile, TooManyPixelsError
 from engines.vision.processor import Layout
 from engines.vision.sight import Sight
-from server.config.schema import Settings
-from server.conversation.types import Conversation, Image, Message, as_words
-from server.http.errors import ApiError, invalid_value
-from server.http.limits import remedy_for
 from tokenizers_ext.chat import types as chat
 from tokenizers_ext.chat.images import ImageMarks
 
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200},", re.IGNORECASE)
 _BASE64 = re.compile(r"[A-Za-z0-9+/_=\s-]*")
 _LONGEST_PATH = 4096
+
+
+class ImageLimits(Protocol):
+    @property
+    def max_images(self) -> int: ...
+    @property
+    def max_image_pixels(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ def refuse_unseen(asked: Conversation, model: str, *, sees: bool) -> None:
     for image in _in_the_question(asked):
         if not sees:
             message = f"{model} cannot see images. Send text only, or ask a model that can."
-            raise ApiError(400, "unsupported_parameter", message, image.type_field)
+            raise RequestError("unsupported_parameter", message, image.type_field)
         _check_inline(image)
 
 
@@ -65,17 +71,17 @@ def _check_inline(image: Image) -> None:
             "The server fetches nothing, so it takes no URL, path or file id for an image. "
             "Send the file's bytes in base64, as a data: URL where the API wants a URL."
         )
-        raise ApiError(400, "unsupported_parameter", message, image.field)
+        raise RequestError("unsupported_parameter", message, image.field)
 
 
 class Gallery:
     """The images that a model can see, by number. It reads a header only once it is needed."""
 
-    def __init__(self, asked: Conversation, sight: Sight, settings: Settings) -> None:
+    def __init__(self, asked: Conversation, sight: Sight, settings: ImageLimits) -> None:
         self._sight, self._settings = sight, settings
         self._images = [image for image in asked.images if image.source is not None]
         self._numbers = {id(image): number for number, image in enumerate(self._images)}
-        self._read: dict[int, ShownImage | ApiError] = {}
+        self._read: dict[int, ShownImage | RequestError] = {}
         self.marks = ImageMarks(sight.processor.PLACEHOLDER, sight.processor.FRAME, self._spell)
 
     def content(self, message: Message) -> str:
@@ -96,9 +102,10 @@ class Gallery:
         if len(numbers) > most:
             problem = f"the request has {len(numbers)} images, past the limit of {most}."
             field = self._images[numbers[most]].field
-            raise invalid_value(field, f"{problem} {remedy_for('max_images')}")
+            remedy = "Ask for less, or raise max_images in the server's config."
+            raise invalid_value(field, f"{problem} {remedy}")
         for number in numbers:
-            if isinstance(error := self._header(number), ApiError):
+            if isinstance(error := self._header(number), RequestError):
                 raise error
 
     def widen(self, ids: list[int], numbers: Iterable[int]) -> tuple[list[int], list[ShownImage]]:
@@ -123,7 +130,7 @@ class Gallery:
         image = self._header(number)
         return self._sight.text_of(image.layout) if isinstance(image, ShownImage) else ""
 
-    def _header(self, number: int) -> ShownImage | ApiError:
+    def _header(self, number: int) -> ShownImage | RequestError:
         """An error waits, since truncation may yet drop its turn."""
         if number not in self._read:
             image = self._images[number]
@@ -131,7 +138,7 @@ class Gallery:
                 _check_inline(image)
                 with _blamed_on(image.field):
                     file = _file_of(image.source or "", self._settings.max_image_pixels)
-            except ApiError as error:
+            except RequestError as error:
                 self._read[number] = error
             else:
                 processor = self._sight.processor

@@ -13,7 +13,6 @@ from engines.errors import EngineError, InsufficientMemoryError
 from engines.loading.text import ModelText
 from engines.registry.entry import Entry
 from engines.registry.registry import Registry
-from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.errors import ChatTemplateError
 from tokenizers_ext.infill import Infill
 
@@ -32,7 +31,7 @@ class Abilities:
 def abilities_of(text: ModelText) -> Abilities:
     source = ""
     with suppress(ChatTemplateError):
-        source = text.prompter.template_for(Conversation(())).source
+        source = text.prompter.template().source
     thinks = bool(Markers.of(text.tokenizer, source)) or Channels.are_in(source)
     fills_gaps = bool(Infill.of(text.tokenizer, text.prompter.encode_text))
     return Abilities(source, thinks, fills_gaps, bool(text.sight))

@@ -1,10 +1,9 @@
 """A conversation, in the shapes that chat templates read."""
 
 from constraints.tools.plans import INPUT
-from server.conversation.images import Gallery
-from server.conversation.tools import Tool
-from server.conversation.types import Conversation, Message, PastCall
-from server.http.wire import Json
+from engines.prompts.conversation import Conversation, Json, Message, ToolCall
+from engines.prompts.images import Gallery
+from engines.prompts.tools import Tool
 from tokenizers_ext.chat import types as chat
 
 
@@ -32,7 +31,7 @@ def _message(message: Message, content: str) -> Json:
     return {"role": message.role, "content": content} | {k: v for k, v in others.items() if v}
 
 
-def _call(call: PastCall) -> Json:
+def _call(call: ToolCall) -> Json:
     function = {"name": call.name, "arguments": call.arguments}
     return {"type": "function", **({"id": call.id} if call.id else {}), "function": function}
 
