@@ -25,7 +25,7 @@ from engines.system.sockets import EVENT_LOOP
 from server.app import create_app, open_registry
 from server.config.specs import Config
 from server.http.address import listen, local_url, url
-from server.http.connections import allow_many_connections, impatient_protocol
+from server.http.connections import Connections, allow_many_connections
 from server.monitoring.logs import use_format
 
 logger = logging.getLogger("tokenmill")
@@ -81,11 +81,13 @@ class HttpServer(uvicorn.Server):
         settings, self.registry = config.settings, open_registry(config)
         self.listener = listen(settings.host, settings.port, settings.max_stall_time)
         self.is_loopback = ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
+        app = create_app(self.registry, config, loopback=self.is_loopback)
+        self._connections = Connections(app, settings.max_stall_time)
         options = uvicorn.Config(
-            create_app(self.registry, config, loopback=self.is_loopback),
+            self._connections,
             log_level="warning",
             lifespan="off",
-            http=impatient_protocol(settings.max_stall_time),
+            http=self._connections.protocol,  # type: ignore[arg-type]  # It is only called.
             ws="none",
             loop=EVENT_LOOP,
             timeout_graceful_shutdown=math.ceil(settings.shutdown_time + _LAST_EVENT_SECONDS),
@@ -113,6 +115,7 @@ class HttpServer(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.registry.is_closing = True
+        self._connections.drop_uploads()
         if self._is_draining:
             logger.info(
                 "Stopping. Replies have %g s to end; a second signal ends them now.", self._grace

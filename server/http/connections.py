@@ -5,8 +5,11 @@ import errno
 import logging
 import math
 import time
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from engines.system import sockets
@@ -14,61 +17,106 @@ from engines.system import sockets
 logger = logging.getLogger("tokenmill")
 
 _WARNING_SECONDS = 60
+_KEY = "connection"
 
 
-def impatient_protocol(seconds: float) -> type[asyncio.Protocol]:
-    """uvicorn's own waits for ever for a request's headers."""
+class Connections:
+    """An app, and the protocol for uvicorn to serve it with.
 
-    class Impatient(H11Protocol):
-        _deadline: asyncio.TimerHandle | None = None
-        _stall: asyncio.TimerHandle | None = None
+    uvicorn has no timeout for headers or for a stalled reader, and waits for uploads as it stops.
+    """
 
-        def connection_made(self, transport: Any) -> None:
-            super().connection_made(transport)
-            self._await_request()
+    def __init__(self, app: ASGIApp, stall_seconds: float) -> None:
+        self._app, self._seconds = app, stall_seconds
+        self._uploading: set[_Connection] = set()
+        self._is_closing = False
 
-        def on_response_complete(self) -> None:
-            self._await_request()
-            super().on_response_complete()
+    def protocol(self, app_state: dict[str, Any], **options: Any) -> asyncio.Protocol:
+        """Each request's scope has a copy of the state, and finds its connection there."""
+        state = dict(app_state)
+        connection = _Connection(H11Protocol(app_state=state, **options), self._seconds)
+        state[_KEY] = connection
+        return connection
 
-        def connection_lost(self, exc: Exception | None) -> None:
-            for timer in filter(None, (self._deadline, self._stall)):
-                timer.cancel()
-            super().connection_lost(exc)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection: _Connection = scope["state"].pop(_KEY)
+        has_more = True
 
-        def pause_writing(self) -> None:
-            super().pause_writing()
-            if not sockets.DROPS_STALLED_READERS:
-                self._await_reading(math.inf)
+        async def receive_noted() -> Message:
+            nonlocal has_more
+            if not has_more:
+                return await receive()
+            if self._is_closing:  # What has arrived already is received before that runs.
+                asyncio.get_running_loop().call_soon(self.drop_uploads)
+            self._uploading.add(connection)
+            try:
+                message = await receive()
+            finally:
+                self._uploading.discard(connection)
+            has_more = message.get("more_body", False)
+            return message
 
-        def resume_writing(self) -> None:
-            if self._stall:
-                self._stall.cancel()
-            super().resume_writing()
+        with connection.serving():
+            await self._app(scope, receive_noted, send)
 
-        def _await_reading(self, unread_before: float) -> None:
-            if (unread := self.transport.get_write_buffer_size()) < unread_before:
-                self._stall = self.loop.call_later(seconds, self._await_reading, unread)
-            else:
-                self.transport.abort()
+    def drop_uploads(self) -> None:
+        """From now on: the server is stopping, so they would end in a refusal anyway."""
+        self._is_closing = True
+        for connection in self._uploading:
+            connection.transport.close()
 
-        def shutdown(self) -> None:
-            if self.cycle and self.cycle.more_body:  # Its upload would end in a refusal anyway.
-                self.transport.close()
-            super().shutdown()
 
-        def _await_request(self) -> None:
-            if self._deadline:
-                self._deadline.cancel()
-            last = self.cycle
+class _Connection(asyncio.Protocol):
+    """Passes every event on to `http`, and keeps the time."""
 
-            def give_up() -> None:
-                if self.cycle is last:
-                    self.transport.close()
+    def __init__(self, http: asyncio.Protocol, seconds: float) -> None:
+        self._http, self._seconds = http, seconds
+        self._later = asyncio.get_running_loop().call_later
+        self._stall: asyncio.TimerHandle | None = None
+        self._requests = 0  # The next can begin while the last one cleans up.
 
-            self._deadline = self.loop.call_later(seconds, give_up)
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._silence = self._later(self._seconds, transport.close)
+        self._http.connection_made(transport)
 
-    return Impatient
+    def data_received(self, data: bytes) -> None:
+        self._http.data_received(data)
+
+    def eof_received(self) -> bool | None:
+        return self._http.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for timer in filter(None, (self._silence, self._stall)):
+            timer.cancel()
+        self._http.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+        if not sockets.DROPS_STALLED_READERS:
+            self._await_reading(math.inf)
+
+    def resume_writing(self) -> None:
+        if self._stall:
+            self._stall.cancel()
+        self._http.resume_writing()
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        self._silence.cancel()
+        self._requests += 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
+            if not (self._requests or self.transport.is_closing()):
+                self._silence = self._later(self._seconds, self.transport.close)
+
+    def _await_reading(self, unread_before: float) -> None:
+        if (unread := self.transport.get_write_buffer_size()) < unread_before:
+            self._stall = self._later(self._seconds, self._await_reading, unread)
+        else:
+            self.transport.abort()
 
 
 def allow_many_connections(loop: asyncio.AbstractEventLoop) -> None:

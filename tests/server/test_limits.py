@@ -5,6 +5,7 @@ import json
 import resource
 import select
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -12,11 +13,12 @@ import psutil
 import pytest
 import uvicorn
 
-from server.http.connections import impatient_protocol
+from server.http.connections import Connections
 from tests.live import CHAT, events_of, running_server, user, wait_until
 from tests.server.test_refusals import refusal
 from tests.server.test_serve import ENDLESS
 
+GET = b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n"
 CONFIG = """
 max_body_size: 300KB
 max_json_depth: 20
@@ -182,6 +184,7 @@ def test_a_client_that_stops_reading_is_dropped(server):
 
 def test_it_is_also_dropped_where_the_system_cannot_do_that(monkeypatch):
     monkeypatch.setattr("engines.system.sockets.DROPS_STALLED_READERS", False)
+    ended = threading.Event()
 
     async def endless(scope, receive, send):
         await send({"type": "http.response.start", "status": 200})
@@ -189,18 +192,56 @@ def test_it_is_also_dropped_where_the_system_cannot_do_that(monkeypatch):
         while not gone.done():
             await send({"type": "http.response.body", "body": bytes(2**16), "more_body": True})
             await asyncio.sleep(0)
-        http.should_exit = True
+        ended.set()
 
-    http = uvicorn.Server(
-        uvicorn.Config(endless, http=impatient_protocol(0.2), lifespan="off", log_config=None)
-    )
+    assert exchanged(Connections(endless, 0.2), GET, until=ended).startswith(b"HTTP/1.1 200")
+
+
+def exchanged(connections, sent, until=None):
+    """All that a client gets before it is dropped. It reads nothing `until` an event."""
+
+    def read(client):
+        assert not until or until.wait(20)
+        with client.makefile("rb") as reply:
+            return reply.read()
+
+    options = {"lifespan": "off", "log_config": None, "timeout_keep_alive": 60}
+    http = uvicorn.Server(uvicorn.Config(connections, http=connections.protocol, **options))
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        socket.create_connection(listener.getsockname()) as client,
+        socket.create_connection(listener.getsockname(), timeout=20) as client,
+        ThreadPoolExecutor() as pool,
     ):
-        client.sendall(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n")
-        asyncio.run(asyncio.wait_for(http.serve([listener]), 20))
-    assert http.should_exit
+        client.sendall(sent)
+        reply = pool.submit(read, client)
+        reply.add_done_callback(lambda _: setattr(http, "should_exit", True))
+        http.run([listener])
+    return reply.result()
+
+
+def test_the_time_for_headers_runs_only_between_requests():
+    async def slow(scope, receive, send):
+        await asyncio.sleep(0.3)
+        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.body"})
+        await asyncio.sleep(0.01)  # The next request begins meanwhile.
+
+    assert exchanged(Connections(slow, 0.2), 2 * GET + GET[:-9]).count(b"HTTP/1.1 204") == 2
+
+
+@pytest.mark.parametrize(("body", "status"), [(b"{}", b"HTTP/1.1 204"), (b"{", b"")])
+def test_a_stopping_server_answers_only_requests_that_have_arrived(body, status):
+    async def late(scope, receive, send):
+        connections.drop_uploads()
+        while (await receive()).get("more_body"):
+            pass
+        await asyncio.sleep(0.01)
+        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.body"})
+
+    connections = Connections(late, 60)
+    head = b"POST / HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: 2\r\n\r\n"
+    assert exchanged(connections, head + body)[:12] == status
 
 
 async def _disconnected(receive):
