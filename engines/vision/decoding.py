@@ -2,24 +2,37 @@
 
 import hashlib
 import io
+import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError, WebPImagePlugin
+from PIL import Image, ImageCms, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
+from PIL.TiffImagePlugin import TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 Size = tuple[int, int]
 """Width and height."""
 
-# Pillow would import all of its plugins to find WebP's.
-_FORMATS = ("JPEG", "PNG", "GIF", WebPImagePlugin.WebPImageFile.format)
+# Pillow would import all of its plugins to find the last two.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", WebPImageFile.format, TiffImageFile.format)
 # JPEG's own limit. Resizing takes memory by the length of a side, however thin the image is.
 _LONGEST_SIDE = 65_535
 # At the worst: Pillow keeps four bytes a pixel in each copy, and libwebp has canvases of its own.
 _BYTES_A_PIXEL, _WEBP_BYTES_A_PIXEL = 12, 21
+_TILE_BYTES_A_PIXEL = 8  # libtiff unpacks a whole tile or strip, of up to four times 16 bits.
 _PIXELS_A_STRIP = 2**18
+_MOST_RLE_PIXELS = 2**23  # Pillow unpacks such a BMP in Python, and these take it a second.
+_MOST_TAG_VALUES = 2**16  # Pillow makes objects of a TIFF's strips as it opens one.
+_TILING_TAGS = (Tag.TileWidth, Tag.TileLength, Tag.RowsPerStrip)
+_PLACING_TAGS = (Tag.StripOffsets, Tag.StripByteCounts, Tag.TileOffsets, Tag.TileByteCounts)
+_JPEG_MARKER, _JPEG_END = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]"), b"\xff\xd9"
+# With each marker of a restart, since a decoder that awaits one skips all else.
+_JPEG_NOISE = b"".join(bytes([*range(254, 0, -1), 0xFF, restart]) for restart in range(0xD0, 0xD8))
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -47,6 +60,7 @@ class ImageFile:
     """Once it is upright."""
     orientation: int
     is_animated: bool
+    """Or has more pages."""
     decoding_bytes: int
     """The most memory that it takes at its own size."""
 
@@ -55,15 +69,21 @@ class ImageFile:
         """Decodes no pixels."""
         _check_size(*_webp_size(data), most_pixels)
         with _opened(data) as image:
-            width, height = image.size
+            width, height = _stored_size(image)
             _check_size(width, height, most_pixels)
+            is_rle = image.format == "BMP" and image.info["compression"] in (1, 2)
+            if is_rle and width * height > _MOST_RLE_PIXELS:
+                raise ImageError("it is too large for a compressed BMP. Save it as a PNG")
             orientation = _orientation(image)
             # The further frames of a phone's JPEG are previews and maps of depth.
             is_animated = image.format != "MPO" and getattr(image, "is_animated", False)
             each = _WEBP_BYTES_A_PIXEL if image.format == "WEBP" else _BYTES_A_PIXEL
+            memory = each * width * height
+            if isinstance(image, TiffImageFile):
+                memory += _TILE_BYTES_A_PIXEL * _tile_pixels(image, data, most_pixels)
         size = (height, width) if 5 <= orientation <= 8 else (width, height)
         digest = hashlib.sha256(data).digest()
-        return cls(lambda: data, digest, size, orientation, is_animated, each * width * height)
+        return cls(lambda: data, digest, size, orientation, is_animated, memory)
 
     def decode(self, size: Size, resample: Image.Resampling) -> Image.Image:
         """Its first frame. Scaling comes last, since in another order it would round otherwise."""
@@ -84,10 +104,10 @@ class ImageFile:
 
     @contextmanager
     def _upright(self) -> Iterator[tuple[Image.Image, ImageCms.ImageCmsProfile | None]]:
-        with _opened(self.load()) as image:
+        with _opened(_with_jpeg_end(self.load())) as image:
             profile = _profile(image)
             whole = image if profile and image.mode == "CMYK" else _opaque(image)
-            if self.orientation in _TO_UPRIGHT:
+            if self.orientation in _TO_UPRIGHT and image.format != "TIFF":  # Pillow turns those.
                 whole = whole.transpose(_TO_UPRIGHT[self.orientation])
             yield whole, profile
 
@@ -115,9 +135,83 @@ def _webp_size(data: bytes) -> Size:
     return 0, 0
 
 
+def _stored_size(image: Image.Image) -> Size:
+    if isinstance(image, TiffImageFile):  # Pillow has turned its size, by some orientations.
+        return image.tag_v2[Tag.ImageWidth], image.tag_v2[Tag.ImageLength]
+    return image.size
+
+
+def _tiff_tags(data: bytes) -> list[int]:
+    """The first page's, as the file lists them. Empty for other files."""
+    if data[:2] not in (b"II", b"MM"):
+        return []
+    order, is_big = "<" if data[:2] == b"II" else ">", b"+" in data[2:4]
+    word, short = np.dtype(f"{order}u{8 if is_big else 4}"), np.dtype(f"{order}u2")
+    start, length = int(np.frombuffer(data, word, 2)[1]), word if is_big else short
+    entry = np.dtype([("tag", short), ("type", short), ("count", word), ("value", word)])
+    count = min(int(np.frombuffer(data, length, 1, start)[0]), len(data))
+    entries = np.frombuffer(data, entry, count, start + length.itemsize)
+    # The types of bytes and of text hold profiles and the like, which stay in one piece.
+    are_numbers = ~np.isin(entries["type"], (1, 2, 7)) | np.isin(entries["tag"], _PLACING_TAGS)
+    if max(count, entries["count"][are_numbers].max(initial=0)) > _MOST_TAG_VALUES:
+        raise ImageError("it has too many strips, tiles or tags. Save it as a PNG")
+    return list(entries["tag"].tolist())
+
+
+def _tile_pixels(image: TiffImageFile, data: bytes, most_pixels: int) -> int:
+    """Those of one tile or strip. Neither Pillow nor libtiff holds them to the image's size."""
+    tags, (width, height), listed = image.tag_v2, _stored_size(image), _tiff_tags(data)
+    if image.mode in ("I", "F"):
+        raise ImageError("its levels are signed or have 32 bits. Save it with 8 or 16")
+    is_tiled = Tag.TileWidth in tags or Tag.TileLength in tags
+    is_misread = any(listed.count(tag) != (tag in tags) for tag in _TILING_TAGS + _PLACING_TAGS)
+    if is_misread or (is_tiled and Tag.StripOffsets in tags):
+        raise ValueError("its tags are ambiguous")  # It would be decoded by others than we check.
+    across = tags.get(Tag.TileWidth, width)
+    down = tags.get(Tag.TileLength, min(tags.get(Tag.RowsPerStrip, height), height))
+    columns, rows = math.ceil(width / across), math.ceil(height / down)
+    if columns * across * rows * down > max(most_pixels, 4 * width * height):
+        raise TooManyPixelsError(f"its tiles have {columns * across} x {rows * down} pixels")
+    planes = tags.get(Tag.SamplesPerPixel, 1) if tags.get(Tag.PlanarConfiguration) == 2 else 1
+    starts = tags.get(Tag.TileOffsets if is_tiled else Tag.StripOffsets, ())
+    lengths = [*tags.get(Tag.TileByteCounts, ()), *tags.get(Tag.StripByteCounts, ())]
+    # Missing ones would be black, and those that share their bytes could take any time.
+    if min(across, down) < 1 or len(starts) != planes * rows * columns or sum(lengths) > len(data):
+        raise ValueError("its strips or tiles do not add up")
+    return int(across * down)
+
+
+def _with_jpeg_end(data: bytes) -> bytes:
+    """Adds the end marker if only that is missing. After less, libjpeg would fill in grey."""
+    if not data.startswith(b"\xff\xd8") or data.endswith(_JPEG_END) or not _lacks_only_end(data):
+        return data
+    data = data.removesuffix(b"\xff")  # Half of the marker.
+
+    def pixels(tail: bytes) -> bytes:
+        with _opened(data + tail + _JPEG_END) as image:
+            return hashlib.sha256(image.tobytes()).digest()
+
+    # The last scan is whole if the decoder reads nothing that follows it.
+    return data + _JPEG_END if pixels(b"") == pixels(_JPEG_NOISE) else data
+
+
+def _lacks_only_end(jpeg: bytes) -> bool:
+    """By its markers: there is a scan for the last bit of each channel's 64 coefficients."""
+    at = missing = 0
+    while (marker := _JPEG_MARKER.search(jpeg, at)) and marker[0] != _JPEG_END:
+        at = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+        match marker[0][1], *jpeg[marker.end() + 2 : at]:
+            case 0xC0 | 0xC1 | 0xC2, _, _, _, _, _, channels, *_:
+                missing = 64 * channels
+            case 0xDA, channels, *_, first, last, bits if bits % 16 == 0:
+                missing -= channels * (last - first + 1)
+    return not marker and missing == 0
+
+
 @contextmanager
 def _opened(data: bytes) -> Iterator[Image.Image]:
     try:
+        _tiff_tags(data)
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             yield image
     except ImageError:
@@ -125,7 +219,8 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise TooManyPixelsError("it has too many pixels") from error
     except UnidentifiedImageError as error:
-        raise ImageError("it is no PNG, JPEG, WebP or GIF. Send such a file, in base64") from error
+        problem = "it is no PNG, JPEG, WebP, GIF, BMP or TIFF"
+        raise ImageError(f"{problem}. Send such a file, in base64") from error
     except MemoryError as error:
         raise ImageError("the server lacks the memory to decode it. Scale it down") from error
     except Exception as error:  # Each of Pillow's parsers fails in its own way.
@@ -135,7 +230,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
 def _orientation(image: Image.Image) -> int:
     with suppress(Exception):  # Viewers show a photo whose EXIF is broken, too.
         # A PNG's own method would decode the pixels, to look behind them.
-        return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+        return int(Image.Image.getexif(image).get(Tag.Orientation, 1))
     return 1
 
 
@@ -157,14 +252,18 @@ def _in_srgb(image: Image.Image, profile: ImageCms.ImageCmsProfile | None) -> Im
 
 def _opaque(image: Image.Image) -> Image.Image:
     """In eight bits, over white. Grey stays grey, which is quicker to resize."""
-    if image.mode == "I;16":  # Pillow would clip it.
-        levels = np.asarray(image)
-        grey = (levels >> 8).astype(np.uint8)
+    if image.mode.startswith("I;16"):  # Pillow would clip it.
+        levels, tags = np.asarray(image), getattr(image, "tag_v2", {})
+        grey = (levels >> tags.get(Tag.BitsPerSample, [16])[0] - 8).astype(np.uint8)
+        if tags.get(Tag.PhotometricInterpretation) == 0:  # Its zero is white.
+            grey = ~grey
         if "transparency" in image.info:
             grey[levels == image.info["transparency"]] = 255
         return Image.fromarray(grey)
     if not image.has_transparency_data:
         return _in_mode(image, "L" if image.mode in ("1", "L") else "RGB")
+    if image.mode == "La":  # Pillow has no direct way.
+        image = image.convert("LA")
     image, page = _in_mode(image, "RGBA"), Image.new("RGB", image.size, "white")
     page.paste(image, mask=image)
     return page
