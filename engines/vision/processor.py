@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,9 +49,12 @@ class Processor(BaseModel, ABC, frozen=True, defer_build=True):
     """What it writes around that."""
     MARKUP: ClassVar[str] = ""
     """The other tokens in a layout's text."""
+    SAVED_DEFAULTS: ClassVar[dict[str, Any]] = {}
+    """transformers' defaults, where they differ. They hold for a file that it has saved."""
 
     max_image_tokens: PositiveInt | None = None
     """The operator's."""
+    do_resize: Literal[True] = True
     resample: Resampling = Resampling.BICUBIC
     do_rescale: bool = True
     rescale_factor: PositiveFloat = 1 / 255

@@ -25,6 +25,8 @@ def processor_for(
 ) -> Processor:
     """`settings` are in the words of preprocessor_config.json and processor_config.json."""
     stated = {key: value for key, value in settings.items() if value is not None}
+    if "image_processor_type" in stated:  # A GGUF file has none, nor has a model without the file.
+        stated = PROCESSORS[model_type].SAVED_DEFAULTS | stated
     stated["max_image_tokens"] = max_image_tokens
     try:
         return PROCESSORS[model_type].model_validate(stated)

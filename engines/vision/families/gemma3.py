@@ -1,6 +1,7 @@
 """Gemma 3: one square view, whatever the image's shape and the detail."""
 
 import math
+from typing import Any, ClassVar, Literal
 
 from PIL.Image import Resampling
 from pydantic import BaseModel, PositiveInt
@@ -10,8 +11,8 @@ from engines.vision.processor import Layout, Processor
 
 
 class _Sides(BaseModel, frozen=True):
-    width: PositiveInt = 896
-    height: PositiveInt = 896
+    width: PositiveInt
+    height: PositiveInt
 
 
 class Gemma3(Processor, frozen=True):
@@ -19,9 +20,11 @@ class Gemma3(Processor, frozen=True):
     SPARE = ("<pad>",)
     PLACEHOLDER = "<start_of_image>"
     MARKUP = "<end_of_image>"
+    SAVED_DEFAULTS: ClassVar[dict[str, Any]] = {"size": {"width": 224, "height": 224}}
 
     resample: Resampling = Resampling.BILINEAR
-    size: _Sides = _Sides()
+    size: _Sides = _Sides(width=896, height=896)
+    do_pan_and_scan: Literal[False] = False
     image_seq_length: PositiveInt = 256
 
     @property

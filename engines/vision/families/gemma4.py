@@ -1,11 +1,11 @@
 """Gemma 4: one view in the image's proportions, as large as a budget of tokens allows."""
 
+import math
 from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
 from engines.vision.decoding import Size
-from engines.vision.library import image_processing
 from engines.vision.processor import Channels, Layout, Processor
 
 _BUDGETS = (70, 140, 280, 560, 1120)  # Those that it was trained with.
@@ -30,10 +30,10 @@ class Gemma4(Processor, frozen=True):
 
     def layout(self, size: Size, *, is_low: bool) -> Layout:
         budget = min(self.most_view_tokens, _BUDGETS[0]) if is_low else self.most_view_tokens
-        pooled = self.pooling_kernel_size
-        height, width = image_processing("gemma4").get_aspect_ratio_preserving_size(
-            size[1], size[0], self.patch_size, budget * pooled**2, pooled
-        )
-        cell = self.patch_size * pooled
+        cell = self.patch_size * self.pooling_kernel_size
+        scale = math.sqrt(budget * cell**2 / math.prod(size))
+        columns, rows = (int(scale * side / cell) for side in size)
+        if not (columns and rows):  # It is too thin for one line of cells, so it is squeezed.
+            columns, rows = (budget, 1) if size[0] > size[1] else (1, budget)
         text = f"<|image>{self.TOKEN}<image|>"
-        return Layout(text, (width, height), (height // cell, width // cell))
+        return Layout(text, (columns * cell, rows * cell), (rows, columns))

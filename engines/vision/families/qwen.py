@@ -1,9 +1,11 @@
 """Qwen3-VL and Qwen3.5: one view, as near to the image's own size as its bounds allow."""
 
-from pydantic import BaseModel, PositiveInt
+import math
+from typing import Any, ClassVar
+
+from pydantic import AliasChoices, BaseModel, Field, PositiveInt
 
 from engines.vision.decoding import Size
-from engines.vision.library import image_processing
 from engines.vision.processor import Layout, Processor
 
 # The models allow 16,384, on which a CPU would spend many minutes.
@@ -14,15 +16,21 @@ _THINNEST = 200  # transformers refuses an image past this proportion. We squeez
 class _Areas(BaseModel, frozen=True):
     """In pixels, whatever their names say."""
 
-    shortest_edge: PositiveInt = 256**2
-    longest_edge: PositiveInt = 4096**2
+    shortest_edge: PositiveInt = Field(validation_alias=AliasChoices("shortest_edge", "min_pixels"))
+    longest_edge: PositiveInt = Field(validation_alias=AliasChoices("longest_edge", "max_pixels"))
 
 
 class Qwen(Processor, frozen=True):
     TOKEN = PLACEHOLDER = "<|image_pad|>"
     FRAME = ("<|vision_start|>", "<|vision_end|>")
+    SAVED_DEFAULTS: ClassVar[dict[str, Any]] = {
+        "size": {"shortest_edge": 56**2, "longest_edge": 1280 * 28**2},
+        "patch_size": 14,
+        "image_mean": (0.48145466, 0.4578275, 0.40821073),
+        "image_std": (0.26862954, 0.26130258, 0.27577711),
+    }
 
-    size: _Areas = _Areas()
+    size: _Areas = _Areas(shortest_edge=256**2, longest_edge=4096**2)
     min_pixels: PositiveInt | None = None
     max_pixels: PositiveInt | None = None
     patch_size: PositiveInt = 16
@@ -30,18 +38,20 @@ class Qwen(Processor, frozen=True):
 
     @property
     def most_view_tokens(self) -> int:
-        own = (self.max_pixels or self.size.longest_edge) // self._cell**2
-        return max(1, min(own, self.max_image_tokens or _USUAL_TOKENS))
+        return max(1, self._largest(self.max_image_tokens or _USUAL_TOKENS) // self._cell**2)
 
     def layout(self, size: Size, *, is_low: bool) -> Layout:
-        cell = self._cell
-        most = min(self.most_view_tokens, _LOW_TOKENS) if is_low else self.most_view_tokens
-        least = min(self.min_pixels or self.size.shortest_edge, most * cell**2)
-        width, height = (min(side, _THINNEST * min(size)) for side in size)
-        sides = image_processing("qwen2_vl").smart_resize(
-            height, width, cell, least, most * cell**2
-        )
-        rows, columns = (side // cell for side in sides)
+        cell, tokens = self._cell, self.max_image_tokens or _USUAL_TOKENS
+        area = self._largest(min(tokens, _LOW_TOKENS) if is_low else tokens)
+        most, least = max(1, area // cell**2), min(self.min_pixels or self.size.shortest_edge, area)
+        sides = [min(side, _THINNEST * min(size)) for side in size]
+        columns, rows = (round(side / cell) for side in sides)
+        if rows * columns > most:
+            excess = math.sqrt(math.prod(sides) / area)
+            columns, rows = (max(1, int(side / excess / cell)) for side in sides)
+        elif rows * columns * cell**2 < least:
+            lack = math.sqrt(least / math.prod(sides))
+            columns, rows = (math.ceil(side * lack / cell) for side in sides)
         if rows * columns > most:  # It has rounded a side up, so the longer one gives way.
             short = min(rows, columns, int(most**0.5))
             rows, columns = (short, most // short) if rows < columns else (most // short, short)
@@ -51,6 +61,9 @@ class Qwen(Processor, frozen=True):
         """Rounding a side to the nearest cell does not count."""
         half = self._cell // 2
         return super().shrinks((size[0] - half, size[1] - half), layout)
+
+    def _largest(self, tokens: int) -> int:
+        return min(self.max_pixels or self.size.longest_edge, tokens * self._cell**2)
 
     @property
     def _cell(self) -> int:

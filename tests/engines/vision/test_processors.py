@@ -12,7 +12,12 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
+from transformers.models.gemma4.image_processing_pil_gemma4 import get_aspect_ratio_preserving_size
+from transformers.models.idefics3.image_processing_pil_idefics3 import get_resize_output_image_size
+from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
+from engines.errors import LoadError
+from engines.files.model_files import ModelFiles
 from engines.files.sources import locate
 from engines.loading.memory import Memory
 from engines.loading.text import load_text
@@ -22,6 +27,7 @@ from engines.vision.families import PROCESSORS, processor_for
 from server.apis.openai.chat.request import ChatRequest
 from server.config.schema import Settings
 from tests.vision import asking, file_of, picture, save_seeing_tokenizer
+from tests.vocabularies import PUBLIC_DATA
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 FILES = [
@@ -83,7 +89,7 @@ def theirs(processor):
 
 def assert_same(views, pixel_values, images):
     if hasattr(images, "patchify"):
-        views = [images.patchify(view, 16, 2, 2)[0] for view in views]
+        views = [images.patchify(view, images.patch_size, 2, 2)[0] for view in views]
     elif hasattr(images, "max_soft_tokens"):
         to_patches = sys.modules[images.__module__].convert_image_to_patches
         views = [to_patches(view, 16) for view in views]
@@ -134,6 +140,91 @@ def test_each_family(tmp_path, monkeypatch, family, markup, whole, of_images, se
     assert_same(views, pixel_values, images)
 
 
+def seeded_sizes(count, longest, thinnest):
+    """Every scale and proportion is as likely as another."""
+    sides = np.exp(np.random.default_rng(0).uniform(0, np.log(longest), (count, 2))).astype(int)
+    edges = [(1, 1), (thinnest, 1), (1, thinnest), (512, 512), (250, 128), (280, 2), (70, 1)]
+    return [size for size in edges + sides.tolist() if max(size) <= thinnest * min(size)]
+
+
+def assert_same_pixels(family, images, settings, count):
+    processor = processor_for(family, settings, 16384 if family == "qwen3_vl" else None)
+    for width, height in seeded_sizes(count, 1500, 200 if family == "qwen3_vl" else 1500):
+        noise = np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8)
+        image, layout = Image.fromarray(noise), processor.layout((width, height), is_low=False)
+        pieces = processor.pieces(image.resize(layout.size, processor.resample))
+        assert len(pieces) == layout.view_count
+        views = [((p - processor.mean) / processor.deviation).transpose(2, 0, 1) for p in pieces]
+        assert_same(views, images(image, return_tensors="np").pixel_values, images)
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "settings"),
+    [
+        *(
+            (family, name, settings)
+            for family, _, _, name, settings in FAMILIES
+            if "moe" not in family
+        ),
+        ("gemma3", "Gemma3", {}),
+        ("qwen3_vl", "Qwen2VL", {"min_pixels": 9000, "max_pixels": 10**6, "resample": 2}),
+        ("idefics3", "Idefics3", {"size": {"longest_edge": 99}, "do_rescale": False}),
+    ],
+)
+@pytest.mark.parametrize("count", [1, pytest.param(150, marks=pytest.mark.slow)])
+def test_the_pixels_of_every_shape(family, name, settings, count):
+    images = getattr(transformers, f"{name}ImageProcessorPil")(**settings)
+    assert_same_pixels(family, images, settings | {"image_processor_type": name}, count)
+
+
+@pytest.mark.public
+@pytest.mark.parametrize("name", ["gemma-4-E2B-it", "medgemma-27b-it"])
+def test_the_pixels_under_published_settings(name):
+    folder = PUBLIC_DATA / "published" / name
+    files = ModelFiles(folder, {})
+    kind = getattr(transformers, f"{files.config.model_type.title()}ImageProcessorPil")
+    family, settings = files.image_settings
+    assert_same_pixels(family, kind.from_pretrained(folder), settings, 20)
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [("idefics3", "Idefics3"), ("qwen3_vl", "Qwen2VL"), ("gemma3", "Gemma3"), ("gemma4", "Gemma4")],
+)
+def test_keys_that_a_saved_file_lacks_have_transformers_defaults(family, name):
+    saved = json.loads(getattr(transformers, f"{name}ImageProcessorPil")().to_json_string())
+    assert processor_for(family, {"image_processor_type": name}) == processor_for(family, saved)
+
+
+def test_the_sizes_of_every_shape():
+    gemma = processor_for("gemma4", {})
+    for width, height in seeded_sizes(3000, 65_535, 65_535):
+        expected = get_aspect_ratio_preserving_size(height, width, 16, 280 * 9, 3)
+        assert gemma.layout((width, height), is_low=False).size == expected[::-1]
+        for longest in (2048, 1001, 5000):
+            idefics = processor_for("idefics3", {"size": {"longest_edge": longest}})
+            expected = get_resize_output_image_size(np.broadcast_to(0, (height, width)), longest)
+            assert idefics.layout((width, height), is_low=False).size == expected[::-1]
+    qwen = processor_for("qwen3_vl", {})
+    for width, height in seeded_sizes(3000, 65_535, 200):
+        expected = smart_resize(height, width, 32, 256**2, 1024**2)
+        assert qwen.layout((width, height), is_low=False).size == expected[::-1]
+
+
+@pytest.mark.parametrize(
+    ("family", "key", "value"),
+    [
+        *((family, "do_resize", False) for family in ("idefics3", "qwen3_vl", "gemma3", "gemma4")),
+        *((family, "size", {"shortest_edge": 224}) for family in ("idefics3", "gemma3")),
+        ("qwen3_vl", "size", {"width": 224, "height": 224}),
+        ("gemma3", "do_pan_and_scan", True),
+    ],
+)
+def test_a_setting_that_we_do_not_follow_is_named(family, key, value):
+    with pytest.raises(LoadError, match=key):
+        processor_for(family, {key: value})
+
+
 @pytest.mark.parametrize(
     ("family", "cap", "usual", "low"),
     [
@@ -181,15 +272,14 @@ def test_no_shape_outgrows_the_encoder(family, width, height, cap):
     assert layout.text.count(processor.TOKEN) == layout.view_count
 
 
-def test_processors_come_with_the_first_image_and_without_torch():
+def test_processors_need_neither_torch_nor_transformers():
     code = """
 import sys
 from PIL import Image
 from engines.vision.families import PROCESSORS, processor_for
 processors = [processor_for(family, {}) for family in PROCESSORS]
-assert not any("image_processing" in name for name in sys.modules)
 for processor in processors:
     assert processor.pieces(Image.new("RGB", processor.layout((9, 90), is_low=False).size))
-print("torch" in sys.modules, "transformers" in sys.modules)
+print([name for name in sys.modules if "torch" in name or "transformers" in name])
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False False\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
