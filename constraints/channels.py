@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from constraints.matcher import Matcher
+from constraints.scanner import Place, Quotes
 from constraints.specs import Tools
 from constraints.thinking import spell
 from constraints.tools.formats import FORMATS
@@ -21,7 +22,7 @@ Headers = Mapping[tuple[int, ...], Stage]
 """Each one's tokens, and the stage that it leads to."""
 
 _START, _END = "<|start|>assistant", "<|end|>"
-_CALL = FORMATS["harmony"].opener
+_CALL, _MARKERS = FORMATS["harmony"].opener, FORMATS["harmony"].markers
 _HEADERS: Mapping[str, Stage] = {
     "<|channel|>analysis<|message|>": "thinking",
     "<|channel|>commentary<|message|>": "thinking",
@@ -46,6 +47,7 @@ class Channels(NamedTuple):
     length: int = 0
     """Tokens of thought, in all messages."""
     released: bytes = b""
+    quotes: Quotes = Quotes()
 
     @staticmethod
     def are_in(template: str) -> bool:
@@ -81,13 +83,17 @@ class Channels(NamedTuple):
         if self.stage == "header":
             stage = self.headers.get(header := (*self.header, token), "header")
             gap = b"\n\n" * (stage == "thinking" and self.length > 0)
-            return self._replace(stage=stage, header=header, released=gap)
+            return self._replace(stage=stage, header=header, released=gap, quotes=Quotes())
         if self.stage != "thinking":
             return self._replace(stage="answer", released=b"")
-        piece = self.tokenizer.token_bytes[token] * (token not in self.tokenizer.special_ids)
         if token == self.tokenizer.token_to_id(_END):
             return self._replace(stage="header", header=(), released=b"")
-        return self._replace(length=self.length + 1, released=piece)
+        piece = self.tokenizer.token_bytes[token]
+        if token in self.tokenizer.special_ids and piece.decode() not in _MARKERS:
+            piece = b""
+        return self._replace(
+            length=self.length + 1, released=piece, quotes=self.quotes.after(piece)
+        )
 
 
 class InChannels:
@@ -107,6 +113,7 @@ class InChannels:
         self._analysis = tuple(channels.tokenizer.encode(f"{_START}<|channel|>analysis"))
         self._text = np.ones(size, np.bool_)
         self._text[[i for i in {*channels.tokenizer.special_ids, *end_ids} if i < size]] = False
+        self._marker_ids = list(channels.tokenizer.encode("".join(_MARKERS)))
         self._has_ended = False
 
     @property
@@ -133,6 +140,7 @@ class InChannels:
                 if header[: len(written)] == written and (may_think or not is_thought):
                     mask[header[len(written)]] = True
         elif channels.stage == "thinking":
+            mask[self._marker_ids] |= channels.quotes.place < Place.TEXT
             mask &= may_think
             mask[self._message_end] = True
         else:

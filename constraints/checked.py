@@ -115,6 +115,12 @@ class Checked:
         twin._settled = self._settled.copy()
         return twin
 
+    def settle(self) -> None:
+        """Nothing that has been written will be taken back."""
+        self._settled += [taken.token for taken in self._retries.taken]
+        if self._retries.taken or self._retries.count:
+            self._retries = Retries(self._pieces)
+
     def _failure(self, json: JsonText, checker: Checker) -> Failure | None:
         for value in json.closed:
             path = path_to(value.inside)
@@ -129,10 +135,9 @@ class Checked:
         return None
 
     def _settle(self, token: int) -> int:
-        self._settled += [*(taken.token for taken in self._retries.taken), token]
+        self.settle()
+        self._settled.append(token)
         self._unsure = False
-        if self._retries.taken or self._retries.count:
-            self._retries = Retries(self._pieces)
         return 0
 
     def _take_back(self, count: int) -> int:

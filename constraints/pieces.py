@@ -1,8 +1,9 @@
 """What masks need to know of a model's tokens."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -23,6 +24,11 @@ class Pieces:
             self.bytes[id_] = b""
         self.trie = build_token_trie(tokenizer, size, end_ids)
         self.spells_spaces = b" " in self.bytes
+        self.text = self._where([bool(piece) for piece in self.bytes])
+        """What plain text may have, its end included."""
+        self.text[[id_ for id_ in tokenizer.special_ids if id_ < size]] = False
+        self.text[list(end_ids)] = True
+        self.matching = cache(self._matching)
         self.blank = self._where([piece.isspace() for piece in self.bytes])
         self.unicode_escapes = self._where([b"\\u" in piece for piece in self.bytes])
         self.leading_digits = np.array(
@@ -45,6 +51,20 @@ class Pieces:
         parts = (text[:end] for end in range(1, len(text)))
         spans = (slice(bisect_left(texts, p), bisect_left(texts, p + b"\0")) for p in parts)
         return [id_ for span in spans for id_ in ids[span]]
+
+    def spell(self, text: bytes) -> list[int] | None:
+        """By the longest tokens, special ones too. None if the vocabulary lacks a byte."""
+        tokens = []
+        while text:
+            if not (fitting := self.starts_of(text[: self.tokenizer.longest_token] + b" ")):
+                return None
+            tokens.append(fitting[-1])
+            text = text[len(self.bytes[fitting[-1]]) :]
+        return tokens
+
+    def _matching(self, pattern: str) -> list[int]:
+        search = re.compile(pattern.encode()).search
+        return [id_ for id_, piece in enumerate(self.bytes) if search(piece)]
 
     @cached_property
     def _sorted(self) -> list[tuple[list[bytes], list[int]]]:

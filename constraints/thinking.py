@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Literal, NamedTuple, Self
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from constraints.errors import ConstraintError
 from constraints.matcher import Matcher
+from constraints.scanner import Place, Quotes, Scanner
 from constraints.specs import Tools
 from constraints.types import Constraint, Logits, Mask
-from tokenizers_ext.stops import open_match
 from tokenizers_ext.tokenizer import Tokenizer
 
 _PAIRS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>thought", "<channel|>"))
@@ -36,6 +37,12 @@ class Markers:
             None,
         )
 
+    @cached_property
+    def endings(self) -> dict[str, Place]:
+        """No fence hides the closer, or one that is left open would swallow the answer."""
+        call = self.tools.format.opener if self.tools else ""
+        return {self.closer: Place.FENCE, call: Place.TEXT}
+
 
 class Thoughts(NamedTuple):
     """Where a reply stands. Immutable."""
@@ -49,6 +56,9 @@ class Thoughts(NamedTuple):
     released: bytes = b""
     """The thoughts that the last token let out."""
     has_begun: bool = False
+    scanner: Scanner | None = None
+    may_call: bool = False
+    """Whether `pending` has the opener of a call, and not in quotes."""
 
     @classmethod
     def after(cls, prompt: tuple[int, ...], markers: Markers) -> Self:
@@ -72,14 +82,13 @@ class Thoughts(NamedTuple):
             return Thoughts(markers, "ended", length=self.length + 1)
         if self.stage != "thinking":
             return Thoughts(markers, "answer")
-        is_silent = token in markers.tokenizer.special_ids and piece not in self._endings
-        return self._think(b"" if is_silent else piece, last)
+        is_shown = token not in markers.tokenizer.special_ids or piece.decode() in markers.endings
+        is_quoted = self.place < Place.TEXT and not last
+        return self._think(piece if is_shown or is_quoted else b"", last)
 
     @property
-    def _endings(self) -> list[bytes]:
-        tools = self.markers.tools
-        endings = (self.markers.closer, tools.format.opener if tools else "")
-        return [text.encode() for text in endings if text]
+    def place(self) -> Place:
+        return self.scanner.quotes.place if self.scanner else Place.LINE_START
 
     def _start(self, piece: bytes, last: bool) -> "Thoughts":
         text, opener = self.pending + piece, self.markers.opener.encode()
@@ -94,19 +103,22 @@ class Thoughts(NamedTuple):
     def _think(self, piece: bytes, last: bool, tokens: int = 1) -> "Thoughts":
         markers, text = self.markers, self.pending + piece
         text = text if self.has_begun else text.lstrip()
-        before, closed, after = text.partition(markers.closer.encode())
-        if closed:
-            return Thoughts(markers, "ended", released=before.rstrip() + after.rstrip())
-        cut = len(text) if last else min(open_match(text, ending) for ending in self._endings)
-        if markers.tools and markers.tools.format.opener:
+        scanner = (self.scanner or Scanner.of(markers.endings)).feed(piece)
+        for marker, after in scanner.matches:
+            if marker == markers.closer.encode():
+                before = text.removesuffix(marker + after)
+                return Thoughts(markers, "ended", released=before.rstrip() + after.rstrip())
+        cut, may_call = len(text) - (0 if last else len(scanner.pending)), False
+        if markers.tools and (self.may_call or scanner.matches):
             before, opener, after = text.rpartition(markers.tools.format.opener.encode())
-            if opener and (begun_call := _start_of_call(markers.tools, after)):
+            if begun_call := _start_of_call(markers.tools, after):
                 return Thoughts(markers, "calling", opener + begun_call, 0, before.rstrip())
-            if opener and not (after.strip() or last):  # It may only be speaking of the marker.
+            if may_call := not (after.strip() or last):  # It may only be speaking of the marker.
                 cut = len(before)
         shown = text[:cut].rstrip()
+        pending, length = text[len(shown) :], self.length + tokens
         begun = self.has_begun or bool(shown)
-        return Thoughts(markers, "thinking", text[len(shown) :], self.length + tokens, shown, begun)
+        return Thoughts(markers, "thinking", pending, length, shown, begun, scanner, may_call)
 
 
 def _start_of_call(tools: Tools, written: bytes) -> bytes:
@@ -135,12 +147,16 @@ class Thinking:
         self._must_open = False
         """What has been written can only go on to the opener."""
         self._budget = budget
+        self._quotes = Quotes()
+        """Of the answer."""
         self._ends = np.zeros(size, np.bool_)
         self._ends[list(end_ids)] = True
         self._opening, self._closing = map(tokenizer.encode, (markers.opener, markers.closer))
         ids = map(tokenizer.token_to_id, (markers.opener, markers.closer))
         self._marker_ids = [id_ for id_ in ids if id_ is not None]
         self._marker_ids += tokenizer.special_ids.intersection(self._opening)
+        self._line_break = tokenizer.encode("\n")[-1:]
+        self._textless_ids = [*tokenizer.special_ids.intersection(self._marker_ids)]
         self._blank_ids = [
             i
             for t in ("\n", "\n\n")
@@ -164,13 +180,15 @@ class Thinking:
         stage, count = self._thoughts.stage, self._thoughts.length
         if stage == "thinking" and self._budget is not None and count >= self._budget:
             forced = np.zeros_like(self._ends)
-            forced[self._closing[count - self._budget]] = True
+            closing = self._line_break if self._must_end_line else self._closing
+            forced[closing[count - self._budget]] = True
             return forced
         if stage == "thinking":
             return ~self._ends if self._answer else None
         answer = self._answer.mask() if self._answer else None
         mask = np.ones_like(self._ends) if answer is None else answer & (not self._must_open)
-        mask[self._marker_ids] = False
+        is_quoted = self._quotes.place < Place.TEXT
+        mask[self._textless_ids if is_quoted else self._marker_ids] = False
         if stage == "may start" and self._budget != 0:
             mask[self._ways_to_open()] = True
         if stage == "ended" and count < _BLANKS:
@@ -179,7 +197,11 @@ class Thinking:
 
     def advance(self, token: int, logits: Logits | None = None) -> int:
         was_undecided = self._thoughts.is_undecided
+        if self._budget is not None and self._must_end_line:
+            self._budget += 1
         self._thoughts = thoughts = self._thoughts.feed(token)
+        if thoughts.stage == "answer":
+            self._quotes = self._quotes.after(thoughts.markers.tokenizer.token_bytes[token])
         if not self._answer or not self._untouched:
             return 0
         if thoughts.is_undecided:
@@ -200,6 +222,12 @@ class Thinking:
         is_apart = self._untouched and self._untouched is not self._answer
         twin._untouched = self._untouched.fork() if self._untouched and is_apart else twin._answer
         return twin
+
+    @property
+    def _must_end_line(self) -> bool:
+        """The budget is spent inside inline code, where the closer would be text."""
+        is_spent = self._thoughts.length == self._budget and bool(self._line_break)
+        return is_spent and self._thoughts.place == Place.INLINE_CODE
 
     def _ways_to_open(self) -> list[int]:
         """The tokens that come next in the opener's usual spelling, or before it."""

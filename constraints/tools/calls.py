@@ -9,19 +9,20 @@ from typing import Any
 import regex
 
 from constraints.checked import Checked, matchers_for
-from constraints.either import Either
 from constraints.errors import ConstraintError
 from constraints.form import Form
 from constraints.literals import literal
 from constraints.matcher import Grammars, Matcher
 from constraints.pieces import Pieces
+from constraints.scanner import Scanner
 from constraints.schema.check import Checker
 from constraints.schema.plan import SchemaPlan
 from constraints.schema.walk import Schema
 from constraints.specs import Tool, Tools, lark_for
-from constraints.tools.beside import BesideCalls
+from constraints.tools.content import BesideCalls, Calls, Either, FreeText
+from constraints.tools.formats import CallFormat
 from constraints.tools.free_input import FreeInputs, wrapping_for
-from constraints.tools.grammar import CallGrammar, free_text, text_not_starting_with
+from constraints.tools.grammar import CallGrammar, text_not_starting_with
 from constraints.tools.notations import Tags
 from constraints.tools.parameters import text_kinds
 from constraints.tools.plans import plan_outline, plan_tools
@@ -39,8 +40,13 @@ class CallCompiler:
 
     def compile(self, content: Form, tools: Tools) -> Form:
         if not tools.offered:
-            free = content.constraint or Matcher.build(free_text(tools.format), self._pieces)
-            return replace(content, constraint=free)
+            if content.constraint:
+                return content
+            form, opener = tools.format, literal(tools.format.opener)
+            text: Constraint = FreeText(form, self._pieces)
+            if not form.follows_text:
+                text = self._not_starting_with(opener or form.head_pattern('[^"]*'), text, form)
+            return replace(content, constraint=text, markers=self._markers(form))
         grammars = {tool.name: self._input(tool) for tool in tools.offered if tool.input}
         plans, notation = self._plans(tools), tools.format.arguments
         with suppress(ConstraintError):
@@ -52,6 +58,16 @@ class CallCompiler:
             if not tool.strict:
                 plans[tool.name] = plan_outline(tool.parameters or {}, notation)
         return self._form(content, tools, plans, grammars)
+
+    def _markers(self, form: CallFormat) -> dict[int, bytes]:
+        """Those that are special tokens."""
+        tokenizer = self._pieces.tokenizer
+        ids = {tokenizer.token_to_id(text): text.encode() for text in form.all_markers}
+        return {id_: ids[id_] for id_ in sorted(tokenizer.special_ids.intersection(ids))}
+
+    def _not_starting_with(self, opener: str, text: Constraint, form: CallFormat) -> Constraint:
+        grammar = text_not_starting_with(opener, self._markers(form))
+        return BesideCalls(text, Matcher.build(grammar, self._pieces, any_spelling=True))
 
     def _sound_plan(self, tool: Tool, tools: Tools, plan: SchemaPlan) -> SchemaPlan:
         """Its own if that gives a grammar, or else a looser one."""
@@ -104,18 +120,14 @@ class CallCompiler:
         inputs: Mapping[str, Matcher],
     ) -> Form:
         pieces, form = self._pieces, tools.format
-        special = {
-            text: id_
-            for text in (form.opener, form.optional_lead, *form.markers)
-            if (id_ := pieces.tokenizer.token_to_id(text)) in pieces.tokenizer.special_ids
-            and id_ is not None
-        }
+        markers = self._markers(form)
+        special = {text.decode(): id_ for id_, text in markers.items()}
         text_first = bool(form.follows_text and not tools.required and not content.constraint)
 
         def grammars(schemas: Sequence[Schema]) -> Grammars:
             by_name = dict(zip(plans, schemas, strict=True))
             builder = CallGrammar(form, special, inputs)
-            return builder.build(by_name, text_first=text_first, parallel=tools.parallel)
+            return builder.build(by_name, parallel=tools.parallel)
 
         head = form.head_pattern(f"(?P<name>{'|'.join(map(literal, plans))})")
         # With no opener, only a whole head tells a call from other JSON.
@@ -123,22 +135,29 @@ class CallCompiler:
         is_tagged = isinstance(form.arguments, Tags)
         kinds = {name: text_kinds(p.masked) for name, p in plans.items() if is_tagged}
         patterns = regex.compile(opener.encode()), regex.compile(head.encode())
-        reading = CallReading(KnownTools(form, *patterns, kinds, only_at_start=not text_first))
+        keys = {name: plan.masked.get("properties", ()) for name, plan in plans.items()}
+        starts = form.starts(keys) if text_first else {}
+        reading = CallReading(
+            KnownTools(form, *patterns, kinds), Scanner.of(starts) if starts else None
+        )
         checkers: dict[str | None, Checker] = {name: Checker(p) for name, p in plans.items()}
         matchers = matchers_for([*plans.values()], grammars, pieces)
-        calls: Constraint = Checked(*matchers, reading, checkers, pieces)
+        checked = Checked(*matchers, reading, checkers, pieces)
+        calls: Calls = checked
         if inputs:
-            calls = FreeInputs(calls, reading, inputs, self._wrapping(form.arguments))
-        if not (text_first or tools.required):
-            no_call = Matcher.build(text_not_starting_with(opener), pieces, any_spelling=True)
-            text = BesideCalls(content.constraint, no_call) if content.constraint else no_call
-            calls = Either([text, calls])
+            calls = FreeInputs(checked, reading, inputs, self._wrapping(form.arguments))
+        constraint: Constraint = calls
+        if text_first:
+            constraint = FreeText(form, pieces, starts, calls)
+        elif not tools.required:
+            text = content.constraint or FreeText(form, pieces)
+            constraint = Either([self._not_starting_with(opener, text, form), calls])
         unknown = [(name, pointer) for name, plan in plans.items() for pointer in plan.unknown]
         return replace(
             content,
-            constraint=calls,
+            constraint=constraint,
             reading=reading,
-            markers={id_: text.encode() for text, id_ in special.items()},
+            markers=markers,
             may_take_back=content.may_take_back or any(plan.holds for plan in plans.values()),
             unknown=[*content.unknown, *unknown],
         )

@@ -1,11 +1,13 @@
 """How each family writes its calls:  opener start (head arguments tail) [between ...] end."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from constraints.literals import literal
-from constraints.tools.notations import GEMMA, GLM, JSON, PYTHON, QWEN, Notation
+from constraints.scanner import Place
+from constraints.tools.notations import GEMMA, GLM, JSON, PYTHON, QWEN, Notation, Tags
 
 FormatName = Literal[
     "hermes", "qwen-xml", "glm", "llama3", "mistral", "mistral-args", "mistral-ids", "gemma4",
@@ -40,6 +42,37 @@ class CallFormat:
     """What the template demands of a call's id."""
     id_marker: str = ""
     """It and an id may follow the name. That id is not passed on."""
+    bare_heads: tuple[str, ...] = ()
+    """What starts a call with no opener, since no prose looks like it. It begins a word, or after
+    ^ a line. KEY stands for any declared argument."""
+
+    @property
+    def closer(self) -> str:
+        """The marker that ends a call, if nothing else ends its arguments."""
+        end = self.arguments.end if isinstance(self.arguments, Tags) else ""
+        return end if end in self.markers else ""
+
+    @property
+    def all_markers(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.opener, self.optional_lead, *self.markers)))
+
+    @property
+    def marker_pattern(self) -> str:
+        """A regex for any marker, and any bare head of any name."""
+        texts = (*self.all_markers, *(head.removeprefix("^") for head in self.bare_heads))
+        return re.sub("NAME|KEY", ".+", "|".join(map(re.escape, texts)))
+
+    def starts(self, keys: Mapping[str, Collection[str]]) -> dict[str, Place]:
+        """What starts a call in free text, and where. `keys` has each tool's arguments."""
+        starts = {self.opener: Place.TEXT}
+        for head in self.bare_heads:
+            place = Place.LINE_START if head.startswith("^") else Place.WORD_START
+            before, _, after = head.removeprefix("^").partition("NAME")
+            for name in keys:
+                for key in keys[name] if "KEY" in after else [""]:
+                    text = before + name + after.replace("KEY", key)
+                    starts[text] = Place.TEXT if text.startswith("<") else place
+        return starts
 
     def head_of(self, name: str) -> str:
         id_ = self.id_marker and self.id_marker + "a" * (self.id_length or 1)
@@ -65,6 +98,8 @@ class CallFormat:
 _GAP = r"[ \t\n]{0,33}"
 _LLAMA_HEAD = r'\{ ("type" : "function" , )?"name" : "NAME" , "parameters" :'.replace(" ", _GAP)
 _JSON_HEAD = '{"name": "NAME", "arguments": '
+_JSON_LISTS = tuple(f"^[{gap}{_JSON_HEAD}{{" for gap in ("", "\n"))
+_QWEN_HEAD = "<function=NAME>\n"
 _TAGGED: dict[str, Any] = {
     "opener": "<tool_call>",
     "start": "\n",
@@ -78,14 +113,15 @@ _HARMONY_HEADS = tuple(
     for kind in (" json", " <|constrain|>json", "<|constrain|>json", " code", "")
 )
 FORMATS: Mapping[str, CallFormat] = {
-    "hermes": CallFormat(**_TAGGED, head=_JSON_HEAD, tail="}"),
-    "qwen-xml": CallFormat(**_TAGGED, head="<function=NAME>\n", arguments=QWEN),
+    "hermes": CallFormat(**_TAGGED, head=_JSON_HEAD, tail="}", bare_heads=(f"^{_JSON_HEAD}{{",)),
+    "qwen-xml": CallFormat(**_TAGGED, head=_QWEN_HEAD, arguments=QWEN, bare_heads=(_QWEN_HEAD,)),
     "glm": CallFormat(
         opener="<tool_call>",
         head="NAME",
         between="\n<tool_call>",
         arguments=GLM,
         markers=(GLM.key_start, GLM.key_end, GLM.value_start, GLM.value_end, GLM.end),
+        bare_heads=("NAME<arg_key>", "NAME\n<arg_key>", "^NAME</tool_call>"),
     ),
     "llama3": CallFormat(
         opener="",
@@ -106,9 +142,14 @@ FORMATS: Mapping[str, CallFormat] = {
         end="]",
         optional_tail=r', "id": "[a-zA-Z0-9]{9}"',
         id_length=9,
+        bare_heads=_JSON_LISTS,
     ),
     "mistral-args": CallFormat(
-        opener="[TOOL_CALLS]", head="NAME[ARGS]", between="[TOOL_CALLS]", markers=("[ARGS]",)
+        opener="[TOOL_CALLS]",
+        head="NAME[ARGS]",
+        between="[TOOL_CALLS]",
+        markers=("[ARGS]",),
+        bare_heads=("NAME[ARGS]",),
     ),
     "mistral-ids": CallFormat(
         opener="[TOOL_CALLS]",
@@ -117,6 +158,7 @@ FORMATS: Mapping[str, CallFormat] = {
         markers=("[ARGS]", "[CALL_ID]"),
         id_length=9,
         id_marker="[CALL_ID]",
+        bare_heads=("NAME[ARGS]", "NAME[CALL_ID]"),
     ),
     "gemma4": CallFormat(
         opener="<|tool_call>",
@@ -125,6 +167,7 @@ FORMATS: Mapping[str, CallFormat] = {
         end="<tool_call|>",
         arguments=GEMMA,
         markers=("<tool_call|>", *GEMMA.quotes),
+        bare_heads=("call:NAME{",),
     ),
     "lfm2": CallFormat(
         opener="<|tool_call_start|>",
@@ -134,6 +177,7 @@ FORMATS: Mapping[str, CallFormat] = {
         end="]<|tool_call_end|>",
         arguments=PYTHON,
         markers=("<|tool_call_end|>",),
+        bare_heads=("^[NAME(KEY=", "^[NAME()]"),
     ),
     # A call begins inside a message's header: see `channels`.
     "harmony": CallFormat(
@@ -153,6 +197,7 @@ FORMATS: Mapping[str, CallFormat] = {
         between=",\n",
         end="\n]</tool_call>",
         markers=("</tool_call>",),
+        bare_heads=_JSON_LISTS,
     ),
 }
 GENERIC = FORMATS["generic"]

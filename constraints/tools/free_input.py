@@ -14,11 +14,12 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from constraints.checked import Checked
 from constraints.matcher import Matcher
 from constraints.pieces import Pieces
 from constraints.tools.notations import Notation, Tags
 from constraints.tools.reading import CallReading
-from constraints.types import Constraint, Logits, Mask
+from constraints.types import Logits, Mask
 from tokenizers_ext.stops import open_match
 
 Reach = tuple[bytes, bool]
@@ -126,7 +127,7 @@ class FreeInputs:
 
     def __init__(
         self,
-        calls: Constraint,
+        calls: Checked,
         reading: CallReading,
         grammars: Mapping[str, Matcher],
         wrapping: Wrapping,
@@ -179,6 +180,9 @@ class FreeInputs:
         twin._calls, twin._readings = self._calls.fork(), self._readings.copy()
         twin._input = self._input and self._input.fork()
         return twin
+
+    def settle(self) -> None:
+        self._calls.settle()
 
     def _read(self, grammar: Matcher, piece: bytes) -> None:
         if self._before_input is not None:

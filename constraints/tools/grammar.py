@@ -1,4 +1,4 @@
-"""The Lark grammar of a reply that may call tools."""
+"""The Lark grammars of a reply's calls, and of text that does not start as they do."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -11,7 +11,7 @@ from constraints.schema.walk import Schema
 from constraints.tools.formats import WRITTEN_ID, CallFormat
 from constraints.tools.notations import JSON, Tags
 from constraints.tools.parameters import Parameter, parameters_of
-from constraints.tools.rules import ANY_TEXT, Rules, free_of, quoted
+from constraints.tools.rules import ANY_TEXT, Rules, quoted
 from constraints.tools.values import Values, python_words, text_limits
 
 _OTHER_TAG = r"\w{1,64}"
@@ -26,26 +26,22 @@ class CallGrammar:
         self._with_input = with_input
         self._rules = Rules(special, one_line=not format.loose_head)
 
-    def build(self, tools: Mapping[str, Schema], *, text_first: bool, parallel: bool) -> Grammars:
+    def build(self, tools: Mapping[str, Schema], *, parallel: bool) -> Grammars:
+        """Once calls have begun, the markers between and after them may be left out."""
         form, words, special = self._format, self._rules.words, self._rules.special
         calls = [f"{self._head(name)} {self._arguments(name, tools[name])}" for name in tools]
-        more = f"({words(form.between)} call)*" if parallel and form.between else ""
+        between = f"{words(form.closer)} {words(form.between or '', form.all_markers)}"
+        more = f"({between} call)*" if parallel and form.between else ""
         # Or a line break after the last call would be the start of another.
         blank = "SPACE?" * bool(more and form.between and form.between.startswith(f"{form.end}\n"))
+        end = words(form.closer + form.end, form.all_markers)
         rules = [
-            f"calls: {words(form.start)} call {more} {words(form.end)} {blank}",
+            f"calls: {words(form.start)} call {more} {end} {blank}",
             f"call: ({' | '.join(calls)}) {_optional(form.optional_tail)} {quoted(form.tail)}",
         ]
         opened = f"SPACE? {words(form.opener)} calls"
         if (lead := special.get(form.optional_lead)) is not None:
             opened = f"<[{lead}]>? {opened}"
-        if text_first:
-            rules.append(f"TEXT: {free_of([form.opener, *form.markers])}")
-            rules.append(f"opening[lazy]: TEXT {quoted(form.opener)}")
-            token = special.get(form.opener)
-            opened = "TEXT | opening calls" + (
-                "" if token is None else f" | TEXT <[{token}]> calls"
-            )
         lark = "\n".join([f"start: {opened}", *rules, *self._rules.lines])
         return [{"lark_grammar": lark}, *self._rules.grammars]
 
@@ -83,7 +79,7 @@ class CallGrammar:
             group = others if name is None else required if parameter.required else optional
             group.append(rules.add(f"{tag} {value_start} {self._tagged(tags, parameter)} SPACE?"))
         arguments = rules.in_any_order(required, optional, others, "", others_wait=True)
-        return f"SPACE? {arguments} {rules.exact(tags.end)}"
+        return f"SPACE? {arguments} {'' if self._format.closer else rules.exact(tags.end)}"
 
     def _tagged(self, tags: Tags, parameter: Parameter) -> str:
         rules, schema = self._rules, parameter.schema
@@ -93,21 +89,10 @@ class CallGrammar:
         return f"{value} {rules.exact(tags.value_end)}"
 
 
-def free_text(format: CallFormat) -> Grammars:
-    """Text that opens no call, of any name."""
-    terminal = free_of([format.opener, *format.markers] if format.follows_text else ())
-    if not format.follows_text:
-        start = literal(format.opener) or format.head_pattern('[^"]*')
-        terminal += f" & {_not_starting_with(start)}"
-    return [{"lark_grammar": f"start: TEXT\nTEXT: {terminal}"}]
-
-
-def text_not_starting_with(pattern: str) -> Grammars:
-    return [{"lark_grammar": f"start: TEXT\nTEXT: {ANY_TEXT} & {_not_starting_with(pattern)}"}]
-
-
-def _not_starting_with(pattern: str) -> str:
-    return f"~/\\s*({regex_to_lark(pattern)})(?s:.*)/"
+def text_not_starting_with(pattern: str, special_ids: Collection[int]) -> Grammars:
+    later = f"(<[{','.join(map(str, special_ids))}]> REST)*" if special_ids else ""
+    text = f"{ANY_TEXT} & ~/\\s*({regex_to_lark(pattern)})(?s:.*)/"
+    return [{"lark_grammar": f"start: TEXT {later}\nTEXT: {text}\nREST: {ANY_TEXT}"}]
 
 
 def _optional(regex: str) -> str:

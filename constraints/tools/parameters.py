@@ -8,7 +8,7 @@ from constraints.errors import ConstraintError
 from constraints.schema.holds import Holds, Step
 from constraints.schema.plan import SchemaPlan
 from constraints.schema.walk import Schema
-from constraints.tools.tagged import TextKinds
+from constraints.tools.arguments import TextKinds
 
 _ALL = frozenset(["null", "boolean", "number", "string", "array", "object"])
 _TYPES = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}

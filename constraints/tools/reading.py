@@ -8,10 +8,12 @@ import regex
 
 from constraints.json_text import JsonText
 from constraints.reading import CallPart
-from constraints.tools.bracketed import BracketedArguments
+from constraints.scanner import Scanner
+from constraints.tools.arguments import BracketedArguments, TaggedArguments, TextKinds
 from constraints.tools.formats import CallFormat
 from constraints.tools.notations import JSON, Tags
-from constraints.tools.tagged import TaggedArguments, TextKinds
+
+_MOST_BLANKS = 256
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,6 @@ class KnownTools:
     head: "regex.Pattern[bytes]"
     """Its group `name` is the tool's."""
     text_kinds: Mapping[str, TextKinds]
-    only_at_start: bool
 
     def translator(self, tool: str) -> TaggedArguments | BracketedArguments | None:
         if isinstance(notation := self.format.arguments, Tags):
@@ -34,6 +35,8 @@ class KnownTools:
 @dataclass(frozen=True)
 class CallReading:
     tools: KnownTools
+    scanner: Scanner | None
+    """Finds where calls start. With none, they can only start the reply."""
     stage: Literal["start", "content", "head", "arguments"] = "start"
     pending: bytes = b""
     count: int = 0
@@ -49,19 +52,44 @@ class CallReading:
     def feed(self, piece: bytes, *, last: bool = False, cut: bool = False) -> "CallReading":
         json = self.json._replace(closed=()) if self.json and self.stage == "arguments" else None
         state = replace(self, content=b"", calls=(), json=json)
-        if state.stage in ("start", "content"):
+        if self.stage in ("start", "content") and self.scanner:
+            state, piece = state._read_free_text(self.scanner, piece, last, cut)
+        elif self.stage in ("start", "content"):
             state, piece = state._read_content(piece, last, cut)
+        state = state._read_calls(piece)
+        tags = state.translator if state.stage == "arguments" else None
+        is_in_a_value = isinstance(tags, TaggedArguments) and tags.types is not None
+        if last and state.stage in ("head", "arguments") and not (cut or is_in_a_value):
+            return state._read_calls(self.tools.format.closer.encode())  # It may be left out.
+        return state
+
+    def _read_calls(self, piece: bytes) -> "CallReading":
+        state = self
         while piece:
             state, piece = (
                 state._read_head(piece) if state.stage == "head" else state._read_arguments(piece)
             )
         return state
 
+    def _read_free_text(
+        self, scanner: Scanner, piece: bytes, last: bool, cut: bool
+    ) -> tuple["CallReading", bytes]:
+        text, scanner = self.pending + piece, scanner.feed(piece)
+        opener = self.tools.format.opener.encode()
+        if scanner.matches:
+            call = b"".join(scanner.matches[0])
+            shown = _before(call, text)
+            return replace(self, stage="head", pending=b"", content=shown), call.removeprefix(
+                opener
+            )
+        # An opener that was cut is no content, but the start of a bare head may be any word.
+        is_whole = last and not (cut and scanner.pending and opener.startswith(scanner.pending))
+        shown = text if is_whole else _before(scanner.pending, text)
+        return replace(self, scanner=scanner, pending=text[len(shown) :], content=shown), b""
+
     def _read_content(self, piece: bytes, last: bool, cut: bool) -> tuple["CallReading", bytes]:
         text, opening = self.pending + piece, None
-        if not self.tools.only_at_start:
-            opening = self.tools.opener.search(text, partial=True)
-        elif self.stage == "start":
+        if self.stage == "start":
             opening = self.tools.opener.match(text, len(text) - len(text.lstrip()), partial=True)
         at = opening.start() if opening else len(text)
         shown = text[:at].rstrip()  # Spaces before a call are no content.
@@ -103,3 +131,9 @@ class CallReading:
             self, stage=stage, json=json, translator=translator, calls=(*self.calls, part)
         )
         return state, rest + after
+
+
+def _before(call: bytes, text: bytes) -> bytes:
+    """Blanks before a call are no content. An endless run of them is not held back, though."""
+    text = text.removesuffix(call)
+    return text[: max(len(text.rstrip()), len(text) - _MOST_BLANKS)]

@@ -67,10 +67,13 @@ class Rules:
             for part in re.split(f"({markers})", text)
         )
 
-    def words(self, text: str) -> str:
+    def words(self, text: str, optional: Collection[str] = ()) -> str:
         """Each space or line break in it may be the other, or doubled, or missing."""
         parts = filter(None, re.split(r"(\s|<[^<>]+>)", text))
-        return " ".join("SPACE?" if part.isspace() else self.exact(part) for part in parts)
+        return " ".join(
+            "SPACE?" if part.isspace() else f"({self.exact(part)}){'?' * (part in optional)}"
+            for part in parts
+        )
 
     def text_until(self, end: str, limits: Iterable[str] = ()) -> str:
         """Raw text, and the marker that ends it. `limits` are regexes that the text keeps to."""

@@ -147,13 +147,14 @@ class Sequence(Job):
             np.putmask(logits, ~mask, -np.inf)
         chosen = self._sampler.sample(logits)
         pieces = self._vocabulary.pieces
+        piece = self._request.form.markers.get(chosen, pieces[chosen])  # A reply may quote one.
         if logprobs is None:
-            return Token(chosen, pieces[chosen])
+            return Token(chosen, piece)
         logprob = float(logprobs[chosen])
         logprobs[self._vocabulary.textless_ids] = -np.inf
         best = best_ids(logprobs, alternatives or 0)
         others = tuple(Token(id_, pieces[id_], float(logprobs[id_])) for id_ in best)
-        return Token(chosen, pieces[chosen], logprob, others)
+        return Token(chosen, piece, logprob, others)
 
     def _finish_reason(self, token: int) -> FinishReason | None:
         if token in self._end_ids or (self._constraint and self._constraint.done):

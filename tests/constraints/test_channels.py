@@ -78,6 +78,14 @@ def test_without_room_for_thoughts_the_start_of_one_does_not_lead_to_a_call(benc
     assert starts == {"f", "c"}
 
 
+def test_a_quoted_marker_is_text_in_any_channel(bench):
+    said = "Use `<|constrain|>` and `<|message|>`."
+    text = THOUGHT.replace("Hm, 水.", said) + FINAL + said
+    deltas = bench.replay(form_of(bench, tools=OFFERED), text, top_logprobs=0)
+    assert folded(deltas) == (said, said, [], "stop")
+    assert [token.piece for d in deltas for token in d.sampled].count(b"<|constrain|>") == 2
+
+
 def test_no_header_shows_in_a_reply_that_is_cut(bench):
     text = f'{THOUGHT}<|channel|>commentary to=functions.add<|message|>{{"a": 1}}'
     for limit in range(1, 55):
