@@ -28,12 +28,3 @@ class MismatchedConfigError(TokenizerError):
 
 class VocabularyTooLargeError(TokenizerError):
     """The tokenizer has ids for which the model has no weights."""
-
-
-class ChatTemplateError(Exception):
-    """A conversation cannot be turned into a prompt."""
-
-    def __init__(self, message: str, field: str = "messages") -> None:
-        super().__init__(message)
-        self.field = field
-        """The part of the conversation that is at fault."""

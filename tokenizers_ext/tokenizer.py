@@ -35,7 +35,7 @@ class Tokenizer:
     def __init__(self, converted: Converted, settings: Settings, folder: Path) -> None:
         self.folder = folder
         self.settings = settings
-        self.implied_template = converted.chat_template
+        self.tekken_version = converted.tekken_version
         self._doubles_first_space = converted.doubles_first_space
         self.backend = with_added_tokens(converted, settings)
         self.token_bytes = spell_vocabulary(self.backend)

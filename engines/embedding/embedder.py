@@ -11,7 +11,7 @@ from engines.embedding.batcher import Batcher
 from engines.embedding.recipe import Pooling, Recipe
 from engines.errors import GenerationError
 from engines.files.model_files import ModelFiles
-from engines.loading.text import ModelText
+from engines.prompts.text import ModelText
 from engines.types import Encoder, EncoderText
 from tokenizers_ext.long_text import enough_of
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from engines.errors import UnsupportedModelError
-from engines.loading.text import ModelText
+from engines.prompts.text import ModelText
 from engines.types import EncoderText
 from tokenizers_ext.long_text import enough_of
 

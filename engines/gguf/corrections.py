@@ -7,7 +7,7 @@ from typing import Any
 
 from engines.errors import UnsupportedModelError
 from engines.gguf.header import TensorInfo
-from tokenizers_ext.chat import builtin
+from engines.prompts import builtin
 
 _PRE, _TOKENS, _TEMPLATE = "tokenizer.ggml.pre", "tokenizer.ggml.tokens", "tokenizer.chat_template"
 # Ollama's converter has other names than llama.cpp's.

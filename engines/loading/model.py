@@ -25,11 +25,11 @@ from engines.loading.draft import blamed_on
 from engines.loading.memory import Memory
 from engines.loading.plan import Opener
 from engines.loading.sizing import megabytes
-from engines.loading.text import ModelText, load_text
+from engines.loading.text import load_text
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec
+from engines.prompts.text import LACKS_TEMPLATE, ModelText
 from engines.types import Encoder, ModelRunner, Sampling, SeeingRunner
-from tokenizers_ext.chat.prompts import LACKS_TEMPLATE
 
 logger = logging.getLogger("tokenmill")
 

@@ -1,36 +1,20 @@
-"""A model's tokenizer and templates. They load without its weights."""
+"""Fetches and loads a model's tokenizer and templates."""
 
 import logging
-from dataclasses import dataclass
 from pathlib import Path
 
 from engines.errors import FetchError, LoadError
 from engines.files.model_files import ModelFiles
 from engines.gguf.files import GgufFiles
 from engines.options import ModelSpec
+from engines.prompts.text import ModelText, Prompter
 from engines.vision.families import processor_for
 from engines.vision.sight import Sight
-from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.errors import MissingVocabularyError
 from tokenizers_ext.files import PROCESSOR_TEMPLATE, TEMPLATE, companions, find_vocabulary
 from tokenizers_ext.tokenizer import Tokenizer
 
 logger = logging.getLogger("tokenmill")
-
-
-@dataclass(frozen=True)
-class ModelText:
-    spec: ModelSpec
-    tokenizer: Tokenizer
-    prompter: Prompter
-    context: int
-    """The most tokens in a prompt and its reply."""
-    sight: Sight | None = None
-    """None unless its engine encodes images."""
-    system: str = ""
-    """For a conversation that has no system message."""
-    stops: tuple[str, ...] = ()
-    """For free text, where a request has none."""
 
 
 def _with_tokenizer(files: ModelFiles) -> ModelFiles:

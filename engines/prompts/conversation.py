@@ -47,21 +47,37 @@ class Image:
         )
 
 
-Part = str | Image
+@dataclass(frozen=True)
+class FoundTool:
+    """In the result of a search for tools."""
+
+    name: str
+    definition: str = ""
+    """Once adapted, for a tool that the prompt has not shown before."""
+
+
+Part = str | Image | FoundTool
 
 
 def as_words(parts: Iterable[Part]) -> str:
     """What a model reads that cannot see."""
-    return "\n".join(part if isinstance(part, str) else omitted("image") for part in parts)
+
+    def words(part: Part) -> str:
+        if isinstance(part, FoundTool):
+            return f"You can now call {part.name}" + (part.definition and f": {part.definition}")
+        return part if isinstance(part, str) else omitted("image")
+
+    return "\n".join(map(words, parts))
 
 
 def quoted(parts: Iterable[Part]) -> list[Part]:
-    return [part if isinstance(part, str) else replace(part, is_quoted=True) for part in parts]
+    return [replace(part, is_quoted=True) if isinstance(part, Image) else part for part in parts]
 
 
 @dataclass(frozen=True)
 class Message:
     field: str
+    """Empty for one that the request did not have."""
     role: Role
     content: str | Sequence[Part] = ""
     thoughts: str = ""
@@ -69,6 +85,8 @@ class Message:
     call_id: str | None = None
     """Of the call that a result answers."""
     name: str | None = None
+    is_aside: bool = False
+    """Whether it follows a result and only adds to it, so that the tool loop goes on."""
 
     @property
     def parts(self) -> Sequence[Part]:
@@ -76,11 +94,37 @@ class Message:
 
     @property
     def text(self) -> str:
-        return as_words(self.parts)
+        return self.content if isinstance(self.content, str) else as_words(self.content)
 
     @property
     def images(self) -> list[Image]:
         return [part for part in self.parts if isinstance(part, Image)]
+
+    @property
+    def is_instruction(self) -> bool:
+        return self.role in ("system", "developer")
+
+    @property
+    def is_question(self) -> bool:
+        return self.role == "user" and not self.is_aside
+
+    @property
+    def is_reminder(self) -> bool:
+        """Claude Code speaks for itself in these tags, in the user's role."""
+        *blocks, rest = self.text.split("</system-reminder>")
+        are_tagged = all(block.lstrip().startswith("<system-reminder>") for block in blocks)
+        return self.role == "user" and bool(blocks) and are_tagged and not rest.strip()
+
+    @property
+    def ends_step(self) -> bool:
+        return self.role == "tool" or self.is_aside
+
+    def followed_by(self, text: str) -> "Message":
+        """As a paragraph of its own."""
+        if not self.images:
+            return replace(self, content="\n\n".join(filter(None, [self.text, text])))
+        gap = "\n\n" if isinstance(self.parts[-1], Image) else "\n"
+        return replace(self, content=[*self.parts, gap + text])
 
     @property
     def is_prefill(self) -> bool:
@@ -149,7 +193,7 @@ class Wording:
         return self.fields.get(name, name)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Conversation:
     messages: Sequence[Message]
     tools: Toolbox = field(default_factory=Toolbox)
@@ -161,6 +205,16 @@ class Conversation:
     templating: Templating = Templating()
     truncation: Truncation | None = None
     wording: Wording = Wording()
+    losses: Sequence[str] = ()
+    """The fields that the steps so far had to leave out."""
+
+    def losing(self, field: str | None) -> "Conversation":
+        return replace(self, losses=[*self.losses, field]) if field else self
+
+    @property
+    def loop_start(self) -> int:
+        """Where the running tool loop begins, which is after the last question."""
+        return max((n + 1 for n, m in enumerate(self.messages) if m.is_question), default=0)
 
     @property
     def images(self) -> list[Image]:

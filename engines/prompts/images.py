@@ -2,58 +2,92 @@
 
 import binascii
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Protocol
 
 from engines.errors import RequestError, invalid_value
 from engines.loading.memory import MemoryPool
-from engines.prompts.conversation import Conversation, Image, Message, as_words
-from engines.types import GenerationRequest, PlacedView
+from engines.prompts.controls import secret_digits
+from engines.prompts.conversation import Conversation, Image, Message, Part, as_words
+from engines.prompts.template import ChatTemplateError, Template
+from engines.types import PendingView
 from engines.vision.decoding import ImageError, ImageFile, TooManyPixelsError
 from engines.vision.processor import Layout
 from engines.vision.sight import Sight
-from tokenizers_ext.chat import types as chat
-from tokenizers_ext.chat.images import ImageMarks
 
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200},", re.IGNORECASE)
 _BASE64 = re.compile(r"[A-Za-z0-9+/_=\s-]*")
 _LONGEST_PATH = 4096
 
 
-class ImageLimits(Protocol):
-    @property
-    def max_images(self) -> int: ...
-    @property
-    def max_image_pixels(self) -> int: ...
+@dataclass(frozen=True, kw_only=True)
+class LoadedImage(Image):
+    """It has passed its checks. Any other image becomes a placeholder."""
 
-
-@dataclass(frozen=True)
-class ShownImage:
-    field: str
-    file: ImageFile
     layout: Layout
-    is_shrunk: bool
-    """Without having asked for that."""
-    starts: Sequence[int] = ()
-    """Of each of its views, in the prompt."""
+    views: Sequence[PendingView]
+    losses: Sequence[str]
 
 
-def refuse_unseen(asked: Conversation, model: str, *, sees: bool) -> None:
-    """An answer that ignored the question's picture would mislead. Others become placeholders."""
-    for image in _in_the_question(asked):
+def refuse_unseen(conversation: Conversation, model: str, *, sees: bool) -> None:
+    """An answer that ignored the question's picture would mislead."""
+    for image in _in_the_question(conversation):
         if not sees:
             message = f"{model} cannot see images. Send text only, or ask a model that can."
             raise RequestError("unsupported_parameter", message, image.type_field)
         _check_inline(image)
 
 
-def _in_the_question(asked: Conversation) -> list[Image]:
-    spoken = [message for message in asked.messages if message.role not in chat.INSTRUCTION_ROLES]
-    if asked.continued_by and spoken and spoken[-1].role == "assistant":
+async def load_images(
+    conversation: Conversation,
+    sight: Sight,
+    pool: MemoryPool,
+    owner: str,
+    off_loop: Callable[[Callable[[], ImageFile]], Awaitable[ImageFile]],
+    *,
+    most: int,
+    most_pixels: int,
+) -> Conversation:
+    """Only the question's are demands. The history's broken and surplus ones stay as they are."""
+    demanded, processor = _in_the_question(conversation), sight.processor
+    if len(demanded) > most:
+        problem = f"the last message has {len(demanded)} images, past the limit of {most}."
+        remedy = "Ask for less, or raise max_images in the server's config."
+        raise invalid_value(demanded[most].field, f"{problem} {remedy}")
+    demands = set(map(id, demanded))
+    offered = [i for i in conversation.images if i.source is not None and id(i) not in demands]
+    # Half of the limit goes at once, so that the cached prompt holds until it is reached again.
+    stride = max(1, most // 2)
+    surplus = -(-max(0, len(offered) + len(demanded) - most) // stride) * stride
+    loaded: dict[int, Part] = {}
+    for image in [*demanded, *offered[surplus:]]:
+        try:
+            _check_inline(image)
+            with _blamed_on(image.field):
+                file = await off_loop(partial(_file_of, image.source or "", most_pixels))
+                layout = processor.layout(file.size, is_low=image.is_low)
+                views = await sight.views(file, layout, pool, image.field, owner)
+        except RequestError:
+            if id(image) in demands:
+                raise
+            continue
+        losses = [f"{image.field}.frames"] * file.is_animated
+        if not image.is_low and processor.shrinks(file.size, layout):
+            losses.append(f"{image.field}.resolution")
+        loaded[id(image)] = LoadedImage(**vars(image), layout=layout, views=views, losses=losses)
+    messages = [
+        replace(m, content=[loaded.get(id(part), part) for part in m.parts]) if m.images else m
+        for m in conversation.messages
+    ]
+    return replace(conversation, messages=messages)
+
+
+def _in_the_question(conversation: Conversation) -> list[Image]:
+    spoken = [message for message in conversation.messages if not message.is_instruction]
+    if conversation.continued_by and spoken and spoken[-1].role == "assistant":
         spoken.pop()
     roles = [message.role for message in spoken[-2:]]
     # Agents put a tool's picture in a user's message, straight after the result.
@@ -72,106 +106,6 @@ def _check_inline(image: Image) -> None:
             "Send the file's bytes in base64, as a data: URL where the API wants a URL."
         )
         raise RequestError("unsupported_parameter", message, image.field)
-
-
-class Gallery:
-    """The images that a model can see, by number. It reads a header only once it is needed."""
-
-    def __init__(self, asked: Conversation, sight: Sight, settings: ImageLimits) -> None:
-        self._sight, self._settings = sight, settings
-        self._images = [image for image in asked.images if image.source is not None]
-        self._numbers = {id(image): number for number, image in enumerate(self._images)}
-        self._read: dict[int, ShownImage | RequestError] = {}
-        self.marks = ImageMarks(sight.processor.PLACEHOLDER, sight.processor.FRAME, self._spell)
-
-    def content(self, message: Message) -> str:
-        """Line breaks join texts, and nothing stands between a text and an image."""
-        pieces = []
-        for are_seen, parts in groupby(message.parts, lambda part: id(part) in self._numbers):
-            if are_seen:
-                pieces += [self.marks.mark(self._numbers[id(part)]) for part in parts]
-            else:
-                pieces.append(as_words(parts))
-        return "".join(pieces)
-
-    def are_too_many(self, messages: Iterable[chat.Message]) -> bool:
-        return len(self._numbers_in(messages)) > self._settings.max_images
-
-    def check(self, messages: Iterable[chat.Message]) -> None:
-        numbers, most = self._numbers_in(messages), self._settings.max_images
-        if len(numbers) > most:
-            problem = f"the request has {len(numbers)} images, past the limit of {most}."
-            field = self._images[numbers[most]].field
-            remedy = "Ask for less, or raise max_images in the server's config."
-            raise invalid_value(field, f"{problem} {remedy}")
-        for number in numbers:
-            if isinstance(error := self._header(number), RequestError):
-                raise error
-
-    def widen(self, ids: list[int], numbers: Iterable[int]) -> tuple[list[int], list[ShownImage]]:
-        """`ids` have one image token for each view. The result has as many as it becomes."""
-        token, wide, shown, done = self._sight.token_id, list[int](), [], 0
-        for image in map(self._header, numbers):
-            if isinstance(image, ShownImage):
-                starts = []
-                for _ in range(image.layout.view_count):
-                    at = ids.index(token, done)
-                    wide += ids[done:at]
-                    starts.append(len(wide))
-                    wide += [token] * image.layout.view_tokens
-                    done = at + 1
-                shown.append(replace(image, starts=starts))
-        return wide + ids[done:], shown
-
-    def _numbers_in(self, messages: Iterable[chat.Message]) -> list[int]:
-        return [n for message in messages for n in self.marks.numbers_in(message["content"])]
-
-    def _spell(self, number: int) -> str:
-        image = self._header(number)
-        return self._sight.text_of(image.layout) if isinstance(image, ShownImage) else ""
-
-    def _header(self, number: int) -> ShownImage | RequestError:
-        """An error waits, since truncation may yet drop its turn."""
-        if number not in self._read:
-            image = self._images[number]
-            try:
-                _check_inline(image)
-                with _blamed_on(image.field):
-                    file = _file_of(image.source or "", self._settings.max_image_pixels)
-            except RequestError as error:
-                self._read[number] = error
-            else:
-                processor = self._sight.processor
-                layout = processor.layout(file.size, is_low=image.is_low)
-                is_shrunk = not image.is_low and processor.shrinks(file.size, layout)
-                self._read[number] = ShownImage(image.field, file, layout, is_shrunk)
-        return self._read[number]
-
-
-def losses(images: Iterable[Image], shown: Sequence[ShownImage]) -> Iterator[str]:
-    """Of the images in the turns that were kept."""
-    fields = {image.field for image in shown}
-    yield from (image.name for image in images if image.field not in fields or image.source is None)
-    yield from (f"{image.field}.frames" for image in shown if image.file.is_animated)
-    yield from (f"{image.field}.resolution" for image in shown if image.is_shrunk)
-
-
-async def with_views(
-    generation: GenerationRequest,
-    images: Iterable[ShownImage],
-    sight: Sight,
-    pool: MemoryPool,
-    owner: str,
-) -> GenerationRequest:
-    """Checks the images, and puts their views' ids in place of the image token."""
-    prompt, placed = list(generation.prompt), list[PlacedView]()
-    for image in images:
-        with _blamed_on(image.field):
-            views = await sight.views(image.file, image.layout, pool, image.field, owner)
-        placed += map(PlacedView, image.starts, views)
-    for each in placed:
-        prompt[each.start : each.end] = each.view.ids
-    return replace(generation, prompt=tuple(prompt), views=tuple(placed))
 
 
 def _bytes_of(source: str) -> bytes:
@@ -200,3 +134,56 @@ def _blamed_on(field: str) -> Iterator[None]:
         yield
     except ImageError as error:
         raise invalid_value(field, f"{error}.") from error
+
+
+class ImageMarks:
+    """Each image is a secret mark in its message's text, so it stays put however texts are joined.
+
+    A template that takes images in that role gets a part for it, and writes its placeholder.
+    Anywhere else the mark comes through as text, and the image is shown right there.
+    """
+
+    def __init__(self, sight: Sight | None) -> None:
+        self._sight, self._images = sight, list[LoadedImage]()
+        self._in_text, self._after_part = secret_digits(), secret_digits()
+
+    def flattened(self, message: Message) -> Message:
+        """Line breaks join texts, and nothing stands between a text and an image."""
+        pieces = []
+        for are_seen, parts in groupby(message.parts, lambda part: isinstance(part, LoadedImage)):
+            if not are_seen:
+                pieces.append(as_words(parts))
+            for image in (part for part in parts if isinstance(part, LoadedImage)):
+                pieces.append(f"{self._in_text}{len(self._images):07}")
+                self._images.append(image)
+        return replace(message, content="".join(pieces))
+
+    def as_parts(self, message: Message, template: Template) -> Message:
+        """A label follows each image, since a placeholder does not say which one it is."""
+        if not (self._sight and self._in_text in message.text):
+            return message
+        if not template.takes_images(message.role, self._sight.processor.PLACEHOLDER):
+            return message
+        first, *rest = message.text.split(self._in_text)
+        parts: list[Part] = [first]
+        for piece in rest:
+            parts += [self._images[int(piece[:7])], self._after_part + piece[:7], piece[7:]]
+        return replace(message, content=list(filter(None, parts)))
+
+    def spelled_out(self, rendered: str) -> tuple[str, list[LoadedImage]]:
+        """With the images that it shows, in their order."""
+        if not ((sight := self._sight) and self._images):
+            return rendered, []
+        label, placeholder = rf"{self._after_part}(\d{{7}})", sight.processor.PLACEHOLDER
+        labels = re.findall(label, rendered)
+        if len(labels) != rendered.count(placeholder):
+            raise ChatTemplateError("The model's chat template does not mark each image once.")
+        labelled, shown = iter(labels), []
+
+        def spelled(found: re.Match[str]) -> str:
+            shown.append(self._images[int(found[1] or next(labelled))])
+            text = sight.text_of(shown[-1].layout)
+            return text.join(sight.processor.FRAME) if found[1] else text
+
+        either = rf"{self._in_text}(\d{{7}})|{re.escape(placeholder)}"
+        return re.sub(either, spelled, re.sub(label, "", rendered)), shown

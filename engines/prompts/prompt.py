@@ -1,27 +1,21 @@
-"""A conversation, as the ids that the model reads."""
+"""The line from a conversation to its prompt: repair, adapt, fit, render, encode."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
-from pydantic_core import to_json
-
-from constraints.tools.formats import CallFormat
-from engines.errors import ContextLengthError, RequestError
-from engines.loading.text import ModelText
-from engines.prompts.conversation import Conversation, Message, Truncation
-from engines.prompts.images import Gallery, ImageLimits, ShownImage, losses, refuse_unseen
-from engines.prompts.instructions import Instructions
-from engines.prompts.templating import for_template
-from tokenizers_ext.chat import types as chat
-from tokenizers_ext.chat.template import Template
-from tokenizers_ext.chat.truncation import drop_oldest_turns
-from tokenizers_ext.errors import ChatTemplateError
-
-# A prompt of more bytes is slow to tokenize, so it may be refused on an estimate.
-_QUICK_TO_COUNT = 2**18
-_TEMPLATE_BYTES_A_MESSAGE = 32
-
-_Encoded = tuple[list[int], list[ShownImage]]
+from engines.errors import ContextLengthError
+from engines.prompts.adapt import adapt
+from engines.prompts.conversation import Conversation, FoundTool, Message
+from engines.prompts.fit import fewest_tokens, fit
+from engines.prompts.images import LoadedImage, refuse_unseen
+from engines.prompts.render import Rendering, render
+from engines.prompts.repair import repair
+from engines.prompts.schemas import NO_PARAMETERS
+from engines.prompts.template import PROBE, PROBES, ChatTemplateError, Template
+from engines.prompts.text import ModelText
+from engines.types import PlacedView
 
 _LAST_TURN_TOO_LONG = "Shorten the last message, since only earlier turns can be dropped."
 _FOR_IMAGES = (
@@ -32,29 +26,45 @@ _FOR_IMAGES = (
 @dataclass(frozen=True)
 class Prompt:
     ids: tuple[int, ...]
-    """With the model's image token for each token of an image."""
-    images: Sequence[ShownImage]
+    """With the model's image token for each token of a view."""
+    views: Sequence[PlacedView]
+    conversation: Conversation
+    """As the model gets it, with only the tools that it knows of."""
     template: Template
-    call_format: CallFormat | None
     unused: Sequence[str]
     """The request's fields that did not reach it."""
     dropped_messages: int | None
     """None unless truncation was asked for."""
 
+    @property
+    def engine_ids(self) -> tuple[int, ...]:
+        """With each view's own ids, by which the cache tells images apart."""
+        ids = list(self.ids)
+        for placed in self.views:
+            ids[placed.start : placed.end] = placed.view.ids
+        return tuple(ids)
 
-def prompt_for(
-    asked: Conversation, text: ModelText, settings: ImageLimits, *, must_fit: bool = True
-) -> Prompt:
+
+def prompt_for(asked: Conversation, text: ModelText, *, must_fit: bool = True) -> Prompt:
     """May take long, so run it off the event loop."""
-    if text.system and not any(m.role in ("system", "developer") for m in asked.messages):
-        asked = replace(asked, messages=[Message("system", "system", text.system), *asked.messages])
     refuse_unseen(asked, text.spec.name, sees=bool(text.sight))
-    gallery = Gallery(asked, text.sight, settings) if text.sight and asked.images else None
+    # What `fit` has tried is not done again.
+    rendered = cache(lambda tried: render(tried, text))
+    encoded = cache(lambda tried: _encode(rendered(tried), tried, text))
     try:
-        return _prompt_for(asked, text, gallery, must_fit)
+        whole = adapt(repair(asked, text.system), text)
+        kept = fit(whole, text, lambda tried: len(encoded(tried)[0]))
+        if must_fit and (fewest := fewest_tokens(kept, text)) >= text.context:
+            raise too_long(asked, fewest, text.context, exact=False)
+        ids, views = encoded(kept)
     except ChatTemplateError as error:
-        field = asked.wording.of(error.field)
-        raise RequestError("chat_template_error", str(error), field) from error
+        error.field = asked.wording.of(error.field or "messages")
+        raise
+    unused = [*map(asked.wording.of, _losses(kept, rendered(kept), text))]
+    dropped = _count_sent(whole) - _count_sent(kept) if asked.truncation else None
+    return Prompt(
+        tuple(ids), views, _with_known_tools(kept), text.template_for(kept), unused, dropped
+    )
 
 
 def too_long(
@@ -66,61 +76,90 @@ def too_long(
     return ContextLengthError(tokens, context, wording.of("messages"), remedy, exact=exact)
 
 
-def _prompt_for(
-    asked: Conversation, text: ModelText, gallery: Gallery | None, must_fit: bool
-) -> Prompt:
-    kept = whole = for_template(asked, gallery)
-    instructions = Instructions(asked, whole, text)
-    by_count: dict[int, _Encoded] = {}
+def _encode(
+    rendering: Rendering, conversation: Conversation, text: ModelText
+) -> tuple[list[int], list[PlacedView]]:
+    tokenizer = text.tokenizer
+    if not (ids := text.prompter.controls.encode(rendering.text)):
+        raise ChatTemplateError("The model's chat template made nothing of these messages.")
+    if conversation.templating.adds_special_tokens:
+        ids = [*tokenizer.opening, *ids, *tokenizer.closing]
+    while ids[:2] == [tokenizer.bos_id] * 2:
+        del ids[0]
+    # The text has one image token for each view, which becomes as many as the view has.
+    wide, placed, done = list[int](), list[PlacedView](), 0
+    for view in (view for image in rendering.images for view in image.views):
+        assert text.sight
+        at = ids.index(text.sight.token_id, done)
+        wide += ids[done:at]
+        placed.append(PlacedView(len(wide), view))
+        wide += [text.sight.token_id] * len(view.ids)
+        done = at + 1
+    return wide + ids[done:], placed
 
-    def encode(messages: Sequence[chat.Message]) -> _Encoded:
-        """What truncation has tried is not encoded again."""
-        if len(messages) not in by_count:
-            final = instructions.apply(replace(whole, messages=messages))
-            ids, numbers = text.prompter.encode_with_images(final)
-            by_count[len(messages)] = gallery.widen(ids, numbers) if gallery else (ids, [])
-        return by_count[len(messages)]
 
-    if asked.truncation:
-        room = _room(asked.truncation, asked.truncation.max_tokens, text)
+def _count_sent(conversation: Conversation) -> int:
+    return sum(bool(message.field) for message in conversation.messages)
 
-        def fits(messages: Sequence[chat.Message]) -> bool:
-            if _fewest_tokens(messages, text) > room or (
-                gallery and gallery.are_too_many(messages)
-            ):
-                return False
-            return len(encode(messages)[0]) <= room
 
-        kept = replace(whole, messages=drop_oldest_turns(whole.messages, fits))
-    if gallery:
-        gallery.check(kept.messages)
-    if must_fit and (fewest := _fewest_tokens(kept.messages, text)) >= text.context:
-        raise too_long(asked, fewest, text.context, exact=False)
-    (ids, images), final = encode(kept.messages), instructions.apply(kept)
-    sent = dict(zip(map(id, whole.messages), asked.messages, strict=True))
-    unused = [
-        *losses((image for m in kept.messages for image in sent[id(m)].images), images),
-        *asked.tools.losses,
-        *(sent[id(message)].field for message in text.prompter.unshown(kept, instructions.apply)),
-        *map(asked.wording.of, text.prompter.unused(final)),
-        *instructions.unused(),
+def _with_known_tools(conversation: Conversation) -> Conversation:
+    parts = (part for message in conversation.messages for part in message.parts)
+    found = {part.name for part in parts if isinstance(part, FoundTool) and part.definition}
+    tools = conversation.tools
+    known = {name: t for name, t in tools.offered.items() if not t.is_deferred or name in found}
+    return replace(conversation, tools=replace(tools, offered=known))
+
+
+def _losses(conversation: Conversation, rendering: Rendering, text: ModelText) -> Iterator[str]:
+    shown = set(map(id, rendering.images))
+    for image in conversation.images:
+        if isinstance(image, LoadedImage) and id(image) in shown:
+            yield from image.losses
+        else:
+            yield image.field if text.sight and image.source is not None else image.name
+    yield from conversation.tools.losses
+    if rendering.has_changed_roles:
+        yield "messages[].role"
+    with suppress(ChatTemplateError):
+        yield from _unshown(conversation, text)
+    variables, template = conversation.templating.variables, text.template_for(conversation)
+    yield from (f"chat_template_kwargs.{name}" for name in variables if not template.reads(name))
+    if text.spec.chat_template and conversation.templating.name is not None:
+        yield "chat_template"
+    yield from conversation.losses
+
+
+def _unshown(conversation: Conversation, text: ModelText) -> list[str]:
+    """Renders it again with a probe for each part, so that no template needs a rule of its own."""
+    fields: list[str] = []
+
+    def probe(field: str) -> str:
+        fields.append(field)
+        return f"{PROBE}{len(fields) - 1}x"
+
+    def probed(message: Message, expects_thoughts: bool) -> Message:
+        said = message.text and probe(message.field)
+        thoughts = "messages[].reasoning_content" * expects_thoughts
+        return replace(
+            message,
+            content=f"<system-reminder>{said}</system-reminder>" if message.is_reminder else said,
+            thoughts=message.thoughts and probe(thoughts),
+            calls=[
+                replace(c, arguments={"a": probe("messages[].tool_calls")}) for c in message.calls
+            ],
+            name=message.name and probe("messages[].name" * (message.role != "tool")),
+        )
+
+    # Dropping the thoughts of earlier turns is how a model was trained, and no loss.
+    first = conversation.loop_start if text.template_for(conversation).thoughts_place else 0
+    messages = [probed(m, index >= first) for index, m in enumerate(conversation.messages)]
+    tools = [
+        {
+            **tool,
+            "function": {**tool["function"], "name": probe("tools"), "parameters": NO_PARAMETERS},
+        }
+        for tool in conversation.tools.shown
     ]
-    dropped = len(whole.messages) - len(kept.messages) if asked.truncation else None
-    template = text.prompter.template_for(final)
-    return Prompt(tuple(ids), images, template, instructions.call_format, unused, dropped)
-
-
-def _room(truncation: Truncation, reply_limit: int | None, text: ModelText) -> int:
-    context = min(truncation.context or text.context, text.context)
-    return context - max(1, min(reply_limit or context // 8, context // 2))
-
-
-def _fewest_tokens(messages: Sequence[chat.Message], text: ModelText) -> int:
-    """A lower bound, or 0 where an exact count is quick."""
-    size = sum(len(message["content"].encode()) for message in messages)
-    calls = [call["function"] for message in messages for call in message.get("tool_calls", ())]
-    size += sum(len(to_json(call["arguments"])) for call in calls)
-    count = len(messages) + len(calls)
-    if size + _TEMPLATE_BYTES_A_MESSAGE * count <= _QUICK_TO_COUNT:
-        return 0
-    return max(size // text.tokenizer.longest_token, count)
+    trial = replace(conversation, messages=messages, tools=replace(conversation.tools, shown=tools))
+    seen = set(map(int, PROBES.findall(render(trial, text).text)))
+    return [field for number, field in enumerate(fields) if field and number not in seen]

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from constraints import specs
+from constraints.tools.formats import CallFormat
 from constraints.tools.plans import TEXT_PARAMETERS
 from engines.errors import invalid_value
 
@@ -22,6 +23,8 @@ class Tool:
     takes_text: bool = False
     """The model sees a function with one string argument."""
     is_loosened: bool = False
+    is_deferred: bool = False
+    """The model learns of it only when a search finds it."""
 
     @classmethod
     def for_text(
@@ -50,6 +53,9 @@ class Toolbox:
     losses: Sequence[str] = ()
     """The fields of what was loosened or left out."""
     field: str = "tools"
+    format: CallFormat | None = None
+    shown: Sequence[dict[str, Any]] = ()
+    """Once adapted, what the template gets."""
 
     @classmethod
     def of(
@@ -74,6 +80,9 @@ class Toolbox:
         for name in (name for name in choice.names or () if name not in offered):
             problem = f"'{field}' has none named {name[:100]!r} to call."
             raise invalid_value(choice.field, problem + foreign)
+        # Nothing could find them if all were deferred, and a choice must be open to the model.
+        for name in offered if all(t.is_deferred for t in offered.values()) else choice.names or ():
+            offered[name] = replace(offered[name], is_deferred=False)
         toolbox = cls(offered, choice, losses, field)
         if choice.is_forced and not toolbox.callable:
             problem = "it demands a call, but there is no tool to call."

@@ -22,8 +22,8 @@ from engines.loading.failures import explained
 from engines.loading.memory import Memory
 from engines.loading.model import LoadedModel, prepare_model
 from engines.loading.task import Task, tasks_of
-from engines.loading.text import ModelText
 from engines.options import split_variant
+from engines.prompts.text import ModelText
 from engines.registry.background import in_background
 from engines.registry.catalog import Catalog
 from engines.registry.entry import Entry

@@ -13,8 +13,9 @@ from engines.loading.choice import Choice, choose
 from engines.loading.failures import explained
 from engines.loading.memory import Memory
 from engines.loading.sizing import wanted_context
-from engines.loading.text import ModelText, load_text
+from engines.loading.text import load_text
 from engines.options import ModelSpec
+from engines.prompts.text import ModelText
 from engines.registry.background import in_background
 from engines.registry.entry import Entry
 from tokenizers_ext.files import MERGES, NAMED_TEMPLATES, TOKENIZER_CODE

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from engines.loading.choice import Choice
-from engines.loading.text import ModelText
+from engines.prompts.text import ModelText
 from server.client.client import Client, Json
 from server.client.errors import RefusedError
 from server.core.abilities import Abilities

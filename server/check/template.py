@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from constraints.tools.formats import FORMATS
-from constraints.tools.prompt import format_of
 from server.check.subject import Subject
 from server.client.bodies import system_messages, user_message
 from server.client.client import Json
@@ -65,7 +64,7 @@ def _tools(subject: Subject) -> str:
     if "heron" not in prompt:
         raise FaultError("with tools, the template loses the user's text")
     template = text.prompter.template(has_tools=True)
-    used = FORMATS.get(text.spec.tool_format) or format_of(template, text.tokenizer)
+    used = text.call_format(template)
     name = next((name for name, known in FORMATS.items() if known == used), "an adapted")
     return f"{_shown('survey' in prompt and 'riverbank' in prompt).capitalize()}; {name} format"
 

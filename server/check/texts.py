@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from engines.loading.text import ModelText
+from engines.prompts.text import ModelText
 from server.config.problems import ConfigError
 
 TEXTS = Path(__file__).with_name("texts.json")

@@ -17,7 +17,7 @@ import httpx
 from engines.errors import EngineError
 from engines.loading.choice import Choice
 from engines.loading.memory import Memory
-from engines.loading.text import ModelText
+from engines.prompts.text import ModelText
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.system.memory import return_freed_memory

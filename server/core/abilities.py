@@ -10,10 +10,10 @@ from pathlib import Path
 from constraints.channels import Channels
 from constraints.thinking import Markers
 from engines.errors import EngineError, InsufficientMemoryError
-from engines.loading.text import ModelText
+from engines.prompts.template import ChatTemplateError
+from engines.prompts.text import ModelText
 from engines.registry.entry import Entry
 from engines.registry.registry import Registry
-from tokenizers_ext.errors import ChatTemplateError
 from tokenizers_ext.infill import Infill
 
 _PLANNING_SECONDS = 3

@@ -25,7 +25,7 @@ def make_form(
     if asked.continued_by and asked.format:
         problem = "a constraint covers a whole message, so remove it or the message's beginning."
         raise invalid_value(asked.continued_by, problem)
-    tools = _tools(asked.tools, prompt)
+    tools = _tools(asked.tools)
     try:
         form = model.compiler.compile(asked.format.output if asked.format else None, tools, owner)
     except ConstraintError as error:
@@ -86,11 +86,11 @@ def _thinking_tokens(asked: Conversation) -> int | None:
     return _THINKING_TOKENS.get(thinking.effort, sys.maxsize)
 
 
-def _tools(tools: Toolbox, prompt: Prompt) -> Tools | None:
-    if not (tools.offered and prompt.call_format):
+def _tools(tools: Toolbox) -> Tools | None:
+    if not (tools.offered and tools.format):
         return None
     parallel = tools.choice.parallel and tools.choice.mode != "one"
-    return Tools(prompt.call_format, tools.callable, tools.choice.is_forced, parallel)
+    return Tools(tools.format, tools.callable, tools.choice.is_forced, parallel)
 
 
 def _field_of(tool: str | None, wanted: Format | None, tools: Toolbox) -> str:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from engines.loading.model import LoadedModel
-from engines.loading.text import ModelText
 from engines.prompts.conversation import Conversation, Format
-from engines.prompts.images import refuse_unseen, with_views
+from engines.prompts.images import load_images, refuse_unseen
 from engines.prompts.prompt import Prompt, prompt_for, too_long
+from engines.prompts.text import ModelText
 from engines.types import GenerationRequest
 from server.core.abilities import can_see, needs_download
 from server.core.decoding import Decoding
@@ -29,13 +29,10 @@ async def start(
     prompt = await _prompt(exchange, asked, model.text, must_fit=True)
     compiles = bool(asked.format or asked.tools.offered)
     generation = await exchange.off_loop(
-        _generation, asked, decoding, prompt, model, exchange, compiles=compiles
+        _generation, prompt.conversation, decoding, prompt, model, exchange, compiles=compiles
     )
     if len(prompt.ids) >= model.text.context:
         raise too_long(asked, len(prompt.ids), model.text.context)
-    if prompt.images and (sight := model.text.sight):
-        pool = exchange.registry.memory.host
-        generation = await with_views(generation, prompt.images, sight, pool, exchange.owner)
     text_tools = {name for name, tool in asked.tools.offered.items() if tool.takes_text}
     return Reply(exchange, model, generation, text_tools), prompt
 
@@ -73,7 +70,13 @@ async def _prompt(
     exchange: Exchange, asked: Conversation, text: ModelText, *, must_fit: bool
 ) -> Prompt:
     settings = exchange.settings
-    prompt = await exchange.off_loop(lambda: prompt_for(asked, text, settings, must_fit=must_fit))
+    if text.sight and asked.images:
+        pool, owner = exchange.registry.memory.host, exchange.owner
+        most, pixels = settings.max_images, settings.max_image_pixels
+        asked = await load_images(
+            asked, text.sight, pool, owner, exchange.off_loop, most=most, most_pixels=pixels
+        )
+    prompt = await exchange.off_loop(lambda: prompt_for(asked, text, must_fit=must_fit))
     exchange.ignore(prompt.unused)
     if prompt.dropped_messages is not None:
         exchange.headers[DROPPED_MESSAGES_HEADER] = str(prompt.dropped_messages)
@@ -84,7 +87,8 @@ def _generation(
     asked: Conversation, decoding: Decoding, prompt: Prompt, model: LoadedModel, exchange: Exchange
 ) -> GenerationRequest:
     form = make_form(asked, prompt, decoding.max_tokens, model, exchange.owner)
-    generation = replace(decoding.generation(model, form), prompt=prompt.ids)
+    generation = decoding.generation(model, form)
+    generation = replace(generation, prompt=prompt.engine_ids, views=tuple(prompt.views))
     if asked.thinking and asked.thinking.is_on and not form.thoughts:
         exchange.ignore([asked.thinking.field])
     exchange.ignore(loosened(form, asked.format, asked.tools))

@@ -7,13 +7,14 @@ import pytest
 from constraints.specs import Output, Tool, Tools
 from constraints.thinking import Markers, Thinking, Thoughts
 from constraints.tools.formats import FORMATS
-from constraints.tools.prompt import adapted, own_format
 from tests import tiny
 from tests.constraints.test_json_schema import DIGIT, WORD, array, record
+from tests.engines.prompts.chatting import (
+    shown,
+    text_with,
+)
 from tests.forms import Bench, folded
 from tests.vocabularies import PUBLIC_DATA
-from tokenizers_ext.chat.template import Template
-from tokenizers_ext.chat.types import Conversation
 
 PARAMETERS = {
     "weather": record(
@@ -222,8 +223,8 @@ def test_thinking_is_bounded(bench, budget):
 
 
 @pytest.mark.parametrize("family", [*FORMATS, None])
-def test_a_templates_format_is_recognised_and_shows_a_whole_loop(family):
-    assert_shows_a_whole_loop(template_of(family) if family else tiny.TEMPLATE, family)
+def test_a_templates_format_is_recognised_and_shows_a_whole_loop(family, tmp_path):
+    assert_shows_a_whole_loop(template_of(family) if family else tiny.TEMPLATE, family, tmp_path)
 
 
 @pytest.mark.public
@@ -246,16 +247,10 @@ def test_a_templates_format_is_recognised_and_shows_a_whole_loop(family):
         ("microsoft-Phi-3.5-mini-instruct", None),
     ],
 )
-def test_real_templates_are_recognised_and_show_a_whole_loop(file, family):
-    assert_shows_a_whole_loop((PUBLIC_DATA / f"chat-templates/{file}.jinja").read_text(), family)
-
-
-def test_a_schema_that_a_template_cannot_walk_is_shown_as_words():
-    picky = "{% for t in tools or [] %}{{ t.function.parameters.type + '' }}{% endfor %}"
-    template = Template(picky + template_of("hermes"), {})
-    tools = [{"function": {"name": "f", "parameters": {"type": ["object"], "title": "mill"}}}]
-    asked = Conversation([{"role": "user", "content": "Go."}], tools)
-    assert "mill" in template.render(adapted(asked, template, FORMATS["hermes"], offer=True))
+def test_real_templates_are_recognised_and_show_a_whole_loop(file, family, tmp_path):
+    assert_shows_a_whole_loop(
+        (PUBLIC_DATA / f"chat-templates/{file}.jinja").read_text(), family, tmp_path
+    )
 
 
 def template_of(family):
@@ -269,9 +264,9 @@ def template_of(family):
     )
 
 
-def assert_shows_a_whole_loop(source, family):
-    template = Template(source, {"bos_token": "<s>", "eos_token": "</s>"})
-    assert own_format(template) == FORMATS.get(family)
+def assert_shows_a_whole_loop(source, family, folder):
+    model = text_with(source, folder)
+    assert model.prompter.template().call_format == FORMATS.get(family)
     calls = [
         {
             "id": f"call_{n}",
@@ -287,8 +282,5 @@ def assert_shows_a_whole_loop(source, family):
         *({"role": "tool", "content": f"out{n}", "tool_call_id": f"call_{n}"} for n in range(2)),
     ]
     tools = [{"type": "function", "function": {"name": name}} for name in ("f", "unused_tool")]
-    asked = adapted(
-        Conversation(messages, tools), template, FORMATS[family or "generic"], offer=True
-    )
-    text = template.render(asked)
+    text = shown(model, messages, tools=tools)
     assert all(word in text for word in ("Be brief.", "unused_tool", "in0", "in1", "out0", "out1"))

@@ -5,14 +5,13 @@ import re
 
 import pytest
 
+from engines.prompts import builtin
 from tests import scripted, tiny
+from tests.engines.prompts import chatting
 from tests.in_process import serving
 from tests.live import user
 from tests.server.test_agents import WEATHER, named, post, prompt_of, result
 from tests.vocabularies import PUBLIC_DATA, write_config
-from tokenizers_ext.chat import builtin
-from tokenizers_ext.chat.prompts import Prompter
-from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.tokenizer import Tokenizer
 
 CONTROL = re.compile(r'<\|[\w"]+\|?>|<\w+\|>|\[/?[A-Z_]{4,}\]')
@@ -106,9 +105,9 @@ def family(request, tmp_path, cache_dir, monkeypatch):
 
 
 def test_a_system_prompt_and_a_question_each_end_at_a_known_token(family, tmp_path):
-    prompter = Prompter.load(tokenizer := Tokenizer.load(tmp_path))
-    ids = prompter.encode(Conversation([{"role": "system", "content": "§"}, *user("¶")]))
-    ends = prompter.turn_boundary_ids()
+    text = chatting.model_text(tokenizer := Tokenizer.load(tmp_path))
+    ids = chatting.prompt(text, [{"role": "system", "content": "§"}, *user("¶")]).ids
+    ends = text.prompter.turn_boundary_ids()
     before = [tokenizer.decode(ids[:at]).rstrip()[-1] for at, id_ in enumerate(ids) if id_ in ends]
     assert before[-2:] == ["§", "¶"]
 
@@ -121,7 +120,7 @@ def test_text_beside_a_call_stands_before_it(family):
     assert prompt.index("Looking.") < prompt.index("Sleet")
 
 
-def test_arguments_behind_a_reference_reach_the_model_or_are_named(family):
+def test_arguments_behind_a_reference_reach_the_model(family):
     def asked(member):
         definitions = {"place": {"type": "object", "properties": {"parish": {"type": "string"}}}}
         schema = {"type": "object", "properties": {"at": member}, "$defs": definitions}
@@ -133,8 +132,7 @@ def test_arguments_behind_a_reference_reach_the_model_or_are_named(family):
     server, _, _, backend = family
     place = {"$ref": "#/$defs/place"}
     assert asked(place) == asked({"anyOf": [place, {"type": "null"}]}) == (True, [""])
-    union = asked({"anyOf": [place, {"type": "integer"}]})
-    assert union in [(True, [""]), (False, ["tools[].parameters"])]
+    assert asked({"anyOf": [place, {"type": "integer"}]}) == (True, [""])
 
 
 def test_a_turn_with_a_call_is_read_and_replayed_as_it_was_written(family):

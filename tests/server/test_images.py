@@ -222,12 +222,10 @@ def test_low_detail_is_no_loss_and_a_stored_image_is_one(server):
 
 
 def test_old_images_give_way_with_their_turns(server):
-    large = picture((640, 640))
-    for model, old in [("short", [large]), ("m", [A] * 4)]:
-        turns = [("user", "Look.", *old), ("assistant", "Yes."), ("user", "And?", B)]
-        assert send(server, CHAT, *turns, model=model).status_code == 400
-        assert send(server, OLLAMA, *turns, model=model).json()["dropped_messages"] == 2
-        assert seen(server) == [B]
+    turns = [("user", "Look.", picture((640, 640))), ("assistant", "Yes."), ("user", "And?", B)]
+    assert send(server, CHAT, *turns, model="short").status_code == 400
+    assert send(server, OLLAMA, *turns, model="short").json()["dropped_messages"] == 2
+    assert seen(server) == [B]
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -237,20 +235,44 @@ def test_old_images_give_way_with_their_turns(server):
         ([A, "http://127.0.0.1:9/cat.png"], "fetches nothing"),
         ([A, "file:///tmp/cat.png"], "fetches nothing"),
         ([A, "./cat.png"], "fetches nothing"),
-        ([A, b"%PDF-1.7"], "no PNG, JPEG, WebP or GIF"),
-        ([A, file_of(A, "BMP")], "no PNG, JPEG, WebP or GIF"),
+        ([A, b"%PDF-1.7"], "no PNG, JPEG, WebP, GIF, BMP or TIFF"),
         ([A, file_of(A)[:-99]], "broken"),
         ([A] * 5, "max_images"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
-def test_a_refusal_names_the_image(server, route, images, words):
+def test_a_bad_image_is_refused_in_the_question_and_named_in_the_history(
+    server, route, images, words
+):
     asked = [("user", "Hi"), ("assistant", "Yes?"), ("user", "Look.", *images)]
-    for turns in (asked, [*asked, ("assistant", "Oh."), ("user", "Well?")]):
-        response = server.http.post(route, json=body_of(route, turns) | {"truncate": False})
-        assert response.status_code == 400
-        assert words in response.text
-        assert PLACES[route].format(2, len(images) - 1) in response.text
+    response = send(server, route, *asked)
+    assert (response.status_code, words in response.text) == (400, True)
+    assert PLACES[route].format(2, len(images) - 1) in response.text
+    later = body_of(route, [*asked, ("assistant", "Oh."), ("user", "Well?", B)])
+    left_out = [1] if len(images) == 2 else [0, 1]
+    expected = [PLACES[route].format(2, n) for n in left_out]
+    assert named(server.http.post(route, json=later)) == expected
+    assert seen(server) == [A] * (len(images) - len(left_out)) + [B]
+    if route in COUNTERS:
+        path, key = COUNTERS[route]
+        assert server.http.post(path, json=later).json()[key] == len(server.requests[-1].prompt)
+
+
+def test_surplus_images_give_way_half_the_limit_at_a_time(server):
+    pictures, turns, counts = [picture((64, 64), seed) for seed in range(9)], [], []
+    for sent, image in enumerate(pictures, 1):
+        turns += [("assistant", "Yes."), ("user", "Look.", image)]
+        send(server, CHAT, *turns[1:]).raise_for_status()
+        counts.append(len(shown := seen(server)))
+        assert shown == pictures[sent - len(shown) : sent]
+    assert counts == [1, 2, 3, 4, 3, 4, 3, 4, 3]
+
+
+def test_a_tools_broken_picture_is_no_demand_and_older_formats_are_seen(server):
+    files = [file_of(A, "BMP"), file_of(B, "TIFF"), file_of(A)[:-99], file_of(C, "JPEG")[:-2]]
+    response = send(server, CHAT, ("user", "Look."), ("tool", "Here.", *files))
+    assert named(response) == ["messages[1].content[2]"]
+    assert (seen(server)[:2], len(seen(server))) == ([A, B], 3)
 
 
 def test_models_say_whether_they_see(server):

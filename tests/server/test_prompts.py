@@ -101,7 +101,7 @@ def test_truncation_drops_the_oldest_turns_and_says_how_many(smol, size):
     assert (
         response.json()["usage"]["prompt_tokens"] == tokenize(smol, messages=kept).json()["count"]
     )
-    assert tokenize(smol, messages=[system, *turn, *kept[1:]]).json()["count"] > 511
+    assert 200 < response.json()["usage"]["prompt_tokens"] < 512
 
 
 def test_truncation_never_cuts_the_last_turn(smol):

@@ -15,12 +15,12 @@ from engines.models.families import describe
 from engines.options import ModelSpec
 from server.core.abilities import abilities_of
 from tests import tiny
+from tests.engines.prompts.chatting import shown
+from tests.engines.prompts.test_builtin_templates import CHAT, TOOLS, save_tekken
 from tests.hub import as_the_hub, files_in
 from tests.in_process import serving
 from tests.live import user
-from tests.tokenizers_ext.test_builtin_templates import CHAT, TOOLS, save_tekken
 from tests.vocabularies import PUBLIC_DATA
-from tokenizers_ext.chat.types import Conversation
 
 UNREAD = b"Weights, which must stay where they are"
 # By a folder's name, what its refusal must name.
@@ -108,7 +108,7 @@ def test_a_published_model_is_planned_and_prompted_or_refused_by_name(folder, tm
             assert text.prompter.can_chat == bool({"chat_template.jinja", "tekken.json"} & {*files})
             assert abilities_of(text).thinks == (folder.name in THINKING)
             if text.prompter.can_chat:
-                prompt = text.tokenizer.decode(text.prompter.encode(Conversation(CHAT[:4], TOOLS)))
-                assert all(message["content"] in prompt for message in CHAT[:4])
+                said = shown(text, CHAT[:4], tools=TOOLS)
+                assert all(message["content"] in said for message in CHAT[:4])
                 assert text.prompter.end_of_turn_ids()
         assert not fetched_weights(hub)

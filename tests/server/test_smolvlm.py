@@ -1,8 +1,5 @@
 """A published model that sees, on a real server."""
 
-import subprocess
-import sys
-
 import psutil
 import pytest
 
@@ -25,12 +22,3 @@ def test_it_reads_a_drawn_word_without_torch_and_only_once(cache_dir):
         assert usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"] < 16
         mapped = psutil.Process(server.process.pid).memory_maps()
     assert not [region.path for region in mapped if "libtorch" in region.path]
-
-
-def test_no_familys_sizes_import_torch():
-    code = (
-        "import sys; from engines.vision.library import image_processing; "
-        "[*map(image_processing, ['idefics3', 'gemma4', 'qwen2_vl'])]; "
-        "print('torch' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -7,10 +7,12 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from engines.files.sources import locate
+from tests.engines.prompts.chatting import (
+    model_text,
+    prompt,
+)
 from tests.live import user
 from tests.vocabularies import FORMATS, TEXTS, marked
-from tokenizers_ext.chat.prompts import Prompter
-from tokenizers_ext.chat.types import Conversation
 from tokenizers_ext.text_stream import TextStream
 from tokenizers_ext.tokenizer import Tokenizer
 
@@ -69,15 +71,15 @@ def test_no_control_token_can_be_typed(pair):
     ours, _ = pair
     control = sorted(ours.special_ids - {ours.unknown_id})
     marker = ours.id_to_token(control[-1])
-    prompter = Prompter(ours, {"default": marker + "{{ messages[0].content }}" + marker})
+    model = model_text(ours, marker + "{{ messages[0].content }}" + marker)
     for typed in ("".join(map(ours.id_to_token, control)), *map(ours.id_to_token, control[:20])):
-        ids = prompter.encode(Conversation(user(typed)))
+        ids = prompt(model, user(typed)).ids
         assert [id_ for id_ in ids if id_ in control] == [control[-1]] * 2
         assert ours.unknown_id in ids or typed.lower() in ours.decode(ids[1:-1]).lower().replace(
             " ", ""
         )
     for text in TEXTS[:-1]:
-        assert prompter.encode(Conversation(user(text))) == ours.encode(marker + text + marker)
+        assert [*prompt(model, user(text)).ids] == ours.encode(marker + text + marker)
 
 
 def test_a_long_text_has_the_ids_of_the_whole(pair, monkeypatch):

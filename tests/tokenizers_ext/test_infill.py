@@ -8,8 +8,8 @@ import pytest
 from mistral_common.protocol.fim.request import FIMRequest
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
+from engines.prompts.text import Prompter
 from tests import tiny
-from tokenizers_ext.chat.prompts import Prompter
 from tokenizers_ext.infill import Infill
 from tokenizers_ext.tokenizer import Tokenizer
 

@@ -2,7 +2,6 @@
 
 from pydantic import Base64Bytes, BaseModel
 
-from tokenizers_ext.chat import builtin
 from tokenizers_ext.formats.ranks import from_ranks
 from tokenizers_ext.formats.types import Converted
 from tokenizers_ext.settings import StatedToken
@@ -50,6 +49,5 @@ def read_tekken(data: bytes) -> Converted:
         id_: StatedToken(content=names.get(id_, f"<SPECIAL_{id_}>"), special=True)
         for id_ in range(first)
     }
-    template = builtin.mistral(file.config.version, lambda text: text in names.values())
     backend = from_ranks(ranks, file.config.pattern)
-    return Converted(backend, added, _NAMED, adds_bos=True, chat_template=template)
+    return Converted(backend, added, _NAMED, adds_bos=True, tekken_version=file.config.version)

@@ -18,5 +18,5 @@ class Converted:
     doubles_first_space: bool = False
     """SentencePiece puts its ▁ even before a space that starts a text. The backend does not."""
     takes_pattern: bool = False
-    chat_template: str | None = None
-    """What the format itself implies."""
+    tekken_version: str = ""
+    """It implies a chat template."""

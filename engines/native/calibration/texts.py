@@ -10,16 +10,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.loading.text import ModelText
 from engines.native.program import Program
 from engines.native.resources import LOGITS, Step
 from engines.native.steps import Steps
 from engines.native.workspace import Workspace
+from engines.prompts.conversation import Conversation, Message
+from engines.prompts.prompt import prompt_for
+from engines.prompts.template import ChatTemplateError
+from engines.prompts.text import ModelText
 from engines.system.cores import default_threads
 from engines.types import STEP_TOKENS, Span
 from engines.weights.conversion import Conversion
-from tokenizers_ext.chat.types import Conversation
-from tokenizers_ext.errors import ChatTemplateError
 from tokenizers_ext.tokenizer import Tokenizer
 
 TEXTS = Path(__file__).with_name("texts.json")
@@ -52,7 +53,8 @@ def decoder_texts(text: ModelText, vocab_size: int, *, is_thorough: bool) -> lis
         (question, answer), opening = exchanges[index], list(text.tokenizer.opening)
         if index % 2 == 0:
             with suppress(ChatTemplateError):
-                whole = text.prompter.encode(Conversation([{"role": "user", "content": question}]))
+                asked = Conversation([Message("", "user", question)])
+                whole = list(prompt_for(asked, replace(text, system=""), must_fit=False).ids)
                 opening = _both_ends(whole, length // 3)
         known = [t for t in opening + text.tokenizer.encode(answer) if t < vocab_size]
         return known[: min(length, text.context)] or [0]

@@ -6,8 +6,8 @@ through the template as a whole, and the count is close to that of the tokens.
 
 from collections.abc import Sequence
 
-from engines.loading.text import ModelText
 from engines.prompts.conversation import Message, Role
+from engines.prompts.text import ModelText
 
 _ROLES: tuple[Role, ...] = ("system", "user", "assistant")
 

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import Response
 
 from engines.errors import RequestError, invalid_value
-from engines.loading.text import ModelText
+from engines.prompts.text import ModelText
 from server.apis.openai import shapes, unbuilt
 from server.apis.openai.chat.fields import PromptFields
 from server.core.start import count, dropped

@@ -9,13 +9,15 @@ from engines.gguf.origin import GgufOrigin
 from engines.gguf.pick import pick
 from engines.loading.text import load_text
 from engines.options import ModelSpec
+from engines.prompts import builtin
 from tests import tiny
 from tests.engines.native.common import NATIVE, TOKENS, logits_of
+from tests.engines.prompts.chatting import (
+    prompt,
+)
 from tests.gguf_files import convert, metadata_of, save_in_ollama, tensors_of, write
 from tests.live import user
 from tests.runners import open_runner
-from tokenizers_ext.chat import builtin
-from tokenizers_ext.chat.types import Conversation
 
 NORMAL, CONTROL, USER_DEFINED, UNUSED = 1, 3, 4, 5
 GEMMA = ["<start_of_turn>", "<end_of_turn>"]
@@ -41,10 +43,10 @@ def text_of(source, **settings):
 
 
 def assert_chats(text):
-    ids = text.prompter.encode(Conversation(user("Hi")))
+    ids = [*prompt(text, user("Hi")).ids]
     assert 1 in ids
     assert text.prompter.end_of_turn_ids() == {2}
-    typed = text.prompter.encode(Conversation(user(text.tokenizer.id_to_token(1))))
+    typed = prompt(text, user(text.tokenizer.id_to_token(1))).ids
     assert typed.count(1) == ids.count(1)
     return ids
 

@@ -10,14 +10,12 @@ from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
 from constraints.tools.formats import FORMATS
-from constraints.tools.prompt import adapted, own_format
+from engines.prompts import builtin
+from engines.prompts.text import Prompter
 from tests import tiny
+from tests.engines.prompts.chatting import model_text, published, shown, text_with
 from tests.live import user
-from tests.vocabularies import PUBLIC_DATA, write_config
-from tokenizers_ext.chat import builtin
-from tokenizers_ext.chat.prompts import Prompter
-from tokenizers_ext.chat.template import Template
-from tokenizers_ext.chat.types import Conversation
+from tests.vocabularies import write_config
 from tokenizers_ext.tokenizer import Tokenizer
 
 MEMBERS = {
@@ -67,15 +65,16 @@ def save_tekken(folder, version):
     [("v3", "mistral"), ("v7", "mistral"), ("v11", "mistral-ids"), ("v13", "mistral-args")],
 )
 def test_a_tekken_file_alone_chats_as_mistrals_library_does(tmp_path, version, form):
-    prompter = Prompter.load(tokenizer := save_tekken(tmp_path, version))
+    text = model_text(tokenizer := save_tekken(tmp_path, version))
+    prompter = text.prompter
     theirs = MistralTokenizer.from_file(str(tmp_path / "tekken.json"))
     for end in ENDS:
         # Where the oldest format has its system message, that depends on the last turn.
         messages = CHAT[version == "v3" : end]
         request = ChatCompletionRequest(messages=messages, tools=TOOLS)
         expected = tokenizer.decode(theirs.encode_chat_completion(request).tokens)
-        assert tokenizer.decode(prompter.encode(Conversation(messages, TOOLS))) == expected
-    assert own_format(prompter.template_for(Conversation(()))) == FORMATS[form]
+        assert shown(text, messages, tools=TOOLS) == expected
+    assert prompter.template().call_format == FORMATS[form]
     assert prompter.end_of_turn_ids() == {tokenizer.eos_id}
 
 
@@ -91,8 +90,8 @@ def test_a_processors_template_serves_a_model_that_takes_no_images_and_tools_get
     own = "[SYSTEM_PROMPT]Its own{% for m in messages %}[INST]{{ m.content }}[/INST]{% endfor %}"
     (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": own}))
     prompter = Prompter.load(Tokenizer.load(tmp_path))
-    assert prompter.template_for(Conversation(user("Hi"))).source == own
-    assert own_format(prompter.template_for(Conversation(user("Hi"), TOOLS))) == FORMATS["mistral"]
+    assert prompter.template().source == own
+    assert prompter.template(has_tools=True).call_format == FORMATS["mistral"]
 
 
 def test_an_end_marker_that_is_added_but_not_special_still_ends_a_turn(tmp_path):
@@ -115,17 +114,15 @@ def test_an_end_marker_that_is_added_but_not_special_still_ends_a_turn(tmp_path)
     ],
     ids=["gemma4", "harmony", "gemma"],
 )
-def test_ours_write_what_the_published_ones_do(name, ours, variables):
-    theirs = (PUBLIC_DATA / f"chat-templates/{name}.jinja").read_text()
+def test_ours_write_what_the_published_ones_do(name, ours, variables, tmp_path):
+    theirs = published(name)
+    models = [text_with(source, tmp_path) for source in (ours, theirs)]
     chat = [m | {"reasoning_content": "Hm."} if m["role"] == "assistant" else m for m in CHAT]
     for end in ENDS if "tools" in theirs else ENDS[:2]:
         for tools in ([], TOOLS):
-            asked = Conversation(chat[:end], tools, chat_template_kwargs=variables)
-            own, expected = (
-                Template(s, {"bos_token": "<s>"}).render(asked) for s in (ours, theirs)
-            )
-            # gpt-oss's puts a result in quotes, as OpenAI's own library does not.
-            assert own == expected.replace('<|message|>"Sleet"', "<|message|>Sleet")
+            asked = {"tools": tools, "chat_template_kwargs": variables}
+            own, expected = (shown(model, chat[:end], **asked) for model in models)
+            assert own == expected
 
 
 OURS = {
@@ -133,12 +130,6 @@ OURS = {
     "harmony": builtin.harmony(),
     "mistral": builtin.mistral("v11", lambda _: False),
 }
-
-
-def rendered(name, messages, tools):
-    template = Template(OURS[name], {"bos_token": "<s>", "eos_token": "</s>"})
-    asked = adapted(Conversation(messages, tools), template, own_format(template), offer=True)
-    return template.render(asked)
 
 
 @pytest.mark.parametrize(
@@ -149,11 +140,11 @@ def rendered(name, messages, tools):
         ("mistral", r"NAME\[CALL_ID](\w{9}).*\1\[TOOL_CONTENT]RESULT"),
     ],
 )
-def test_results_with_no_ids_stay_with_their_calls(name, pair):
+def test_results_with_no_ids_stay_with_their_calls(name, pair, tmp_path):
     calls = [{"function": {"name": own, "arguments": {}}} for own in ("weather", "time")]
     results = [{"role": "tool", "content": own} for own in ("Sleet", "Noon")]
     reply = {"role": "assistant", "content": "", "tool_calls": calls}
-    text = rendered(name, [*user("Hi"), reply, *results], TOOLS)
+    text = shown(text_with(OURS[name], tmp_path), [*user("Hi"), reply, *results], tools=TOOLS)
     found = [
         bool(re.search(pair.replace("NAME", called).replace("RESULT", result), text))
         for called in ("weather", "time")
@@ -163,8 +154,8 @@ def test_results_with_no_ids_stay_with_their_calls(name, pair):
 
 
 @pytest.mark.parametrize("name", OURS)
-def test_a_maps_values_are_shown_also_with_no_question(name):
+def test_a_maps_values_are_shown_also_with_no_question(name, tmp_path):
     schema = {"type": "object", "properties": {"by": {"type": "object"}}}
     schema["properties"]["by"]["additionalProperties"] = PARAMETERS
     tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
-    assert "Its name" in rendered(name, CHAT[:1], [tool])
+    assert "Its name" in shown(text_with(OURS[name], tmp_path), CHAT[:1], tools=[tool])

@@ -7,20 +7,46 @@ encoder that knows the tokens only by those names then reads the prompt in one p
 
 import re
 import secrets
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import tokenizers
 
-from tokenizers_ext.chat.types import Conversation, Message
-from tokenizers_ext.errors import ChatTemplateError
 from tokenizers_ext.tokenizer import Tokenizer
 
-# A model writes these into its own content, and templates look for them there.
-_THINKING = re.compile("(</?think>)")
 # Marked wherever they stand, since a template may join or cut strings into a token.
 _BRACKETS = "<["
+
+
+def secret_digits() -> str:
+    """Digits come through tojson, repr and changes of case as they are."""
+    return str(10**14 + secrets.randbelow(9 * 10**14))
+
+
+@dataclass(frozen=True)
+class Escape:
+    """Marks the users' strings of one prompt."""
+
+    mark: str
+    starts: re.Pattern[str]
+    tokens: re.Pattern[str]
+    names: Mapping[str, str]
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.starts.sub(rf"\g<0>{self.mark}", value)
+        if isinstance(value, Mapping):  # Some templates write a key as <key>.
+            return {
+                self.mark * (f"<{k}>" in self.names) + self(k): self(v) for k, v in value.items()
+            }
+        return list(map(self, value)) if isinstance(value, list | tuple) else value
+
+    def removed(self, text: str) -> str:
+        return text.replace(self.mark, "")
+
+    def sealed(self, rendered: str) -> str:
+        return self.removed(self.tokens.sub(lambda token: self.names[token[0]], rendered))
 
 
 class ControlTokens:
@@ -35,55 +61,22 @@ class ControlTokens:
         }
         self.ids = frozenset(self._ids.values())
         self._any = re.compile(_one_of(self._ids))
-        self._starts = re.compile(_starts_of(self._ids))
-        self._bare = {text[1:-1] for text in self._ids if text[0] == "<"}
+        # Templates look for the tags of thoughts, even where those are no tokens.
+        self._starts = re.compile(f"{_starts_of(self._ids)}|<(?=/?think>)")
         secret = secrets.token_hex(12)
         self._names = {text: f"\0{secret}{id_}\0" for text, id_ in self._ids.items()}
         self._encoder, self._real_ids = _renamed(tokenizer, self._names)
         self._spelled = self._spell_out(tokenizer)
 
-    def encode(
-        self, conversation: Conversation, render: Callable[[Conversation], str]
-    ) -> list[int]:
-        # Digits come through tojson, repr and changes of case as they are.
-        mark = str(10**14 + secrets.randbelow(9 * 10**14))
-        try:
-            text = render(self._marked(conversation, mark))
-        except ChatTemplateError as error:
-            raise ChatTemplateError(str(error).replace(mark, ""), error.field) from error
-        text = self._any.sub(lambda token: self._names[token[0]], text).replace(mark, "")
-        return self.encode_text(text)
+    def escape(self) -> Escape:
+        return Escape(secret_digits(), self._starts, self._any, self._names)
 
-    def encode_text(self, text: str) -> list[int]:
-        """No control token in it counts as one."""
+    def encode(self, text: str) -> list[int]:
+        """A control token counts as one only under its secret name."""
         ids = self._tokenizer.encode_with(self._encoder, text)
         if not self._spelled.keys().isdisjoint(ids):
             ids = [part for id_ in ids for part in self._spelled.get(id_, (id_,))]
         return list(map(self._real_ids.get, ids, ids))
-
-    def _marked(self, conversation: Conversation, mark: str) -> Conversation:
-        def marked(value: Any) -> Any:
-            if isinstance(value, str):
-                return self._starts.sub(rf"\g<0>{mark}", value)
-            if isinstance(value, Mapping):  # Some templates write a key as <key>.
-                return {mark * (k in self._bare) + marked(k): marked(v) for k, v in value.items()}
-            return list(map(marked, value)) if isinstance(value, list | tuple) else value
-
-        def marked_message(message: Message) -> Message:
-            thinks = message["role"] == "assistant"
-            parts = _THINKING.split(message["content"]) if thinks else [message["content"]]
-            parts[::2] = map(marked, parts[::2])
-            rest = {k: marked(v) for k, v in message.items() if k not in ("role", "content")}
-            return {**message, **rest, "content": "".join(parts)}
-
-        return replace(
-            conversation,
-            messages=list(map(marked_message, conversation.messages)),
-            tools=marked(conversation.tools),
-            chat_template_kwargs={
-                key: marked(value) for key, value in conversation.chat_template_kwargs.items()
-            },
-        )
 
     def _spell_out(self, tokenizer: Tokenizer) -> dict[int, list[int]]:
         """A model that lists a control token can make it of plain text, as Unigram does."""

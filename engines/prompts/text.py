@@ -1,13 +1,19 @@
-"""A model's templates: which one a conversation gets, and the ids that come of it."""
+"""A model's tokenizer and templates. They load without its weights."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Self
 
-from tokenizers_ext.chat import builtin
-from tokenizers_ext.chat.control import ControlTokens
-from tokenizers_ext.chat.template import Template
-from tokenizers_ext.chat.types import Conversation, Message
-from tokenizers_ext.errors import ChatTemplateError, MalformedConfigError
+from jinja2 import TemplateSyntaxError
+
+from constraints.tools.formats import FORMATS, GENERIC, CallFormat
+from engines.options import ModelSpec
+from engines.prompts import builtin
+from engines.prompts.controls import ControlTokens
+from engines.prompts.conversation import Conversation
+from engines.prompts.template import ChatTemplateError, Template
+from engines.vision.sight import Sight
+from tokenizers_ext.errors import MalformedConfigError
 from tokenizers_ext.files import NAMED_TEMPLATES, PROCESSOR_TEMPLATE, TEMPLATE
 from tokenizers_ext.settings import Settings, read_json
 from tokenizers_ext.tokenizer import Tokenizer
@@ -33,11 +39,12 @@ class Prompter:
         self._tokenizer = tokenizer
         self._named = {name: Template(source, tokenizer.named) for name, source in sources.items()}
         self._literal = Template(literal, tokenizer.named) if literal else None
-        if self._literal and (problem := self._literal.syntax_error()):
-            raise MalformedConfigError(
-                f"the chat_template that is set for it is wrong at {problem}"
-            )
-        self._control = ControlTokens(tokenizer, [*sources.values(), literal or "", image_markup])
+        try:
+            _ = self._literal and self._literal.compiled
+        except TemplateSyntaxError as error:
+            problem = f"is wrong at line {error.lineno}: {error.message}"
+            raise MalformedConfigError(f"the chat_template that is set for it {problem}") from error
+        self.controls = ControlTokens(tokenizer, [*sources.values(), literal or "", image_markup])
 
     @classmethod
     def load(cls, tokenizer: Tokenizer, literal: str | None = None, image_markup: str = "") -> Self:
@@ -56,11 +63,8 @@ class Prompter:
     def can_chat(self) -> bool:
         return bool(self._in_use)
 
-    def template(self, *, has_tools: bool = False) -> Template:
-        return self.template_for(Conversation((), [{}] * has_tools))
-
-    def template_for(self, conversation: Conversation) -> Template:
-        name, names = conversation.chat_template, ", ".join(self._named)
+    def template(self, name: str | None = None, *, has_tools: bool = False) -> Template:
+        names = ", ".join(self._named)
         if name is not None and name not in self._named:
             remedy = f"Use one of: {names}." if names else "This model has none, so remove it."
             raise ChatTemplateError(
@@ -68,7 +72,7 @@ class Prompter:
                 "chat_template",
             )
         if name is None:
-            name = "tool_use" if conversation.tools and "tool_use" in self._named else "default"
+            name = "tool_use" if has_tools and "tool_use" in self._named else "default"
         if template := self._literal or self._named.get(name):
             return template
         if names:
@@ -78,45 +82,8 @@ class Prompter:
             )
         raise ChatTemplateError(f"This model {LACKS_TEMPLATE}.")
 
-    def encode(self, conversation: Conversation) -> list[int]:
-        """Control tokens in messages, tools and variables stay text."""
-        return self.encode_with_images(conversation)[0]
-
-    def encode_with_images(self, conversation: Conversation) -> tuple[list[int], list[int]]:
-        """The ids, and the numbers of the images that they show."""
-        template, shown = self.template_for(conversation), list[int]()
-
-        def render(marked: Conversation) -> str:
-            text = template.render(marked)
-            if marked.images:
-                text, shown[:] = marked.images.spelled_out(text)
-            return text
-
-        ids = self._control.encode(conversation, render)
-        if not ids:
-            raise ChatTemplateError("The model's chat template made nothing of these messages.")
-        if conversation.add_special_tokens:
-            ids = [*self._tokenizer.opening, *ids, *self._tokenizer.closing]
-        while ids[:2] == [self._tokenizer.bos_id] * 2:
-            del ids[0]
-        return ids, shown
-
     def encode_text(self, text: str) -> list[int]:
-        """With no template. Control tokens in it stay text."""
-        return self._control.encode_text(text)
-
-    def unshown(
-        self, conversation: Conversation, adapt: Callable[[Conversation], Conversation]
-    ) -> Iterator[Message]:
-        """The messages that do not reach the prompt, once the conversation is adapted."""
-        template = self.template_for(adapt(conversation))
-        return (conversation.messages[n] for n in template.unshown_messages(conversation, adapt))
-
-    def unused(self, conversation: Conversation) -> Iterator[str]:
-        """The other parts that do not."""
-        yield from self.template_for(conversation).unused_fields(conversation)
-        if self._literal and conversation.chat_template is not None:
-            yield "chat_template"
+        return self.controls.encode(text)
 
     def end_of_turn_ids(self) -> set[int]:
         """The control tokens that close an assistant's turn. Config files often leave them out."""
@@ -136,19 +103,49 @@ class Prompter:
         ids = set()
         for text in texts:
             for id_ in self._tokenizer.encode(text):
-                if id_ in self._control.ids:
+                if id_ in self.controls.ids:
                     ids.add(id_)
                 if self._tokenizer.token_bytes[id_].strip():
                     break
         return ids
 
 
+@dataclass(frozen=True)
+class ModelText:
+    spec: ModelSpec
+    tokenizer: Tokenizer
+    prompter: Prompter
+    context: int
+    """The most tokens in a prompt and its reply."""
+    sight: Sight | None = None
+    """None unless its engine encodes images."""
+    system: str = ""
+    """For a conversation that has no system message."""
+    stops: tuple[str, ...] = ()
+    """For free text, where a request has none."""
+
+    def template_for(self, conversation: Conversation) -> Template:
+        """Of a conversation that has been adapted."""
+        has_tools = bool(conversation.tools.shown)
+        return self.prompter.template(conversation.templating.name, has_tools=has_tools)
+
+    def call_format(self, template: Template) -> CallFormat:
+        lfm2 = FORMATS["lfm2"]
+        is_lfm2 = template.reads("tools") and self.tokenizer.token_to_id(lfm2.opener) is not None
+        named = FORMATS.get(self.spec.tool_format)
+        return named or template.call_format or (lfm2 if is_lfm2 else GENERIC)
+
+
 def _builtin(tokenizer: Tokenizer, sources: Mapping[str, str]) -> dict[str, str]:
-    """Mistral Small 3 and 3.1 can call tools, but their templates have no place for them."""
+    def has_token(text: str) -> bool:
+        return tokenizer.token_to_id(text) is not None
+
     if not sources:
-        return {"default": tokenizer.implied_template} if tokenizer.implied_template else {}
+        default = builtin.mistral(tokenizer.tekken_version, has_token)
+        return {"default": default} if default else {}
+    # Mistral Small 3 and 3.1 can call tools, but their templates have no place for them.
     own = sources.get("default", "")
     if "[SYSTEM_PROMPT]" not in own or any("tools" in source for source in sources.values()):
         return {}
-    for_tools = builtin.mistral_like(own, lambda text: tokenizer.token_to_id(text) is not None)
+    for_tools = builtin.mistral_like(own, has_token)
     return {"tool_use": for_tools} if for_tools else {}

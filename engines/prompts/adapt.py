@@ -1,0 +1,206 @@
+"""Puts what a request offers and asks in a form that its template shows. No turn is touched."""
+
+import hashlib
+import json
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+from constraints.schema.read import FORMATS as STRING_FORMATS
+from constraints.schema.walk import subschemas
+from constraints.tools.formats import CallFormat
+from constraints.tools.plans import INPUT
+from engines.errors import invalid_value
+from engines.prompts.conversation import (
+    Conversation,
+    Effort,
+    FoundTool,
+    Json,
+    Message,
+    Part,
+    Thinking,
+)
+from engines.prompts.schemas import NO_PARAMETERS, showable
+from engines.prompts.template import Template, definition
+from engines.prompts.text import ModelText
+from engines.prompts.tools import Tool
+
+_OFFER = """You are an expert at calling functions. You have access to these tools:
+<tools>{tools}</tools>
+
+If the user's request needs tools, reply in exactly this format, with no other text:
+{example}
+
+If it needs none, or once you have their results, answer the user in plain words."""
+_EXAMPLE = [("function_name", {"argument1": "value1", "argument2": "value2"})]
+# So that under `auto` a schema takes no more than about a third of the context.
+_SCHEMA_BYTES_A_TOKEN = 1
+# A format's name does not tell a small model in which order its parts come.
+_FORMS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
+_EFFORTS: tuple[Effort, ...] = get_args(Effort)
+
+
+def adapt(conversation: Conversation, text: ModelText) -> Conversation:
+    has_tools = bool(conversation.tools.offered)
+    template = text.prompter.template(conversation.templating.name, has_tools=has_tools)
+    schema = _schema_in_words(conversation, text)
+    conversation = _with_thinking(conversation, template)
+    if has_tools or any(m.calls or m.role == "tool" for m in conversation.messages):
+        conversation = _with_tools(conversation, template, text.call_format(template))
+    wanted = conversation.format
+    if wanted and schema:
+        return _with_instruction(conversation, schema, wanted.field)
+    return conversation.losing(wanted.description_field if wanted and wanted.description else None)
+
+
+def _with_instruction(conversation: Conversation, text: str, field: str) -> Conversation:
+    first, *rest = messages = conversation.messages
+    if first.is_instruction:
+        return replace(conversation, messages=[first.followed_by(text), *rest])
+    return replace(conversation, messages=[Message(field, "system", text), *messages])
+
+
+def _with_thinking(conversation: Conversation, template: Template) -> Conversation:
+    """Each template has its own switch and levels. A variable meant for another is an alias."""
+    variables, thinking = dict(conversation.templating.variables), conversation.thinking
+    switch = thinking
+    for name in ("enable_thinking", "thinking"):
+        if isinstance(is_on := variables.get(name), bool):
+            stated = Thinking(f"chat_template_kwargs.{name}", None if is_on else "none")
+            if switch and switch.is_on != is_on:
+                raise invalid_value(switch.field, f"it contradicts '{stated.field}'. Remove one.")
+            switch = switch or stated
+            if name not in template.thinking_switches:
+                del variables[name]
+                thinking = switch
+    if (level := variables.get("reasoning_effort")) in _EFFORTS:
+        if not template.reads("reasoning_effort") and not (thinking or switch):
+            thinking = Thinking("chat_template_kwargs.reasoning_effort", level)
+            del variables["reasoning_effort"]
+        elif not template.trial([Message("", "user", "a")], reasoning_effort=level):
+            variables["reasoning_effort"] = _nearest(level, template.efforts)
+    if thinking:
+        variables = dict.fromkeys(template.thinking_switches, thinking.is_on) | variables
+        if thinking.effort and template.reads("reasoning_effort") and template.efforts:
+            variables.setdefault("reasoning_effort", _nearest(thinking.effort, template.efforts))
+    templating = replace(conversation.templating, variables=variables)
+    return replace(conversation, thinking=thinking, templating=templating)
+
+
+def _nearest(wanted: Effort, levels: Sequence[Effort]) -> Effort:
+    """The higher of two, since the budget bounds it anyway. Only "none" switches thinking off."""
+    fitting = [level for level in reversed(levels) if level != "none" or wanted == "none"]
+    place = _EFFORTS.index
+    return min(fitting, key=lambda level: abs(place(level) - place(wanted)), default=wanted)
+
+
+def _with_tools(conversation: Conversation, template: Template, form: CallFormat) -> Conversation:
+    tools, messages = conversation.tools, list(_with_found_tools(conversation))
+    listed = [_definition(tool) for tool in tools.offered.values() if not tool.is_deferred]
+    may_call = tools.choice.mode != "none"
+    conversation = replace(conversation, messages=messages, tools=replace(tools, format=form))
+    if not template.takes_tools(form):
+        if not (listed and may_call):
+            return conversation
+        words = {"tools": json.dumps(listed, ensure_ascii=False), "example": form.write(_EXAMPLE)}
+        return _with_instruction(conversation, _OFFER.format(**words), tools.field)
+    is_needed = may_call or any(message.calls for message in messages)
+    shown = [showable(tool, template) for tool in listed if is_needed]
+    return replace(
+        conversation,
+        messages=list(
+            _with_ids(messages if form.between else list(_one_call_each(messages)), form)
+        ),
+        tools=replace(conversation.tools, shown=[tool for tool, _ in shown]),
+    ).losing(None if all(is_whole for _, is_whole in shown) else "tools[].parameters")
+
+
+def _definition(tool: Tool) -> Json:
+    """Some templates fail without a description or parameters."""
+    spec, description = tool.spec, tool.description or ""
+    if spec.input:
+        description += f"\nIts {INPUT} keeps to this {spec.input.kind}:\n{spec.input.value}"
+    parameters = NO_PARAMETERS if spec.parameters is None else spec.parameters
+    return definition(spec.name, description, parameters)
+
+
+def _with_found_tools(conversation: Conversation) -> Iterator[Message]:
+    """A tool is defined where a search first found it, so the cached prompt before that holds."""
+    unseen = {name: tool for name, tool in conversation.tools.offered.items() if tool.is_deferred}
+
+    def defined(part: Part) -> Part:
+        if not (isinstance(part, FoundTool) and part.name in unseen):
+            return part
+        function = _definition(unseen.pop(part.name))["function"]
+        return replace(part, definition=json.dumps(function, ensure_ascii=False))
+
+    for message in conversation.messages:
+        has_found = any(isinstance(part, FoundTool) for part in message.parts)
+        yield replace(message, content=list(map(defined, message.parts))) if has_found else message
+
+
+def _one_call_each(messages: Sequence[Message]) -> Iterator[Message]:
+    """Each call is followed by its own result."""
+    later: deque[Message] = deque()
+    for message in messages:
+        if message.role != "tool":
+            yield from later
+            later = deque(Message("", "assistant", calls=[call]) for call in message.calls[1:])
+            yield replace(message, calls=message.calls[:1])
+            continue
+        yield message
+        if later:
+            yield later.popleft()
+    yield from later
+
+
+def _with_ids(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:
+    """Templates match a result to its call by their id, so each pair that has none gets one."""
+
+    def new_id(id_: str | None, place: tuple[int, int]) -> str:
+        if id_ and (form.id_length is None or (len(id_) == form.id_length and id_.isalnum())):
+            return id_
+        return hashlib.sha256((id_ or str(place)).encode()).hexdigest()[: form.id_length or 9]
+
+    step = 0
+    for at, message in enumerate(messages):
+        if message.role == "tool":
+            yield replace(message, call_id=new_id(message.call_id, (step, at - step - 1)))
+            continue
+        step, calls = at, enumerate(message.calls)
+        yield replace(message, calls=[replace(c, id=new_id(c.id, (at, n))) for n, c in calls])
+
+
+def _schema_in_words(conversation: Conversation, text: ModelText) -> str | None:
+    if not (form := conversation.format):
+        return None
+    schema = form.output.value
+    wanted = text.spec.schema_in_prompt if form.in_prompt is None else form.in_prompt
+    if wanted is False or not (form.output.kind == "json" and isinstance(schema, dict)):
+        return None
+    shown = json.dumps(schema, ensure_ascii=False)
+    if wanted is not True:
+        said = "\n".join(message.text for message in conversation.messages)
+        if len(shown) > text.context * _SCHEMA_BYTES_A_TOKEN or not (
+            form.description or any(words not in said for words in _hints(schema))
+        ):
+            return None
+    formats = [node.get("format") for _, node in subschemas(schema)]
+    forms = [f"Write a {name} as {form}." for name, form in _FORMS.items() if name in formats]
+    lines = [form.description, f"Answer in JSON with this schema: {shown}", *forms]
+    return "\n".join(filter(None, lines))
+
+
+def _hints(schema: dict[str, Any]) -> Iterator[str]:
+    """The mask spells out the keys, so a schema with nothing else to say only distracts.
+
+    A model that meets a format or a pattern blind has begun its value in another form.
+    """
+    for _, node in subschemas(schema):
+        if isinstance(description := node.get("description"), str):
+            yield description
+        if isinstance(node.get("format"), str) and node["format"] in STRING_FORMATS:
+            yield json.dumps(node["format"])
+        if "pattern" in node:
+            yield json.dumps(node["pattern"])

@@ -1,0 +1,273 @@
+import re
+
+import pytest
+from transformers import PreTrainedTokenizerFast
+from transformers.utils.chat_template_utils import render_jinja_template
+
+from engines.errors import RequestError
+from engines.prompts.conversation import Message
+from engines.prompts.template import ChatTemplateError, Template
+from tests import tiny
+from tests.engines.prompts.chatting import (
+    STRICT,
+    TEMPLATES,
+    model_text,
+    prompt,
+    shown,
+    text_with,
+)
+from tests.live import user
+from tests.vocabularies import write_config
+from tokenizers_ext.errors import MalformedConfigError
+from tokenizers_ext.tokenizer import Tokenizer
+
+TOOLS = [{"type": "function", "function": {"name": "f"}}]
+NATIVE = "{# tools, tool_calls #}"
+BRIEF = "{% for m in messages %}{{ m.role }}={{ m.content }};{% endfor %}"
+
+
+def said(**contents):
+    """said(system="a", user="b", user2="c")"""
+    return [{"role": role.rstrip("23"), "content": text} for role, text in contents.items()]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(template=tiny.TEMPLATE, literal=None, **config):
+        tiny.save_tokenizer(tmp_path)
+        write_config(tmp_path, chat_template=template, **config)
+        model = model_text(Tokenizer.load(tmp_path), literal, tool_format="hermes")
+        return model, lambda messages=(), **fields: shown(model, messages or user("a"), **fields)
+
+    return load
+
+
+@pytest.mark.parametrize("in_files", [False, True])
+def test_the_order_of_choice(load, tmp_path, in_files):
+    names = ["default", "tool_use", "rag"]
+    listed = [{"name": name, "template": name + NATIVE} for name in names]
+    if in_files:
+        (tmp_path / "chat_template.jinja").write_text("default")
+        (tmp_path / "additional_chat_templates").mkdir()
+        for name in names[1:]:
+            (tmp_path / "additional_chat_templates" / f"{name}.jinja").write_text(name + NATIVE)
+        listed = "beaten by the file"
+    _, text = load(listed)
+    assert [text(), text(tools=TOOLS), text(tools=TOOLS, chat_template="rag")] == names
+    model, text = load(listed, literal="{{ 'own' }}")
+    assert text(tools=TOOLS, chat_template="rag") == "own"
+    assert "chat_template" in prompt(model, user("a"), chat_template="rag").unused
+    with pytest.raises(ChatTemplateError, match=r"Use one of: .*rag") as raised:
+        text(chat_template="{{ 1 }}")
+    assert raised.value.field == "chat_template"
+
+
+def test_templates_get_tokens_tools_and_variables(load):
+    source = "{{ eos_token }}{{ messages[0].content }}{{ mood }}"
+    _, text = load(source, eos_token={"content": "<|end|>"})
+    assert text(chat_template_kwargs={"mood": "glad"}) == "<|end|>aglad"
+    for key in ("messages", "tools", "eos_token", "add_generation_prompt"):
+        with pytest.raises(ChatTemplateError, match=f"cannot set '{key}'"):
+            text(chat_template_kwargs={key: []})
+
+
+@pytest.mark.parametrize("source", ["{{ bos_token }}a", "a", "{{ bos_token * 2 }}a"])
+def test_a_prompt_never_has_two_bos(load, source):
+    _, text = load(source, bos_token="<|start|>", add_bos_token=True)
+    assert text(add_special_tokens=True) == "<|start|>a"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        tiny.TEMPLATE,
+        tiny.TEMPLATE.replace("m.content", "m.content[0].text + ''"),
+        tiny.TEMPLATE.replace("m.content", "m.content | trim"),
+    ],
+)
+def test_a_final_message_is_continued_or_closed(load, source):
+    _, text = load(source)
+    messages, start = (
+        said(user="a", assistant="b<"),
+        "<|start|>user\na<|end|>\n<|start|>assistant\nb<",
+    )
+    assert text(messages, add_generation_prompt=False, continue_final_message=True) == start
+    assert text(messages, add_generation_prompt=False) == start + "<|end|>\n"
+
+
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + BRIEF
+SKIPS_SYSTEM = BRIEF.replace("messages", "messages if m.role != 'system'")
+ONLY_FIRST = BRIEF.replace("messages", "messages if m.role != 'system' or m == messages[0]")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (BRIEF, "system=a;user=b;assistant=c;system=d;user=e;"),
+        ("{# 'developer' #}" + BRIEF, "developer=a;user=b;assistant=c;system=d;user=e;"),
+        (ONLY_FIRST, "system=a;user=b;assistant=c;user=d\n\ne;"),
+        (NO_SYSTEM, "user=a\n\nb;assistant=c;user=d\n\ne;"),
+        (SKIPS_SYSTEM, "user=a\n\nb;assistant=c;user=d\n\ne;"),
+    ],
+)
+def test_instructions_reach_every_template(load, source, expected):
+    messages = said(developer="a", user="b", assistant="c", system="d", user2="e")
+    assert load(source)[1](messages) == expected
+
+
+def test_a_later_developer_message_reaches_a_template_that_shows_only_the_first(load):
+    source = BRIEF.replace("messages", "messages if m.role != 'developer' or m == messages[0]")
+    messages = said(developer="a", user="b", assistant="c", developer2="d", user2="e")
+    assert load(source)[1](messages) == "developer=a;user=b;assistant=c;system=d;user=e;"
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"), [(" <|unused|>", {2}), ("\nUser: <|start|>", set())]
+)
+def test_end_of_turn_is_the_control_token_right_after_a_reply(load, ending, expected):
+    model, _ = load("{% for m in messages %}{{ m.content }}" + ending + "{% endfor %}")
+    assert model.prompter.end_of_turn_ids() == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("{{ raise_exception('roles must alternate') }}", "must alternate"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ dict.update(messages[0], a=1) }}", "no attribute 'update'"),
+        ("{{ namespace(__html__=range) }}", "cannot have"),
+        ("{% set n = namespace() %}{% set n._a = 1 %}", "cannot have"),
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{# #}", "made nothing"),
+        (None, "no chat template.*--chat-template"),
+    ],
+)
+def test_template_problems_are_explained(load, source, words):
+    with pytest.raises(ChatTemplateError, match=words):
+        load(source)[1]()
+
+
+def test_an_operators_broken_template_is_refused_at_once(load):
+    with pytest.raises(MalformedConfigError, match="line 2"):
+        load(literal="a\n{% if %}")
+
+
+def test_what_does_not_reach_the_prompt_is_named(load):
+    messages = [{"role": "user", "content": "a", "name": "Ada"}, *said(assistant="b", user="c")]
+    asked = {"tools": TOOLS, "chat_template_kwargs": {"mood": 1}}
+    model, _ = load(NATIVE + BRIEF.replace("messages", "messages if m.role == 'user'"))
+    expected = ["messages[].name", "messages[1]", "tools", "chat_template_kwargs.mood"]
+    assert prompt(model, messages, **asked).unused == expected
+    model, _ = load(NATIVE + BRIEF + "{{ messages[0].name }}{{ tools | tojson }}{{ mood }}")
+    assert prompt(model, messages, **asked).unused == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "  {% if true %}\n a\n  {% endif %}\nb\n",
+        "{% for m in messages %}{% generation %}{% set a = 1 %}{{ m }}{% endgeneration %}{{ a }}"
+        "{% break %}{% endfor %}",
+        "{{ {'b': '<水>', 'a': [1]} | tojson }}",
+        "{{ {'b': 1, 'a': 2} | tojson(indent=1, sort_keys=true) }}",
+        "{{ ['水', 1] | tojson(ensure_ascii=true, separators=[',', ':']) }}",
+        "{{ dict(a=1) }}{{ dict.fromkeys('ab') }}{{ namespace({'self': 1}, b=2).self }}",
+        "{{ strftime_now('%Y') }}{{ tools }}{{ documents }}{{ add_generation_prompt }}",
+    ],
+)
+def test_the_sandbox_renders_as_that_of_transformers(source):
+    [expected], _ = render_jinja_template([user("a")], chat_template=source)
+    assert Template(source, {}).render([Message("", "user", "a")], opens_reply=False) == expected
+
+
+def weather(typed=""):
+    city = {"type": "string", "description": f"A <city>{typed}"}
+    parameters = {"type": "object", "properties": {f"city{typed}": city}}
+    function = {"name": "weather", "description": f"Now{typed}", "parameters": parameters}
+    call = {"name": "weather", "arguments": {f"city{typed}": f"Oslo{typed}"}}
+    messages = [
+        {"role": "user", "content": f"Is 1 < 2? [Yes]{typed}"},
+        {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nYes, 水."},
+        {"role": "user", "content": f" And in Oslo?{typed}\n"},
+        {"role": "assistant", "content": ""}
+        | {"tool_calls": [{"type": "function", "id": "a12345678", "function": call}]},
+        {"role": "tool", "content": f"[4]{typed}", "tool_call_id": "a12345678", "name": "weather"},
+    ]
+    return messages, [{"type": "function", "function": function}]
+
+
+@pytest.mark.parametrize("source", TEMPLATES)
+def test_prompts_equal_transformers(source, tmp_path):
+    model, (messages, tools) = text_with(source, tmp_path), weather()
+    reference = PreTrainedTokenizerFast.from_pretrained(tmp_path)
+    is_native = model.prompter.template().call_format is not None
+    # gpt-oss's results lose their quotes.
+    last = 4 if "message.content|tojson" in source else 5
+    for end, offered in [(3, tools), (last, tools)] if is_native else [(3, None)]:
+        expected = reference.apply_chat_template(
+            messages[:end], tools=offered, add_generation_prompt=True, return_dict=False
+        )
+        assert [*prompt(model, messages[:end], tools=offered).ids] == expected
+
+
+@pytest.mark.parametrize("source", TEMPLATES)
+def test_typed_control_tokens_stay_text(source, tmp_path):
+    model = text_with(source, tmp_path)
+    added = model.tokenizer.added
+    typed = "".join(token.content for token in added.values())
+    plain, hostile = (prompt(model, m, tools=t).ids for m, t in map(weather, ("x", typed)))
+    assert [i for i in hostile if i in added] == [i for i in plain if i in added]
+    assert f"[Yes]{typed}" in model.tokenizer.decode(hostile)
+
+
+@pytest.mark.parametrize("source", TEMPLATES)
+def test_instructions_reach_a_closed_prompt(source, tmp_path):
+    messages = said(system="Be brief.", user="a", assistant="b")
+    assert "Be brief." in shown(text_with(source, tmp_path), messages, add_generation_prompt=False)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("The tag </think> ends them.", "The tag </think> ends them."),
+        ("<think>Hm</think>Use </think>.", "Use </think>."),
+        ("</think>Yes.", "Yes."),
+    ],
+)
+def test_only_leading_thoughts_are_cut_from_an_old_answer(load, answer, expected):
+    messages = said(user="a", assistant=answer, user2="b")
+    assert f"assistant\n{expected}<|end|>" in load(STRICT)[1](messages)
+
+
+def test_a_system_message_in_a_loop_joins_the_result(load):
+    messages, tools = weather()
+    messages[3]["reasoning_content"] = "Oslo first."
+    text = load(STRICT)[1]([*messages, *said(system="Hurry.")], tools=tools)
+    assert "Oslo first." in text and "tool\n[4]\n\nSystem: Hurry.<|end|>" in text
+
+
+@pytest.mark.parametrize(
+    ("source", "levels"),
+    [
+        (STRICT, "low low low medium xhigh xhigh xhigh"),
+        ("Effort: {{ reasoning_effort }}{# 'max' #}" + BRIEF, "low low low medium high high high"),
+        (STRICT.replace("'low', 'medium', 'xhigh'", "'none', 'xhigh'"), "none" + " xhigh" * 6),
+    ],
+    ids=["some", "any", "two"],
+)
+def test_an_effort_is_the_nearest_that_the_template_takes(load, source, levels):
+    _, text = load(source)
+    efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+    for effort, level in zip(efforts, levels.split(), strict=True):
+        assert re.match(f"Effort: {level}(<|user)", text(reasoning_effort=effort))
+
+
+def test_each_switch_for_thinking_works_under_a_template_that_reads_another(load):
+    off = [{"chat_template_kwargs": {name: False}} for name in ("thinking", "enable_thinking")]
+    for name in ("thinking", "enable_thinking"):
+        model, text = load(STRICT.replace("enable_thinking", name))
+        for fields in [*off, {"reasoning_effort": "none"}]:
+            assert text(**fields).endswith("<think></think>")
+            assert not prompt(model, user("a"), **fields).unused
+    with pytest.raises(RequestError, match="contradicts"):
+        text(chat_template_kwargs={"thinking": True, "enable_thinking": False})

@@ -1,1 +1,0 @@
-"""Conversations to prompts, through the model's own templates."""
