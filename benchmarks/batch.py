@@ -18,9 +18,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.launch import launched
-from server.client.client import CHAT, Json
 from server.config.load import load_config
+from server.core.validation import Json
 
+CHAT = "/v1/chat/completions"
 _CLIENTS = 32
 
 

@@ -28,7 +28,7 @@ from engines.options import ModelSpec
 from engines.system.files import cache_folder
 from engines.types import STEP_TOKENS, Logits, PlacedView, Span
 from engines.vision.decoding import ImageFile
-from engines.vision.sight import Sight
+from engines.vision.image_input import ImageInput
 
 _QUESTION = "Describe this image."
 _REPLY_TOKENS = 64
@@ -65,7 +65,7 @@ def accuracy(arguments: argparse.Namespace) -> None:
     processor = library.AutoProcessor.from_pretrained(folder := choice.files.folder)
     model = library.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     assert isinstance(runner, NativeRunner)
-    assert text.sight
+    assert text.image_input
     turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": _QUESTION}]}
     prompt, found = processor.apply_chat_template([turn], add_generation_prompt=True), []
     options = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
@@ -75,20 +75,22 @@ def accuracy(arguments: argparse.Namespace) -> None:
         )
         reply = model.generate(**inputs, max_new_tokens=_REPLY_TOKENS, **options)
         exact, ids = torch.cat(reply.logits).numpy(), reply.sequences[0, :-1].tolist()
-        ours = _logits(runner, text.sight, ids, path, len(exact))
+        ours = _logits(runner, text.image_input, ids, path, len(exact))
         found.append(divergence(log_softmax(exact), log_softmax(ours)))
         print(f"{path.name:28}{found[-1]:.4f} over {len(exact)} tokens", flush=True)
     print(f"mean {np.mean(found):.4f}, at most {max(found):.4f}")
 
 
-def _logits(runner: NativeRunner, sight: Sight, ids: list[int], path: Path, last: int) -> Logits:
+def _logits(
+    runner: NativeRunner, image_input: ImageInput, ids: list[int], path: Path, last: int
+) -> Logits:
     assert runner.vision
     file = ImageFile.read(path.read_bytes(), 2**26)
     placed = []
-    layout = sight.processor.layout(file.size, is_low=False)
-    pending = asyncio.run(sight.views(file, layout, Memory().host, path.name))
+    layout = image_input.processor.layout(file.size, is_low=False)
+    pending = asyncio.run(image_input.views(file, layout, Memory().host, path.name))
     for view in pending:
-        placed.append(one := PlacedView(ids.index(sight.token_id), view))
+        placed.append(one := PlacedView(ids.index(image_input.token_id), view))
         ids[one.start : one.end] = view.ids
     views = zip(placed, pending[0].cut(), strict=True)
     encoded = {p.start: e for p, view in views for e in runner.vision.encode(view) if e is not None}

@@ -130,7 +130,7 @@ def _start_of_call(tools: Tools, written: bytes) -> bytes:
     return next((s for s in starts if b"".join(s.split()) == b"".join(written.split())), b"")
 
 
-class Thinking:
+class ThinkingConstraint:
     """Lets a model think for at most `budget` tokens, and then keeps it to `answer`."""
 
     def __init__(

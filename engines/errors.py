@@ -9,6 +9,10 @@ from pydantic import ValidationError
 
 from engines.names import did_you_mean
 
+UNAVAILABLE = ("fetch_failed", "insufficient_memory", "shutting_down", "not_ready")
+_FAULTS = ("load_failed", "generation_failed", "internal_error", *UNAVAILABLE)
+_FOLDERS = re.compile(r"(?<![\w.:/#|-])/(?:[^/'\"\s,:;()]+(?: [^/'\"\s,:;()]+)?/)+")
+
 
 class EngineError(Exception):
     model: str | None = None
@@ -107,6 +111,22 @@ class ShuttingDownError(EngineError):
         super().__init__("The server is shutting down. Send the request again once it is back.")
 
 
+# Code and field. A subclass without a row gets its parent's.
+_CODES: dict[type, tuple[str, str | None]] = {
+    UnknownModelError: ("model_not_found", "model"),
+    UnsupportedModelError: ("unsupported_model", "model"),
+    FetchError: ("fetch_failed", "model"),
+    InsufficientMemoryError: ("insufficient_memory", "model"),
+    ModelBusyError: ("model_busy", "model"),
+    OverloadedError: ("overloaded", None),
+    LoadError: ("load_failed", "model"),
+    ShuttingDownError: ("shutting_down", None),
+    OutOfRetriesError: ("retries_exhausted", None),
+    UnmetConstraintError: ("constraint_failed", None),
+    EngineError: ("generation_failed", None),
+}
+
+
 class RequestError(Exception):
     """What a caller is told. `code` is as in the API, and `field` as the caller spelled it."""
 
@@ -114,6 +134,11 @@ class RequestError(Exception):
         super().__init__(message)
         self.code = code
         self.field = field
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether the trouble is ours, and not the request's."""
+        return self.code in _FAULTS
 
     def naming_its_field(self) -> str:
         """For a dialect whose errors have only a message."""
@@ -139,6 +164,28 @@ class ContextLengthError(RequestError):
         )
         super().__init__("context_length_exceeded", message, field)
         self.tokens, self.context = tokens, context
+
+
+class WrongTaskError(RequestError):
+    """The model is for another task. Where that one is done depends on the caller."""
+
+    def __init__(self, problem: str, task: str, *remedies: str) -> None:
+        super().__init__("wrong_kind_of_model", " ".join([problem, *remedies]), "model")
+        self.problem, self.task, self.remedies = problem, task, remedies
+
+
+def as_request_error(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
+        return error
+    for kind in type(error).__mro__:
+        if kind in _CODES:
+            code, field = _CODES[kind]
+            # Their causes come from libraries, which name files. The log has them whole.
+            hides = isinstance(error, LoadError | FetchError | UnsupportedModelError)
+            own = RequestError(code, _FOLDERS.sub("", str(error)) if hides else str(error), field)
+            own.__cause__ = error
+            return own
+    return RequestError("internal_error", "The server failed. Its log has the cause.")
 
 
 def invalid_value(field: str, problem: str) -> RequestError:

@@ -24,7 +24,7 @@ Dtype = Literal[
 DTYPES: tuple[Dtype, ...] = get_args(Dtype)
 CacheDtype = Literal["auto", "q8", "fp16"]
 Arithmetic = Literal["auto", "fast", "careful"]
-Truncation = Literal["auto", "disabled"]
+TruncationMode = Literal["auto", "disabled"]
 CPU_PROVIDER = "CPUExecutionProvider"
 
 
@@ -55,7 +55,7 @@ class ModelSpec:
     context: int | None = None
     max_image_tokens: int | None = None
     """For one image. None leaves that to its family."""
-    truncation: Truncation = "disabled"
+    truncation: TruncationMode = "disabled"
     """For a request that does not say."""
     threads: int | None = None
     max_sequences: int = 16

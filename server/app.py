@@ -1,22 +1,22 @@
-from fastapi import FastAPI, Request
-from starlette.datastructures import State
+from fastapi import FastAPI
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from engines.loading.memory import Memory
 from engines.registry.registry import Registry
-from server import openapi, page
-from server.apis.openai.responses.store import ResponseStore
+from server import page
 from server.config.specs import Config
+from server.core.service import Service, Yielding
+from server.core.validation import Json
 from server.dialects import DIALECTS, OWN
-from server.http import refusals
-from server.http.bodies import Bodies
 from server.http.dialect import Dialect
 from server.http.guards import guarded
-from server.http.keys import KeyGuard
-from server.http.records import Recorder
+from server.http.middleware import ContextMiddleware, answer_errors
+from server.http.routes import BodyReader, add_route
 from server.monitoring.metrics import Metrics
 
-_PATHS = {*page.FILES, openapi.PATH, *(o.path for d in DIALECTS for o in d.operations)}
+_OPENAPI = "/openapi.json"
+_PATHS = {*page.FILES, _OPENAPI, *(o.path for d in DIALECTS for o in d.operations)}
 
 
 def open_registry(config: Config) -> Registry:
@@ -27,47 +27,43 @@ def open_registry(config: Config) -> Registry:
 
 
 def create_app(
-    registry: Registry,
-    config: Config,
-    *,
-    loopback: bool,
-    is_replica: bool = False,
-    is_embedded: bool = False,
+    registry: Registry, config: Config, *, loopback: bool, is_replica: bool = False
 ) -> ASGIApp:
-    settings, state = config.settings, State()
-    state.registry, state.config, state.is_replica = registry, config, is_replica
-    state.bodies = Bodies(settings, is_embedded=is_embedded)
-    state.metrics = metrics = Metrics(registry)
-    state.responses = None if is_replica else ResponseStore()
-    apps = {dialect: _app_for(dialect, state) for dialect in DIALECTS}
-    for router in (page.router, openapi.router):
-        apps[OWN].include_router(router)
+    service = Service(registry, config, Metrics(registry), Yielding(), is_replica)
+    bodies = BodyReader(config.settings)
+    apps = {dialect: _app_for(dialect, bodies) for dialect in DIALECTS}
+    apps[OWN].include_router(page.router)
+    apps[OWN].add_api_route(_OPENAPI, _openapi)
 
     async def routed(scope: Scope, receive: Receive, send: Send) -> None:
         await apps[scope["dialect"]](scope, receive, send)
 
     # Around the whole app, so that even a 500 has its CORS headers.
-    served = guarded(KeyGuard(routed, settings), settings, loopback=loopback)
-    served = Recorder(served, metrics, _PATHS, returns_id=not is_replica)  # Ray returns it.
+    served = ContextMiddleware(guarded(routed, config.settings, loopback=loopback), service, _PATHS)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await apps[OWN](scope, receive, send)
-        request = Request(scope)
-        scope["dialect"] = next(dialect for dialect in DIALECTS if dialect.claims(request))
+        head = scope["method"], scope["path"], Headers(scope=scope)
+        scope["dialect"] = next(dialect for dialect in DIALECTS if dialect.claims(*head))
         return await served(scope, receive, send)
 
     return app
 
 
-def _app_for(dialect: Dialect, state: State) -> FastAPI:
+def _app_for(dialect: Dialect, bodies: BodyReader) -> FastAPI:
     """Each has its own, since two may have a route at one path."""
     app = FastAPI(
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state = state
     for operation in dialect.operations:
-        operation.add_to(app.router)
-    refusals.install(app)
+        add_route(app.router, dialect, operation, bodies)
+    answer_errors(app)
     return app
+
+
+def _openapi() -> Json:
+    from server.openapi import document  # Late, since few ask and every start would pay.
+
+    return document()

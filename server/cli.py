@@ -32,8 +32,7 @@ def main() -> NoReturn:
     from tqdm import tqdm
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from engines.errors import EngineError
-    from server.client.errors import RefusedError
+    from engines.errors import EngineError, RequestError
     from server.config.load import load_config
     from server.config.problems import ConfigError
 
@@ -54,7 +53,7 @@ def main() -> NoReturn:
             command.run(config, **arguments)
         except BrokenPipeError:  # As under `| head`.
             os._exit(_BROKEN_PIPE)
-        except (ConfigError, EngineError, RefusedError, OSError, UnicodeError) as error:
+        except (ConfigError, EngineError, RequestError, OSError, UnicodeError) as error:
             hint = config.hint_for(error) if config else ""
             with tqdm.external_write_mode(sys.stderr):
                 print(

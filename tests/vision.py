@@ -17,7 +17,7 @@ from engines.files.sources import locate
 from engines.loading import choice
 from engines.vision.families import processor_for
 from server.cli import main
-from server.http.exchange import Exchange
+from server.core.context import RequestContext
 from tests import scripted, tiny
 
 # For each family: what its template writes for an image, and its other tokens.
@@ -113,7 +113,7 @@ def save_seeing(folder, family, replies=None, **settings):
 @contextmanager
 def seeing():
     """Lets the models of `save_seeing` see. Gives the list of the requests that engines get."""
-    requests, size_up, submit = [], choice.size_up, Exchange.submit
+    requests, size_up, submit = [], choice.size_up, RequestContext.submit
 
     def size_up_seeing(plan, spec, *others):
         sees = locate(spec.source).image_settings[1].get(_FAMILY)
@@ -122,15 +122,15 @@ def seeing():
     def scripted_processor(family, settings, *others):
         return processor_for(settings.get(_FAMILY, family), settings, *others)
 
-    def submit_noted(exchange, start, generation, *others):
+    def submit_noted(request, start, generation, *others):
         requests.append(generation)
-        return submit(exchange, start, generation, *others)
+        return submit(request, start, generation, *others)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("engines.registry.residents.open_model", scripted.open_model)
         patch.setattr("engines.loading.text.processor_for", scripted_processor)
         patch.setattr(choice, "size_up", size_up_seeing)
-        patch.setattr(Exchange, "submit", submit_noted)
+        patch.setattr(RequestContext, "submit", submit_noted)
         yield requests
 
 

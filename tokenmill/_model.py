@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Generator, Iterable
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
-from tokenmill._packages import check_not_hidden
 from tokenmill._types import Error, Options, Prompt, Reply, Settings
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _Truncation = Literal["auto", "disabled"] | None
+_PACKAGES = ("server", "engines", "constraints", "tokenizers_ext")
 _LOADING: list[int] = []
 """The process of each load that is under way."""
 
@@ -32,7 +34,7 @@ def load(
 
     It is downloaded and converted the first time.
     """
-    check_not_hidden()
+    _check_not_hidden()
     if set(_LOADING) - {os.getpid()}:  # That thread's locks, on imports too, stay taken for good.
         problem = "This process was forked while another thread loaded a model."
         raise Error(f"{problem} Fork after that, or use the start method 'spawn'.", "forked")
@@ -45,16 +47,25 @@ def load(
         _LOADING.remove(os.getpid())
 
 
+def _check_not_hidden() -> None:
+    """The engine's packages have common names, which a program's own modules may take first."""
+    for name in _PACKAGES:
+        found, ours = find_spec(name), Path(__file__).parents[1] / name / "__init__.py"
+        if found and found.origin and Path(found.origin).resolve() != ours.resolve():
+            message = f"{found.origin} hides Tokenmill's own package {name!r}."
+            raise Error(f"{message} Rename it, or move it into a package.", "hidden_package")
+
+
 class Model:
     """Made by `load`. Threads may share one, and their requests then run together."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        weakref.finalize(self, session.app.stop)
+        weakref.finalize(self, session.client.stop)
 
     @property
     def name(self) -> str:
-        return self._session.app.model
+        return self._session.client.model
 
     def chat(self, prompt: Prompt, **options: Unpack[Options]) -> Reply:
         return self._session.replies([prompt], options, numbered=False)[0]
@@ -104,7 +115,7 @@ class Model:
 
     def close(self) -> None:
         """Frees its memory. Calls that are under way raise an `Error`."""
-        self._session.app.close()
+        self._session.client.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,31 +1,42 @@
-"""The library's calls, as requests to the app."""
+"""The library's calls, as requests to the core, and their errors and warnings."""
 
-import base64
 import os
+import sys
+import traceback
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
-from engines.errors import EngineError, LoadError, NoSuchSourceError
-from server.client.bodies import held_to, image_part, system_messages, user_message
-from server.client.client import CHAT, Json, body_of, encoded
-from server.client.errors import RefusedError
-from server.client.local import LocalApp
+from engines.errors import (
+    EngineError,
+    LoadError,
+    NoSuchSourceError,
+    RequestError,
+    WrongTaskError,
+    as_request_error,
+)
+from server.apis.openai.chat.completion import complete_chat
+from server.apis.openai.embeddings import read_and_embed
+from server.apis.openai.rerank import rank_documents
+from server.client.bodies import encoded, held_to, image_part, system_messages, user_message
+from server.client.local import LocalClient, raised
 from server.config.load import load_config
 from server.config.problems import ConfigError, nearest
-from server.http.errors import as_request_error
-from server.http.wire import IGNORED_FIELDS_HEADER
-from tokenmill._losses import warn, warn_of_loss, warn_of_unstreamed
+from server.core.context import Handler
+from server.core.validation import Json
 from tokenmill._schemas import Exact
 from tokenmill._types import Error, Options, Prompt, Reply, Settings
 
 T = TypeVar("T")
 
+_OURS = ("tokenmill.", "server.client.")
 _OWN_FIELDS = ("model", "messages", "stream")
 
 
@@ -43,7 +54,7 @@ class Session:
         with _as_error():
             config = load_config((), settings, os.fspath(file or ""), from_command=False)
             try:
-                self.app = _loaded(LocalApp(config, name))
+                self.client = _loaded(LocalClient(config, name))
             except NoSuchSourceError as error:
                 raise NoSuchSourceError(f"{error}{config.hint_for(error)}") from None
 
@@ -70,46 +81,43 @@ class Session:
 
     def pieces(self, prompt: Prompt, options: Options) -> Generator[str]:
         with _as_error():
-            body = self._writer(options, {})(prompt) | {"stream": True}
-            with closing(self.app.client.events(CHAT, body, warn_of_loss)) as events:
+            body = self._writer(options, {})(prompt)
+            with closing(self.client.stream_chat(body, _warn_of_loss)) as events:
                 for event in events:
-                    warn_of_unstreamed(event, body)
+                    _warn_of_unstreamed(event, body)
                     for choice in event["choices"]:
                         if not choice["index"] and (text := choice["delta"].get("content")):
                             yield text
 
     def vectors(self, texts: list[str], truncation: str | None) -> NDArray[np.float32]:
-        body = {"input": texts or ["."], "encoding_format": "base64"}  # None has a width too.
-        rows = self._post("/v1/embeddings", body, truncation)["data"]
-        vectors = [np.frombuffer(base64.b64decode(row["embedding"]), "<f4") for row in rows]
-        return np.array(vectors, np.float32)[: len(texts)]
+        body = {"input": texts or ["."]}  # None has a width too.
+        _, embedded = self._call(read_and_embed, body, truncation)
+        _warn_of_cuts(embedded.cut)
+        return np.array(embedded.vectors[: len(texts)], np.float32)
 
     def scores(self, query: str, documents: list[str], truncation: str | None) -> list[float]:
-        body = {"query": query, "documents": documents}
-        results = self._post("/v1/rerank", body, truncation)["results"]
-        return _in_order((result["index"], result["relevance_score"]) for result in results)
+        ranked = self._call(rank_documents, {"query": query, "documents": documents}, truncation)
+        _warn_of_cuts(ranked.get("truncated_inputs"))
+        return _in_order((row["index"], row["relevance_score"]) for row in ranked["results"])
 
-    def _post(self, path: str, body: Json, truncation: str | None) -> Json:
+    def _call(self, handler: Handler[T], body: Json, truncation: str | None) -> T:
         with _as_error():
-            answer = self.app.client.post(
-                path, body | {"model": self.app.model, "truncation": truncation}
-            )
-        if cut := answer.get("truncated_inputs"):
-            warn(f"Tokenmill cut these texts to fit the model, by index: {cut}")
-        return answer
+            own = {"model": self.client.model, "truncation": truncation}
+            return self.client.call(handler, body | own)
 
     def _replies(
         self, prompts: Iterable[Prompt], options: Options, form: Json, *, numbered: bool
     ) -> Generator[tuple[int, Reply]]:
         with _as_error():
             write = self._writer(options, form)
-            requests = ((n, CHAT, encoded(write(p))) for n, p in enumerate(prompts))
-            with closing(self.app.crowd(requests)) as responses:
-                for index, response in responses:
+            requests = ((n, complete_chat, encoded(write(p))) for n, p in enumerate(prompts))
+            with closing(self.client.crowd(requests)) as answers:
+                for index, request, answer in answers:
                     with _as_error(index if numbered else None):
-                        completion = body_of(response)
-                    if names := response.headers.get(IGNORED_FIELDS_HEADER):
-                        warn_of_loss(names)
+                        completion = raised(answer)
+                    assert isinstance(completion, dict)
+                    if names := ", ".join(request.ignored):
+                        _warn_of_loss(names)
                     yield index, _reply(completion)
 
     def _writer(self, options: Options, form: Json) -> Callable[[Prompt], Json]:
@@ -124,22 +132,22 @@ class Session:
         images = list(map(image_part, given))
         fields |= form
         if overruled := [name for name in extra if fields.get(name, extra[name]) != extra[name]]:
-            warn_of_loss(", ".join(f"extra.{name}" for name in overruled))
+            _warn_of_loss(", ".join(f"extra.{name}" for name in overruled))
 
         def body(prompt: Prompt) -> Json:
             messages = [*opening, *_messages(prompt, images)]
-            return {**extra, **fields, "model": self.app.model, "messages": messages}
+            return {**extra, **fields, "model": self.client.model, "messages": messages}
 
         return body
 
 
-def _loaded(app: LocalApp) -> LocalApp:
+def _loaded(client: LocalClient) -> LocalClient:
     try:
-        app.load()
+        client.load()
     except BaseException:
-        app.close()
+        client.close()
         raise
-    return app
+    return client
 
 
 def _messages(prompt: Prompt, images: list[Json]) -> list[Json]:
@@ -175,16 +183,16 @@ def _reply(completion: Json) -> Reply:
 
 def _validated(reply: Reply, adapter: TypeAdapter[T]) -> T:
     if reply.finish_reason == "length":
-        raise RefusedError(
+        raise RequestError(
+            "reply_cut_off",
             f"The reply was cut off after {reply.completion_tokens} tokens. Raise max_tokens or "
             "context, remove any stop, or bound the schema's strings and lists.",
-            "reply_cut_off",
         )
     try:
         return adapter.validate_json(reply.text)
     except ValidationError as error:
         problem = "The reply fails a check that its JSON schema does not state, so say it in"
-        raise RefusedError(f"{problem} the prompt. {error}", "validation_failed") from error
+        raise RequestError("validation_failed", f"{problem} the prompt. {error}") from error
 
 
 def _in_order(numbered: Iterable[tuple[int, T]]) -> list[T]:
@@ -203,13 +211,44 @@ def _as_error(index: int | None = None) -> Iterator[None]:
     place = "" if index is None else f"prompts[{index}]: "
     try:
         yield
-    except RefusedError as error:
-        message = str(error)
-        if error.code == "wrong_kind_of_model":  # The rest of it speaks of routes.
-            message = f"{message.partition('. ')[0].rstrip('.')}. Load a model of that kind."
-        raise Error(place + message, error.code) from error.__cause__
+    except WrongTaskError as error:
+        raise Error(f"{place}{error.problem} Load a model of that kind.", error.code) from None
+    except RequestError as error:
+        raise Error(place + str(error), error.code) from error.__cause__
     except EngineError as error:
         cause = error if isinstance(error, LoadError) else None  # The others say it all.
         raise Error(str(error), as_request_error(error).code) from cause
     except ConfigError as error:
         raise Error(str(error), "invalid_setting") from None
+
+
+def _warn(message: str) -> None:
+    """It points at the caller's own line."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    depth = len([*takewhile(lambda name: name.startswith(_OURS), modules)])
+    warnings.warn(message, stacklevel=depth + 1)
+
+
+def _warn_of_loss(names: str) -> None:
+    _warn(f"Tokenmill loosened or left out: {names}")
+
+
+def _warn_of_cuts(indices: list[int] | None) -> None:
+    if indices:
+        _warn(f"Tokenmill cut these texts to fit the model, by index: {indices}")
+
+
+def _warn_of_unstreamed(event: Json, asked: Json) -> None:
+    """A stream has only the first reply's text, with no `raw` to look in."""
+    is_limited = asked.keys() & {"max_tokens", "max_completion_tokens"}
+    for choice in (choice for choice in event["choices"] if choice["finish_reason"]):
+        if dropped := event.get("dropped_messages"):
+            _warn(f"Tokenmill dropped {dropped} old messages that did not fit.")
+        if choice["index"]:
+            _warn("A stream has only the first of `n` replies. Use `chat`, whose `raw` has all.")
+        elif choice["finish_reason"] == "tool_calls" or asked.get("logprobs"):
+            _warn("A stream leaves out tool calls and logprobs. Use `chat`, whose `raw` has them.")
+        elif choice["finish_reason"] == "length" and not is_limited:
+            _warn("The reply was cut off at the end of the context. Shorten the prompt.")

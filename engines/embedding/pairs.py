@@ -40,7 +40,7 @@ class Pairs:
         return self._encode(document)
 
     def _encode(self, own: str) -> list[int]:
-        encode = self._text.prompter.encode_text
+        encode = self._text.encode_text
         return encode(enough_of(own, self._text.context, encode))
 
     def joined(self, document: list[int]) -> EncoderText:

@@ -69,7 +69,7 @@ def prepare_model(
         if not (is_converted and all(map(files.has_fetched, plan.files))):
             # These fail before the long work.
             text = load_text(files, spec, choice.sizing.context, plan.sees)
-            if choice.tasks[0] == "generation" and not text.prompter.can_chat:
+            if choice.tasks[0] == "generation" and not text.templates.can_chat:
                 logger.warning("%s can only complete texts. It %s.", spec.name, LACKS_TEMPLATE)
             if isinstance(files, GgufFiles):
                 _announce_file(files, spec)
@@ -121,7 +121,7 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         loading_text = pool.submit(load_text, files, choice.spec, choice.sizing.context, sees)
         runner = open_runner(choice.sizing.context)
     text = loading_text.result()
-    if text.sight and not (isinstance(runner, SeeingRunner) and runner.vision):
+    if text.image_input and not (isinstance(runner, SeeingRunner) and runner.vision):
         text = load_text(files, choice.spec, choice.sizing.context)  # Its conversion failed.
     if isinstance(runner, Encoder):
         assert choice.recipe
@@ -140,7 +140,7 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         choice.sizing.pool.cache,
         draft_cost=draft_cost,
         queue_seconds=choice.spec.max_queue_time,
-        turn_ends=text.prompter.turn_boundary_ids(),
+        turn_ends=text.templates.turn_boundary_ids(),
         read_share=choice.sizing.plan.read_share,
         draft_model=_open_draft(choice, runner),
         prefix_folder=choice.spec.prefix_folder,
@@ -203,7 +203,7 @@ def _end_ids(files: ModelFiles, text: ModelText) -> set[int]:
     stated, older = end_ids_in(files.generation_config), files.config.end_ids
     stated |= older & text.tokenizer.special_ids if stated else older
     own = [] if text.tokenizer.eos_id is None else [text.tokenizer.eos_id]
-    return stated.union(own, text.prompter.end_of_turn_ids())
+    return stated.union(own, text.templates.end_of_turn_ids())
 
 
 class _GenerationConfig(BaseModel):

@@ -7,9 +7,9 @@ from engines.errors import FetchError, LoadError
 from engines.files.model_files import ModelFiles
 from engines.gguf.files import GgufFiles
 from engines.options import ModelSpec
-from engines.prompts.text import ModelText, Prompter
+from engines.prompts.text import ChatTemplates, ModelText
 from engines.vision.families import processor_for
-from engines.vision.sight import Sight
+from engines.vision.image_input import ImageInput
 from tokenizers_ext.errors import MissingVocabularyError
 from tokenizers_ext.files import PROCESSOR_TEMPLATE, TEMPLATE, companions, find_vocabulary
 from tokenizers_ext.tokenizer import Tokenizer
@@ -56,11 +56,13 @@ def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = Fal
     tokenizer = load_tokenizer(files, spec)
     if not (tokenizer.settings.chat_template or TEMPLATE in files.sizes or spec.chat_template):
         _fetch_template(_with_tokenizer(files), spec)
-    sight = _sight(files, spec, tokenizer) if sees else None
-    prompter = Prompter.load(tokenizer, spec.chat_template, sight.markup if sight else "")
+    image_input = _image_input(files, spec, tokenizer) if sees else None
+    templates = ChatTemplates.load(
+        tokenizer, spec.chat_template, image_input.markup if image_input else ""
+    )
     system, stops = (files.system, files.stops) if isinstance(files, GgufFiles) else ("", ())
     system = system if spec.system is None else spec.system
-    return ModelText(spec, tokenizer, prompter, context, sight, system, stops)
+    return ModelText(spec, tokenizer, templates, context, image_input, system, stops)
 
 
 def _fetch_template(files: ModelFiles, spec: ModelSpec) -> None:
@@ -70,11 +72,11 @@ def _fetch_template(files: ModelFiles, spec: ModelSpec) -> None:
         logger.warning("%s lacks its %s: %s", spec.name, PROCESSOR_TEMPLATE, error)
 
 
-def _sight(files: ModelFiles, spec: ModelSpec, tokenizer: Tokenizer) -> Sight | None:
+def _image_input(files: ModelFiles, spec: ModelSpec, tokenizer: Tokenizer) -> ImageInput | None:
     """A model that cannot be shown an image still takes texts."""
     try:
         files.fetch_any_of(PROCESSOR_TEMPLATE)
-        return Sight(processor_for(*files.image_settings, spec.max_image_tokens), tokenizer)
+        return ImageInput(processor_for(*files.image_settings, spec.max_image_tokens), tokenizer)
     except (LoadError, FetchError) as error:
         logger.warning("%s takes no images: %s", spec.name, error)
         return None

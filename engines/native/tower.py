@@ -26,7 +26,7 @@ from engines.options import ModelSpec
 from engines.system.cores import default_threads
 from engines.types import View
 from engines.vision.families import processor_for
-from engines.vision.sight import DECODING_BYTES
+from engines.vision.image_input import DECODING_BYTES
 from engines.weights.checkpoint import TensorNames
 from engines.weights.conversion import Conversion
 from engines.weights.origins import Origin

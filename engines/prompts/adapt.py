@@ -43,7 +43,7 @@ _EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 def adapt(conversation: Conversation, text: ModelText) -> Conversation:
     has_tools = bool(conversation.tools.offered)
-    template = text.prompter.template(conversation.templating.name, has_tools=has_tools)
+    template = text.templates.select(conversation.template_options.name, has_tools=has_tools)
     schema = _schema_in_words(conversation, text)
     conversation = _with_thinking(conversation, template)
     if has_tools or any(m.calls or m.role == "tool" for m in conversation.messages):
@@ -63,7 +63,7 @@ def _with_instruction(conversation: Conversation, text: str, field: str) -> Conv
 
 def _with_thinking(conversation: Conversation, template: Template) -> Conversation:
     """Each template has its own switch and levels. A variable meant for another is an alias."""
-    variables, thinking = dict(conversation.templating.variables), conversation.thinking
+    variables, thinking = dict(conversation.template_options.variables), conversation.thinking
     switch = thinking
     for name in ("enable_thinking", "thinking"):
         if isinstance(is_on := variables.get(name), bool):
@@ -84,8 +84,8 @@ def _with_thinking(conversation: Conversation, template: Template) -> Conversati
         variables = dict.fromkeys(template.thinking_switches, thinking.is_on) | variables
         if thinking.effort and template.reads("reasoning_effort") and template.efforts:
             variables.setdefault("reasoning_effort", _nearest(thinking.effort, template.efforts))
-    templating = replace(conversation.templating, variables=variables)
-    return replace(conversation, thinking=thinking, templating=templating)
+    template_options = replace(conversation.template_options, variables=variables)
+    return replace(conversation, thinking=thinking, template_options=template_options)
 
 
 def _nearest(wanted: Effort, levels: Sequence[Effort]) -> Effort:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from constraints.specs import Output
 from engines.errors import invalid_value
-from engines.prompts.tools import Toolbox
+from engines.prompts.tools import ToolSet
 
 Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
@@ -138,7 +138,7 @@ def omitted(kind: str) -> str:
 
 
 @dataclass(frozen=True)
-class Format:
+class ReplyFormat:
     """What the reply's content must be."""
 
     field: str
@@ -163,7 +163,7 @@ class Thinking:
 
 
 @dataclass(frozen=True)
-class Templating:
+class TemplateOptions:
     name: str | None = None
     """One of the model's templates."""
     variables: Mapping[str, Any] = field(default_factory=dict)
@@ -196,13 +196,13 @@ class Wording:
 @dataclass(frozen=True, eq=False)
 class Conversation:
     messages: Sequence[Message]
-    tools: Toolbox = field(default_factory=Toolbox)
-    format: Format | None = None
+    tools: ToolSet = field(default_factory=ToolSet)
+    format: ReplyFormat | None = None
     thinking: Thinking | None = None
     """None leaves it to the model."""
     continued_by: str | None = None
     """The field that makes the reply go on from the last message."""
-    templating: Templating = Templating()
+    template_options: TemplateOptions = TemplateOptions()
     truncation: Truncation | None = None
     wording: Wording = Wording()
     losses: Sequence[str] = ()

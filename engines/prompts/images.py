@@ -15,8 +15,8 @@ from engines.prompts.conversation import Conversation, Image, Message, Part, as_
 from engines.prompts.template import ChatTemplateError, Template
 from engines.types import PendingView
 from engines.vision.decoding import ImageError, ImageFile, TooManyPixelsError
+from engines.vision.image_input import ImageInput
 from engines.vision.processor import Layout
-from engines.vision.sight import Sight
 
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200},", re.IGNORECASE)
 _BASE64 = re.compile(r"[A-Za-z0-9+/_=\s-]*")
@@ -43,7 +43,7 @@ def refuse_unseen(conversation: Conversation, model: str, *, sees: bool) -> None
 
 async def load_images(
     conversation: Conversation,
-    sight: Sight,
+    image_input: ImageInput,
     pool: MemoryPool,
     owner: str,
     off_loop: Callable[[Callable[[], ImageFile]], Awaitable[ImageFile]],
@@ -52,7 +52,7 @@ async def load_images(
     most_pixels: int,
 ) -> Conversation:
     """Only the question's are demands. The history's broken and surplus ones stay as they are."""
-    demanded, processor = _in_the_question(conversation), sight.processor
+    demanded, processor = _in_the_question(conversation), image_input.processor
     if len(demanded) > most:
         problem = f"the last message has {len(demanded)} images, past the limit of {most}."
         remedy = "Ask for less, or raise max_images in the server's config."
@@ -69,7 +69,7 @@ async def load_images(
             with _blamed_on(image.field):
                 file = await off_loop(partial(_file_of, image.source or "", most_pixels))
                 layout = processor.layout(file.size, is_low=image.is_low)
-                views = await sight.views(file, layout, pool, image.field, owner)
+                views = await image_input.views(file, layout, pool, image.field, owner)
         except RequestError:
             if id(image) in demands:
                 raise
@@ -143,8 +143,8 @@ class ImageMarks:
     Anywhere else the mark comes through as text, and the image is shown right there.
     """
 
-    def __init__(self, sight: Sight | None) -> None:
-        self._sight, self._images = sight, list[LoadedImage]()
+    def __init__(self, image_input: ImageInput | None) -> None:
+        self._image_input, self._images = image_input, list[LoadedImage]()
         self._in_text, self._after_part = secret_digits(), secret_digits()
 
     def flattened(self, message: Message) -> Message:
@@ -160,9 +160,9 @@ class ImageMarks:
 
     def as_parts(self, message: Message, template: Template) -> Message:
         """A label follows each image, since a placeholder does not say which one it is."""
-        if not (self._sight and self._in_text in message.text):
+        if not (self._image_input and self._in_text in message.text):
             return message
-        if not template.takes_images(message.role, self._sight.processor.PLACEHOLDER):
+        if not template.takes_images(message.role, self._image_input.processor.PLACEHOLDER):
             return message
         first, *rest = message.text.split(self._in_text)
         parts: list[Part] = [first]
@@ -172,9 +172,9 @@ class ImageMarks:
 
     def spelled_out(self, rendered: str) -> tuple[str, list[LoadedImage]]:
         """With the images that it shows, in their order."""
-        if not ((sight := self._sight) and self._images):
+        if not ((image_input := self._image_input) and self._images):
             return rendered, []
-        label, placeholder = rf"{self._after_part}(\d{{7}})", sight.processor.PLACEHOLDER
+        label, placeholder = rf"{self._after_part}(\d{{7}})", image_input.processor.PLACEHOLDER
         labels = re.findall(label, rendered)
         if len(labels) != rendered.count(placeholder):
             raise ChatTemplateError("The model's chat template does not mark each image once.")
@@ -182,8 +182,8 @@ class ImageMarks:
 
         def spelled(found: re.Match[str]) -> str:
             shown.append(self._images[int(found[1] or next(labelled))])
-            text = sight.text_of(shown[-1].layout)
-            return text.join(sight.processor.FRAME) if found[1] else text
+            text = image_input.text_of(shown[-1].layout)
+            return text.join(image_input.processor.FRAME) if found[1] else text
 
         either = rf"{self._in_text}(\d{{7}})|{re.escape(placeholder)}"
         return re.sub(either, spelled, re.sub(label, "", rendered)), shown

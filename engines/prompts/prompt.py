@@ -31,7 +31,7 @@ class Prompt:
     conversation: Conversation
     """As the model gets it, with only the tools that it knows of."""
     template: Template
-    unused: Sequence[str]
+    losses: Sequence[str]
     """The request's fields that did not reach it."""
     dropped_messages: int | None
     """None unless truncation was asked for."""
@@ -47,7 +47,7 @@ class Prompt:
 
 def prompt_for(asked: Conversation, text: ModelText, *, must_fit: bool = True) -> Prompt:
     """May take long, so run it off the event loop."""
-    refuse_unseen(asked, text.spec.name, sees=bool(text.sight))
+    refuse_unseen(asked, text.spec.name, sees=bool(text.image_input))
     # What `fit` has tried is not done again.
     rendered = cache(lambda tried: render(tried, text))
     encoded = cache(lambda tried: _encode(rendered(tried), tried, text))
@@ -60,10 +60,10 @@ def prompt_for(asked: Conversation, text: ModelText, *, must_fit: bool = True) -
     except ChatTemplateError as error:
         error.field = asked.wording.of(error.field or "messages")
         raise
-    unused = [*map(asked.wording.of, _losses(kept, rendered(kept), text))]
+    losses = [*map(asked.wording.of, _losses(kept, rendered(kept), text))]
     dropped = _count_sent(whole) - _count_sent(kept) if asked.truncation else None
     return Prompt(
-        tuple(ids), views, _with_known_tools(kept), text.template_for(kept), unused, dropped
+        tuple(ids), views, _with_known_tools(kept), text.template_for(kept), losses, dropped
     )
 
 
@@ -80,20 +80,20 @@ def _encode(
     rendering: Rendering, conversation: Conversation, text: ModelText
 ) -> tuple[list[int], list[PlacedView]]:
     tokenizer = text.tokenizer
-    if not (ids := text.prompter.controls.encode(rendering.text)):
+    if not (ids := text.encode_text(rendering.text)):
         raise ChatTemplateError("The model's chat template made nothing of these messages.")
-    if conversation.templating.adds_special_tokens:
+    if conversation.template_options.adds_special_tokens:
         ids = [*tokenizer.opening, *ids, *tokenizer.closing]
     while ids[:2] == [tokenizer.bos_id] * 2:
         del ids[0]
     # The text has one image token for each view, which becomes as many as the view has.
     wide, placed, done = list[int](), list[PlacedView](), 0
     for view in (view for image in rendering.images for view in image.views):
-        assert text.sight
-        at = ids.index(text.sight.token_id, done)
+        assert text.image_input
+        at = ids.index(text.image_input.token_id, done)
         wide += ids[done:at]
         placed.append(PlacedView(len(wide), view))
-        wide += [text.sight.token_id] * len(view.ids)
+        wide += [text.image_input.token_id] * len(view.ids)
         done = at + 1
     return wide + ids[done:], placed
 
@@ -116,15 +116,15 @@ def _losses(conversation: Conversation, rendering: Rendering, text: ModelText) -
         if isinstance(image, LoadedImage) and id(image) in shown:
             yield from image.losses
         else:
-            yield image.field if text.sight and image.source is not None else image.name
+            yield image.field if text.image_input and image.source is not None else image.name
     yield from conversation.tools.losses
     if rendering.has_changed_roles:
         yield "messages[].role"
     with suppress(ChatTemplateError):
         yield from _unshown(conversation, text)
-    variables, template = conversation.templating.variables, text.template_for(conversation)
+    variables, template = conversation.template_options.variables, text.template_for(conversation)
     yield from (f"chat_template_kwargs.{name}" for name in variables if not template.reads(name))
-    if text.spec.chat_template and conversation.templating.name is not None:
+    if text.spec.chat_template and conversation.template_options.name is not None:
         yield "chat_template"
     yield from conversation.losses
 

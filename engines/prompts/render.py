@@ -29,7 +29,7 @@ class Rendering:
 
 def render(conversation: Conversation, text: ModelText) -> Rendering:
     template, form = text.template_for(conversation), conversation.tools.format
-    marks, escape = ImageMarks(text.sight), text.prompter.controls.escape()
+    marks, escape = ImageMarks(text.image_input), text.templates.controls.escape()
     messages = _with_reminders_in_results(map(marks.flattened, conversation.messages))
     if form and not template.takes_tools(form):
         messages, form = list(_with_tools_in_words(messages, form)), None
@@ -37,9 +37,9 @@ def render(conversation: Conversation, text: ModelText) -> Rendering:
     is_continued, end = bool(conversation.continued_by), secret_digits()
     messages = [_escaped(m, escape, is_prefill=False) for m in earlier]
     messages.append(_escaped(last, escape, is_prefill=is_continued))
-    tools, variables = escape(conversation.tools.shown), conversation.templating.variables
+    tools, variables = escape(conversation.tools.shown), conversation.template_options.variables
     variables = {name: escape(value) for name, value in variables.items()}
-    opens_reply = conversation.templating.opens_reply and not is_continued
+    opens_reply = conversation.template_options.opens_reply and not is_continued
 
     def run(messages: list[Message]) -> str:
         messages = [_as_its_model_wrote_it(m, template, form) for m in messages]

@@ -12,7 +12,7 @@ from engines.prompts import builtin
 from engines.prompts.controls import ControlTokens
 from engines.prompts.conversation import Conversation
 from engines.prompts.template import ChatTemplateError, Template
-from engines.vision.sight import Sight
+from engines.vision.image_input import ImageInput
 from tokenizers_ext.errors import MalformedConfigError
 from tokenizers_ext.files import NAMED_TEMPLATES, PROCESSOR_TEMPLATE, TEMPLATE
 from tokenizers_ext.settings import Settings, read_json
@@ -24,7 +24,7 @@ LACKS_TEMPLATE = (
 )
 
 
-class Prompter:
+class ChatTemplates:
     def __init__(
         self,
         tokenizer: Tokenizer,
@@ -63,7 +63,7 @@ class Prompter:
     def can_chat(self) -> bool:
         return bool(self._in_use)
 
-    def template(self, name: str | None = None, *, has_tools: bool = False) -> Template:
+    def select(self, name: str | None = None, *, has_tools: bool = False) -> Template:
         names = ", ".join(self._named)
         if name is not None and name not in self._named:
             remedy = f"Use one of: {names}." if names else "This model has none, so remove it."
@@ -81,9 +81,6 @@ class Prompter:
                 "chat_template",
             )
         raise ChatTemplateError(f"This model {LACKS_TEMPLATE}.")
-
-    def encode_text(self, text: str) -> list[int]:
-        return self.controls.encode(text)
 
     def end_of_turn_ids(self) -> set[int]:
         """The control tokens that close an assistant's turn. Config files often leave them out."""
@@ -114,20 +111,24 @@ class Prompter:
 class ModelText:
     spec: ModelSpec
     tokenizer: Tokenizer
-    prompter: Prompter
+    templates: ChatTemplates
     context: int
     """The most tokens in a prompt and its reply."""
-    sight: Sight | None = None
+    image_input: ImageInput | None = None
     """None unless its engine encodes images."""
     system: str = ""
     """For a conversation that has no system message."""
     stops: tuple[str, ...] = ()
     """For free text, where a request has none."""
 
+    def encode_text(self, text: str) -> list[int]:
+        """With no template. Control tokens in it stay text."""
+        return self.templates.controls.encode(text)
+
     def template_for(self, conversation: Conversation) -> Template:
         """Of a conversation that has been adapted."""
         has_tools = bool(conversation.tools.shown)
-        return self.prompter.template(conversation.templating.name, has_tools=has_tools)
+        return self.templates.select(conversation.template_options.name, has_tools=has_tools)
 
     def call_format(self, template: Template) -> CallFormat:
         lfm2 = FORMATS["lfm2"]

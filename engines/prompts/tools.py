@@ -34,7 +34,7 @@ class Tool:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ToolChoice:
     field: str = "tool_choice"
     mode: Literal["none", "auto", "required", "one"] = "auto"
     names: Collection[str] | None = None
@@ -47,9 +47,9 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Toolbox:
+class ToolSet:
     offered: Mapping[str, Tool] = field(default_factory=dict)
-    choice: Choice = Choice()
+    choice: ToolChoice = ToolChoice()
     losses: Sequence[str] = ()
     """The fields of what was loosened or left out."""
     field: str = "tools"
@@ -59,7 +59,7 @@ class Toolbox:
 
     @classmethod
     def of(
-        cls, sent: Iterable[tuple[str, Tool | None]], choice: Choice, field: str = "tools"
+        cls, sent: Iterable[tuple[str, Tool | None]], choice: ToolChoice, field: str = "tools"
     ) -> Self:
         """Each tool comes with its field. None is one that only another server could run."""
         offered: dict[str, Tool] = {}
@@ -83,11 +83,11 @@ class Toolbox:
         # Nothing could find them if all were deferred, and a choice must be open to the model.
         for name in offered if all(t.is_deferred for t in offered.values()) else choice.names or ():
             offered[name] = replace(offered[name], is_deferred=False)
-        toolbox = cls(offered, choice, losses, field)
-        if choice.is_forced and not toolbox.callable:
+        tools = cls(offered, choice, losses, field)
+        if choice.is_forced and not tools.callable:
             problem = "it demands a call, but there is no tool to call."
             raise invalid_value(choice.field, problem + foreign)
-        return toolbox
+        return tools
 
     @property
     def callable(self) -> list[specs.Tool]:

@@ -36,7 +36,7 @@ class Entry:
     def sees(self) -> bool:
         """False until it has been planned. A load may still find its processor's files wanting."""
         if self.model:
-            return bool(self.model.text.sight)
+            return bool(self.model.text.image_input)
         return bool(self.choice and self.choice.sizing.plan.sees)
 
     @property

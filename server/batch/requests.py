@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from server.client.client import CHAT, encoded
-from server.client.errors import RefusedError
+from engines.errors import RequestError
+from server.client.bodies import encoded
 from server.config.problems import ConfigError
 
-_URLS = (CHAT, "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/rerank")
+_URLS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings", "/v1/rerank")
 _KEYS = ("custom_id", "method", "url", "body")
 _MOST_NAMES = 100
 
@@ -27,7 +27,7 @@ class Line:
     url: str = ""
     body: bytes = b""
     model: Any = None
-    problem: RefusedError | None = None
+    problem: RequestError | None = None
     """Why it cannot be sent."""
     unknown_keys: tuple[str, ...] = ()
 
@@ -42,7 +42,7 @@ class Requests:
         """By line number. A blank line has 0."""
         self.models: set[str | None] = set()
         """Some of those that good lines name."""
-        self.first_problem: RefusedError | None = None
+        self.first_problem: RequestError | None = None
         ids, numbers = array("Q"), array("Q")
         for number, text in self._texts():
             self.digests.append(self._digest(text))
@@ -87,7 +87,7 @@ class Requests:
 
     def _read(self, number: int, text: bytes) -> Line:
         def bad(code: str, problem: str, custom_id: str | None = None) -> Line:
-            return Line(number, custom_id, problem=RefusedError(f"Line {number} {problem}", code))
+            return Line(number, custom_id, problem=RequestError(code, f"Line {number} {problem}"))
 
         try:
             request = json.loads(text.decode())
@@ -114,7 +114,7 @@ class Requests:
 def _repeated(line: Line) -> Line:
     """With no id of its own, or a reader would take it for the first one's result."""
     problem = f"Line {line.number} repeats the custom_id {line.custom_id!r}. Give it its own."
-    return Line(line.number, problem=RefusedError(problem, "duplicate_custom_id"))
+    return Line(line.number, problem=RequestError("duplicate_custom_id", problem))
 
 
 def _hash(content: bytes) -> int:

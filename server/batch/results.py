@@ -11,10 +11,10 @@ from typing import BinaryIO, NamedTuple
 
 from filelock import FileLock, Timeout
 
+from engines.errors import RequestError
 from server.batch.requests import Line, Requests
-from server.client.client import Json
-from server.client.errors import RefusedError
 from server.config.problems import ConfigError
+from server.core.validation import Json
 
 # An id holds its format's version, its request's line number, and that line's digest.
 _ID = "batch_req_1_{}_{:016x}"
@@ -81,7 +81,7 @@ class Results:
         self,
         line: Line,
         response: Json | None,
-        refusal: RefusedError | None,
+        refusal: RequestError | None,
         run: Run | None = None,
     ) -> None:
         result: Json = {

@@ -9,9 +9,12 @@ from typing import Any
 import jsonschema_rs
 from PIL import Image, ImageDraw
 
+from server.apis.openai.chat.completion import complete_chat
+from server.apis.openai.completions import complete_text
 from server.check.subject import Subject, quoted
 from server.client.bodies import held_to, image_part, user_message
-from server.client.client import CHAT, Json
+from server.core.context import Answer, Handler
+from server.core.validation import Json
 from server.report import FaultError, Row, SkippedError, checked
 
 _REPLY_TOKENS = 200
@@ -40,7 +43,7 @@ def reply_rows(subject: Subject) -> Iterator[Row]:
 
 def _ending(subject: Subject) -> str:
     subject.need_template()
-    template = subject.text.prompter.template()
+    template = subject.text.templates.select()
     marker = next(iter(template.text_after_a_reply().split()), "")
     for question in _QUESTIONS:
         reply = _chat(subject, [user_message(question)])
@@ -61,7 +64,7 @@ def _recall(subject: Subject) -> str:
     listed, word = ", ".join(WORDS), f"({'|'.join(sorted(WORDS))})"
     fields: Json = {"structured_outputs": {"regex": f" ?{word}(, {word}){{{len(WORDS) - 1}}}"}}
     prompt = f"A list of words: {listed}.\nThe same list again:"
-    replies = [_choice(subject, "/v1/completions", prompt=prompt, **fields)["text"]]
+    replies = [_choice(subject, complete_text, prompt=prompt, **fields)["text"]]
     if subject.abilities.template:  # Some models make sense only in a chat.
         asked = user_message(f"Repeat these words in the same order: {listed}")
         replies.append(_chat(subject, [asked], **fields)["message"]["content"] or "")
@@ -78,7 +81,7 @@ def _schema(subject: Subject) -> str:
     if subject.abilities.template:
         content = _chat(subject, [user_message(asked)], **held_to(_SCHEMA))["message"]["content"]
     else:
-        content = _choice(subject, "/v1/completions", prompt=asked, **held_to(_SCHEMA))["text"]
+        content = _choice(subject, complete_text, prompt=asked, **held_to(_SCHEMA))["text"]
     return f"Kept: {_valid(content or '')}"
 
 
@@ -136,11 +139,13 @@ def _valid(written: str) -> str:
 def _chat(subject: Subject, messages: list[Json], **fields: Any) -> Json:
     """Thinking is cut short, or it could take all of a reply's tokens."""
     effort: Json = {"reasoning_effort": "none"} if subject.abilities.thinks else {}
-    return _choice(subject, CHAT, messages=messages, **effort, **fields)
+    return _choice(subject, complete_chat, messages=messages, **effort, **fields)
 
 
-def _choice(subject: Subject, path: str, max_tokens: int = _REPLY_TOKENS, **fields: Any) -> Json:
-    reply = subject.post(path, temperature=0, max_tokens=max_tokens, **fields)
+def _choice(
+    subject: Subject, handler: Handler[Answer], max_tokens: int = _REPLY_TOKENS, **fields: Any
+) -> Json:
+    reply = subject.ask(handler, temperature=0, max_tokens=max_tokens, **fields)
     choice: Json = reply["choices"][0]
     if choice["finish_reason"] == "length" and reply["usage"]["completion_tokens"] < max_tokens:
         raise subject.short_context()

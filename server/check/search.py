@@ -8,6 +8,8 @@ import numpy as np
 from engines.embedding.embedder import Embedder
 from engines.embedding.pairs import Pairs
 from engines.types import Encoder, EncoderText
+from server.apis.openai.embeddings import create_embeddings
+from server.apis.openai.rerank import rank_documents
 from server.check.measures import Bounds, Floats, bounds_of, cosine_summary, cosines, logit_summary
 from server.check.subject import Subject
 from server.report import FaultError, Row, checked
@@ -30,13 +32,13 @@ def search_rows(subject: Subject) -> Iterator[Row]:
 
 
 def vectors_of(subject: Subject, texts: Sequence[str]) -> Floats:
-    rows = subject.post("/v1/embeddings", input=texts, truncation="auto")["data"]
+    rows = subject.ask(create_embeddings, input=texts, truncation="auto")["data"]
     return np.array([row["embedding"] for row in rows], np.float32)
 
 
 def scores_of(subject: Subject, query: str, documents: Sequence[str]) -> list[float]:
     """In the documents' order."""
-    results = subject.post("/v1/rerank", query=query, documents=documents, truncation="auto")
+    results = subject.ask(rank_documents, query=query, documents=documents, truncation="auto")
     return [r["relevance_score"] for r in sorted(results["results"], key=lambda r: r["index"])]
 
 

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from engines.errors import RequestError
 from engines.loading.choice import Choice
 from engines.prompts.text import ModelText
-from server.client.client import Client, Json
-from server.client.errors import RefusedError
+from server.apis.openai.tokens import tokenize
+from server.client.local import LocalClient
 from server.core.abilities import Abilities
+from server.core.context import Answer, Handler
+from server.core.validation import Json
 from server.report import SkippedError
 
 _QUOTED_CHARACTERS = 40
@@ -15,22 +18,24 @@ _QUOTED_CHARACTERS = 40
 
 @dataclass(frozen=True)
 class Subject:
-    client: Client
+    client: LocalClient
     choice: Choice
     text: ModelText
     abilities: Abilities
 
-    def post(self, path: str, **body: Any) -> Json:
+    def ask(self, handler: Handler[Answer], **body: Any) -> Json:
         try:
-            return self.client.post(path, {"model": self.choice.spec.name, **body})
-        except RefusedError as error:
+            answer = self.client.call(handler, {"model": self.choice.spec.name, **body})
+        except RequestError as error:
             if error.code == "context_length_exceeded":
                 raise self.short_context() from error
             raise
+        assert isinstance(answer, dict)
+        return answer
 
     def tokens(self, **body: Any) -> list[int]:
         """Of a `prompt`, or of `messages`."""
-        return list(self.post("/tokenize", **body)["tokens"])
+        return list(self.ask(tokenize, **body)["tokens"])
 
     def need_template(self) -> None:
         if not self.abilities.template:

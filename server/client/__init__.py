@@ -1,1 +1,1 @@
-"""Asking the app, in this process or at a server: for the commands and the library."""
+"""Asking the core in this process, or a server that runs: for the commands and the library."""

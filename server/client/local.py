@@ -1,42 +1,43 @@
-"""The server's own app on a thread of this process, with no port."""
+"""The core on a thread of this process, behind calls that block."""
 
 import asyncio
 import atexit
+import logging
 import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Generator, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-import httpx
-
-from engines.errors import EngineError
+from engines.errors import EngineError, RequestError, as_request_error
 from engines.loading.choice import Choice
 from engines.loading.memory import Memory
 from engines.prompts.text import ModelText
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.system.memory import return_freed_memory
-from server.app import create_app
-from server.client.call import Call, closed_error, exiting_error, take
-from server.client.client import Client
-from server.client.errors import RefusedError
+from server.apis.openai.chat.completion import complete_chat
+from server.client.bodies import OnLoss, encoded
 from server.config.specs import Config
+from server.core.abilities import planned
+from server.core.context import Handler, RequestContext
+from server.core.service import FOR_LARGE, Service
+from server.core.validation import Json
 
+logger = logging.getLogger("tokenmill")
+
+T = TypeVar("T")
 Tag = TypeVar("Tag")
 
+_WAKE_SECONDS = 0.2  # On Windows, Ctrl-C ends no wait.
 # These guard a server against its callers. Here the caller is the operator.
-_UNGUARDED = {
-    "api_keys": [],
-    "admin_keys": [],
-    "max_body_size": sys.maxsize,
-    "max_json_values": sys.maxsize,
-    "max_inputs": sys.maxsize,
-}
+_UNGUARDED = dict.fromkeys(["max_body_size", "max_json_values", "max_inputs"], sys.maxsize)
 _PATIENT = {"max_queue_time": None, "max_queue_length": sys.maxsize}
 # A server fills its budget with old prompts, for clients that come back. A batch's do not.
 _MOST_IDLE_BYTES = 128 * 10**6
@@ -47,7 +48,7 @@ def _unguarded(config: Config) -> Config:
     return replace(config, settings=settings, overrides={**config.overrides, **_PATIENT})
 
 
-class LocalApp:
+class LocalClient:
     """Its methods block, and may be called from any thread but its own."""
 
     def __init__(self, config: Config, model: str | None = None) -> None:
@@ -62,11 +63,9 @@ class LocalApp:
         if model:
             self._registry.check_names()
         self._registry.is_preloading = True  # A failed load reaches its caller, and not the log.
-        self._app = create_app(self._registry, config, loopback=False, is_embedded=True)
-        self.client = Client(lambda *request: self._start(*request).response())
+        self._service = Service(self._registry, config)
         # Windows' own kind of loop would take the program's signals.
         self._loop, self._process = asyncio.SelectorEventLoop(), os.getpid()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._stopping = asyncio.Event()
         self._is_stopped = False
         self._turn = threading.RLock()  # The garbage collector may call `stop` while it is held.
@@ -79,61 +78,70 @@ class LocalApp:
 
     def load(self) -> tuple[Choice, ModelText]:
         """Raises the engine's own error, which unlike the API's may name folders."""
-        outcome = SimpleQueue[tuple[Choice, ModelText] | Exception]()
 
-        async def loading() -> None:
-            result: tuple[Choice, ModelText] | Exception = closed_error()
-            try:
-                async with self._registry.lease(self.model) as model:
-                    if choice := self._registry.entry(self.model).choice:
-                        result = choice, model.text
-            except Exception as error:
-                result = error
-            finally:
-                outcome.put(result)
+        async def loading() -> tuple[Choice, ModelText]:
+            async with self._registry.lease(self.model) as model:
+                choice = self._registry.entry(self.model).choice
+                assert choice
+                return choice, model.text
 
-        self._spawn(loading)
-        if isinstance(loaded := take(outcome), Exception):
-            raise loaded
+        loaded = _wait(self._spawn(loading))
         # After the load, so that it runs before the finalizers that close a running engine's files.
         atexit.register(self.close)
         return loaded
 
-    def choice_of(self, name: str) -> Choice | None:
-        """How a model runs, or would. None if it cannot."""
-        outcome = SimpleQueue[Choice | None]()
+    def plan(self) -> Choice | None:
+        """How its model would run."""
+        return _wait(self._spawn(partial(planned, self._registry, self.model))).choice
 
-        async def planning() -> None:
-            choice = None
-            try:
-                with suppress(EngineError):
-                    if not self._registry.entry(name).choice:
-                        await self._registry.plan(name)
-                    choice = self._registry.entry(name).choice
-            finally:
-                outcome.put(choice)
-
-        self._spawn(planning)
-        return take(outcome)
+    def call(self, handler: Handler[T], body: Json) -> T:
+        _, future = self._start(handler, encoded(body))
+        return raised(_wait(future))
 
     def crowd(
-        self, requests: Iterable[tuple[Tag, str, bytes]]
-    ) -> Generator[tuple[Tag, httpx.Response]]:
-        """Posts each body to its path, many at once, and yields responses as they end."""
+        self, calls: Iterable[tuple[Tag, Handler[T], bytes]]
+    ) -> Generator[tuple[Tag, RequestContext, T | RequestError]]:
+        """Runs many at once, and yields each one's answer or refusal as it ends."""
         # Twice the slots, so that the next prompt is ready when one comes free.
         size = 2 * max(spec.max_sequences for spec in self.catalog.all().values())
-        waiting, ended, tags = iter(requests), SimpleQueue[Call](), dict[Call, Tag]()
+        waiting, ended = iter(calls), SimpleQueue[Future[T | RequestError]]()
+        running: dict[Future[T | RequestError], tuple[Tag, RequestContext]] = {}
         try:
             while True:
-                for tag, path, body in islice(waiting, size - len(tags)):
-                    tags[self._start("POST", path, body, ended.put)] = tag
-                if not tags:
+                for tag, handler, body in islice(waiting, size - len(running)):
+                    request, future = self._start(handler, body)
+                    running[future] = tag, request
+                    future.add_done_callback(ended.put)
+                if not running:
                     return
-                call = take(ended)
-                yield tags.pop(call), call.response()
+                future = _take(ended)
+                yield *running.pop(future), _result(future)
         finally:
-            for call in tags:
-                call.close()
+            for future in running:
+                future.cancel()
+
+    def stream_chat(self, body: Json, on_loss: OnLoss) -> Generator[Json]:
+        items = SimpleQueue[Json | str | None]()
+
+        async def relay(request: RequestContext) -> None:
+            chunks = await complete_chat(request)
+            assert not isinstance(chunks, dict)
+            if request.ignored:
+                items.put(", ".join(request.ignored))
+            async for chunk in chunks:
+                items.put(chunk)
+
+        _, future = self._start(relay, encoded(body | {"stream": True}))
+        try:
+            future.add_done_callback(lambda _: items.put(None))
+            while item := _take(items):
+                if isinstance(item, str):
+                    on_loss(item)
+                else:
+                    yield item
+            raised(_result(future))
+        finally:
+            future.cancel()
 
     def stop(self) -> None:
         """Like `close`, without waiting."""
@@ -156,26 +164,22 @@ class LocalApp:
         self.close()
 
     def _start(
-        self, method: str, path: str, body: bytes, on_end: Callable[[Call], object] | None = None
-    ) -> Call:
-        call = Call(self._loop, method, path, body)
-        self._spawn(lambda: call.run(self._app, on_end))
-        return call
+        self, handler: Handler[T], body: bytes
+    ) -> tuple[RequestContext, Future[T | RequestError]]:
+        request = RequestContext(self._service)
+        request.receive(body)
+        return request, self._spawn(partial(_answer, request, handler))
 
-    def _spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        def begin() -> None:
-            self._tasks.add(task := self._loop.create_task(work()))
-            task.add_done_callback(self._tasks.discard)
-
+    def _spawn(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         if os.getpid() != self._process:
             problem = "A model's threads do not survive a fork."
-            raise RefusedError(f"{problem} Load it in the process that uses it.", "forked")
+            raise RequestError("forked", f"{problem} Load it in the process that uses it.")
         if not threading.main_thread().is_alive():
-            raise exiting_error()
+            raise _exiting_error()
         with self._turn:  # So that all work begins before the end does, and is told of it.
             if self._is_stopped:
-                raise closed_error()
-            self._loop.call_soon_threadsafe(begin)
+                raise _closed_error()
+            return asyncio.run_coroutine_threadsafe(work(), self._loop)
 
     def _run(self) -> None:
         # Not asyncio.run or Registry.close: both need new threads, and an exiting Python has none.
@@ -208,3 +212,65 @@ class LocalApp:
         for reclaim in reclaims:
             with suppress(RuntimeError):  # A device's own thread is gone once Python exits.
                 reclaim()
+
+
+def raised(answer: T | RequestError) -> T:
+    if isinstance(answer, RequestError):
+        raise answer
+    return answer
+
+
+async def _answer(request: RequestContext, handler: Handler[T]) -> T | RequestError:
+    record = request.record
+    try:
+        async with request:
+            answer = await request.run(handler)
+        record.is_complete = True
+        return answer
+    except Exception as failure:
+        record.error = error = as_request_error(failure)
+        if error.is_fault and not _threads_take_work():
+            return _exiting_error()
+        if not isinstance(failure, EngineError | RequestError):
+            logger.exception("A request failed")
+        return error
+    finally:
+        record.log(record.outcome)
+        if kept := record.error:  # Its frames would keep the model in memory after `close`.
+            kept.__traceback__ = kept.__cause__ = kept.__context__ = None
+
+
+def _threads_take_work() -> bool:
+    """At Python's exit they stop, a little before the main thread counts as ended."""
+    with suppress(RuntimeError):
+        return bool(FOR_LARGE.submit(lambda: None))
+    return False
+
+
+def _take(queue: SimpleQueue[T]) -> T:
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=_WAKE_SECONDS)
+
+
+def _wait(future: Future[T]) -> T:
+    try:
+        future.add_done_callback((ended := SimpleQueue[Future[T]]()).put)
+        return _result(_take(ended))
+    finally:
+        future.cancel()
+
+
+def _result(future: Future[T]) -> T:
+    if future.cancelled():
+        raise _closed_error()
+    return future.result()
+
+
+def _closed_error() -> RequestError:
+    return RequestError("closed", "The model is closed. Load it again.")
+
+
+def _exiting_error() -> RequestError:
+    problem = "Python is exiting, since the main thread has ended."
+    return RequestError("closed", f"{problem} Join the threads that use a model before that.")

@@ -1,45 +1,91 @@
 """A server that is already running."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import httpx
 import psutil
 
-from server.client.client import Client, Json
-from server.client.errors import RefusedError
+from engines.errors import RequestError
+from server.client.bodies import OnLoss, encoded
 from server.config.problems import ConfigError
 from server.config.specs import Config
+from server.core.validation import Json
 from server.http.address import local_url
+from server.http.wire import IGNORED_FIELDS_HEADER
 
 _SECONDS_TO_ANSWER, _SECONDS_TO_LOOK = 10, 2
+_LATE_LOSS = f": {IGNORED_FIELDS_HEADER}: "  # In a stream that was slow to begin.
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
-class Server(Client):
+class Server:
     def __init__(self, config: Config, url: str, patience: float) -> None:
-        self.url, key = url, _key_for(url, config)
+        self.url, self._patience, key = url, patience, _key_for(url, config)
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        self.http = http = httpx.Client(headers=headers, trust_env=False)
+        self.http = httpx.Client(headers=headers, trust_env=False)
 
-        def send(method: str, path: str, body: bytes) -> httpx.Response:
-            # A reply may take any time. A list comes at once.
-            timeout = httpx.Timeout(patience, read=patience if method == "GET" else None)
-            request = http.build_request(method, self.url + path, content=body, timeout=timeout)
-            return http.send(request, stream=True)
+    def get(self, path: str) -> Json:
+        return _body_of(self.http.get(self.url + path, timeout=self._patience))
 
-        super().__init__(send)
+    def post(self, path: str, body: Json) -> Json:
+        with self._posting(path, body) as response:
+            return _body_of(response)
+
+    def events(self, path: str, body: Json, on_loss: OnLoss = lambda _: None) -> Generator[Json]:
+        """Closing it hangs up, which stops the work."""
+        with self._posting(path, body) as response:
+            if not response.is_success:
+                _body_of(response)
+            if names := response.headers.get(IGNORED_FIELDS_HEADER):
+                on_loss(names)
+            for line in response.iter_lines():
+                if line == "data: [DONE]":
+                    return
+                if line.startswith(_LATE_LOSS):
+                    on_loss(line.removeprefix(_LATE_LOSS))
+                if line.startswith("data: {"):
+                    event = json.loads(line.removeprefix("data: "))
+                    if "error" in event:
+                        raise RequestError(event["error"]["code"], event["error"]["message"])
+                    yield event
+        raise RequestError("broke_off", "The reply broke off. Try again.")
+
+    def stream_chat(self, body: Json, on_loss: OnLoss) -> Generator[Json]:
+        try:
+            yield from self.events("/v1/chat/completions", body | {"stream": True}, on_loss)
+        except httpx.TransportError as error:
+            message = f"The server went away ({error}). Try again once it is back."
+            raise RequestError("broke_off", message) from error
 
     def models(self) -> list[Json]:
         match self.get("/v1/models"):
             case {"data": [{"owned_by": "tokenmill"}, *_] as rows}:
                 return list(rows)
         message = f"What answers at {self.url} is not Tokenmill. Check the address."
-        raise RefusedError(message, "not_tokenmill")
+        raise RequestError("not_tokenmill", message)
 
     def resident(self) -> list[Json]:
         """Loaded or loading, each under its own name."""
         return [m for m in self.models() if m["state"] != "unloaded" and not m["alias_of"]]
+
+    def _posting(self, path: str, body: Json) -> AbstractContextManager[httpx.Response]:
+        timeout = httpx.Timeout(self._patience, read=None)  # A reply may take any time.
+        return self.http.stream("POST", self.url + path, content=encoded(body), timeout=timeout)
+
+
+def _body_of(response: httpx.Response) -> Json:
+    content = response.read()
+    try:
+        body = dict(json.loads(content))
+        if response.is_success:
+            return body
+        refusal = RequestError(body["error"]["code"], str(body["error"]["message"]))
+    except (ValueError, LookupError, TypeError):  # Such as a proxy's page.
+        problem = f"What answers there is not Tokenmill (status {response.status_code})."
+        refusal = RequestError("not_tokenmill", f"{problem} Check the address.")
+    raise refusal
 
 
 def _key_for(url: str, config: Config) -> str | None:
@@ -75,7 +121,7 @@ def connected(
         raise ConfigError(
             f"No server answers at {url} ({error}). Run `tokenmill serve`, or give --url."
         ) from error
-    except RefusedError as error:
+    except RequestError as error:
         has_keys = settings.api_keys or settings.admin_keys
         if error.code == "invalid_api_key" and has_keys and not _key_for(url, config):
             raise ConfigError(
@@ -97,5 +143,5 @@ def _answers(server: Server) -> bool:
         return bool(server.models())
     except (httpx.HTTPError, httpx.InvalidURL):
         return False
-    except RefusedError as error:
+    except RequestError as error:
         return error.code == "invalid_api_key"  # Its next request then says so.

@@ -9,21 +9,21 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-import httpx
-
-from engines.errors import UnknownModelError
+from engines.errors import RequestError, UnknownModelError
 from engines.files.progress import Meter
 from engines.gguf.files import GgufFiles
+from engines.loading.choice import Choice
 from engines.registry.catalog import Catalog
 from engines.system.memory import use_one_heap
+from server.apis.openai.dialect import OPENAI
 from server.batch.requests import Line, Requests
 from server.batch.results import Results, Run, open_results
-from server.client.client import body_of
-from server.client.errors import RefusedError
-from server.client.local import LocalApp
+from server.client.local import LocalClient
 from server.config.problems import ConfigError
 from server.config.specs import Config
-from server.http.wire import IGNORED_FIELDS_HEADER, REQUEST_ID_HEADER
+from server.core.context import Handler, RequestContext
+from server.core.validation import Json
+from server.http.wire import status_of
 from server.terminal.output import aside
 
 logger = logging.getLogger("tokenmill")
@@ -31,26 +31,27 @@ logger = logging.getLogger("tokenmill")
 # No fault of the line's, so it stays to be done.
 _CANNOT_LOAD = ("fetch_failed", "insufficient_memory", "load_failed")
 _MOST_WARNINGS = 20
+_HANDLERS = {operation.path: operation.handler for operation in OPENAI.operations}
 
 
 def run(config: Config, source: Path, target: Path, model: str | None) -> None:
     use_one_heap()
     logger.setLevel(logging.WARNING)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    started, app = time.monotonic(), LocalApp(config, model)
+    started, client = time.monotonic(), LocalClient(config, model)
     try:
-        requests = Requests(source, model and app.model)
-        _check_any_can_run(requests, app.catalog)
+        requests = Requests(source, model and client.model)
+        _check_any_can_run(requests, client.catalog)
         if model and not target.exists():  # So that a wrong name leaves no file behind.
-            app.load()
+            client.load()
         with open_results(target, requests) as results:
             if (before := results.count) < requests.count:
                 if model:
-                    if conflict := _conflict(_run_of(app, app.model), results):
+                    if conflict := _conflict(_run_of(client.model, client.plan()), results):
                         raise ConfigError(str(conflict))
-                    app.load()
+                    client.load()
                 with Meter("Requests", requests.count, before, unit="line") as meter:
-                    _Batch(app, results, meter).answer(requests.without(results.done))
+                    _Batch(client, results, meter).answer(requests.without(results.done))
     except OSError as error:
         raise ConfigError(
             f"Cannot use {error.filename or target}: {error.strerror}. Mend that, and the same "
@@ -59,7 +60,7 @@ def run(config: Config, source: Path, target: Path, model: str | None) -> None:
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         raise
-    app.close()
+    client.close()
     earlier = f", {before:,} of them from an earlier run" if before else ""
     print(
         f"Results in {target}: {results.count:,}{earlier}. {results.failed:,} failed. "
@@ -84,49 +85,50 @@ def _check_any_can_run(requests: Requests, catalog: Catalog) -> None:
         raise ConfigError(f"{unknown[0]} Or give --model, which replaces each line's own.")
 
 
-def _run_of(app: LocalApp, name: object) -> Run | None:
-    if not (isinstance(name, str) and (choice := app.choice_of(name))):
+def _run_of(name: str, choice: Choice | None) -> Run | None:
+    if not choice:
         return None
     files, (engine, dtype, _) = choice.files, choice.outcome
     system = files.system if isinstance(files, GgufFiles) else ""
     identity = repr((files.fingerprint(), files.identity, system, choice.spec.system))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    return Run(app.catalog.resolve(name).name, engine, dtype, digest)
+    return Run(name, engine, dtype, digest)
 
 
-def _conflict(run: Run | None, results: Results) -> RefusedError | None:
+def _conflict(run: Run | None, results: Results) -> RequestError | None:
     """Also with the same flags: short of memory, `auto` comes to another dtype."""
     if not run or (earlier := results.runs.get(run.model, run)) == run:
         return None
     if earlier.digest != run.digest:
-        return RefusedError(
+        return RequestError(
+            "mixed_results",
             f"The weights or the system message of {run.model} have changed since the results so "
             "far. Name a new file for the results.",
-            "mixed_results",
         )
-    return RefusedError(
+    return RequestError(
+        "mixed_results",
         f"The results so far are of {run.model} as {earlier.dtype} on {earlier.engine}, and it "
         f"would now run as {run.dtype} on {run.engine}. Name a new file for the results, or give "
         f"--engine {earlier.engine} --dtype {earlier.dtype}.",
-        "mixed_results",
     )
 
 
 class _Batch:
-    def __init__(self, app: LocalApp, results: Results, meter: Meter) -> None:
-        self._app, self._results, self._meter = app, results, meter
-        self._put_off: list[tuple[Line, RefusedError]] = []
-        self._given_up: list[tuple[object, RefusedError]] = []
+    def __init__(self, client: LocalClient, results: Results, meter: Meter) -> None:
+        self._client, self._results, self._meter = client, results, meter
+        self._put_off: list[tuple[Line, RequestError]] = []
+        self._given_up: list[tuple[object, RequestError]] = []
         """Models, as lines name them."""
         self._warned: set[str] = set()
+        self._runs: dict[str, tuple[Choice | None, Run | None]] = {}
 
     def answer(self, lines: Iterator[Line]) -> None:
         """A model that did not fit beside another gets its turn once that one is idle."""
         again: list[Line] = []
         while True:
             before, first = self._results.count, iter(again)
-            for line, response in self._app.crowd(self._to_send(chain(first, lines))):
-                self._record(line, response)
+            for line, request, answer in self._client.crowd(self._to_send(chain(first, lines))):
+                self._record(line, request, answer)
             if not self._put_off:
                 break
             if self._results.count == before:
@@ -139,34 +141,39 @@ class _Batch:
                 f"{failures} The same command then goes on from here. Other lines are done."
             )
 
-    def _to_send(self, lines: Iterator[Line]) -> Iterator[tuple[Line, str, bytes]]:
+    def _to_send(self, lines: Iterator[Line]) -> Iterator[tuple[Line, Handler[Json], bytes]]:
         while not self._put_off and (line := next(lines, None)):
             if line.problem:
                 self._results.write(line, None, line.problem)
                 self._meter.update()
             elif all(line.model != model for model, _ in self._given_up):
-                yield line, line.url, line.body
+                yield line, _HANDLERS[line.url], line.body
 
-    def _record(self, line: Line, response: httpx.Response) -> None:
-        try:
-            body, refusal = body_of(response), None
-        except RefusedError as error:
-            if error.code in _CANNOT_LOAD:
-                self._put_off.append((line, error))
-                return
-            body, refusal = response.json(), error
-        run = None if refusal else _run_of(self._app, line.model or body.get("model"))
+    def _run(self, named: str, choice: Choice | None) -> Run | None:
+        """Worked out once for each load."""
+        name = self._client.catalog.resolve(named).name
+        if name not in self._runs or self._runs[name][0] is not choice:
+            self._runs[name] = choice, _run_of(name, choice)
+        return self._runs[name][1]
+
+    def _record(self, line: Line, request: RequestContext, answer: Json | RequestError) -> None:
+        if not isinstance(answer, RequestError):
+            status, body, refusal = 200, answer, None
+            run = self._run(answer["model"], request.choice)
+        elif answer.code in _CANNOT_LOAD:
+            self._put_off.append((line, answer))
+            return
+        else:
+            refusal, run = OPENAI.explain(answer), None
+            status, body = status_of(refusal), OPENAI.error_body(refusal, request.record.id)
         if conflict := _conflict(run, self._results):
             self._given_up.append((line.model, conflict))
             return
-        head = {
-            "status_code": response.status_code,
-            "request_id": response.headers[REQUEST_ID_HEADER],
-        }
-        self._results.write(line, head | {"body": body}, refusal, run)
+        response = {"status_code": status, "request_id": request.record.id, "body": body}
+        self._results.write(line, response, refusal, run)
         self._meter.update()
         beside = (f"{key[:100]!r} outside its body" for key in line.unknown_keys)
-        names = ", ".join([*response.headers.get_list(IGNORED_FIELDS_HEADER), *beside])
+        names = ", ".join([*([] if refusal else request.ignored), *beside])
         if names and names not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(names)
             logger.warning("Line %d, and any like it: loosened or left out %s", line.number, names)

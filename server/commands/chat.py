@@ -3,7 +3,7 @@
 from server.client.remote import connected
 from server.config.specs import Config
 from server.terminal.chat import Chat
-from server.terminal.reply import show_load
+from server.terminal.display import show_load
 
 
 def run(
@@ -12,4 +12,4 @@ def run(
     with connected(config, url) as server:
         name = model or server.models()[0]["id"]
         show_load(server, name)
-        Chat(server, {"model": name}, system).hold(keeps_history=not no_history)
+        Chat(server.stream_chat, {"model": name}, system).hold(keeps_history=not no_history)

@@ -13,15 +13,13 @@ from engines.loading.candidates import NATIVE
 from engines.loading.choice import Choice
 from engines.loading.memory import Memory
 from engines.system.memory import use_one_heap
-from server.check.comparison import against_transformers
-from server.check.losses import loss_rows
+from server.check.accuracy import against_transformers, loss_rows
+from server.check.prompts import template_rows, token_rows
 from server.check.replies import reply_rows
 from server.check.search import search_rows
 from server.check.subject import Subject
-from server.check.template import template_rows
 from server.check.texts import Texts
-from server.check.tokens import token_rows
-from server.client.local import LocalApp
+from server.client.local import LocalClient
 from server.config.problems import ConfigError
 from server.config.specs import Config
 from server.core.abilities import abilities_of
@@ -57,14 +55,14 @@ def report(config: Config, model: str, sample: Texts) -> list[Row]:
 
 def _findings(config: Config, model: str, sample: Texts) -> Iterator[Row]:
     memory = Memory(config.settings.max_memory, config.settings.kv_cache_memory)
-    with LocalApp(config, model) as app:
+    with LocalClient(config, model) as client:
         try:
             with _warnings() as warnings:
-                choice, text = app.load()
+                choice, text = client.load()
         except (LoadError, UnsupportedModelError) as error:  # A wrong name is only an error.
-            yield from (*warnings, Row("Load", str(error).partition(": ")[2] or str(error), True))
+            yield from (*warnings, Row("Load", str(error.__cause__ or error), True))
             return
-        subject = Subject(app.client, choice, text, abilities_of(text))
+        subject = Subject(client, choice, text, abilities_of(text))
         yield from (*_engine_rows(choice), *warnings)
         aside("Checking. A large model takes minutes.")
         if choice.tasks[0] == "generation":
@@ -75,7 +73,7 @@ def _findings(config: Config, model: str, sample: Texts) -> Iterator[Row]:
         yield from token_rows(subject, sample)
         if choice.recipe:
             yield from _accuracy_rows(subject, sample, memory)
-    if not choice.recipe:  # Its runner is opened by itself, now that the app has freed it.
+    if not choice.recipe:  # Its runner is opened by itself, now that the client has freed it.
         yield from _accuracy_rows(subject, sample, memory)
 
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from engines.loading.sizing import megabytes
 from engines.registry.catalog import LATEST
-from server.client.client import Json
 from server.client.remote import connected
 from server.config.specs import Config
+from server.core.validation import Json
 from server.terminal.output import print_table
 
 _HEADINGS = ["NAME", "STATE", "ENGINE", "DTYPE", "DEVICE", "CONTEXT", "MEMORY", "UNLOADS"]

@@ -2,10 +2,10 @@
 
 import sys
 
+from engines.errors import RequestError
 from engines.files.sources import in_ollama, plain_name
 from engines.loading.sizing import megabytes
 from engines.options import ModelSpec
-from server.client.errors import RefusedError
 from server.client.remote import if_running
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -60,7 +60,7 @@ def _unload(config: Config) -> None:
                 if any(covers(spec, name) for spec in config.models):
                     server.post("/v1/models/unload", {"model": name})
                     print(f"Unloaded {name} from the server at {server.url}.")
-        except RefusedError as error:
+        except RequestError as error:
             if error.code != "invalid_api_key":
                 raise ConfigError(f"Nothing was removed, since a server has it: {error}") from error
             print(f"The server at {server.url} needs --api-key. It keeps whatever it has loaded.")

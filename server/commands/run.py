@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from engines.errors import RequestError
 from engines.files import pulled
 from engines.files.sources import is_hub_name
 from engines.loading.memory import Memory
 from engines.options import ModelSpec
 from engines.registry.catalog import ANY_NAME, Catalog
 from engines.system.memory import use_one_heap
-from server.client.bodies import held_to, image_part, system_messages, user_message
-from server.client.client import Client, Json
-from server.client.errors import RefusedError
+from server.client.bodies import ChatStream, held_to, image_part, system_messages, user_message
 from server.client.remote import Server, connected, if_running
 from server.config.problems import ConfigError
 from server.config.specs import Config
-from server.terminal.reply import show_load, show_reply
+from server.core.validation import Json
+from server.terminal.display import show_load, show_reply
 
 logger = logging.getLogger("tokenmill")
 
@@ -48,15 +48,15 @@ def run(
     fields: Json = {name: value for name, value in sampling.items() if value is not None}
     fields |= held_to(_read_schema(schema)) if schema is not None else {}
     parts, question = list(map(image_part, images)), _question(prompt)
-    with _model(config, model, url, local=local) as (client, fields["model"]):
+    with _model(config, model, url, local=local) as (stream, fields["model"]):
         if question is None:
             from server.terminal.chat import Chat  # Its editor takes a while to import.
 
-            Chat(client, fields, system, parts).hold(keeps_history=not no_history)
+            Chat(stream, fields, system, parts).hold(keeps_history=not no_history)
             return
         signal.signal(signal.SIGINT, signal.default_int_handler)
         messages = [*system_messages(system), user_message(question, parts)]
-        shown = show_reply(client, fields | {"messages": messages}, is_exact=True)
+        shown = show_reply(stream, fields | {"messages": messages}, is_exact=True)
     if shown.is_stopped:
         raise KeyboardInterrupt
     if shown.is_cut and schema is not None:
@@ -93,28 +93,28 @@ def _question(words: list[str]) -> str | None:
 @contextmanager
 def _model(
     config: Config, name: str, url: str | None, *, local: bool
-) -> Iterator[tuple[Client, str]]:
-    """Who has it loaded, and under what name."""
+) -> Iterator[tuple[ChatStream, str]]:
+    """How to ask whoever has it loaded, and under what name."""
     if url:
         with connected(config, url) as named:
             show_load(named, name)
-            yield named, name
+            yield named.stream_chat, name
         return
     if not local:
         with if_running(config) as server:
             if server and (served := _on_server(server, config, name)):
                 show_load(server, served)
-                yield server, served
+                yield server.stream_chat, served
                 return
-    from server.client.local import LocalApp  # With a server, none of this is needed.
+    from server.client.local import LocalClient  # With a server, none of this is needed.
 
     use_one_heap()
-    with LocalApp(config, name) as app:
-        app.load()
+    with LocalClient(config, name) as client:
+        client.load()
         if _is_new(config, spec := config.spec(name)):
             # Without this run's flags, which a server would go on using.
             pulled.record(ModelSpec(spec.name, spec.source, spec.cache_dir))
-        yield app.client, app.model
+        yield client.stream_chat, client.model
 
 
 def _on_server(server: Server, config: Config, name: str) -> str | None:
@@ -135,11 +135,11 @@ def _on_server(server: Server, config: Config, name: str) -> str | None:
 def _served_as(server: Server, name: str) -> str | None:
     try:
         row = server.get(f"/v1/models/{quote(name, safe='')}")
-    except RefusedError as error:
+    except RequestError as error:
         if error.code == "model_not_found":
             return None
-        raise RefusedError(
-            f"{server.url}: {error} Give --api-key, or --local.", error.code
+        raise RequestError(
+            error.code, f"{server.url}: {error} Give --api-key, or --local."
         ) from None
     if not (own := row["alias_of"]):
         return name

@@ -1,6 +1,6 @@
 """Unloads models from a running server. No reply is cut off."""
 
-from server.client.errors import RefusedError
+from engines.errors import RequestError
 from server.client.remote import connected
 from server.config.specs import Config
 from server.terminal.output import harmless
@@ -12,7 +12,7 @@ def run(config: Config, names: list[str], url: str | None) -> None:
             resident = [model["id"] for model in server.resident()]
             try:
                 row = server.post("/v1/models/unload", {"model": name})
-            except RefusedError as error:
+            except RequestError as error:
                 if error.code != "model_busy":
                     raise
                 server.post("/api/generate", {"model": name, "keep_alive": 0})

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from constraints.tools.formats import FormatName
-from engines.options import CPU_PROVIDER, Arithmetic, CacheDtype, Dtype, EngineName, Truncation
+from engines.options import CPU_PROVIDER, Arithmetic, CacheDtype, Dtype, EngineName, TruncationMode
 from engines.types import STEP_TOKENS
 from server.config.values import (
     AnyCase,
@@ -71,7 +71,7 @@ class ModelOptions(Section):
     max_sequences: Annotated[int, Field(ge=1, le=STEP_TOKENS), Number] = 16
     drafting: bool = True
     images: bool = True
-    truncation: Annotated[Truncation, AnyCase] = "disabled"
+    truncation: Annotated[TruncationMode, AnyCase] = "disabled"
     preload: BoolOrAuto = None
     idle_time: SecondsOrNever = None
     chat_template: Text | None = None

@@ -1,1 +1,1 @@
-"""What every dialect reads its requests into, and the events that it writes its replies from."""
+"""What answers a request, whatever its dialect and whatever carried it here."""

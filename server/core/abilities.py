@@ -31,15 +31,10 @@ class Abilities:
 def abilities_of(text: ModelText) -> Abilities:
     source = ""
     with suppress(ChatTemplateError):
-        source = text.prompter.template().source
+        source = text.templates.select().source
     thinks = bool(Markers.of(text.tokenizer, source)) or Channels.are_in(source)
-    fills_gaps = bool(Infill.of(text.tokenizer, text.prompter.encode_text))
-    return Abilities(source, thinks, fills_gaps, bool(text.sight))
-
-
-async def can_see(registry: Registry, name: str) -> bool:
-    """That depends on its engine, so it is planned first."""
-    return (await planned(registry, name)).sees
+    fills_gaps = bool(Infill.of(text.tokenizer, text.encode_text))
+    return Abilities(source, thinks, fills_gaps, bool(text.image_input))
 
 
 async def needs_download(registry: Registry, name: str) -> bool:
@@ -63,8 +58,7 @@ async def plan_all(registry: Registry, names: Iterable[str]) -> None:
 
     async def plan(name: str) -> None:
         with suppress(EngineError, TimeoutError):
-            if not registry.entry(name).choice:
-                await asyncio.wait_for(registry.plan(name), _PLANNING_SECONDS)
+            await asyncio.wait_for(planned(registry, name), _PLANNING_SECONDS)
 
     await asyncio.gather(*map(plan, names))
 

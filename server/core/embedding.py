@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from engines.embedding.embedder import Embedder, Vectors
 from engines.errors import RequestError, invalid_value
 from engines.types import EncoderText
-from server.http.exchange import Exchange
-from server.http.limits import check_limit
+from server.core.context import RequestContext
+from server.core.limits import check_limit
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,16 @@ class Embedded:
     """The indices of the texts that were too long."""
 
 
-async def embed(exchange: Exchange, name: str, inputs: Inputs) -> Embedded:
-    check_limit("input", len(inputs.texts), "max_inputs", exchange.settings)
-    model = await exchange.embedder(name)
+async def embed(request: RequestContext, name: str, inputs: Inputs) -> Embedded:
+    check_limit("input", len(inputs.texts), "max_inputs", request.settings)
+    model = await request.model_for("embedding", name)
+    assert isinstance(model, Embedder)
     sizes = sorted({model.size, *(size for size in model.recipe.dimensions if size < model.size)})
     if inputs.dimensions not in (None, *sizes):
         remedy = "If it was trained for others, list them under embedding.dimensions in its entry"
         raise invalid_value("dimensions", f"this model has {', '.join(map(str, sizes))}. {remedy}.")
-    texts, cut = await exchange.off_loop(_tokens, inputs, model)
-    exchange.record.read(tokens := sum(len(text.ids) for text in texts))
+    texts, cut = await request.off_loop(_tokens, inputs, model)
+    request.record.read(tokens := sum(len(text.ids) for text in texts))
     return Embedded(await model.embed(texts, inputs.dimensions), tokens, cut)
 
 

@@ -8,20 +8,19 @@ from constraints.channels import CLOSING, Channels, InChannels
 from constraints.errors import ConstraintError
 from constraints.form import Form
 from constraints.specs import Tools
-from constraints.thinking import Markers, Thinking, Thoughts
+from constraints.thinking import Markers, ThinkingConstraint, Thoughts
 from engines.errors import RequestError, invalid_value
 from engines.loading.model import LoadedModel
-from engines.prompts.conversation import Conversation, Format
+from engines.prompts.conversation import Conversation, ReplyFormat
 from engines.prompts.prompt import Prompt
-from engines.prompts.tools import Toolbox
+from engines.prompts.tools import ToolSet
 
 _THINKING_TOKENS = {"none": 0, "minimal": 128, "low": 512, "medium": 2048, "high": 8192}
 
 
-def make_form(
-    asked: Conversation, prompt: Prompt, max_tokens: int | None, model: LoadedModel, owner: str
-) -> Form:
+def make_form(prompt: Prompt, max_tokens: int | None, model: LoadedModel, owner: str) -> Form:
     """May take seconds."""
+    asked = prompt.conversation
     if asked.continued_by and asked.format:
         problem = "a constraint covers a whole message, so remove it or the message's beginning."
         raise invalid_value(asked.continued_by, problem)
@@ -32,33 +31,32 @@ def make_form(
         raise _refusal(error, asked.format, asked.tools) from error
     if asked.continued_by:
         form = replace(form, keeps_leading_space=True)
-    return _after_thoughts(form, asked, prompt, max_tokens, model, tools)
+    return _after_thoughts(form, prompt, max_tokens, model, tools)
 
 
-def passage_form(wanted: Format | None, model: LoadedModel, owner: str) -> Form:
+def text_form(wanted: ReplyFormat | None, model: LoadedModel, owner: str) -> Form:
     """May take seconds."""
     try:
         form = model.compiler.compile(wanted.output if wanted else None, owner=owner)
     except ConstraintError as error:
-        raise _refusal(error, wanted, Toolbox()) from error
+        raise _refusal(error, wanted, ToolSet()) from error
     return replace(form, keeps_leading_space=True)
 
 
-def loosened(form: Form, wanted: Format | None, tools: Toolbox | None = None) -> Iterator[str]:
+def loosened(form: Form, wanted: ReplyFormat | None, tools: ToolSet | None = None) -> Iterator[str]:
     for tool, pointer in form.unknown:
-        yield _field_of(tool, wanted, tools or Toolbox()) + pointer.replace("/", ".")
+        yield _field_of(tool, wanted, tools or ToolSet()) + pointer.replace("/", ".")
 
 
 def _after_thoughts(
     form: Form,
-    asked: Conversation,
     prompt: Prompt,
     max_tokens: int | None,
     model: LoadedModel,
     tools: Tools | None,
 ) -> Form:
     tokenizer, source, context = model.text.tokenizer, prompt.template.source, model.text.context
-    logits = model.vocabulary.size, model.vocabulary.end_ids
+    asked, logits = prompt.conversation, (model.vocabulary.size, model.vocabulary.end_ids)
 
     def budget(closing: str) -> int | None:
         if (wanted := _thinking_tokens(asked)) is None:
@@ -74,7 +72,9 @@ def _after_thoughts(
     thoughts = Thoughts.after(prompt.ids, markers)
     if asked.continued_by and thoughts.stage == "may start":
         return form
-    thinking = Thinking(thoughts, form.constraint, budget(f"{markers.closer}\n\n"), *logits)
+    thinking = ThinkingConstraint(
+        thoughts, form.constraint, budget(f"{markers.closer}\n\n"), *logits
+    )
     return replace(form, constraint=thinking, thoughts=thoughts)
 
 
@@ -86,21 +86,21 @@ def _thinking_tokens(asked: Conversation) -> int | None:
     return _THINKING_TOKENS.get(thinking.effort, sys.maxsize)
 
 
-def _tools(tools: Toolbox) -> Tools | None:
+def _tools(tools: ToolSet) -> Tools | None:
     if not (tools.offered and tools.format):
         return None
     parallel = tools.choice.parallel and tools.choice.mode != "one"
     return Tools(tools.format, tools.callable, tools.choice.is_forced, parallel)
 
 
-def _field_of(tool: str | None, wanted: Format | None, tools: Toolbox) -> str:
+def _field_of(tool: str | None, wanted: ReplyFormat | None, tools: ToolSet) -> str:
     """Where a tool's schema stands, or for None the reply's."""
     if tool is not None:
         return tools.offered[tool].schema_field
     return wanted.field if wanted else tools.field
 
 
-def _refusal(error: ConstraintError, wanted: Format | None, tools: Toolbox) -> RequestError:
+def _refusal(error: ConstraintError, wanted: ReplyFormat | None, tools: ToolSet) -> RequestError:
     if error.tool is not None:
         noun = "grammar" if tools.offered[error.tool].takes_text else "schema"
     else:

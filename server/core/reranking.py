@@ -12,7 +12,7 @@ from engines.embedding.pairs import JudgedPairs, Pairs
 from engines.errors import RequestError, invalid_value
 from engines.loading.model import LoadedModel
 from engines.types import EncoderText, GenerationRequest
-from server.http.exchange import Exchange
+from server.core.context import RequestContext
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,19 @@ class Ranked:
     """The indices of the documents whose pairs lost tokens."""
 
 
-async def rerank(exchange: Exchange, name: str, search: Search) -> Ranked:
-    model = await exchange.model_for("rerank", name)
+async def rerank(request: RequestContext, name: str, search: Search) -> Ranked:
+    model = await request.model_for("rerank", name)
     if isinstance(model, Embedder):
         if search.instruction:
             raise invalid_value("instruction", "this model takes none. Remove it.")
-        pairs = await exchange.off_loop(Pairs, model.text, search.query)
-        texts, cut = await exchange.off_loop(_joined, search, pairs, model.text.context)
+        pairs = await request.off_loop(Pairs, model.text, search.query)
+        texts, cut = await request.off_loop(_joined, search, pairs, model.text.context)
         logits = (await model.embed(texts)).ravel().tolist()
     else:
-        judged = await exchange.off_loop(JudgedPairs, model.text, search.query, search.instruction)
-        texts, cut = await exchange.off_loop(_joined, search, judged, model.text.context)
-        logits = await _judged(exchange, model, texts, judged.answers)
-    exchange.record.read(tokens := sum(len(text.ids) for text in texts))
+        judged = await request.off_loop(JudgedPairs, model.text, search.query, search.instruction)
+        texts, cut = await request.off_loop(_joined, search, judged, model.text.context)
+        logits = await _judged(request, model, texts, judged.answers)
+    request.record.read(tokens := sum(len(text.ids) for text in texts))
     return Ranked(np.exp(-np.logaddexp(0, np.negative(logits))).tolist(), tokens, cut)
 
 
@@ -71,15 +71,15 @@ def _joined(search: Search, pairs: Pairs, context: int) -> tuple[list[EncoderTex
 
 
 async def _judged(
-    exchange: Exchange, model: LoadedModel, texts: list[EncoderText], answers: tuple[int, int]
+    request: RequestContext, model: LoadedModel, texts: list[EncoderText], answers: tuple[int, int]
 ) -> list[float]:
     """The odds of yes against no. A few at a time, so that other requests get slots too."""
     logits, waiting = [0.0] * len(texts), enumerate(texts)
 
     async def work() -> None:
         for index, text in waiting:
-            request = GenerationRequest(tuple(text.ids))
-            async for delta in exchange.submit(partial(model.engine.judge, answers), request):
+            generation = GenerationRequest(tuple(text.ids))
+            async for delta in request.submit(partial(model.engine.judge, answers), generation):
                 yes, no = (token.logprob or 0 for token in delta.sampled)
                 logits[index] = yes - no
 

@@ -12,7 +12,7 @@ from constraints import specs
 from engines.errors import invalid_value
 from engines.prompts import tools
 from engines.types import Sampling
-from server.http.wire import Flag, Integer, Json, Many, Text, WireModel, read_embedded
+from server.core.validation import Flag, Integer, Json, Many, Text, WireModel, read_embedded
 
 STOP_CHARACTERS = 256
 _LLAMA_CPP_PENALTY_WINDOW = 64

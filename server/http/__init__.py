@@ -1,1 +1,1 @@
-"""What every route shares: the port, guards, keys, bodies, limits, errors and streams."""
+"""What carries requests over HTTP: the port, guards, keys, routes, statuses and streams."""

@@ -1,23 +1,13 @@
 """What an API declares. Its routes, their guards and their document all follow from that."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict
-
-from engines.errors import RequestError
-from server.http.exchange import Current, Exchange
-from server.http.keys import require_admin
-from server.http.transport import Framing
-from server.http.wire import Json
-
-
-class Shape(BaseModel):
-    """Of a reply, for the OpenAPI document. A test holds real replies to it."""
-
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+from engines.errors import RequestError, WrongTaskError, as_request_error
+from server.core.validation import Json, Shape
+from server.http.wire import Framing
 
 
 @dataclass(frozen=True)
@@ -25,7 +15,8 @@ class Operation:
     method: str
     path: str
     summary: str
-    answer: Callable[[Exchange], Coroutine[Any, Any, Response]]
+    handler: Callable[..., Awaitable[Any]]
+    """It takes the request's context. Without a `body`, the path's parameters follow."""
     body: Any = None
     reply: Any = None
     event: Any = None
@@ -33,26 +24,23 @@ class Operation:
     framing: Framing = field(default_factory=Framing)
     needs_admin: bool = False
     takes_head: bool = False
+    takes_query: bool = False
+    """As its handler's last argument."""
+    text_type: str | None = None
+    """Of a reply that is text, and not JSON."""
 
-    def add_to(self, router: APIRouter) -> None:
-        async def endpoint(exchange: Current) -> Response:
-            if self.needs_admin:
-                require_admin(exchange.request)
-            if not self.body:
-                return await self.answer(exchange)
-            return await exchange.answer(self.answer, self.framing, can_stream=bool(self.event))
 
-        methods = [self.method, *["HEAD"] * self.takes_head]
-        router.add_api_route(self.path, endpoint, methods=methods)
+get, post = partial(Operation, "GET"), partial(Operation, "POST")
 
 
 @dataclass(frozen=True, eq=False)
 class Dialect:
     name: str
-    claims: Callable[[Request], bool]
-    """Whether a request is meant for it, even one that has no route here."""
+    claims: Callable[[str, str, Mapping[str, str]], bool]
+    """Whether a method, path and headers are meant for it, even where it has no such route."""
     operations: Sequence[Operation]
-    error_body: Callable[[RequestError], Json]
+    error_body: Callable[[RequestError, str], Json]
+    """It is also given the request's id."""
     error_shape: type[Shape]
     signpost: str
     """For a caller that has missed its routes."""
@@ -60,3 +48,10 @@ class Dialect:
     """Where its clients look for a request's id."""
     embeds_at: str = "/v1/embeddings"
     """Where its clients are sent with an embedding model."""
+
+    def explain(self, error: Exception) -> RequestError:
+        """With the remedy that its clients have."""
+        routes = {"embedding": self.embeds_at, "rerank": "/v1/rerank"}
+        if isinstance(error, WrongTaskError) and (route := routes.get(error.task)):
+            return WrongTaskError(error.problem, error.task, f"Use it at {route}.", *error.remedies)
+        return as_request_error(error)

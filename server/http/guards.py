@@ -1,9 +1,11 @@
-"""Keeps web pages that the user happens to visit away from their server."""
+"""Keeps away callers without a key, and web pages that the user happens to visit."""
 
+import hashlib
+import hmac
 import ipaddress
 import re
 import socket
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from publicsuffixlist import PublicSuffixList
 from starlette.datastructures import Headers
@@ -11,17 +13,20 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from engines.errors import RequestError
+from server import page
 from server.config.schema import Settings
-from server.http.refusals import refusal
+from server.core.context import RequestContext
+from server.http.middleware import refusal
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, REQUEST_ID_HEADER
 
 # Only installed programs can have these origins. "null" is absent: any page can produce it.
 _DESKTOP_SCHEMES = {"app", "capacitor", "file", "tauri", "vscode-file", "vscode-webview"}
+_OPEN_PATHS = frozenset({"/health", *page.FILES})
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCII)
 
 
 def guarded(app: ASGIApp, settings: Settings, *, loopback: bool) -> ASGIApp:
-    app = _OriginGuard(app, settings.allowed_origins, settings.allowed_hosts)
+    app = _OriginGuard(_KeyGuard(app, settings), settings.allowed_origins, settings.allowed_hosts)
     hosts = settings.allowed_hosts
     # No page has a key, so a server that needs one can have names that we were not told of.
     if "*" in hosts or (settings.api_keys and not (loopback or hosts)):
@@ -113,3 +118,39 @@ def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 def is_loopback(name: str) -> bool:
     address = _address(name)
     return address.is_loopback if address else name == "localhost" or name.endswith(".localhost")
+
+
+class _KeyGuard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._api_keys = list(map(_digest, settings.api_keys))
+        self._admin_keys = list(map(_digest, settings.admin_keys))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        # Some clients fill both places, one of them with a stand-in.
+        given = [key.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+        keys = [*self._api_keys, *self._admin_keys]
+        digest = next((d for d in map(_digest, given) if _is_among(d, keys)), "")
+        if self._api_keys and not digest and scope["path"] not in _OPEN_PATHS:
+            problem = (
+                "The API key is wrong" if key or any(given) else "This server needs an API key"
+            )
+            message = f"{problem}. Send one of its keys as 'Authorization: Bearer KEY'."
+            error = RequestError("invalid_api_key", message)
+            await refusal(error, scope, {"www-authenticate": "Bearer"})(scope, receive, send)
+            return
+        request: RequestContext = scope["context"]
+        request.owner = digest
+        request.is_admin = _is_among(digest, self._admin_keys) or not self._admin_keys
+        await self._app(scope, receive, send)
+
+
+def _digest(key: str) -> str:
+    """Of one length, so that a comparison does not give away the key's."""
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def _is_among(digest: str, digests: Iterable[str]) -> bool:
+    return sum(hmac.compare_digest(digest, other) for other in digests) > 0

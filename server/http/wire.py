@@ -1,171 +1,70 @@
-"""How every request body is read: strictly, with nothing dropped in silence."""
+"""What goes around a reply's JSON: its status, our headers, and the frames of a stream."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
-from urllib.parse import quote
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import ErrorDetails, PydanticCustomError, from_json
-
-from engines.errors import RequestError, invalid_value
+from engines.errors import UNAVAILABLE, RequestError
+from server.core.validation import Json
 
 IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
 DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
 REQUEST_ID_HEADER = "x-request-id"
-_HEADER_CHARACTERS, _NAME_CHARACTERS, MOST_NAMES = 1000, 300, 500
-_EMBEDDED_VALUES = 200_000
-_ESCAPES = re.compile(rb"(?:\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++|(\\u[dD][89a-fA-F]\w\w)")
-_SURROGATE = re.compile(rb"\\u[dD]")
+_SERVER_SENT = "text/event-stream"
+_CODES = {
+    401: ["invalid_api_key"],
+    403: ["admin_key_required", "changes_not_allowed", "host_not_allowed", "origin_not_allowed"],
+    404: ["model_not_found", "response_not_found", "unknown_route"],
+    405: ["method_not_allowed"],
+    408: ["request_timeout"],
+    409: ["model_busy", "model_listed"],
+    413: ["request_too_large"],
+    422: ["retries_exhausted", "constraint_failed"],
+    429: ["overloaded"],
+    503: UNAVAILABLE,
+}
+_STATUSES = {code: status for status, codes in _CODES.items() for code in codes}
 
-Integer = Annotated[
-    int, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)
-]
-"""JSON has one kind of number, so 5.0 is 5."""
-Count = Annotated[Integer, Field(ge=1)]
-Flag = Annotated[bool, Field(strict=False)]
-"""For what is only offered, where "false" is false."""
-Json = dict[str, Any]
-Text = Annotated[str, BeforeValidator(lambda value: as_text(value))]
-"""For what is only replayed or offered, where any JSON can stand as its text."""
-T = TypeVar("T")
-Many = Annotated[list[T], Field(fail_fast=True)]
-"""Stops at the first bad item. A million errors would take seconds to build."""
+
+def status_of(error: RequestError) -> int:
+    return _STATUSES.get(error.code, 500 if error.is_fault else 400)
+
+
+def ascii_json(event: Json) -> str:
+    # Some clients split lines at U+0085 and U+2028 too, so those must not appear raw.
+    return json.dumps(event, separators=(",", ":"), ensure_ascii=True)
+
+
+def as_data(event: Json) -> bytes:
+    return f"data: {ascii_json(event)}\n\n".encode()
+
+
+def as_named(event: Json) -> bytes:
+    return f"event: {event['type']}\n".encode() + as_data(event)
+
+
+def as_line(event: Json) -> bytes:
+    return f"{ascii_json(event)}\n".encode()
 
 
 @dataclass(frozen=True)
-class Unbuilt:
-    """A field that has an effect on other servers and would have none here."""
+class Framing:
+    """How a route's events go over the wire."""
 
-    neutral: tuple[Any, ...] = ()
-    """Values that ask for nothing, besides null."""
-    remedy: str = "Remove it."
+    frame: Callable[[Json], bytes] = as_data
+    media_type: str = _SERVER_SENT
+    closing: bytes = b""
+    """After the last event of a good stream."""
+    ping: Json | None = None
+    """In place of a keep-alive comment."""
+    failure: Callable[[RequestError, int], Json] | None = None
+    """The event for a fault after so many, where that is not the dialect's body for it."""
 
-
-def unbuilt_fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str, Unbuilt]:
-    return dict.fromkeys(names.split(), Unbuilt(neutral, remedy))
-
-
-def unsupported(what: str, remedy: str, *place: str | int) -> PydanticCustomError:
-    """For a validator to raise. `place` leads to the fault, inside the value being validated."""
-    context = {"message": f"{what} is not supported. {remedy}", "place": place}
-    return PydanticCustomError("unsupported", "{message}", context)
-
-
-def missing(*place: str | int) -> PydanticCustomError:
-    return PydanticCustomError("missing", "Field required", {"place": place})
+    @property
+    def has_comments(self) -> bool:
+        """Without them, a stream has nothing to send while it waits."""
+        return self.media_type == _SERVER_SENT
 
 
-def invalid_at(problem: str, *place: str | int) -> PydanticCustomError:
-    return PydanticCustomError("invalid", "{message}", {"message": problem, "place": place})
-
-
-class WireModel(BaseModel):
-    model_config = ConfigDict(strict=True, extra="allow", allow_inf_nan=False, defer_build=True)
-
-    harmless: ClassVar[frozenset[str]] = frozenset()
-    """Fields that cannot change a reply."""
-    unbuilt: ClassVar[Mapping[str, Unbuilt]] = {}
-
-    @classmethod
-    def checked(cls, data: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(data)
-        except ValidationError as error:
-            raise _explain(error.errors(include_url=False)[0]) from error
-
-    @model_validator(mode="before")
-    @classmethod
-    def _sift(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        stated = {key: value for key, value in data.items() if value is not None}
-        for key, value in stated.items():
-            if key in cls.unbuilt and value not in cls.unbuilt[key].neutral:
-                raise unsupported(f"'{key}'", cls.unbuilt[key].remedy, key)
-        return {k: v for k, v in stated.items() if k not in cls.harmless and k not in cls.unbuilt}
-
-    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
-        yield from (prefix + key for key in self.model_extra or ())
-        for key in type(self).model_fields:
-            value = getattr(self, key)
-            path = f"{prefix}{key}[]." if isinstance(value, list) else f"{prefix}{key}."
-            for item in value if isinstance(value, list) else [value]:
-                if isinstance(item, WireModel):
-                    yield from item.unknown_fields(path)
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def whole_characters(body: bytes) -> bytes:
-    """With U+FFFD for each half of a surrogate pair, as clients leave when they cut a text."""
-    if not _SURROGATE.search(body):  # Many times quicker, over the megabytes of an image.
-        return body
-    return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], body)
-
-
-def read_object(body: bytes) -> dict[str, Any]:
-    try:
-        data = from_json(body, allow_inf_nan=False)
-    except ValueError as error:
-        raise RequestError("invalid_json", f"The body is not valid JSON: {error}.") from error
-    if not isinstance(data, dict):
-        raise RequestError("invalid_json", "The body must be a JSON object.")
-    return data
-
-
-def read_embedded(text: str, *, cut: bool = False) -> Any:
-    """JSON inside a string, which the limit on a body's values has not seen. Raises ValueError."""
-    if sum(map(text.count, "[{,")) > _EMBEDDED_VALUES:
-        raise ValueError(f"as a string, it must have at most {_EMBEDDED_VALUES} values")
-    partial: Literal["off", "trailing-strings"] = "trailing-strings" if cut else "off"
-    return from_json(whole_characters(text.encode()), allow_inf_nan=False, allow_partial=partial)
-
-
-def fields_with(character: str, value: Any, path: str = "") -> Iterator[str]:
-    """Of a body as it was sent."""
-    if isinstance(value, dict):
-        for key, member in value.items():
-            yield from fields_with(character, [key, member][character not in key], f"{path}.{key}")
-    elif isinstance(value, list):
-        for member in value:
-            yield from fields_with(character, member, f"{path}[]")
-    elif isinstance(value, str) and character in value:
-        yield path[1:]
-
-
-def escaped_names(fields: Iterable[str]) -> list[str]:
-    names = islice(dict.fromkeys(fields), MOST_NAMES)
-    return [quote(name[:_NAME_CHARACTERS], safe="[]$") or '""' for name in names]
-
-
-def ignored_fields_header(fields: Iterable[str]) -> dict[str, str]:
-    """Proxies refuse long headers. The log has the rest."""
-    names = ", ".join(escaped_names(fields))
-    if len(names) > _HEADER_CHARACTERS:
-        names = names[:_HEADER_CHARACTERS].rsplit(", ", 1)[0] + ", ..."
-    return {IGNORED_FIELDS_HEADER: names} if names else {}
-
-
-def _explain(error: ErrorDetails) -> RequestError:
-    context = error.get("ctx", {})
-    path = [*error["loc"], *context.get("place", ())]
-    param = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:100]}" for p in path).lstrip(".")
-    match error["type"]:
-        case "unsupported":
-            return RequestError("unsupported_parameter", error["msg"], param)
-        case "missing":
-            return RequestError("missing_required_parameter", f"'{param}' is required.", param)
-        case "model_type" | "dict_type":
-            return invalid_value(param, "it must be a JSON object.")
-        case "too_long":
-            return invalid_value(param, f"it must have at most {context['max_length']} items.")
-        case "too_short" | "string_too_short":
-            return invalid_value(param, "it must not be empty.")
-    problem = error["msg"].removeprefix("Value error, ")
-    return invalid_value(param, problem.replace("Input should", "it must") + ".")
+CHUNKS = Framing(closing=b"data: [DONE]\n\n")
+"""As OpenAI's completions stream."""

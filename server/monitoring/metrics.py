@@ -14,6 +14,7 @@ from prometheus_client.registry import Collector
 
 from engines.loading.model import LoadedModel
 from engines.registry.registry import Registry
+from engines.types import Advance
 
 _FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _BETWEEN_TOKENS_SECONDS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 1, 3)
@@ -47,6 +48,20 @@ class Metrics:
             "From one step of a reply to its next",
             _BETWEEN_TOKENS_SECONDS,
         )
+
+    def advance(self, model: str, step: Advance, first_token: float | None) -> None:
+        if step.pause is not None:
+            self.between_tokens.labels(model).observe(step.pause)
+        if first_token is not None:
+            self.first_token.labels(model).observe(first_token)
+        for counter, count in [
+            (self.cached_tokens, step.cached),
+            (self.completion_tokens, step.written),
+            (self.drafted_tokens, step.drafted),
+            (self.accepted_tokens, step.written - 1),
+        ]:
+            if count > 0:
+                counter.labels(model).inc(count)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)

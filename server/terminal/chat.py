@@ -5,12 +5,12 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from server.client.bodies import image_part, system_messages, user_message
-from server.client.client import Client, Json
-from server.client.errors import RefusedError
+from engines.errors import RequestError
+from server.client.bodies import ChatStream, image_part, system_messages, user_message
+from server.core.validation import Json
+from server.terminal.display import show_reply
 from server.terminal.editor import editor, unquoted
 from server.terminal.output import aside, harmless
-from server.terminal.reply import show_reply
 
 _HINT = "/help lists the commands. Ctrl-C stops a reply. /bye or Ctrl-D ends."
 _HELP = '''\
@@ -29,10 +29,10 @@ _PIPED_COMMANDS = ("/bye", "/clear", "/exit", "/help")
 
 class Chat:
     def __init__(
-        self, client: Client, fields: Json, system: str | None, images: Sequence[Json] = ()
+        self, stream: ChatStream, fields: Json, system: str | None, images: Sequence[Json] = ()
     ) -> None:
         """`fields` go with every request, and `images` with the first message."""
-        self._client, self._fields = client, fields
+        self._stream, self._fields = stream, fields
         self._system, self._images = system, list(images)
         self._turns: list[Json] = []
         self._last_asked: list[Json] = []
@@ -53,7 +53,7 @@ class Chat:
                 elif text := unquoted(line) if is_typed else line:
                     images, self._images = self._images, []
                     self._ask([*self._turns, user_message(text, images)])
-            except RefusedError as error:
+            except RequestError as error:
                 print(harmless(f"error: {error}"), file=sys.stderr)
                 failures += 1
             except KeyboardInterrupt:
@@ -61,7 +61,7 @@ class Chat:
             except EOFError:
                 break
         if failures and not is_typed:
-            raise RefusedError(f"{failures} of the piped lines got no reply.", "unanswered")
+            raise RequestError("unanswered", f"{failures} of the piped lines got no reply.")
 
     def _obey(self, command: str, argument: str) -> None:
         match command:
@@ -89,7 +89,7 @@ class Chat:
         self._last_asked, text = turns, ""
         messages = [*system_messages(self._system), *turns]
         try:
-            text = show_reply(self._client, self._fields | {"messages": messages}).text
+            text = show_reply(self._stream, self._fields | {"messages": messages}).text
         finally:
             if text:
                 self._turns = [*turns, {"role": "assistant", "content": text}]

@@ -1,18 +1,22 @@
 """Typing a message: editing, history, and more than one line."""
 
+import json
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.filters import is_searching
-from prompt_toolkit.history import InMemoryHistory
+from prompt_toolkit.history import History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
-from engines.system.files import state_folder
-from server.terminal.history import SavedHistory
+from engines.system.files import rename, state_folder
 from server.terminal.output import aside
 
+_VERSION, _KEPT = 1, 1000
 _QUOTES = '"""'
 
 
@@ -61,3 +65,40 @@ def unquoted(typed: str) -> str:
     text = typed.strip()
     is_quoted = text.startswith(_QUOTES) and text[len(_QUOTES) :].endswith(_QUOTES)
     return text[len(_QUOTES) : -len(_QUOTES)].strip("\n") if is_quoted else text
+
+
+class SavedHistory(History):
+    """What the user has typed, kept between chats in a file that only they can read.
+
+    A chat goes on if the file cannot be used. Lines of another version are passed over.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self.failure: str | None = None
+
+    def load_history_strings(self) -> Iterable[str]:
+        lines: list[bytes] = []
+        with suppress(OSError):
+            lines = self._path.read_bytes().splitlines(keepends=True)
+            if len(lines) > 2 * _KEPT:
+                _append(shorter := self._path.with_suffix(f".{os.getpid()}"), lines[-_KEPT:])
+                rename(shorter, self._path)
+        for line in reversed(lines[-_KEPT:]):
+            with suppress(ValueError):
+                match json.loads(line):
+                    case {"version": version, "text": str(text)} if version == _VERSION:
+                        yield text
+
+    def store_string(self, string: str) -> None:
+        try:
+            _append(self._path, [f"{json.dumps({'version': _VERSION, 'text': string})}\n".encode()])
+        except OSError as error:
+            self.failure = f"Your history is not saved in {self._path}: {error.strerror}."
+
+
+def _append(path: Path, lines: list[bytes]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.writelines(lines)

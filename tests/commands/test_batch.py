@@ -215,6 +215,13 @@ def test_nor_two_models_of_one_name(run_batch, tiny_folder, tmp_path, is_retrain
         run_batch(2, "m")
 
 
+def test_a_models_digest_is_worked_out_once(run_batch, monkeypatch):
+    names, run_of = [], batch._run_of
+    monkeypatch.setattr(batch, "_run_of", lambda *given: names.append(given[0]) or run_of(*given))
+    assert len({result["tokenmill"]["digest"] for result in run_batch(3, None)}) == 1
+    assert names == ["m"]
+
+
 def test_results_of_the_first_release_are_resumed(run_batch, tmp_path):
     response = {"status_code": 200, "request_id": "req_1", "body": {"model": "m"}}
     old = {

@@ -54,7 +54,7 @@ def sound(tmp_path_factory):
 @pytest.fixture
 def played(scripts, sound, tmp_path, check, monkeypatch):
     """Checks a scripted model, as an install without torch would."""
-    monkeypatch.setattr("server.check.comparison.find_spec", lambda _: None)
+    monkeypatch.setattr("server.check.accuracy.find_spec", lambda _: None)
     folder = shutil.copytree(sound, tmp_path / "model")
 
     def rows_of(script=None, template=tiny.TEMPLATE, edit=lambda _: None):

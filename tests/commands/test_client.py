@@ -3,9 +3,8 @@ import time
 
 import pytest
 
+from engines.errors import RequestError
 from engines.loading.model import open_model
-from server.client.client import CHAT, Client
-from server.client.errors import RefusedError
 from server.client.remote import Server, connected
 from server.config.load import load_config
 from server.config.problems import ConfigError
@@ -53,7 +52,7 @@ def test_a_withheld_key_is_told_of(monkeypatch):
         pytest.raises(ConfigError, match=r"sent only to this machine.*--api-key"),
         connected(load_config((), {}, os.devnull), "other.invalid"),
     ):
-        raise RefusedError("This server needs an API key.", "invalid_api_key")
+        raise RequestError("invalid_api_key", "This server needs an API key.")
 
 
 def test_a_stream_that_is_slow_to_begin_still_names_its_losses(tiny_folder, cache_dir, monkeypatch):
@@ -62,14 +61,13 @@ def test_a_stream_that_is_slow_to_begin_still_names_its_losses(tiny_folder, cach
         return open_model(*arguments)
 
     monkeypatch.setattr("engines.registry.residents.open_model", slowly)
-    config, losses = "{keep_alive_time: 0.5, preload: false}", []
+    config, losses, headers = "{keep_alive_time: 0.5, preload: false}", [], []
     with serving(tiny_folder, config=config, cache_dir=cache_dir, ready=False) as server:
-
-        def send(method, path, body):
-            response = server.http.request(method, path, content=body)
-            assert "x-tokenmill-ignored-fields" not in response.headers
-            return response
-
-        body = {"model": str(tiny_folder), "messages": user("Hi"), "stream": True}
-        list(Client(send).events(CHAT, body | {"max_tokens": 1, "top_q": 1}, losses.append))
+        body = {"model": str(tiny_folder), "messages": user("Hi"), "max_tokens": 1, "top_q": 1}
+        with connected(load_config((), {}, os.devnull), server.url) as remote:
+            remote.http.event_hooks["response"] = [
+                lambda response: headers.extend(response.headers)
+            ]
+            list(remote.stream_chat(body, losses.append))
+    assert "x-request-id" in headers and "x-tokenmill-ignored-fields" not in headers
     assert losses == ["top_q"]

@@ -159,6 +159,8 @@ def test_closing_or_dropping_a_model_frees_it(load, player):
     threads, before = engines(), count()
     model = load(player)
     next(stream := model.stream("Endless!"))
+    with pytest.raises(tokenmill.Error) as _kept:  # As a notebook keeps its last error.
+        model.chat("Tell!")
     assert count() == before + 1
     model.close()
     assert (engines(), count()) == (threads, before)
@@ -186,7 +188,7 @@ def test_errors_name_their_cause(model, load, player, tmp_path):
         ("invalid_value", "temperature", lambda: next(model.stream("Hi", temperature=9))),
         ("reply_cut_off", "max_tokens", lambda: model.parse("City?", Place, max_tokens=2)),
         ("validation_failed", "only Rome", lambda: model.parse("City?", Capital)),
-        ("wrong_kind_of_model", "no embedding model", lambda: model.embed("Hi")),
+        ("wrong_kind_of_model", "no embedding model. Load a", lambda: model.embed("Hi")),
         ("unreadable_image", "a.png", lambda: model.chat("Hi", images=["a.png"])),
         ("unsupported_parameter", "cannot see", lambda: model.chat("Hi", images=[b"x"])),
     ]:
@@ -262,6 +264,16 @@ def test_only_the_users_config_is_read(load, player, tmp_path, monkeypatch):
 def test_importing_it_imports_no_engine(shell):
     code = "import sys, tokenmill; print(*{'engines', 'numpy', 'pydantic'} & {*sys.modules})"
     assert shell.run(program=[sys.executable, "-c", code])[0] == "\n"
+
+
+@pytest.mark.slow
+def test_a_chat_imports_nothing_of_http(shell, tiny_folder):
+    code = (
+        "import sys, tokenmill; tokenmill.load(sys.argv[1]).chat('Hi', max_tokens=1); "
+        "http = {'fastapi', 'starlette', 'sse_starlette', 'uvicorn', 'httpx', 'server.http'}; "
+        "print(*http & {*sys.modules})"
+    )
+    assert shell.run(tiny_folder, program=[sys.executable, "-c", code])[0] == "\n"
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def calling(*ids):
 )
 def test_a_call_is_read_as_its_template_writes_it(name, start, end, tmp_path):
     model = text_with(published(name), tmp_path)
-    family, bench = model.prompter.template().call_format, Bench(tiny.byte_level_tokenizer())
+    family, bench = model.templates.select().call_format, Bench(tiny.byte_level_tokenizer())
     messages = [*user("Go."), calling("a12345678")]
     written = shown(model, messages, tools=TOOLS, add_generation_prompt=False)
     written = written.rpartition(start)[2].partition(end)[0]

@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 
 from constraints.specs import Output, Tool, Tools
-from constraints.thinking import Markers, Thinking, Thoughts
+from constraints.thinking import Markers, ThinkingConstraint, Thoughts
 from constraints.tools.formats import FORMATS
 from tests import tiny
 from tests.constraints.test_json_schema import DIGIT, WORD, array, record
@@ -169,7 +169,7 @@ def thinking(bench, form, prompt, budget=None, family=None):
     thoughts = Thoughts.after(
         bench.tokenizer.encode(prompt), Markers.of(bench.tokenizer, "<think>", calls)
     )
-    constraint = Thinking(thoughts, form.constraint, budget, tiny.VOCAB_SIZE, [tiny.END])
+    constraint = ThinkingConstraint(thoughts, form.constraint, budget, tiny.VOCAB_SIZE, [tiny.END])
     return replace(form, constraint=constraint, thoughts=thoughts)
 
 
@@ -266,7 +266,7 @@ def template_of(family):
 
 def assert_shows_a_whole_loop(source, family, folder):
     model = text_with(source, folder)
-    assert model.prompter.template().call_format == FORMATS.get(family)
+    assert model.templates.select().call_format == FORMATS.get(family)
     calls = [
         {
             "id": f"call_{n}",

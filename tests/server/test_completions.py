@@ -68,6 +68,12 @@ def test_many_prompts_and_choices_stream_as_they_come_alone(smol):
     assert len(set(alone)) > 4
 
 
+def test_each_chunk_has_a_token_and_the_last_its_finish_reason(smol):
+    chunks = [c.choices[0] for c in complete(smol, "1, 2,", stream=True, logprobs=0, max_tokens=3)]
+    assert all(chunk.logprobs.tokens for chunk in chunks)
+    assert [chunk.finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["length"]
+
+
 def test_a_constraint_covers_what_is_written(smol):
     [choice] = complete(
         smol, "Year:", extra_body={"structured_outputs": {"regex": " [0-9]{4}"}}

@@ -107,7 +107,7 @@ def family(request, tmp_path, cache_dir, monkeypatch):
 def test_a_system_prompt_and_a_question_each_end_at_a_known_token(family, tmp_path):
     text = chatting.model_text(tokenizer := Tokenizer.load(tmp_path))
     ids = chatting.prompt(text, [{"role": "system", "content": "§"}, *user("¶")]).ids
-    ends = text.prompter.turn_boundary_ids()
+    ends = text.templates.turn_boundary_ids()
     before = [tokenizer.decode(ids[:at]).rstrip()[-1] for at, id_ in enumerate(ids) if id_ in ends]
     assert before[-2:] == ["§", "¶"]
 

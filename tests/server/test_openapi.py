@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from server.openapi.document import document
+from server.openapi import document
 from tests.live import SMOL, events_of, user
 from tests.server.test_responses import CALLS, TOOL
 

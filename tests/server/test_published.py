@@ -105,10 +105,12 @@ def test_a_published_model_is_planned_and_prompted_or_refused_by_name(folder, tm
             choice = choose(spec, Memory())
             text = load_text(choice.files, spec, choice.sizing.context)
             assert choice.tasks[0] == ("embedding" if "modules.json" in files else "generation")
-            assert text.prompter.can_chat == bool({"chat_template.jinja", "tekken.json"} & {*files})
+            assert text.templates.can_chat == bool(
+                {"chat_template.jinja", "tekken.json"} & {*files}
+            )
             assert abilities_of(text).thinks == (folder.name in THINKING)
-            if text.prompter.can_chat:
+            if text.templates.can_chat:
                 said = shown(text, CHAT[:4], tools=TOOLS)
                 assert all(message["content"] in said for message in CHAT[:4])
-                assert text.prompter.end_of_turn_ids()
+                assert text.templates.end_of_turn_ids()
         assert not fetched_weights(hub)

@@ -8,14 +8,14 @@ import pytest
 from mistral_common.protocol.fim.request import FIMRequest
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
-from engines.prompts.text import Prompter
+from engines.prompts.text import ChatTemplates
 from tests import tiny
 from tokenizers_ext.infill import Infill
 from tokenizers_ext.tokenizer import Tokenizer
 
 
 def infill_of(tokenizer):
-    return Infill.of(tokenizer, Prompter.load(tokenizer).encode_text)
+    return Infill.of(tokenizer, ChatTemplates.load(tokenizer).controls.encode)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,19 @@
 """Turns and their content blocks. What a client replays is taken as well as it can be."""
 
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, WithJsonSchema, model_validator
 
 from engines.prompts.conversation import Image, Message, Part, ToolCall, as_words, omitted, quoted
-from server.apis.anthropic.signatures import thoughts_in
+from server.core.validation import Flag, Many, Text, WireModel, as_text
 from server.core.values import read_arguments
-from server.http.wire import Flag, Many, Text, WireModel, as_text
 
+_SIGNED = "tokenmill:"
 _QUOTES = ("document", "search_result")
 _READABLE = ("text", "image", "thinking", "tool_use", "tool_result", *_QUOTES)
 _IMAGE_SOURCE = {
@@ -154,3 +156,18 @@ def _result(block: Block, field: str, content_field: str) -> Message:
         first = parts.pop(0) if parts and isinstance(parts[0], str) else ""
         parts.insert(0, f"Error: {first}")
     return Message(field, "tool", parts, call_id=block.tool_use_id)
+
+
+def signature(hidden_thoughts: str = "") -> str:
+    """Clients send a thinking block back only if it has one. Nothing in it is secret.
+
+    It carries the thoughts that a caller asked not to see, for the turns to come.
+    """
+    return _SIGNED + b64encode(hidden_thoughts.encode()).decode()
+
+
+def thoughts_in(given: str) -> str:
+    if given.startswith(_SIGNED):
+        with suppress(ValueError):
+            return b64decode(given.removeprefix(_SIGNED)).decode()
+    return ""

@@ -1,41 +1,40 @@
-from fastapi import Request, Response
-from fastapi.responses import JSONResponse
+"""Anthropic's routes and errors."""
 
+from collections.abc import Mapping
+
+from engines.errors import ContextLengthError, RequestError
 from server.apis.anthropic import shapes
-from server.apis.anthropic.errors import error_body
+from server.apis.anthropic.messages import count_tokens, create_message
 from server.apis.anthropic.models import list_models, retrieve_model
-from server.apis.anthropic.reply import MessageReply
 from server.apis.anthropic.request import MessagesRequest
-from server.core.start import count, start
-from server.http.dialect import Dialect, Operation
-from server.http.exchange import Exchange
-from server.http.transport import Framing, as_named
+from server.core.validation import Json
+from server.http.dialect import Dialect, get, post
+from server.http.wire import Framing, as_named, status_of
+
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
 
 
-async def _create(exchange: Exchange) -> Response:
-    asked = await exchange.parse(MessagesRequest.checked)
-    conversation = await exchange.off_loop(asked.conversation)
-    name = await exchange.model_name(asked.model)
-    reply, _ = await start(exchange, name, conversation, asked.decoding())
-    writer = MessageReply(reply, name, hides_thoughts=asked.hides_thoughts)
-    if asked.stream:
-        return exchange.stream(writer.events())
-    async for _event in writer.events():
-        pass
-    return await exchange.json(writer.message)
+def _error_body(error: RequestError, request_id: str) -> Json:
+    kind = _TYPES.get(status_of(error), "api_error" if error.is_fault else "invalid_request_error")
+    message = error.naming_its_field()
+    if isinstance(error, ContextLengthError):  # Agents read both counts from this, and compact.
+        message = f"prompt is too long: {error.tokens} tokens > {error.context - 1} maximum"
+    cause: Json = {"type": kind, "message": message}
+    if error.field == "thread":  # The SDKs' tool runners then send each turn whole.
+        cause["details"] = {"error_code": "thread_unsupported_request", "unsupported": ["thread"]}
+    return {"type": "error", "error": cause, "request_id": request_id}
 
 
-async def _count(exchange: Exchange) -> Response:
-    asked = await exchange.parse(MessagesRequest.checked)
-    conversation = await exchange.off_loop(asked.conversation)
-    prompt = await count(exchange, await exchange.model_name(asked.model), conversation)
-    return JSONResponse({"input_tokens": len(prompt.ids)})
-
-
-def _claims(request: Request) -> bool:
-    path: str = request.scope["path"]
+def _claims(method: str, path: str, headers: Mapping[str, str]) -> bool:
     if path.startswith("/v1/models"):  # OpenAI has these too.
-        return request.method == "GET" and "anthropic-version" in request.headers
+        return method == "GET" and "anthropic-version" in headers
     return path.startswith(("/v1/messages", "/v1/v1/messages", "/messages"))
 
 
@@ -43,30 +42,34 @@ ANTHROPIC = Dialect(
     "Anthropic",
     _claims,
     [
-        Operation(
-            "POST",
+        post(
             "/v1/messages",
             "Create a message",
-            _create,
+            create_message,
             MessagesRequest,
             shapes.AssistantMessage,
             shapes.MessageEvent,
             Framing(as_named, ping={"type": "ping"}),
         ),
-        Operation(
-            "POST",
+        post(
             "/v1/messages/count_tokens",
             "Count a request's tokens",
-            _count,
+            count_tokens,
             MessagesRequest,
             shapes.TokenCount,
         ),
-        Operation("GET", "/v1/models", "The served models", list_models, reply=shapes.ModelPage),
-        Operation(
-            "GET", "/v1/models/{name:path}", "One model", retrieve_model, reply=shapes.ModelInfo
+        get(
+            "/v1/models", "The served models", list_models, reply=shapes.ModelPage, takes_query=True
+        ),
+        get(
+            "/v1/models/{name:path}",
+            "One model",
+            retrieve_model,
+            reply=shapes.ModelInfo,
+            takes_query=True,
         ),
     ],
-    error_body,
+    _error_body,
     shapes.AnthropicError,
     "Messages are at POST /v1/messages. Anthropic's SDKs take a base URL without /v1.",
     id_header="request-id",

@@ -10,17 +10,16 @@ from engines.prompts import tools
 from engines.prompts.conversation import (
     Conversation,
     Effort,
-    Format,
     Message,
-    Templating,
+    ReplyFormat,
+    TemplateOptions,
     Thinking,
     Wording,
     with_prefill,
 )
 from server.apis.anthropic.blocks import Content, Turn, parts_of, without_billing
 from server.core.decoding import Decoding
-from server.core.values import Amount, Filters, Schema, Stop, function_tool
-from server.http.wire import (
+from server.core.validation import (
     Count,
     Flag,
     Many,
@@ -31,6 +30,7 @@ from server.http.wire import (
     unbuilt_fields,
     unsupported,
 )
+from server.core.values import Amount, Filters, Schema, Stop, function_tool
 
 _WORDING = Wording(
     {
@@ -42,7 +42,7 @@ _WORDING = Wording(
 )
 
 
-class Tool(WireModel):
+class AnthropicTool(WireModel):
     """Any type but custom is one that Anthropic runs, or has trained its own models on."""
 
     harmless = frozenset({"cache_control", "eager_input_streaming"})
@@ -71,7 +71,7 @@ class Tool(WireModel):
         )
 
 
-class ToolChoice(WireModel):
+class MessagesToolChoice(WireModel):
     type: Literal["auto", "any", "tool", "none"]
     name: str | None = None
     disable_parallel_tool_use: bool = False
@@ -82,11 +82,13 @@ class ToolChoice(WireModel):
             raise invalid_at("it must be given when 'type' is 'tool', and only then", "name")
         return self
 
-    def neutral(self) -> tools.Choice:
+    def neutral(self) -> tools.ToolChoice:
         if self.type == "tool":
-            return tools.Choice(mode="one", names=[self.name or ""])
+            return tools.ToolChoice(mode="one", names=[self.name or ""])
         parallel = not self.disable_parallel_tool_use
-        return tools.Choice(mode="required" if self.type == "any" else self.type, parallel=parallel)
+        return tools.ToolChoice(
+            mode="required" if self.type == "any" else self.type, parallel=parallel
+        )
 
 
 class ThinkingOptions(WireModel):
@@ -128,8 +130,8 @@ class MessagesRequest(Filters):
     max_tokens: Amount | None = None
     stop_sequences: Many[Stop] = []
     stream: bool = False
-    tools: Many[Tool] = []
-    tool_choice: ToolChoice | None = None
+    tools: Many[AnthropicTool] = []
+    tool_choice: MessagesToolChoice | None = None
     thinking: ThinkingOptions | None = None
     output_config: OutputConfig = Field(default_factory=OutputConfig)
     output_format: OutputFormat | None = None
@@ -186,26 +188,26 @@ class MessagesRequest(Filters):
         turns = [m for n, turn in enumerate(self.messages) for m in turn.neutral(f"messages[{n}]")]
         said, continued_by = with_prefill(turns)
         sent = [(f"tools[{n}]", tool.neutral(f"tools[{n}]")) for n, tool in enumerate(self.tools)]
-        choice = self.tool_choice.neutral() if self.tool_choice else tools.Choice()
+        choice = self.tool_choice.neutral() if self.tool_choice else tools.ToolChoice()
         return Conversation(
             [system, *said] if system.text else said,
-            tools.Toolbox.of(sent, choice),
+            tools.ToolSet.of(sent, choice),
             self._format(),
             self._thinking(),
             continued_by,
-            Templating(variables=self.chat_template_kwargs),
+            TemplateOptions(variables=self.chat_template_kwargs),
             wording=_WORDING,
         )
 
     def decoding(self) -> Decoding:
         return Decoding(self.sampling(), self.max_tokens, self.stop_sequences, "stop_sequences")
 
-    def _format(self) -> Format | None:
+    def _format(self) -> ReplyFormat | None:
         stated = {
             "output_config.format": self.output_config.format,
             "output_format": self.output_format,
         }
-        formats = (Format(name, Output("json", f.body)) for name, f in stated.items() if f)
+        formats = (ReplyFormat(name, Output("json", f.body)) for name, f in stated.items() if f)
         return next(formats, None)
 
     def _thinking(self) -> Thinking | None:

@@ -16,8 +16,8 @@ from engines.prompts.conversation import (
     with_prefill,
 )
 from server.apis.ollama.fields import Generating
+from server.core.validation import Many, Text, WireModel
 from server.core.values import CalledFunction, Function
-from server.http.wire import Many, Text, WireModel
 
 WORDING = Wording(
     {
@@ -97,7 +97,7 @@ class OllamaChatRequest(Generating):
         )
         return Conversation(
             messages,
-            tools.Toolbox.of(sent, tools.Choice()),
+            tools.ToolSet.of(sent, tools.ToolChoice()),
             self.wanted_format(),
             self.thinking(),
             continued_by,

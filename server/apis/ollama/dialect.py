@@ -1,16 +1,14 @@
+from collections.abc import Mapping
 from importlib.metadata import version
 
-from fastapi import Request, Response
-from fastapi.responses import JSONResponse, PlainTextResponse
-
 from engines.errors import RequestError
-from server.apis.ollama import changes, embed, models, shapes, writing
+from server.apis.ollama import embed, models, pulls, replies, shapes
 from server.apis.ollama.chat import OllamaChatRequest
 from server.apis.ollama.generate import GenerateRequest
-from server.http.dialect import Dialect, Operation
-from server.http.exchange import Exchange
-from server.http.transport import Framing, as_line
-from server.http.wire import Json
+from server.core.context import RequestContext
+from server.core.validation import Json
+from server.http.dialect import Dialect, Operation, get, post
+from server.http.wire import Framing, as_line
 
 # The release whose API this follows. Apps turn features on by it.
 _VERSION = "0.24.0"
@@ -18,91 +16,68 @@ _ITS_PORT = ":11434"
 _LINES = Framing(as_line, "application/x-ndjson")
 
 
-def _claims(request: Request) -> bool:
-    path: str = request.scope["path"]
+def _claims(_method: str, path: str, headers: Mapping[str, str]) -> bool:
     if path == "/":  # A browser still gets the page there.
-        is_its_port = request.headers.get("host", "").endswith(_ITS_PORT)
-        return is_its_port and "text/html" not in request.headers.get("accept", "")
+        is_its_port = headers.get("host", "").endswith(_ITS_PORT)
+        return is_its_port and "text/html" not in headers.get("accept", "")
     return path.startswith("/api/")
 
 
-def _error_body(error: RequestError) -> Json:
+def _error_body(error: RequestError, _id: str) -> Json:
     # Apps look for these words.
     lead = "model not found. " if error.code == "model_not_found" else ""
     return {"error": lead + error.naming_its_field()}
 
 
-async def _version(_: Exchange) -> Response:
-    return JSONResponse({"version": _VERSION, "tokenmill": version("tokenmill")})
+async def _version(_: RequestContext) -> Json:
+    return {"version": _VERSION, "tokenmill": version("tokenmill")}
 
 
-async def _heartbeat(_: Exchange) -> Response:
-    return PlainTextResponse("Ollama is running")  # Apps compare it letter for letter.
+async def _heartbeat(_: RequestContext) -> str:
+    return "Ollama is running"  # Apps compare it letter for letter.
 
 
 OLLAMA = Dialect(
     "Ollama",
     _claims,
     [
-        Operation(
-            "POST",
+        post(
             "/api/chat",
             "Chat",
-            writing.chat,
+            replies.chat,
             OllamaChatRequest,
             shapes.ChatLine,
             shapes.ChatLine,
             _LINES,
         ),
-        Operation(
-            "POST",
+        post(
             "/api/generate",
             "Answer, continue a text, or fill a gap in it",
-            writing.generate,
+            replies.generate,
             GenerateRequest,
             shapes.GenerateLine,
             shapes.GenerateLine,
             _LINES,
         ),
-        Operation(
-            "POST",
-            "/api/embed",
-            "Embed texts",
-            embed.embed_many,
-            embed.EmbedRequest,
-            shapes.Vectors,
-        ),
-        Operation(
-            "POST",
+        post("/api/embed", "Embed texts", embed.embed_many, embed.EmbedRequest, shapes.Vectors),
+        post(
             "/api/embeddings",
             "Embed a text",
             embed.embed_one,
             embed.OlderEmbedRequest,
             shapes.Vector,
         ),
-        Operation(
-            "GET",
-            "/api/tags",
-            "The served models",
-            models.list_served,
-            reply=shapes.Tags,
-            takes_head=True,
+        get(
+            "/api/tags", "The served models", models.list_served, reply=shapes.Tags, takes_head=True
         ),
-        Operation(
-            "GET", "/api/ps", "The loaded models", models.list_loaded, reply=shapes.Processes
-        ),
-        Operation(
-            "POST", "/api/show", "What a model can do", models.show, models.OneModel, shapes.Shown
-        ),
-        Operation(
-            "GET", "/api/version", "Of the API", _version, reply=shapes.Version, takes_head=True
-        ),
-        Operation(
-            "POST",
+        get("/api/ps", "The loaded models", models.list_loaded, reply=shapes.Processes),
+        post("/api/show", "What a model can do", models.show, models.OneModel, shapes.Shown),
+        get("/api/version", "Of the API", _version, reply=shapes.Version, takes_head=True),
+        post(
             "/api/pull",
             "Download a model",
-            changes.pull,
-            changes.PullRequest,
+            pulls.pull_model,
+            pulls.PullRequest,
             shapes.Change,
             shapes.Change,
             _LINES,
@@ -112,12 +87,18 @@ OLLAMA = Dialect(
             "DELETE",
             "/api/delete",
             "Remove a pulled model",
-            changes.delete,
+            pulls.delete_model,
             models.OneModel,
             shapes.Change,
             needs_admin=True,
         ),
-        Operation("GET", "/", "On port 11434, a sign of life", _heartbeat, takes_head=True),
+        get(
+            "/",
+            "On port 11434, a sign of life",
+            _heartbeat,
+            takes_head=True,
+            text_type="text/plain",
+        ),
     ],
     _error_body,
     shapes.OllamaError,

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import Response
 from pydantic import BeforeValidator
 
 from server.apis.ollama.fields import Named
-from server.apis.ollama.reply import durations
+from server.apis.ollama.replies import durations
+from server.core.context import RequestContext
 from server.core.embedding import Embedded, Inputs, embed
+from server.core.validation import Json, Many, unbuilt_fields
 from server.core.values import Amount
-from server.http.exchange import Exchange
-from server.http.wire import Json, Many, unbuilt_fields
 
 _HOW_TO_CUT = "set 'truncate' to true"
 
@@ -43,26 +42,26 @@ class OlderEmbedRequest(_Embedding):
     prompt: str = ""
 
 
-async def embed_many(exchange: Exchange) -> Response:
-    asked = await exchange.parse(EmbedRequest.checked)
-    name = await asked.served(exchange, "embedding")
+async def embed_many(request: RequestContext) -> Json:
+    asked = await request.parse(EmbedRequest.checked)
+    name = await asked.served(request, "embedding")
     inputs = Inputs(
         asked.input, "input[{}]".format, asked.truncate, _HOW_TO_CUT, asked.dimensions or None
     )
-    embedded = await embed(exchange, name, inputs)
+    embedded = await embed(request, name, inputs)
     # This route promises unit vectors, whatever the model's own recipe.
     lengths = np.linalg.norm(embedded.vectors, axis=1, keepdims=True).clip(1e-12)
-    vectors = await exchange.off_loop((embedded.vectors / lengths).tolist)
+    vectors = await request.off_loop((embedded.vectors / lengths).tolist)
     body = {"model": name, "embeddings": vectors, "prompt_eval_count": embedded.tokens}
-    return await exchange.json(body | durations(exchange) | _cuts(embedded))
+    return body | durations(request) | _cuts(embedded)
 
 
-async def embed_one(exchange: Exchange) -> Response:
-    asked = await exchange.parse(OlderEmbedRequest.checked)
-    name = await asked.served(exchange, "embedding")
+async def embed_one(request: RequestContext) -> Json:
+    asked = await request.parse(OlderEmbedRequest.checked)
+    name = await asked.served(request, "embedding")
     inputs = Inputs(_as_list(asked.prompt), lambda _: "prompt", asked.truncate, _HOW_TO_CUT)
-    embedded = await embed(exchange, name, inputs)
-    return await exchange.json({"embedding": embedded.vectors.ravel().tolist()} | _cuts(embedded))
+    embedded = await embed(request, name, inputs)
+    return {"embedding": embedded.vectors.ravel().tolist()} | _cuts(embedded)
 
 
 def _cuts(embedded: Embedded) -> Json:

@@ -9,11 +9,11 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from constraints.specs import Output
 from engines.loading.task import Task
-from engines.prompts.conversation import ANY_OBJECT, Format, Thinking, Truncation
+from engines.prompts.conversation import ANY_OBJECT, ReplyFormat, Thinking, Truncation
+from server.core.context import RequestContext
 from server.core.decoding import Decoding
+from server.core.validation import Integer, WireModel, unbuilt_fields
 from server.core.values import Amount, Samplers
-from server.http.exchange import Exchange
-from server.http.wire import Integer, WireModel, unbuilt_fields
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _AMOUNT = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
@@ -38,15 +38,15 @@ class Named(WireModel):
     model: str | None = None
     keep_alive: Annotated[float | None, BeforeValidator(_seconds, float | str)] = None
 
-    async def served(self, exchange: Exchange, task: Task = "generation") -> str:
+    async def served(self, request: RequestContext, task: Task = "generation") -> str:
         """The model's name. Like unloading, `keep_alive` takes an admin and a real name."""
-        name = await exchange.model_name(self.model, task)
+        name = await request.model_name(self.model, task)
         if self.keep_alive is None:
             return name
-        if exchange.request.state.is_admin and not exchange.registry.is_stand_in(name):
-            exchange.idle_time = self.keep_alive if self.keep_alive < _FOR_EVER else math.inf
+        if request.is_admin and not request.registry.is_stand_in(name):
+            request.idle_time = self.keep_alive if self.keep_alive < _FOR_EVER else math.inf
         else:
-            exchange.ignore(["keep_alive"])
+            request.ignore(["keep_alive"])
         return name
 
 
@@ -115,10 +115,10 @@ class Generating(Named):
             self.top_logprobs if self.logprobs else None,
         )
 
-    def wanted_format(self) -> Format | None:
+    def wanted_format(self) -> ReplyFormat | None:
         if isinstance(self.format, dict):
-            return Format("format", Output("json", self.format))
-        return Format("format", ANY_OBJECT) if self.format else None
+            return ReplyFormat("format", Output("json", self.format))
+        return ReplyFormat("format", ANY_OBJECT) if self.format else None
 
     def thinking(self) -> Thinking | None:
         if isinstance(self.think, bool):

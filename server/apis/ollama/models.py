@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
-from fastapi import Response
-from fastapi.responses import JSONResponse
 from pydantic import AliasChoices, Field
 
 from engines.gguf.files import GgufFiles
@@ -16,8 +14,8 @@ from engines.loading.choice import Choice
 from engines.registry.catalog import LATEST
 from engines.registry.entry import Entry
 from server.core.abilities import Abilities, abilities_of, modified_at, plan_all, planned
-from server.http.exchange import Exchange
-from server.http.wire import Json, WireModel
+from server.core.context import RequestContext
+from server.core.validation import Json, WireModel
 
 _NEVER = "2999-01-01T00:00:00+00:00"
 
@@ -36,33 +34,33 @@ class OneModel(WireModel):
         )
 
 
-async def list_served(exchange: Exchange) -> Response:
-    await plan_all(exchange.registry, exchange.registry.entries())
+async def list_served(request: RequestContext) -> Json:
+    await plan_all(request.registry, request.registry.entries())
     rows = [
         _row(name, entry) | {"modified_at": modified_at(entry), "size": _file_bytes(entry.choice)}
-        for name, entry in exchange.registry.entries().items()
+        for name, entry in request.registry.entries().items()
     ]
-    return JSONResponse({"models": rows})
+    return {"models": rows}
 
 
-async def list_loaded(exchange: Exchange) -> Response:
+async def list_loaded(request: RequestContext) -> Json:
     rows = []
-    for entry in dict.fromkeys(exchange.registry.entries().values()):
+    for entry in dict.fromkeys(request.registry.entries().values()):
         if entry.model and entry.choice:
             sizing = entry.choice.sizing
             size = sizing.footprint.weights + entry.model.cache_bytes
             state = {"size": size, "size_vram": size * (sizing.plan.device_name != "cpu")}
             state |= {"context_length": sizing.context}
             rows.append(_row(entry.spec.name, entry) | state | {"expires_at": _expiry(entry)})
-    return JSONResponse({"models": rows})
+    return {"models": rows}
 
 
-async def show(exchange: Exchange) -> Response:
-    name = (await exchange.parse(OneModel.checked)).model
-    entry = await planned(exchange.registry, name)
+async def show(request: RequestContext) -> Json:
+    name = (await request.parse(OneModel.checked)).model
+    entry = await planned(request.registry, name)
     choice = entry.choice
     assert choice
-    text = None if choice.recipe else await exchange.registry.text(name)
+    text = None if choice.recipe else await request.registry.text(name)
     abilities = abilities_of(text) if text else None
     family, context = _family(choice), choice.sizing.context
     facts = {
@@ -72,18 +70,16 @@ async def show(exchange: Exchange) -> Response:
         f"{family}.context_length": context,
         f"{family}.embedding_length": choice.files.config.width,
     }
-    return JSONResponse(
-        {
-            "modelfile": "",
-            "parameters": f"num_ctx {context}",
-            "template": _template(abilities) if abilities else "",
-            **({"system": text.system} if text and text.system else {}),
-            "details": _details(choice),
-            "model_info": {key: value for key, value in facts.items() if value},
-            "capabilities": list(_capabilities(abilities)) if abilities else [choice.tasks[0]],
-            "modified_at": modified_at(entry),
-        }
-    )
+    return {
+        "modelfile": "",
+        "parameters": f"num_ctx {context}",
+        "template": _template(abilities) if abilities else "",
+        **({"system": text.system} if text and text.system else {}),
+        "details": _details(choice),
+        "model_info": {key: value for key, value in facts.items() if value},
+        "capabilities": list(_capabilities(abilities)) if abilities else [choice.tasks[0]],
+        "modified_at": modified_at(entry),
+    }
 
 
 def _capabilities(abilities: Abilities) -> Iterator[str]:

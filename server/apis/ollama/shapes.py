@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from server.http.dialect import Shape
+from server.core.validation import Shape
 
 
 class OllamaError(Shape):

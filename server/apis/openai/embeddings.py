@@ -3,16 +3,13 @@
 import base64
 from typing import Annotated, Any, Literal
 
-from fastapi import Response
 from pydantic import Field, field_validator
-from pydantic_core import to_json
 
-from engines.options import Truncation
-from server.apis.openai import shapes, unbuilt
+from engines.options import TruncationMode
+from server.apis.openai import unbuilt
+from server.core.context import RequestContext
 from server.core.embedding import Embedded, Inputs, embed
-from server.http.dialect import Operation
-from server.http.exchange import Exchange
-from server.http.wire import Count, WireModel, unsupported
+from server.core.validation import Count, Json, WireModel, unsupported
 
 
 class EmbeddingRequest(WireModel):
@@ -23,7 +20,7 @@ class EmbeddingRequest(WireModel):
     input: Annotated[list[str], Field(min_length=1, fail_fast=True)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
-    truncation: Truncation | None = None
+    truncation: TruncationMode | None = None
 
     @field_validator(
         "input",
@@ -41,17 +38,20 @@ class EmbeddingRequest(WireModel):
         return [given] if isinstance(given, str) else given
 
 
-async def _answer(exchange: Exchange) -> Response:
-    asked = await exchange.parse(EmbeddingRequest.checked)
-    asked.model = await exchange.model_name(asked.model, "embedding")
-    asked.truncation = asked.truncation or exchange.registry.entry(asked.model).spec.truncation
+async def create_embeddings(request: RequestContext) -> Json:
+    return await request.off_loop(_body, *await read_and_embed(request))
+
+
+async def read_and_embed(request: RequestContext) -> tuple[EmbeddingRequest, Embedded]:
+    asked = await request.parse(EmbeddingRequest.checked)
+    asked.model = await request.model_name(asked.model, "embedding")
+    asked.truncation = asked.truncation or request.registry.entry(asked.model).spec.truncation
     may_cut, how_to_cut = asked.truncation == "auto", "set 'truncation' to 'auto'"
     inputs = Inputs(asked.input, "input[{}]".format, may_cut, how_to_cut, asked.dimensions)
-    body = await exchange.off_loop(_body, asked, await embed(exchange, asked.model, inputs))
-    return Response(body, media_type="application/json")
+    return asked, await embed(request, asked.model, inputs)
 
 
-def _body(asked: EmbeddingRequest, embedded: Embedded) -> bytes:
+def _body(asked: EmbeddingRequest, embedded: Embedded) -> Json:
     written = (
         base64.b64encode(vector.astype("<f4").tobytes()).decode()
         if asked.encoding_format == "base64"
@@ -61,13 +61,4 @@ def _body(asked: EmbeddingRequest, embedded: Embedded) -> bytes:
     data = [{"object": "embedding", "index": n, "embedding": v} for n, v in enumerate(written)]
     usage = {"prompt_tokens": embedded.tokens, "total_tokens": embedded.tokens}
     body = {"object": "list", "model": asked.model, "data": data, "usage": usage}
-    return to_json(
-        body | ({"truncated_inputs": embedded.cut} if asked.truncation == "auto" else {})
-    )
-
-
-OPERATIONS = (
-    Operation(
-        "POST", "/v1/embeddings", "Embed texts", _answer, EmbeddingRequest, shapes.Embeddings
-    ),
-)
+    return body | ({"truncated_inputs": embedded.cut} if asked.truncation == "auto" else {})

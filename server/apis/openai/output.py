@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from constraints.specs import Output
-from engines.prompts.conversation import ANY_OBJECT, Format
+from engines.prompts.conversation import ANY_OBJECT, ReplyFormat
 from server.apis.openai import unbuilt
+from server.core.validation import WireModel, invalid_at
 from server.core.values import Schema
-from server.http.wire import WireModel, invalid_at
 
 Choices = Annotated[list[str], Field(min_length=1, fail_fast=True)]
 
@@ -92,10 +92,10 @@ class OtherOutputs(WireModel):
     guided_choice: Choices | None = None
     guided_grammar: str | None = None
 
-    def format(self) -> Format | None:
+    def format(self) -> ReplyFormat | None:
         return next(iter(self._formats()), None)
 
-    def _formats(self) -> list[Format]:
+    def _formats(self) -> list[ReplyFormat]:
         stated = {
             "structured_outputs": self.structured_outputs and self.structured_outputs.output(),
             "json_schema": Output("json", self.json_schema),
@@ -105,7 +105,7 @@ class OtherOutputs(WireModel):
             "guided_choice": Output("choice", self.guided_choice),
             "guided_grammar": Output("grammar", self.guided_grammar or None),
         }
-        return [Format(name, o) for name, o in stated.items() if o and o.value is not None]
+        return [ReplyFormat(name, o) for name, o in stated.items() if o and o.value is not None]
 
     @model_validator(mode="after")
     def _one_constraint(self) -> Self:
@@ -118,12 +118,12 @@ class OtherOutputs(WireModel):
 class OutputFields(OtherOutputs):
     response_format: ResponseFormat | None = None
 
-    def _formats(self) -> list[Format]:
+    def _formats(self) -> list[ReplyFormat]:
         if not (self.response_format and (output := self.response_format.output())):
             return super()._formats()
         wrapper = self.response_format.json_schema
         description = wrapper.description if wrapper else None
-        own = Format(
+        own = ReplyFormat(
             "response_format", output, description, "response_format.json_schema.description"
         )
         return [own, *super()._formats()]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, WithJsonSchema, model_validator
 
 from engines.prompts import conversation as types
-from server.http.wire import Many, WireModel, as_text, invalid_at, unsupported
+from server.core.validation import Many, WireModel, as_text, invalid_at, unsupported
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text", "summary_text")

@@ -2,16 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import Response
 from pydantic import AliasChoices, BeforeValidator, Field
 
-from engines.options import Truncation
+from engines.options import TruncationMode
+from server.core.context import RequestContext
 from server.core.reranking import Search, rerank
-from server.http.dialect import Operation, Shape
-from server.http.exchange import Exchange
-from server.http.wire import Count, Integer, Json, Many, WireModel, unbuilt_fields
-
-_PATHS = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking", "/reranking")
+from server.core.validation import Count, Integer, Json, Many, Shape, WireModel, unbuilt_fields
 
 
 class Document(WireModel):
@@ -49,7 +45,9 @@ class RerankRequest(WireModel):
     max_chunks_per_doc: Count | None = None
     """A bound, which reading one chunk keeps."""
     max_tokens_per_doc: Count | None = None
-    truncation: Annotated[Truncation | None, BeforeValidator(_as_word, Truncation | bool)] = None
+    truncation: Annotated[
+        TruncationMode | None, BeforeValidator(_as_word, TruncationMode | bool)
+    ] = None
     instruction: str | None = None
 
 
@@ -77,30 +75,24 @@ class Reranking(Shape):
     truncated_inputs: list[int] = []
 
 
-async def _answer(exchange: Exchange) -> Response:
-    asked = await exchange.parse(RerankRequest.checked)
-    name = await exchange.model_name(asked.model, "rerank")
+async def rank_documents(request: RequestContext) -> Json:
+    asked = await request.parse(RerankRequest.checked)
+    name = await request.model_name(asked.model, "rerank")
     is_bounded = asked.max_tokens_per_doc or asked.max_chunks_per_doc
-    own = "auto" if is_bounded else exchange.registry.entry(name).spec.truncation
+    own = "auto" if is_bounded else request.registry.entry(name).spec.truncation
     may_cut, texts = (asked.truncation or own) == "auto", [d.text for d in asked.documents]
     search = Search(asked.query.text, texts, may_cut, asked.max_tokens_per_doc, asked.instruction)
-    ranked = await rerank(exchange, name, search)
+    ranked = await rerank(request, name, search)
     best = sorted(range(len(texts)), key=lambda n: -ranked.scores[n])[: asked.top_n or None]
     results: list[Json] = [{"index": n, "relevance_score": ranked.scores[n]} for n in best]
     if asked.return_documents:
         results = [result | {"document": {"text": texts[result["index"]]}} for result in results]
     usage = {"prompt_tokens": ranked.tokens, "total_tokens": ranked.tokens}
     body = {
-        "id": exchange.record.id,
+        "id": request.record.id,
         "object": "list",
         "model": name,
         "results": results,
         "usage": usage,
     }
-    return await exchange.json(body | ({"truncated_inputs": ranked.cut} if ranked.cut else {}))
-
-
-OPERATIONS = tuple(
-    Operation("POST", path, "Rank documents for a query", _answer, RerankRequest, Reranking)
-    for path in _PATHS
-)
+    return body | ({"truncated_inputs": ranked.cut} if ranked.cut else {})

@@ -1,10 +1,11 @@
-"""The shapes of replies."""
+"""The shapes of replies and errors."""
 
 from typing import Literal
 
 from pydantic import ConfigDict
 
-from server.http.dialect import Shape
+from engines.errors import RequestError
+from server.core.validation import Json, Shape
 
 
 class Problem(Shape):
@@ -16,6 +17,14 @@ class Problem(Shape):
 
 class Error(Shape):
     error: Problem
+
+
+def error_body(error: RequestError, _id: str = "") -> Json:
+    kind = "server_error" if error.is_fault else "invalid_request_error"
+    kind = "rate_limit_error" if error.code == "overloaded" else kind
+    return {
+        "error": {"message": str(error), "type": kind, "param": error.field, "code": error.code}
+    }
 
 
 class Usage(Shape):
@@ -46,7 +55,7 @@ class Call(Shape):
     index: int = 0
 
 
-class Said(Shape):
+class ReplyMessage(Shape):
     role: Literal["assistant"] = "assistant"
     content: str | None = None
     refusal: None = None
@@ -61,12 +70,12 @@ class _Choice(Shape):
 
 
 class ChatChoice(_Choice):
-    message: Said
+    message: ReplyMessage
     logprobs: ChatLogprobs | None
 
 
 class ChunkChoice(_Choice):
-    delta: Said
+    delta: ReplyMessage
     logprobs: ChatLogprobs | None
 
 

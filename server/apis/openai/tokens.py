@@ -4,16 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from fastapi import Response
-
 from engines.errors import RequestError, invalid_value
 from engines.prompts.text import ModelText
-from server.apis.openai import shapes, unbuilt
-from server.apis.openai.chat.fields import PromptFields
+from server.apis.openai import unbuilt
+from server.apis.openai.chat.request import PromptFields
+from server.core.context import RequestContext
 from server.core.start import count, dropped
-from server.http.dialect import Operation
-from server.http.exchange import Exchange
-from server.http.wire import Integer, Json, Many, Unbuilt, WireModel
+from server.core.validation import Integer, Json, Many, Unbuilt, WireModel
 from tokenizers_ext.token_bytes import display
 
 
@@ -47,23 +44,22 @@ class Detokenize(_Asked):
     skip_special_tokens: bool = False
 
 
-async def _tokenize(exchange: Exchange) -> Response:
-    asked = await exchange.parse(_parse_tokenize)
+async def tokenize(request: RequestContext) -> Json:
+    asked = await request.parse(_parse_tokenize)
     if isinstance(asked, TokenizeText):
-        text = await exchange.registry.text(asked.model)
+        text = await request.registry.text(asked.model)
         encode = partial(text.tokenizer.encode, add_special_tokens=asked.add_special_tokens)
-        ids: Sequence[int] = await exchange.off_loop(encode, asked.prompt)
-        report = {}
+        ids: Sequence[int] = await request.off_loop(encode, asked.prompt)
     else:
-        prompt = await count(exchange, asked.model, await exchange.off_loop(asked.conversation))
-        text, ids, report = await exchange.registry.text(asked.model), prompt.ids, dropped(prompt)
-    return await exchange.json(await exchange.off_loop(_listing, ids, asked, text) | report)
+        prompt = await count(request, asked.model, await request.off_loop(asked.conversation))
+        text, ids = await request.registry.text(asked.model), prompt.ids
+    return await request.off_loop(_listing, ids, asked, text) | dropped(request)
 
 
-async def _detokenize(exchange: Exchange) -> Response:
-    asked = await exchange.parse(Detokenize.checked)
-    text = await exchange.registry.text(asked.model)
-    return await exchange.json({"prompt": await exchange.off_loop(_decoded, asked, text)})
+async def detokenize(request: RequestContext) -> Json:
+    asked = await request.parse(Detokenize.checked)
+    text = await request.registry.text(asked.model)
+    return {"prompt": await request.off_loop(_decoded, asked, text)}
 
 
 def _parse_tokenize(data: Json) -> TokenizeText | TokenizeChat:
@@ -99,16 +95,3 @@ def _decoded(asked: Detokenize, text: ModelText) -> str:
             problem = f"it is no token id of this model, whose ids end at {len(pieces) - 1}."
             raise invalid_value(f"tokens[{index}]", problem)
     return text.tokenizer.decode(asked.tokens, skip_special_tokens=asked.skip_special_tokens)
-
-
-OPERATIONS = (
-    Operation(
-        "POST",
-        "/tokenize",
-        "A text's tokens",
-        _tokenize,
-        TokenizeText | TokenizeChat,
-        shapes.Tokens,
-    ),
-    Operation("POST", "/detokenize", "Tokens as text", _detokenize, Detokenize, shapes.Text),
-)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from server.http.wire import unbuilt_fields as _fields
+from server.core.validation import unbuilt_fields as _fields
 
 _EMPTY: tuple[Any, ...] = ("", [], {})
 _USE_SCHEMA = "Use 'response_format' or 'structured_outputs'."

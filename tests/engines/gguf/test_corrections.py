@@ -45,7 +45,7 @@ def text_of(source, **settings):
 def assert_chats(text):
     ids = [*prompt(text, user("Hi")).ids]
     assert 1 in ids
-    assert text.prompter.end_of_turn_ids() == {2}
+    assert text.templates.end_of_turn_ids() == {2}
     typed = prompt(text, user(text.tokenizer.id_to_token(1))).ids
     assert typed.count(1) == ids.count(1)
     return ids
@@ -103,7 +103,7 @@ def test_ollamas_files_chat_with_no_jinja(
     assert text.tokenizer.decode(assert_chats(text)).endswith(ending)
     ends = map(text.tokenizer.id_to_token, locate("m:1b").generation_config["eos_token_id"])
     assert ("<|call|>" in ends) == ("<|call|>" in markers)
-    assert text_of(file).prompter.can_chat == (not in_store), "A base model has these tokens too."
+    assert text_of(file).templates.can_chat == (not in_store), "A base model has these tokens too."
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_text_end_tokens_and_sampling_come_from_the_file(tiny_folder, tmp_path):
     with loaded(path, **options(path)) as model:
         assert model.text.tokenizer.encode(text) == Tokenizer.load(tiny_folder).encode(text)
         assert model.vocabulary.end_ids == {tiny.END, 2}
-        assert model.text.prompter.end_of_turn_ids() == {tiny.END}
+        assert model.text.templates.end_of_turn_ids() == {tiny.END}
         sampling = model.default_sampling
     assert (sampling.temperature, sampling.repetition_penalty) == (0.6, 1.1)
 

@@ -172,7 +172,7 @@ def test_a_model_whose_encoder_cannot_run_still_writes(saved, tmp_path, cause, c
     whole = open_runner(saved("Idefics3")[0], **NATIVE | {"images": False})
     np.testing.assert_array_equal(logits_of(runner), logits_of(whole))
     with loaded(tmp_path, **options) as model:
-        assert (runner.vision, model.text.sight) == (None, None)
+        assert (runner.vision, model.text.image_input) == (None, None)
         with pytest.raises(UnsupportedModelError, match="no images"):
             together([(model, about(seeing.views("Idefics3")))])
     said = {"a missing tensor": "modality_projection", "an unknown activation": "hidden_act elu"}

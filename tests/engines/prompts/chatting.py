@@ -7,7 +7,7 @@ import pytest
 from engines.options import ModelSpec
 from engines.prompts import builtin
 from engines.prompts.prompt import prompt_for
-from engines.prompts.text import ModelText, Prompter
+from engines.prompts.text import ChatTemplates, ModelText
 from server.apis.openai.chat.request import ChatRequest
 from tests import tiny
 from tests.vocabularies import PUBLIC_DATA, write_config
@@ -74,7 +74,7 @@ def save_vocabulary(folder, source):
 
 def model_text(tokenizer, literal=None, context=2**20, **settings):
     spec = ModelSpec("m", tokenizer.folder, tokenizer.folder, chat_template=literal, **settings)
-    return ModelText(spec, tokenizer, Prompter.load(tokenizer, literal), context)
+    return ModelText(spec, tokenizer, ChatTemplates.load(tokenizer, literal), context)
 
 
 def text_with(source, folder, context=2**20, **settings):

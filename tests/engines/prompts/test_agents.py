@@ -50,7 +50,7 @@ def test_all_of_it_is_in_the_prompt_or_named(text):
             template, form = made.template, made.conversation.tools.format
             shows_thoughts = template.thoughts_place and template.takes_tools(form)
             may_name = {"messages[].role", *[THOUGHTS] * (not shows_thoughts)}
-            assert losses.keys() <= {*made.unused} <= losses.keys() | may_name, seed
+            assert losses.keys() <= {*made.losses} <= losses.keys() | may_name, seed
             # Some formats have no place for words beside a call.
             may_lose = ("preamble", *["thought"] * (not shows_thoughts))
             assert all(word.startswith(may_lose) for word in losses.values()), seed
@@ -104,5 +104,5 @@ def test_turns_in_any_order_make_a_prompt(text):
         made = prompt(text, messages, tools=[{"function": {"name": "f"}}] * (seed % 2))
         shown = text.tokenizer.decode(made.ids)
         missing = [n for n, message in enumerate(messages) if message["content"] not in shown]
-        assert {f"messages[{n}]" for n in missing} == {f for f in made.unused if f[-1] == "]"}, seed
+        assert {f"messages[{n}]" for n in missing} == {f for f in made.losses if f[-1] == "]"}, seed
         assert all(messages[n]["role"] == "assistant" for n in missing), seed

@@ -11,7 +11,7 @@ from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
 from constraints.tools.formats import FORMATS
 from engines.prompts import builtin
-from engines.prompts.text import Prompter
+from engines.prompts.text import ChatTemplates
 from tests import tiny
 from tests.engines.prompts.chatting import model_text, published, shown, text_with
 from tests.live import user
@@ -66,7 +66,7 @@ def save_tekken(folder, version):
 )
 def test_a_tekken_file_alone_chats_as_mistrals_library_does(tmp_path, version, form):
     text = model_text(tokenizer := save_tekken(tmp_path, version))
-    prompter = text.prompter
+    templates = text.templates
     theirs = MistralTokenizer.from_file(str(tmp_path / "tekken.json"))
     for end in ENDS:
         # Where the oldest format has its system message, that depends on the last turn.
@@ -74,12 +74,12 @@ def test_a_tekken_file_alone_chats_as_mistrals_library_does(tmp_path, version, f
         request = ChatCompletionRequest(messages=messages, tools=TOOLS)
         expected = tokenizer.decode(theirs.encode_chat_completion(request).tokens)
         assert shown(text, messages, tools=TOOLS) == expected
-    assert prompter.template().call_format == FORMATS[form]
-    assert prompter.end_of_turn_ids() == {tokenizer.eos_id}
+    assert templates.select().call_format == FORMATS[form]
+    assert templates.end_of_turn_ids() == {tokenizer.eos_id}
 
 
 def test_a_tekken_version_that_we_do_not_know_gets_no_template(tmp_path):
-    assert not Prompter.load(save_tekken(tmp_path, "v99")).can_chat
+    assert not ChatTemplates.load(save_tekken(tmp_path, "v99")).can_chat
 
 
 def test_a_processors_template_serves_a_model_that_takes_no_images_and_tools_get_ours(tmp_path):
@@ -89,9 +89,9 @@ def test_a_processors_template_serves_a_model_that_takes_no_images_and_tools_get
     write_config(tmp_path, eos_token="</s>")
     own = "[SYSTEM_PROMPT]Its own{% for m in messages %}[INST]{{ m.content }}[/INST]{% endfor %}"
     (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": own}))
-    prompter = Prompter.load(Tokenizer.load(tmp_path))
-    assert prompter.template().source == own
-    assert prompter.template(has_tools=True).call_format == FORMATS["mistral"]
+    templates = ChatTemplates.load(Tokenizer.load(tmp_path))
+    assert templates.select().source == own
+    assert templates.select(has_tools=True).call_format == FORMATS["mistral"]
 
 
 def test_an_end_marker_that_is_added_but_not_special_still_ends_a_turn(tmp_path):
@@ -99,7 +99,7 @@ def test_an_end_marker_that_is_added_but_not_special_still_ends_a_turn(tmp_path)
     backend.add_tokens(["<|im_end|>"])
     backend.save(str(tmp_path / "tokenizer.json"))
     write_config(tmp_path, chat_template=tiny.TEMPLATE.replace("<|end", "<|im_end"))
-    ends = Prompter.load(Tokenizer.load(tmp_path)).end_of_turn_ids()
+    ends = ChatTemplates.load(Tokenizer.load(tmp_path)).end_of_turn_ids()
     assert ends == {backend.token_to_id("<|im_end|>")}
 
 

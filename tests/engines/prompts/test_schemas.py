@@ -46,8 +46,8 @@ def test_words_that_a_template_has_no_place_for_are_named(tmp_path):
     mute = text_with(
         SHALLOW.replace("{{ t.function.description }}", ""), tmp_path, tool_format="hermes"
     )
-    assert prompt(mute, user("a"), tools=[tool(a=TEXT)]).unused == []
-    assert prompt(mute, user("a"), tools=[tool(type=TEXT)]).unused == ["tools[].parameters"]
+    assert prompt(mute, user("a"), tools=[tool(a=TEXT)]).losses == []
+    assert prompt(mute, user("a"), tools=[tool(type=TEXT)]).losses == ["tools[].parameters"]
 
 
 @pytest.mark.parametrize("source", [SHALLOW, OURS["harmony"], OURS["gemma4"], *PUBLISHED], ids=len)

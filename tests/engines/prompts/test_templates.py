@@ -56,7 +56,7 @@ def test_the_order_of_choice(load, tmp_path, in_files):
     assert [text(), text(tools=TOOLS), text(tools=TOOLS, chat_template="rag")] == names
     model, text = load(listed, literal="{{ 'own' }}")
     assert text(tools=TOOLS, chat_template="rag") == "own"
-    assert "chat_template" in prompt(model, user("a"), chat_template="rag").unused
+    assert "chat_template" in prompt(model, user("a"), chat_template="rag").losses
     with pytest.raises(ChatTemplateError, match=r"Use one of: .*rag") as raised:
         text(chat_template="{{ 1 }}")
     assert raised.value.field == "chat_template"
@@ -126,7 +126,7 @@ def test_a_later_developer_message_reaches_a_template_that_shows_only_the_first(
 )
 def test_end_of_turn_is_the_control_token_right_after_a_reply(load, ending, expected):
     model, _ = load("{% for m in messages %}{{ m.content }}" + ending + "{% endfor %}")
-    assert model.prompter.end_of_turn_ids() == expected
+    assert model.templates.end_of_turn_ids() == expected
 
 
 @pytest.mark.parametrize(
@@ -157,9 +157,9 @@ def test_what_does_not_reach_the_prompt_is_named(load):
     asked = {"tools": TOOLS, "chat_template_kwargs": {"mood": 1}}
     model, _ = load(NATIVE + BRIEF.replace("messages", "messages if m.role == 'user'"))
     expected = ["messages[].name", "messages[1]", "tools", "chat_template_kwargs.mood"]
-    assert prompt(model, messages, **asked).unused == expected
+    assert prompt(model, messages, **asked).losses == expected
     model, _ = load(NATIVE + BRIEF + "{{ messages[0].name }}{{ tools | tojson }}{{ mood }}")
-    assert prompt(model, messages, **asked).unused == []
+    assert prompt(model, messages, **asked).losses == []
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def weather(typed=""):
 def test_prompts_equal_transformers(source, tmp_path):
     model, (messages, tools) = text_with(source, tmp_path), weather()
     reference = PreTrainedTokenizerFast.from_pretrained(tmp_path)
-    is_native = model.prompter.template().call_format is not None
+    is_native = model.templates.select().call_format is not None
     # gpt-oss's results lose their quotes.
     last = 4 if "message.content|tojson" in source else 5
     for end, offered in [(3, tools), (last, tools)] if is_native else [(3, None)]:
@@ -268,6 +268,6 @@ def test_each_switch_for_thinking_works_under_a_template_that_reads_another(load
         model, text = load(STRICT.replace("enable_thinking", name))
         for fields in [*off, {"reasoning_effort": "none"}]:
             assert text(**fields).endswith("<think></think>")
-            assert not prompt(model, user("a"), **fields).unused
+            assert not prompt(model, user("a"), **fields).losses
     with pytest.raises(RequestError, match="contradicts"):
         text(chat_template_kwargs={"thinking": True, "enable_thinking": False})

@@ -69,9 +69,11 @@ def ours(source, tmp_path):
     asked = ChatRequest.checked({"messages": conversation(*FILES)}).conversation()
     prompt = prompt_for(asked, text, Settings())
     pool = Memory().host
-    images = [asyncio.run(text.sight.views(i.file, i.layout, pool, i.field)) for i in prompt.images]
+    images = [
+        asyncio.run(text.image_input.views(i.file, i.layout, pool, i.field)) for i in prompt.images
+    ]
     ids = [id_ for pending in images for view in pending for id_ in view.ids]
-    assert len({*ids}) == prompt.ids.count(text.sight.token_id)
+    assert len({*ids}) == prompt.ids.count(text.image_input.token_id)
     views = [view for pending in images for view in pending[0].cut()]
     assert len(views) == sum(map(len, images))
     return list(prompt.ids), [((v.pixels - v.mean) / v.deviation).transpose(2, 0, 1) for v in views]

@@ -1,18 +1,98 @@
-"""The request's wire types."""
+"""A chat request's wire types, and the conversation that it stands for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from engines.prompts.conversation import Conversation, Effort, Thinking
+from engines.prompts.tools import ToolChoice, ToolSet
 from server.apis.openai import unbuilt
-from server.apis.openai.chat.fields import PromptFields
-from server.apis.openai.parts import Content, images_in
-from server.apis.openai.sampling import SamplingFields
+from server.apis.openai.chat.messages import ChatMessage, ChatTool, ChatToolChoice
+from server.apis.openai.fields import Prompting, SamplingFields
+from server.apis.openai.output import OutputFields
+from server.apis.openai.parts import Content, images_in, refuse_unreadable
 from server.core.decoding import Decoding
-from server.core.values import Amount
-from server.http.wire import WireModel
+from server.core.validation import Many, WireModel, invalid_at
+from server.core.values import Amount, Function
+
+
+class Named(WireModel):
+    name: str
+
+
+class PromptFields(Prompting, OutputFields):
+    """Those that shape its prompt."""
+
+    messages: Annotated[list[ChatMessage], Field(min_length=1, fail_fast=True)]
+    tools: Many[ChatTool] = []
+    tool_choice: ChatToolChoice = Field(
+        default_factory=lambda: ChatToolChoice.model_validate("auto")
+    )
+    functions: Many[Function] = []
+    function_call: Literal["none", "auto"] | Named | None = None
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
+    add_special_tokens: bool = False
+    reasoning_effort: Effort | None = None
+
+    def conversation(self) -> Conversation:
+        messages = [m.neutral(f"messages[{n}]") for n, m in enumerate(self.messages)]
+        last, opens_reply = messages[-1], self.add_generation_prompt is not False
+        continues = self.continue_final_message and bool(last.role != "assistant" or last.text)
+        if self.continue_final_message and not continues and len(messages) > 1:
+            messages.pop()  # Templates trim an empty message's header. A new one is the same.
+            opens_reply = True
+        thinking = self.reasoning_effort and Thinking("reasoning_effort", self.reasoning_effort)
+        shared = self._conversation_of(messages, self._toolbox(), thinking)
+        template_options = replace(
+            shared.template_options,
+            opens_reply=opens_reply,
+            adds_special_tokens=self.add_special_tokens,
+        )
+        continued_by = "continue_final_message" if continues else None
+        return replace(shared, template_options=template_options, continued_by=continued_by)
+
+    def _toolbox(self) -> ToolSet:
+        field = "functions" if self.functions else "tools"
+        sent: Sequence[Function | ChatTool] = self.functions or self.tools
+        tools = [(f"{field}[{n}]", tool.neutral(f"{field}[{n}]")) for n, tool in enumerate(sent)]
+        return ToolSet.of(tools, self._choice(), field)
+
+    def _choice(self) -> ToolChoice:
+        """In either spelling."""
+        match self.function_call:
+            case Named(name=name):
+                return ToolChoice("function_call", "one", [name])
+            case "none":
+                return ToolChoice("function_call", "none")
+        parallel = self.parallel_tool_calls and not self.functions
+        return ToolChoice("tool_choice", self.tool_choice.mode, self.tool_choice.names, parallel)
+
+    @field_validator("messages")
+    @classmethod
+    def _question_can_be_read(cls, messages: list[ChatMessage]) -> list[ChatMessage]:
+        # Agents put a tool's file in a user's message, straight after the result.
+        if messages[-1].role == "user" and not any(m.is_result for m in messages[-2:]):
+            refuse_unreadable(messages[-1].content, len(messages) - 1, "content")
+        return messages
+
+    @field_validator("add_generation_prompt")
+    @classmethod
+    def _starts_or_continues(cls, starts: bool, info: ValidationInfo) -> bool:
+        if starts and info.data.get("continue_final_message"):
+            raise ValueError("it starts a new message, so remove it or 'continue_final_message'")
+        return starts
+
+    @model_validator(mode="after")
+    def _has_one_spelling(self) -> Self:
+        if self.functions and self.tools:
+            raise invalid_at("it is the older spelling of 'tools', so send only one", "functions")
+        older = self.function_call
+        if older not in (None, "auto") and self.tool_choice.mode not in ("auto", older):
+            raise invalid_at("it contradicts 'tool_choice', so send only one", "function_call")
+        return self
 
 
 class Prediction(WireModel):

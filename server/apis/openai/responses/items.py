@@ -10,8 +10,8 @@ from constraints.tools.plans import INPUT
 from engines.prompts.conversation import Message, ToolCall, as_words
 from server.apis.openai.parts import Content, as_result, images_in, parts_of, thoughts_of
 from server.apis.openai.responses.tools import full_name
+from server.core.validation import Text, WireModel
 from server.core.values import read_arguments
-from server.http.wire import Text, WireModel
 
 _CALLS = ("function_call", "custom_tool_call")
 RESULTS = ("function_call_output", "custom_tool_call_output")

@@ -9,17 +9,23 @@ from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator, mod
 
 from constraints.specs import Output
 from engines.errors import invalid_value
-from engines.prompts.conversation import ANY_OBJECT, Conversation, Effort, Format, Message, Thinking
-from engines.prompts.tools import Toolbox
+from engines.prompts.conversation import (
+    ANY_OBJECT,
+    Conversation,
+    Effort,
+    Message,
+    ReplyFormat,
+    Thinking,
+)
+from engines.prompts.tools import ToolSet
 from server.apis.openai import unbuilt
+from server.apis.openai.fields import WORDING, Prompting, SamplingFields, TokenLimit, smallest_limit
 from server.apis.openai.parts import refuse_unreadable
-from server.apis.openai.prompting import WORDING, Prompting
 from server.apis.openai.responses.items import RESULTS, Item
-from server.apis.openai.responses.tools import Offered, Tool, flattened, read_choice
-from server.apis.openai.sampling import SamplingFields, TokenLimit, smallest_limit
+from server.apis.openai.responses.tools import Offered, ResponseTool, flattened, read_choice
 from server.core.decoding import Decoding
+from server.core.validation import Json, Many, Unbuilt, WireModel, missing
 from server.core.values import Amount, Schema
-from server.http.wire import Json, Many, Unbuilt, WireModel, missing
 
 LOGPROBS = "message.output_text.logprobs"
 # OpenAI's limits on metadata, which is stored.
@@ -74,7 +80,7 @@ class ResponseRequest(SamplingFields, Prompting):
     store: bool | None = None
     metadata: dict[Label, Note] = Field({}, max_length=16, fail_fast=True)
     max_output_tokens: TokenLimit | None = None
-    tools: Many[Tool] = []
+    tools: Many[ResponseTool] = []
     tool_choice: Annotated[Any, WithJsonSchema(_CHOICES)] = "auto"
     text: TextOptions = TextOptions()
     reasoning: Reasoning = Reasoning()
@@ -110,7 +116,7 @@ class ResponseRequest(SamplingFields, Prompting):
         if not (messages := [*system, *history]):
             raise invalid_value("input", "it must not be empty.")
         choice = read_choice(self.tool_choice, parallel=self.parallel_tool_calls)
-        tools = Toolbox.of([(tool.field, tool.neutral()) for tool in self.offered], choice)
+        tools = ToolSet.of([(tool.field, tool.neutral()) for tool in self.offered], choice)
         thinking = self.reasoning.effort and Thinking("reasoning.effort", self.reasoning.effort)
         return replace(self._conversation_of(messages, tools, thinking), wording=_WORDING)
 
@@ -118,11 +124,11 @@ class ResponseRequest(SamplingFields, Prompting):
         has_logprobs = LOGPROBS in self.include or self.top_logprobs > 0
         return self.decoding(self.reply_limit, self.top_logprobs if has_logprobs else None)
 
-    def _formats(self) -> list[Format]:
+    def _formats(self) -> list[ReplyFormat]:
         if (own := self.text.format).type == "text":
             return super()._formats()
         output = ANY_OBJECT if own.type == "json_object" else Output("json", own.body)
-        first = Format("text.format", output, own.description, "text.format.description")
+        first = ReplyFormat("text.format", output, own.description, "text.format.description")
         return [first, *super()._formats()]
 
     def as_echoed(self) -> Json:

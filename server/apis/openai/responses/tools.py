@@ -9,8 +9,8 @@ from pydantic import model_validator
 from constraints.specs import Output
 from engines.errors import invalid_value
 from engines.prompts import tools as neutral
+from server.core.validation import Flag, Json, Many, Text, WireModel
 from server.core.values import function_tool
-from server.http.wire import Flag, Json, Many, Text, WireModel
 
 _OURS = ("function", "custom", "namespace")
 
@@ -33,7 +33,7 @@ class InputFormat(WireModel):
         return self.syntax and Output(kind, self.definition)
 
 
-class Tool(WireModel):
+class ResponseTool(WireModel):
     """A function, a custom tool, or a namespace of those. Any other type is left out."""
 
     type: str = "function"
@@ -42,7 +42,7 @@ class Tool(WireModel):
     parameters: Any = None
     strict: Flag | None = None
     format: InputFormat | None = None
-    tools: Many["Tool"] = []
+    tools: Many["ResponseTool"] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -76,8 +76,8 @@ def full_name(namespace: str | None, name: str) -> str:
 @dataclass(frozen=True)
 class Offered:
     field: str
-    tool: Tool
-    namespace: Tool | None = None
+    tool: ResponseTool
+    namespace: ResponseTool | None = None
 
     @property
     def names(self) -> dict[str, str]:
@@ -101,7 +101,7 @@ class Offered:
         return neutral.Tool.for_text(f"{self.field}.format", self.name, description, form)
 
 
-def flattened(tools: Sequence[Tool]) -> Iterator[Offered]:
+def flattened(tools: Sequence[ResponseTool]) -> Iterator[Offered]:
     for index, tool in enumerate(tools):
         if tool.type != "namespace":
             yield Offered(f"tools[{index}]", tool)
@@ -109,15 +109,15 @@ def flattened(tools: Sequence[Tool]) -> Iterator[Offered]:
             yield Offered(f"tools[{index}].tools[{inner}]", member, tool)
 
 
-def read_choice(choice: Any, *, parallel: bool) -> neutral.Choice:
+def read_choice(choice: Any, *, parallel: bool) -> neutral.ToolChoice:
     match choice:
         case "auto" | "none" | "required":
-            return neutral.Choice(mode=choice, parallel=parallel)
+            return neutral.ToolChoice(mode=choice, parallel=parallel)
         case {"type": "allowed_tools", "mode": "auto" | "required", "tools": [*tools]}:
             ours = (t for t in tools if not isinstance(t, dict) or t.get("type") in _OURS)
             names = list(map(_chosen, ours))
-            return neutral.Choice(mode=choice["mode"], names=names, parallel=parallel)
-    return neutral.Choice(mode="one", names=[_chosen(choice)])
+            return neutral.ToolChoice(mode=choice["mode"], names=names, parallel=parallel)
+    return neutral.ToolChoice(mode="one", names=[_chosen(choice)])
 
 
 def _chosen(choice: Any) -> str:

@@ -1,1 +1,0 @@
-"""Routes about the server itself: its models and its health."""

@@ -1,1 +1,0 @@
-"""llama-server's /infill, which its editor plugins call."""

@@ -1,3 +1,0 @@
-from server.http.transport import Framing
-
-CHUNKS = Framing(closing=b"data: [DONE]\n\n")

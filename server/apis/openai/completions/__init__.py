@@ -1,1 +1,0 @@
-"""/v1/completions: plain text in, with no template."""

@@ -1,0 +1,167 @@
+"""From an operation to a route: reads the body, runs the handler, and sends what it returns."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Coroutine
+from typing import Any, TypeVar
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic_core import to_json
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.requests import ClientDisconnect
+
+from engines.errors import EngineError, RequestError
+from server.config.schema import Settings
+from server.core.context import Answer, RequestContext
+from server.core.service import LARGE_BYTES
+from server.http.dialect import Dialect, Operation
+from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, Framing, ascii_json
+
+logger = logging.getLogger("tokenmill")
+
+T = TypeVar("T")
+
+_LARGEST_AT_ONCE = 32
+_HEADER_CHARACTERS = 1000
+
+
+class BodyReader:
+    """Within limits on each body, and on all that are held at once."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._largest, self._seconds = settings.max_body_size, settings.max_stall_time
+        self._held = 0
+
+    async def read(self, http: Request, request: RequestContext) -> bytes:
+        """Whatever its content type: `curl -d` calls JSON a form."""
+        body, stated = bytearray(), int(http.headers.get("content-length", 0))
+        try:
+            async with asyncio.timeout(self._seconds):
+                async for chunk in http.stream():
+                    body += chunk
+                    self._held += len(chunk)
+                    self._check(max(stated, len(body)))
+        except TimeoutError:
+            message = f"The body did not arrive within {self._seconds:g} s. Send it again."
+            raise RequestError("request_timeout", message) from None
+        finally:
+            request.size = len(body)
+            request.cleanup.callback(self._release, len(body))
+        return bytes(body)
+
+    def _release(self, size: int) -> None:
+        self._held -= size
+
+    def _check(self, size: int) -> None:
+        if size > self._largest:
+            message = (
+                f"The body is over the limit of {self._largest:d} bytes. "
+                "Send less, such as smaller images, or raise max_body_size in the server's config."
+            )
+            raise RequestError("request_too_large", message)
+        if size > LARGE_BYTES and self._held > _LARGEST_AT_ONCE * self._largest:
+            message = "The server holds too many large requests. Try again soon."
+            raise RequestError("overloaded", message)
+
+
+def add_route(
+    router: APIRouter, dialect: Dialect, operation: Operation, bodies: BodyReader
+) -> None:
+    async def endpoint(http: Request) -> Response:
+        request: RequestContext = http.scope["context"]
+        if operation.needs_admin:
+            request.require_admin()
+        if operation.body:
+            request.receive(await bodies.read(http, request))
+            return await _while_connected(http, _respond(request, dialect, operation))
+        query = [http.query_params] if operation.takes_query else []
+        answer = await operation.handler(request, *http.path_params.values(), *query)
+        if operation.text_type:
+            return Response(answer, media_type=operation.text_type)
+        return JSONResponse(answer)
+
+    methods = [operation.method, *["HEAD"] * operation.takes_head]
+    router.add_api_route(operation.path, endpoint, methods=methods)
+
+
+async def _while_connected(http: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Cancel `work` if the client goes away. The body must have been read."""
+    working = asyncio.ensure_future(work)
+    leaving = asyncio.ensure_future(http.receive())  # Only a disconnect can follow the body.
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            return working.result()
+        raise ClientDisconnect
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+async def _respond(request: RequestContext, dialect: Dialect, operation: Operation) -> Response:
+    working: asyncio.Task[Answer] = asyncio.create_task(request.run(operation.handler))
+    request.cleanup.callback(working.cancel)
+    await asyncio.wait([working], timeout=request.settings.keep_alive_time)
+    framing = operation.framing
+    if operation.event and request.wants_stream and framing.has_comments and not working.done():
+        return _stream(_frames(request, working, dialect, framing, is_late=True), framing, request)
+    if isinstance(answer := await working, dict):
+        # Encoded off the loop: with logprobs, a reply can take many megabytes.
+        response = Response(await request.off_loop(to_json, answer), media_type="application/json")
+    else:
+        response = _stream(_frames(request, working, dialect, framing), framing, request)
+    response.headers.update(_headers(request))
+    return response
+
+
+def _headers(request: RequestContext) -> dict[str, str]:
+    names = ", ".join(request.ignored)
+    if len(names) > _HEADER_CHARACTERS:  # Proxies refuse long headers. The log has the rest.
+        names = names[:_HEADER_CHARACTERS].rsplit(", ", 1)[0] + ", ..."
+    headers = {IGNORED_FIELDS_HEADER: names} if names else {}
+    if request.dropped_messages is not None:
+        headers[DROPPED_MESSAGES_HEADER] = str(request.dropped_messages)
+    return headers
+
+
+async def _frames(
+    request: RequestContext,
+    working: Awaitable[Answer],
+    dialect: Dialect,
+    framing: Framing,
+    *,
+    is_late: bool = False,
+) -> AsyncIterator[bytes]:
+    """A stream that is slow to begin has its headers as comments, and a refusal as an event."""
+    count = 0
+    try:
+        events = await working
+        assert not isinstance(events, dict)
+        for name, value in _headers(request).items() if is_late else ():
+            yield f": {name}: {value}\n\n".encode()
+        async for event in events:
+            yield framing.frame(event)
+            count += 1
+    except Exception as failure:
+        if not isinstance(failure, EngineError | RequestError):
+            logger.exception("A stream failed")
+        request.record.error = error = dialect.explain(failure)
+        own = framing.failure and framing.failure(error, count)
+        yield framing.frame(own or dialect.error_body(error, request.record.id))
+    else:
+        yield framing.closing
+
+
+def _stream(frames: AsyncIterator[bytes], framing: Framing, request: RequestContext) -> Response:
+    """For lines too: unlike starlette's own, it notices a client that leaves between two frames."""
+    ping = framing.ping and ServerSentEvent(
+        ascii_json(framing.ping), event=framing.ping["type"], sep="\n"
+    )
+    return EventSourceResponse(
+        frames,
+        media_type=framing.media_type,
+        sep="\n",
+        ping=request.settings.keep_alive_time if framing.has_comments else 0,
+        ping_message_factory=(lambda: ping) if ping else None,
+    )
