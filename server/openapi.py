@@ -32,6 +32,8 @@ class _Schemas(GenerateJsonSchema):
                 properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
         for name in sorted(kind.harmless):
             properties[name] = {"description": "Accepted, and cannot change the reply."}
+        for name, alias in kind.aliases.items():
+            properties[name] = {"description": f"Another spelling of `{alias.path}`."}
         for name, unbuilt in kind.unbuilt.items():
             note = f"Refused, unless it asks for nothing. {unbuilt.remedy}"
             properties[name] = {"description": note, "enum": [None, *unbuilt.neutral]}

@@ -46,9 +46,9 @@ class Embedder:
         encoded = tokenizer.encode_many([t.lower() for t in whole] if recipe.lower_case else whole)
         return [[*tokenizer.opening, *ids, *tokenizer.closing] for ids in encoded]
 
-    def truncated(self, tokens: list[int]) -> list[int]:
+    def truncated(self, tokens: list[int], most: int) -> list[int]:
         closing = self.text.tokenizer.closing
-        return [*tokens[: len(tokens) - len(closing)][: self.text.context - len(closing)], *closing]
+        return [*tokens[: len(tokens) - len(closing)][: most - len(closing)], *closing]
 
     def run_now(self, texts: Sequence[EncoderText]) -> Vectors:
         """On the calling thread, as one batch, and not normalised."""

@@ -5,7 +5,7 @@ import json
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from constraints.schema.read import FORMATS as STRING_FORMATS
 from constraints.schema.walk import subschemas
@@ -13,6 +13,7 @@ from constraints.tools.formats import CallFormat
 from constraints.tools.plans import INPUT
 from engines.errors import invalid_value
 from engines.prompts.conversation import (
+    EFFORTS,
     Conversation,
     Effort,
     FoundTool,
@@ -38,7 +39,6 @@ _EXAMPLE = [("function_name", {"argument1": "value1", "argument2": "value2"})]
 _SCHEMA_BYTES_A_TOKEN = 1
 # A format's name does not tell a small model in which order its parts come.
 _FORMS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
-_EFFORTS: tuple[Effort, ...] = get_args(Effort)
 
 
 def adapt(conversation: Conversation, text: ModelText) -> Conversation:
@@ -74,7 +74,7 @@ def _with_thinking(conversation: Conversation, template: Template) -> Conversati
             if name not in template.thinking_switches:
                 del variables[name]
                 thinking = switch
-    if (level := variables.get("reasoning_effort")) in _EFFORTS:
+    if (level := variables.get("reasoning_effort")) in EFFORTS:
         if not template.reads("reasoning_effort") and not (thinking or switch):
             thinking = Thinking("chat_template_kwargs.reasoning_effort", level)
             del variables["reasoning_effort"]
@@ -91,7 +91,7 @@ def _with_thinking(conversation: Conversation, template: Template) -> Conversati
 def _nearest(wanted: Effort, levels: Sequence[Effort]) -> Effort:
     """The higher of two, since the budget bounds it anyway. Only "none" switches thinking off."""
     fitting = [level for level in reversed(levels) if level != "none" or wanted == "none"]
-    place = _EFFORTS.index
+    place = EFFORTS.index
     return min(fitting, key=lambda level: abs(place(level) - place(wanted)), default=wanted)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from constraints.specs import Output
 from engines.errors import invalid_value
@@ -12,6 +12,7 @@ from engines.prompts.tools import ToolSet
 Json = dict[str, Any]
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
 ANY_OBJECT = Output("json", {"type": "object"})
 
 
@@ -52,6 +53,8 @@ class FoundTool:
     """In the result of a search for tools."""
 
     name: str
+    source: Json | None = None
+    """Where the result defines it, as its dialect spells that."""
     definition: str = ""
     """Once adapted, for a tool that the prompt has not shown before."""
 
@@ -64,7 +67,7 @@ def as_words(parts: Iterable[Part]) -> str:
 
     def words(part: Part) -> str:
         if isinstance(part, FoundTool):
-            return f"You can now call {part.name}" + (part.definition and f": {part.definition}")
+            return f"Found the tool {part.name}" + (part.definition and f": {part.definition}")
         return part if isinstance(part, str) else omitted("image")
 
     return "\n".join(map(words, parts))
@@ -179,6 +182,8 @@ class Truncation:
     """Where the caller wants less than the model's."""
     max_tokens: int | None = None
     """Of the reply, for which room is left."""
+    prompt_tokens: int | None = None
+    """The most that the caller allows."""
 
 
 @dataclass(frozen=True)

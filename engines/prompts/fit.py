@@ -31,6 +31,7 @@ def fit(
         return conversation
     context = min(truncation.context or text.context, text.context)
     room = context - max(1, min(truncation.max_tokens or context // 8, context // 2))
+    room = min(room, truncation.prompt_tokens or room)
     messages, cuts = conversation.messages, _cuts(conversation.messages)
 
     @cache

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from engines.errors import ContextLengthError
+from engines.errors import ContextLengthError, invalid_value
 from engines.prompts.adapt import adapt
 from engines.prompts.conversation import Conversation, FoundTool, Message
 from engines.prompts.fit import fewest_tokens, fit
@@ -60,6 +60,9 @@ def prompt_for(asked: Conversation, text: ModelText, *, must_fit: bool = True) -
     except ChatTemplateError as error:
         error.field = asked.wording.of(error.field or "messages")
         raise
+    if (most := asked.truncation and asked.truncation.prompt_tokens) and len(ids) > most:
+        problem = f"what cannot be dropped has {len(ids)} tokens. Raise it, or shorten the prompt."
+        raise invalid_value("truncate_prompt_tokens", problem)
     losses = [*map(asked.wording.of, _losses(kept, rendered(kept), text))]
     dropped = _count_sent(whole) - _count_sent(kept) if asked.truncation else None
     return Prompt(
@@ -118,6 +121,9 @@ def _losses(conversation: Conversation, rendering: Rendering, text: ModelText) -
         else:
             yield image.field if text.image_input and image.source is not None else image.name
     yield from conversation.tools.losses
+    for message in conversation.messages:
+        found = (part.name for part in message.parts if isinstance(part, FoundTool))
+        yield from (message.field for name in found if name not in conversation.tools.offered)
     if rendering.has_changed_roles:
         yield "messages[].role"
     with suppress(ChatTemplateError):

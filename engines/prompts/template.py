@@ -6,21 +6,20 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import jinja2
 from jinja2.meta import find_undeclared_variables
 
 from constraints.tools.formats import FORMATS, GENERIC, CallFormat
 from engines.errors import RequestError
-from engines.prompts.conversation import Effort, Image, Json, Message, Role, ToolCall
+from engines.prompts.conversation import EFFORTS, Effort, Image, Json, Message, Role, ToolCall
 from engines.prompts.sandbox import SANDBOX, Verbatim
 
 PROBE = "tokenmillprobe"
 PROBES = re.compile(rf"{PROBE}(\d+)x")
 _NAME = f"{PROBE}name"
 _COMPLAINT_CHARACTERS = 500
-_EFFORTS: tuple[Effort, ...] = get_args(Effort)
 _RESERVED = {
     *("messages", "conversations", "tools", "documents", "chat_template", "self"),
     *("add_generation_prompt", "continue_final_message", "return_assistant_tokens_mask"),
@@ -137,7 +136,7 @@ class Template:
         """The levels that it takes. One that prints any word was trained on the usual three."""
         prints = PROBE in self.trial([replace(_QUESTION, content="a")], reasoning_effort=PROBE)
         known = {"low", "medium", "high", *(() if prints else self._strings)}
-        levels = (level for level in _EFFORTS if level in known)
+        levels = (level for level in EFFORTS if level in known)
         return [level for level in levels if self.trial([_QUESTION], reasoning_effort=level)]
 
     @cached_property

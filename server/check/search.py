@@ -92,5 +92,8 @@ def pooled(subject: Subject, encoder: Encoder, passages: Sequence[str]) -> Float
             pairs = Pairs(subject.text, QUERY)
             texts = [pairs.joined(pairs.document(passage)) for passage in passages]
         else:
-            texts = [EncoderText(embedder.truncated(ids)) for ids in embedder.tokens_of(passages)]
+            texts = [
+                EncoderText(embedder.truncated(ids, embedder.text.context))
+                for ids in embedder.tokens_of(passages)
+            ]
         return embedder.run_now(texts)

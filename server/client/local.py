@@ -125,7 +125,7 @@ class LocalClient:
 
         async def relay(request: RequestContext) -> None:
             chunks = await complete_chat(request)
-            assert not isinstance(chunks, dict)
+            assert not isinstance(chunks, dict | list)
             if request.ignored:
                 items.put(", ".join(request.ignored))
             async for chunk in chunks:

@@ -26,7 +26,7 @@ from server.core.validation import Json, WireModel, fields_with, read_object, wh
 
 T = TypeVar("T")
 Asked = TypeVar("Asked", bound=WireModel)
-Answer = Json | AsyncIterator[Json]
+Answer = Json | list[Json] | AsyncIterator[Json]
 """What a handler returns: a whole reply, or a stream's events."""
 Handler = Callable[["RequestContext"], Awaitable[T]]
 

@@ -18,6 +18,7 @@ class Inputs:
     how_to_cut: str
     """What a caller would do to allow that."""
     dimensions: int | None = None
+    most_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ async def embed(request: RequestContext, name: str, inputs: Inputs) -> Embedded:
 
 
 def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[EncoderText], list[int]]:
-    texts, cut, context = [], [], model.text.context
+    texts, cut, context = [], [], min(model.text.context, inputs.most_tokens or model.text.context)
+    if context <= len(model.text.tokenizer.opening) + len(model.text.tokenizer.closing):
+        raise invalid_value("truncate_prompt_tokens", "it leaves no room for a text. Raise it.")
     for index, whole in enumerate(model.tokens_of(inputs.texts)):
         if not (tokens := whole):
             raise invalid_value(inputs.field_of(index), "it has no tokens. Leave it out.")
@@ -54,7 +57,7 @@ def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[EncoderText], list[in
                     f"Split it, or {inputs.how_to_cut} to cut it."
                 )
                 raise RequestError("context_length_exceeded", message, inputs.field_of(index))
-            tokens = model.truncated(tokens)
+            tokens = model.truncated(tokens, context)
             cut.append(index)
         texts.append(EncoderText(tokens))
     return texts, cut

@@ -15,6 +15,7 @@ _BY_FIELD = {
     "messages": "max_messages",
     "input": "max_inputs",
     "documents": "max_inputs",
+    "texts": "max_inputs",
     "tools": "max_tools",
     "functions": "max_tools",
     "n": "max_choices",

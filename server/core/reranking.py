@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,7 @@ class Search:
     document_tokens: int | None = None
     """The most that are read of each."""
     instruction: str | None = None
+    pair_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,17 @@ class Ranked:
 
 async def rerank(request: RequestContext, name: str, search: Search) -> Ranked:
     model = await request.model_for("rerank", name)
+    text = model.text
+    text = replace(text, context=min(text.context, search.pair_tokens or text.context))
     if isinstance(model, Embedder):
         if search.instruction:
             raise invalid_value("instruction", "this model takes none. Remove it.")
-        pairs = await request.off_loop(Pairs, model.text, search.query)
-        texts, cut = await request.off_loop(_joined, search, pairs, model.text.context)
+        pairs = await request.off_loop(Pairs, text, search.query)
+        texts, cut = await request.off_loop(_joined, search, pairs, text.context)
         logits = (await model.embed(texts)).ravel().tolist()
     else:
-        judged = await request.off_loop(JudgedPairs, model.text, search.query, search.instruction)
-        texts, cut = await request.off_loop(_joined, search, judged, model.text.context)
+        judged = await request.off_loop(JudgedPairs, text, search.query, search.instruction)
+        texts, cut = await request.off_loop(_joined, search, judged, text.context)
         logits = await _judged(request, model, texts, judged.answers)
     request.record.read(tokens := sum(len(text.ids) for text in texts))
     return Ranked(np.exp(-np.logaddexp(0, np.negative(logits))).tolist(), tokens, cut)

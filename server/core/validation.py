@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -39,6 +39,15 @@ class Unbuilt:
     remedy: str = "Remove it."
 
 
+@dataclass(frozen=True)
+class Alias:
+    """Another server's spelling of one of our fields."""
+
+    path: str
+    convert: Callable[[Any], Any] = lambda value: value
+    """None asks for nothing."""
+
+
 def unbuilt_fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str, Unbuilt]:
     return dict.fromkeys(names.split(), Unbuilt(neutral, remedy))
 
@@ -63,13 +72,29 @@ class WireModel(BaseModel):
     harmless: ClassVar[frozenset[str]] = frozenset()
     """Fields that cannot change a reply."""
     unbuilt: ClassVar[Mapping[str, Unbuilt]] = {}
+    aliases: ClassVar[Mapping[str, Alias]] = {}
+    """Only of a whole body."""
 
     @classmethod
     def checked(cls, data: dict[str, Any]) -> Self:
+        data, spelled = dict(data), dict[str, str]()
+        for name, alias in cls.aliases.items():
+            if (given := data.pop(name, None)) is None or (value := alias.convert(given)) is None:
+                continue
+            *groups, key = alias.path.split(".")
+            holder = data
+            for group in groups:
+                if not isinstance(inner := holder.get(group) or {}, dict):
+                    raise invalid_value(group, "it must be a JSON object.")
+                holder[group] = holder = dict(inner)
+            if holder.get(key) not in (None, value):
+                other = spelled.get(alias.path, alias.path)
+                raise invalid_value(name, f"it contradicts '{other}'. Remove one.")
+            holder[key], spelled[alias.path] = value, name
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise _explain(error.errors(include_url=False)[0]) from error
+            raise _explain(error.errors(include_url=False)[0], spelled) from error
 
     @model_validator(mode="before")
     @classmethod
@@ -139,10 +164,12 @@ def fields_with(character: str, value: Any, path: str = "") -> Iterator[str]:
         yield path[1:]
 
 
-def _explain(error: ErrorDetails) -> RequestError:
+def _explain(error: ErrorDetails, spelled: Mapping[str, str]) -> RequestError:
     context = error.get("ctx", {})
     path = [*error["loc"], *context.get("place", ())]
     param = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:100]}" for p in path).lstrip(".")
+    for own, alias in spelled.items():
+        param = re.sub(rf"^{re.escape(own)}\b", alias, param)
     match error["type"]:
         case "unsupported":
             return RequestError("unsupported_parameter", error["msg"], param)

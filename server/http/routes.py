@@ -106,7 +106,7 @@ async def _respond(request: RequestContext, dialect: Dialect, operation: Operati
     framing = operation.framing
     if operation.event and request.wants_stream and framing.has_comments and not working.done():
         return _stream(_frames(request, working, dialect, framing, is_late=True), framing, request)
-    if isinstance(answer := await working, dict):
+    if isinstance(answer := await working, dict | list):
         # Encoded off the loop: with logprobs, a reply can take many megabytes.
         response = Response(await request.off_loop(to_json, answer), media_type="application/json")
     else:
@@ -137,7 +137,7 @@ async def _frames(
     count = 0
     try:
         events = await working
-        assert not isinstance(events, dict)
+        assert not isinstance(events, dict | list)
         for name, value in _headers(request).items() if is_late else ():
             yield f": {name}: {value}\n\n".encode()
         async for event in events:

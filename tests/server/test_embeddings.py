@@ -160,3 +160,11 @@ def test_pooling_is_read_from_the_models_files_or_refused(tmp_path, last, poolin
     except UnsupportedModelError as error:
         found = str(error)
     assert found == outcome or (" " in outcome and outcome in found)
+
+
+def test_a_text_is_cut_at_the_callers_own_limit(embedders):
+    cut = embed(embedders, "onnx", ["a b c d e f", "a"], truncate_prompt_tokens=5).json()
+    whole = embed(embedders, "onnx", ["a b c", "a"], truncate=True).json()
+    assert (cut["data"], cut["truncated_inputs"]) == (whole["data"], [0])
+    no_room = embed(embedders, "onnx", "a", truncate_prompt_tokens=2)
+    assert refusal(no_room) == (400, "invalid_value", "truncate_prompt_tokens")

@@ -340,3 +340,9 @@ def test_bare_base64_may_use_the_alphabet_for_urls(server):
     text = encoded(A).replace("+", "-").replace("/", "_")
     assert {"-", "_"} & {*text[:4096]}
     assert "A picture." in send(server, OLLAMA, ("user", "Which?", text)).text
+
+
+def test_images_at_the_top_of_ollamas_chat_go_with_the_last_question(server):
+    body = body_of(OLLAMA, [("user", "Look.", A), ("assistant", "Yes."), ("user", "And?", C)])
+    server.http.post(OLLAMA, json=body | {"images": [encoded(B)]}).raise_for_status()
+    assert seen(server) == [A, B, C]

@@ -137,3 +137,16 @@ def test_refusals_say_what_to_do(server):
             field,
             True,
         )
+
+
+def test_texts_are_documents_and_get_their_own_reply_at_their_own_path(server):
+    expected = rank(server).json()["results"]
+    assert rank(server, None, texts=DOCUMENTS).json()["results"] == expected
+    assert rank(server, None, "/rerank", texts=DOCUMENTS, return_text=True).json() == [
+        {"index": r["index"], "score": r["relevance_score"], "text": DOCUMENTS[r["index"]]}
+        for r in expected
+    ]
+    cut = rank(server, None, "/rerank", texts=["a", LONG], truncate=True)
+    assert cut.headers["x-tokenmill-ignored-fields"] == "texts[1]"
+    assert rank(server, [LONG], truncate_prompt_tokens=30).json()["usage"]["total_tokens"] == 30
+    assert refusal(rank(server, texts=["other"])) == (400, "invalid_value", "texts")

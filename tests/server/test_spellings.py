@@ -6,6 +6,7 @@ import pytest
 
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tests.live import CHAT, SMOL, user
+from tests.server.dialects import DIALECTS, Ask, Ollama, answer, send
 from tests.server.test_refusals import refusal
 
 ASK = "Name a colour."
@@ -84,3 +85,72 @@ def test_a_stop_token_ends_a_reply_and_is_left_out(smol):
 )
 def test_what_cannot_be_enforced_is_refused(smol, fields, param):
     assert refusal(smol.post(**fields)) == (400, "invalid_value", param)
+
+
+NO_SWITCH = dict.fromkeys(["reasoning_effort", "reasoning", "thinking", "think"])
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_every_dialect_takes_every_switch_for_thinking(played, dialect):
+    def thoughts(fields):
+        response = send(played, dialect, Ask([("user", "Think!")]), **NO_SWITCH | fields)
+        assert IGNORED_FIELDS_HEADER not in response.headers, fields
+        return dialect.read(response, False).thoughts
+
+    def switches(is_on):
+        level = "low" if is_on else "none"
+        yield from ({"reasoning_effort": level}, {"reasoning": {"effort": level}}, {"think": level})
+        yield from ({name: is_on} for name in ("think", "thinking", "enable_thinking"))
+        yield from ({"think": str(is_on)}, {"reasoning": {"enabled": is_on}})
+        yield {"thinking": {"type": "enabled" if is_on else "disabled"}}
+        yield {"chat_template_kwargs": {"thinking": is_on}}
+        yield {"reasoning_budget": 99 * is_on}
+
+    assert {thoughts(fields) for fields in switches(True)} == {"Let me see now."}
+    assert {thoughts(fields) for fields in switches(False)} == {""}
+    assert thoughts({"enable_thinking": False, "thinking_budget": 99, "think": False}) == ""
+    bounded = [{"thinking_token_budget": 3}, {"thinking": {"type": "enabled", "budget_tokens": 3}}]
+    [short] = set(map(thoughts, bounded))
+    assert 0 < len(short) < 9
+    for fields in (
+        {"think": True, "reasoning_effort": "none"},
+        {"think": "low", "reasoning": {"effort": "high"}},
+        {"thinking_budget": 1, "reasoning_budget": 2},
+        {"think": True, "chat_template_kwargs": {"enable_thinking": False}},
+    ):
+        response = send(played, dialect, Ask([("user", "Think!")]), **NO_SWITCH | fields)
+        assert (response.status_code, "contradicts" in response.text) == (400, True)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_an_unknown_way_to_display_thoughts_is_named(played, dialect):
+    fields = NO_SWITCH | {"thinking": {"type": "adaptive", "display": "updates"}}
+    response = send(played, dialect, Ask([("user", "Think!")]), **fields)
+    assert response.raise_for_status().headers[IGNORED_FIELDS_HEADER] == "thinking.display"
+
+
+def test_fields_at_the_top_of_ollamas_request_are_its_options(played):
+    ask, city = Ask([("user", "Count!")]), {"const": {"city": "Bodø"}}
+    for theirs, ours in [
+        ({"max_tokens": 3, "temperature": 0}, {"options": {"num_predict": 3}}),
+        ({"stop": ["two"]}, {"options": {"stop": ["two"]}}),
+        (
+            {"response_format": {"type": "json_schema", "json_schema": {"schema": city}}},
+            {"format": city},
+        ),
+        ({"system": "Hi"}, {"messages": [{"role": "system", "content": "Hi"}, *user("Count!")]}),
+    ]:
+        own = answer(played, Ollama, ask, **{"options": {"temperature": 0}} | theirs)
+        assert own == answer(played, Ollama, ask, **ours) != answer(played, Ollama, ask)
+
+
+def test_a_limit_on_the_prompt_drops_turns_or_is_refused(smol):
+    messages = [*[*user("mill " * 9), {"role": "assistant", "content": "Yes."}] * 9, *user("Hi")]
+    reply = smol.post(messages=messages, truncate_prompt_tokens=99, max_tokens=1).json()
+    assert 40 < reply["usage"]["prompt_tokens"] <= 99 and reply["dropped_messages"]
+    for fields in (
+        {"truncate_prompt_tokens": 9},
+        {"truncate_prompt_tokens": -1, "truncation": False},
+    ):
+        response = smol.post(messages=messages, **fields)
+        assert refusal(response) == (400, "invalid_value", "truncate_prompt_tokens")

@@ -9,13 +9,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, WithJsonSchema, model_validator
 
-from engines.prompts.conversation import Image, Message, Part, ToolCall, as_words, omitted, quoted
+from engines.prompts.conversation import (
+    FoundTool,
+    Image,
+    Message,
+    Part,
+    ToolCall,
+    as_words,
+    omitted,
+    quoted,
+)
 from server.core.validation import Flag, Many, Text, WireModel, as_text
 from server.core.values import read_arguments
 
 _SIGNED = "tokenmill:"
 _QUOTES = ("document", "search_result")
-_READABLE = ("text", "image", "thinking", "tool_use", "tool_result", *_QUOTES)
+_READABLE = ("text", "image", "thinking", "tool_use", "tool_result", "tool_reference", *_QUOTES)
 _IMAGE_SOURCE = {
     "type": "object",
     "properties": {key: {"type": "string"} for key in ("type", "media_type", "data")},
@@ -49,6 +58,7 @@ class Block(WireModel):
     id: Text | None = None
     name: Text = ""
     input: Any = {}
+    tool_name: Text = ""
     tool_use_id: Text | None = None
     content: Annotated[Many["Block"], BeforeValidator(_as_result, Any)] = []
     is_error: Flag = False
@@ -86,6 +96,8 @@ class Block(WireModel):
             return [omitted(self.type)] if self.type == "document" else []
         if self.type == "image":
             return [Image(field, self.source, self.type)]
+        if self.type == "tool_reference":
+            return [FoundTool(self.tool_name)]
         if self.type in _QUOTES:
             inner = quoted(parts_of(self.content, f"{field}.content"))
             head: list[Part] = [line for line in (self.title, self.source, self.context) if line]

@@ -1,6 +1,7 @@
 """The request's wire types, and the conversation that it stands for."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -19,8 +20,9 @@ from engines.prompts.conversation import (
 )
 from server.apis.anthropic.blocks import Content, Turn, parts_of, without_billing
 from server.core.decoding import Decoding
+from server.core.thinking import ThinkingFields
 from server.core.validation import (
-    Count,
+    Alias,
     Flag,
     Many,
     Text,
@@ -52,6 +54,7 @@ class AnthropicTool(WireModel):
     description: Text | None = None
     input_schema: Any = None
     strict: Flag | None = None
+    defer_loading: Flag = False
 
     @model_validator(mode="after")
     def _has_a_name(self) -> Self:
@@ -62,13 +65,14 @@ class AnthropicTool(WireModel):
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         return super().unknown_fields(prefix) if self.type == "custom" else iter(())
 
-    def neutral(self, field: str) -> tools.Tool | None:
+    def neutral(self, field: str, *, can_defer: bool) -> tools.Tool | None:
         if self.type != "custom" or self.name is None:
             return None
         field = f"{field}.input_schema"
-        return function_tool(
+        tool = function_tool(
             field, self.name, self.description, self.input_schema, strict=self.strict
         )
+        return replace(tool, is_deferred=self.defer_loading and can_defer)
 
 
 class MessagesToolChoice(WireModel):
@@ -91,17 +95,6 @@ class MessagesToolChoice(WireModel):
         )
 
 
-class ThinkingOptions(WireModel):
-    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
-    budget_tokens: Count | None = None
-    display: Literal["summarized", "omitted"] = "summarized"
-
-    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
-        yield from super().unknown_fields(prefix)
-        if self.type == "between_tools":  # It is taken as adaptive.
-            yield f"{prefix}type"
-
-
 class OutputFormat(WireModel):
     type: Literal["json_schema"]
     body: Schema = Field(alias="schema")
@@ -112,17 +105,17 @@ class OutputConfig(WireModel):
     format: OutputFormat | None = None
 
 
-class MessagesRequest(Filters):
+class MessagesRequest(Filters, ThinkingFields):
     harmless = frozenset({"cache_control", "inference_geo", "metadata", "service_tier", "speed"})
     unbuilt = {
         **unbuilt_fields("container thread resumption", remedy="Send the whole conversation."),
         **unbuilt_fields("response_format", remedy="Use 'output_config.format'."),
-        **unbuilt_fields("stop", [], remedy="Use 'stop_sequences'."),
         **unbuilt_fields(
             "seed min_p presence_penalty frequency_penalty repetition_penalty logit_bias",
             remedy="Remove it, or use /v1/chat/completions.",
         ),
     }
+    aliases = {"stop": Alias("stop_sequences", lambda s: [s] if isinstance(s, str) else s or None)}
 
     model: str | None = None
     messages: Annotated[list[Turn], Field(min_length=1, fail_fast=True)]
@@ -132,11 +125,9 @@ class MessagesRequest(Filters):
     stream: bool = False
     tools: Many[AnthropicTool] = []
     tool_choice: MessagesToolChoice | None = None
-    thinking: ThinkingOptions | None = None
     output_config: OutputConfig = Field(default_factory=OutputConfig)
     output_format: OutputFormat | None = None
     """The spelling of the first beta."""
-    chat_template_kwargs: dict[str, Any] = {}
 
     @field_validator("messages")
     @classmethod
@@ -187,7 +178,12 @@ class MessagesRequest(Filters):
         system = Message("system", "system", without_billing(parts_of(self.system, "system")))
         turns = [m for n, turn in enumerate(self.messages) for m in turn.neutral(f"messages[{n}]")]
         said, continued_by = with_prefill(turns)
-        sent = [(f"tools[{n}]", tool.neutral(f"tools[{n}]")) for n, tool in enumerate(self.tools)]
+        # Nothing would find a tool that is left to a search on the server.
+        can_defer = not any(tool.type.startswith("tool_search_tool") for tool in self.tools)
+        sent = [
+            (f"tools[{n}]", tool.neutral(f"tools[{n}]", can_defer=can_defer))
+            for n, tool in enumerate(self.tools)
+        ]
         choice = self.tool_choice.neutral() if self.tool_choice else tools.ToolChoice()
         return Conversation(
             [system, *said] if system.text else said,
@@ -212,8 +208,6 @@ class MessagesRequest(Filters):
 
     def _thinking(self) -> Thinking | None:
         """Off unless asked for: such a caller takes the first block for the answer."""
-        if not self.thinking and "enable_thinking" in self.chat_template_kwargs:
-            return None
-        if not self.thinking or self.thinking.type == "disabled":
-            return Thinking("thinking", "none")
-        return Thinking("thinking", self.output_config.effort, self.thinking.budget_tokens)
+        if not (stated := self.stated_thinking()):
+            return None if self.template_switches else Thinking("thinking", "none")
+        return replace(stated, effort=stated.effort or self.output_config.effort)

@@ -1,6 +1,7 @@
 """/api/chat's wire types, and the conversation that they stand for."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
@@ -11,6 +12,7 @@ from engines.prompts.conversation import (
     Image,
     Message,
     Part,
+    TemplateOptions,
     ToolCall,
     Wording,
     with_prefill,
@@ -89,18 +91,31 @@ class OllamaMessage(WireModel):
 class OllamaChatRequest(Generating):
     messages: Many[OllamaMessage] = []
     tools: Many[OllamaTool] = []
+    system: str = ""
+    images: Images = []
+    """These two are /api/generate's."""
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if self.images and not any(message.role == "user" for message in self.messages):
+            yield "images"
 
     def conversation(self) -> Conversation:
         sent = [(f"tools[{n}]", tool.neutral(f"tools[{n}]")) for n, tool in enumerate(self.tools)]
-        messages, continued_by = with_prefill(
-            [message.neutral(f"messages[{n}]") for n, message in enumerate(self.messages)]
-        )
+        said = [message.neutral(f"messages[{n}]") for n, message in enumerate(self.messages)]
+        for at in [n for n, message in enumerate(said) if message.role == "user"][-1:]:
+            parts = [*with_images("", self.images, "images"), *said[at].parts]
+            said[at] = replace(said[at], content=parts)
+        if self.system and (said[0].role, said[0].text) != ("system", self.system):
+            said.insert(0, Message("system", "system", self.system))
+        messages, continued_by = with_prefill(said)
         return Conversation(
             messages,
             tools.ToolSet.of(sent, tools.ToolChoice()),
             self.wanted_format(),
-            self.thinking(),
+            self.stated_thinking(),
             continued_by,
+            TemplateOptions(variables=self.chat_template_kwargs),
             truncation=self.truncation(),
             wording=WORDING,
         )

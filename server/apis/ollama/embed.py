@@ -10,7 +10,7 @@ from server.apis.ollama.fields import Named
 from server.apis.ollama.replies import durations
 from server.core.context import RequestContext
 from server.core.embedding import Embedded, Inputs, embed
-from server.core.validation import Json, Many, unbuilt_fields
+from server.core.validation import Alias, Json, Many, unbuilt_fields
 from server.core.values import Amount
 
 _HOW_TO_CUT = "set 'truncate' to true"
@@ -30,7 +30,7 @@ class _Embedding(Named):
 
 
 class EmbedRequest(_Embedding):
-    unbuilt = unbuilt_fields("prompt", "", remedy="Use 'input'.")
+    aliases = {"prompt": Alias("input", lambda text: text or None)}
 
     input: Annotated[Many[str], BeforeValidator(_as_list, str | list[str])] = []
     dimensions: Amount = 0

@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from constraints.specs import Output
+from engines.errors import invalid_value
 from engines.loading.task import Task
-from engines.prompts.conversation import ANY_OBJECT, ReplyFormat, Thinking, Truncation
+from engines.prompts.conversation import ANY_OBJECT, ReplyFormat, Truncation
 from server.core.context import RequestContext
 from server.core.decoding import Decoding
-from server.core.validation import Integer, WireModel, unbuilt_fields
+from server.core.thinking import ThinkingFields
+from server.core.validation import Alias, Integer, WireModel, unbuilt_fields
 from server.core.values import Amount, Samplers
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -20,7 +22,6 @@ _AMOUNT = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 _PART = re.compile(rf"{_AMOUNT}(ns|us|µs|ms|s|m|h)")
 _DURATION = re.compile(rf"[+-]?(?:(?:{_PART.pattern}){{1,8}}|{_AMOUNT})")
 _FOR_EVER = 10**9
-_IN_OPTIONS = "temperature top_k top_p min_p seed stop num_predict num_ctx repeat_penalty"
 
 
 def _seconds(given: Any) -> Any:
@@ -60,19 +61,33 @@ class Options(Samplers):
     num_ctx: Amount = 0
 
 
-class Generating(Named):
+def _as_format(given: Any) -> Any:
+    match given:
+        case {"type": "text"}:
+            return None
+        case {"type": "json_object"}:
+            return given.get("schema") or "json"
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+            return schema
+    raise invalid_value("response_format", "it must be as in OpenAI's API. Or use 'format'.")
+
+
+class Generating(Named, ThinkingFields):
     unbuilt = {
-        **unbuilt_fields(_IN_OPTIONS, remedy="Put it in 'options'."),
-        **unbuilt_fields("max_tokens", remedy="Use 'options.num_predict'."),
-        **unbuilt_fields("response_format", remedy="Use 'format'."),
         **unbuilt_fields("tool_choice", "auto", remedy="Remove it, or use /v1/chat/completions."),
         **unbuilt_fields("_debug_render_only", False, remedy="Use /tokenize."),
+    }
+    aliases = {
+        **{name: Alias(f"options.{name}") for name in Options.model_fields},
+        "max_tokens": Alias("options.num_predict"),
+        "max_completion_tokens": Alias("options.num_predict"),
+        "repetition_penalty": Alias("options.repeat_penalty"),
+        "response_format": Alias("format", _as_format),
     }
 
     options: Options = Field(default_factory=Options)
     stream: bool = True
     format: Any = None
-    think: Any = None
     truncate: bool = True
     shift: bool = False
     logprobs: bool = False
@@ -85,17 +100,6 @@ class Generating(Named):
     def _json_or_a_schema(cls, given: Any) -> Any:
         if not (isinstance(given, dict) or given in ("", "json")):
             raise ValueError("it must be 'json' or a JSON schema")
-        return given
-
-    @field_validator(
-        "think",
-        mode="before",
-        json_schema_input_type=bool | Literal["low", "medium", "high", "max"],
-    )
-    @classmethod
-    def _a_switch_or_a_level(cls, given: Any) -> Any:
-        if not (isinstance(given, bool) or given in ("low", "medium", "high", "max")):
-            raise ValueError("it must be true, false, 'low', 'medium', 'high' or 'max'")
         return given
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
@@ -119,11 +123,6 @@ class Generating(Named):
         if isinstance(self.format, dict):
             return ReplyFormat("format", Output("json", self.format))
         return ReplyFormat("format", ANY_OBJECT) if self.format else None
-
-    def thinking(self) -> Thinking | None:
-        if isinstance(self.think, bool):
-            return Thinking("think", None if self.think else "none")
-        return Thinking("think", self.think) if self.think else None
 
     def truncation(self) -> Truncation | None:
         context = self.options.num_ctx or None

@@ -12,7 +12,7 @@ from typing import Self
 
 from pydantic import field_validator, model_validator
 
-from engines.prompts.conversation import Conversation, Message, Role
+from engines.prompts.conversation import Conversation, Message, Role, TemplateOptions
 from engines.prompts.text import ModelText
 from server.apis.ollama.chat import WORDING, Images, with_images
 from server.apis.ollama.fields import Generating
@@ -60,7 +60,10 @@ class GenerateRequest(Generating):
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)
         if self.text_prompt():
-            yield from (name for name in ("system", "context", "think") if getattr(self, name))
+            of_a_chat = ("system", "context", "chat_template_kwargs")
+            yield from (name for name in of_a_chat if getattr(self, name))
+            if (thinking := self.stated_thinking()) and thinking.is_on:
+                yield thinking.field
 
     def text_prompt(self) -> TextPrompt | None:
         gap = Gap("suffix", self.suffix) if self.suffix else None
@@ -73,7 +76,8 @@ class GenerateRequest(Generating):
         return Conversation(
             [*earlier, Message("prompt", "user", with_images(self.prompt, self.images, "images"))],
             format=self.wanted_format(),
-            thinking=self.thinking(),
+            thinking=self.stated_thinking(),
+            template_options=TemplateOptions(variables=self.chat_template_kwargs),
             truncation=self.truncation(),
             wording=_WORDING,
         )

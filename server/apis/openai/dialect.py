@@ -7,7 +7,7 @@ from server.apis.openai.responses.request import ResponseRequest
 from server.http.dialect import Dialect, Operation, get, post
 from server.http.wire import CHUNKS, Framing, as_named
 
-_RERANK_PATHS = ("/v1/rerank", "/v2/rerank", "/rerank", "/v1/reranking", "/reranking")
+_RERANK_PATHS = ("/v1/rerank", "/v2/rerank", "/v1/reranking", "/reranking")
 _RESPONSE = "/v1/responses/{response_id}"
 _OPERATIONS = [
     post(
@@ -64,6 +64,13 @@ _OPERATIONS = [
             rerank.Reranking,
         )
         for path in _RERANK_PATHS
+    ),
+    post(
+        "/rerank",
+        "Rank documents or texts for a query",
+        rerank.rank_texts,
+        rerank.RerankRequest,
+        rerank.Reranking | list[rerank.Rank],
     ),
     post(
         "/tokenize",

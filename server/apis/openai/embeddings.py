@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from engines.options import TruncationMode
 from server.apis.openai import unbuilt
+from server.apis.openai.fields import TruncationFields
 from server.core.context import RequestContext
 from server.core.embedding import Embedded, Inputs, embed
-from server.core.validation import Count, Json, WireModel, unsupported
+from server.core.validation import Count, Json, unsupported
 
 
-class EmbeddingRequest(WireModel):
+class EmbeddingRequest(TruncationFields):
     harmless = frozenset({"user"})
     unbuilt = unbuilt.EMBEDDING_FIELDS
 
@@ -20,7 +20,6 @@ class EmbeddingRequest(WireModel):
     input: Annotated[list[str], Field(min_length=1, fail_fast=True)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Count | None = None
-    truncation: TruncationMode | None = None
 
     @field_validator(
         "input",
@@ -47,7 +46,9 @@ async def read_and_embed(request: RequestContext) -> tuple[EmbeddingRequest, Emb
     asked.model = await request.model_name(asked.model, "embedding")
     asked.truncation = asked.truncation or request.registry.entry(asked.model).spec.truncation
     may_cut, how_to_cut = asked.truncation == "auto", "set 'truncation' to 'auto'"
-    inputs = Inputs(asked.input, "input[{}]".format, may_cut, how_to_cut, asked.dimensions)
+    inputs = Inputs(
+        asked.input, "input[{}]".format, may_cut, how_to_cut, asked.dimensions, asked.most_tokens
+    )
     return asked, await embed(request, asked.model, inputs)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from engines.options import TruncationMode
 from engines.prompts.conversation import (
     Conversation,
     Message,
     TemplateOptions,
-    Thinking,
     Truncation,
     Wording,
 )
@@ -19,7 +19,8 @@ from server.apis.openai import unbuilt
 from server.apis.openai.output import OtherOutputs
 from server.core.context import RequestContext
 from server.core.decoding import Decoding
-from server.core.validation import Count, Integer, Many, WireModel, invalid_at
+from server.core.thinking import ThinkingFields
+from server.core.validation import Alias, Count, Integer, Many, WireModel, invalid_at
 from server.core.values import Amount, Repetition, Samplers
 
 Bias = Annotated[float, Field(ge=-100, le=100)]
@@ -92,16 +93,41 @@ class SamplingFields(Samplers):
         )
 
 
+def _as_mode(given: Any) -> Any:
+    return ("auto" if given else "disabled") if isinstance(given, bool) else given
+
+
+class TruncationFields(WireModel):
+    aliases = {"truncate": Alias("truncation", _as_mode)}
+
+    truncation: Annotated[
+        TruncationMode | None, BeforeValidator(_as_mode, TruncationMode | bool)
+    ] = None
+    truncate_prompt_tokens: TokenLimit | None = None
+
+    @model_validator(mode="after")
+    def _a_limit_turns_it_on(self) -> Self:
+        if self.truncate_prompt_tokens:
+            if self.truncation == "disabled":
+                raise invalid_at(
+                    "it contradicts 'truncation', so remove one", "truncate_prompt_tokens"
+                )
+            self.truncation = "auto"
+        return self
+
+    @property
+    def most_tokens(self) -> int | None:
+        return smallest_limit(self.truncate_prompt_tokens)
+
+
 WORDING = Wording(too_long="Shorten it, or set 'truncation' to 'auto' to drop old turns.")
 
 
-class Prompting(OtherOutputs):
+class Prompting(OtherOutputs, ThinkingFields, TruncationFields):
     model: str | None = None
     parallel_tool_calls: bool = True
     schema_in_prompt: bool | Literal["auto"] | None = None
     chat_template: str = ""
-    chat_template_kwargs: dict[str, Any] = {}
-    truncation: Literal["auto", "disabled"] = "disabled"
     max_tokens: TokenLimit | None = None
     max_completion_tokens: TokenLimit | None = None
     n_predict: TokenLimit | None = None
@@ -113,20 +139,17 @@ class Prompting(OtherOutputs):
     async def served(self, request: RequestContext) -> str:
         """The model's name. Its entry decides on truncation, where the request does not."""
         name = await request.model_name(self.model)
-        if "truncation" not in self.model_fields_set:
-            self.truncation = request.registry.entry(name).spec.truncation
+        self.truncation = self.truncation or request.registry.entry(name).spec.truncation
         return name
 
-    def _conversation_of(
-        self, messages: Sequence[Message], tools: ToolSet, thinking: Thinking | None
-    ) -> Conversation:
-        wanted = self.format()
+    def _conversation_of(self, messages: Sequence[Message], tools: ToolSet) -> Conversation:
+        wanted, truncation = self.format(), Truncation(None, self.reply_limit, self.most_tokens)
         return Conversation(
             messages,
             tools,
             wanted and replace(wanted, in_prompt=self.schema_in_prompt),
-            thinking,
+            self.stated_thinking(),
             template_options=TemplateOptions(self.chat_template or None, self.chat_template_kwargs),
-            truncation=Truncation(None, self.reply_limit) if self.truncation == "auto" else None,
+            truncation=truncation if self.truncation == "auto" else None,
             wording=WORDING,
         )

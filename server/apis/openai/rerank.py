@@ -1,13 +1,26 @@
 """/v1/rerank, as Cohere, Jina and llama-server have it. OpenAI has no such route."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
 
-from engines.options import TruncationMode
+from server.apis.openai.fields import TruncationFields
 from server.core.context import RequestContext
 from server.core.reranking import Search, rerank
-from server.core.validation import Count, Integer, Json, Many, Shape, WireModel, unbuilt_fields
+from server.core.validation import (
+    Alias,
+    Count,
+    Integer,
+    Json,
+    Many,
+    Shape,
+    WireModel,
+    invalid_at,
+    missing,
+    unbuilt_fields,
+)
+
+_LISTS = ("documents", "texts")
 
 
 class Document(WireModel):
@@ -23,21 +36,21 @@ def _as_document(given: Any) -> Any:
 TextOrDocument = Annotated[Document, BeforeValidator(_as_document, str | Document)]
 
 
-def _as_word(given: Any) -> Any:
-    return ("auto" if given else "disabled") if isinstance(given, bool) else given
-
-
-class RerankRequest(WireModel):
+class RerankRequest(TruncationFields):
+    model_config = ConfigDict(json_schema_extra={"anyOf": [{"required": [k]} for k in _LISTS]})
     harmless = frozenset({"user", "priority"})
     unbuilt = {
         **unbuilt_fields("rank_fields", [], ["text"], remedy="Put what is to be read in 'text'."),
-        **unbuilt_fields("texts", remedy="Use 'documents'."),
+        **unbuilt_fields("truncation_side truncation_direction", "right", "Right"),
         **unbuilt_fields("raw_scores return_embeddings", False),
     }
+    aliases = TruncationFields.aliases | {"return_text": Alias("return_documents")}
 
     model: str | None = None
     query: TextOrDocument
-    documents: Many[TextOrDocument]
+    documents: Many[TextOrDocument] = []
+    texts: Many[str] = []
+    """As Text Embeddings Inference has them."""
     top_n: Annotated[Integer, Field(ge=0)] = Field(
         0, validation_alias=AliasChoices("top_n", "top_k")
     )
@@ -45,10 +58,16 @@ class RerankRequest(WireModel):
     max_chunks_per_doc: Count | None = None
     """A bound, which reading one chunk keeps."""
     max_tokens_per_doc: Count | None = None
-    truncation: Annotated[
-        TruncationMode | None, BeforeValidator(_as_word, TruncationMode | bool)
-    ] = None
     instruction: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_list(self) -> Self:
+        stated = self.model_fields_set.intersection(_LISTS)
+        if not stated:
+            raise missing("documents")
+        if len(stated) > 1 and self.texts != [document.text for document in self.documents]:
+            raise invalid_at("it contradicts 'documents', so remove one", "texts")
+        return self
 
 
 class _Text(Shape):
@@ -75,13 +94,42 @@ class Reranking(Shape):
     truncated_inputs: list[int] = []
 
 
+class Rank(Shape):
+    index: int
+    score: float
+    text: str | None = None
+
+
 async def rank_documents(request: RequestContext) -> Json:
-    asked = await request.parse(RerankRequest.checked)
+    return await _ranked(request, await request.parse(RerankRequest.checked))
+
+
+async def rank_texts(request: RequestContext) -> Json | list[Json]:
+    """At its own path, Text Embeddings Inference's clients get its own reply."""
+    body = await _ranked(request, asked := await request.parse(RerankRequest.checked))
+    if "documents" in asked.model_fields_set:
+        return body
+    request.ignore(f"texts[{n}]" for n in body.get("truncated_inputs", ()))
+    return [
+        {"index": result["index"], "score": result["relevance_score"], **result.get("document", {})}
+        for result in body["results"]
+    ]
+
+
+async def _ranked(request: RequestContext, asked: RerankRequest) -> Json:
     name = await request.model_name(asked.model, "rerank")
     is_bounded = asked.max_tokens_per_doc or asked.max_chunks_per_doc
     own = "auto" if is_bounded else request.registry.entry(name).spec.truncation
-    may_cut, texts = (asked.truncation or own) == "auto", [d.text for d in asked.documents]
-    search = Search(asked.query.text, texts, may_cut, asked.max_tokens_per_doc, asked.instruction)
+    may_cut = (asked.truncation or own) == "auto"
+    texts = [document.text for document in asked.documents] or asked.texts
+    search = Search(
+        asked.query.text,
+        texts,
+        may_cut,
+        asked.max_tokens_per_doc,
+        asked.instruction,
+        asked.most_tokens,
+    )
     ranked = await rerank(request, name, search)
     best = sorted(range(len(texts)), key=lambda n: -ranked.scores[n])[: asked.top_n or None]
     results: list[Json] = [{"index": n, "relevance_score": ranked.scores[n]} for n in best]

@@ -1,6 +1,6 @@
 """The shapes of replies and errors."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict
 
@@ -124,7 +124,7 @@ class OutputPart(Shape):
 
 class OutputItem(Shape):
     id: str
-    type: Literal["message", "reasoning", "function_call", "custom_tool_call"]
+    type: Literal["message", "reasoning", "function_call", "custom_tool_call", "tool_search_call"]
     status: Literal["in_progress", "completed", "incomplete"]
     role: Literal["assistant"] = "assistant"
     content: list[OutputPart] = []
@@ -132,7 +132,8 @@ class OutputItem(Shape):
     call_id: str = ""
     name: str = ""
     namespace: str = ""
-    arguments: str = ""
+    execution: Literal["client"] = "client"
+    arguments: str | dict[str, Any] = ""
     input: str = ""
 
 

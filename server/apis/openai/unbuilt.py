@@ -6,21 +6,17 @@ from server.core.validation import unbuilt_fields as _fields
 
 _EMPTY: tuple[Any, ...] = ("", [], {})
 _USE_SCHEMA = "Use 'response_format' or 'structured_outputs'."
-_USE_EFFORT = "Use 'reasoning_effort'."
 
 PROMPT_FIELDS = {
     **_fields("documents generation_prompt", *_EMPTY),
     **_fields("mm_processor_kwargs media_io_kwargs image_data", *_EMPTY),
-    **_fields("truncate_prompt_tokens truncation_side", remedy="Set 'truncation' to 'auto'."),
+    **_fields("truncation_side", "left"),
 }
 
 REQUEST_FIELDS = {
     # Tools, reasoning and other kinds of output
     **_fields("modalities", ["text"]),
     **_fields("audio moderation"),
-    **_fields("reasoning thinking", remedy=_USE_EFFORT),
-    **_fields("thinking_token_budget thinking_budget_tokens", remedy=_USE_EFFORT),
-    **_fields("reasoning_budget", -1, remedy=_USE_EFFORT),
     **_fields("reasoning_format", "auto", "deepseek"),
     **_fields("include_reasoning", True),
     **_fields("web_search_options"),
@@ -63,6 +59,8 @@ REQUEST_FIELDS = {
 COMPLETION_FIELDS = {
     **{key: value for key, value in REQUEST_FIELDS.items() if key != "echo"},
     **_fields("functions function_call", [], "none", "auto", remedy="Use /v1/chat/completions."),
+    **_fields("reasoning thinking thinking_token_budget thinking_budget_tokens"),
+    **_fields("reasoning_budget", -1),
     **_fields("prompt_embeds", ""),
     **_fields("images", [], remedy="Use /v1/chat/completions."),
     **_fields("truncate_prompt_tokens truncation_side", remedy="Shorten the prompt."),
@@ -70,7 +68,7 @@ COMPLETION_FIELDS = {
 }
 
 RESPONSE_FIELDS = {
-    **{key: value for key, value in REQUEST_FIELDS.items() if key != "reasoning"},
+    **REQUEST_FIELDS,
     **_fields("background", False),
     **_fields("conversation", remedy="Use 'previous_response_id'."),
     **_fields("prompt context_management", []),
@@ -79,11 +77,10 @@ RESPONSE_FIELDS = {
     ),
     **_fields("messages", remedy="Use 'input'."),
     **_fields("response_format", remedy="Use 'text.format'."),
-    **_fields("reasoning_effort", remedy="Use 'reasoning.effort'."),
 }
 
 EMBEDDING_FIELDS = {
-    **_fields("truncate_prompt_tokens truncation_side", remedy="Set 'truncation' to 'auto'."),
+    **_fields("truncation_side", "right"),
     **_fields("normalize embd_normalize", remedy="Set it in the model's entry in config.yaml."),
     **_fields("add_special_tokens", True),
 }

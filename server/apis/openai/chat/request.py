@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from engines.prompts.conversation import Conversation, Effort, Thinking
+from engines.prompts.conversation import Conversation
 from engines.prompts.tools import ToolChoice, ToolSet
 from server.apis.openai import unbuilt
 from server.apis.openai.chat.messages import ChatMessage, ChatTool, ChatToolChoice
@@ -35,7 +35,6 @@ class PromptFields(Prompting, OutputFields):
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
     add_special_tokens: bool = False
-    reasoning_effort: Effort | None = None
 
     def conversation(self) -> Conversation:
         messages = [m.neutral(f"messages[{n}]") for n, m in enumerate(self.messages)]
@@ -44,8 +43,7 @@ class PromptFields(Prompting, OutputFields):
         if self.continue_final_message and not continues and len(messages) > 1:
             messages.pop()  # Templates trim an empty message's header. A new one is the same.
             opens_reply = True
-        thinking = self.reasoning_effort and Thinking("reasoning_effort", self.reasoning_effort)
-        shared = self._conversation_of(messages, self._toolbox(), thinking)
+        shared = self._conversation_of(messages, self._tools())
         template_options = replace(
             shared.template_options,
             opens_reply=opens_reply,
@@ -54,7 +52,7 @@ class PromptFields(Prompting, OutputFields):
         continued_by = "continue_final_message" if continues else None
         return replace(shared, template_options=template_options, continued_by=continued_by)
 
-    def _toolbox(self) -> ToolSet:
+    def _tools(self) -> ToolSet:
         field = "functions" if self.functions else "tools"
         sent: Sequence[Function | ChatTool] = self.functions or self.tools
         tools = [(f"{field}[{n}]", tool.neutral(f"{field}[{n}]")) for n, tool in enumerate(sent)]

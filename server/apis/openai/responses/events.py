@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from copy import deepcopy
 from itertools import count
 from typing import Any
@@ -10,11 +10,20 @@ from typing import Any
 from engines.errors import RequestError
 from server.apis.openai.responses.request import ResponseRequest
 from server.apis.openai.responses.store import item_id
+from server.apis.openai.responses.tools import Offered
 from server.apis.openai.shapes import error_body
 from server.core.reply import CallText, End, Event, Reply, Text, Thought, logprob_entry
 from server.core.validation import Json
+from server.core.values import read_arguments
 
-_PREFIXES = {"reasoning": "rs", "message": "msg", "function_call": "fc", "custom_tool_call": "ctc"}
+_SEARCH = "tool_search_call"
+_PREFIXES = {
+    _SEARCH: "tsc",
+    "reasoning": "rs",
+    "message": "msg",
+    "function_call": "fc",
+    "custom_tool_call": "ctc",
+}
 # The field that holds a call's text, and the name of its events.
 _CALL_TEXTS = {
     "function_call": ("arguments", "function_call_arguments"),
@@ -23,7 +32,9 @@ _CALL_TEXTS = {
 
 
 class ResponseWriter:
-    def __init__(self, asked: ResponseRequest, reply: Reply, head: Json) -> None:
+    def __init__(
+        self, asked: ResponseRequest, offered: Sequence[Offered], reply: Reply, head: Json
+    ) -> None:
         sampling = reply.generation.sampling
         self.response: Json = {
             "id": f"resp_{uuid.uuid4().hex}",
@@ -40,7 +51,7 @@ class ResponseWriter:
             **head,
         }
         self._reply = reply
-        self._names = {tool.name: tool.names for tool in reversed(asked.offered)}
+        self._tools = {tool.name: tool for tool in reversed(offered)}
         self._numbers = count()
         self._open: Json | None = None
         self._pieces: list[str] = []
@@ -66,13 +77,20 @@ class ResponseWriter:
                 yield from self._turn_to("message", role="assistant", content=[])
                 self._logprobs += (logprobs := list(map(logprob_entry, tokens)))
                 yield self._more("output_text", text, content_index=0, logprobs=logprobs)
+            case CallText(_, call, text, is_first) if self._tools[call.name].tool.is_search:
+                if is_first:  # Its arguments are an object, so they have no events.
+                    yield from self._close("completed")
+                    yield from self._turn_to(
+                        _SEARCH, call_id=call.id, execution="client", arguments={}
+                    )
+                self._pieces.append(text)
             case CallText(_, call, text, is_first):
                 kind = "custom_tool_call" if call.takes_text else "function_call"
                 key, events = _CALL_TEXTS[kind]
                 if is_first:
                     yield from self._close("completed")
                     yield from self._turn_to(
-                        kind, call_id=call.id, **self._names[call.name], **{key: ""}
+                        kind, call_id=call.id, **self._tools[call.name].names, **{key: ""}
                     )
                 if text:
                     yield self._more(events, text)
@@ -97,7 +115,7 @@ class ResponseWriter:
         self._open = item = {"id": id_, "type": kind, "status": "in_progress", **fields}
         self.response["output"].append(item)
         yield self._event("output_item.added", output_index=self._index, item=dict(item))
-        if kind not in _CALL_TEXTS:
+        if "content" in item:
             yield self._item_event("content_part.added", content_index=0, part=self._part(""))
 
     def _more(self, kind: str, text: str, **fields: Any) -> Json:
@@ -108,7 +126,9 @@ class ResponseWriter:
         if not (item := self._open):
             return
         text = "".join(self._pieces)
-        if item["type"] in _CALL_TEXTS:
+        if item["type"] == _SEARCH:
+            item["arguments"] = read_arguments(text)[0]
+        elif item["type"] in _CALL_TEXTS:
             key, events = _CALL_TEXTS[item["type"]]
             item[key] = text
             named = {"name": item["name"]} if key == "arguments" else {}

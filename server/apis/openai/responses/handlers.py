@@ -8,6 +8,7 @@ from server.apis.openai.responses.events import ResponseWriter
 from server.apis.openai.responses.items import REFERENCE, Item, as_messages
 from server.apis.openai.responses.request import ResponseRequest
 from server.apis.openai.responses.store import ResponseStore, StoredResponse
+from server.apis.openai.responses.tools import Offered
 from server.core.context import Answer, RequestContext
 from server.core.limits import check_limit
 from server.core.start import count, dropped, start
@@ -30,13 +31,15 @@ async def delete(request: RequestContext, id_: str) -> Json:
 async def count_tokens(request: RequestContext) -> Json:
     asked = await request.parse(ResponseRequest.checked)
     name = await asked.served(request)
-    conversation = await request.off_loop(asked.conversation, await _history(request, asked))
+    conversation = await request.off_loop(asked.conversation, *await _history(request, asked))
     prompt = await count(request, name, conversation)
     return {"object": "response.input_tokens", "input_tokens": len(prompt.ids)}
 
 
-async def _history(request: RequestContext, asked: ResponseRequest) -> list[Message]:
-    """The whole conversation, but for its instructions."""
+async def _history(
+    request: RequestContext, asked: ResponseRequest
+) -> tuple[list[Message], list[Offered]]:
+    """The whole conversation but for its instructions, and all its tools."""
     earlier: StoredResponse | None = None
     if previous := asked.previous_response_id:
         field = "previous_response_id"
@@ -51,20 +54,23 @@ async def _history(request: RequestContext, asked: ResponseRequest) -> list[Mess
         lambda: (earlier.messages() if earlier else []) + as_messages(items)
     )
     check_limit("input", len(messages), "max_messages", request.settings)
-    check_limit("tools", len(asked.offered), "max_tools", request.settings)
-    return messages
+    offered = await request.off_loop(asked.offered, messages)
+    check_limit("tools", len(offered), "max_tools", request.settings)
+    return messages, offered
 
 
 async def create(request: RequestContext) -> Answer:
     asked = await request.parse(ResponseRequest.checked)
     keeps = not request.service.is_replica if asked.store is None else asked.store
     store = _store(request, "store") if keeps else None
-    history = await _history(request, asked)
+    history, offered = await _history(request, asked)
     name = await asked.served(request)
-    conversation = await request.off_loop(asked.conversation, history)
+    conversation = await request.off_loop(asked.conversation, history, offered)
     reply = await start(request, name, conversation, asked.reply_decoding())
     request.ignore(["text.verbosity"] * (asked.text.verbosity != "medium"))
-    writer = ResponseWriter(asked, reply, {"model": name, "store": keeps, **dropped(request)})
+    writer = ResponseWriter(
+        asked, offered, reply, {"model": name, "store": keeps, **dropped(request)}
+    )
 
     async def events() -> AsyncIterator[Json]:
         try:

@@ -9,12 +9,12 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from constraints.tools.plans import INPUT
 from engines.prompts.conversation import Message, ToolCall, as_words
 from server.apis.openai.parts import Content, as_result, images_in, parts_of, thoughts_of
-from server.apis.openai.responses.tools import full_name
-from server.core.validation import Text, WireModel
+from server.apis.openai.responses.tools import SEARCH, ResponseTool, flattened, full_name
+from server.core.validation import Many, Text, WireModel
 from server.core.values import read_arguments
 
-_CALLS = ("function_call", "custom_tool_call")
-RESULTS = ("function_call_output", "custom_tool_call_output")
+_CALLS = ("function_call", "custom_tool_call", "tool_search_call")
+RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 REFERENCE = "item_reference"
 # The fields that each kind of item has.
 _FIELDS = {
@@ -22,7 +22,9 @@ _FIELDS = {
     "reasoning": ("content", "summary"),
     "function_call": ("call_id", "name", "namespace", "arguments"),
     "custom_tool_call": ("call_id", "name", "namespace", "input"),
-    **dict.fromkeys(RESULTS, ("call_id", "name", "namespace", "output")),
+    **dict.fromkeys(RESULTS[:2], ("call_id", "name", "namespace", "output")),
+    "tool_search_call": ("call_id", "arguments", "execution"),
+    "tool_search_output": ("call_id", "tools", "execution"),
     REFERENCE: (),
 }
 
@@ -45,6 +47,8 @@ class Item(WireModel):
     namespace: str | None = None
     arguments: Any = ""
     input: str = ""
+    execution: Any = None
+    tools: Many[ResponseTool] = []
     output: Annotated[Content, BeforeValidator(as_result, Any)] = []
 
     @model_validator(mode="before")
@@ -91,7 +95,7 @@ def as_messages(items: Iterable[Item]) -> list[Message]:
     for index, item in enumerate(items):
         field = f"input[{index}].{'output' if item.type in RESULTS else 'content'}"
         if item.type in RESULTS:
-            parts = parts_of(item.output, field)
+            parts = [*parts_of(item.output, field), *(t.found() for t in flattened(item.tools))]
             messages.append(Message("input", "tool", parts, call_id=item.call_id))
         elif item.type == "message" and item.role and item.role != "assistant":
             messages.append(Message("input", item.role, parts_of(item.content, field)))
@@ -109,9 +113,10 @@ def as_messages(items: Iterable[Item]) -> list[Message]:
 
 
 def _as_call(item: Item) -> ToolCall:
-    is_function = item.type == "function_call"
+    is_function = item.type != "custom_tool_call"
+    name = SEARCH if item.type == "tool_search_call" else full_name(item.namespace, item.name)
     arguments = read_arguments(item.arguments)[0] if is_function else {INPUT: item.input}
-    return ToolCall(full_name(item.namespace, item.name), arguments, item.call_id)
+    return ToolCall(name, arguments, item.call_id)
 
 
 def _with_words(turn: Message, item: Item, field: str) -> Message:

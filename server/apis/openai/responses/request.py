@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator, model_validator
@@ -12,17 +11,21 @@ from engines.errors import invalid_value
 from engines.prompts.conversation import (
     ANY_OBJECT,
     Conversation,
-    Effort,
     Message,
     ReplyFormat,
-    Thinking,
 )
 from engines.prompts.tools import ToolSet
 from server.apis.openai import unbuilt
 from server.apis.openai.fields import WORDING, Prompting, SamplingFields, TokenLimit, smallest_limit
 from server.apis.openai.parts import refuse_unreadable
 from server.apis.openai.responses.items import RESULTS, Item
-from server.apis.openai.responses.tools import Offered, ResponseTool, flattened, read_choice
+from server.apis.openai.responses.tools import (
+    Offered,
+    ResponseTool,
+    flattened,
+    read_choice,
+    with_found,
+)
 from server.core.decoding import Decoding
 from server.core.validation import Json, Many, Unbuilt, WireModel, missing
 from server.core.values import Amount, Schema
@@ -66,10 +69,6 @@ class TextOptions(WireModel):
     format: TextFormat = TextFormat.model_validate({"type": "text"})
 
 
-class Reasoning(WireModel):
-    effort: Effort | None = None
-
-
 class ResponseRequest(SamplingFields, Prompting):
     harmless = SamplingFields.harmless - {"store", "metadata"}
     unbuilt = unbuilt.RESPONSE_FIELDS | {"n": Unbuilt((1,))}
@@ -83,7 +82,6 @@ class ResponseRequest(SamplingFields, Prompting):
     tools: Many[ResponseTool] = []
     tool_choice: Annotated[Any, WithJsonSchema(_CHOICES)] = "auto"
     text: TextOptions = TextOptions()
-    reasoning: Reasoning = Reasoning()
     include: Many[str] = []
     top_logprobs: Amount = 0
 
@@ -99,9 +97,8 @@ class ResponseRequest(SamplingFields, Prompting):
             refuse_unreadable(items[-1].content, len(items) - 1, "content")
         return items
 
-    @cached_property
-    def offered(self) -> list[Offered]:
-        return list(flattened(self.tools))
+    def offered(self, history: Sequence[Message]) -> list[Offered]:
+        return with_found(list(flattened(self.tools)), history)
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)
@@ -111,14 +108,13 @@ class ResponseRequest(SamplingFields, Prompting):
     def reply_limit(self) -> int | None:
         return smallest_limit(self.max_output_tokens, super().reply_limit)
 
-    def conversation(self, history: Sequence[Message]) -> Conversation:
+    def conversation(self, history: Sequence[Message], offered: Sequence[Offered]) -> Conversation:
         system = [Message("instructions", "system", self.instructions)] if self.instructions else []
         if not (messages := [*system, *history]):
             raise invalid_value("input", "it must not be empty.")
         choice = read_choice(self.tool_choice, parallel=self.parallel_tool_calls)
-        tools = ToolSet.of([(tool.field, tool.neutral()) for tool in self.offered], choice)
-        thinking = self.reasoning.effort and Thinking("reasoning.effort", self.reasoning.effort)
-        return replace(self._conversation_of(messages, tools, thinking), wording=_WORDING)
+        tools = ToolSet.of([(tool.field, tool.neutral()) for tool in offered], choice)
+        return replace(self._conversation_of(messages, tools), wording=_WORDING)
 
     def reply_decoding(self) -> Decoding:
         has_logprobs = LOGPROBS in self.include or self.top_logprobs > 0
@@ -134,10 +130,12 @@ class ResponseRequest(SamplingFields, Prompting):
     def as_echoed(self) -> Json:
         """What a response repeats of its request."""
         names = {"instructions", "previous_response_id", "metadata", "max_output_tokens"}
-        names |= {"tool_choice", "parallel_tool_calls", "reasoning", "truncation", "top_logprobs"}
+        names |= {"tool_choice", "parallel_tool_calls", "truncation", "top_logprobs"}
         form = self.text.format
         shown = None if form.type == "json_schema" else {"type"}
         return self.model_dump(include=names) | {
+            "reasoning": self.reasoning.model_dump(exclude={"enabled", "max_tokens"})
+            | {"effort": self.reasoning.effort or self.reasoning_effort},
             "tools": [tool.as_echoed() for tool in self.tools],
             "text": {"format": form.model_dump(include=shown, by_alias=True, exclude_none=True)},
         }

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic_core import from_json, to_json
 
 from engines.errors import RequestError
-from engines.prompts.conversation import Image, Message, Part, ToolCall
+from engines.prompts.conversation import FoundTool, Image, Message, Part, ToolCall
 from server.core.validation import Json
 
 _MOST_BYTES = 64 * 2**20
@@ -35,7 +35,9 @@ class StoredResponse:
                 sources.append(image.source)
 
         def stored(part: Part) -> str | Json:
-            return part if isinstance(part, str) else vars(part) | {"source": numbers.get(id(part))}
+            if isinstance(part, Image):
+                return vars(part) | {"source": numbers.get(id(part))}
+            return part if isinstance(part, str) else vars(part)
 
         turns = [vars(m) | {"content": list(map(stored, m.parts))} for m in messages]
         return cls(to_json(response), to_json(turns), sources)
@@ -57,6 +59,8 @@ class StoredResponse:
     def _restored(self, part: str | Json) -> Part:
         if isinstance(part, str):
             return part
+        if "field" not in part:
+            return FoundTool(**part)
         source = None if part["source"] is None else self.sources[part["source"]]
         return replace(Image(**part), field="previous_response_id", source=source)
 
