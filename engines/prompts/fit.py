@@ -1,7 +1,7 @@
 """Drops the oldest turns and steps of a conversation that is too long for its model.
 
 Every cut changes the prompt from its start, and so costs the whole cache. The cuts therefore lie
-half the room apart, at places that no later message moves.
+about half the room apart, at places that no later message moves.
 """
 
 from bisect import bisect_left
@@ -20,6 +20,7 @@ from engines.prompts.text import ModelText
 _QUICK_TO_COUNT = 2**18
 _TEMPLATE_BYTES = 32  # Around a message or a call.
 _SAMPLE_CHARACTERS = 256
+_SMALL_TURNS = 64  # In tokens.
 _MESSAGES_A_CALL = 4  # The markup of a call and its result takes about as much as theirs.
 
 
@@ -53,7 +54,8 @@ def fit(
         count(replace(conversation, messages=[*opening, *turns], continued_by=None))
         for turns in ([question], [question, answer, question])
     )
-    stride = max(1, (room - fixed) // 2)
+    # Half of a small room may be only two turns, so that every other request would cut.
+    stride = max(1, min((room - fixed) * 2 // 3, (room - fixed) // 2 + _SMALL_TURNS))
     offsets = [0, *accumulate(_estimates(conversation, text, (longer - fixed) // 2))]
     for cut, following in pairwise([*cuts[least:], len(messages)]):
         if offsets[following] // stride > offsets[cut] // stride and fits(cut):
