@@ -10,22 +10,17 @@ from typing import Any
 from constraints.schema.read import FORMATS as STRING_FORMATS
 from constraints.schema.walk import subschemas
 from constraints.tools.formats import CallFormat
-from constraints.tools.plans import INPUT
 from engines.errors import invalid_value
 from engines.prompts.conversation import (
     EFFORTS,
     Conversation,
     Effort,
-    FoundTool,
-    Json,
     Message,
-    Part,
     Thinking,
 )
-from engines.prompts.schemas import NO_PARAMETERS, showable
-from engines.prompts.template import Template, definition
+from engines.prompts.schemas import showable
+from engines.prompts.template import Template
 from engines.prompts.text import ModelText
-from engines.prompts.tools import Tool
 
 _OFFER = """You are an expert at calling functions. You have access to these tools:
 <tools>{tools}</tools>
@@ -38,6 +33,7 @@ _EXAMPLE = [("function_name", {"argument1": "value1", "argument2": "value2"})]
 # So that under `auto` a schema takes no more than about a third of the context.
 _SCHEMA_BYTES_A_TOKEN = 1
 # A format's name does not tell a small model in which order its parts come.
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _FORMS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
 
 
@@ -66,20 +62,22 @@ def _with_thinking(conversation: Conversation, template: Template) -> Conversati
     variables, thinking = dict(conversation.template_options.variables), conversation.thinking
     switch = thinking
     for name in ("enable_thinking", "thinking"):
-        if isinstance(is_on := variables.get(name), bool):
+        if (is_on := _FLAGS.get(str(variables.get(name)).lower())) is not None:
             stated = Thinking(f"chat_template_kwargs.{name}", None if is_on else "none")
             if switch and switch.is_on != is_on:
                 raise invalid_value(switch.field, f"it contradicts '{stated.field}'. Remove one.")
-            switch = switch or stated
+            switch, variables[name] = switch or stated, is_on
             if name not in template.thinking_switches:
                 del variables[name]
                 thinking = switch
     if (level := variables.get("reasoning_effort")) in EFFORTS:
-        if not template.reads("reasoning_effort") and not (thinking or switch):
-            thinking = Thinking("chat_template_kwargs.reasoning_effort", level)
+        stated = Thinking("chat_template_kwargs.reasoning_effort", level)
+        if switch and switch.is_on and (switch.effort not in (None, level) or not stated.is_on):
+            raise invalid_value(switch.field, f"it contradicts '{stated.field}'. Remove one.")
+        if not (stated.is_on and template.reads("reasoning_effort") and level in template.efforts):
             del variables["reasoning_effort"]
-        elif not template.trial([Message("", "user", "a")], reasoning_effort=level):
-            variables["reasoning_effort"] = _nearest(level, template.efforts)
+            if not switch or switch.is_on:
+                thinking = replace(switch or stated, effort=level)
     if thinking:
         variables = dict.fromkeys(template.thinking_switches, thinking.is_on) | variables
         if thinking.effort and template.reads("reasoning_effort") and template.efforts:
@@ -96,10 +94,10 @@ def _nearest(wanted: Effort, levels: Sequence[Effort]) -> Effort:
 
 
 def _with_tools(conversation: Conversation, template: Template, form: CallFormat) -> Conversation:
-    tools, messages = conversation.tools, list(_with_found_tools(conversation))
-    listed = [_definition(tool) for tool in tools.offered.values() if not tool.is_deferred]
+    tools, messages = conversation.tools, conversation.messages
+    listed = [tool.definition for tool in tools.offered.values() if not tool.is_deferred]
     may_call = tools.choice.mode != "none"
-    conversation = replace(conversation, messages=messages, tools=replace(tools, format=form))
+    conversation = replace(conversation, tools=replace(tools, format=form))
     if not template.takes_tools(form):
         if not (listed and may_call):
             return conversation
@@ -114,30 +112,6 @@ def _with_tools(conversation: Conversation, template: Template, form: CallFormat
         ),
         tools=replace(conversation.tools, shown=[tool for tool, _ in shown]),
     ).losing(None if all(is_whole for _, is_whole in shown) else "tools[].parameters")
-
-
-def _definition(tool: Tool) -> Json:
-    """Some templates fail without a description or parameters."""
-    spec, description = tool.spec, tool.description or ""
-    if spec.input:
-        description += f"\nIts {INPUT} keeps to this {spec.input.kind}:\n{spec.input.value}"
-    parameters = NO_PARAMETERS if spec.parameters is None else spec.parameters
-    return definition(spec.name, description, parameters)
-
-
-def _with_found_tools(conversation: Conversation) -> Iterator[Message]:
-    """A tool is defined where a search first found it, so the cached prompt before that holds."""
-    unseen = {name: tool for name, tool in conversation.tools.offered.items() if tool.is_deferred}
-
-    def defined(part: Part) -> Part:
-        if not (isinstance(part, FoundTool) and part.name in unseen):
-            return part
-        function = _definition(unseen.pop(part.name))["function"]
-        return replace(part, definition=json.dumps(function, ensure_ascii=False))
-
-    for message in conversation.messages:
-        has_found = any(isinstance(part, FoundTool) for part in message.parts)
-        yield replace(message, content=list(map(defined, message.parts))) if has_found else message
 
 
 def _one_call_each(messages: Sequence[Message]) -> Iterator[Message]:

@@ -1,7 +1,7 @@
 """A request in no API's terms. A `field` says where the request had a part, for its errors."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
@@ -55,8 +55,9 @@ class FoundTool:
     name: str
     source: Json | None = None
     """Where the result defines it, as its dialect spells that."""
-    definition: str = ""
-    """Once adapted, for a tool that the prompt has not shown before."""
+
+    def __str__(self) -> str:
+        return f"Found the tool {self.name}"
 
 
 Part = str | Image | FoundTool
@@ -64,13 +65,7 @@ Part = str | Image | FoundTool
 
 def as_words(parts: Iterable[Part]) -> str:
     """What a model reads that cannot see."""
-
-    def words(part: Part) -> str:
-        if isinstance(part, FoundTool):
-            return f"Found the tool {part.name}" + (part.definition and f": {part.definition}")
-        return part if isinstance(part, str) else omitted("image")
-
-    return "\n".join(map(words, parts))
+    return "\n".join(omitted("image") if isinstance(part, Image) else str(part) for part in parts)
 
 
 def quoted(parts: Iterable[Part]) -> list[Part]:
@@ -215,6 +210,10 @@ class Conversation:
 
     def losing(self, field: str | None) -> "Conversation":
         return replace(self, losses=[*self.losses, field]) if field else self
+
+    @property
+    def found_tools(self) -> Iterator[tuple[Message, str]]:
+        return ((m, p.name) for m in self.messages for p in m.parts if isinstance(p, FoundTool))
 
     @property
     def loop_start(self) -> int:

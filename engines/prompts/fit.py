@@ -52,7 +52,7 @@ def fit(
     question, answer = Message("", "user", "a"), Message("", "assistant", "a")
     fixed, longer = (
         count(replace(conversation, messages=[*opening, *turns], continued_by=None))
-        for turns in ([question], [question, answer, question])
+        for turns in ([question], [replace(question, content="b"), answer, question])
     )
     # Half of a small room may be only two turns, so that every other request would cut.
     stride = max(1, min((room - fixed) * 2 // 3, (room - fixed) // 2 + _SMALL_TURNS))
@@ -83,21 +83,22 @@ def _cuts(messages: Sequence[Message]) -> list[int]:
         for index, (before, message) in enumerate(pairwise(messages), 1)
         if index > first
         and (
-            message.is_question
+            (message.is_question and not message.is_reminder)
             or (message.role == "assistant" and message.field and before.ends_step)
         )
     ]
 
 
 def _after(messages: Sequence[Message], cut: int) -> list[Message]:
-    """A step keeps the question that began its loop."""
-    questions = [n for n, message in enumerate(messages[: cut + 1]) if message.is_question]
+    """A step keeps its loop's question. A user's picture may be the tool's, or a new task."""
+    asked: list[int] = []
+    for index, message in enumerate(messages[: cut + 1]):
+        if message.role == "user" and not message.is_reminder:
+            asked = [*asked[:1], index] if message.is_aside else [index]
     return [
         message
         for index, message in enumerate(messages)
-        if index >= cut
-        or index in questions[-1:]
-        or (message.is_instruction and not message.is_aside)
+        if index >= cut or index in asked or (message.is_instruction and not message.is_aside)
     ]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from engines.errors import RequestError, invalid_value
 from engines.loading.memory import MemoryPool
@@ -89,9 +89,9 @@ def _in_the_question(conversation: Conversation) -> list[Image]:
     spoken = [message for message in conversation.messages if not message.is_instruction]
     if conversation.continued_by and spoken and spoken[-1].role == "assistant":
         spoken.pop()
-    roles = [message.role for message in spoken[-2:]]
-    # Agents put a tool's picture in a user's message, straight after the result.
-    if roles[-1:] != ["user"] or "tool" in roles:
+    # Agents put a tool's picture in a user's message, after the result.
+    roles = {m.role for m in takewhile(lambda m: m.role != "assistant", reversed(spoken))}
+    if roles != {"user"}:
         return []
     return [image for image in spoken[-1].images if not image.is_quoted]
 

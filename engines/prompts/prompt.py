@@ -7,14 +7,14 @@ from functools import cache
 
 from engines.errors import ContextLengthError, invalid_value
 from engines.prompts.adapt import adapt
-from engines.prompts.conversation import Conversation, FoundTool, Message
+from engines.prompts.conversation import Conversation, Message
 from engines.prompts.fit import fewest_tokens, fit
 from engines.prompts.images import LoadedImage, refuse_unseen
 from engines.prompts.render import Rendering, render
 from engines.prompts.repair import repair
-from engines.prompts.schemas import NO_PARAMETERS
 from engines.prompts.template import PROBE, PROBES, ChatTemplateError, Template
 from engines.prompts.text import ModelText
+from engines.prompts.tools import NO_PARAMETERS
 from engines.types import PlacedView
 
 _LAST_TURN_TOO_LONG = "Shorten the last message, since only earlier turns can be dropped."
@@ -106,9 +106,7 @@ def _count_sent(conversation: Conversation) -> int:
 
 
 def _with_known_tools(conversation: Conversation) -> Conversation:
-    parts = (part for message in conversation.messages for part in message.parts)
-    found = {part.name for part in parts if isinstance(part, FoundTool) and part.definition}
-    tools = conversation.tools
+    tools, found = conversation.tools, {name for _, name in conversation.found_tools}
     known = {name: t for name, t in tools.offered.items() if not t.is_deferred or name in found}
     return replace(conversation, tools=replace(tools, offered=known))
 
@@ -121,9 +119,9 @@ def _losses(conversation: Conversation, rendering: Rendering, text: ModelText) -
         else:
             yield image.field if text.image_input and image.source is not None else image.name
     yield from conversation.tools.losses
-    for message in conversation.messages:
-        found = (part.name for part in message.parts if isinstance(part, FoundTool))
-        yield from (message.field for name in found if name not in conversation.tools.offered)
+    yield from (
+        m.field for m, name in conversation.found_tools if name not in conversation.tools.offered
+    )
     if rendering.has_changed_roles:
         yield "messages[].role"
     with suppress(ChatTemplateError):

@@ -1,5 +1,6 @@
 """Lays a conversation's messages out in the roles that its template takes, and runs it."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from itertools import groupby, takewhile
 
 from constraints.tools.formats import FORMATS, CallFormat
 from engines.prompts.controls import Escape, secret_digits
-from engines.prompts.conversation import Conversation, Message, Role, ToolCall
+from engines.prompts.conversation import Conversation, FoundTool, Message, Part, Role, ToolCall
 from engines.prompts.images import ImageMarks, LoadedImage
 from engines.prompts.sandbox import Verbatim
 from engines.prompts.template import ChatTemplateError, Template
@@ -30,7 +31,7 @@ class Rendering:
 def render(conversation: Conversation, text: ModelText) -> Rendering:
     template, form = text.template_for(conversation), conversation.tools.format
     marks, escape = ImageMarks(text.image_input), text.templates.controls.escape()
-    messages = _with_reminders_in_results(map(marks.flattened, conversation.messages))
+    messages = _with_reminders_in_results(map(marks.flattened, _with_found_tools(conversation)))
     if form and not template.takes_tools(form):
         messages, form = list(_with_tools_in_words(messages, form)), None
     *earlier, last = messages
@@ -64,6 +65,18 @@ def render(conversation: Conversation, text: ModelText) -> Rendering:
         rendered = rendered if rest.startswith(" ") else rendered.rstrip()
     rendered, images = marks.spelled_out(rendered)
     return Rendering(escape.sealed(rendered), images, has_changed_roles)
+
+
+def _with_found_tools(conversation: Conversation) -> Iterator[Message]:
+    """A tool is defined where a search first found it, so the cached prompt before that holds."""
+    unseen = {name: tool for name, tool in conversation.tools.offered.items() if tool.is_deferred}
+
+    def defined(part: Part) -> Part:
+        if not (isinstance(part, FoundTool) and (tool := unseen.pop(part.name, None))):
+            return part
+        return f"{part}: {json.dumps(tool.definition['function'], ensure_ascii=False)}"
+
+    return (replace(m, content=list(map(defined, m.parts))) for m in conversation.messages)
 
 
 def _with_reminders_in_results(messages: Iterable[Message]) -> list[Message]:

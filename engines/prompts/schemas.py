@@ -13,12 +13,12 @@ from functools import partial
 from typing import Any
 
 from engines.prompts.conversation import Json, Message
-from engines.prompts.template import PROBE, Template, definition
+from engines.prompts.template import PROBE, Template
+from engines.prompts.tools import NO_PARAMETERS, definition
 
-NO_PARAMETERS = {"type": "object", "properties": {}}
 _QUESTION = [Message("", "user", "a")]
 # Definitions that use each other twice would grow without bound.
-_MOST_COPIED_BYTES, _DEEPEST_REFERENCE = 2**16, 16
+_MOST_GROWTH, _DEEPEST = 8, 32
 _PLACE_CHARACTERS = 200
 _DEFINITIONS = ("$defs", "definitions")
 _NAMED = (*_DEFINITIONS, "properties", "patternProperties", "dependentSchemas")
@@ -54,7 +54,7 @@ def _json(value: Any) -> str:
 
 def _inlined(root: Json) -> Json:
     """With its definitions in their places, and `X or null` as a nullable X."""
-    budget = _MOST_COPIED_BYTES
+    budget = _MOST_GROWTH * len(_json(root))
 
     def meant(keyword: str, value: Any, path: tuple[str, ...]) -> Json | None:
         nonlocal budget
@@ -63,7 +63,7 @@ def _inlined(root: Json) -> Json:
             if len(others) != 1 or not isinstance(others[0], dict):
                 return None
             return others[0] | ({"nullable": True} if len(value) > 1 else {})
-        if value in path or len(path) > _DEEPEST_REFERENCE or budget < 0:
+        if value in path or budget < 0:
             return None
         target: Any = root if str(value).startswith("#/") else None
         for step in str(value).split("/")[1:]:
@@ -72,15 +72,17 @@ def _inlined(root: Json) -> Json:
         return target if isinstance(target, dict) else None
 
     def inline(schema: Any, path: tuple[str, ...]) -> Any:
-        if not isinstance(schema, dict):
+        if not isinstance(schema, dict) or len(path) > _DEEPEST:
             return schema
         for keyword in filter(schema.__contains__, ("$ref", "anyOf", "allOf")):
             if (inner := meant(keyword, value := schema[keyword], path)) is not None:
                 rest = {key: other for key, other in schema.items() if key != keyword}
-                return inline(inner | rest, (*path, value) if keyword == "$ref" else path)
-        below = {"items": inline(schema["items"], path)} if "items" in schema else {}
+                return inline(inner | rest, (*path, value if keyword == "$ref" else keyword))
+        below = {"items": inline(schema["items"], (*path, "items"))} if "items" in schema else {}
         if isinstance(members := schema.get("properties"), dict):
-            below["properties"] = {key: inline(value, path) for key, value in members.items()}
+            below["properties"] = {
+                key: inline(value, (*path, key)) for key, value in members.items()
+            }
         return schema | below
 
     inlined = inline(root, ())
@@ -159,9 +161,12 @@ class _Probed:
             elif keyword == "items" and isinstance(value, dict) and not union:
                 probed[keyword] = self._node(value, f"{place[-_PLACE_CHARACTERS:]}[]", parent, None)
             elif keyword in _NAMED and isinstance(value, dict):
-                members = ((self._probe(piece, k), v) for k, v in value.items())
-                probed[keyword] = {k: self._node(v, place, parent, piece) for k, v in members}
-            elif _VALUED.fullmatch(keyword):
+                named = ((self._probe(piece, k), v) for k, v in value.items())
+                probed[keyword] = {k: self._node(v, place, parent, piece) for k, v in named}
+            elif keyword == "required" and isinstance(value, list):
+                known = members if isinstance(members := node.get("properties"), dict) else {}
+                probed[keyword] = [k if str(k) in known else self._probe(piece) for k in value]
+            elif _VALUED.fullmatch(keyword) and (value not in (None, "", {}) or keyword == "const"):
                 probed[keyword] = self._values(value, piece)
             elif _NESTED.fullmatch(keyword):
                 probed[keyword] = self._node(value, place, parent, piece)
@@ -186,8 +191,6 @@ class _Probed:
     def _values(self, value: Any, piece: _Piece) -> Any:
         if isinstance(value, list):
             return [self._values(each, piece) for each in value]
-        if value in (None, "", {}):
-            return value
         return self._probe(piece) if isinstance(value, str) else int(self._probe(piece))
 
     def _probe(self, piece: _Piece, name: str | None = None) -> str:

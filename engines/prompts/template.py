@@ -15,6 +15,7 @@ from constraints.tools.formats import FORMATS, GENERIC, CallFormat
 from engines.errors import RequestError
 from engines.prompts.conversation import EFFORTS, Effort, Image, Json, Message, Role, ToolCall
 from engines.prompts.sandbox import SANDBOX, Verbatim
+from engines.prompts.tools import definition
 
 PROBE = "tokenmillprobe"
 PROBES = re.compile(rf"{PROBE}(\d+)x")
@@ -36,12 +37,6 @@ _THOUGHTS_PLACES: Mapping[_ThoughtsPlace, str] = {
 class ChatTemplateError(RequestError):
     def __init__(self, message: str, field: str | None = "messages") -> None:
         super().__init__("chat_template_error", message, field)
-
-
-def definition(name: str, description: str, parameters: Any) -> Json:
-    """A tool, as templates know one."""
-    function = {"name": name, "description": description, "parameters": parameters}
-    return {"type": "function", "function": function}
 
 
 def _probes(*roles: Role) -> list[Message]:

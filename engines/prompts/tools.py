@@ -7,12 +7,19 @@ from typing import Any, Literal, Self
 
 from constraints import specs
 from constraints.tools.formats import CallFormat
-from constraints.tools.plans import TEXT_PARAMETERS
+from constraints.tools.plans import INPUT, TEXT_PARAMETERS
 from engines.errors import invalid_value
 
 # What every format can write as it stands.
 _NAME = re.compile(r'[^"\\<>\x00-\x1f\x7f]{1,256}')
 _INDEX = re.compile(r"\[\d+\]")
+NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+def definition(name: str, description: str, parameters: Any) -> dict[str, Any]:
+    """A tool, as templates know one."""
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": function}
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,15 @@ class Tool:
         cls, schema_field: str, name: str, description: str | None, form: specs.Output | None
     ) -> Self:
         return cls(schema_field, specs.Tool(name, TEXT_PARAMETERS, input=form), description, True)
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """Some templates fail without a description or parameters."""
+        spec, description = self.spec, self.description or ""
+        if spec.input:
+            description += f"\nIts {INPUT} keeps to this {spec.input.kind}:\n{spec.input.value}"
+        parameters = NO_PARAMETERS if spec.parameters is None else spec.parameters
+        return definition(spec.name, description, parameters)
 
 
 @dataclass(frozen=True)

@@ -273,6 +273,8 @@ def test_a_tools_broken_picture_is_no_demand_and_older_formats_are_seen(server):
     response = send(server, CHAT, ("user", "Look."), ("tool", "Here.", *files))
     assert named(response) == ["messages[1].content[2]"]
     assert (seen(server)[:2], len(seen(server))) == ([A, B], 3)
+    turns = [("user", "Look."), ("tool", "Done."), ("user", "One", A), ("user", "Two", files[2])]
+    assert named(send(server, CHAT, *turns)) == ["messages[3].content[0]"]
 
 
 def test_models_say_whether_they_see(server):

@@ -85,8 +85,10 @@ class Agent:
 
     def _object(self, depth):
         names = [self._shown("name") for _ in range(self.rng.randint(1, 3))]
-        names += self.rng.sample(KEYWORDS, 0 if self.is_plain else self.rng.randint(0, 1))
         members = {name: self._argument(depth) for name in names}
+        # Such a name is in any prompt, so its description stands for it.
+        for name in self.rng.sample(KEYWORDS, 0 if self.is_plain else self.rng.randint(0, 1)):
+            members[name] = {"type": "string", "description": self._shown("hint")}
         return {"type": "object", "properties": members, "required": names[:1]}
 
     def _argument(self, depth):

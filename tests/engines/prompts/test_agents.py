@@ -3,17 +3,19 @@
 import json
 import re
 from itertools import pairwise
+from os.path import commonprefix
 from random import Random
 
 import pytest
 
 from engines.prompts.conversation import Message, ToolCall
-from engines.prompts.template import definition
+from engines.prompts.tools import definition
 from tests.engines.prompts.agents import Agent
-from tests.engines.prompts.chatting import TEMPLATES, prompt, text_with
+from tests.engines.prompts.chatting import TEMPLATES, prompt, shown, text_with
 
 WORD = re.compile(r"[a-z]+\d{3}z")
 THOUGHTS = "messages[].reasoning_content"
+LONG = "More than any closing marker has. " * 2
 SEEDS = 12
 
 
@@ -26,7 +28,7 @@ def is_question(message):
     return message["role"] == "user" and "reminder" not in message["content"]
 
 
-def lost(messages, shown):
+def lost(messages, text):
     """The fields whose words are missing. Only the running loop must keep its thoughts."""
     question = max((n for n, m in enumerate(messages) if is_question(m)), default=0)
     for index, message in enumerate(messages):
@@ -36,7 +38,7 @@ def lost(messages, shown):
             THOUGHTS: message.get("reasoning_content", "") * (index > question),
         }
         for field, words in said.items():
-            yield from ((field, word) for word in WORD.findall(words) if word not in shown)
+            yield from ((field, word) for word in WORD.findall(words) if word not in text)
 
 
 def test_all_of_it_is_in_the_prompt_or_named(text):
@@ -44,9 +46,9 @@ def test_all_of_it_is_in_the_prompt_or_named(text):
         agent = Agent(seed)
         for messages in agent.requests():
             made = prompt(text, messages, tools=agent.tools)
-            shown = text.tokenizer.decode(made.ids)
-            assert [word for word in agent.schema_words if word not in shown] == [], seed
-            losses = dict(lost(messages, shown))
+            said = text.tokenizer.decode(made.ids)
+            assert [word for word in agent.schema_words if word not in said] == [], seed
+            losses = dict(lost(messages, said))
             template, form = made.template, made.conversation.tools.format
             shows_thoughts = template.thoughts_place and template.takes_tools(form)
             may_name = {"messages[].role", *[THOUGHTS] * (not shows_thoughts)}
@@ -56,37 +58,41 @@ def test_all_of_it_is_in_the_prompt_or_named(text):
             assert all(word.startswith(may_lose) for word in losses.values()), seed
 
 
-def rewrites(template, *, in_loop):
-    """Whether the template itself changes what came before a new step, or a new question."""
+def rewritten(template, *, in_loop):
+    """How much of a prompt's end the template itself changes for a new step, or a new question."""
     tools = [definition("f", "Does.", {"type": "object", "properties": {}})]
-    call = Message("", "assistant", "", "Hm.", [ToolCall("f", {}, "a" * 9)])
+    call = Message("", "assistant", "", LONG, [ToolCall("f", {}, "a" * 9)])
     step = [call, Message("", "tool", "Done.", call_id="a" * 9, name="f")]
-    question = Message("", "user", "Well?")
-    before = [Message("", "system", "Be brief.")] * template.has_system_role + [question]
-    turn = [Message("", "assistant", "Yes.", "Hm."), Message("", "user", "And?")]
+    turn = [Message("", "assistant", "Yes.", LONG), Message("", "user", "And?")]
+    if not template.call_format:  # Its calls and results are turns.
+        step = [Message("", "assistant", "Call.", LONG), Message("", "user", "Done.")]
+    before = [Message("", "system", LONG)] * template.has_system_role + [Message("", "user", LONG)]
     histories = [before, before + step, before + step * 2]
     pairs = pairwise(histories) if in_loop else [(h, h + turn) for h in histories]
-    return any(
-        not template.trial(new, tools).startswith(template.trial(old, tools)) for old, new in pairs
-    )
+    texts = [[template.trial(history, tools) for history in pair] for pair in pairs]
+    assert all(map(all, texts))
+    return max(len(old) - len(commonprefix([old, new])) for old, new in texts)  # noqa: RUF071
 
 
 def test_a_request_that_appends_keeps_the_earlier_prompt(text):
-    compared = 0
+    template, compared = text.templates.select(has_tools=True), 0
+    slack = {in_loop: rewritten(template, in_loop=in_loop) for in_loop in (False, True)}
+    if slack[True] >= len(LONG):
+        pytest.skip("It moves its system message with every step")
     for seed in range(SEEDS):
         agent = Agent(seed)
         asked = {"tools": agent.tools, "add_generation_prompt": False}
-        prompts = [
-            (m, prompt(text, m, **asked)) for m in agent.requests() if any(map(is_question, m))
-        ]
-        for (earlier, old), (later, new) in pairwise(prompts):
+        requests = [m for m in agent.requests() if any(map(is_question, m))]
+        for (earlier, old), (later, new) in pairwise(
+            (m, shown(text, m, **asked)) for m in requests
+        ):
             added = later[len(earlier) :]
+            end = slack[not any(map(is_question, added))]
             # A question that follows no answer may have to be joined to what is before it.
-            is_answered = any(m["role"] == "assistant" for m in added)
-            if is_answered and not rewrites(new.template, in_loop=not any(map(is_question, added))):
-                assert new.ids[: len(old.ids)] == old.ids, (seed, len(earlier))
+            if any(m["role"] == "assistant" for m in added) and end < len(LONG):
+                assert new.startswith(old[: len(old) - end]), (seed, len(earlier))
                 compared += 1
-    assert compared or rewrites(new.template, in_loop=True)
+    assert compared > SEEDS
 
 
 def test_turns_in_any_order_make_a_prompt(text):
@@ -102,7 +108,7 @@ def test_turns_in_any_order_make_a_prompt(text):
             others = [calling("a"), calling("a", "b"), {"role": "assistant", "content": ""}]
             messages.append(rng.choice([said] * 4 + others))
         made = prompt(text, messages, tools=[{"function": {"name": "f"}}] * (seed % 2))
-        shown = text.tokenizer.decode(made.ids)
-        missing = [n for n, message in enumerate(messages) if message["content"] not in shown]
+        said = text.tokenizer.decode(made.ids)
+        missing = [n for n, message in enumerate(messages) if message["content"] not in said]
         assert {f"messages[{n}]" for n in missing} == {f for f in made.losses if f[-1] == "]"}, seed
         assert all(messages[n]["role"] == "assistant" for n in missing), seed

@@ -1,12 +1,18 @@
 """A conversation that is too long loses its oldest part, seldom and in large steps."""
 
+from dataclasses import replace
 from itertools import pairwise
 from random import Random
 
 import pytest
 
-from tests.engines.prompts.chatting import OURS, prompt, text_with
+from constraints import specs
+from engines.prompts.conversation import Conversation, FoundTool, Message, Truncation
+from engines.prompts.prompt import prompt_for
+from engines.prompts.tools import Tool, ToolChoice, ToolSet
+from tests.engines.prompts.chatting import OURS, prompt, shown, text_with
 from tests.live import user
+from tests.server.test_refusals import IMAGE
 
 CONTEXT = 2000
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -26,7 +32,13 @@ def step(n, words):
     ]
 
 
-@pytest.mark.parametrize("name", ["plain", "strict", "gemma", "mistral v13"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "strict",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("plain", "gemma", "mistral v13")),
+    ],
+)
 @pytest.mark.parametrize("grow", [turn, step])
 def test_most_requests_keep_the_prompt_before_them(tmp_path, name, grow):
     text, rng = text_with(OURS[name], tmp_path, CONTEXT), Random(0)
@@ -54,3 +66,44 @@ def test_a_long_document_that_fits_is_not_dropped_for_a_round_number(tmp_path):
     document = [*turn(20, "Go on.")[:1], *user("q" * (CONTEXT * 3 // 4)), *turn(21, "Read.")]
     made = prompt(text, [*user("Hi"), *chat, *document], truncation="auto", max_tokens=1)
     assert made.dropped_messages and "qqq" in text.tokenizer.decode(made.ids)
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        [*user("The task."), *user("<system-reminder>Mind.</system-reminder>")],
+        [*user("Old."), *step(99, ""), *user(["The task.", IMAGE])],
+    ],
+)
+def test_a_long_loop_keeps_its_task(tmp_path, opening):
+    messages = [*opening, *(message for n in range(40) for message in step(n, "mill " * 20))]
+    text = text_with(OURS["plain"], tmp_path, CONTEXT)
+    assert "The task." in shown(text, messages, truncation="auto")
+
+
+def test_tools_that_a_template_repeats_for_equal_questions_do_not_shorten_the_steps(tmp_path):
+    source = OURS["strict"].replace("{{ tools | tojson if tools }}", "")
+    last = "messages | selectattr('role', 'eq', 'user') | list | last"
+    source = source.replace("<|end|>", f"{{{{ tools | tojson if m == {last} }}}}<|end|>")
+    text = text_with(source, tmp_path, CONTEXT, tool_format="hermes")
+    tools = [{"function": {"name": "f", "description": "q" * 600}}]
+    messages = [*user("Go."), *(message for n in range(40) for message in step(n, ""))]
+    prompts = (
+        prompt(text, messages[:n], truncation="auto", tools=tools) for n in range(94, 122, 3)
+    )
+    assert len({made.dropped_messages for made in prompts}) <= 5
+
+
+def test_a_tool_is_defined_by_the_first_search_that_stays(tmp_path):
+    text, hidden = (
+        text_with(OURS["plain"], tmp_path, CONTEXT),
+        Tool("", specs.Tool("weather"), "Wet?"),
+    )
+    tools = [("", Tool("", specs.Tool("search"))), ("", replace(hidden, is_deferred=True))]
+    search = [Message("a", "user", "Find."), Message("a", "tool", [FoundTool("weather")])]
+    chat = [Message("a", role, "mill " * 30) for role in ("assistant", "user") * 30]
+    for messages, is_known in [(search * 2, 1), (search + chat, 0), (search + chat + search, 1)]:
+        asked = Conversation(messages, ToolSet.of(tools, ToolChoice()), truncation=Truncation())
+        made = prompt_for(asked, text)
+        assert text.tokenizer.decode(made.ids).count("Wet?") == is_known
+        assert len(made.conversation.tools.callable) == 1 + is_known

@@ -1,5 +1,7 @@
 """What a template loses of a tool's schema is put into words, and nothing else is."""
 
+from functools import reduce
+
 import pytest
 
 from tests.engines.prompts.chatting import OURS, PUBLISHED, SHALLOW, prompt, shown, text_with
@@ -9,7 +11,7 @@ TEXT = {"type": "string"}
 
 
 def tool(**members):
-    parameters = {"type": "object", "properties": members, "required": ["type"]}
+    parameters = {"type": "object", "properties": members, "required": [*members][1:]}
     return {"function": {"name": "f", "description": "Does.", "parameters": parameters}}
 
 
@@ -18,6 +20,8 @@ def tool(**members):
     [
         ({"a": TEXT | {"description": "Text", "title": "A"}}, None),
         ({"a": {"type": ["string", "null"]}}, None),
+        ({"a": {"const": None}}, 'a: {"const": null}'),
+        ({"a": {"oneOf": [{"required": ["b"]}]}}, 'a: {"oneOf": [{"required": ["b"]}]}'),
         ({"a": TEXT, "type": TEXT}, 'type (required): {"type": "string"}'),
         ({"a": {"type": "integer", "enum": [10, 20]}}, 'a: {"enum": [10, 20]}'),
         ({"a": TEXT | {"nullable": True, "maxLength": 3}}, 'a: {"maxLength": 3, "nullable": true}'),
@@ -61,3 +65,12 @@ def test_definitions_that_recur_or_multiply_are_shown_in_bounded_words(tmp_path,
     offered["function"]["parameters"]["$defs"] = definitions
     text = shown(text_with(source, tmp_path), user("a"), tools=[offered])
     assert "leaf" in text and len(text) < 20_000
+
+
+def test_a_chain_of_deep_definitions_is_no_fault(tmp_path):
+    def deep(name):
+        return reduce(lambda inner, _: {"items": inner}, range(70), {"$ref": f"#/$defs/{name}"})
+
+    offered = tool(a=deep("d0"))
+    offered["function"]["parameters"]["$defs"] = {f"d{n}": deep(f"d{n + 1}") for n in range(15)}
+    assert "d15" in shown(text_with(OURS["harmony"], tmp_path), user("a"), tools=[offered])

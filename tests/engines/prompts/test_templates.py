@@ -271,3 +271,15 @@ def test_each_switch_for_thinking_works_under_a_template_that_reads_another(load
             assert not prompt(model, user("a"), **fields).losses
     with pytest.raises(RequestError, match="contradicts"):
         text(chat_template_kwargs={"thinking": True, "enable_thinking": False})
+
+
+def test_an_effort_among_the_variables_is_one_like_any_other(load):
+    _, text = load(STRICT)
+    for level in ("none", "low", "high"):
+        assert text(chat_template_kwargs={"reasoning_effort": level}) == text(
+            reasoning_effort=level
+        )
+    assert text(chat_template_kwargs={"enable_thinking": "false"}).endswith("<think></think>")
+    for variables in ({"reasoning_effort": "xhigh"}, {"enable_thinking": "false"}):
+        with pytest.raises(RequestError, match="contradicts"):
+            text(reasoning_effort="low", chat_template_kwargs=variables)

@@ -22,6 +22,7 @@ from engines.files.sources import locate
 from engines.loading.memory import Memory
 from engines.loading.text import load_text
 from engines.options import ModelSpec
+from engines.prompts.images import load_images
 from engines.prompts.prompt import prompt_for
 from engines.vision.families import PROCESSORS, processor_for
 from server.apis.openai.chat.request import ChatRequest
@@ -67,11 +68,10 @@ def ours(source, tmp_path):
     """The ids, and each view as the encoder reads it, by channel."""
     text = load_text(locate(source), ModelSpec("m", source, tmp_path), 10**5, sees=True)
     asked = ChatRequest.checked({"messages": conversation(*FILES)}).conversation()
-    prompt = prompt_for(asked, text, Settings())
-    pool = Memory().host
-    images = [
-        asyncio.run(text.image_input.views(i.file, i.layout, pool, i.field)) for i in prompt.images
-    ]
+    limits = {"most": len(FILES), "most_pixels": Settings().max_image_pixels}
+    loading = load_images(asked, text.image_input, Memory().host, "", asyncio.to_thread, **limits)
+    prompt = prompt_for(asyncio.run(loading), text)
+    images = [image.views for image in prompt.conversation.images]
     ids = [id_ for pending in images for view in pending for id_ in view.ids]
     assert len({*ids}) == prompt.ids.count(text.image_input.token_id)
     views = [view for pending in images for view in pending[0].cut()]
