@@ -66,8 +66,9 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
+# Compiling torch's files would take longer than installing them, and few are ever imported.
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	@touch $@ .venv/installed
 
 # Apart from the rest, since Optimum needs transformers 4.

@@ -1,10 +1,12 @@
 import os
+import sys
 
 # Before anything imports the libraries that read these.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1", OLLAMA_MODELS=os.devnull)
 # Each core has a test process, so more threads would only wait for each other.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Else each server compiles the source anew.
+sys.dont_write_bytecode = False
 for variable in [name for name in os.environ if name.startswith("TOKENMILL_")]:
     del os.environ[variable]
 

@@ -199,4 +199,5 @@ FORMATS = TRAINED | PUBLIC | {"tekken_240911": partial(tekken, trained=False)}
 
 
 def marked(kinds):
-    return [pytest.param(kind, marks=[pytest.mark.public] * (kind in PUBLIC)) for kind in kinds]
+    marks = dict.fromkeys(PUBLIC, pytest.mark.public) | {"tekken_240911": pytest.mark.slow}
+    return [pytest.param(kind, marks=marks.get(kind, ())) for kind in kinds]

@@ -130,6 +130,7 @@ def test_requests_that_compete_for_one_place_all_succeed(run):
     assert len(run(scene, room=1)) == 1
 
 
+@pytest.mark.slow
 def test_the_context_that_a_refusal_suggests_does_fit(run):
     with pytest.raises(InsufficientMemoryError, match=r"It would fit with context \d+") as raised:
         run(use, room=1.5, context=32768)

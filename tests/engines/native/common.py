@@ -31,7 +31,12 @@ each_target = pytest.mark.parametrize(
 )
 
 
-def each_model(models, family_of):
-    """A family's first is in every run, and its variants are slow."""
+def each_model(models, family_of, quick):
+    """The `quick` ones, which have every kind of layer between them, are in every run."""
     firsts = {family_of(models[name]): name for name in reversed(models)}.values()
-    return pytest.mark.parametrize("name", [slow_unless(n in firsts, n, name=n) for n in models])
+    assert {*quick} <= {*firsts}
+
+    def marks(name):
+        return [pytest.mark.slow] * (name not in quick) + [pytest.mark.family] * (name in firsts)
+
+    return pytest.mark.parametrize("name", [pytest.param(n, marks=marks(n)) for n in models])

@@ -62,12 +62,13 @@ PAIR = np.s_[5::64]
             {"0.w3.weight": rows(256), "0.w2.weight": columns(1 / 256)}
             | {"5.w3.weight": rows(1 / 256), "5.w2.weight": columns(256)},
         ),
-        (
+        pytest.param(
             "Gemma 4 E2B text",
             {
                 "k_norm.weight": rows(256, np.s_[5::128]),
                 "q_norm.weight": rows(1 / 256, np.s_[5::128]),
             },
+            marks=pytest.mark.slow,
         ),
         ("GPT-2", {"ln_2.weight": rows(256), "ln_2.bias": rows(256), "c_fc.weight": rows(1 / 256)}),
         ("Granite-4-H", {"mamba.norm.weight": rows(256), "out_proj.weight": columns(1 / 256)}),

@@ -17,7 +17,14 @@ from engines.models.families import FAMILIES, describe
 from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling
 from tests import tiny
-from tests.engines.native.common import NATIVE, TOKENS, divergence, each_model, logits_of
+from tests.engines.native.common import (
+    NATIVE,
+    TOKENS,
+    divergence,
+    each_model,
+    logits_of,
+    slow_unless,
+)
 from tests.engines.native.families import (
     MODELS,
     has_experts,
@@ -32,13 +39,15 @@ from tests.engines.native.families import (
 from tests.runners import loaded, open_runner, reference_logits, together
 
 pytestmark = pytest.mark.usefixtures("least_rounding")
+QUICK = ["Llama 1 and 2", "Qwen3", "Gemma 2", "GPT-2", "Mixtral", "gpt-oss", "Qwen3.5 text", "LFM2"]
+QUICK += ["Granite-4-H", "Gemma 4 E2B text"]
 
 
 def test_every_family_is_tested():
     assert {family for family, _ in MODELS.values()} == set(FAMILIES)
 
 
-@each_model(MODELS, lambda model: model[0].removesuffix("_text"))
+@each_model(MODELS, lambda model: model[0].removesuffix("_text"), QUICK)
 def test_every_position_is_close_to_transformers(tmp_path, name):
     model = save(tmp_path, name)
     runner = open_runner(tmp_path, dtype="auto", device="cpu", threads=2)
@@ -48,14 +57,24 @@ def test_every_position_is_close_to_transformers(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["Mixtral", "gpt-oss", "Qwen3-Next", "LFM2-MoE", "Gemma 4 26B-A4B"]
+    "name",
+    [
+        slow_unless(n in QUICK, n, name=n)
+        for n in ("Mixtral", "gpt-oss", "Qwen3-Next", "LFM2-MoE", "Gemma 4 26B-A4B")
+    ],
 )
 def test_with_every_expert_chosen_no_position_is_off(tmp_path, name):
     model = save(tmp_path, name, with_every_expert(stated(name)))
     assert is_close(reference_logits(model, TOKENS), logits_of(open_runner(tmp_path, **NATIVE)))
 
 
-@pytest.mark.parametrize("name", ["Mixtral", "Qwen3.5-MoE", "Granite-MoE", "Gemma 3 4B"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        slow_unless(n in QUICK, n, name=n)
+        for n in ("Mixtral", "Qwen3.5-MoE", "Granite-MoE", "Gemma 3 4B")
+    ],
+)
 def test_tensors_may_also_be_named_and_stacked_as_transformers_holds_them(tmp_path, name):
     save(tmp_path / "published", name)
     save(tmp_path / "held", name, save_original_format=False)

@@ -82,7 +82,7 @@ def test_each_family_stays_near_with_all_the_rounding_that_users_get(tmp_path, n
         ("Granite-4-H-MoE", 2, "fast"),
         pytest.param("LFM2-MoE", 5, "auto", marks=pytest.mark.slow),
         pytest.param("gpt-oss", 3, "auto", marks=pytest.mark.slow),
-        ("Gemma 4 E2B text", 2, "fast"),
+        pytest.param("Gemma 4 E2B text", 2, "fast", marks=[pytest.mark.slow, pytest.mark.family]),
     ],
 )
 def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(

@@ -48,7 +48,11 @@ def about(views, *more, **options):
     return GenerationRequest((*prompt, *more), GREEDY, 6, views=placed, **options)
 
 
-@each_model(seeing.MODELS, lambda config: config["model_type"].removesuffix("_moe"))
+@each_model(
+    seeing.MODELS,
+    lambda config: config["model_type"].removesuffix("_moe"),
+    ["Idefics3", "Qwen3-VL", "Gemma 4 E2B"],
+)
 def test_every_position_is_close_to_transformers_however_the_prompt_is_cut(saved, name):
     (folder, model), (prompt, placed) = saved(name), seeing.prompt_with(seeing.views(name))
     runner = open_runner(folder, **NATIVE)

@@ -68,7 +68,7 @@ def opened(saved, tmp_path, monkeypatch):
     return lambda **options: open_runner(saved[0], engine="torch", cache_dir=tmp_path, **options)
 
 
-@pytest.mark.parametrize("mapped", [True, False])
+@pytest.mark.parametrize("mapped", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_in_packing_leads_to_stepwise(opened, monkeypatch, caplog, fault, mapped):
     if not mapped:
