@@ -1,9 +1,9 @@
-"""Puts what a request offers and asks in a form that its template shows. No turn is touched."""
+"""Puts what a request offers and asks in a form that its template shows."""
 
 import hashlib
 import json
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +11,7 @@ from constraints.schema.read import FORMATS as STRING_FORMATS
 from constraints.schema.walk import subschemas
 from constraints.tools.formats import CallFormat
 from engines.errors import invalid_value
-from engines.prompts.conversation import (
-    EFFORTS,
-    Conversation,
-    Effort,
-    Message,
-    Thinking,
-)
+from engines.prompts.conversation import EFFORTS, Conversation, Effort, Message, Thinking
 from engines.prompts.schemas import showable
 from engines.prompts.template import Template
 from engines.prompts.text import ModelText
@@ -33,8 +27,8 @@ _EXAMPLE = [("function_name", {"argument1": "value1", "argument2": "value2"})]
 # So that under `auto` a schema takes no more than about a third of the context.
 _SCHEMA_BYTES_A_TOKEN = 1
 # A format's name does not tell a small model in which order its parts come.
-_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _FORMS = {"date": "YYYY-MM-DD", "time": "hh:mm:ssZ", "date-time": "YYYY-MM-DDThh:mm:ssZ"}
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def adapt(conversation: Conversation, text: ModelText) -> Conversation:
@@ -93,25 +87,22 @@ def _nearest(wanted: Effort, levels: Sequence[Effort]) -> Effort:
     return min(fitting, key=lambda level: abs(place(level) - place(wanted)), default=wanted)
 
 
-def _with_tools(conversation: Conversation, template: Template, form: CallFormat) -> Conversation:
+def _with_tools(conversation: Conversation, template: Template, format: CallFormat) -> Conversation:
     tools, messages = conversation.tools, conversation.messages
     listed = [tool.definition for tool in tools.offered.values() if not tool.is_deferred]
     may_call = tools.choice.mode != "none"
-    conversation = replace(conversation, tools=replace(tools, format=form))
-    if not template.takes_tools(form):
+    conversation = replace(conversation, tools=replace(tools, format=format))
+    if not template.takes_tools(format):
         if not (listed and may_call):
             return conversation
-        words = {"tools": json.dumps(listed, ensure_ascii=False), "example": form.write(_EXAMPLE)}
+        words = {"tools": json.dumps(listed, ensure_ascii=False), "example": format.write(_EXAMPLE)}
         return _with_instruction(conversation, _OFFER.format(**words), tools.field)
     is_needed = may_call or any(message.calls for message in messages)
     shown = [showable(tool, template) for tool in listed if is_needed]
-    return replace(
-        conversation,
-        messages=list(
-            _with_ids(messages if form.between else list(_one_call_each(messages)), form)
-        ),
-        tools=replace(conversation.tools, shown=[tool for tool, _ in shown]),
-    ).losing(None if all(is_whole for _, is_whole in shown) else "tools[].parameters")
+    tools = replace(conversation.tools, shown=[tool for tool, _ in shown])
+    messages = list(_with_ids(messages if format.between else _one_call_each(messages), format))
+    lost = None if all(is_whole for _, is_whole in shown) else "tools[].parameters"
+    return replace(conversation, messages=messages, tools=tools).losing(lost)
 
 
 def _one_call_each(messages: Sequence[Message]) -> Iterator[Message]:
@@ -129,13 +120,13 @@ def _one_call_each(messages: Sequence[Message]) -> Iterator[Message]:
     yield from later
 
 
-def _with_ids(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:
+def _with_ids(messages: Iterable[Message], format: CallFormat) -> Iterator[Message]:
     """Templates match a result to its call by their id, so each pair that has none gets one."""
 
     def new_id(id_: str | None, place: tuple[int, int]) -> str:
-        if id_ and (form.id_length is None or (len(id_) == form.id_length and id_.isalnum())):
+        if id_ and (format.id_length is None or (len(id_) == format.id_length and id_.isalnum())):
             return id_
-        return hashlib.sha256((id_ or str(place)).encode()).hexdigest()[: form.id_length or 9]
+        return hashlib.sha256((id_ or str(place)).encode()).hexdigest()[: format.id_length or 9]
 
     step = 0
     for at, message in enumerate(messages):
@@ -147,22 +138,22 @@ def _with_ids(messages: Sequence[Message], form: CallFormat) -> Iterator[Message
 
 
 def _schema_in_words(conversation: Conversation, text: ModelText) -> str | None:
-    if not (form := conversation.format):
+    if not (reply := conversation.format):
         return None
-    schema = form.output.value
-    wanted = text.spec.schema_in_prompt if form.in_prompt is None else form.in_prompt
-    if wanted is False or not (form.output.kind == "json" and isinstance(schema, dict)):
+    schema = reply.output.value
+    wanted = text.spec.schema_in_prompt if reply.in_prompt is None else reply.in_prompt
+    if wanted is False or not (reply.output.kind == "json" and isinstance(schema, dict)):
         return None
     shown = json.dumps(schema, ensure_ascii=False)
     if wanted is not True:
         said = "\n".join(message.text for message in conversation.messages)
         if len(shown) > text.context * _SCHEMA_BYTES_A_TOKEN or not (
-            form.description or any(words not in said for words in _hints(schema))
+            reply.description or any(words not in said for words in _hints(schema))
         ):
             return None
     formats = [node.get("format") for _, node in subschemas(schema)]
     forms = [f"Write a {name} as {form}." for name, form in _FORMS.items() if name in formats]
-    lines = [form.description, f"Answer in JSON with this schema: {shown}", *forms]
+    lines = [reply.description, f"Answer in JSON with this schema: {shown}", *forms]
     return "\n".join(filter(None, lines))
 
 

@@ -83,7 +83,7 @@ class Message:
     call_id: str | None = None
     """Of the call that a result answers."""
     name: str | None = None
-    is_aside: bool = False
+    continues_loop: bool = False
     """Whether it follows a result and only adds to it, so that the tool loop goes on."""
 
     @property
@@ -104,7 +104,7 @@ class Message:
 
     @property
     def is_question(self) -> bool:
-        return self.role == "user" and not self.is_aside
+        return self.role == "user" and not self.continues_loop
 
     @property
     def is_reminder(self) -> bool:
@@ -115,7 +115,7 @@ class Message:
 
     @property
     def ends_step(self) -> bool:
-        return self.role == "tool" or self.is_aside
+        return self.role == "tool" or self.continues_loop
 
     def followed_by(self, text: str) -> "Message":
         """As a paragraph of its own."""

@@ -48,7 +48,7 @@ def fit(
     if least == len(cuts) - 1:
         return after(cuts[least])
     # What always stays, and what the template adds to a message.
-    opening = [m for m in messages[: cuts[1]] if m.is_instruction and not m.is_aside]
+    opening = [m for m in messages[: cuts[1]] if m.is_instruction and not m.continues_loop]
     question, answer = Message("", "user", "a"), Message("", "assistant", "a")
     fixed, longer = (
         count(replace(conversation, messages=[*opening, *turns], continued_by=None))
@@ -94,11 +94,11 @@ def _after(messages: Sequence[Message], cut: int) -> list[Message]:
     asked: list[int] = []
     for index, message in enumerate(messages[: cut + 1]):
         if message.role == "user" and not message.is_reminder:
-            asked = [*asked[:1], index] if message.is_aside else [index]
+            asked = [*asked[:1], index] if message.continues_loop else [index]
     return [
         message
         for index, message in enumerate(messages)
-        if index >= cut or index in asked or (message.is_instruction and not message.is_aside)
+        if index >= cut or index in asked or (message.is_instruction and not message.continues_loop)
     ]
 
 

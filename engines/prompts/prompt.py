@@ -14,7 +14,7 @@ from engines.prompts.render import Rendering, render
 from engines.prompts.repair import repair
 from engines.prompts.template import PROBE, PROBES, ChatTemplateError, Template
 from engines.prompts.text import ModelText
-from engines.prompts.tools import NO_PARAMETERS
+from engines.prompts.tools import NO_PARAMETERS, definition
 from engines.types import PlacedView
 
 _LAST_TURN_TOO_LONG = "Shorten the last message, since only earlier turns can be dropped."
@@ -157,13 +157,7 @@ def _unshown(conversation: Conversation, text: ModelText) -> list[str]:
     # Dropping the thoughts of earlier turns is how a model was trained, and no loss.
     first = conversation.loop_start if text.template_for(conversation).thoughts_place else 0
     messages = [probed(m, index >= first) for index, m in enumerate(conversation.messages)]
-    tools = [
-        {
-            **tool,
-            "function": {**tool["function"], "name": probe("tools"), "parameters": NO_PARAMETERS},
-        }
-        for tool in conversation.tools.shown
-    ]
+    tools = [definition(probe("tools"), "", NO_PARAMETERS) for _ in conversation.tools.shown]
     trial = replace(conversation, messages=messages, tools=replace(conversation.tools, shown=tools))
     seen = set(map(int, PROBES.findall(render(trial, text).text)))
     return [field for number, field in enumerate(fields) if field and number not in seen]

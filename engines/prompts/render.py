@@ -29,11 +29,11 @@ class Rendering:
 
 
 def render(conversation: Conversation, text: ModelText) -> Rendering:
-    template, form = text.template_for(conversation), conversation.tools.format
+    template, format = text.template_for(conversation), conversation.tools.format
     marks, escape = ImageMarks(text.image_input), text.templates.controls.escape()
     messages = _with_reminders_in_results(map(marks.flattened, _with_found_tools(conversation)))
-    if form and not template.takes_tools(form):
-        messages, form = list(_with_tools_in_words(messages, form)), None
+    if format and not template.takes_tools(format):
+        messages, format = list(_with_tools_in_words(messages, format)), None
     *earlier, last = messages
     is_continued, end = bool(conversation.continued_by), secret_digits()
     messages = [_escaped(m, escape, is_prefill=False) for m in earlier]
@@ -43,7 +43,7 @@ def render(conversation: Conversation, text: ModelText) -> Rendering:
     opens_reply = conversation.template_options.opens_reply and not is_continued
 
     def run(messages: list[Message]) -> str:
-        messages = [_as_its_model_wrote_it(m, template, form) for m in messages]
+        messages = [_as_its_model_wrote_it(m, template, format) for m in messages]
         if is_continued:  # With a space, which shows whether the template trims.
             messages[-1] = replace(messages[-1], content=f"{messages[-1].text}{end} ")
         messages = [marks.as_parts(message, template) for message in messages]
@@ -84,7 +84,7 @@ def _with_reminders_in_results(messages: Iterable[Message]) -> list[Message]:
     groups: list[list[Message]] = []
     latest: list[Message] = []
     for message in messages:
-        if message.is_aside and message.is_reminder:
+        if message.continues_loop and message.is_reminder:
             latest.append(message)
             continue
         groups.append([message])
@@ -93,7 +93,7 @@ def _with_reminders_in_results(messages: Iterable[Message]) -> list[Message]:
     return [_joined(group[0], group) for group in groups]
 
 
-def _with_tools_in_words(messages: Sequence[Message], form: CallFormat) -> Iterator[Message]:
+def _with_tools_in_words(messages: Sequence[Message], format: CallFormat) -> Iterator[Message]:
     """Results get no tags: a model that was not trained on them writes them too."""
     for are_results, run in groupby(messages, lambda message: message.role == "tool"):
         if are_results:
@@ -102,13 +102,13 @@ def _with_tools_in_words(messages: Sequence[Message], form: CallFormat) -> Itera
             continue
         for message in run:
             if message.calls:
-                content = f"{message.text}\n{_written(message.calls, form)}".lstrip("\n")
+                content = f"{message.text}\n{_written(message.calls, format)}".lstrip("\n")
                 message = replace(message, content=content, calls=())
             yield message
 
 
-def _written(calls: Sequence[ToolCall], form: CallFormat) -> str:
-    return form.write([(call.name, call.arguments) for call in calls])
+def _written(calls: Sequence[ToolCall], format: CallFormat) -> str:
+    return format.write([(call.name, call.arguments) for call in calls])
 
 
 def _escaped(message: Message, escape: Escape, *, is_prefill: bool) -> Message:
@@ -131,14 +131,14 @@ def _escaped(message: Message, escape: Escape, *, is_prefill: bool) -> Message:
 
 
 def _as_its_model_wrote_it(
-    message: Message, template: Template, form: CallFormat | None
+    message: Message, template: Template, format: CallFormat | None
 ) -> Message:
     if message.calls and message.text and template.delays_preambles:
         thoughts = "\n\n".join(filter(None, [message.thoughts, message.text]))
         return replace(message, thoughts=thoughts, content="")
-    if message.calls and form and not template.reads("tool_calls"):
-        return replace(message, content=_written(message.calls, form) + message.text)
-    if message.role == "tool" and form == FORMATS["harmony"]:
+    if message.calls and format and not template.reads("tool_calls"):
+        return replace(message, content=_written(message.calls, format) + message.text)
+    if message.role == "tool" and format == FORMATS["harmony"]:
         # The published template puts it in quotes, as OpenAI's own renderer does not.
         return replace(message, content=Verbatim(message.text))
     return message

@@ -9,20 +9,22 @@ _MISSING = Message("", "tool", "(no result)")
 
 
 def repair(conversation: Conversation, default_system: str) -> Conversation:
-    messages = list(_with_asides(_results_after_their_calls(conversation.messages)))
+    messages = list(_with_loops_marked(_results_after_their_calls(conversation.messages)))
     if default_system and not any(message.is_instruction for message in messages):
         messages.insert(0, Message("system", "system", default_system))
     return replace(conversation, messages=messages)
 
 
-def _with_asides(messages: Sequence[Message]) -> Iterator[Message]:
+def _with_loops_marked(messages: Sequence[Message]) -> Iterator[Message]:
     """Agents follow a result with instructions, reminders, or the picture that the tool took."""
-    is_in_loop = False
+    follows_result = False
     for message in messages:
         is_pictured = message.role == "user" and bool(message.images)
-        is_aside = is_in_loop and (message.is_instruction or message.is_reminder or is_pictured)
-        is_in_loop = is_aside or message.role == "tool"
-        yield replace(message, is_aside=True) if is_aside else message
+        continues_loop = follows_result and (
+            message.is_instruction or message.is_reminder or is_pictured
+        )
+        follows_result = continues_loop or message.role == "tool"
+        yield replace(message, continues_loop=True) if continues_loop else message
 
 
 @dataclass

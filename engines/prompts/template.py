@@ -106,16 +106,16 @@ class Template:
     def call_format(self) -> CallFormat | None:
         """The one in which it writes a call, if it also shows the tools and the result."""
         text = self.trial([_QUESTION, replace(_LOOP[1], content=""), _LOOP[2]], [_TOOL])
-        for form in FORMATS.values() if _NAME in text and _RESULT.text in text else ():
-            written = replace(form, tail="", end="").write([(_CALL.name, _CALL.arguments)])
+        for format in FORMATS.values() if _NAME in text and _RESULT.text in text else ():
+            written = replace(format, tail="", end="").write([(_CALL.name, _CALL.arguments)])
             if "".join(written.split()) in "".join(text.split()):
-                return form
+                return format
         return None
 
-    def takes_tools(self, form: CallFormat) -> bool:
+    def takes_tools(self, format: CallFormat) -> bool:
         """LFM2's show tools and results, but leave calls to whoever wrote the message."""
-        shows_calls = self.reads("tool_calls") or form == FORMATS["lfm2"]
-        return form != GENERIC and self.reads("tools") and shows_calls
+        shows_calls = self.reads("tool_calls") or format == FORMATS["lfm2"]
+        return format != GENERIC and self.reads("tools") and shows_calls
 
     @cached_property
     def thinking_switches(self) -> set[str]:

@@ -43,6 +43,10 @@ QUICK = ["Llama 1 and 2", "Qwen3", "Gemma 2", "GPT-2", "Mixtral", "gpt-oss", "Qw
 QUICK += ["Granite-4-H", "Gemma 4 E2B text"]
 
 
+def each_of(*names):
+    return pytest.mark.parametrize("name", [slow_unless(n in QUICK, n, name=n) for n in names])
+
+
 def test_every_family_is_tested():
     assert {family for family, _ in MODELS.values()} == set(FAMILIES)
 
@@ -56,25 +60,13 @@ def test_every_position_is_close_to_transformers(tmp_path, name):
     assert judge(reference_logits(model, TOKENS), logits_of(runner))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        slow_unless(n in QUICK, n, name=n)
-        for n in ("Mixtral", "gpt-oss", "Qwen3-Next", "LFM2-MoE", "Gemma 4 26B-A4B")
-    ],
-)
+@each_of("Mixtral", "gpt-oss", "Qwen3-Next", "LFM2-MoE", "Gemma 4 26B-A4B")
 def test_with_every_expert_chosen_no_position_is_off(tmp_path, name):
     model = save(tmp_path, name, with_every_expert(stated(name)))
     assert is_close(reference_logits(model, TOKENS), logits_of(open_runner(tmp_path, **NATIVE)))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        slow_unless(n in QUICK, n, name=n)
-        for n in ("Mixtral", "Qwen3.5-MoE", "Granite-MoE", "Gemma 3 4B")
-    ],
-)
+@each_of("Mixtral", "Qwen3.5-MoE", "Granite-MoE", "Gemma 3 4B")
 def test_tensors_may_also_be_named_and_stacked_as_transformers_holds_them(tmp_path, name):
     save(tmp_path / "published", name)
     save(tmp_path / "held", name, save_original_format=False)
