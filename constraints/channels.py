@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from constraints.matcher import Matcher
-from constraints.scanner import Place, Quotes
+from constraints.scanner import Context, Quotes
 from constraints.specs import Tools
 from constraints.thinking import spell
 from constraints.tools.formats import FORMATS
@@ -140,7 +140,7 @@ class InChannels:
                 if header[: len(written)] == written and (may_think or not is_thought):
                     mask[header[len(written)]] = True
         elif channels.stage == "thinking":
-            mask[self._marker_ids] |= channels.quotes.place < Place.TEXT
+            mask[self._marker_ids] |= channels.quotes.context < Context.TEXT
             mask &= may_think
             mask[self._message_end] = True
         else:

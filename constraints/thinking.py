@@ -11,7 +11,7 @@ import numpy as np
 
 from constraints.errors import ConstraintError
 from constraints.matcher import Matcher
-from constraints.scanner import Place, Quotes, Scanner
+from constraints.scanner import Context, Quotes, Scanner
 from constraints.specs import Tools
 from constraints.types import Constraint, Logits, Mask
 from tokenizers_ext.tokenizer import Tokenizer
@@ -38,10 +38,10 @@ class Markers:
         )
 
     @cached_property
-    def endings(self) -> dict[str, Place]:
-        """No fence hides the closer, or one that is left open would swallow the answer."""
+    def scanner(self) -> Scanner:
+        """The closer counts in code too, or code that is left open would swallow the answer."""
         call = self.tools.format.opener if self.tools else ""
-        return {self.closer: Place.FENCE, call: Place.TEXT}
+        return Scanner.of({self.closer: Context.CODE, call: Context.TEXT}, call)
 
 
 class Thoughts(NamedTuple):
@@ -82,13 +82,14 @@ class Thoughts(NamedTuple):
             return Thoughts(markers, "ended", length=self.length + 1)
         if self.stage != "thinking":
             return Thoughts(markers, "answer")
-        is_shown = token not in markers.tokenizer.special_ids or piece.decode() in markers.endings
-        is_quoted = self.place < Place.TEXT and not last
+        endings = markers.scanner.markers[Context.TEXT]
+        is_shown = token not in markers.tokenizer.special_ids or piece in endings
+        is_quoted = self.context < Context.TEXT and not last
         return self._think(piece if is_shown or is_quoted else b"", last)
 
     @property
-    def place(self) -> Place:
-        return self.scanner.quotes.place if self.scanner else Place.LINE_START
+    def context(self) -> Context:
+        return self.scanner.quotes.context if self.scanner else Context.LINE_START
 
     def _start(self, piece: bytes, last: bool) -> "Thoughts":
         text, opener = self.pending + piece, self.markers.opener.encode()
@@ -103,7 +104,7 @@ class Thoughts(NamedTuple):
     def _think(self, piece: bytes, last: bool, tokens: int = 1) -> "Thoughts":
         markers, text = self.markers, self.pending + piece
         text = text if self.has_begun else text.lstrip()
-        scanner = (self.scanner or Scanner.of(markers.endings)).feed(piece)
+        scanner = (self.scanner or markers.scanner).feed(piece)
         for marker, after in scanner.matches:
             if marker == markers.closer.encode():
                 before = text.removesuffix(marker + after)
@@ -187,7 +188,7 @@ class ThinkingConstraint:
             return ~self._ends if self._answer else None
         answer = self._answer.mask() if self._answer else None
         mask = np.ones_like(self._ends) if answer is None else answer & (not self._must_open)
-        is_quoted = self._quotes.place < Place.TEXT
+        is_quoted = self._quotes.context < Context.TEXT
         mask[self._textless_ids if is_quoted else self._marker_ids] = False
         if stage == "may start" and self._budget != 0:
             mask[self._ways_to_open()] = True
@@ -225,9 +226,9 @@ class ThinkingConstraint:
 
     @property
     def _must_end_line(self) -> bool:
-        """The budget is spent inside inline code, where the closer would be text."""
+        """The budget is spent just as inline code opens, where the closer would be text."""
         is_spent = self._thoughts.length == self._budget and bool(self._line_break)
-        return is_spent and self._thoughts.place == Place.INLINE_CODE
+        return is_spent and self._thoughts.context == Context.CODE_START
 
     def _ways_to_open(self) -> list[int]:
         """The tokens that come next in the opener's usual spelling, or before it."""

@@ -137,9 +137,8 @@ class CallCompiler:
         patterns = regex.compile(opener.encode()), regex.compile(head.encode())
         keys = {name: plan.masked.get("properties", ()) for name, plan in plans.items()}
         starts = form.starts(keys) if text_first else {}
-        reading = CallReading(
-            KnownTools(form, *patterns, kinds), Scanner.of(starts) if starts else None
-        )
+        scanner = Scanner.of(starts, form.opener) if starts else None
+        reading = CallReading(KnownTools(form, *patterns, kinds), scanner)
         checkers: dict[str | None, Checker] = {name: Checker(p) for name, p in plans.items()}
         matchers = matchers_for([*plans.values()], grammars, pieces)
         checked = Checked(*matchers, reading, checkers, pieces)

@@ -11,7 +11,7 @@ from constraints.checked import Checked
 from constraints.errors import ConstraintError
 from constraints.matcher import Matcher
 from constraints.pieces import Pieces
-from constraints.scanner import Place, Scanner
+from constraints.scanner import Context, Scanner
 from constraints.tools.formats import CallFormat
 from constraints.tools.free_input import FreeInputs
 from constraints.types import Constraint, Logits, Mask
@@ -26,14 +26,14 @@ class FreeText:
         self,
         format: CallFormat,
         pieces: Pieces,
-        starts: dict[str, Place] | None = None,
+        starts: dict[str, Context] | None = None,
         calls: Calls | None = None,
     ) -> None:
         """After any of `starts`, the reply keeps to `calls`, which begin with the opener."""
         self._pieces, self._opener = pieces, format.opener.encode()
         self._starts = {start.encode() for start in starts or ()}
-        banned = dict.fromkeys(format.all_markers if format.follows_text else (), Place.TEXT)
-        self._scanner = Scanner.of(banned | (starts or {}))
+        banned = dict.fromkeys(format.all_markers if format.follows_text else (), Context.TEXT)
+        self._scanner = Scanner.of(banned | (starts or {}), format.opener)
         self._untouched = calls
         self._calls: Calls | None = None
         self._has_ended = False
@@ -60,7 +60,7 @@ class FreeText:
     def mask(self) -> Mask | None:
         if self._calls:
             return self._calls.mask()
-        if (key := (self._scanner.begun, self._scanner.quotes.place)) not in self._banned:
+        if (key := (self._scanner.begun, self._scanner.quotes.context)) not in self._banned:
             self._banned[key] = self._find_banned()
         mask = self._text.copy()
         mask[self._banned[key]] = False
@@ -89,7 +89,7 @@ class FreeText:
         def is_allowed(token: int) -> bool:
             if matches := scanner.feed(pieces.bytes[token]).matches:
                 return bool(self._past(opened(matches[0].marker), matches[0].rest))
-            return bool(pieces.text[token]) or scanner.quotes.place < Place.TEXT
+            return bool(pieces.text[token]) or scanner.quotes.context < Context.TEXT
 
         tokens = self._marker_ids.union(*map(pieces.starting_with, scanner.completions()))
         return [token for token in tokens if not is_allowed(token)]

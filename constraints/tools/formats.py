@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from constraints.literals import literal
-from constraints.scanner import Place
+from constraints.scanner import Context
 from constraints.tools.notations import GEMMA, GLM, JSON, PYTHON, QWEN, Notation, Tags
 
 FormatName = Literal[
@@ -62,16 +62,16 @@ class CallFormat:
         texts = (*self.all_markers, *(head.removeprefix("^") for head in self.bare_heads))
         return re.sub("NAME|KEY", ".+", "|".join(map(re.escape, texts)))
 
-    def starts(self, keys: Mapping[str, Collection[str]]) -> dict[str, Place]:
+    def starts(self, keys: Mapping[str, Collection[str]]) -> dict[str, Context]:
         """What starts a call in free text, and where. `keys` has each tool's arguments."""
-        starts = {self.opener: Place.TEXT}
+        starts = {self.opener: Context.TEXT}
         for head in self.bare_heads:
-            place = Place.LINE_START if head.startswith("^") else Place.WORD_START
+            context = Context.LINE_START if head.startswith("^") else Context.WORD_START
             before, _, after = head.removeprefix("^").partition("NAME")
             for name in keys:
                 for key in keys[name] if "KEY" in after else [""]:
                     text = before + name + after.replace("KEY", key)
-                    starts[text] = Place.TEXT if text.startswith("<") else place
+                    starts[text] = Context.TEXT if text.startswith("<") else context
         return starts
 
     def head_of(self, name: str) -> str:

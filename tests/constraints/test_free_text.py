@@ -117,7 +117,7 @@ def test_quoted_markers_are_content_in_their_own_tokens(bench, family, offered):
         "See `X`.",
         "``a ` X``",
         "```X``` is one.",
-        "A stray ` X\nThen.",
+        "A stray `a\nThen `X`",
         "1. ```xml\n   X\n   ```",
         "So: ```xml\nX\n```",
         "~~~\n```\nX\n~~~",
@@ -132,6 +132,77 @@ def test_a_call_counts_again_once_a_quote_has_closed(bench, text):
     assert folded(bench.replay(form, text + call)) == reply(text, OSLO)
     form = thinking(bench, form, "<think>", family="glm")
     assert folded(bench.replay(form, text + call)) == reply("", OSLO, thoughts=text)
+
+
+SLOPPY = [
+    "Press the ` key. ",
+    "So it`s this.",
+    'Type "`", (`) or \\`.',
+    "`f(\nx)`.",
+    "Run this: ```\nls\n```\n",
+    "Run `this: ```\r\nls\r\n```\r\n",
+    "```py\nx=1```\n",
+    "```py\nx=1```",
+    "```py\nx=1``` Now.",
+    "```\nls\n```Now.",
+    '```py\ns.split("```")  # At ``` or "```json".\n```\n',
+    "```md\n```py\nx\n```\n```\n",
+    "```md\nSo: ```py\nx\n```\n```\n",
+    "Use a ```json block.\n",
+    "Use ``` fences. ",
+    "Title\n~~~~~\n",
+    "    f(x)\n    ~~~^^^\n",
+    "f(x):\n~~~^^^\n",
+    "So:\n\n    ~~~~\n",
+    "~~~\n  ~~~^^^\n~~~\n",
+]
+
+
+def at_any_split(form, text):
+    data = text.encode()
+    splits = [[data[:cut], data[cut:]] for cut in range(len(data))] + [[*map(bytes, zip(data))]]
+    first, *others = (read(form, pieces) for pieces in splits)
+    assert all(other == first for other in others)
+    return first
+
+
+@pytest.mark.parametrize("family", ["gemma4", "mistral-args"])
+@pytest.mark.parametrize("prose", SLOPPY)
+def test_sloppy_markdown_hides_no_call(bench, family, prose):
+    form, text = form_of(bench, family), prose + FORMATS[family].write([NOW])
+    assert folded(bench.replay(form, text)) == reply(prose.rstrip(), NOW)
+    assert at_any_split(form, text) == reply(prose.rstrip(), NOW)
+
+
+@pytest.mark.parametrize(
+    "thoughts", [*SLOPPY, "The user typed `ls.", "``a", "a\n```", "`<tool_call>\n", "`</think>` a"]
+)
+def test_sloppy_markdown_in_thoughts_hides_no_answer(bench, thoughts):
+    form = thinking(bench, form_of(bench, "hermes"), "<think>")
+    deltas = bench.replay(form, f"{thoughts}</think>\n\nHi")
+    assert folded(deltas) == reply("Hi", thoughts=thoughts.strip())
+
+
+@pytest.mark.parametrize("family", ["qwen-xml", "hermes"])
+@pytest.mark.parametrize(
+    "quote",
+    [
+        "Like this: ```\nX\n```\nOk.",
+        "Use `X` so.",
+        "Use ```X```.",
+        "Never closed: `X\n\nOk.",
+        "So:\n~~~\nX\n~~~\nOk.",
+        "Title\n~~~xml\nX\n~~~\nOk.",
+        "```md\n```xml\nX\n```\nX\n```",
+    ],
+)
+def test_a_quoted_call_of_many_lines_is_content(bench, family, quote):
+    call, form = FORMATS[family].write([NOW]), form_of(bench, family)
+    text = quote.replace("X", call)
+    assert folded(bench.replay(form, text + call)) == reply(text, NOW)
+    assert at_any_split(form, text + call) == reply(text, NOW)
+    form = thinking(bench, form, "<think>", family=family)
+    assert folded(bench.replay(form, text + call)) == reply("", NOW, thoughts=text)
 
 
 def test_a_fence_that_stays_open_hides_calls_but_not_the_end_of_thoughts(bench):
