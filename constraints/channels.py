@@ -3,18 +3,16 @@
 Messages for the analysis and commentary channels are thoughts. The last is the answer, or a call.
 """
 
-import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from constraints.matcher import Matcher
 from constraints.scanner import Context, Quotes
 from constraints.specs import Tools
 from constraints.thinking import spell
 from constraints.tools.formats import FORMATS
-from constraints.types import Constraint, Logits, Mask
+from constraints.types import Constraint, Logits, Mask, Wrapper
 from tokenizers_ext.tokenizer import Tokenizer
 
 Stage = Literal["header", "thinking", "ended", "calling", "answer"]
@@ -48,6 +46,10 @@ class Channels(NamedTuple):
     """Tokens of thought, in all messages."""
     released: bytes = b""
     quotes: Quotes = Quotes()
+    is_undecided: bool = False
+    """Never, since a header comes first."""
+    pending: bytes = _CALL.encode()
+    """In the stage "calling", the start of the call."""
 
     @staticmethod
     def are_in(template: str) -> bool:
@@ -70,15 +72,6 @@ class Channels(NamedTuple):
         }
         return cls(tokenizer, headers, header=start)
 
-    @property
-    def is_undecided(self) -> bool:
-        return False
-
-    @property
-    def pending(self) -> bytes:
-        """In the stage "calling", the start of the call."""
-        return _CALL.encode()
-
     def feed(self, token: int, *, last: bool = False) -> "Channels":
         if self.stage == "header":
             stage = self.headers.get(header := (*self.header, token), "header")
@@ -96,7 +89,7 @@ class Channels(NamedTuple):
         )
 
 
-class InChannels:
+class InChannels(Wrapper):
     """Keeps headers well-formed and thoughts within `budget`, and the last message to `answer`."""
 
     def __init__(
@@ -107,27 +100,17 @@ class InChannels:
         size: int,
         end_ids: Collection[int],
     ) -> None:
-        self._channels, self._answer, self._budget = channels, answer, budget
+        self._channels, self._inner, self._budget = channels, answer, budget
         self._end_ids = sorted(end_ids)
         [self._message_end] = channels.tokenizer.encode(_END)
         self._analysis = tuple(channels.tokenizer.encode(f"{_START}<|channel|>analysis"))
         self._text = np.ones(size, np.bool_)
         self._text[[i for i in {*channels.tokenizer.special_ids, *end_ids} if i < size]] = False
         self._marker_ids = list(channels.tokenizer.encode("".join(_MARKERS)))
-        self._has_ended = False
 
     @property
-    def done(self) -> bool:
-        is_done = self._answer and self._answer.done and self._channels.stage == "answer"
-        return bool(is_done or self._has_ended)
-
-    @property
-    def held(self) -> int:
-        return self._answer.held if self._answer else 0
-
-    @property
-    def grammar(self) -> Matcher | None:
-        return self._answer.grammar if self._answer and self._channels.stage == "answer" else None
+    def _active(self) -> Constraint | None:
+        return self._inner if self._channels.stage == "answer" else None
 
     def mask(self) -> Mask:
         channels, mask = self._channels, self._text.copy()
@@ -145,23 +128,18 @@ class InChannels:
             mask[self._message_end] = True
         else:
             mask[self._end_ids] = True
-            if self._answer and (narrower := self._answer.mask()) is not None:
+            if self._inner and (narrower := self._inner.mask()) is not None:
                 mask = narrower.copy()
             mask[self._message_end] = mask[self._end_ids[0]]  # Earlier answers end with it.
         return mask
 
     def advance(self, token: int, logits: Logits | None = None) -> int:
         self._channels = channels = self._channels.feed(token)
-        if channels.stage == "calling" and self._answer:
-            spell(self._answer, channels.pending, channels.tokenizer)
+        if channels.stage == "calling" and self._inner:
+            spell(self._inner, channels.pending, channels.tokenizer)
         if channels.stage != "answer":
             return 0
         ends = token == self._message_end
-        count = self._answer and self._answer.advance(self._end_ids[0] if ends else token, logits)
+        count = self._inner and self._inner.advance(self._end_ids[0] if ends else token, logits)
         self._has_ended = ends and not count
         return count or 0
-
-    def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin._answer = self._answer and self._answer.fork()
-        return twin

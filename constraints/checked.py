@@ -1,59 +1,56 @@
 """JSON under a grammar and a validator: what the validator refuses is taken back."""
 
-import copy
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
 from constraints.errors import ConstraintError
+from constraints.form import Reading
 from constraints.json_text import Closed, JsonText, levels, path_to
-from constraints.matcher import Grammars, Matcher
+from constraints.matcher import Matcher
 from constraints.pieces import Pieces
-from constraints.reading import Reading
 from constraints.retries import Retries, Taken
-from constraints.runs import without_runs
 from constraints.schema.check import UNEXPLAINED, Checker, Fault
+from constraints.schema.grammar import Grammars
 from constraints.schema.holds import is_held
 from constraints.schema.plan import SchemaPlan
 from constraints.schema.walk import Schema
-from constraints.types import Logits, Mask
+from constraints.types import Logits, Mask, Wrapper
 
 _TRIES_BEFORE_NARROWING = 3
 _DEEPEST = 128
 # Every stream waits for a check, so a reply's slow ones have a budget.
 _QUICK_CHECK_SECONDS, _SLOW_CHECKS_SECONDS = 0.01, 2.0
+_NUMBER_DIGITS, _STRING_DIGITS = 24, 256
+# With three, a number could overflow to infinity.
+_EXPONENT_DIGITS = 2
+_DIGITS_TO_GET_OUT = 200
+_EXPONENT = re.compile(rb"[eE][+-]?(\d*)\Z")
 
 
-class Failure(NamedTuple):
-    fault: Fault
-    value: Closed | None
-    """None for a string that is still open."""
+Failure = tuple[Fault, Closed | None]
+"""With the value, or None for a string that is still open."""
 
 
-def matchers_for(
-    plans: Sequence[SchemaPlan], grammars: Callable[[Sequence[Schema]], Grammars], pieces: Pieces
-) -> tuple[Matcher, Matcher | None]:
-    """The usual one, and the narrow one if there is any."""
-    usual = Matcher.build(grammars([plan.masked for plan in plans]), pieces)
-    if not any(plan.narrow for plan in plans):
-        return usual, None
-    return usual, Matcher.build(grammars([p.narrow or p.masked for p in plans]), pieces)
+class Checked(Wrapper):
+    _inner: Matcher
 
-
-class Checked:
     def __init__(
         self,
-        matcher: Matcher,
-        narrow: Matcher | None,
+        plans: Mapping[str | None, SchemaPlan],
+        grammars: Callable[[Sequence[Schema]], Grammars],
         reading: Reading,
-        checkers: Mapping[str | None, Checker],
         pieces: Pieces,
     ) -> None:
-        """`checkers` go by tool. None has the one for content."""
-        self._matcher = matcher
-        self._narrow = narrow
+        """`plans` go by tool. None has the one for content."""
+        self._inner = Matcher.build(grammars([plan.masked for plan in plans.values()]), pieces)
+        self._narrow: Matcher | None = None
+        if any(plan.narrow for plan in plans.values()):
+            schemas = [plan.narrow or plan.masked for plan in plans.values()]
+            self._narrow = Matcher.build(grammars(schemas), pieces)
         self._reading = reading
-        self._checkers = checkers
+        self._checkers = {tool: Checker(plan) for tool, plan in plans.items()}
         self._pieces = pieces
         self._settled: list[int] = []
         self._retries = Retries(pieces)
@@ -63,27 +60,19 @@ class Checked:
         """A held value could not be judged, so the rest is held too, until the whole one closes."""
 
     @property
-    def done(self) -> bool:
-        return self._matcher.done
-
-    @property
     def held(self) -> int:
         return len(self._retries.taken)
 
-    @property
-    def grammar(self) -> Matcher:
-        return self._matcher
-
     def mask(self) -> Mask:
         if self._mask is None:
-            allowed = without_runs(self._matcher.mask(), self._reading.json, self._pieces)
+            allowed = without_runs(self._inner.mask(), self._reading.json, self._pieces)
             self._mask = self._retries.without_failures(allowed)
         return self._mask
 
     def advance(self, token: int, logits: Logits | None = None) -> int:
         before, self._mask = self._reading, None
-        self._matcher.advance(token)
-        self._reading = before.feed(self._pieces.bytes[token], last=self._matcher.done)
+        self._inner.advance(token)
+        self._reading = before.feed(self._pieces.bytes[token], last=self._inner.done)
         json, checker = self._reading.json, self._checkers.get(self._reading.tool)
         if not (json and checker):
             return self._settle(token)
@@ -104,15 +93,14 @@ class Checked:
         if failure and self._narrow and self._retries.count >= _TRIES_BEFORE_NARROWING:
             narrow, self._narrow = self._narrow.fork(), None
             if narrow.follow(self._settled):
-                count, self._matcher = self.held, narrow
+                count, self._inner = self.held, narrow
                 self._reading = self._retries.start_over()
                 return count
         return self._take_back(count)
 
     def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin._matcher, twin._retries = self._matcher.fork(), self._retries.fork()
-        twin._settled = self._settled.copy()
+        twin = super().fork()
+        twin._retries, twin._settled = self._retries.fork(), self._settled.copy()
         return twin
 
     def settle(self) -> None:
@@ -129,7 +117,7 @@ class Checked:
                 if fault is UNEXPLAINED and path:
                     self._unsure = True
                 elif fault:
-                    return Failure(fault, value)
+                    return fault, value
             elif not path and (fault := checker.fault(json.up_to(value))):
                 raise ConstraintError(str(fault))  # The mask let it by, and it has been shown.
         return None
@@ -145,7 +133,7 @@ class Checked:
         total = 0
         while True:
             if count:
-                self._matcher.take_back(count)
+                self._inner.take_back(count)
                 self._reading, self._mask = self._retries.take_back(count), None
                 total += count
             if not self._retries.count or self.mask().any():
@@ -156,5 +144,37 @@ class Checked:
 def _hopeless_string(json: JsonText, checker: Checker) -> Failure | None:
     if json.mode == "string" and is_held(checker.holds, path := path_to(json.inside)):
         fault = checker.lasting_fault(json.closed_now(), path)
-        return Failure(fault, None) if fault else None
+        return (fault, None) if fault else None
     return None
+
+
+def without_runs(mask: Mask, json: JsonText | None, pieces: Pieces) -> Mask:
+    """No endless digits, no key twice, and no \\u in a key, which could spell one a second time.
+
+    llguidance allows them, and so do we where the schema leaves nothing else.
+    """
+    if json is None:
+        return mask
+    kept = mask
+    if json.mode == "key":
+        begun, earlier = json.text[json.start :], json.inside.keys if json.inside else ()
+        rests = (key[len(begun) :] for key in earlier if key.startswith(begun))
+        repeating = [id_ for rest in rests for id_ in pieces.starting_with(rest)]
+        kept = mask & ~(pieces.unicode_escapes | pieces.only(repeating))
+    elif json.mode == "key escape":
+        kept = mask & ~pieces.only(pieces.starting_with(b"u"))
+    elif json.mode in ("word", "string") and (room := _digits_left(json)) < pieces.most_digits:
+        kept = mask & (pieces.leading_digits <= max(0, room))
+        if not kept.any():  # As in 0.000 for a number above zero: more zeros are no way out.
+            if room < -_DIGITS_TO_GET_OUT:
+                raise ConstraintError("the model wrote a run of digits that it could not end")
+            kept = mask & ~pieces.only(pieces.starting_with(b"0"))
+    return kept if kept is mask or kept.any() else mask
+
+
+def _digits_left(json: JsonText) -> int:
+    tail = json.text[max(json.start, len(json.text) - _STRING_DIGITS) :]
+    written = len(tail) - len(tail.rstrip(b"0123456789"))
+    if json.mode == "string":
+        return _STRING_DIGITS - written
+    return (_EXPONENT_DIGITS if _EXPONENT.search(tail) else _NUMBER_DIGITS) - written

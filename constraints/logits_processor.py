@@ -29,13 +29,9 @@ class OutputProcessor:
         eos_token_id: int | Collection[int] | None = None,
     ) -> None:
         """Takes one of the four constraints. `eos_token_id` defaults to the tokenizer's."""
-        outputs = [
-            Output("json", json),
-            Output("regex", regex),
-            Output("choice", choice),
-            Output("grammar", grammar),
-        ]
-        if len(outputs := [output for output in outputs if output.value is not None]) != 1:
+        kinds: dict[Any, Any] = {"json": json, "regex": regex, "choice": choice, "grammar": grammar}
+        outputs = [Output(kind, value) for kind, value in kinds.items() if value is not None]
+        if len(outputs) != 1:
             raise ConstraintError("Give exactly one of json, regex, choice and grammar.")
         ends = tokenizer.eos_token_id if eos_token_id is None else eos_token_id
         if ends is None:
@@ -72,14 +68,10 @@ class OutputProcessor:
         for row in rows:
             constraint, token = self._rows[row[:-1]], row[-1]
             heirs[row[:-1]] -= 1
-            mask = constraint.mask() if constraint else None
+            if not constraint or token in self._end_ids:
+                continue
             # Beam search fills its spare beams with forbidden tokens.
-            if (
-                constraint
-                and mask is not None
-                and token not in self._end_ids
-                and mask[token:][:1].any()
-            ):
+            if (mask := constraint.mask()) is not None and mask[token:][:1].any():
                 advanced[row] = constraint = constraint.fork() if heirs[row[:-1]] else constraint
                 constraint.advance(token)
         return advanced

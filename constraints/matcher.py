@@ -1,19 +1,16 @@
 """Grammars to token masks, by llguidance."""
 
 import json
-from collections.abc import Collection, Sequence
-from typing import Any, Self
+from collections.abc import Collection
+from typing import Self
 
 import numpy as np
 from llguidance import LLMatcher
 
 from constraints.errors import ConstraintError
 from constraints.pieces import Pieces
-from constraints.schema.grammar import LIMITS
+from constraints.schema.grammar import LIMITS, Grammars
 from constraints.types import Logits, Mask
-
-Grammars = Sequence[dict[str, Any]]
-"""In llguidance's words. The first is Lark, and may name the others."""
 
 
 class Matcher:

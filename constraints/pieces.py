@@ -1,15 +1,19 @@
-"""What masks need to know of a model's tokens."""
+"""What masks need to know of a model's tokens. They and replies agree on every token's bytes."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from functools import cache, cached_property
+from itertools import takewhile
 
 import numpy as np
+from llguidance import LLTokenizer, TokenizerWrapper
 
-from constraints.token_trie import build_token_trie
 from constraints.types import Mask
 from tokenizers_ext.tokenizer import Tokenizer
+
+# Encoded before each text and dropped again, to absorb SentencePiece's leading space.
+_LEAD = "\x02"
 
 
 class Pieces:
@@ -22,15 +26,16 @@ class Pieces:
         """As a grammar sees them: a special token is its name, and an end token is nothing."""
         for id_ in end_ids:
             self.bytes[id_] = b""
-        self.trie = build_token_trie(tokenizer, size, end_ids)
+        encoder = TokenizerWrapper(_ExactEncoder(tokenizer, size, end_ids))
+        self.trie = LLTokenizer(encoder, n_vocab=size, eos_token=sorted(end_ids))
         self.spells_spaces = b" " in self.bytes
-        self.text = self._where([bool(piece) for piece in self.bytes])
+        self.text: Mask = np.array([bool(piece) for piece in self.bytes])
         """What plain text may have, its end included."""
         self.text[[id_ for id_ in tokenizer.special_ids if id_ < size]] = False
         self.text[list(end_ids)] = True
         self.matching = cache(self._matching)
-        self.blank = self._where([piece.isspace() for piece in self.bytes])
-        self.unicode_escapes = self._where([b"\\u" in piece for piece in self.bytes])
+        self.blank = np.array([piece.isspace() for piece in self.bytes])
+        self.unicode_escapes = np.array([b"\\u" in piece for piece in self.bytes])
         self.leading_digits = np.array(
             [min(255, len(p) - len(p.lstrip(b"0123456789"))) for p in self.bytes], np.uint8
         )
@@ -74,6 +79,28 @@ class Pieces:
             tables.append(([texts[id_] for id_ in ids], ids))
         return tables
 
-    @staticmethod
-    def _where(flags: list[bool]) -> Mask:
-        return np.array(flags, np.bool_)
+
+class _ExactEncoder:
+    """The attributes that `TokenizerWrapper` reads, and the encoder for text a grammar forces."""
+
+    def __init__(self, tokenizer: Tokenizer, vocab_size: int, end_ids: Collection[int]) -> None:
+        self.tokens = tokenizer.token_bytes[:vocab_size]
+        self._special = {*tokenizer.special_ids, *end_ids}
+        self.special_token_ids = sorted(id_ for id_ in self._special if id_ < vocab_size)
+        self.eos_token_id = min(end_ids)
+        self.bos_token_id = None
+        self._tokenizer = tokenizer
+        self._lead = len(tokenizer.encode(_LEAD))
+        self._byte_ids = {
+            piece[0]: id_
+            for id_, piece in enumerate(self.tokens)
+            if len(piece) == 1 and id_ not in self._special
+        }
+
+    def __call__(self, text: bytes) -> list[int]:
+        ids = self._tokenizer.encode(_LEAD + text.decode(errors="ignore"))[self._lead :]
+        if self._special.isdisjoint(ids) and b"".join(self.tokens[id_] for id_ in ids) == text:
+            return ids
+        # The text spells a control token, or the tokenizer would normalise it into another.
+        # Some vocabularies lack a few bytes. The mask finds that dead end when it gets there.
+        return [self._byte_ids[byte] for byte in takewhile(self._byte_ids.__contains__, text)]

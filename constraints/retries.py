@@ -4,16 +4,15 @@ A choice is remembered as text and not as a token, or the model would only spell
 """
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from constraints.errors import RetriesExhaustedError
-from constraints.json_text import Closed, JsonText, Open, levels
+from constraints.form import Reading
+from constraints.json_text import Closed, JsonText, levels
 from constraints.pieces import Pieces
-from constraints.reading import Reading
 from constraints.schema.check import Fault
 from constraints.types import Logits, Mask
 
@@ -79,9 +78,8 @@ class Retries:
                 mask[list(self._pieces.end_ids)] &= bool(since)
             elif ban.text.startswith(since):
                 spaces = ban.skips_spaces and not since
-                mask[self._pieces.starting_with(ban.text[len(since) :], after_spaces=spaces)] = (
-                    False
-                )
+                rest = ban.text[len(since) :]
+                mask[self._pieces.starting_with(rest, after_spaces=spaces)] = False
         return mask
 
     def after_failure(self, fault: Fault, value: Closed | None, json: JsonText) -> int:
@@ -92,7 +90,9 @@ class Retries:
         widenings, tries = divmod(self._streak, _TRIES_BEFORE_WIDENING)
         if not value and tries < _TRIES_BEFORE_WIDENING - 1:  # Its last token spoiled the string.
             return self._ban(len(self.taken) - 1)
-        for start in list(self._scopes(value.inside if value else json.inside))[widenings:] or [0]:
+        # From the start of the value's member, comma and key included; then of those around it.
+        starts = [level.whole_until for level in levels(value.inside if value else json.inside)]
+        for start in starts[::-1][widenings:] or [0]:
             ends = [*(taken.offset for taken in self.taken[1:]), len(json.text) + 1]
             choices = [n for n, taken in enumerate(self.taken) if taken.doubt and ends[n] > start]
             if choices:
@@ -126,10 +126,6 @@ class Retries:
         twin = copy.copy(self)
         twin.taken, twin._bans = self.taken.copy(), self._bans.copy()
         return twin
-
-    def _scopes(self, inside: Open | None) -> Iterator[int]:
-        """Where the value's member starts, comma and key included; then the members around it."""
-        return (level.whole_until for level in reversed(levels(inside)))
 
     def _ban(self, position: int) -> int:
         taken = self.taken[position]

@@ -10,8 +10,8 @@ from llguidance import LLMatcher, regex_to_lark
 from llguidance.gbnf_to_lark import any_to_lark
 
 from constraints.errors import ConstraintError
-from constraints.literals import literal
 from constraints.schema.grammar import LIMITS
+from constraints.schema.patterns import literal
 from constraints.schema.walk import Schema
 from constraints.tools.formats import CallFormat
 

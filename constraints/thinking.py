@@ -1,6 +1,5 @@
 """A model's thoughts: they come before its answer, and before any constraint starts."""
 
-import copy
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +9,9 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from constraints.errors import ConstraintError
-from constraints.matcher import Matcher
 from constraints.scanner import Context, Quotes, Scanner
 from constraints.specs import Tools
-from constraints.types import Constraint, Logits, Mask
+from constraints.types import Constraint, Logits, Mask, Wrapper
 from tokenizers_ext.tokenizer import Tokenizer
 
 _PAIRS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>thought", "<channel|>"))
@@ -131,7 +129,7 @@ def _start_of_call(tools: Tools, written: bytes) -> bytes:
     return next((s for s in starts if b"".join(s.split()) == b"".join(written.split())), b"")
 
 
-class ThinkingConstraint:
+class ThinkingConstraint(Wrapper):
     """Lets a model think for at most `budget` tokens, and then keeps it to `answer`."""
 
     def __init__(
@@ -144,7 +142,7 @@ class ThinkingConstraint:
     ) -> None:
         markers, tokenizer = thoughts.markers, thoughts.markers.tokenizer
         self._thoughts = thoughts
-        self._answer = self._untouched = answer
+        self._inner = self._untouched = answer
         self._must_open = False
         """What has been written can only go on to the opener."""
         self._budget = budget
@@ -166,16 +164,8 @@ class ThinkingConstraint:
         ]
 
     @property
-    def done(self) -> bool:
-        return bool(self._answer and self._answer.done and self._thoughts.stage == "answer")
-
-    @property
-    def held(self) -> int:
-        return self._answer.held if self._answer else 0
-
-    @property
-    def grammar(self) -> Matcher | None:
-        return self._answer.grammar if self._answer and self._thoughts.stage == "answer" else None
+    def _active(self) -> Constraint | None:
+        return self._inner if self._thoughts.stage == "answer" else None
 
     def mask(self) -> Mask | None:
         stage, count = self._thoughts.stage, self._thoughts.length
@@ -185,8 +175,8 @@ class ThinkingConstraint:
             forced[closing[count - self._budget]] = True
             return forced
         if stage == "thinking":
-            return ~self._ends if self._answer else None
-        answer = self._answer.mask() if self._answer else None
+            return ~self._ends if self._inner else None
+        answer = self._inner.mask() if self._inner else None
         mask = np.ones_like(self._ends) if answer is None else answer & (not self._must_open)
         is_quoted = self._quotes.context < Context.TEXT
         mask[self._textless_ids if is_quoted else self._marker_ids] = False
@@ -203,25 +193,24 @@ class ThinkingConstraint:
         self._thoughts = thoughts = self._thoughts.feed(token)
         if thoughts.stage == "answer":
             self._quotes = self._quotes.after(thoughts.markers.tokenizer.token_bytes[token])
-        if not self._answer or not self._untouched:
+        if not self._inner or not self._untouched:
             return 0
         if thoughts.is_undecided:
-            self._answer = self._answer if was_undecided else self._untouched.fork()
-            mask = self._answer.mask()
+            self._inner = self._inner if was_undecided else self._untouched.fork()
+            mask = self._inner.mask()
             self._must_open |= mask is not None and not mask[token]
-            return 0 if self._must_open else self._answer.advance(token, logits)
+            return 0 if self._must_open else self._inner.advance(token, logits)
         if thoughts.stage == "answer":
-            return self._answer.advance(token, logits)
-        self._answer, self._must_open = self._untouched, False
+            return self._inner.advance(token, logits)
+        self._inner, self._must_open = self._untouched, False
         if thoughts.stage == "calling":
-            spell(self._answer, thoughts.pending, thoughts.markers.tokenizer)
+            spell(self._inner, thoughts.pending, thoughts.markers.tokenizer)
         return 0
 
     def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin._answer = self._answer and self._answer.fork()
-        is_apart = self._untouched and self._untouched is not self._answer
-        twin._untouched = self._untouched.fork() if self._untouched and is_apart else twin._answer
+        twin = super().fork()
+        is_apart = self._untouched and self._untouched is not self._inner
+        twin._untouched = self._untouched.fork() if self._untouched and is_apart else twin._inner
         return twin
 
     @property

@@ -1,3 +1,4 @@
+import copy
 from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
@@ -37,3 +38,33 @@ class Constraint(Protocol):
 
     def fork(self) -> Self:
         """An independent copy, at the same position."""
+
+
+class Wrapper:
+    """The base of a constraint that is built around another."""
+
+    _inner: Constraint | None
+    _has_ended = False
+    """By the wrapper's own rules."""
+
+    @property
+    def _active(self) -> Constraint | None:
+        """The inner one, once the reply has come to its part."""
+        return self._inner
+
+    @property
+    def done(self) -> bool:
+        return self._has_ended or bool(self._active and self._active.done)
+
+    @property
+    def held(self) -> int:
+        return self._inner.held if self._inner else 0
+
+    @property
+    def grammar(self) -> "Matcher | None":
+        return self._active.grammar if self._active else None
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._inner = self._inner and self._inner.fork()
+        return twin

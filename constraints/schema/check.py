@@ -1,19 +1,29 @@
 """Checks values with a real validator, also ones that are not finished."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jsonschema_rs as rs
+import regex
 
-from constraints.schema.cost import ErrorCost
+from constraints.schema.grammar import PATTERN_PIECE, in_rust
 from constraints.schema.holds import Step
 from constraints.schema.plan import SchemaPlan
-from constraints.schema.prospects import may_yet_match, will_match
 from constraints.schema.read import validator_of
-from constraints.schema.walk import pointer_to
+from constraints.schema.walk import (
+    DEPENDENT,
+    IN_PLACE,
+    Document,
+    Schema,
+    pointer_to,
+    subschemas,
+    under,
+)
 
 # No further member can mend these.
 _FINAL = {
@@ -23,6 +33,14 @@ _FINAL = {
 _BY_WHOLE_ITEMS = {"uniqueItems", "maxContains"}
 # Whether these apply can depend on members that are still to come.
 _CONDITIONAL = {"then", "else", "unevaluatedProperties", "unevaluatedItems"}
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains")
+_OTHER_KEYS = ("patternProperties", "additionalProperties", "unevaluatedProperties")
+_REPEATED_VISITS = 300
+_SECONDS = 0.02
+_BOUNDARY = r"(?:(?<=\w)(?!\w)|(?<!\w)(?=\w))"
+# As attempts to read on, which a partial match takes for an open question at the text's end.
+_LOOKING_AHEAD = {"$": r"(?![\s\S])", r"\b": _BOUNDARY, r"\B": r"(?:(?<=\w)(?=\w)|(?<!\w)(?!\w))"}
 
 
 @dataclass(frozen=True)
@@ -105,3 +123,95 @@ def _is_hopeless(kind: Any, start: Any) -> bool:
 
 def _deepest(faults: Iterable[Fault | None]) -> Fault | None:
     return max(filter(None, faults), key=lambda fault: len(fault.path), default=None)
+
+
+class ErrorCost:
+    """Whether the validator can afford to say why a value fails.
+
+    It explains each alternative anew, so k of them that share a recursive member cost k ** depth.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self._root = schema
+        self._targets: dict[str, list[Schema]] = {}
+        self._refers: dict[int, bool] = {}
+
+    def is_bearable(self, value: Any) -> bool:
+        known: dict[tuple[int, int], int] = {}
+
+        def visits(node: Schema, part: Any) -> int:
+            if not self._has_reference(node):
+                return 0
+            if (key := (id(node), id(part))) not in known:
+                known[key] = 0
+                known[key] = 1 + sum(visits(*pair) for pair in self._below(node, part))
+            return known[key]
+
+        try:
+            return visits(self._root, value) <= _REPEATED_VISITS + 3 * len(known)
+        except RecursionError:
+            return False
+
+    @cached_property
+    def _documents(self) -> list[Document]:
+        nodes = (node for _, node in subschemas(self._root, anywhere=True))
+        return [Document(n) for n in nodes if n is self._root or n.keys() & {"$id", "id"}]
+
+    def _targets_of(self, reference: str) -> list[Schema]:
+        """Whatever it may mean: a part with an id of its own is the base of those inside it."""
+        if reference not in self._targets:
+            bases = self._documents if reference.startswith("#") else self._documents[:1]
+            self._targets[reference] = [node for base in bases for node in base.find(reference)]
+        return self._targets[reference]
+
+    def _has_reference(self, node: Schema) -> bool:
+        if id(node) not in self._refers:
+            text = str(node)
+            self._refers[id(node)] = any(keyword in text for keyword in _REFERENCES)
+        return self._refers[id(node)]
+
+    def _below(self, node: Schema, part: Any) -> Iterator[tuple[Schema, Any]]:
+        for keyword, stated in node.items():
+            if keyword in _REFERENCES:
+                yield from ((target, part) for target in self._targets_of(str(stated)))
+            elif keyword in IN_PLACE or keyword in DEPENDENT:
+                yield from ((member, part) for _, member in under(node, keyword))
+            elif keyword in _ITEMS and isinstance(part, list):
+                if isinstance(stated, list):
+                    yield from (
+                        p for p in zip(stated, part, strict=False) if isinstance(p[0], dict)
+                    )
+                elif isinstance(stated, dict):
+                    yield from ((stated, item) for item in part)
+            elif keyword == "properties" and isinstance(part, dict):
+                yield from (
+                    (stated[k], v) for k, v in part.items() if isinstance(stated.get(k), dict)
+                )
+            elif keyword in _OTHER_KEYS and isinstance(part, dict):
+                free = [v for k, v in part.items() if k not in node.get("properties", ())]
+                yield from ((member, v) for _, member in under(node, keyword) for v in free)
+
+
+def may_yet_match(pattern: str, start: str) -> bool:
+    """Of a string that is still being written. In doubt, it may."""
+    with suppress(regex.error, TimeoutError):
+        return bool(_compiled(pattern).search(start, partial=True, timeout=_SECONDS))
+    return True
+
+
+def will_match(pattern: str, start: str) -> bool:
+    """Whatever follows. In doubt, it will not."""
+    pieces = PATTERN_PIECE.findall(pattern)
+    if any(piece in _LOOKING_AHEAD or piece.startswith("(?") for piece in pieces):
+        return False
+    with suppress(regex.error, TimeoutError):
+        return bool(_compiled(pattern).search(start, timeout=_SECONDS))
+    return False
+
+
+@lru_cache(256)
+def _compiled(pattern: str) -> "regex.Pattern[str]":
+    pieces = PATTERN_PIECE.findall(in_rust(pattern))
+    text = "".join(_LOOKING_AHEAD.get(piece, piece) for piece in pieces)
+    # Only V1 takes a class inside a class. With ASCII, \p would lose its other letters.
+    return regex.compile(text, regex.V1 | (0 if regex.search(r"\\[pP]", text) else regex.ASCII))

@@ -2,12 +2,16 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import regex
 from llguidance import LLMatcher, LLParserLimits
 
 from constraints.schema.walk import Schema, subschemas
+
+Grammars = Sequence[dict[str, Any]]
+"""In llguidance's words. The first is Lark, and may name the others."""
 
 LIMITS = LLParserLimits(
     max_items_in_row=20_000,

@@ -7,15 +7,20 @@ from typing import Any
 
 import jsonschema_rs as rs
 
-from constraints.schema.order import Document
 from constraints.schema.patterns import portable
 from constraints.schema.read import DRAFTS
-from constraints.schema.walk import APPLICATORS, MAPS, Schema, pointer_to, subschemas
+from constraints.schema.walk import (
+    APPLICATORS,
+    MAPS,
+    TYPES,
+    Document,
+    Schema,
+    pointer_to,
+    subschemas,
+)
 
 _TYPES = {
-    **{
-        name: name for name in ("null", "boolean", "integer", "number", "string", "array", "object")
-    },
+    **{name: name for name in (*TYPES, "integer")},
     **{"none": "null", "bool": "boolean", "int": "integer", "long": "integer", "str": "string"},
     **{"float": "number", "double": "number", "list": "array", "tuple": "array", "dict": "object"},
 }

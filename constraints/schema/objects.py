@@ -1,44 +1,83 @@
 """Objects: the order of keys, which names are allowed, and how many."""
 
 from collections.abc import Callable
+from typing import Any
 
+import jsonschema_rs as rs
 from jsonschema_rs import CanonicalSchema
-from jsonschema_rs.canonical import ObjectView
+from jsonschema_rs.canonical import AnyOfView, ConstView, EnumView, ObjectView, StringView
 
 from constraints.schema.grammar import refusal
 from constraints.schema.holds import IfAny, Pending, Step
-from constraints.schema.names import Names, matches
-from constraints.schema.order import Place
-from constraints.schema.strings import maskable
-from constraints.schema.walk import Schema
+from constraints.schema.scalars import lower_string, maskable
+from constraints.schema.walk import Location, Schema
 
 Lowered = tuple[Schema | bool, Pending]
-Lower = Callable[[CanonicalSchema | None, Place], Lowered]
+Lower = Callable[[CanonicalSchema | None, Location], Lowered]
 
 # "At least one of these keys" is a choice among as many copies of the object.
 _MOST_COPIES = 12
 
 
-def lower_object(view: ObjectView, place: Place, lower: Lower) -> Lowered:
+class Names:
+    """Which keys an object may have. The normal form also states a closed object in this way."""
+
+    def __init__(self, schema: CanonicalSchema) -> None:
+        self.schema, view = schema, schema.view()
+        self.listed: list[Any] = []
+        self.patterns: list[str] = []
+        self.is_whole = True
+        """Whether the list and the patterns say it all."""
+        for branch in view.branches if isinstance(view, AnyOfView) else [schema]:
+            match option := branch.view():
+                case ConstView(value):
+                    self.listed.append(value)
+                case EnumView(values):
+                    self.listed += values
+                case StringView() if pattern := _as_pattern(option):
+                    self.patterns.append(pattern)
+                case _:
+                    self.is_whole = False
+
+    def admits(self, key: str) -> bool:
+        if self.is_whole:
+            return key in self.listed or any(matches(pattern, key) for pattern in self.patterns)
+        schema: Any = self.schema.to_json_schema()
+        return rs.is_valid(schema, key, validate_formats=True, offline=True)
+
+
+def matches(pattern: str, key: str) -> bool:
+    return rs.is_valid({"pattern": pattern}, key)
+
+
+def _as_pattern(name: StringView) -> str | None:
+    schema, loose = lower_string(name)
+    if not loose and schema.keys() == {"type", "pattern"}:
+        return str(schema["pattern"])
+    if not loose and schema.keys() <= {"type", "minLength", "maxLength"}:
+        return rf"^[\s\S]{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}}$"
+    return None
+
+
+def lower_object(view: ObjectView, location: Location, lower: Lower) -> Lowered:
     declared, patterns = view.properties, view.pattern_properties
-    names = Names.of(view.property_names) if view.property_names else None
-    other, other_holds = lower(view.additional_properties, place.member(None))
+    names = Names(view.property_names) if view.property_names else None
+    other, other_holds = lower(view.additional_properties, location.member(None))
     properties: dict[str, Schema | bool] = {}
     holds: dict[Step | None, Pending] = {}
-    for key in place.keys([*declared, *view.required, *(names.listed if names else ())]):
+    for key in location.keys([*declared, *view.required, *(names.listed if names else ())]):
         matching = [node for pattern, node in patterns.items() if matches(pattern, key)]
         if names and not names.admits(key):
             properties[key] = False
         elif nodes := ([declared[key]] if key in declared else []) + matching:
-            properties[key], holds[key] = lower(_common(nodes), place.member(key))
+            properties[key], holds[key] = lower(_common(nodes), location.member(key))
         else:
-            properties[key], holds[key] = lower(view.additional_properties, place.member(key))
+            properties[key], holds[key] = lower(view.additional_properties, location.member(key))
 
-    by_pattern = {p: lower(node, place.member(None)) for p, node in patterns.items()}
+    by_pattern = {p: lower(node, location.member(None)) for p, node in patterns.items()}
     rest, loose = _other_keys(names, {p: schema for p, (schema, _) in by_pattern.items()}, other)
-    holds[None] = IfAny((other_holds, *(held for _, held in by_pattern.values())))
-    if not by_pattern:
-        holds[None] = other_holds
+    pattern_holds = [held for _, held in by_pattern.values()]
+    holds[None] = IfAny((other_holds, *pattern_holds)) if by_pattern else other_holds
     for pattern, member in rest["patternProperties"].items():
         # llguidance applies the pattern's schema again, and cannot if both are recursive.
         same = (key for key in properties if properties[key] == member and matches(pattern, key))

@@ -1,7 +1,7 @@
-"""JavaScript's patterns, in a spelling that the validator and the mask both read as it does.
+r"""JavaScript's patterns, in a spelling that the validator and the mask both read as it does.
 
 Its lenient syntax makes text of whatever is no operator. Rust's refuses much of that, and gives
-some of it a meaning: brackets and && inside a class, or \\< outside one.
+some of it a meaning: brackets and && inside a class, or \< outside one.
 """
 
 import re
@@ -19,6 +19,7 @@ _CONTROLS = {"t": "\t", "n": "\n", "v": "\v", "f": "\f", "r": "\r", "b": "\b"}
 # Python's anchors. JavaScript would read letters, which no author means.
 _WHOLE = {r"\A": "^", r"\Z": "$", r"\z": "$", "[^]": r"[\s\S]", "[]": r"[^\s\S]"}
 _SURROGATES = range(0xD800, 0xE000)
+_SYNTAX = re.compile(r"[\\.+*?()|\[\]{}^$#&~-]")
 
 
 def portable(pattern: str) -> str:
@@ -87,3 +88,8 @@ def _spelled(code: int, operators: str) -> str:
     character = chr(code)
     is_plain = code >= 0x20 and character not in f"{operators}&~\x7f"
     return character if is_plain else f"\\x{code:02x}"
+
+
+def literal(text: str) -> str:
+    """A regex for a text. Python's own escapes more than Rust's syntax allows."""
+    return _SYNTAX.sub(r"\\\g<0>", text)

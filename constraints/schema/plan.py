@@ -11,11 +11,9 @@ import jsonschema_rs as rs
 from constraints.errors import ConstraintError
 from constraints.schema.grammar import refusal
 from constraints.schema.holds import Holds
-from constraints.schema.lower import Lowering
-from constraints.schema.order import Document
+from constraints.schema.lower import Lowering, References
 from constraints.schema.read import in_its_draft, unknown_keywords, unsatisfiable, validator_of
-from constraints.schema.references import References
-from constraints.schema.walk import Schema, subschemas
+from constraints.schema.walk import Document, Schema, subschemas
 
 # Left out in this order, where the normal form does not model a schema or grows too large.
 _HARD_KEYWORDS = (

@@ -9,9 +9,8 @@ from typing import Any
 import jsonschema_rs as rs
 
 from constraints.errors import ConstraintError
-from constraints.schema.order import Document
 from constraints.schema.patterns import portable
-from constraints.schema.walk import APPLICATORS, Schema, pointer_to, subschemas
+from constraints.schema.walk import APPLICATORS, Document, Schema, pointer_to, subschemas
 
 DRAFTS = {
     "2020-12": "https://json-schema.org/draft/2020-12/schema",

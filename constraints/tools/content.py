@@ -1,6 +1,5 @@
 """Masks for the content of a reply that may also call tools."""
 
-import copy
 from collections.abc import Sequence
 from functools import cache
 from typing import Self
@@ -14,13 +13,15 @@ from constraints.pieces import Pieces
 from constraints.scanner import Context, Scanner
 from constraints.tools.formats import CallFormat
 from constraints.tools.free_input import FreeInputs
-from constraints.types import Constraint, Logits, Mask
+from constraints.types import Constraint, Logits, Mask, Wrapper
 
 Calls = Checked | FreeInputs
 
 
-class FreeText:
+class FreeText(Wrapper):
     """Any text, until a call starts. Unless it is quoted, it has none of the format's markers."""
+
+    _inner: Calls | None = None
 
     def __init__(
         self,
@@ -35,8 +36,6 @@ class FreeText:
         banned = dict.fromkeys(format.all_markers if format.follows_text else (), Context.TEXT)
         self._scanner = Scanner.of(banned | (starts or {}), format.opener)
         self._untouched = calls
-        self._calls: Calls | None = None
-        self._has_ended = False
         markers = {marker.encode() for marker in format.all_markers}
         holders = pieces.matching(format.marker_pattern)
         self._marker_ids = {id_ for id_ in holders if pieces.bytes[id_] in markers}
@@ -45,21 +44,9 @@ class FreeText:
         self._banned: dict[object, list[int]] = {}
         """By all that they depend on. Forks share it."""
 
-    @property
-    def done(self) -> bool:
-        return self._calls.done if self._calls else self._has_ended
-
-    @property
-    def held(self) -> int:
-        return self._calls.held if self._calls else 0
-
-    @property
-    def grammar(self) -> Matcher | None:
-        return self._calls.grammar if self._calls else None
-
     def mask(self) -> Mask | None:
-        if self._calls:
-            return self._calls.mask()
+        if self._inner:
+            return self._inner.mask()
         if (key := (self._scanner.begun, self._scanner.quotes.context)) not in self._banned:
             self._banned[key] = self._find_banned()
         mask = self._text.copy()
@@ -67,20 +54,15 @@ class FreeText:
         return mask
 
     def advance(self, token: int, logits: Logits | None = None) -> int:
-        if self._calls:
-            return self._calls.advance(token, logits)
+        if self._inner:
+            return self._inner.advance(token, logits)
         self._has_ended = token in self._pieces.end_ids
         self._scanner = self._scanner.feed(self._pieces.bytes[token])
         if self._scanner.matches:
             marker, rest = self._scanner.matches[0]
-            self._calls = self._past(self._opened(marker), rest)
-            assert self._calls, "the mask has tried it"
+            self._inner = self._past(self._opened(marker), rest)
+            assert self._inner, "the mask has tried it"
         return 0
-
-    def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin._calls = self._calls and self._calls.fork()
-        return twin
 
     def _find_banned(self) -> list[int]:
         """Only a token that ends a marker can be."""
@@ -114,38 +96,27 @@ class FreeText:
         return calls
 
 
-class BesideCalls:
+class WithoutCallPrefix(Wrapper):
     """Constrained content that never starts as a call does, since it would be read as one."""
 
+    _inner: Constraint
+
     def __init__(self, content: Constraint, no_call: Matcher) -> None:
-        self._content = content
-        self._no_call = no_call
-
-    @property
-    def done(self) -> bool:
-        return self._content.done
-
-    @property
-    def held(self) -> int:
-        return self._content.held
-
-    @property
-    def grammar(self) -> Matcher | None:
-        return self._content.grammar
+        self._inner, self._no_call = content, no_call
 
     def mask(self) -> Mask | None:
-        mask = self._content.mask()
+        mask = self._inner.mask()
         return self._no_call.mask() & (True if mask is None else mask)
 
     def advance(self, token: int, logits: Logits | None = None) -> int:
-        if not (count := self._content.advance(token, logits)):
+        if not (count := self._inner.advance(token, logits)):
             self._no_call.advance(token)
         elif count > 1:
             self._no_call.take_back(count - 1)
         return count
 
     def fork(self) -> Self:
-        return type(self)(self._content.fork(), self._no_call.fork())
+        return type(self)(self._inner.fork(), self._no_call.fork())
 
 
 class Either:

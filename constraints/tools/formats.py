@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from constraints.literals import literal
 from constraints.scanner import Context
+from constraints.schema.patterns import literal
 from constraints.tools.notations import GEMMA, GLM, JSON, PYTHON, QWEN, Notation, Tags
 
 FormatName = Literal[

@@ -4,7 +4,6 @@ Most tokens stand for their own bytes there, so the grammar's mask holds for the
 escape, or close the input, and each is tried against the grammar.
 """
 
-import copy
 import json
 import re
 from abc import ABC, abstractmethod
@@ -19,7 +18,7 @@ from constraints.matcher import Matcher
 from constraints.pieces import Pieces
 from constraints.tools.notations import Notation, Tags
 from constraints.tools.reading import CallReading
-from constraints.types import Logits, Mask
+from constraints.types import Logits, Mask, Wrapper
 from tokenizers_ext.stops import open_match
 
 Reach = tuple[bytes, bool]
@@ -122,8 +121,10 @@ def wrapping_for(pieces: Pieces, notation: Notation) -> Wrapping:
     return InQuotes(pieces, opening, quote)
 
 
-class FreeInputs:
+class FreeInputs(Wrapper):
     """Around the constraint of calls, in which such an input is any string, and is never held."""
+
+    _inner: Checked
 
     def __init__(
         self,
@@ -132,7 +133,7 @@ class FreeInputs:
         grammars: Mapping[str, Matcher],
         wrapping: Wrapping,
     ) -> None:
-        self._calls, self._grammars, self._wrapping = calls, grammars, wrapping
+        self._inner, self._grammars, self._wrapping = calls, grammars, wrapping
         self._readings = [reading]
         """After each of the tokens that may be taken back, and before them."""
         self._before_input: bytes | None = None
@@ -140,20 +141,12 @@ class FreeInputs:
         self._pending = b""
 
     @property
-    def done(self) -> bool:
-        return self._calls.done
-
-    @property
-    def held(self) -> int:
-        return self._calls.held
-
-    @property
     def grammar(self) -> Matcher | None:
-        return None if self._input else self._calls.grammar
+        return None if self._input else self._inner.grammar
 
     def mask(self) -> Mask | None:
-        mask = self._calls.mask()
-        if mask is None or not self._input:
+        mask = self._inner.mask()
+        if not self._input:
             return mask
         if self._before_input is None:
             allowed, tries = self._plain(self._input), self._wrapping.tries(self._pending)
@@ -166,7 +159,7 @@ class FreeInputs:
     def advance(self, token: int, logits: Logits | None = None) -> int:
         piece, before = self._wrapping.pieces.bytes[token], self._readings[-1]
         self._readings.append(reading := before.feed(piece))
-        count = self._calls.advance(token, logits)
+        count = self._inner.advance(token, logits)
         del self._readings[len(self._readings) - count :], self._readings[: -1 - self.held]
         if reading.count > before.count and reading.tool in self._grammars and not count:
             self._input, self._before_input = self._grammars[str(reading.tool)].fork(), b""
@@ -176,13 +169,13 @@ class FreeInputs:
         return count
 
     def fork(self) -> Self:
-        twin = copy.copy(self)
-        twin._calls, twin._readings = self._calls.fork(), self._readings.copy()
+        twin = super().fork()
+        twin._readings = self._readings.copy()
         twin._input = self._input and self._input.fork()
         return twin
 
     def settle(self) -> None:
-        self._calls.settle()
+        self._inner.settle()
 
     def _read(self, grammar: Matcher, piece: bytes) -> None:
         if self._before_input is not None:

@@ -1,20 +1,29 @@
 """The Lark grammars of a reply's calls, and of text that does not start as they do."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from llguidance import regex_to_lark
 
-from constraints.literals import literal
-from constraints.matcher import Grammars
-from constraints.schema.walk import Schema
+from constraints.schema.grammar import Grammars
+from constraints.schema.patterns import literal
+from constraints.schema.walk import TYPES, Schema, type_of
 from constraints.tools.formats import WRITTEN_ID, CallFormat
-from constraints.tools.notations import JSON, Tags
-from constraints.tools.parameters import Parameter, parameters_of
+from constraints.tools.notations import JSON, Tags, TextKinds
 from constraints.tools.rules import ANY_TEXT, Rules, quoted
-from constraints.tools.values import Values, python_words, text_limits
+from constraints.tools.values import Values, constant_schema, python_words, text_limits
 
 _OTHER_TAG = r"\w{1,64}"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str | None
+    """None stands for any number of them, of any name."""
+    schema: Schema
+    types: frozenset[str]
+    required: bool
 
 
 class CallGrammar:
@@ -97,3 +106,60 @@ def text_not_starting_with(pattern: str, special_ids: Collection[int]) -> Gramma
 
 def _optional(regex: str) -> str:
     return f"/{regex}/?" if regex else ""
+
+
+def parameters_of(masked: Schema) -> list[Parameter]:
+    """Those that any alternative declares, and then any others."""
+    definitions = masked.get("$defs", {})
+    objects = [shape for leaf in _alternatives(masked, definitions) for shape in _shapes(leaf)]
+    names: list[str | None] = [
+        *dict.fromkeys(name for shape in objects for name in shape.get("properties", ()))
+    ]
+    parameters = []
+    for name in [*names, None]:
+        options = [option for shape in objects for option in _members(shape, name)]
+        if leaves := _alternatives({"anyOf": options}, definitions):
+            schema = leaves[0] if len(leaves) == 1 else {"anyOf": leaves}
+            if all("enum" in leaf or leaf.get("type") == ["null"] for leaf in leaves):
+                schema = {"enum": [value for leaf in leaves for value in leaf.get("enum", [None])]}
+            required = all(name in shape.get("required", ()) for shape in objects)
+            types = frozenset(kind for leaf in leaves for kind in _types(leaf))
+            parameters.append(Parameter(name, schema | {"$defs": definitions}, types, required))
+    return parameters
+
+
+def text_kinds(masked: Schema) -> TextKinds:
+    return {None: frozenset(TYPES)} | {
+        parameter.name: parameter.types for parameter in parameters_of(masked)
+    }
+
+
+def _shapes(leaf: Schema) -> list[Schema]:
+    """An object that admits few values, such as an empty one, comes as an enum."""
+    return list(map(constant_schema, leaf["enum"])) if "enum" in leaf else [leaf]
+
+
+def _members(shape: Schema, name: str | None) -> list[Any]:
+    if name in shape.get("properties", ()):
+        return [shape["properties"][name]]
+    return [*shape.get("patternProperties", {}).values(), shape.get("additionalProperties", True)]
+
+
+def _alternatives(schema: Any, definitions: Schema, seen: tuple[str, ...] = ()) -> list[Schema]:
+    if isinstance(schema, bool):
+        return [{"type": sorted(TYPES)}] * schema
+    if reference := schema.get("$ref"):
+        target = reference not in seen and definitions[reference.rpartition("/")[2]]
+        return _alternatives(target, definitions, (*seen, reference))
+    if "anyOf" in schema:
+        return [leaf for part in schema["anyOf"] for leaf in _alternatives(part, definitions, seen)]
+    return [] if schema.get("allOf") == [False] else [schema]
+
+
+def _types(leaf: Schema) -> Iterator[str]:
+    if "enum" in leaf:
+        yield from map(type_of, leaf["enum"])
+        return
+    stated = leaf.get("type", TYPES)
+    for kind in [stated] if isinstance(stated, str) else stated:
+        yield "number" if kind == "integer" else kind

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from constraints.errors import ConstraintError
-from constraints.schema.definitions import has_value
+from constraints.schema.holds import Holds, Step
+from constraints.schema.lower import has_value
 from constraints.schema.mend import is_nullable, mended, outline
 from constraints.schema.plan import SchemaPlan, plan_schema
 from constraints.schema.walk import Schema, pointer_to, subschemas
 from constraints.specs import Tool
-from constraints.tools.notations import JSON, Notation, Tags
-from constraints.tools.parameters import for_tags
-from constraints.tools.values import for_brackets
+from constraints.tools.grammar import Parameter, parameters_of
+from constraints.tools.notations import JSON, Brackets, Notation, Tags
+from constraints.tools.rules import BITS
 
 INPUT = "input"
 """The one argument of a tool that takes free text."""
@@ -76,8 +78,8 @@ def _plan(schema: Schema, notation: Notation, *, all_usable: bool = False) -> Sc
     if all_usable and _forbids_an_argument(schema, plan.masked):
         raise ConstraintError("no value satisfies one of its arguments")
     if isinstance(notation, Tags):
-        return for_tags(for_brackets(plan, JSON))
-    return for_brackets(plan, notation)
+        return _for_tags(_for_brackets(plan, JSON))
+    return _for_brackets(plan, notation)
 
 
 def _forbids_an_argument(schema: Schema, masked: Schema) -> bool:
@@ -103,3 +105,42 @@ def _as_arguments(schema: Schema) -> Schema:
         schema = schema.copy()
         schema["allOf"] = [{"$ref": schema.pop("$ref")}, *schema.get("allOf", ())]
     return schema | {"type": "object"}
+
+
+def _for_brackets(plan: SchemaPlan, notation: Brackets) -> SchemaPlan:
+    """Holds the arguments for which `Values` lets more through than their schemas do."""
+
+    def is_loose(schema: Any) -> bool:
+        return isinstance(schema, dict) and any(
+            node.get("patternProperties")
+            or node.keys() & {"minProperties", "maxProperties"}
+            or len(node.get("required", ())) > BITS
+            or (notation.is_raw and node.keys() & {"pattern", "format"})
+            for _, node in subschemas(schema)
+        )
+
+    if plan.holds is True or is_loose(plan.masked | {"properties": {}}):
+        return replace(plan, holds=True)
+    members = plan.masked.get("properties", {})
+    held: dict[Step | None, Holds] = {key: True for key in members if is_loose(members[key])}
+    return replace(plan, holds={**(plan.holds or {}), **held} or False)
+
+
+def _for_tags(plan: SchemaPlan) -> SchemaPlan:
+    """Holds what the grammar of tags cannot vouch for."""
+    masked = plan.masked
+    if odd := [p.name for p in parameters_of(masked) if ">" in (p.name or "")]:
+        raise ConstraintError(f"this model's format cannot write the '>' in the key {odd[0]!r}")
+    unsure = [p for p in parameters_of(masked) if "string" in p.types and not _is_plain_text(p)]
+    is_simple = masked.keys().isdisjoint(["$ref", "anyOf", "minProperties", "maxProperties"])
+    is_simple &= len(masked.get("enum", ())) < 2
+    is_simple &= not masked.get("patternProperties")
+    if plan.holds is True or not is_simple or any(p.types != {"string"} for p in unsure):
+        return replace(plan, holds=True)
+    held: dict[Step | None, Holds] = {parameter.name: True for parameter in unsure}
+    return replace(plan, holds={**(plan.holds or {}), **held} or False)
+
+
+def _is_plain_text(parameter: Parameter) -> bool:
+    keywords = parameter.schema.keys() - {"$defs"}
+    return keywords == {"type"} or (keywords == {"enum"} and parameter.types <= {"string", "null"})

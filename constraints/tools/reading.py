@@ -6,12 +6,11 @@ from typing import Literal
 
 import regex
 
+from constraints.form import CallPart
 from constraints.json_text import JsonText
-from constraints.reading import CallPart
 from constraints.scanner import Scanner
-from constraints.tools.arguments import BracketedArguments, TaggedArguments, TextKinds
 from constraints.tools.formats import CallFormat
-from constraints.tools.notations import JSON, Tags
+from constraints.tools.notations import JSON, BracketedArguments, TaggedArguments, Tags, TextKinds
 
 _MOST_BLANKS = 256
 

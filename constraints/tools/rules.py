@@ -7,8 +7,8 @@ from typing import Any
 
 from llguidance import regex_to_lark
 
-from constraints.literals import literal
 from constraints.schema.grammar import WHITESPACE, json_grammar
+from constraints.schema.patterns import literal
 from constraints.schema.walk import Schema
 
 BITS = 64

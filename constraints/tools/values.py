@@ -3,46 +3,23 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 import jsonschema_rs as rs
 from llguidance import regex_to_lark
 
-from constraints.schema.definitions import has_value
 from constraints.schema.grammar import in_rust
-from constraints.schema.holds import Holds, Step
-from constraints.schema.plan import SchemaPlan
-from constraints.schema.walk import Schema, subschemas
+from constraints.schema.lower import has_value
+from constraints.schema.walk import TYPES, Schema
 from constraints.tools.notations import BARE_KEY, JSON, PYTHON_CONSTANTS, Brackets
-from constraints.tools.rules import BITS, Rules, one_of, quoted
+from constraints.tools.rules import Rules, one_of, quoted
 
 _UNREACHABLE = 2**24  # Items in one reply. Lark cannot count to some that schemas allow.
-_TYPES = ["null", "boolean", "number", "string", "array", "object"]
 _QUOTED_KEY = r'"([^"\\\x00-\x1F\x7F]|\\["\\bfnrt])*"'
 _UNICODE_ESCAPE = r"u([0-9a-ce-fA-CE-F]#|[dD][0-7])##|u[dD][89abAB]##\\u[dD][c-fC-F]##".replace(
     "#", "[0-9a-fA-F]"
 )
-
-
-def for_brackets(plan: SchemaPlan, notation: Brackets) -> SchemaPlan:
-    """Holds the arguments for which these rules let more through than their schemas do."""
-
-    def is_loose(schema: Any) -> bool:
-        return isinstance(schema, dict) and any(
-            node.get("patternProperties")
-            or node.keys() & {"minProperties", "maxProperties"}
-            or len(node.get("required", ())) > BITS
-            or (notation.is_raw and node.keys() & {"pattern", "format"})
-            for _, node in subschemas(schema)
-        )
-
-    if plan.holds is True or is_loose(plan.masked | {"properties": {}}):
-        return replace(plan, holds=True)
-    members = plan.masked.get("properties", {})
-    held: dict[Step | None, Holds] = {key: True for key in members if is_loose(members[key])}
-    return replace(plan, holds={**(plan.holds or {}), **held} or False)
 
 
 def text_limits(schema: Schema) -> Iterator[str]:
@@ -102,7 +79,7 @@ class Values:
         """A definition, or for None any value."""
         if (name, is_outer) not in self._named:
             self._named[name, is_outer] = rule = self._rules.name()
-            schema = {"type": _TYPES} if name is None else self._definitions[name]
+            schema = {"type": list(TYPES)} if name is None else self._definitions[name]
             self._rules.lines.append(f"{rule}: {self.of(schema, is_outer=is_outer)}")
         return self._named[name, is_outer]
 
@@ -208,11 +185,11 @@ def _alternatives(node: Schema) -> list[Schema]:
     values = node.get("enum", ())
     if containers := [value for value in values if isinstance(value, dict | list)]:
         scalars = [value for value in values if not isinstance(value, dict | list)]
-        return [*map(_container, containers), *[{"enum": scalars}] * bool(scalars)]
+        return [*map(constant_schema, containers), *[{"enum": scalars}] * bool(scalars)]
     return list(node.get("anyOf", ()))
 
 
-def _container(value: dict[str, Any] | list[Any]) -> Schema:
+def constant_schema(value: dict[str, Any] | list[Any]) -> Schema:
     if isinstance(value, dict):
         members = {key: {"enum": [member]} for key, member in value.items()}
         closed = {"type": "object", "additionalProperties": False}

@@ -239,7 +239,19 @@ def test_only_what_may_start_a_call_is_held_back(bench):
 @pytest.mark.parametrize("count", [3, pytest.param(150, marks=pytest.mark.slow)])
 def test_the_mask_and_the_reader_agree_on_any_text(bench, family, count):
     form, rng = form_of(bench, family), random.Random(family)
-    parts = ["`", "``", "```", "~~~", "\n", "\n", " ", "a", "now", *FORMATS[family].all_markers]
+    parts = [
+        "`",
+        "``",
+        "```",
+        "~~~",
+        "\n",
+        "\n",
+        " ",
+        "a",
+        ".",
+        "now",
+        *FORMATS[family].all_markers,
+    ]
     parts += [bare(family, OSLO), bare(family, NOW, closed=False), FORMATS[family].write([OSLO])]
     for _ in range(count):
         text = "".join(rng.choices(parts, k=rng.randint(1, 8)))

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from constraints.schema.prospects import may_yet_match
+from constraints.schema.check import may_yet_match
 from constraints.specs import Output
 from tests import tiny
 from tests.forms import Bench, folded
