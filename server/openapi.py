@@ -34,6 +34,9 @@ class _Schemas(GenerateJsonSchema):
             properties[name] = {"description": "Accepted, and cannot change the reply."}
         for name, alias in kind.aliases.items():
             properties[name] = {"description": f"Another spelling of `{alias.path}`."}
+            if alias.path in described.get("required", ()):
+                described["required"].remove(alias.path)
+                described["anyOf"] = [{"required": [key]} for key in (alias.path, name)]
         for name, unbuilt in kind.unbuilt.items():
             note = f"Refused, unless it asks for nothing. {unbuilt.remedy}"
             properties[name] = {"description": note, "enum": [None, *unbuilt.neutral]}

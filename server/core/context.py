@@ -22,7 +22,14 @@ from engines.types import Advance, GenerationRequest, Watcher
 from server.core.limits import check_limits, check_size
 from server.core.records import Record
 from server.core.service import FOR_LARGE, LARGE_BYTES, Service
-from server.core.validation import Json, WireModel, fields_with, read_object, whole_characters
+from server.core.validation import (
+    Json,
+    Spellings,
+    WireModel,
+    fields_with,
+    read_object,
+    whole_characters,
+)
 
 T = TypeVar("T")
 Asked = TypeVar("Asked", bound=WireModel)
@@ -66,6 +73,7 @@ class RequestContext:
         """How its model runs."""
         self.load_seconds = 0.0
         self.dropped_messages: int | None = None
+        self.spellings = Spellings()
         self._ignored: list[str] = []
         self._body = b""
         self._has_submitted = False
@@ -82,18 +90,22 @@ class RequestContext:
         self._body, self.size = body, len(body)
 
     async def run(self, handler: Handler[T]) -> T:
-        answer = await handler(self)
+        try:
+            answer = await handler(self)
+        except RequestError as error:
+            self.spellings.respell(error)
+            raise
         self.record.note_ignored(self.ignored)
         return answer
 
-    async def parse(self, check: Callable[[Json], Asked]) -> Asked:
+    async def parse(self, check: Callable[[Json, Spellings], Asked]) -> Asked:
         def read() -> Asked:
             check_size(self._body, self.settings)
             data = read_object(body := whole_characters(self._body))
             check_limits(data, self.settings)
             if body != self._body:
                 self.ignore(fields_with("\ufffd", data))
-            asked = check(data)
+            asked = check(data, self.spellings)
             self.ignore(asked.unknown_fields())
             return asked
 
@@ -109,7 +121,7 @@ class RequestContext:
     @property
     def ignored(self) -> list[str]:
         """Escaped, since a caller may put any text in a name."""
-        names = islice(dict.fromkeys(self._ignored), _MOST_NAMES)
+        names = islice(dict.fromkeys(map(self.spellings.of, self._ignored)), _MOST_NAMES)
         return [quote(name[:_NAME_CHARACTERS], safe="[]$") or '""' for name in names]
 
     def require_admin(self) -> None:

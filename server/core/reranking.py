@@ -54,6 +54,8 @@ async def rerank(request: RequestContext, name: str, search: Search) -> Ranked:
 
 
 def _joined(search: Search, pairs: Pairs, context: int) -> tuple[list[EncoderText], list[int]]:
+    if context == search.pair_tokens and pairs.room <= 1:
+        raise invalid_value("truncate_prompt_tokens", "it leaves no room for a text. Raise it.")
     texts, cut = [], []
     for index, document in enumerate(search.documents):
         whole = pairs.document(document)
@@ -64,8 +66,8 @@ def _joined(search: Search, pairs: Pairs, context: int) -> tuple[list[EncoderTex
             message = (
                 f"This model's maximum context length is {context} tokens. However, the query and "
                 f"documents[{index}] have at least {context + excess}. Shorten {field}. To have it "
-                "cut, give 'max_tokens_per_doc', or set 'truncation' to 'auto' in the request or "
-                "in the model's entry in the server's config."
+                "cut, set 'truncation' to 'auto' in the request or in the model's entry in the "
+                "server's config."
             )
             raise RequestError("context_length_exceeded", message, field)
         texts.append(pairs.joined(read))

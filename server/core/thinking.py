@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from engines.errors import invalid_value
 from engines.prompts.conversation import EFFORTS, Effort, Thinking
-from server.core.validation import Count, Flag, Integer, WireModel
+from server.core.validation import Count, Flag, Integer, WireModel, contradiction
 
 Budget = Annotated[Integer, Field(ge=-1)]
 """-1 sets none."""
@@ -78,13 +77,16 @@ class ThinkingFields(WireModel):
         kwargs = self.chat_template_kwargs
         return [kwargs[name] for name in ("enable_thinking", "thinking") if name in kwargs]
 
-    def stated_thinking(self) -> Thinking | None:
-        think, options = self.think, self.thinking
-        levels = {
+    @property
+    def levels(self) -> dict[str, Any]:
+        return {
             "reasoning_effort": self.reasoning_effort,
             "reasoning.effort": self.reasoning.effort,
-            "think": think if isinstance(think, str) else None,
+            "think": self.think if isinstance(self.think, str) else None,
         }
+
+    def stated_thinking(self) -> Thinking | None:
+        think, options, levels = self.think, self.thinking, self.levels
         budgets = {
             "thinking.budget_tokens": options and options.budget_tokens,
             "reasoning.max_tokens": self.reasoning.max_tokens,
@@ -98,8 +100,8 @@ class ThinkingFields(WireModel):
             "reasoning.enabled": self.reasoning.enabled,
             "enable_thinking": self.enable_thinking,
         }
-        field, is_on = _agreed(switches)
-        (_, effort), (bound, budget) = _agreed(levels), _agreed(budgets)
+        field, is_on = agreed(switches)
+        (_, effort), (bound, budget) = agreed(levels), agreed(budgets)
         if field:
             return Thinking(field, effort, budget) if is_on else Thinking(field, "none")
         # A budget only bounds thinking, so it gives way to a template's switch.
@@ -108,9 +110,9 @@ class ThinkingFields(WireModel):
         return Thinking(bound, "none") if bound and not budget else None
 
 
-def _agreed(spellings: dict[str, Any]) -> tuple[str | None, Any]:
+def agreed(spellings: dict[str, Any]) -> tuple[str | None, Any]:
     stated = [(name, value) for name, value in spellings.items() if value is not None]
     for name, value in stated:
         if value != stated[0][1]:
-            raise invalid_value(name, f"it contradicts '{stated[0][0]}'. Remove one.")
+            raise contradiction(name, stated[0][0])
     return stated[0] if stated else (None, None)

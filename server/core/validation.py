@@ -3,10 +3,20 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 
 from engines.errors import RequestError, invalid_value
@@ -14,6 +24,9 @@ from engines.errors import RequestError, invalid_value
 _EMBEDDED_VALUES = 200_000
 _ESCAPES = re.compile(rb"(?:\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++|(\\u[dD][89a-fA-F]\w\w)")
 _SURROGATE = re.compile(rb"\\u[dD]")
+_UNSAID: tuple[Any, ...] = (None, "", [])
+_QUOTING = ("invalid_schema", "invalid_grammar")  # Their keywords are no fields.
+_NAMED_FIELD = re.compile(r"(?<=')[\w.]+(?=['\[])|\b\w+(?=\[\d)")
 
 Integer = Annotated[
     int, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)
@@ -48,6 +61,24 @@ class Alias:
     """None asks for nothing."""
 
 
+class Spellings(dict[str, str]):
+    """The caller's names for our fields. All else speaks only of ours."""
+
+    def of(self, field: str) -> str:
+        for own, alias in self.items():
+            field = re.sub(rf"^{re.escape(own)}(?![^.\[])", alias, field)
+        return field
+
+    def respell(self, error: RequestError) -> None:
+        error.field = error.field and self.of(error.field)
+        if error.code not in _QUOTING:
+            error.args = (_NAMED_FIELD.sub(lambda found: self.of(found[0]), str(error)),)
+
+
+def contradiction(field: str, other: str) -> RequestError:
+    return invalid_value(field, f"it contradicts '{other}'. Remove one.")
+
+
 def unbuilt_fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str, Unbuilt]:
     return dict.fromkeys(names.split(), Unbuilt(neutral, remedy))
 
@@ -76,8 +107,9 @@ class WireModel(BaseModel):
     """Only of a whole body."""
 
     @classmethod
-    def checked(cls, data: dict[str, Any]) -> Self:
-        data, spelled = dict(data), dict[str, str]()
+    def checked(cls, data: Json, spellings: Spellings | None = None) -> Self:
+        """Notes in `spellings` the aliases that stand alone for their fields."""
+        data, spellings = dict(data), Spellings() if spellings is None else spellings
         for name, alias in cls.aliases.items():
             if (given := data.pop(name, None)) is None or (value := alias.convert(given)) is None:
                 continue
@@ -87,14 +119,14 @@ class WireModel(BaseModel):
                 if not isinstance(inner := holder.get(group) or {}, dict):
                     raise invalid_value(group, "it must be a JSON object.")
                 holder[group] = holder = dict(inner)
-            if holder.get(key) not in (None, value):
-                other = spelled.get(alias.path, alias.path)
-                raise invalid_value(name, f"it contradicts '{other}'. Remove one.")
-            holder[key], spelled[alias.path] = value, name
+            if holder.get(key) in _UNSAID:
+                holder[key], spellings[alias.path] = value, name
+            elif value not in _UNSAID and not _mean_the_same(cls, alias.path, holder[key], value):
+                raise contradiction(name, alias.path)
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            raise _explain(error.errors(include_url=False)[0], spelled) from error
+            raise _explain(error.errors(include_url=False)[0]) from error
 
     @model_validator(mode="before")
     @classmethod
@@ -164,12 +196,21 @@ def fields_with(character: str, value: Any, path: str = "") -> Iterator[str]:
         yield path[1:]
 
 
-def _explain(error: ErrorDetails, spelled: Mapping[str, str]) -> RequestError:
+def _mean_the_same(model: Any, path: str, one: Any, other: Any) -> bool:
+    """As the field reads them, which may take a value in several forms."""
+    for name in path.split("."):
+        field = model.model_fields[name]
+        model = field.annotation
+    read = partial(TypeAdapter(field.rebuild_annotation()).validate_python, strict=True)
+    with suppress(ValidationError):
+        return bool(one == other or read(one) == read(other))
+    return False
+
+
+def _explain(error: ErrorDetails) -> RequestError:
     context = error.get("ctx", {})
     path = [*error["loc"], *context.get("place", ())]
     param = "".join(f"[{p}]" if isinstance(p, int) else f".{p[:100]}" for p in path).lstrip(".")
-    for own, alias in spelled.items():
-        param = re.sub(rf"^{re.escape(own)}\b", alias, param)
     match error["type"]:
         case "unsupported":
             return RequestError("unsupported_parameter", error["msg"], param)

@@ -150,3 +150,13 @@ def test_texts_are_documents_and_get_their_own_reply_at_their_own_path(server):
     assert cut.headers["x-tokenmill-ignored-fields"] == "texts[1]"
     assert rank(server, [LONG], truncate_prompt_tokens=30).json()["usage"]["total_tokens"] == 30
     assert refusal(rank(server, texts=["other"])) == (400, "invalid_value", "texts")
+
+
+def test_a_refusal_names_the_fields_that_were_sent(server):
+    long = rank(server, None, texts=["a", LONG], truncate=False)
+    assert refusal(long) == (400, "context_length_exceeded", "texts[1]")
+    assert "Shorten texts[1]. To have it cut, set 'truncate' to" in long.text
+    assert "documents" not in long.text
+    for model in ("marco", "Qwen3-Reranker"):
+        no_room = rank(server, model=model, truncate_prompt_tokens=2)
+        assert refusal(no_room) == (400, "invalid_value", "truncate_prompt_tokens")

@@ -6,7 +6,7 @@ import pytest
 
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tests.live import CHAT, SMOL, user
-from tests.server.dialects import DIALECTS, Ask, Ollama, answer, send
+from tests.server.dialects import DIALECTS, Anthropic, Ask, Chat, Ollama, Responses, answer, send
 from tests.server.test_refusals import refusal
 
 ASK = "Name a colour."
@@ -154,3 +154,77 @@ def test_a_limit_on_the_prompt_drops_turns_or_is_refused(smol):
     ):
         response = smol.post(messages=messages, **fields)
         assert refusal(response) == (400, "invalid_value", "truncate_prompt_tokens")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "fields"),
+    [
+        (Ollama, {"stop": "two", "options": {"stop": ["two"]}}),
+        (Ollama, {"stop": ["two"], "options": {"stop": "two"}}),
+        (Ollama, {"stop": "two", "options": {"stop": []}}),
+        (Anthropic, {"stop": "two", "stop_sequences": ["two"]}),
+        (Chat, {"stop": "two", "truncate": "auto", "truncation": True}),
+    ],
+)
+def test_two_spellings_agree_in_any_form(played, dialect, fields):
+    expected = answer(played, dialect, Ask([("user", "Count!")], stops=["two"]))
+    assert answer(played, dialect, Ask([("user", "Count!")]), **fields) == expected
+
+
+def held(schema):
+    return {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "fields", "words"),
+    [
+        (Ollama, held({"required": 1}), "response_format: The schema cannot"),
+        (
+            Ollama,
+            {"stop": "a", "options": {"stop": ["b"]}},
+            "'stop': it contradicts 'options.stop'",
+        ),
+        (Ollama, {"options": {}, "max_tokens": 1, "max_completion_tokens": 2}, "s 'max_tokens'"),
+        (Ollama, {"temperature": 9, "options": {}}, "Invalid 'temperature'"),
+        (Anthropic, {"stop": ["a" * 999]}, "Invalid 'stop[0]'"),
+        (Anthropic, {"output_format": {"type": "json_schema"}}, "'output_format.schema' is req"),
+        (Chat, {"truncate": False, "truncate_prompt_tokens": 9}, "contradicts 'truncate'"),
+        (
+            Anthropic,
+            {"reasoning_effort": "low", "output_config": {"effort": "max"}},
+            "'output_config.effort': it contradicts 'reasoning_effort'",
+        ),
+        (
+            Anthropic,
+            {"think": True, "output_config": {"effort": "none"}},
+            "'output_config.effort': it contradicts 'think'",
+        ),
+    ],
+)
+def test_a_refusal_names_what_was_sent(played, dialect, fields, words):
+    response = send(played, dialect, Ask([("user", "Count!")]), **fields)
+    assert response.status_code == 400 and words in dialect.complaint(response.json())
+
+
+def test_an_ignored_field_is_named_as_it_was_sent(played):
+    form = {"type": "json_schema", "schema": {"const": 1}, "odd": 1}
+    for dialect, fields, name in [
+        (Ollama, {"num_ctx": 10**7}, "num_ctx"),
+        (Anthropic, {"output_format": form}, "output_format.odd"),
+    ]:
+        response = send(played, dialect, Ask([("user", "Count!")]), **fields)
+        assert response.raise_for_status().headers[IGNORED_FIELDS_HEADER] == name
+
+
+@pytest.mark.parametrize(
+    ("dialect", "kind"), [(Chat, "file"), (Responses, "input_file"), (Anthropic, "document")]
+)
+def test_a_file_is_a_demand_unless_it_follows_a_result(played, dialect, kind):
+    file, note = ("user", [{"type": kind}]), ("system", "Be quick.")
+    loop = [("user", "Read it."), ("call", ("read", {})), ("result", "Attached.")]
+    for turns in ([file], [file, file], [note, file], [("user", "Here:"), file, note]):
+        offered = send(played, dialect, Ask([*loop, *turns], limit=1)).raise_for_status()
+        assert kind in offered.headers[IGNORED_FIELDS_HEADER]
+        for before in ([], [*loop, ("assistant", "Done.")]):
+            demanded = send(played, dialect, Ask([*before, *turns], limit=1))
+            assert demanded.status_code == 400 and f"'{kind}' is not supported" in demanded.text

@@ -20,19 +20,20 @@ from engines.prompts.conversation import (
 )
 from server.apis.anthropic.blocks import Content, Turn, parts_of, without_billing
 from server.core.decoding import Decoding
-from server.core.thinking import ThinkingFields
+from server.core.thinking import ThinkingFields, agreed
 from server.core.validation import (
     Alias,
     Flag,
     Many,
     Text,
     WireModel,
+    contradiction,
     invalid_at,
     missing,
     unbuilt_fields,
     unsupported,
 )
-from server.core.values import Amount, Filters, Schema, Stop, function_tool
+from server.core.values import Amount, Filters, Schema, Stop, function_tool, question_at
 
 _WORDING = Wording(
     {
@@ -115,7 +116,10 @@ class MessagesRequest(Filters, ThinkingFields):
             remedy="Remove it, or use /v1/chat/completions.",
         ),
     }
-    aliases = {"stop": Alias("stop_sequences", lambda s: [s] if isinstance(s, str) else s or None)}
+    aliases = {
+        "stop": Alias("stop_sequences", lambda stop: [stop] if isinstance(stop, str) else stop),
+        "output_format": Alias("output_config.format"),  # As the first beta had it.
+    }
 
     model: str | None = None
     messages: Annotated[list[Turn], Field(min_length=1, fail_fast=True)]
@@ -126,32 +130,22 @@ class MessagesRequest(Filters, ThinkingFields):
     tools: Many[AnthropicTool] = []
     tool_choice: MessagesToolChoice | None = None
     output_config: OutputConfig = Field(default_factory=OutputConfig)
-    output_format: OutputFormat | None = None
-    """The spelling of the first beta."""
 
     @field_validator("messages")
     @classmethod
     def _question_can_be_read(cls, turns: list[Turn]) -> list[Turn]:
-        """An answer that ignored its document would mislead. One beside a result is the tool's."""
-        spoken = [n for n, turn in enumerate(turns) if turn.role != "system"] or [0]
-        is_prefilled = len(spoken) > 1 and turns[spoken[-1]].role == "assistant"
-        at = spoken[-2 if is_prefilled else -1]
-        last = turns[at]
-        for index, block in enumerate(last.content if last.role == "user" else ()):
+        """An answer that ignored its document would mislead."""
+        roles = ["tool" if t.role == "user" and t.of_type("tool_result") else t.role for t in turns]
+        if (at := question_at(roles, may_prefill=True)) is None:
+            return turns
+        for index, block in enumerate(turns[at].content):
             place = at, "content", index
             if block.type == "text" and block.text is None:
                 raise missing(*place, "text")
-            if block.is_unreadable and not last.of_type("tool_result"):
+            if block.is_unreadable:
                 what = f"Content of type {block.type[:100]!r}"
                 raise unsupported(what, "Send text or images.", *place, "type")
         return turns
-
-    @model_validator(mode="after")
-    def _has_one_format(self) -> Self:
-        if self.output_format and self.output_config.format:
-            problem = "it is the older spelling of 'output_config.format', so send only one"
-            raise invalid_at(problem, "output_format")
-        return self
 
     @model_validator(mode="after")
     def _chosen_tool_is_offered(self) -> Self:
@@ -185,10 +179,11 @@ class MessagesRequest(Filters, ThinkingFields):
             for n, tool in enumerate(self.tools)
         ]
         choice = self.tool_choice.neutral() if self.tool_choice else tools.ToolChoice()
+        wanted = self.output_config.format
         return Conversation(
             [system, *said] if system.text else said,
             tools.ToolSet.of(sent, choice),
-            self._format(),
+            wanted and ReplyFormat("output_config.format", Output("json", wanted.body)),
             self._thinking(),
             continued_by,
             TemplateOptions(variables=self.chat_template_kwargs),
@@ -198,16 +193,11 @@ class MessagesRequest(Filters, ThinkingFields):
     def decoding(self) -> Decoding:
         return Decoding(self.sampling(), self.max_tokens, self.stop_sequences, "stop_sequences")
 
-    def _format(self) -> ReplyFormat | None:
-        stated = {
-            "output_config.format": self.output_config.format,
-            "output_format": self.output_format,
-        }
-        formats = (ReplyFormat(name, Output("json", f.body)) for name, f in stated.items() if f)
-        return next(formats, None)
-
     def _thinking(self) -> Thinking | None:
         """Off unless asked for: such a caller takes the first block for the answer."""
         if not (stated := self.stated_thinking()):
             return None if self.template_switches else Thinking("thinking", "none")
-        return replace(stated, effort=stated.effort or self.output_config.effort)
+        _, effort = agreed(self.levels | {"output_config.effort": self.output_config.effort})
+        if stated.is_on and effort == "none":
+            raise contradiction("output_config.effort", stated.field)
+        return replace(stated, effort=stated.effort or effort)

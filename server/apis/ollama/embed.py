@@ -30,7 +30,7 @@ class _Embedding(Named):
 
 
 class EmbedRequest(_Embedding):
-    aliases = {"prompt": Alias("input", lambda text: text or None)}
+    aliases = {"prompt": Alias("input")}
 
     input: Annotated[Many[str], BeforeValidator(_as_list, str | list[str])] = []
     dimensions: Amount = 0

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
-from pydantic import AliasChoices, Field
+from pydantic import Field
 
 from engines.gguf.files import GgufFiles
 from engines.loading.choice import Choice
@@ -15,23 +15,22 @@ from engines.registry.catalog import LATEST
 from engines.registry.entry import Entry
 from server.core.abilities import Abilities, abilities_of, modified_at, plan_all, planned
 from server.core.context import RequestContext
-from server.core.validation import Json, WireModel
+from server.core.validation import Alias, Json, Spellings, WireModel
 
 _NEVER = "2999-01-01T00:00:00+00:00"
 
 
 class OneModel(WireModel):
     harmless = frozenset({"verbose", "insecure"})
+    aliases = {"name": Alias("model")}
 
-    model: str = Field(validation_alias=AliasChoices("model", "name"), min_length=1)
+    model: str = Field(min_length=1)
 
     @classmethod
-    def checked(cls, data: Json) -> Self:
+    def checked(cls, data: Json, spellings: Spellings | None = None) -> Self:
         """Clients in Go send both spellings, and the other fields too, empty."""
         stated = {key: value for key, value in data.items() if value != ""}
-        return super().checked(
-            {k: v for k, v in stated.items() if k != "name" or "model" not in stated}
-        )
+        return super().checked(stated | {"name": None} if "model" in stated else stated, spellings)
 
 
 async def list_served(request: RequestContext) -> Json:

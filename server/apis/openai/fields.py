@@ -20,7 +20,7 @@ from server.apis.openai.output import OtherOutputs
 from server.core.context import RequestContext
 from server.core.decoding import Decoding
 from server.core.thinking import ThinkingFields
-from server.core.validation import Alias, Count, Integer, Many, WireModel, invalid_at
+from server.core.validation import Alias, Count, Integer, Many, WireModel, contradiction, invalid_at
 from server.core.values import Amount, Repetition, Samplers
 
 Bias = Annotated[float, Field(ge=-100, le=100)]
@@ -98,7 +98,7 @@ def _as_mode(given: Any) -> Any:
 
 
 class TruncationFields(WireModel):
-    aliases = {"truncate": Alias("truncation", _as_mode)}
+    aliases = {"truncate": Alias("truncation")}
 
     truncation: Annotated[
         TruncationMode | None, BeforeValidator(_as_mode, TruncationMode | bool)
@@ -109,9 +109,7 @@ class TruncationFields(WireModel):
     def _a_limit_turns_it_on(self) -> Self:
         if self.truncate_prompt_tokens:
             if self.truncation == "disabled":
-                raise invalid_at(
-                    "it contradicts 'truncation', so remove one", "truncate_prompt_tokens"
-                )
+                raise contradiction("truncate_prompt_tokens", "truncation")
             self.truncation = "auto"
         return self
 

@@ -1,8 +1,8 @@
 """/v1/rerank, as Cohere, Jina and llama-server have it. OpenAI has no such route."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from server.apis.openai.fields import TruncationFields
 from server.core.context import RequestContext
@@ -15,12 +15,8 @@ from server.core.validation import (
     Many,
     Shape,
     WireModel,
-    invalid_at,
-    missing,
     unbuilt_fields,
 )
-
-_LISTS = ("documents", "texts")
 
 
 class Document(WireModel):
@@ -37,20 +33,20 @@ TextOrDocument = Annotated[Document, BeforeValidator(_as_document, str | Documen
 
 
 class RerankRequest(TruncationFields):
-    model_config = ConfigDict(json_schema_extra={"anyOf": [{"required": [k]} for k in _LISTS]})
     harmless = frozenset({"user", "priority"})
     unbuilt = {
         **unbuilt_fields("rank_fields", [], ["text"], remedy="Put what is to be read in 'text'."),
         **unbuilt_fields("truncation_side truncation_direction", "right", "Right"),
         **unbuilt_fields("raw_scores return_embeddings", False),
     }
-    aliases = TruncationFields.aliases | {"return_text": Alias("return_documents")}
+    aliases = TruncationFields.aliases | {
+        "texts": Alias("documents"),  # As Text Embeddings Inference has these two.
+        "return_text": Alias("return_documents"),
+    }
 
     model: str | None = None
     query: TextOrDocument
-    documents: Many[TextOrDocument] = []
-    texts: Many[str] = []
-    """As Text Embeddings Inference has them."""
+    documents: Many[TextOrDocument]
     top_n: Annotated[Integer, Field(ge=0)] = Field(
         0, validation_alias=AliasChoices("top_n", "top_k")
     )
@@ -59,15 +55,6 @@ class RerankRequest(TruncationFields):
     """A bound, which reading one chunk keeps."""
     max_tokens_per_doc: Count | None = None
     instruction: str | None = None
-
-    @model_validator(mode="after")
-    def _has_one_list(self) -> Self:
-        stated = self.model_fields_set.intersection(_LISTS)
-        if not stated:
-            raise missing("documents")
-        if len(stated) > 1 and self.texts != [document.text for document in self.documents]:
-            raise invalid_at("it contradicts 'documents', so remove one", "texts")
-        return self
 
 
 class _Text(Shape):
@@ -106,8 +93,8 @@ async def rank_documents(request: RequestContext) -> Json:
 
 async def rank_texts(request: RequestContext) -> Json | list[Json]:
     """At its own path, Text Embeddings Inference's clients get its own reply."""
-    body = await _ranked(request, asked := await request.parse(RerankRequest.checked))
-    if "documents" in asked.model_fields_set:
+    body = await _ranked(request, await request.parse(RerankRequest.checked))
+    if "documents" not in request.spellings:
         return body
     request.ignore(f"texts[{n}]" for n in body.get("truncated_inputs", ()))
     return [
@@ -121,7 +108,7 @@ async def _ranked(request: RequestContext, asked: RerankRequest) -> Json:
     is_bounded = asked.max_tokens_per_doc or asked.max_chunks_per_doc
     own = "auto" if is_bounded else request.registry.entry(name).spec.truncation
     may_cut = (asked.truncation or own) == "auto"
-    texts = [document.text for document in asked.documents] or asked.texts
+    texts = [document.text for document in asked.documents]
     search = Search(
         asked.query.text,
         texts,

@@ -10,7 +10,7 @@ from server.apis.openai import unbuilt
 from server.apis.openai.chat.request import PromptFields
 from server.core.context import RequestContext
 from server.core.start import count, dropped
-from server.core.validation import Integer, Json, Many, Unbuilt, WireModel
+from server.core.validation import Integer, Json, Many, Spellings, Unbuilt, WireModel
 from tokenizers_ext.token_bytes import display
 
 
@@ -62,15 +62,15 @@ async def detokenize(request: RequestContext) -> Json:
     return {"prompt": await request.off_loop(_decoded, asked, text)}
 
 
-def _parse_tokenize(data: Json) -> TokenizeText | TokenizeChat:
+def _parse_tokenize(data: Json, spellings: Spellings) -> TokenizeText | TokenizeChat:
     match data.get("prompt"), data.get("messages"), data.get("content"):
         case None, None, None:
             message = "'prompt' or 'messages' is required."
             raise RequestError("missing_required_parameter", message, "prompt")
         case _, None, _:
-            return TokenizeText.checked(data)
+            return TokenizeText.checked(data, spellings)
         case None, _, _:
-            return TokenizeChat.checked(data)
+            return TokenizeChat.checked(data, spellings)
     raise invalid_value("prompt", "send either it or 'messages', not both.")
 
 

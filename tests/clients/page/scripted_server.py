@@ -29,10 +29,10 @@ def save_models():
 def note_requests():
     checked = ChatRequest.checked
 
-    def noted(body):
+    def noted(body, spellings):
         with (FOLDER / "requests.jsonl").open("a") as file:
             print(json.dumps(body), file=file)
-        return checked(body)
+        return checked(body, spellings)
 
     ChatRequest.checked = noted
 

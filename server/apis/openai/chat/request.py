@@ -15,7 +15,7 @@ from server.apis.openai.output import OutputFields
 from server.apis.openai.parts import Content, images_in, refuse_unreadable
 from server.core.decoding import Decoding
 from server.core.validation import Many, WireModel, invalid_at
-from server.core.values import Amount, Function
+from server.core.values import Amount, Function, question_at
 
 
 class Named(WireModel):
@@ -68,13 +68,12 @@ class PromptFields(Prompting, OutputFields):
         parallel = self.parallel_tool_calls and not self.functions
         return ToolChoice("tool_choice", self.tool_choice.mode, self.tool_choice.names, parallel)
 
-    @field_validator("messages")
-    @classmethod
-    def _question_can_be_read(cls, messages: list[ChatMessage]) -> list[ChatMessage]:
-        # Agents put a tool's file in a user's message, straight after the result.
-        if messages[-1].role == "user" and not any(m.is_result for m in messages[-2:]):
-            refuse_unreadable(messages[-1].content, len(messages) - 1, "content")
-        return messages
+    @model_validator(mode="after")
+    def _question_can_be_read(self) -> Self:
+        roles = ["tool" if message.is_result else message.role for message in self.messages]
+        if (at := question_at(roles, may_prefill=self.continue_final_message)) is not None:
+            refuse_unreadable(self.messages[at].content, "messages", at, "content")
+        return self
 
     @field_validator("add_generation_prompt")
     @classmethod

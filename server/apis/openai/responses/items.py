@@ -73,6 +73,12 @@ class Item(WireModel):
             raise ValueError("an item of type 'message' must have it")
         return role
 
+    @property
+    def speaker(self) -> str | None:
+        if self.type in ("reasoning", REFERENCE, *_CALLS):
+            return "assistant"
+        return "tool" if self.type in RESULTS else self.role
+
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         if self.type not in _FIELDS:
             yield prefix + self.type[:100]

@@ -18,7 +18,7 @@ from engines.prompts.tools import ToolSet
 from server.apis.openai import unbuilt
 from server.apis.openai.fields import WORDING, Prompting, SamplingFields, TokenLimit, smallest_limit
 from server.apis.openai.parts import refuse_unreadable
-from server.apis.openai.responses.items import RESULTS, Item
+from server.apis.openai.responses.items import Item
 from server.apis.openai.responses.tools import (
     Offered,
     ResponseTool,
@@ -28,7 +28,7 @@ from server.apis.openai.responses.tools import (
 )
 from server.core.decoding import Decoding
 from server.core.validation import Json, Many, Unbuilt, WireModel, missing
-from server.core.values import Amount, Schema
+from server.core.values import Amount, Schema, question_at
 
 LOGPROBS = "message.output_text.logprobs"
 # OpenAI's limits on metadata, which is stored.
@@ -93,8 +93,8 @@ class ResponseRequest(SamplingFields, Prompting):
     @field_validator("input")
     @classmethod
     def _question_can_be_read(cls, items: list[Item]) -> list[Item]:
-        if items and items[-1].role == "user" and not any(i.type in RESULTS for i in items[-2:]):
-            refuse_unreadable(items[-1].content, len(items) - 1, "content")
+        if (at := question_at([item.speaker for item in items])) is not None:
+            refuse_unreadable(items[at].content, at, "content")
         return items
 
     def offered(self, history: Sequence[Message]) -> list[Offered]:
