@@ -12,7 +12,7 @@ from engines.generation.sampling import log_softmax
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from engines.types import STEP_TOKENS, Logits, Span
-from server.check.texts import TEXTS
+from server.check.subject import TEXTS
 
 LONG_TOKENS, LAST_TOKENS = 6000, 500
 

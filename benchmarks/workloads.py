@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 from benchmarks.client import Client, Timing
-from server.check.texts import TEXTS
+from server.check.subject import TEXTS
 
 Figures = dict[str, float]
 

@@ -14,8 +14,8 @@ from engines.registry.registry import Registry
 from server.core.context import Answer, RequestContext
 from server.core.reply import once_begun
 from server.core.validation import Json, Shape, WireModel
-from server.http.dialect import get, post
-from server.http.wire import CHUNKS
+from server.http.dialect import ADMIN_ONLY, get, post
+from server.http.wire import chunks
 
 _STARTED = int(time.time())
 
@@ -71,15 +71,13 @@ async def _retrieve(request: RequestContext, name: str) -> Json:
     return await _list(request)
 
 
-async def _unload(request: RequestContext) -> Json:
-    asked = await request.parse(ModelRequest.checked)
+async def _unload(request: RequestContext, asked: ModelRequest) -> Json:
     entry = request.registry.entry(asked.model)
     await request.registry.unload(asked.model)
     return _describe(asked.model, entry)
 
 
-async def _load(request: RequestContext) -> Answer:
-    asked = await request.parse(ModelRequest.checked)
+async def _load(request: RequestContext, asked: ModelRequest) -> Answer:
     return await once_begun(_load_events(asked.model, request.registry))
 
 
@@ -139,19 +137,13 @@ async def _metrics(request: RequestContext) -> bytes:
 
 
 OPERATIONS = (
-    get("/v1/models", "The served models", _list, reply=Models),
-    get("/v1/models/{name:path}", "One model", _retrieve, reply=Model),
+    get("/v1/models", "The served models", _list, Models),
+    get("/v1/models/{name:path}", "One model", _retrieve, Model),
     post(
-        "/v1/models/load",
-        "Load a model",
-        _load,
-        ModelRequest,
-        event=Progress | Model,
-        framing=CHUNKS,
-        needs_admin=True,
+        "/v1/models/load", "Load a model", _load, None, chunks(Progress | Model), guard=ADMIN_ONLY
     ),
-    post("/v1/models/unload", "Unload a model", _unload, ModelRequest, Model, needs_admin=True),
-    get("/health", "Whether the process answers", _health, reply=Status, takes_head=True),
-    get("/ready", "Whether it should be sent work", _ready, reply=Status, takes_head=True),
+    post("/v1/models/unload", "Unload a model", _unload, Model, guard=ADMIN_ONLY),
+    get("/health", "Whether the process answers", _health, Status, takes_head=True),
+    get("/ready", "Whether it should be sent work", _ready, Status, takes_head=True),
     get("/metrics", "In Prometheus's text format", _metrics, text_type=CONTENT_TYPE_PLAIN_0_0_4),
 )

@@ -2,7 +2,6 @@ from fastapi import FastAPI
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from engines.loading.memory import Memory
 from engines.registry.registry import Registry
 from server import page
 from server.config.specs import Config
@@ -20,8 +19,7 @@ _PATHS = {*page.FILES, _OPENAPI, *(o.path for d in DIALECTS for o in d.operation
 
 
 def open_registry(config: Config) -> Registry:
-    settings = config.settings
-    registry = Registry(config.catalog(), Memory(settings.max_memory, settings.kv_cache_memory))
+    registry = Registry(config.catalog(), config.memory())
     registry.check_names()
     return registry
 

@@ -1,7 +1,9 @@
-"""The commands and flags of `tokenmill`."""
+"""The commands and flags of `tokenmill`, and how a command line is read."""
 
 import argparse
 import math
+import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,13 @@ _MODEL = (
     "a Hugging Face id, a folder, a GGUF file, or a name from Ollama or the config; add '|dtype' "
     "for a variant"
 )
+_KEY_FLAGS = ("--api-key", "--admin-key")
+ONE_KEY_A_FLAG = (
+    "What follows the key is no model that is known here, and is not shown in case it is a key. "
+    "Repeat the flag for each key, or name the model before the flags."
+)
+_FLAG, _FLAG_WITH_VALUE = re.compile(r"-\S+"), re.compile(r"--[a-z][\w-]*=")
+_PLAIN = "\0"  # No word of a command line can hold it.
 
 
 class _Version(argparse.Action):
@@ -70,13 +79,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_run_arguments(run)
     serve = add("serve", "serve models over HTTP", *SETTINGS)
     for kind, use in [("api", "any route"), ("admin", "loading and unloading")]:
-        serve.add_argument(
-            f"--{kind}-key",
-            dest=f"{kind}_keys",
-            action="append",
-            metavar="KEY",
-            help=f"a key for {use}; may be repeated",
-        )
+        _add_key_flag(serve, kind, f"a key for {use}; may be repeated")
     pull = add("pull", "download and convert models, and serve them", "engine", "dtype", "device")
     pull.add_argument("--revision", help="a branch, tag or commit (default: main)")
     models = add(
@@ -98,13 +101,8 @@ def make_parser() -> argparse.ArgumentParser:
     chat = add("chat", "chat with a running server", "host", "port")
     chat.add_argument("model", nargs="?", metavar="MODEL", help="default: the first one served")
     for command in (run, remove, ps, stop, chat):
-        command.add_argument(
-            "--api-key",
-            dest="api_keys",
-            action="append",
-            metavar="KEY",
-            help="for the server (default: a configured one, if the server is your own)",
-        )
+        use = "for the server (default: a configured one, if the server is your own)"
+        _add_key_flag(command, "api", use)
     for command in (run, ps, stop, chat):
         command.add_argument("--url", help="the server, in place of its host and port")
     for command in (run, chat):
@@ -131,6 +129,11 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_key_flag(command: argparse.ArgumentParser, kind: str, use: str) -> None:
+    flag, setting = f"--{kind}-key", f"{kind}_keys"
+    command.add_argument(flag, dest=setting, action="append", metavar="KEY", help=use)
+
+
 def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     run.add_argument("model", metavar="MODEL", help=_MODEL)
     run.add_argument(
@@ -153,3 +156,39 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     run.add_argument("--temperature", type=number, metavar="T", help="default: the model's own")
     run.add_argument("--seed", type=int, metavar="N", help="the same one gives the same reply")
     run.add_argument("--local", action="store_true", help="in this process, even if a server runs")
+
+
+def parse(words: list[str]) -> dict[str, Any]:
+    """A prompt's words may stand on either side of flags. After `--`, none is a flag."""
+    if words[:1] == ["run"] and "--" in words:
+        end = words.index("--")
+        words = [*words[:end], *(_PLAIN + word for word in words[end + 1 :])]
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    parser = make_parser()
+    parsed, extra = parser.parse_known_args(words)
+    arguments = vars(parsed)
+    if "prompt" in arguments:
+        prompt = [*arguments["prompt"], *extra]
+        arguments["model"], *arguments["prompt"] = (
+            word.removeprefix(_PLAIN) for word in (arguments["model"], *prompt)
+        )
+        # argparse takes a mistyped flag for a word if its value has a space.
+        extra = [*filter(_FLAG.fullmatch, extra)] or [*filter(_FLAG_WITH_VALUE.match, prompt)]
+    if extra:
+        may_hold_key = words_after_keys(words) & {*extra}
+        parser.error(
+            ONE_KEY_A_FLAG if may_hold_key else f"unrecognized arguments: {' '.join(extra)}"
+        )
+    return arguments
+
+
+def words_after_keys(words: list[str]) -> set[str]:
+    """Each is a model's name or a second key, and so must not be shown until that is known."""
+    found, follows_key = set(), False
+    for before, word in pairwise(["", *words]):
+        if word.startswith("-"):
+            follows_key = word.partition("=")[0] in _KEY_FLAGS
+        elif follows_key and before not in _KEY_FLAGS:
+            found.add(word)
+    return found

@@ -11,10 +11,9 @@ from contextlib import suppress
 from typing import NoReturn
 
 from engines.system import console
-from server.arguments import HOW_IT_RUNS, SETTINGS
+from server.arguments import HOW_IT_RUNS, ONE_KEY_A_FLAG, SETTINGS, parse, words_after_keys
 from server.monitoring import logs
 from server.terminal.output import harmless
-from server.words import ONE_KEY_A_FLAG, parse, words_after_keys
 
 _BROKEN_PIPE = 141
 

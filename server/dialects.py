@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from server import admin
 from server.apis.anthropic.dialect import ANTHROPIC
-from server.apis.llama import LLAMA
+from server.apis.llama.dialect import LLAMA
 from server.apis.ollama.dialect import OLLAMA
 from server.apis.openai.dialect import OPENAI
 

@@ -49,10 +49,10 @@ def document() -> Json:
     routes = defaultdict[tuple[str, str], list[tuple[Dialect, Operation]]](list)
     for dialect in reversed(DIALECTS):
         for operation in dialect.operations:
-            parts += filter(None, (operation.body, operation.reply, operation.event))
-            routes[operation.path.replace(":path", ""), operation.method].append(
-                (dialect, operation)
-            )
+            event = operation.framing and operation.framing.event
+            parts += filter(None, (operation.body, operation.reply, event))
+            route = operation.path.replace(":path", ""), operation.method
+            routes[route].append((dialect, operation))
     found, shared = TypeAdapter.json_schemas(
         [(kind, "validation", TypeAdapter(kind)) for kind in dict.fromkeys(parts)],
         ref_template="#/components/schemas/{model}",
@@ -89,13 +89,13 @@ def _describe(path: str, variants: Sequence[tuple[Dialect, Operation]], schemas:
         return {"application/json": {"schema": _any_of(kinds, schemas)}} if any(kinds) else {}
 
     content = as_json(*(own.reply for _, own in variants))
-    if operation.event:
-        event = _any_of([operation.event, dialect.error_shape], schemas)
-        if operation.framing.has_comments:
+    if framing := operation.framing:
+        event = _any_of([framing.event or operation.reply, dialect.error_shape], schemas)
+        if framing.has_comments:
             data = [{"contentMediaType": "application/json", "contentSchema": event}]
-            closing = [{"const": "[DONE]"}] * bool(operation.framing.closing)
+            closing = [{"const": "[DONE]"}] * bool(framing.closing)
             event = {"properties": {"data": {"anyOf": [*data, *closing]}}}
-        content[operation.framing.media_type] = {"schema": event}
+        content[framing.media_type] = {"schema": event}
     errors = as_json(*(own.error_shape for own, _ in variants))
     described: Json = {
         "summary": operation.summary,

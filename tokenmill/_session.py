@@ -23,8 +23,7 @@ from engines.errors import (
     as_request_error,
 )
 from server.apis.openai.chat.completion import complete_chat
-from server.apis.openai.embeddings import read_and_embed
-from server.apis.openai.rerank import rank_documents
+from server.apis.openai.search import embed_input, rank_documents
 from server.client.bodies import encoded, held_to, image_part, system_messages, user_message
 from server.client.local import LocalClient, raised
 from server.config.load import load_config
@@ -91,7 +90,7 @@ class Session:
 
     def vectors(self, texts: list[str], truncation: str | None) -> NDArray[np.float32]:
         body = {"input": texts or ["."]}  # None has a width too.
-        _, embedded = self._call(read_and_embed, body, truncation)
+        embedded = self._call(embed_input, body, truncation)
         _warn_of_cuts(embedded.cut)
         return np.array(embedded.vectors[: len(texts)], np.float32)
 
@@ -111,7 +110,7 @@ class Session:
         with _as_error():
             write = self._writer(options, form)
             requests = ((n, complete_chat, encoded(write(p))) for n, p in enumerate(prompts))
-            with closing(self.client.crowd(requests)) as answers:
+            with closing(self.client.call_many(requests)) as answers:
                 for index, request, answer in answers:
                     with _as_error(index if numbered else None):
                         completion = raised(answer)

@@ -10,8 +10,7 @@ from engines.loading.memory import Memory
 from engines.types import STEP_TOKENS, Encoder, Logits
 from server.check import measures
 from server.check.search import encoder_summary, pooled, served_results
-from server.check.subject import Subject
-from server.check.texts import Texts
+from server.check.subject import Subject, Texts
 from server.report import Row, SkippedError, checked, or_skipped
 
 # Whatever the dtype. The trial at a first load keeps a sound model well below these.

@@ -8,8 +8,7 @@ from engines.embedding.pairs import Pairs
 from engines.gguf.files import GgufFiles
 from server.apis.openai.tokens import detokenize
 from server.check.search import QUERY
-from server.check.subject import Subject
-from server.check.texts import Texts
+from server.check.subject import Subject, Texts
 from server.client.bodies import system_messages, user_message
 from server.core.validation import Json
 from server.report import FaultError, Row, SkippedError, checked, or_skipped

@@ -8,8 +8,7 @@ import numpy as np
 from engines.embedding.embedder import Embedder
 from engines.embedding.pairs import Pairs
 from engines.types import Encoder, EncoderText
-from server.apis.openai.embeddings import create_embeddings
-from server.apis.openai.rerank import rank_documents
+from server.apis.openai.search import create_embeddings, rank_documents
 from server.check.measures import Bounds, Floats, bounds_of, cosine_summary, cosines, logit_summary
 from server.check.subject import Subject
 from server.report import FaultError, Row, checked

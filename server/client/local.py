@@ -17,12 +17,12 @@ from typing import Any, Self, TypeVar
 
 from engines.errors import EngineError, RequestError, as_request_error
 from engines.loading.choice import Choice
-from engines.loading.memory import Memory
 from engines.prompts.text import ModelText
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.system.memory import return_freed_memory
 from server.apis.openai.chat.completion import complete_chat
+from server.apis.openai.chat.request import ChatRequest
 from server.client.bodies import OnLoss, encoded
 from server.config.specs import Config
 from server.core.abilities import planned
@@ -54,10 +54,9 @@ class LocalClient:
     def __init__(self, config: Config, model: str | None = None) -> None:
         """It serves only `model`, if one is named."""
         config = _unguarded(config)
-        settings = config.settings
         self.catalog = config.catalog() if model is None else Catalog([config.as_served(model)])
-        memory = Memory(settings.max_memory, settings.kv_cache_memory)
-        if not settings.kv_cache_memory:
+        memory = config.memory()
+        if not config.settings.kv_cache_memory:
             memory.host.cache.most_idle = _MOST_IDLE_BYTES
         self._registry = Registry(self.catalog, memory)
         if model:
@@ -98,7 +97,7 @@ class LocalClient:
         _, future = self._start(handler, encoded(body))
         return raised(_wait(future))
 
-    def crowd(
+    def call_many(
         self, calls: Iterable[tuple[Tag, Handler[T], bytes]]
     ) -> Generator[tuple[Tag, RequestContext, T | RequestError]]:
         """Runs many at once, and yields each one's answer or refusal as it ends."""
@@ -123,8 +122,8 @@ class LocalClient:
     def stream_chat(self, body: Json, on_loss: OnLoss) -> Generator[Json]:
         items = SimpleQueue[Json | str | None]()
 
-        async def relay(request: RequestContext) -> None:
-            chunks = await complete_chat(request)
+        async def relay(request: RequestContext, asked: ChatRequest) -> None:
+            chunks = await complete_chat(request, asked)
             assert not isinstance(chunks, dict | list)
             if request.ignored:
                 items.put(", ".join(request.ignored))

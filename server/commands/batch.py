@@ -16,8 +16,7 @@ from engines.loading.choice import Choice
 from engines.registry.catalog import Catalog
 from engines.system.memory import use_one_heap
 from server.apis.openai.dialect import OPENAI
-from server.batch.requests import Line, Requests
-from server.batch.results import Results, Run, open_results
+from server.batch import Line, Requests, Results, Run, open_results
 from server.client.local import LocalClient
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -127,8 +126,8 @@ class _Batch:
         again: list[Line] = []
         while True:
             before, first = self._results.count, iter(again)
-            for line, request, answer in self._client.crowd(self._to_send(chain(first, lines))):
-                self._record(line, request, answer)
+            for ended in self._client.call_many(self._to_send(chain(first, lines))):
+                self._record(*ended)
             if not self._put_off:
                 break
             if self._results.count == before:

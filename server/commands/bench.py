@@ -8,7 +8,6 @@ import psutil
 
 from engines.loading.candidates import NATIVE
 from engines.loading.failures import explained
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
 from engines.loading.sizing import megabytes
 from engines.native.limits import bytes_a_second, products_a_second
@@ -31,7 +30,7 @@ def run(config: Config, model: str | None) -> None:
             f"Use one of: {', '.join(NATIVE.dtypes)}."
         )
     spec = replace(spec, engine="native", device="cpu", draft=None)
-    memory = Memory(config.settings.max_memory, config.settings.kv_cache_memory)
+    memory = config.memory()
     with explained(spec.name, "time"):
         choice, open_runner = prepare_model(spec, memory)
         runner = open_runner(choice.sizing.context)

@@ -17,8 +17,7 @@ from server.check.accuracy import against_transformers, loss_rows
 from server.check.prompts import template_rows, token_rows
 from server.check.replies import reply_rows
 from server.check.search import search_rows
-from server.check.subject import Subject
-from server.check.texts import Texts
+from server.check.subject import Subject, Texts
 from server.client.local import LocalClient
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -54,7 +53,7 @@ def report(config: Config, model: str, sample: Texts) -> list[Row]:
 
 
 def _findings(config: Config, model: str, sample: Texts) -> Iterator[Row]:
-    memory = Memory(config.settings.max_memory, config.settings.kv_cache_memory)
+    memory = config.memory()
     with LocalClient(config, model) as client:
         try:
             with _warnings() as warnings:

@@ -5,7 +5,6 @@ import logging
 from engines.errors import EngineError
 from engines.loading.choice import Choice, choose
 from engines.loading.failures import explained
-from engines.loading.memory import Memory
 from engines.loading.sizing import megabytes
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -17,7 +16,7 @@ _HEADINGS = ["NAME", "ENGINE", "DTYPE", "SIZE", "DOWNLOADED", "CONTEXT", "MEMORY
 
 
 def run(config: Config) -> None:
-    memory = Memory(config.settings.max_memory, config.settings.kv_cache_memory)
+    memory = config.memory()
     specs = config.models if config.named else config.catalog().all().values()
     rows, notes = [_HEADINGS], []
     for name, spec in {spec.name: spec for spec in specs}.items():

@@ -3,14 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from engines.loading.memory import Memory
 from server.config.problems import ConfigError
 from server.config.specs import Config
 from server.storage import pull
 
 
 def run(config: Config, revision: str | None) -> None:
-    memory = Memory(config.settings.max_memory, config.settings.kv_cache_memory)
+    memory = config.memory()
     for spec in config.models:
         if revision and isinstance(spec.source, Path):
             raise ConfigError(f"{spec.name} is a folder, so it has no revisions. Drop --revision.")

@@ -13,7 +13,6 @@ from urllib.parse import quote
 from engines.errors import RequestError
 from engines.files import pulled
 from engines.files.sources import is_hub_name
-from engines.loading.memory import Memory
 from engines.options import ModelSpec
 from engines.registry.catalog import ANY_NAME, Catalog
 from engines.system.memory import use_one_heap
@@ -127,7 +126,7 @@ def _on_server(server: Server, config: Config, name: str) -> str | None:
     if _is_new(config, spec):
         from server.storage import pull
 
-        pull(spec, Memory(config.settings.max_memory, config.settings.kv_cache_memory))
+        pull(spec, config.memory())
         return _served_as(server, spec.name)  # It has it now, unless its cache_dir is another.
     return None
 

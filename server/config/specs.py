@@ -12,6 +12,7 @@ from typing import Any
 from engines.errors import NoSuchSourceError
 from engines.files import hub, pulled
 from engines.files.sources import in_ollama
+from engines.loading.memory import Memory
 from engines.names import did_you_mean, meant_by
 from engines.options import ModelSpec, PrefixFolder, split_variant
 from engines.registry.catalog import Catalog
@@ -44,6 +45,9 @@ class Config:
     def catalog(self) -> Catalog:
         read = lru_cache(1)(lambda _stamp: tuple(self.pulled_models()))
         return Catalog(self.models, lambda: read(pulled.stamp(self.cache_dir)))
+
+    def memory(self) -> Memory:
+        return Memory(self.settings.max_memory, self.settings.kv_cache_memory)
 
     def pulled_models(self) -> list[ModelSpec]:
         return [self._as_pulled(record) for record in pulled.records(self.cache_dir)]

@@ -1,16 +1,21 @@
-"""One request, from its body to its end: what it leases and follows, and what it has lost."""
+"""One request, from its body to its end: what it leases and follows, has lost, and logs."""
 
 import asyncio
+import inspect
+import logging
+import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from itertools import islice
-from typing import Any, Self, TypeVar
+from functools import lru_cache
+from itertools import count, islice
+from typing import Any, Self, TypeVar, get_args
 from urllib.parse import quote
 
 from engines.embedding.embedder import Embedder
-from engines.errors import RequestError, WrongTaskError
+from engines.errors import RequestError, UnknownModelError, WrongTaskError
 from engines.generation.stream import DeltaStream
 from engines.loading.choice import Choice
 from engines.loading.model import LoadedModel
@@ -20,7 +25,6 @@ from engines.system.memory import trim_heap
 from engines.system.threads import SharedThreads
 from engines.types import Advance, GenerationRequest, Watcher
 from server.core.limits import check_limits, check_size
-from server.core.records import Record
 from server.core.service import FOR_LARGE, LARGE_BYTES, Service
 from server.core.validation import (
     Json,
@@ -31,27 +35,33 @@ from server.core.validation import (
     whole_characters,
 )
 
+logger = logging.getLogger("tokenmill")
+
 T = TypeVar("T")
-Asked = TypeVar("Asked", bound=WireModel)
 Answer = Json | list[Json] | AsyncIterator[Json]
 """What a handler returns: a whole reply, or a stream's events."""
-Handler = Callable[["RequestContext"], Awaitable[T]]
+Handler = Callable[["RequestContext", Any], Awaitable[T]]
+"""It also takes the body, which is read as the `WireModel` that its parameter `asked` names.
+
+In a union, the members' `chosen_by` says which of them a body is.
+"""
 
 _HUGE_BYTES = 2**20
 _MOST_NAMES, _NAME_CHARACTERS = 500, 300
 # These wait for seconds on a slow schema, which must not keep plain requests waiting too.
 _COMPILING = SharedThreads(32, "compile")
-_IS = {"generation": "writes text", "embedding": "is an embedding model", "rerank": "is a reranker"}
-_IS_NOT = {
-    "generation": "writes no text",
-    "embedding": "is no embedding model",
-    "rerank": "is no reranker",
+# What a model for each task is, what any other is not, and their plural.
+_WORDS = {
+    "generation": ("writes text", "writes no text", "models that write"),
+    "embedding": ("is an embedding model", "is no embedding model", "embedding models"),
+    "rerank": ("is a reranker", "is no reranker", "rerankers"),
 }
-_KINDS = {"generation": "models that write", "embedding": "embedding models", "rerank": "rerankers"}
 _EXAMPLES = {
     "embedding": "sentence-transformers/all-MiniLM-L6-v2",
     "rerank": "cross-encoder/ms-marco-MiniLM-L6-v2",
 }
+_INDEX = re.compile(r"(?<=messages\[)\d+|(?<=input\[)\d+")
+_PLAIN_NAME = re.compile(r"[\w./|:$\[\]-]{1,200}", re.ASCII)
 
 
 class RequestContext:
@@ -60,7 +70,7 @@ class RequestContext:
     def __init__(self, service: Service, id_: str | None = None) -> None:
         self.service, self.registry, self.config = service, service.registry, service.config
         self.settings = self.config.settings
-        self.record = Record(id_, service.metrics)
+        self.record = Record(id_, service)
         self.cleanup = AsyncExitStack()
         self.owner, self.is_admin = "", False
         """The owner tells API keys apart, and is no key."""
@@ -91,21 +101,22 @@ class RequestContext:
 
     async def run(self, handler: Handler[T]) -> T:
         try:
-            answer = await handler(self)
+            answer = await handler(self, await self._parse(body_of(handler)))
         except RequestError as error:
             self.spellings.respell(error)
             raise
         self.record.note_ignored(self.ignored)
         return answer
 
-    async def parse(self, check: Callable[[Json, Spellings], Asked]) -> Asked:
-        def read() -> Asked:
+    async def _parse(self, kind: Any) -> WireModel:
+        def read() -> WireModel:
             check_size(self._body, self.settings)
             data = read_object(body := whole_characters(self._body))
             check_limits(data, self.settings)
             if body != self._body:
                 self.ignore(fields_with("\ufffd", data))
-            asked = check(data, self.spellings)
+            own = get_args(kind)[0].chosen_by(data) if get_args(kind) else kind
+            asked: WireModel = own.checked(data, self.spellings)
             self.ignore(asked.unknown_fields())
             return asked
 
@@ -172,13 +183,86 @@ class RequestContext:
         return stream
 
 
+def body_of(handler: Callable[..., Any]) -> Any:
+    return inspect.get_annotations(handler).get("asked")
+
+
 async def _wrong_task(registry: Registry, name: str, own: Task, wanted: Task) -> WrongTaskError:
     if registry.is_stand_in(name):
         served = registry.entry(name).spec.name
         name = f'{name!r} is not served, so it fell to {served} through the alias "*". {served}'
-    problem = f"{name} {_IS[own]}, and {_IS_NOT[wanted]}."
+    (it_is, _, _), (_, is_not, kinds) = _WORDS[own], _WORDS[wanted]
+    problem = f"{name} {it_is}, and {is_not}."
     if fitting := ", ".join([each async for each in registry.names_for(wanted)]):
-        return WrongTaskError(problem, own, f"Served {_KINDS[wanted]}: {fitting}.")
+        return WrongTaskError(problem, own, f"Served {kinds}: {fitting}.")
     if wanted in _EXAMPLES:
         return WrongTaskError(problem, own, f"Serve and name one, such as {_EXAMPLES[wanted]}.")
     return WrongTaskError(problem, own)
+
+
+@lru_cache(4096)
+def _sightings(_name: str) -> Iterator[int]:
+    return count()
+
+
+class Record:
+    """Its id, its line in the log, and its share of the metrics. None holds any text."""
+
+    def __init__(self, id_: str | None, service: Service) -> None:
+        self.id = id_ or f"req_{uuid.uuid4().hex}"
+        self.model = ""
+        self.error: RequestError | None = None
+        self.is_complete = False
+        self.started = time.monotonic()
+        self._metrics = service.metrics
+        self._first_token: float | None = None
+        self._tokens = {"prompt_tokens": 0, "cached_tokens": 0, "completion_tokens": 0}
+
+    @property
+    def outcome(self) -> str:
+        if not (error := self.error):
+            return "ok" if self.is_complete else "cancelled"
+        if error.code == "overloaded":
+            return "overloaded"
+        return "failed" if error.is_fault else "refused"
+
+    def read(self, tokens: int) -> None:
+        self._tokens["prompt_tokens"] += tokens
+        if self._metrics:
+            self._metrics.prompt_tokens.labels(self.model).inc(tokens)
+
+    def note_ignored(self, names: list[str]) -> None:
+        """Each is logged once, since an agent sends the same in every turn."""
+        if new := [n for n in names if not next(_sightings(_INDEX.sub("", n)))]:
+            logger.info("Request %s: loosened or left out %s", self.id, ", ".join(new))
+
+    def advance(self, step: Advance) -> None:
+        """Runs on the engine's thread."""
+        first_token = None
+        if step.pause is None and self._first_token is None:
+            first_token = self._first_token = time.monotonic() - self.started
+        self._tokens["cached_tokens"] += step.cached
+        self._tokens["completion_tokens"] += step.written
+        if self._metrics:
+            self._metrics.advance(self.model, step, first_token)
+
+    def log(self, outcome: str, path: str = "", **transport: object) -> None:
+        """`path` and `transport` say how it came."""
+        fields = {"id": self.id, **transport, "outcome": outcome}
+        fields["ms"] = _ms(time.monotonic() - self.started)
+        named: dict[str, str | None] = {"path": path}
+        if error := self.error:  # Not its message, which may quote a prompt or a reply.
+            named |= {"reason": error.code, "field": error.field}
+            if isinstance(unknown := error.__cause__, UnknownModelError):
+                named["asked"] = unknown.name
+        # A caller may put any text in these.
+        fields |= {k: v if _PLAIN_NAME.fullmatch(v) else "other" for k, v in named.items() if v}
+        if self.model:
+            fields |= {"model": self.model, **self._tokens}
+        if self._first_token is not None:
+            fields["first_token_ms"] = _ms(self._first_token)
+        logger.info("%s", " ".join(f"{k}={v}" for k, v in fields.items()), extra={"fields": fields})
+
+
+def _ms(seconds: float) -> int:
+    return round(1000 * seconds)

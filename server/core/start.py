@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from engines.loading.model import LoadedModel
 from engines.prompts.conversation import Conversation, ReplyFormat
 from engines.prompts.images import load_images, refuse_unseen
 from engines.prompts.prompt import Prompt, prompt_for, too_long
 from engines.prompts.text import ModelText
+from engines.prompts.tools import ToolSet
 from engines.types import GenerationRequest
 from server.core.abilities import needs_download, planned
 from server.core.context import RequestContext
-from server.core.decoding import Decoding
-from server.core.form import loosened, make_form, text_form
+from server.core.decoding import Decoding, loosened, make_form, text_form
 from server.core.limits import check_limit
 from server.core.reply import Reply
 from server.core.text_prompt import EncodedPrompt, TextPrompt, encode_prompt
@@ -27,10 +28,8 @@ async def start(
     await _check_template(asked, request, name)
     model = await request.generator(name)
     prompt = await _prompt(request, asked, model.text, must_fit=True)
-    compiles = bool(asked.format or asked.tools.offered)
-    generation = await request.off_loop(
-        _generation, decoding, prompt, model, request, compiles=compiles
-    )
+    make = partial(_generation, decoding, prompt, model, request)
+    generation = await request.off_loop(make, compiles=bool(asked.format or asked.tools.offered))
     if len(prompt.ids) >= model.text.context:
         raise too_long(asked, len(prompt.ids), model.text.context)
     text_tools = {name for name, tool in asked.tools.offered.items() if tool.takes_text}
@@ -60,7 +59,7 @@ async def encode_texts(
         shared = decoding.generation(model, form)
         encoded = [encode_prompt(prompt, shared, model) for prompt in prompts]
         request.ignore(field for each in encoded for field in each.dropped_files)
-        request.ignore(loosened(form, wanted))
+        request.ignore(loosened(form, wanted, ToolSet()))
         return encoded
 
     encoded = await request.off_loop(encode, compiles=bool(wanted))
@@ -78,22 +77,10 @@ def dropped(request: RequestContext) -> dict[str, int]:
 async def _prompt(
     request: RequestContext, asked: Conversation, text: ModelText, *, must_fit: bool
 ) -> Prompt:
-    settings = request.settings
     if text.image_input and asked.images:
-        pool, most, pixels = (
-            request.registry.memory.host,
-            settings.max_images,
-            settings.max_image_pixels,
-        )
-        asked = await load_images(
-            asked,
-            text.image_input,
-            pool,
-            request.owner,
-            request.off_loop,
-            most=most,
-            most_pixels=pixels,
-        )
+        pool, limits = request.registry.memory.host, request.settings
+        load = partial(load_images, most=limits.max_images, most_pixels=limits.max_image_pixels)
+        asked = await load(asked, text.image_input, pool, request.owner, request.off_loop)
     prompt = await request.off_loop(lambda: prompt_for(asked, text, must_fit=must_fit))
     request.ignore(prompt.losses)
     request.dropped_messages = prompt.dropped_messages

@@ -36,7 +36,7 @@ Count = Annotated[Integer, Field(ge=1)]
 Flag = Annotated[bool, Field(strict=False)]
 """For what is only offered, where "false" is false."""
 Json = dict[str, Any]
-Text = Annotated[str, BeforeValidator(lambda value: as_text(value))]
+AsText = Annotated[str, BeforeValidator(lambda value: as_text(value))]
 """For what is only replayed or offered, where any JSON can stand as its text."""
 T = TypeVar("T")
 Many = Annotated[list[T], Field(fail_fast=True)]

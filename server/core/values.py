@@ -1,28 +1,52 @@
-"""The kinds of value that several dialects spell alike."""
+"""The values and fields that several dialects spell alike."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
 from itertools import takewhile
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from constraints import specs
 from engines.errors import invalid_value
 from engines.prompts import tools
+from engines.prompts.conversation import EFFORTS, Effort, Thinking
 from engines.types import Sampling
-from server.core.validation import Flag, Integer, Json, Many, Text, WireModel, read_embedded
+from server.core.validation import (
+    AsText,
+    Count,
+    Flag,
+    Integer,
+    Json,
+    Many,
+    WireModel,
+    contradiction,
+    read_embedded,
+)
 
 STOP_CHARACTERS = 256
 _LLAMA_CPP_PENALTY_WINDOW = 64
+Budget = Annotated[Integer, Field(ge=-1)]
+"""-1 sets none."""
+_BUDGETS = (
+    "thinking_token_budget",
+    "thinking_budget_tokens",
+    "thinking_budget",
+    "reasoning_budget",
+)
 
 
-def _as_list(stop: Any) -> Any:
-    if not isinstance(stop, str | list):
-        raise ValueError("it must be a string or a list of strings")
-    return [stop] if isinstance(stop, str) else stop
+def one_or_many(noun: str, kind: Any) -> BeforeValidator:
+    """For a list, where one string may stand alone."""
+
+    def as_list(given: Any) -> Any:
+        if not isinstance(given, str | list):
+            raise ValueError(f"it must be a string or a list of {noun}")
+        return [given] if isinstance(given, str) else given
+
+    return BeforeValidator(as_list, kind)
 
 
 def _as_schema(value: Any) -> Any:
@@ -35,7 +59,7 @@ def _as_schema(value: Any) -> Any:
 
 Schema = Annotated[Any, AfterValidator(_as_schema)]
 Stop = Annotated[str, Field(max_length=STOP_CHARACTERS)]
-Stops = Annotated[Many[Stop], BeforeValidator(_as_list, Stop | list[Stop])]
+Stops = Annotated[Many[Stop], one_or_many("strings", Stop | list[Stop])]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[Integer, Field(ge=0)]
@@ -85,7 +109,7 @@ class Samplers(Filters):
 
 class Function(WireModel):
     name: str
-    description: Text | None = None
+    description: AsText | None = None
     parameters: Any = None
     strict: Flag | None = None
 
@@ -150,3 +174,104 @@ def question_at(roles: Sequence[str | None], *, may_prefill: bool = False) -> in
     unanswered = list(takewhile(lambda each: each[1] != "assistant", reversed(spoken)))
     is_asked = unanswered and all(role == "user" for _, role in unanswered)
     return unanswered[0][0] if is_asked else None
+
+
+def _from_a_flag(given: Any) -> Any:
+    return {"type": "enabled" if given else "disabled"} if isinstance(given, bool) else given
+
+
+class Reasoning(WireModel):
+    effort: Effort | None = None
+    enabled: bool | None = None
+    max_tokens: Budget = -1
+
+
+class ThinkingOptions(WireModel):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: Count | None = None
+    display: str = "summarized"
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if self.type == "between_tools":  # It is taken as adaptive.
+            yield f"{prefix}type"
+
+
+class ThinkingFields(WireModel):
+    # Clients mix every API's switches, so every dialect takes them all.
+    reasoning_effort: Effort | None = None
+    reasoning: Reasoning = Reasoning()
+    thinking: Annotated[
+        ThinkingOptions | None, BeforeValidator(_from_a_flag, ThinkingOptions | bool)
+    ] = None
+    think: Any = None
+    enable_thinking: Flag | None = None
+    thinking_token_budget: Budget = -1
+    thinking_budget_tokens: Budget = -1
+    thinking_budget: Budget = -1
+    reasoning_budget: Budget = -1
+    chat_template_kwargs: dict[str, Any] = {}
+
+    @field_validator("think", mode="before", json_schema_input_type=bool | Effort)
+    @classmethod
+    def _a_switch_or_a_level(cls, given: Any) -> Any:
+        if isinstance(given, str) and given.lower() in ("true", "false"):
+            return given.lower() == "true"
+        if not (isinstance(given, bool) or given in EFFORTS):
+            raise ValueError("it must be true, false, or a level such as 'low' or 'high'")
+        return given
+
+    @property
+    def hides_thoughts(self) -> bool:
+        """Only a dialect with signatures can."""
+        return False
+
+    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unknown_fields(prefix)
+        if self.thinking and self.thinking.display != "summarized" and not self.hides_thoughts:
+            yield "thinking.display"
+
+    @property
+    def template_switches(self) -> list[Any]:
+        kwargs = self.chat_template_kwargs
+        return [kwargs[name] for name in ("enable_thinking", "thinking") if name in kwargs]
+
+    @property
+    def levels(self) -> dict[str, Any]:
+        return {
+            "reasoning_effort": self.reasoning_effort,
+            "reasoning.effort": self.reasoning.effort,
+            "think": self.think if isinstance(self.think, str) else None,
+        }
+
+    def stated_thinking(self) -> Thinking | None:
+        think, options, levels = self.think, self.thinking, self.levels
+        budgets = {
+            "thinking.budget_tokens": options and options.budget_tokens,
+            "reasoning.max_tokens": self.reasoning.max_tokens,
+            **{name: getattr(self, name) for name in _BUDGETS},
+        }
+        budgets = {name: tokens for name, tokens in budgets.items() if tokens not in (None, -1)}
+        switches = {
+            **{name: level != "none" for name, level in levels.items() if level},
+            **({"think": think} if isinstance(think, bool) else {}),
+            "thinking": options and options.type != "disabled",
+            "reasoning.enabled": self.reasoning.enabled,
+            "enable_thinking": self.enable_thinking,
+        }
+        field, is_on = agreed(switches)
+        (_, effort), (bound, budget) = agreed(levels), agreed(budgets)
+        if field:
+            return Thinking(field, effort, budget) if is_on else Thinking(field, "none")
+        # A budget only bounds thinking, so it gives way to a template's switch.
+        if bound and budget and False not in self.template_switches:
+            return Thinking(bound, budget=budget)
+        return Thinking(bound, "none") if bound and not budget else None
+
+
+def agreed(spellings: dict[str, Any]) -> tuple[str | None, Any]:
+    stated = [(name, value) for name, value in spellings.items() if value is not None]
+    for name, value in stated:
+        if value != stated[0][1]:
+            raise contradiction(name, stated[0][0])
+    return stated[0] if stated else (None, None)

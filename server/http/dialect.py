@@ -1,11 +1,12 @@
 """What an API declares. Its routes, their guards and their document all follow from that."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from engines.errors import RequestError, WrongTaskError, as_request_error
+from server.core.context import RequestContext, body_of
 from server.core.validation import Json, Shape
 from server.http.wire import Framing
 
@@ -16,21 +17,23 @@ class Operation:
     path: str
     summary: str
     handler: Callable[..., Awaitable[Any]]
-    """It takes the request's context. Without a `body`, the path's parameters follow."""
-    body: Any = None
+    """A `Handler`; or it takes the request's context, the path's parameters and any `query`."""
     reply: Any = None
-    event: Any = None
-    """What each event holds, where it can stream."""
-    framing: Framing = field(default_factory=Framing)
-    needs_admin: bool = False
+    framing: Framing | None = None
+    """Where it can stream."""
+    guard: Callable[[RequestContext], None] = lambda _: None
+    """It may refuse a caller before the body is read."""
     takes_head: bool = False
-    takes_query: bool = False
-    """As its handler's last argument."""
     text_type: str | None = None
     """Of a reply that is text, and not JSON."""
 
+    @property
+    def body(self) -> Any:
+        return body_of(self.handler)
 
-get, post = partial(Operation, "GET"), partial(Operation, "POST")
+
+get, post, delete = (partial(Operation, method) for method in ("GET", "POST", "DELETE"))
+ADMIN_ONLY = RequestContext.require_admin
 
 
 @dataclass(frozen=True, eq=False)

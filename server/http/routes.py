@@ -1,6 +1,7 @@
 """From an operation to a route: reads the body, runs the handler, and sends what it returns."""
 
 import asyncio
+import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Coroutine
 from typing import Any, TypeVar
@@ -68,14 +69,15 @@ class BodyReader:
 def add_route(
     router: APIRouter, dialect: Dialect, operation: Operation, bodies: BodyReader
 ) -> None:
+    takes_query = "query" in inspect.signature(operation.handler).parameters
+
     async def endpoint(http: Request) -> Response:
         request: RequestContext = http.scope["context"]
-        if operation.needs_admin:
-            request.require_admin()
+        operation.guard(request)
         if operation.body:
             request.receive(await bodies.read(http, request))
             return await _while_connected(http, _respond(request, dialect, operation))
-        query = [http.query_params] if operation.takes_query else []
+        query = [http.query_params] if takes_query else []
         answer = await operation.handler(request, *http.path_params.values(), *query)
         if operation.text_type:
             return Response(answer, media_type=operation.text_type)
@@ -104,12 +106,13 @@ async def _respond(request: RequestContext, dialect: Dialect, operation: Operati
     request.cleanup.callback(working.cancel)
     await asyncio.wait([working], timeout=request.settings.keep_alive_time)
     framing = operation.framing
-    if operation.event and request.wants_stream and framing.has_comments and not working.done():
+    if framing and request.wants_stream and framing.has_comments and not working.done():
         return _stream(_frames(request, working, dialect, framing, is_late=True), framing, request)
     if isinstance(answer := await working, dict | list):
         # Encoded off the loop: with logprobs, a reply can take many megabytes.
         response = Response(await request.off_loop(to_json, answer), media_type="application/json")
     else:
+        assert framing
         response = _stream(_frames(request, working, dialect, framing), framing, request)
     response.headers.update(_headers(request))
     return response

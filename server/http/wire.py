@@ -3,6 +3,8 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from engines.errors import UNAVAILABLE, RequestError
 from server.core.validation import Json
@@ -51,6 +53,8 @@ def as_line(event: Json) -> bytes:
 class Framing:
     """How a route's events go over the wire."""
 
+    event: Any = None
+    """The shape of each, where that is not the whole reply's."""
     frame: Callable[[Json], bytes] = as_data
     media_type: str = _SERVER_SENT
     closing: bytes = b""
@@ -66,5 +70,5 @@ class Framing:
         return self.media_type == _SERVER_SENT
 
 
-CHUNKS = Framing(closing=b"data: [DONE]\n\n")
+chunks = partial(Framing, closing=b"data: [DONE]\n\n")
 """As OpenAI's completions stream."""

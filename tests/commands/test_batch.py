@@ -7,8 +7,7 @@ from collections import Counter
 
 import pytest
 
-from server.batch.requests import Requests
-from server.batch.results import open_results
+from server.batch import Requests, open_results
 from server.commands import batch
 from server.config.load import load_config
 from server.config.problems import ConfigError

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from engines.files.sources import locate
 from engines.torch import encoder
 from server.check.replies import WORDS
-from server.check.texts import MOST_CHARACTERS, Texts
+from server.check.subject import MOST_CHARACTERS, Texts
 from server.commands.check import report
 from server.config.load import load_config
 from server.config.problems import ConfigError

@@ -1,7 +1,7 @@
 import pytest
 
+from server.arguments import parse
 from server.terminal.editor import is_unfinished
-from server.words import parse
 
 
 @pytest.mark.parametrize(

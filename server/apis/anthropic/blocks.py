@@ -19,8 +19,8 @@ from engines.prompts.conversation import (
     omitted,
     quoted,
 )
-from server.core.validation import Flag, Many, Text, WireModel, as_text
-from server.core.values import read_arguments
+from server.core.validation import AsText, Flag, Many, WireModel, as_text
+from server.core.values import one_or_many, read_arguments
 
 _SIGNED = "tokenmill:"
 _QUOTES = ("document", "search_result")
@@ -31,12 +31,6 @@ _IMAGE_SOURCE = {
 }
 # Claude Code puts this first, with a checksum that differs in every request.
 _BILLING = re.compile(r"x-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*")
-
-
-def _as_blocks(content: Any) -> Any:
-    if not isinstance(content, str | list):
-        raise ValueError("it must be a string or a list of blocks")
-    return [content] if isinstance(content, str) else content
 
 
 def _as_result(result: Any) -> Any:
@@ -52,20 +46,20 @@ class Block(WireModel):
     harmless = frozenset({"cache_control", "caller", "parsed_output"})
 
     type: str
-    text: Text | None = None
-    thinking: Text = ""
-    signature: Text = ""
-    id: Text | None = None
-    name: Text = ""
+    text: AsText | None = None
+    thinking: AsText = ""
+    signature: AsText = ""
+    id: AsText | None = None
+    name: AsText = ""
     input: Any = {}
-    tool_name: Text = ""
-    tool_use_id: Text | None = None
+    tool_name: AsText = ""
+    tool_use_id: AsText | None = None
     content: Annotated[Many["Block"], BeforeValidator(_as_result, Any)] = []
     is_error: Flag = False
-    title: Text | None = None
-    context: Text | None = None
+    title: AsText | None = None
+    context: AsText | None = None
     source: Annotated[
-        Text | None, WithJsonSchema({"anyOf": [{"type": "string"}, _IMAGE_SOURCE]})
+        AsText | None, WithJsonSchema({"anyOf": [{"type": "string"}, _IMAGE_SOURCE]})
     ] = None
     """Of an image, only its base64 or its URL is kept."""
 
@@ -113,7 +107,7 @@ class Block(WireModel):
             yield f"{prefix}input"
 
 
-Content = Annotated[Many[Block], BeforeValidator(_as_blocks, str | list[Block])]
+Content = Annotated[Many[Block], one_or_many("blocks", str | list[Block])]
 
 
 def parts_of(blocks: Iterable[Block], field: str) -> list[Part]:

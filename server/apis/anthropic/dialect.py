@@ -1,16 +1,18 @@
-"""Anthropic's routes and errors."""
+"""Anthropic's routes and errors, and its list of models in pages."""
 
 from collections.abc import Mapping
 
-from engines.errors import ContextLengthError, RequestError
+from engines.errors import ContextLengthError, RequestError, invalid_value
+from engines.registry.entry import Entry
 from server.apis.anthropic import shapes
 from server.apis.anthropic.messages import count_tokens, create_message
-from server.apis.anthropic.models import list_models, retrieve_model
-from server.apis.anthropic.request import MessagesRequest
+from server.core.abilities import modified_at, plan_all
+from server.core.context import RequestContext
 from server.core.validation import Json
 from server.http.dialect import Dialect, get, post
 from server.http.wire import Framing, as_named, status_of
 
+_PAGE, _LARGEST_PAGE = "20", 1000
 _TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -19,6 +21,49 @@ _TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
 }
+
+
+async def list_models(request: RequestContext, query: Mapping[str, str]) -> Json:
+    await plan_all(request.registry, request.registry.entries())
+    entries = request.registry.entries()
+    names = [name for name, e in entries.items() if not (e.choice and e.choice.recipe)]
+    limit = query.get("limit", _PAGE)
+    if not (limit.isdecimal() and len(limit) < 5 and 1 <= int(limit) <= _LARGEST_PAGE):
+        raise invalid_value("limit", f"it must be a number from 1 to {_LARGEST_PAGE}.")
+    for cursor in ("after_id", "before_id"):
+        if cursor in query:
+            if query[cursor] not in names:
+                raise invalid_value(cursor, "it must be the id of a listed model.")
+            at = names.index(query[cursor])
+            names = names[at + 1 :] if cursor == "after_id" else names[:at]
+    page = names[-int(limit) :] if "before_id" in query else names[: int(limit)]
+    return {
+        "data": [_describe(name, entries[name]) for name in page],
+        "has_more": len(page) < len(names),
+        "first_id": page[0] if page else None,
+        "last_id": page[-1] if page else None,
+    }
+
+
+async def retrieve_model(request: RequestContext, name: str, query: Mapping[str, str]) -> Json:
+    if not name:
+        return await list_models(request, query)
+    await plan_all(request.registry, [name])
+    return _describe(name, request.registry.entry(name))
+
+
+def _describe(name: str, entry: Entry) -> Json:
+    context = entry.choice.sizing.context if entry.choice else None
+    return {
+        "type": "model",
+        "id": name,
+        "display_name": name,
+        "created_at": modified_at(entry),
+        "lifecycle": "active",
+        "max_input_tokens": context and context - 1,
+        "max_tokens": context and context - 1,
+        "vision": entry.sees,
+    }
 
 
 def _error_body(error: RequestError, request_id: str) -> Json:
@@ -38,37 +83,17 @@ def _claims(method: str, path: str, headers: Mapping[str, str]) -> bool:
     return path.startswith(("/v1/messages", "/v1/v1/messages", "/messages"))
 
 
+_EVENTS = Framing(shapes.MessageEvent, as_named, ping={"type": "ping"})
+_OPERATIONS = [
+    post("/v1/messages", "Create a message", create_message, shapes.AssistantMessage, _EVENTS),
+    post("/v1/messages/count_tokens", "Count a request's tokens", count_tokens, shapes.TokenCount),
+    get("/v1/models", "The served models", list_models, shapes.ModelPage),
+    get("/v1/models/{name:path}", "One model", retrieve_model, shapes.ModelInfo),
+]
 ANTHROPIC = Dialect(
     "Anthropic",
     _claims,
-    [
-        post(
-            "/v1/messages",
-            "Create a message",
-            create_message,
-            MessagesRequest,
-            shapes.AssistantMessage,
-            shapes.MessageEvent,
-            Framing(as_named, ping={"type": "ping"}),
-        ),
-        post(
-            "/v1/messages/count_tokens",
-            "Count a request's tokens",
-            count_tokens,
-            MessagesRequest,
-            shapes.TokenCount,
-        ),
-        get(
-            "/v1/models", "The served models", list_models, reply=shapes.ModelPage, takes_query=True
-        ),
-        get(
-            "/v1/models/{name:path}",
-            "One model",
-            retrieve_model,
-            reply=shapes.ModelInfo,
-            takes_query=True,
-        ),
-    ],
+    _OPERATIONS,
     _error_body,
     shapes.AnthropicError,
     "Messages are at POST /v1/messages. Anthropic's SDKs take a base URL without /v1.",

@@ -21,8 +21,7 @@ _STOP_REASONS: dict[Reason, str] = {
 }
 
 
-async def create_message(request: RequestContext) -> Answer:
-    asked = await request.parse(MessagesRequest.checked)
+async def create_message(request: RequestContext, asked: MessagesRequest) -> Answer:
     conversation = await request.off_loop(asked.conversation)
     name = await request.model_name(asked.model)
     reply = await start(request, name, conversation, asked.decoding())
@@ -34,8 +33,7 @@ async def create_message(request: RequestContext) -> Answer:
     return writer.message
 
 
-async def count_tokens(request: RequestContext) -> Json:
-    asked = await request.parse(MessagesRequest.checked)
+async def count_tokens(request: RequestContext, asked: MessagesRequest) -> Json:
     conversation = await request.off_loop(asked.conversation)
     prompt = await count(request, await request.model_name(asked.model), conversation)
     return {"input_tokens": len(prompt.ids)}

@@ -20,12 +20,11 @@ from engines.prompts.conversation import (
 )
 from server.apis.anthropic.blocks import Content, Turn, parts_of, without_billing
 from server.core.decoding import Decoding
-from server.core.thinking import ThinkingFields, agreed
 from server.core.validation import (
     Alias,
+    AsText,
     Flag,
     Many,
-    Text,
     WireModel,
     contradiction,
     invalid_at,
@@ -33,7 +32,16 @@ from server.core.validation import (
     unbuilt_fields,
     unsupported,
 )
-from server.core.values import Amount, Filters, Schema, Stop, function_tool, question_at
+from server.core.values import (
+    Amount,
+    Filters,
+    Schema,
+    Stop,
+    ThinkingFields,
+    agreed,
+    function_tool,
+    question_at,
+)
 
 _WORDING = Wording(
     {
@@ -52,7 +60,7 @@ class AnthropicTool(WireModel):
 
     type: str = "custom"
     name: str | None = None
-    description: Text | None = None
+    description: AsText | None = None
     input_schema: Any = None
     strict: Flag | None = None
     defer_loading: Flag = False
@@ -183,7 +191,7 @@ class MessagesRequest(Filters, ThinkingFields):
         return Conversation(
             [system, *said] if system.text else said,
             tools.ToolSet.of(sent, choice),
-            wanted and ReplyFormat("output_config.format", Output("json", wanted.body)),
+            ReplyFormat("output_config.format", Output("json", wanted.body)) if wanted else None,
             self._thinking(),
             continued_by,
             TemplateOptions(variables=self.chat_template_kwargs),

@@ -3,17 +3,15 @@ from importlib.metadata import version
 
 from engines.errors import RequestError
 from server.apis.ollama import embed, models, pulls, replies, shapes
-from server.apis.ollama.chat import OllamaChatRequest
-from server.apis.ollama.generate import GenerateRequest
 from server.core.context import RequestContext
 from server.core.validation import Json
-from server.http.dialect import Dialect, Operation, get, post
+from server.http.dialect import ADMIN_ONLY, Dialect, delete, get, post
 from server.http.wire import Framing, as_line
 
 # The release whose API this follows. Apps turn features on by it.
 _VERSION = "0.24.0"
 _ITS_PORT = ":11434"
-_LINES = Framing(as_line, "application/x-ndjson")
+_LINES = Framing(frame=as_line, media_type="application/x-ndjson")
 
 
 def _claims(_method: str, path: str, headers: Mapping[str, str]) -> bool:
@@ -37,69 +35,37 @@ async def _heartbeat(_: RequestContext) -> str:
     return "Ollama is running"  # Apps compare it letter for letter.
 
 
+_OPERATIONS = [
+    post("/api/chat", "Chat", replies.chat, shapes.ChatLine, _LINES),
+    post(
+        "/api/generate",
+        "Answer, continue a text, or fill a gap in it",
+        replies.generate,
+        shapes.GenerateLine,
+        _LINES,
+    ),
+    post("/api/embed", "Embed texts", embed.embed_many, shapes.Vectors),
+    post("/api/embeddings", "Embed a text", embed.embed_one, shapes.Vector),
+    get("/api/tags", "The served models", models.list_served, shapes.Tags, takes_head=True),
+    get("/api/ps", "The loaded models", models.list_loaded, shapes.Processes),
+    post("/api/show", "What a model can do", models.show, shapes.Shown),
+    get("/api/version", "Of the API", _version, shapes.Version, takes_head=True),
+    post(
+        "/api/pull", "Download a model", pulls.pull_model, shapes.Change, _LINES, guard=ADMIN_ONLY
+    ),
+    delete(
+        "/api/delete",
+        "Remove a pulled model",
+        pulls.delete_model,
+        shapes.Change,
+        guard=pulls.check_allowed,
+    ),
+    get("/", "On port 11434, a sign of life", _heartbeat, takes_head=True, text_type="text/plain"),
+]
 OLLAMA = Dialect(
     "Ollama",
     _claims,
-    [
-        post(
-            "/api/chat",
-            "Chat",
-            replies.chat,
-            OllamaChatRequest,
-            shapes.ChatLine,
-            shapes.ChatLine,
-            _LINES,
-        ),
-        post(
-            "/api/generate",
-            "Answer, continue a text, or fill a gap in it",
-            replies.generate,
-            GenerateRequest,
-            shapes.GenerateLine,
-            shapes.GenerateLine,
-            _LINES,
-        ),
-        post("/api/embed", "Embed texts", embed.embed_many, embed.EmbedRequest, shapes.Vectors),
-        post(
-            "/api/embeddings",
-            "Embed a text",
-            embed.embed_one,
-            embed.OlderEmbedRequest,
-            shapes.Vector,
-        ),
-        get(
-            "/api/tags", "The served models", models.list_served, reply=shapes.Tags, takes_head=True
-        ),
-        get("/api/ps", "The loaded models", models.list_loaded, reply=shapes.Processes),
-        post("/api/show", "What a model can do", models.show, models.OneModel, shapes.Shown),
-        get("/api/version", "Of the API", _version, reply=shapes.Version, takes_head=True),
-        post(
-            "/api/pull",
-            "Download a model",
-            pulls.pull_model,
-            pulls.PullRequest,
-            shapes.Change,
-            shapes.Change,
-            _LINES,
-            needs_admin=True,
-        ),
-        Operation(
-            "DELETE",
-            "/api/delete",
-            "Remove a pulled model",
-            pulls.delete_model,
-            models.OneModel,
-            shapes.Change,
-            needs_admin=True,
-        ),
-        get(
-            "/",
-            "On port 11434, a sign of life",
-            _heartbeat,
-            takes_head=True,
-            text_type="text/plain",
-        ),
-    ],
+    _OPERATIONS,
     _error_body,
     shapes.OllamaError,
     "Chat is at POST /api/chat. Models are set up in config.yaml, not created or copied.",

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from server.apis.ollama.fields import Named
+from server.apis.ollama.fields import ModelFields
 from server.apis.ollama.replies import durations
 from server.core.context import RequestContext
-from server.core.embedding import Embedded, Inputs, embed
+from server.core.search import Embedded, Inputs, embed
 from server.core.validation import Alias, Json, Many, unbuilt_fields
 from server.core.values import Amount
 
@@ -20,7 +20,7 @@ def _as_list(given: Any) -> Any:
     return [given] * bool(given) if isinstance(given, str) else given
 
 
-class _Embedding(Named):
+class _Embedding(ModelFields):
     truncate: bool = True
     options: dict[str, Any] = {}
 
@@ -42,8 +42,7 @@ class OlderEmbedRequest(_Embedding):
     prompt: str = ""
 
 
-async def embed_many(request: RequestContext) -> Json:
-    asked = await request.parse(EmbedRequest.checked)
+async def embed_many(request: RequestContext, asked: EmbedRequest) -> Json:
     name = await asked.served(request, "embedding")
     inputs = Inputs(
         asked.input, "input[{}]".format, asked.truncate, _HOW_TO_CUT, asked.dimensions or None
@@ -56,8 +55,7 @@ async def embed_many(request: RequestContext) -> Json:
     return body | durations(request) | _cuts(embedded)
 
 
-async def embed_one(request: RequestContext) -> Json:
-    asked = await request.parse(OlderEmbedRequest.checked)
+async def embed_one(request: RequestContext, asked: OlderEmbedRequest) -> Json:
     name = await asked.served(request, "embedding")
     inputs = Inputs(_as_list(asked.prompt), lambda _: "prompt", asked.truncate, _HOW_TO_CUT)
     embedded = await embed(request, name, inputs)

@@ -13,9 +13,8 @@ from engines.loading.task import Task
 from engines.prompts.conversation import ANY_OBJECT, ReplyFormat, Truncation
 from server.core.context import RequestContext
 from server.core.decoding import Decoding
-from server.core.thinking import ThinkingFields
 from server.core.validation import Alias, Integer, WireModel, unbuilt_fields
-from server.core.values import Amount, Samplers
+from server.core.values import Amount, Samplers, ThinkingFields
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _AMOUNT = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
@@ -35,7 +34,7 @@ def _seconds(given: Any) -> Any:
     return float(given if 0 <= given < _FOR_EVER else _FOR_EVER)
 
 
-class Named(WireModel):
+class ModelFields(WireModel):
     model: str | None = None
     keep_alive: Annotated[float | None, BeforeValidator(_seconds, float | str)] = None
 
@@ -72,7 +71,7 @@ def _as_format(given: Any) -> Any:
     raise invalid_value("response_format", "it must be as in OpenAI's API. Or use 'format'.")
 
 
-class Generating(Named, ThinkingFields):
+class Generating(ModelFields, ThinkingFields):
     unbuilt = {
         **unbuilt_fields("tool_choice", "auto", remedy="Remove it, or use /v1/chat/completions."),
         **unbuilt_fields("_debug_render_only", False, remedy="Use /tokenize."),

@@ -54,8 +54,8 @@ async def list_loaded(request: RequestContext) -> Json:
     return {"models": rows}
 
 
-async def show(request: RequestContext) -> Json:
-    name = (await request.parse(OneModel.checked)).model
+async def show(request: RequestContext, asked: OneModel) -> Json:
+    name = asked.model
     entry = await planned(request.registry, name)
     choice = entry.choice
     assert choice

@@ -42,11 +42,10 @@ class PullRequest(OneModel):
     stream: bool = True
 
 
-async def pull_model(request: RequestContext) -> Answer:
-    asked = await request.parse(PullRequest.checked)
+async def pull_model(request: RequestContext, asked: PullRequest) -> Answer:
     if (name := _to_fetch(request, asked.model)) is None:
-        return (_only(_SUCCESS)) if asked.stream else (_SUCCESS)
-    _check_allowed(request)
+        return _only(_SUCCESS) if asked.stream else _SUCCESS
+    check_allowed(request)
     spec = _on_the_hub(request, name)
     # Pulled again, it keeps its revision and its dtype.
     spec = next((m for m in request.config.pulled_models() if m.name == spec.name), spec)
@@ -60,10 +59,9 @@ async def pull_model(request: RequestContext) -> Answer:
     return [status async for status in _pulling(request, spec)][-1]
 
 
-async def delete_model(request: RequestContext) -> Json:
-    _check_allowed(request)
+async def delete_model(request: RequestContext, asked: OneModel) -> Json:
     config = request.config
-    spec = _on_the_hub(request, (await request.parse(OneModel.checked)).model)
+    spec = _on_the_hub(request, asked.model)
     listed = [*config.settings.models, *(model.name for model in config.models)]
     if config.has_entry(spec.name) or any(storage.covers(spec, name) for name in listed):
         message = f"{spec.name} is in the server's config or on its command line. Remove it there."
@@ -111,7 +109,8 @@ def _to_fetch(request: RequestContext, given: str) -> str | None:
     return spec.name if is_on_the_hub and not _refusal(request) else None
 
 
-def _check_allowed(request: RequestContext) -> None:
+def check_allowed(request: RequestContext) -> None:
+    request.require_admin()
     if message := _refusal(request):
         raise RequestError("changes_not_allowed", message)
 

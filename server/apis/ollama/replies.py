@@ -8,9 +8,14 @@ from datetime import UTC, datetime
 from pydantic_core import from_json
 
 from engines.prompts.conversation import Message
-from server.apis.ollama.chat import OllamaChatRequest
 from server.apis.ollama.fields import Generating
-from server.apis.ollama.generate import GenerateRequest, count_turns, read_context, write_context
+from server.apis.ollama.request import (
+    GenerateRequest,
+    OllamaChatRequest,
+    count_turns,
+    read_context,
+    write_context,
+)
 from server.core.context import Answer, RequestContext
 from server.core.limits import check_limit
 from server.core.reply import Call, Completion, End, Reply, Text, Thought, logprob_entry
@@ -23,8 +28,7 @@ Closing = Callable[[Completion], Awaitable[Json]]
 """What a route adds to its last line."""
 
 
-async def chat(request: RequestContext) -> Answer:
-    asked = await request.parse(OllamaChatRequest.checked)
+async def chat(request: RequestContext, asked: OllamaChatRequest) -> Answer:
     if not asked.messages:
         return await _load_or_unload(request, asked, _as_message)
     conversation = await request.off_loop(asked.conversation)
@@ -33,8 +37,7 @@ async def chat(request: RequestContext) -> Answer:
     return await _answer(request, asked, name, reply, _as_message)
 
 
-async def generate(request: RequestContext) -> Answer:
-    asked = await request.parse(GenerateRequest.checked)
+async def generate(request: RequestContext, asked: GenerateRequest) -> Answer:
     if not (asked.prompt or asked.suffix or asked.images):
         return await _load_or_unload(request, asked, _as_response)
     name = await asked.served(request)

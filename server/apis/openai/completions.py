@@ -14,8 +14,8 @@ from pydantic import Field, field_validator, model_validator
 
 from engines.types import Token
 from server.apis.openai import unbuilt
-from server.apis.openai.fields import SamplingFields, smallest_limit
-from server.apis.openai.output import OutputFields
+from server.apis.openai.fields import OutputFields, SamplingFields, smallest_limit
+from server.apis.openai.shapes import usage
 from server.core.context import Answer, RequestContext
 from server.core.limits import check_limit
 from server.core.reply import End, ScoredReply, Text
@@ -82,8 +82,7 @@ def _is_prompt(value: Any) -> bool:
 _Started = tuple[EncodedPrompt, ScoredReply]
 
 
-async def complete_text(request: RequestContext) -> Answer:
-    asked = await request.parse(CompletionRequest.checked)
+async def complete_text(request: RequestContext, asked: CompletionRequest) -> Answer:
     check_limit("prompt", len(asked.prompt) * asked.n, "max_inputs", request.settings)
     if len(asked.prompt) > 1:  # Each prompt gets a copy.
         request.size += len(asked.suffix) * len(asked.prompt)
@@ -132,13 +131,19 @@ class _Writer:
         async for part in self._parts():
             by_index.setdefault(part["index"], []).append(part)
         choices = [_joined(by_index[index]) for index in sorted(by_index)]
-        return self._head | {"choices": choices, "usage": self._usage()}
+        return self._head | {
+            "choices": choices,
+            "usage": usage(self._read, self._written, self._cached),
+        }
 
     async def chunks(self) -> AsyncIterator[Json]:
         async for part in self._parts():
             yield self._head | {"choices": [part]}
         if self._asked.stream_options.include_usage:
-            yield self._head | {"choices": [], "usage": self._usage()}
+            yield self._head | {
+                "choices": [],
+                "usage": usage(self._read, self._written, self._cached),
+            }
 
     async def _parts(self) -> AsyncIterator[Json]:
         """Prompt by prompt, though they are computed side by side."""
@@ -197,15 +202,6 @@ class _Writer:
             "token_logprobs": [token.logprob for token in tokens],
             "top_logprobs": list(map(top, tokens)),
             "text_offset": list(offsets),
-        }
-
-    def _usage(self) -> Json:
-        prompt = self._read
-        return {
-            "prompt_tokens": prompt,
-            "completion_tokens": self._written,
-            "total_tokens": prompt + self._written,
-            "prompt_tokens_details": {"cached_tokens": self._cached},
         }
 
 

@@ -1,85 +1,38 @@
-from server.apis.openai import completions, embeddings, rerank, shapes, tokens
+from server.apis.openai import shapes, tokens
 from server.apis.openai.chat.completion import complete_chat
-from server.apis.openai.chat.request import ChatRequest
+from server.apis.openai.completions import complete_text
 from server.apis.openai.responses import handlers as responses
-from server.apis.openai.responses.events import error_event
-from server.apis.openai.responses.request import ResponseRequest
-from server.http.dialect import Dialect, Operation, get, post
-from server.http.wire import CHUNKS, Framing, as_named
+from server.apis.openai.search import Rank, Reranking, create_embeddings, rank_documents, rank_texts
+from server.http.dialect import Dialect, delete, get, post
+from server.http.wire import Framing, as_named, chunks
 
 _RERANK_PATHS = ("/v1/rerank", "/v2/rerank", "/v1/reranking", "/reranking")
 _RESPONSE = "/v1/responses/{response_id}"
+_CHAT_CHUNKS = chunks(shapes.ChatChunk)
+_EVENTS = Framing(shapes.ResponseEvent, as_named, failure=responses.error_event)
 _OPERATIONS = [
-    post(
-        "/v1/chat/completions",
-        "Chat",
-        complete_chat,
-        ChatRequest,
-        shapes.ChatCompletion,
-        shapes.ChatChunk,
-        CHUNKS,
-    ),
+    post("/v1/chat/completions", "Chat", complete_chat, shapes.ChatCompletion, _CHAT_CHUNKS),
     post(
         "/v1/completions",
         "Continue or score a text, or fill a gap in it",
-        completions.complete_text,
-        completions.CompletionRequest,
+        complete_text,
         shapes.TextCompletion,
-        shapes.TextCompletion,
-        CHUNKS,
+        chunks(),
     ),
-    post(
-        "/v1/responses",
-        "Create a response",
-        responses.create,
-        ResponseRequest,
-        shapes.Response,
-        shapes.ResponseEvent,
-        Framing(as_named, failure=error_event),
-    ),
+    post("/v1/responses", "Create a response", responses.create, shapes.Response, _EVENTS),
     post(
         "/v1/responses/input_tokens",
         "Count a request's tokens",
         responses.count_tokens,
-        ResponseRequest,
         shapes.InputTokens,
     ),
-    get(
-        _RESPONSE, "A stored response", responses.retrieve, reply=shapes.Response, takes_query=True
-    ),
-    Operation("DELETE", _RESPONSE, "Forget one", responses.delete, reply=shapes.Deleted),
-    post(
-        "/v1/embeddings",
-        "Embed texts",
-        embeddings.create_embeddings,
-        embeddings.EmbeddingRequest,
-        shapes.Embeddings,
-    ),
-    *(
-        post(
-            path,
-            "Rank documents for a query",
-            rerank.rank_documents,
-            rerank.RerankRequest,
-            rerank.Reranking,
-        )
-        for path in _RERANK_PATHS
-    ),
-    post(
-        "/rerank",
-        "Rank documents or texts for a query",
-        rerank.rank_texts,
-        rerank.RerankRequest,
-        rerank.Reranking | list[rerank.Rank],
-    ),
-    post(
-        "/tokenize",
-        "A text's tokens",
-        tokens.tokenize,
-        tokens.TokenizeText | tokens.TokenizeChat,
-        shapes.Tokens,
-    ),
-    post("/detokenize", "Tokens as text", tokens.detokenize, tokens.Detokenize, shapes.Text),
+    get(_RESPONSE, "A stored response", responses.retrieve, shapes.Response),
+    delete(_RESPONSE, "Forget one", responses.delete, shapes.Deleted),
+    post("/v1/embeddings", "Embed texts", create_embeddings, shapes.Embeddings),
+    *(post(at, "Rank documents for a query", rank_documents, Reranking) for at in _RERANK_PATHS),
+    post("/rerank", "Rank documents or texts for a query", rank_texts, Reranking | list[Rank]),
+    post("/tokenize", "A text's tokens", tokens.tokenize, shapes.Tokens),
+    post("/detokenize", "Tokens as text", tokens.detokenize, shapes.Detokenized),
 ]
 OPENAI = Dialect(
     "OpenAI",

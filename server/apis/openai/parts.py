@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, WithJsonSchema, model_validator
+from pydantic import WithJsonSchema, model_validator
 
 from engines.prompts import conversation as types
 from server.core.validation import Many, WireModel, as_text, invalid_at, unsupported
+from server.core.values import one_or_many
 
 _TEXTS = ("text", "input_text", "output_text", "refusal")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text", "summary_text")
@@ -104,13 +105,7 @@ class Part(WireModel):
         return inner or self.detail
 
 
-def as_parts(content: Any) -> Any:
-    if not isinstance(content, str | list):
-        raise ValueError("it must be a string or a list of parts")
-    return [content] if isinstance(content, str) else content
-
-
-Content = Annotated[Many[Part], BeforeValidator(as_parts, str | list[Part])]
+Content = Annotated[Many[Part], one_or_many("parts", str | list[Part])]
 
 
 def as_result(result: Any) -> Any:

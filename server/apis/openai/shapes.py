@@ -35,6 +35,15 @@ class Usage(Shape):
     completion_tokens_details: dict[str, int] = {}
 
 
+def usage(prompt: int, completion: int, cached: int) -> Json:
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "prompt_tokens_details": {"cached_tokens": cached},
+    }
+
+
 class Logprob(Shape):
     token: str
     logprob: float
@@ -198,5 +207,5 @@ class Tokens(Shape):
     token_bytes: list[list[int]] = []
 
 
-class Text(Shape):
+class Detokenized(Shape):
     prompt: str

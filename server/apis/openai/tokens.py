@@ -10,15 +10,11 @@ from server.apis.openai import unbuilt
 from server.apis.openai.chat.request import PromptFields
 from server.core.context import RequestContext
 from server.core.start import count, dropped
-from server.core.validation import Integer, Json, Many, Spellings, Unbuilt, WireModel
+from server.core.validation import Integer, Json, Many, Unbuilt, WireModel
 from tokenizers_ext.token_bytes import display
 
 
-class _Asked(WireModel):
-    model: str | None = None
-
-
-class _Tokenize(_Asked):
+class _Tokenize(WireModel):
     unbuilt = unbuilt.PROMPT_FIELDS | {
         "content": Unbuilt(remedy="Use 'prompt'."),
         "add_special": Unbuilt(remedy="Use 'add_special_tokens'."),
@@ -26,8 +22,21 @@ class _Tokenize(_Asked):
         "with_pieces": Unbuilt((False,), "Use 'return_token_strs'."),
     }
 
+    model: str | None = None
     return_token_strs: bool = False
     return_token_bytes: bool = False
+
+    @classmethod
+    def chosen_by(cls, data: Json) -> type[WireModel]:
+        match data.get("prompt"), data.get("messages"), data.get("content"):
+            case None, None, None:
+                message = "'prompt' or 'messages' is required."
+                raise RequestError("missing_required_parameter", message, "prompt")
+            case _, None, _:
+                return TokenizeText
+            case None, _, _:
+                return TokenizeChat
+        raise invalid_value("prompt", "send either it or 'messages', not both.")
 
 
 class TokenizeText(_Tokenize):
@@ -39,13 +48,13 @@ class TokenizeChat(_Tokenize, PromptFields):
     pass
 
 
-class Detokenize(_Asked):
+class Detokenize(WireModel):
+    model: str | None = None
     tokens: Many[Integer]
     skip_special_tokens: bool = False
 
 
-async def tokenize(request: RequestContext) -> Json:
-    asked = await request.parse(_parse_tokenize)
+async def tokenize(request: RequestContext, asked: TokenizeText | TokenizeChat) -> Json:
     if isinstance(asked, TokenizeText):
         text = await request.registry.text(asked.model)
         encode = partial(text.tokenizer.encode, add_special_tokens=asked.add_special_tokens)
@@ -56,22 +65,9 @@ async def tokenize(request: RequestContext) -> Json:
     return await request.off_loop(_listing, ids, asked, text) | dropped(request)
 
 
-async def detokenize(request: RequestContext) -> Json:
-    asked = await request.parse(Detokenize.checked)
+async def detokenize(request: RequestContext, asked: Detokenize) -> Json:
     text = await request.registry.text(asked.model)
     return {"prompt": await request.off_loop(_decoded, asked, text)}
-
-
-def _parse_tokenize(data: Json, spellings: Spellings) -> TokenizeText | TokenizeChat:
-    match data.get("prompt"), data.get("messages"), data.get("content"):
-        case None, None, None:
-            message = "'prompt' or 'messages' is required."
-            raise RequestError("missing_required_parameter", message, "prompt")
-        case _, None, _:
-            return TokenizeText.checked(data, spellings)
-        case None, _, _:
-            return TokenizeChat.checked(data, spellings)
-    raise invalid_value("prompt", "send either it or 'messages', not both.")
 
 
 def _listing(ids: Sequence[int], asked: _Tokenize, text: ModelText) -> dict[str, Any]:

@@ -8,14 +8,14 @@ from typing import Any
 from constraints.tools.reading import CallReading
 from engines.types import Token
 from server.apis.openai.chat.request import ChatRequest
+from server.apis.openai.shapes import usage
 from server.core.context import Answer, RequestContext
 from server.core.reply import Call, CallText, Completion, End, Reply, Text, Thought, logprob_entry
 from server.core.start import dropped, start
 from server.core.validation import Json
 
 
-async def complete_chat(request: RequestContext) -> Answer:
-    asked = await request.parse(ChatRequest.checked)
+async def complete_chat(request: RequestContext, asked: ChatRequest) -> Answer:
     name = await asked.served(request)
     conversation = await request.off_loop(asked.conversation)
     reply = await start(request, name, conversation, asked.reply_decoding())
@@ -95,17 +95,11 @@ class _Writer:
         completion = sum(finish.completion_tokens for finish in finishes)
         # The least: later choices reuse what the first had to compute.
         cached = min(finish.cached_tokens for finish in finishes)
-        usage = {
-            "prompt_tokens": prompt,
-            "completion_tokens": completion,
-            "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": cached},
-        }
         details = {"reasoning_tokens": sum(finish.reasoning_tokens for finish in finishes)}
         if self._request.prediction:
             details["accepted_prediction_tokens"] = sum(f.accepted_predictions for f in finishes)
             details["rejected_prediction_tokens"] = sum(f.rejected_predictions for f in finishes)
-        return usage | {"completion_tokens_details": details}
+        return usage(prompt, completion, cached) | {"completion_tokens_details": details}
 
     def _message(self, completion: Completion) -> Json:
         content = completion.text or (None if completion.calls else "")

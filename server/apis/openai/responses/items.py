@@ -10,7 +10,7 @@ from constraints.tools.plans import INPUT
 from engines.prompts.conversation import Message, ToolCall, as_words
 from server.apis.openai.parts import Content, as_result, images_in, parts_of, thoughts_of
 from server.apis.openai.responses.tools import SEARCH, ResponseTool, flattened, full_name
-from server.core.validation import Many, Text, WireModel
+from server.core.validation import AsText, Many, WireModel
 from server.core.values import read_arguments
 
 _CALLS = ("function_call", "custom_tool_call", "tool_search_call")
@@ -42,7 +42,7 @@ class Item(WireModel):
     )
     content: Content | None = None
     summary: Content = []
-    call_id: Text | None = None
+    call_id: AsText | None = None
     name: str = ""
     namespace: str | None = None
     arguments: Any = ""

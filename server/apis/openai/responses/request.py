@@ -8,12 +8,7 @@ from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator, mod
 
 from constraints.specs import Output
 from engines.errors import invalid_value
-from engines.prompts.conversation import (
-    ANY_OBJECT,
-    Conversation,
-    Message,
-    ReplyFormat,
-)
+from engines.prompts.conversation import ANY_OBJECT, Conversation, Message, ReplyFormat
 from engines.prompts.tools import ToolSet
 from server.apis.openai import unbuilt
 from server.apis.openai.fields import WORDING, Prompting, SamplingFields, TokenLimit, smallest_limit

@@ -10,7 +10,8 @@ from constraints.specs import Output
 from engines.errors import invalid_value
 from engines.prompts import tools as neutral
 from engines.prompts.conversation import FoundTool, Message
-from server.core.validation import Flag, Json, Many, Text, WireModel
+from server.apis.openai.fields import Grammar
+from server.core.validation import AsText, Flag, Json, Many, WireModel
 from server.core.values import function_tool
 
 SEARCH = "tool_search"
@@ -31,8 +32,7 @@ class InputFormat(WireModel):
         return self
 
     def output(self) -> Output | None:
-        kind: Literal["grammar", "regex"] = "grammar" if self.syntax == "lark" else "regex"
-        return self.syntax and Output(kind, self.definition)
+        return Grammar.model_validate(dict(self)).output() if self.syntax else None
 
 
 class ResponseTool(WireModel):
@@ -40,7 +40,7 @@ class ResponseTool(WireModel):
 
     type: str = "function"
     name: str | None = None
-    description: Text | None = None
+    description: AsText | None = None
     parameters: Any = None
     strict: Flag | None = None
     format: InputFormat | None = None

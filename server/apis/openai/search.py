@@ -1,12 +1,15 @@
-"""/v1/rerank, as Cohere, Jina and llama-server have it. OpenAI has no such route."""
+"""/v1/embeddings; and /v1/rerank as Cohere, Jina and llama-server have it, which OpenAI lacks."""
 
+import base64
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field, field_validator
 
+from server.apis.openai import unbuilt
 from server.apis.openai.fields import TruncationFields
+from server.apis.openai.shapes import Usage
 from server.core.context import RequestContext
-from server.core.reranking import Search, rerank
+from server.core.search import Embedded, Inputs, Search, embed, rerank
 from server.core.validation import (
     Alias,
     Count,
@@ -16,7 +19,59 @@ from server.core.validation import (
     Shape,
     WireModel,
     unbuilt_fields,
+    unsupported,
 )
+
+
+class EmbeddingRequest(TruncationFields):
+    harmless = frozenset({"user"})
+    unbuilt = unbuilt.EMBEDDING_FIELDS
+
+    model: str | None = None
+    input: Annotated[list[str], Field(min_length=1, fail_fast=True)]
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: Count | None = None
+
+    @field_validator(
+        "input",
+        mode="before",
+        json_schema_input_type=str | Annotated[list[str], Field(min_length=1)],
+    )
+    @classmethod
+    def _only_texts(cls, given: Any) -> Any:
+        if isinstance(given, list) and given and isinstance(given[0], int | list):
+            raise unsupported(
+                "Input as token ids",
+                "They would be another tokenizer's, so send text. "
+                "In LangChain, set check_embedding_ctx_length=False.",
+            )
+        return [given] if isinstance(given, str) else given
+
+
+async def create_embeddings(request: RequestContext, asked: EmbeddingRequest) -> Json:
+    return await request.off_loop(_embeddings, asked, await embed_input(request, asked))
+
+
+async def embed_input(request: RequestContext, asked: EmbeddingRequest) -> Embedded:
+    asked.model = await request.model_name(asked.model, "embedding")
+    asked.truncation = asked.truncation or request.registry.entry(asked.model).spec.truncation
+    may_cut, how_to_cut = asked.truncation == "auto", "set 'truncation' to 'auto'"
+    inputs = Inputs(
+        asked.input, "input[{}]".format, may_cut, how_to_cut, asked.dimensions, asked.most_tokens
+    )
+    return await embed(request, asked.model, inputs)
+
+
+def _embeddings(asked: EmbeddingRequest, embedded: Embedded) -> Json:
+    written = (
+        base64.b64encode(vector.astype("<f4").tobytes()).decode()
+        if asked.encoding_format == "base64"
+        else vector.tolist()
+        for vector in embedded.vectors
+    )
+    data = [{"object": "embedding", "index": n, "embedding": v} for n, v in enumerate(written)]
+    body = _listing(asked.model, embedded.tokens, data=data)
+    return body | ({"truncated_inputs": embedded.cut} if asked.truncation == "auto" else {})
 
 
 class Document(WireModel):
@@ -67,17 +122,12 @@ class _Result(Shape):
     document: _Text | None = None
 
 
-class _Usage(Shape):
-    prompt_tokens: int
-    total_tokens: int
-
-
 class Reranking(Shape):
     id: str
     object: Literal["list"]
     model: str
     results: list[_Result]
-    usage: _Usage
+    usage: Usage
     truncated_inputs: list[int] = []
 
 
@@ -87,13 +137,9 @@ class Rank(Shape):
     text: str | None = None
 
 
-async def rank_documents(request: RequestContext) -> Json:
-    return await _ranked(request, await request.parse(RerankRequest.checked))
-
-
-async def rank_texts(request: RequestContext) -> Json | list[Json]:
+async def rank_texts(request: RequestContext, asked: RerankRequest) -> Json | list[Json]:
     """At its own path, Text Embeddings Inference's clients get its own reply."""
-    body = await _ranked(request, await request.parse(RerankRequest.checked))
+    body = await rank_documents(request, asked)
     if "documents" not in request.spellings:
         return body
     request.ignore(f"texts[{n}]" for n in body.get("truncated_inputs", ()))
@@ -103,7 +149,7 @@ async def rank_texts(request: RequestContext) -> Json | list[Json]:
     ]
 
 
-async def _ranked(request: RequestContext, asked: RerankRequest) -> Json:
+async def rank_documents(request: RequestContext, asked: RerankRequest) -> Json:
     name = await request.model_name(asked.model, "rerank")
     is_bounded = asked.max_tokens_per_doc or asked.max_chunks_per_doc
     own = "auto" if is_bounded else request.registry.entry(name).spec.truncation
@@ -122,12 +168,10 @@ async def _ranked(request: RequestContext, asked: RerankRequest) -> Json:
     results: list[Json] = [{"index": n, "relevance_score": ranked.scores[n]} for n in best]
     if asked.return_documents:
         results = [result | {"document": {"text": texts[result["index"]]}} for result in results]
-    usage = {"prompt_tokens": ranked.tokens, "total_tokens": ranked.tokens}
-    body = {
-        "id": request.record.id,
-        "object": "list",
-        "model": name,
-        "results": results,
-        "usage": usage,
-    }
+    body = {"id": request.record.id, **_listing(name, ranked.tokens, results=results)}
     return body | ({"truncated_inputs": ranked.cut} if ranked.cut else {})
+
+
+def _listing(model: str | None, tokens: int, **items: list[Json]) -> Json:
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return {"object": "list", "model": model, **items, "usage": usage}

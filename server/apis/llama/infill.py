@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from constraints.specs import Output
-from engines.errors import ContextLengthError, RequestError
 from engines.prompts.conversation import ReplyFormat
 from server.core.context import Answer, RequestContext
 from server.core.decoding import Decoding
@@ -16,15 +15,7 @@ from server.core.start import encode_texts
 from server.core.text_prompt import File, Gap, TextPrompt
 from server.core.validation import Integer, Json, Many, Shape, WireModel, invalid_at, unbuilt_fields
 from server.core.values import Amount, Samplers, Schema
-from server.http.dialect import Dialect, post
-from server.http.wire import status_of
 
-_TYPES = {
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    503: "unavailable_error",
-}
 _STOP_TYPES = {"end": "eos", "stop": "word"}
 _LINE_END = re.compile(r"(?<=\n)")
 # In the order that we apply them, each with the values that turn it off.
@@ -198,16 +189,6 @@ def _timing(stage: str, tokens: int, seconds: float) -> Json:
     }
 
 
-class Fault(Shape):
-    code: int
-    message: str
-    type: str
-
-
-class LlamaError(Shape):
-    error: Fault
-
-
 class Filling(Shape):
     """With `response_fields`, it has those alone."""
 
@@ -223,28 +204,9 @@ class Filling(Shape):
     timings: dict[str, float] = {}
 
 
-async def _infill(request: RequestContext) -> Answer:
-    asked = await request.parse(InfillRequest.checked)
+async def infill(request: RequestContext, asked: InfillRequest) -> Answer:
     name, text = await request.model_name(asked.model), await request.off_loop(asked.text_prompt)
     model, [prompt] = await encode_texts(request, name, [text], asked.decoding(), asked.format())
     reply = Reply(request, model, prompt.generation)
     writer = _Writer(asked, reply, name, truncated=bool(prompt.dropped_files))
     return writer.chunks() if asked.stream else await writer.whole()
-
-
-def _error_body(error: RequestError, _id: str) -> Json:
-    kind = _TYPES.get(
-        status_of(error), "server_error" if error.is_fault else "invalid_request_error"
-    )
-    kind = "exceed_context_size_error" if isinstance(error, ContextLengthError) else kind
-    return {"error": {"code": status_of(error), "message": error.naming_its_field(), "type": kind}}
-
-
-LLAMA = Dialect(
-    "llama-server",
-    lambda _method, path, _headers: path.rstrip("/") == "/infill",
-    [post("/infill", "Fill a gap in a file", _infill, InfillRequest, Filling, Filling)],
-    _error_body,
-    LlamaError,
-    "Code is completed at POST /infill.",
-)

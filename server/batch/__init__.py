@@ -1,1 +1,0 @@
-"""Files in OpenAI's batch format."""
