@@ -8,7 +8,7 @@ from typing import Literal
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from engines.errors import RequestError, ShuttingDownError
-from engines.loading.task import Task
+from engines.loading.choice import Task
 from engines.registry.entry import Entry
 from engines.registry.registry import Registry
 from server.core.context import Answer, RequestContext

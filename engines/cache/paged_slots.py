@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from itertools import pairwise
 
-from engines.cache.branches import likely_branches
 from engines.cache.budget import CacheBudget
 from engines.cache.pages import PagedKVCache, needed, pages_for
-from engines.cache.prefix_files import PrefixFiles
 from engines.cache.prefixes import Node, Prefixes
-from engines.cache.saved_prefixes import SavedPrefixes
+from engines.cache.saved_prefixes import PrefixFiles, SavedPrefixes
 from engines.cache.slots import Slot, SlotTable, Text
 from engines.options import PrefixFolder
 from engines.types import PAGE_TOKENS, Span
@@ -16,6 +15,11 @@ from engines.types import PAGE_TOKENS, Span
 _PASSING_SHARE_OF_BUDGET = 1 / 16
 # A snapshot can take as much as 1,000 tokens' keys and values, and before this saves little.
 _FIRST_LASTING_POSITION = 256
+
+_FIRST_TURNS, _LAST_TURNS = 2, 4
+_LONGEST_GAP = 2048
+_ROLE_TOKENS = 8  # Two turns still agree in their role's name.
+_QUESTION_TOKENS = 256  # Another question about one document, or a system prompt with today's date.
 
 
 @dataclass
@@ -188,3 +192,22 @@ class PagedSlots(SlotTable):
                 if number < len(nodes):
                     spare = self._cache.pages[slot.index][number].get(kind)
                     self._prefixes.make_lasting(nodes[number], kind, spare)
+
+
+def likely_branches(text: Text, known: int) -> set[int]:
+    """Where a later prompt will likely leave this one. A cache that forgets keeps its state there.
+
+    `known` is where it leaves the nearest cached text, as the next one may.
+    """
+    length = len(text.tokens)
+    ends = [place for place, token in enumerate(text.tokens, 1) if token in text.turn_ends]
+    turns = [*ends[:_FIRST_TURNS], *ends[-_LAST_TURNS:]]
+    lengths = {end: end - start for start, end in pairwise([0, *ends])}
+    return {
+        known,
+        length - 1,
+        *turns,
+        *(min(end + _ROLE_TOKENS, length - 1) for end in turns),
+        *(end - _QUESTION_TOKENS for end in turns if lengths[end] > 2 * _QUESTION_TOKENS),
+        *range(_LONGEST_GAP, length, _LONGEST_GAP),
+    }

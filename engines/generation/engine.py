@@ -22,16 +22,13 @@ from engines.errors import (
     UnmetConstraintError,
     UnsupportedModelError,
 )
-from engines.generation.draft_cost import DraftCost
 from engines.generation.draft_model import DraftModel
-from engines.generation.encodings import Encodings
-from engines.generation.judging import Judging
-from engines.generation.pace import Pace
+from engines.generation.encodings import Encodings, Viewing
+from engines.generation.pace import DraftCost, Pace
 from engines.generation.scheduler import Scheduler, work_of
-from engines.generation.scoring import Scoring
+from engines.generation.scoring import Judging, Scoring
 from engines.generation.sequence import Sequence
 from engines.generation.stream import DeltaStream
-from engines.generation.viewing import Viewing
 from engines.generation.vocabulary import Vocabulary
 from engines.options import PrefixFolder
 from engines.types import Delta, GenerationRequest, Logits, ModelRunner, SeeingRunner, Span, Watcher

@@ -1,4 +1,7 @@
-"""How much prompt fits in a step on this machine. Every stream waits for the whole step."""
+"""What steps take on this machine, and so how much prompt and how many guesses go into one."""
+
+from collections import deque
+from statistics import median
 
 from engines.types import STEP_TOKENS
 
@@ -9,8 +12,14 @@ _FIRST_WORK = 32
 # With less, a step's time goes on reading the weights, and a slow model's prompts would starve.
 _LEAST_WORK = 16
 
+_REMEMBERED_STEPS = 15
+_FORGET_EVERY = 20
+_LEAST_SHARE, _MOST_SHARE = 0.25, 3
+
 
 class Pace:
+    """How much prompt fits in a step on this machine. Every stream waits for the whole step."""
+
     def __init__(self, read_share: float = 1) -> None:
         """A token reads that share of the weights. A few dozen read nearly all experts."""
         self._least_alone = min(STEP_TOKENS, int(4 * _LEAST_WORK / read_share))
@@ -29,3 +38,38 @@ class Pace:
             speed = work / seconds
             # Quick to slow down, and slow to speed up.
             self._work_a_second = min(speed, (speed + (self._work_a_second or speed)) / 2)
+
+
+class DraftCost:
+    """What a drafted token adds to a step, as a share of a step of one token.
+
+    It follows the machine's ratio of arithmetic to memory.
+    """
+
+    def __init__(self, expected: float) -> None:
+        self._expected = expected
+        self._costs = deque([expected] * _REMEMBERED_STEPS, _REMEMBERED_STEPS)
+        self._plain_seconds = deque[float](maxlen=3)
+        self._plain_steps = 0
+        self._alone = expected
+
+    def least_chance(self, decoding: int) -> float:
+        """Below this, a guess takes more time from a step of `decoding` replies than it saves."""
+        if decoding == 1:
+            return self._alone
+        return self._expected * decoding / (1 + self._expected * (decoding - 1))
+
+    def record(self, drafted: int, seconds: float) -> None:
+        """Of a step with one reply and nothing else."""
+        if not drafted:
+            self._plain_seconds.append(seconds)
+            self._plain_steps += 1
+            if self._plain_steps % _FORGET_EVERY == 0:  # Or too high a cost would stay untested.
+                self._add(self._expected)
+        elif self._plain_seconds:
+            self._add((seconds / median(self._plain_seconds) - 1) / drafted)
+
+    def _add(self, cost: float) -> None:
+        self._costs.append(cost)
+        least, most = _LEAST_SHARE * self._expected, _MOST_SHARE * self._expected
+        self._alone = min(max(least, median(self._costs)), most, 1)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Generic, TypeVar
 
 from engines.cache.slots import Lineage, Slot, SlotTable, Text, shared_length
-from engines.generation.viewing import Viewing
+from engines.generation.encodings import Viewing
 from engines.types import STEP_TOKENS, Span
 
 # A token at this position costs about twice what the first does, for its attention.

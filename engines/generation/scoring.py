@@ -1,4 +1,6 @@
-"""The logprobs of a prompt's own tokens, a chunk of logits at a time."""
+"""Jobs that read a prompt for its logprobs, and write nothing."""
+
+from collections.abc import Sequence
 
 from engines.generation.draft_model import DraftModel
 from engines.generation.sampling import best_ids, check_finite, log_softmax
@@ -9,6 +11,8 @@ from engines.types import Delta, Finish, GenerationRequest, Logits, Span, Token
 
 
 class Scoring(Job):
+    """The logprobs of a prompt's own tokens, a chunk of logits at a time."""
+
     def __init__(
         self, request: GenerationRequest, stream: DeltaStream, vocabulary: Vocabulary
     ) -> None:
@@ -39,3 +43,20 @@ class Scoring(Job):
         self._position += len(rows)
         finish = Finish("length", 0, 0) if self._position == len(self.tokens) else None
         return Delta(0, sampled=tuple(scored), finish=finish)
+
+
+class Judging(Job):
+    """The logprobs of a few chosen tokens after a prompt, such as a reranker's yes and no."""
+
+    def __init__(self, request: GenerationRequest, stream: DeltaStream, ids: Sequence[int]) -> None:
+        super().__init__(request.prompt, request.owner)
+        self.stream, self._ids = stream, ids
+
+    def make_draft(self, least_chance: float, model: DraftModel | None = None) -> None:
+        """Nothing is written."""
+
+    def take(self, span: Span, rows: Logits) -> Delta:
+        check_finite(rows)
+        logprobs = log_softmax(rows[-1])
+        judged = tuple(Token(id_, b"", float(logprobs[id_])) for id_ in self._ids)
+        return Delta(0, sampled=judged, finish=Finish("length", 0, self.cached_tokens or 0))

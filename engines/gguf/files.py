@@ -51,19 +51,25 @@ class GgufFiles(ModelFiles):
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        stated = next(iter(self._headers.values())).metadata
-        return {**stated, **corrections(stated, self.tensors, self.chat_format), **self.overrides}
+        return {**self._stated, **self._corrections, **self.overrides}
 
     @property
     def corrected(self) -> list[str]:
-        stated = next(iter(self._headers.values())).metadata
-        return changes_to_arithmetic(corrections(stated, self.tensors, self.chat_format), stated)
+        return changes_to_arithmetic(self._corrections, self._stated)
+
+    @property
+    def _stated(self) -> Mapping[str, Any]:
+        return next(iter(self._headers.values())).metadata
+
+    @cached_property
+    def _corrections(self) -> dict[str, Any]:
+        return corrections(self._stated, self.tensors, self.chat_format)
 
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:
         headers = self._headers.values()
         tensors = {name: info for header in headers for name, info in header.tensors.items()}
-        count = next(iter(headers)).metadata.get("split.tensors.count") or len(tensors)
+        count = self._stated.get("split.tensors.count") or len(tensors)
         if count != len(tensors):
             raise LoadError(
                 f"it has {len(tensors)} of its {count} tensors. Keep all parts of a split file in "

@@ -10,8 +10,7 @@ from engines.embedding.recipe import Recipe
 from engines.errors import UnsupportedModelError
 from engines.loading.plan import Plan, Planner
 from engines.options import CPU_PROVIDER, ModelSpec
-from engines.system.gpus import has_nvidia_gpu
-from engines.system.processor import is_apple_silicon
+from engines.system.processor import has_nvidia_gpu, is_apple_silicon
 from tokenizers_ext.imports import LATE_IMPORT
 
 _INSTALL_TORCH = "Install it with `pip install torch`, or `make torch` in a clone"

@@ -1,22 +1,40 @@
-"""Picks a model's engine and dtype, without fetching any weights."""
+"""Picks a model's task, engine, dtype and draft model, without fetching any weights."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
-from engines.embedding.recipe import Recipe, read_recipe
-from engines.errors import InsufficientMemoryError, UnsupportedModelError
+from engines.embedding.recipe import Recipe, is_cross_encoder, is_embedding_model, read_recipe
+from engines.errors import EngineError, InsufficientMemoryError, LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.sources import locate, with_projector
+from engines.generation.draft_model import DRAFT_CONTEXT
 from engines.loading.candidates import NATIVE, TORCH, candidates
-from engines.loading.draft import as_draft, blamed_on, check_same_tokens
+from engines.loading.failures import explained
 from engines.loading.memory import Footprint, Memory
 from engines.loading.plan import Opener, Plan
 from engines.loading.sizing import Sizing, size_up
-from engines.loading.task import Task, tasks_of
 from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
+from tokenizers_ext.token_bytes import display
+from tokenizers_ext.tokenizer import Tokenizer
+
+Task = Literal["generation", "embedding", "rerank"]
+
+
+def tasks_of(files: ModelFiles, spec: ModelSpec) -> tuple[Task, ...]:
+    """Its main one comes first. Fetches no weights."""
+    if is_cross_encoder(files, spec):
+        return ("rerank",)
+    if is_embedding_model(files, spec):
+        return ("embedding",)
+    # Nothing but its name tells Qwen3-Reranker from a Qwen3 that chats.
+    is_named = "reranker" in f"{spec.name} {spec.source}".lower()
+    judges = is_named and files.config.model_type == "qwen3"
+    return ("rerank", "generation") if judges else ("generation",)
 
 
 @dataclass(frozen=True)
@@ -142,3 +160,39 @@ def _pick_dtype(offers: Sequence[Sizing], spec: ModelSpec) -> Sizing:
 
 def _listed(refusals: Mapping[str, str]) -> str:
     return ". ".join(f"Not {engine}: {why}" for engine, why in refusals.items())
+
+
+def as_draft(spec: ModelSpec) -> ModelSpec | None:
+    """The draft of `spec`, with no more cache than it uses."""
+    if not (spec.draft and spec.drafting):
+        return None
+    name = f"{spec.draft.name} as a draft"
+    return replace(
+        spec.draft,
+        name=name,
+        context=DRAFT_CONTEXT,
+        max_sequences=1,
+        threads=spec.threads,
+        images=False,
+    )
+
+
+@contextmanager
+def blamed_on(draft: ModelSpec) -> Iterator[None]:
+    """So that the large model's engine is not taken for the one that failed."""
+    try:
+        with explained(draft.name, "use"):
+            yield
+    except EngineError as error:
+        raise LoadError(f"{error} Or remove `draft`") from error
+
+
+def check_same_tokens(own: Tokenizer, draft: Tokenizer) -> None:
+    """Relatives differ in their added tokens, which costs no more than a few guesses."""
+    added = own.added.keys() | draft.added.keys()
+    for id_, (ours, theirs) in enumerate(zip(own.token_bytes, draft.token_bytes, strict=False)):
+        if ours != theirs and ours and theirs and id_ not in added:
+            raise LoadError(
+                f"its token {id_} is {display(theirs)!r}, where the model's is {display(ours)!r}. "
+                "Name a smaller model with the same tokenizer"
+            )

@@ -19,12 +19,10 @@ from engines.generation.engine import Engine
 from engines.generation.vocabulary import Vocabulary
 from engines.gguf.files import GgufFiles
 from engines.loading.candidates import NATIVE, idle_gpu_hint
-from engines.loading.choice import Choice, choose
-from engines.loading.disk import check_disk_space
-from engines.loading.draft import blamed_on
+from engines.loading.choice import Choice, blamed_on, choose
 from engines.loading.memory import Memory
 from engines.loading.plan import Opener
-from engines.loading.sizing import megabytes
+from engines.loading.sizing import check_disk_space, megabytes
 from engines.loading.text import load_text
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec

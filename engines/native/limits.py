@@ -13,7 +13,7 @@ from engines.native.compiler.jit import function_of
 from engines.native.compiler.values import I8, I32, Value, Variable
 from engines.native.formats.dtypes import format_for
 from engines.native.formats.format import BLOCK, GROUP, GROUPS
-from engines.native.kernels.byte_tile import byte_tile, tile_columns
+from engines.native.kernels.byte_matmul import byte_tile, tile_columns
 from engines.native.kernels.prefetching import in_streams, lead_bytes
 from engines.native.targets.target import Target
 from engines.system.buffers import LINE, aligned, mapped

@@ -1,4 +1,7 @@
+"""Plans for a decoder, and what becomes of weights that came quantised."""
+
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +14,7 @@ from engines.gguf.files import GgufFiles
 from engines.gguf.origin import GgufOrigin
 from engines.loading.plan import Opener, Plan
 from engines.loading.rebuilding import rebuilding
+from engines.loading.sizing import megabytes
 from engines.loading.text import load_text
 from engines.native.calibration.sample import Blueprint
 from engines.native.calibration.texts import decoder_steps, decoder_texts
@@ -21,7 +25,6 @@ from engines.native.preparation import expected_precisions, prepare
 from engines.native.program import Program
 from engines.native.resources import Step
 from engines.native.runner import NativeRunner
-from engines.native.stored import STORED, note_on
 from engines.native.targets.host import host_targets
 from engines.native.tower import Tower
 from engines.native.workspace import Workspace
@@ -32,6 +35,8 @@ from engines.weights.checkpoint import TensorNames, conversion_bar
 from engines.weights.conversion import Conversion
 from engines.weights.origins import Origin, SafetensorsOrigin
 from engines.weights.store import entry_of
+
+STORED = "stored"
 
 
 def origin_of(files: ModelFiles) -> Origin:
@@ -147,3 +152,19 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: 
         )
 
     return open_runner
+
+
+def note_on(origin: Origin, program: Program) -> str:
+    """Which are used as they are, and what the others cost."""
+    sizes = Counter[str]()
+    for placed in program.stages:
+        for matrix in placed.stage.resources.inputs:
+            sizes[matrix.weight_format.scheme.name] += matrix.size
+    widened = sizes.pop(Q8.name, 0)
+    kept = ", ".join(f"{megabytes(size)} MB of {name}" for name, size in sizes.most_common())
+    notes = [f"{kept} as stored"] * bool(kept)
+    notes += [f"{megabytes(widened)} MB rounded to q8"] * bool(widened)
+    if rare := origin.rare_types():
+        kinds = ", ".join(sorted(rare))
+        notes[-1] += f", where the file has {megabytes(sum(rare.values()))} MB of {kinds}"
+    return "; ".join(notes)

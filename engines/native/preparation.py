@@ -11,8 +11,7 @@ from typing import Generic
 from engines.files.model_files import ModelFiles
 from engines.native.calibration.sample import Blueprint, P, Sample
 from engines.native.calibration.texts import TEXTS
-from engines.native.calibration.trial import Trial
-from engines.native.calibration.verdicts import announce, save_verdicts, saved_verdicts
+from engines.native.calibration.trial import Trial, announce, save_verdicts, saved_verdicts
 from engines.native.compiler.jit import address_of
 from engines.native.compiler.store import KernelStore
 from engines.native.convert import WEIGHTS, Converter, layout_of, read_stage

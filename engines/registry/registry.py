@@ -17,11 +17,10 @@ from engines.errors import (
 )
 from engines.files.progress import Progress
 from engines.files.sources import check_name, locate
-from engines.loading.choice import choose
+from engines.loading.choice import Task, choose, tasks_of
 from engines.loading.failures import explained
 from engines.loading.memory import Memory
 from engines.loading.model import LoadedModel, prepare_model
-from engines.loading.task import Task, tasks_of
 from engines.options import split_variant
 from engines.prompts.text import ModelText
 from engines.registry.background import in_background

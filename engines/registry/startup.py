@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 
 from engines.errors import EngineError, FetchError, NoSuchSourceError
-from engines.loading.task import Task
+from engines.loading.choice import Task
 from engines.options import ModelSpec
 from engines.registry.registry import Registry
 

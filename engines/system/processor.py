@@ -1,8 +1,10 @@
-"""Which CPU this is, and what the system lets programs use of it."""
+"""Which CPU this is, what the system lets programs use of it, and whether there is a GPU."""
 
 import ctypes
 import platform
 import re
+import shutil
+import subprocess
 import sys
 import sysconfig
 from contextlib import suppress
@@ -72,3 +74,12 @@ def _stated_name() -> str:
                 f"Arm, maker {dict(lines)['CPU implementer']}, part {' and '.join(sorted(parts))}"
             )
         return str(dict(lines).get("model name", ""))
+
+
+def has_nvidia_gpu() -> bool:
+    """Asks the driver, since importing torch to ask costs seconds and memory."""
+    if not (tool := shutil.which("nvidia-smi")):
+        return False
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run([tool, "-L"], capture_output=True, timeout=10).stdout[:3] == b"GPU"
+    return False

@@ -4,8 +4,7 @@ import torch
 from transformers import PreTrainedModel
 
 from engines.models.config import ModelConfig
-from engines.torch.attention import PackedStep
-from engines.torch.kv_cache import TensorKVCache
+from engines.torch.attention import PackedStep, TensorKVCache
 from engines.torch.onednn import use_onednn
 from engines.torch.threads import CPU_THREAD
 from engines.types import Batch, CacheLayout, Logits, Span

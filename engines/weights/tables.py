@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from engines.errors import DamagedConversionError, EngineError
 from engines.gguf.types import type_named
 from engines.weights.checkpoint import TensorNames
-from engines.weights.checksums import PIECE_BYTES
-from engines.weights.conversion import Conversion, discard
+from engines.weights.conversion import PIECE_BYTES, Conversion, discard
 from engines.weights.encoded import Encoded
 
 logger = logging.getLogger("tokenmill")

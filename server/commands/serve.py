@@ -17,7 +17,7 @@ import uvicorn
 from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
-from engines.loading.task import Task
+from engines.loading.choice import Task
 from engines.registry.startup import prepare_models
 from engines.system import console
 from engines.system.memory import use_one_heap

@@ -17,9 +17,8 @@ from urllib.parse import quote
 from engines.embedding.embedder import Embedder
 from engines.errors import RequestError, UnknownModelError, WrongTaskError
 from engines.generation.stream import DeltaStream
-from engines.loading.choice import Choice
+from engines.loading.choice import Choice, Task
 from engines.loading.model import LoadedModel
-from engines.loading.task import Task
 from engines.registry.registry import Registry
 from engines.system.memory import trim_heap
 from engines.system.threads import SharedThreads

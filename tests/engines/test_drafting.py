@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from constraints.specs import Output
-from engines.generation.draft_cost import DraftCost
 from engines.generation.drafting import LONGEST_DRAFT, Drafter
+from engines.generation.pace import DraftCost
 from engines.loading.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling

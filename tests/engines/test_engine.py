@@ -13,8 +13,7 @@ from engines.cache.pages import PagedKVCache
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
 from engines.loading.memory import Memory
 from engines.native.runner import NativeRunner
-from engines.onnx.fused.kv_cache import MappedKVCache
-from engines.onnx.fused.runner import FusedRunner
+from engines.onnx.fused.runner import FusedRunner, MappedKVCache
 from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
 from tests.runners import NEVER_END, loaded, read, requests, together

@@ -5,8 +5,8 @@ from pathlib import PureWindowsPath
 import pytest
 
 from engines.system import cores, files
+from engines.system.buffers import PAGE_BYTES, Reserved
 from engines.system.containers import container_cores, container_room
-from engines.system.reserved import PAGE_BYTES, Reserved
 
 VERSION_1 = {
     "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "150000\n",

@@ -12,10 +12,9 @@ from tokenizers_ext.errors import (
     TokenizerError,
     UnsupportedTokenizerError,
 )
-from tokenizers_ext.formats.merges import byte_level
+from tokenizers_ext.formats.merges import SPLITTINGS, Splitting, byte_level
 from tokenizers_ext.formats.native import set_prefix_space
 from tokenizers_ext.formats.ranks import for_oniguruma
-from tokenizers_ext.formats.split_patterns import SPLITTINGS, Splitting
 from tokenizers_ext.formats.types import Converted
 from tokenizers_ext.settings import Settings, StatedToken
 

@@ -9,9 +9,8 @@ from pydantic import ValidationError
 from tokenizers_ext.errors import MalformedVocabularyError, MissingVocabularyError, TokenizerError
 from tokenizers_ext.formats.merges import read_with_merges
 from tokenizers_ext.formats.native import read_native
+from tokenizers_ext.formats.ranks import read_tekken, read_tiktoken
 from tokenizers_ext.formats.sentencepiece import read_sentencepiece
-from tokenizers_ext.formats.tekken import read_tekken
-from tokenizers_ext.formats.tiktoken import read_tiktoken
 from tokenizers_ext.formats.types import Converted
 from tokenizers_ext.settings import Settings, first_problem
 

@@ -1,6 +1,17 @@
-"""Runs each stage with the careful arithmetic, and then finds the cheapest that comes near it."""
+"""Runs each stage with the careful arithmetic, and then finds the cheapest that comes near it.
 
+What it found is kept beside the conversion, and told in the log.
+"""
+
+import json
+import logging
 import math
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 
@@ -8,15 +19,24 @@ from engines.generation.sampling import log_softmax
 from engines.native.calibration.sample import NoiseLimits, Sample
 from engines.native.ops.head import Head
 from engines.native.precision import CAREFUL, FAST, Precision
-from engines.native.program import PlacedStage
+from engines.native.program import PlacedStage, Stages
 from engines.native.resources import LOGITS, Step
+from engines.native.targets.target import Target
 from engines.native.tensors import Floats
+from engines.options import ModelSpec
+from engines.system.files import rename
 
 # The stages' noise adds up, and a model's KL divergence comes to about half of the sum. So they
 # share a budget. A deep model's get more: even where nothing is amiss, some would pass their share.
 _NOISE_OF_ALL, _MOST_SHARES = 0.012, 48
 _KL_OF_HEAD, _COMPARED_LOGITS = 0.002, 32
 CHEAPEST_FIRST = (FAST, Precision(1, "fp16"), Precision(2, "q8"), CAREFUL)
+
+logger = logging.getLogger("tokenmill.trial")
+
+_VERSION = 1
+"""Of the trial's limits, and of the file."""
+_UNSAVED: dict[Path, list[Precision]] = {}
 
 
 class Trial:
@@ -85,3 +105,60 @@ def _noise(careful: Floats, ours: Floats) -> float:
     weights = 1 / (channels + np.median(channels) / 10).clip(1e-30)
     errors, sizes = (np.einsum("ij,j->i", own, weights) for own in ((ours - careful) ** 2, squares))
     return float((errors / sizes.clip(1e-30)).mean())
+
+
+def _file(folder: Path, target: Target) -> Path:
+    """Targets differ in their rounding, and machines may share a conversion."""
+    return folder / f"trial-{_VERSION}-{re.sub('[^a-z0-9]+', '-', target.name.lower())}.json"
+
+
+def save_verdicts(folder: Path, target: Target, verdicts: Sequence[Precision]) -> None:
+    """In a read-only folder, they last as long as the process."""
+    file = _file(folder, target)
+    try:
+        (partial := file.with_suffix(f".{os.getpid()}")).write_text(json.dumps(verdicts), "utf-8")
+        rename(partial, file)
+    except OSError:
+        _UNSAVED[file] = [*verdicts]
+
+
+def saved_verdicts(folder: Path, target: Target) -> list[Precision]:
+    """Empty if there are none, or they are damaged."""
+    file, known = _file(folder, target), {json.dumps(own): own for own in CHEAPEST_FIRST}
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return _UNSAVED.get(file) or [known[json.dumps(v)] for v in json.loads(file.read_bytes())]
+    return []
+
+
+def announce(spec: ModelSpec, program: Stages, verdicts: Sequence[Precision]) -> None:
+    tried, sharing = [*zip(program.stages, verdicts, strict=True)], program.sharing_pages()
+    findings = [
+        (
+            [p for n, (p, own) in enumerate(tried) if own.cache != FAST.cache and n not in sharing],
+            "keys and values",
+            "they stay in fp16 there",
+            spec.kv_cache_dtype == "q8"
+            or (spec.kv_cache_dtype, spec.arithmetic) == ("auto", "fast"),
+        ),
+        (
+            [placed for placed, own in tried if own.terms != FAST.terms],
+            "inputs",
+            "they get the careful arithmetic there, which is slower",
+            spec.arithmetic == "fast",
+        ),
+    ]
+    for stages, what, cure, is_overruled in (own for own in findings if own[0]):
+        found = f"{spec.name}: in a trial, 8-bit {what} lost too much in {_places(stages)}"
+        if is_overruled:
+            logger.warning("%s. Leave arithmetic and kv_cache_dtype at auto to mend that", found)
+        else:
+            logger.info("%s, so %s", found, cure)
+
+
+def _places(stages: Sequence[PlacedStage]) -> str:
+    layers = sorted({placed.layer for placed in stages if placed.prefix})
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(layers), lambda at: at[1] - at[0]))
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    names = [f"layer{'s' * (len(layers) > 1)} {listed}"] * bool(layers)
+    others = (type(placed.stage.operation).__name__ for placed in stages if not placed.prefix)
+    return " and ".join([*names, *(f"the {name.lower()}" for name in dict.fromkeys(others))])

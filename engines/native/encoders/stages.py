@@ -7,13 +7,14 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from engines.cache.pages import pages_for
 from engines.native.formats.format import padded
 from engines.native.precision import Precisions
 from engines.native.program import Stages
 from engines.native.resources import CAPACITY_STEP, Step
 from engines.native.workspace import Workspace
 from engines.system.buffers import LINE, mapped
-from engines.types import PAGE_TOKENS, Span
+from engines.types import Span
 from engines.weights.blocks import Scheme
 
 
@@ -32,14 +33,16 @@ class EncoderStages(Stages):
         """Roughly. The residual stream, its copy and attention's results are of about one size."""
         capacity = padded(tokens, CAPACITY_STEP)
         scratch = max(stage.resources.scratch_bytes.at(capacity) for stage in self.kinds)
-        return scratch + 3 * 4 * capacity * self.width + (_pages(tokens) + texts) * self.page_bytes
+        return (
+            scratch + 3 * 4 * capacity * self.width + (pages_for(tokens) + texts) * self.page_bytes
+        )
 
 
 class EncoderWorkspace(Workspace):
     def __init__(self, program: EncoderStages, tokens: int, texts: int = 1) -> None:
         super().__init__(program, tokens)
         size = program.page_bytes
-        self._memory = mapped((_pages(tokens) + texts) * size)
+        self._memory = mapped((pages_for(tokens) + texts) * size)
         first = self._memory.ctypes.data
         self._pages = range(first, first + len(self._memory), size)
         self._first_pages = [0]
@@ -59,12 +62,8 @@ class EncoderWorkspace(Workspace):
         rows: Mapping[str, NDArray[np.float32]] = {},
     ) -> Step:
         """For texts whose embeddings are the first rows of `residual`. It ends the last step."""
-        self._first_pages = [0, *accumulate(map(_pages, lengths))]
+        self._first_pages = [0, *accumulate(map(pages_for, lengths))]
         if sum(lengths) > self.capacity or self._first_pages[-1] > len(self._pages):
             raise IndexError("the texts do not fit the workspace")
         batch = [Span(slot, 0, range(length), 0) for slot, length in enumerate(lengths)]
         return Step(batch, positions, self.residual[: sum(lengths)], self, threads, rows)
-
-
-def _pages(tokens: int) -> int:
-    return -(-tokens // PAGE_TOKENS)

@@ -1,1 +1,1 @@
-"""A file for each way to store weights."""
+"""The ways to store weights."""

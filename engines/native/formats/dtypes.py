@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
-from engines.native.formats.flat import Flat, ZeroPoints
 from engines.native.formats.format import WeightFormat
-from engines.native.formats.nested import SubScales, SubScalesAndOffsets
+from engines.native.formats.headers import Flat, SubScales, SubScalesAndOffsets, ZeroPoints
 from engines.weights.blocks import Q4_K, Q5_K, Q6_K, Q8, Scheme
 
 Formats: TypeAlias = Callable[[str], Scheme]

@@ -10,9 +10,13 @@ from engines.errors import UnsupportedModelError
 from engines.native.attention.attend import Attend
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.store import KernelStore
-from engines.native.guard.attention import check_attention
-from engines.native.guard.floats import FloatFunctions, check_floats
-from engines.native.guard.products import check_half_matmul, check_matmul
+from engines.native.guard.checks import (
+    FloatFunctions,
+    check_attention,
+    check_floats,
+    check_half_matmul,
+    check_matmul,
+)
 from engines.native.kernels.half_matmul import HalfMatmul
 from engines.native.kernels.matmul import Matmul
 from engines.native.targets.host import host_features

@@ -11,8 +11,7 @@ from engines.native.compiler.values import F32, I8, Array, Value
 from engines.native.formats.format import PANEL, WeightFormat
 from engines.native.formats.unpacked import Unpacked, UnpackedPairs
 from engines.native.kernels.activations import record_bytes
-from engines.native.kernels.paired_product import PairedProduct
-from engines.native.kernels.panel_product import PanelProduct
+from engines.native.kernels.panel_product import PairedProduct, PanelProduct
 from engines.native.kernels.prefetching import lead_bytes
 from engines.types import STEP_TOKENS
 

@@ -1,17 +1,113 @@
-"""AVX2 and AVX-512, each with and without VNNI."""
+"""AVX2 and AVX-512, each with and without VNNI.
+
+Without VNNI, byte products come in pairs, as 16-bit words, and widening those costs as much as
+making them. So inputs are scaled to let a word take as many products as it can.
+"""
 
 from collections.abc import Sequence
 
+from llvmlite import ir
+
 from engines.native.compiler.code import Code
-from engines.native.compiler.values import VOID, Value
-from engines.native.targets import x86_words
-from engines.native.targets.target import Dot, Products, Target, Weights
+from engines.native.compiler.math import half_sums, largest_half_norm, largest_magnitude, plus_lane
+from engines.native.compiler.values import I16, I32, VOID, Value, vector
+from engines.native.targets.target import (
+    LARGEST_INPUT,
+    ROUNDING_NORM,
+    Dot,
+    Products,
+    Target,
+    Weights,
+)
+
+LARGEST_WORD = 2**15 - 1
+# By lanes: multiply, and add neighbours.
+_BYTE_PAIRS = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}
+_WORD_PAIRS = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 
 _CPU = "x86-64-v3"
 _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512vl")
 _VNNI = (*_AVX512, "avx512vnni")
 _SHUFFLES = {8: "llvm.x86.avx2.pshuf.b", 16: "llvm.x86.avx512.pshuf.b.512"}
+
+
+class WordDot(Dot):
+    """Widens its words after each run."""
+
+    def __init__(self, start: Value, run: int) -> None:
+        self._sum, self._run = start, run
+        self._words: Value | None = None
+        self._count = 0
+
+    def add(self, weights: Value, inputs: Value) -> None:
+        pairs = _pairs(weights, inputs)
+        self._words = pairs if self._words is None else self._words + pairs
+        self._count += 1
+        if self._count % self._run == 0:
+            self._sum, self._words = _in_order(self.total()), None
+        else:
+            self._words = _in_order(self._words)
+
+    def total(self) -> Value:
+        return self._sum if self._words is None else self._sum + _widened(self._words)
+
+
+class _WrappingDot(Dot):
+    """Its words may wrap around on the way, and are right if their end fits."""
+
+    def __init__(self, start: Value) -> None:
+        self._words = start.bitcast(I16, 2 * start.lanes)
+
+    def add(self, weights: Value, inputs: Value) -> None:
+        self._words = _in_order(self._words + _pairs(weights, inputs))
+
+    def total(self) -> Value:
+        return _widened(self._words)
+
+
+class BoundedPairs(Products):
+    """Two neighbouring inputs add up to within ±128. Whole bytes need that: pairs saturate."""
+
+    def largest_input(self, block: list[Value]) -> Value:
+        return largest_magnitude([*block, *(plus_lane(own, 1) for own in block)])
+
+    def dot(self, start: Value) -> Dot:
+        return WordDot(start, LARGEST_WORD // ((LARGEST_INPUT + 1) * self.weights.largest_code))
+
+
+class BoundedNorms(BoundedPairs):
+    """A word takes all its 16 products of a block: their sum is within the product of two norms."""
+
+    def largest_input(self, block: list[Value]) -> Value:
+        norm = largest_half_norm(block)
+        allowed = LARGEST_WORD // self.weights.largest_norm - ROUNDING_NORM
+        return super().largest_input(block).maximum(norm * (LARGEST_INPUT / allowed))
+
+    def start(self, codes: list[Value]) -> Value:
+        starts = half_sums(codes) * -self.weights.zero_point
+        return starts.shuffle([0, 2]).cast("trunc", I16).bitcast(I32, 1).sum()
+
+    def dot(self, start: Value) -> Dot:
+        return _WrappingDot(start)
+
+
+def _pairs(weights: Value, inputs: Value) -> Value:
+    words = vector(I16, weights.lanes // 2)
+    return weights.code.external(_BYTE_PAIRS[weights.lanes // 4], words, weights, inputs)
+
+
+def _widened(words: Value) -> Value:
+    code, lanes = words.code, words.lanes // 2
+    ones = code.constant(1, I16).broadcast(words.lanes)
+    return code.external(_WORD_PAIRS[lanes], vector(I32, lanes), words, ones)
+
+
+def _in_order(sum_: Value) -> Value:
+    """Through an empty instruction. LLVM would reorder the additions, and run out of registers."""
+    signature = ir.FunctionType(sum_.raw.type, [sum_.raw.type])
+    raw = sum_.code.builder.asm(signature, "", "=v,0", [sum_.raw], side_effect=True)
+    return Value(sum_.code, raw)
 
 
 class _VnniDot(Dot):
@@ -37,16 +133,16 @@ class _X86(Target):
 
 class Avx(_X86):
     token_cost = 0.15
-    largest_word = x86_words.LARGEST_WORD
+    largest_word = LARGEST_WORD
 
     def dot(self, start: Value, run: int) -> Dot:
-        return x86_words.WordDot(start, run)
+        return WordDot(start, run)
 
     def products(self, weights: Weights) -> Products:
         if weights.largest_norm:
-            return x86_words.BoundedNorms(self, weights)
+            return BoundedNorms(self, weights)
         is_small = weights.largest_code < 16
-        return Products(self, weights) if is_small else x86_words.BoundedPairs(self, weights)
+        return Products(self, weights) if is_small else BoundedPairs(self, weights)
 
     def tile_vectors(self, rows: int) -> int:
         return 4 if rows <= 2 or self.lanes == 16 else 2  # AVX-512 has twice the registers.

@@ -14,7 +14,7 @@ from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.onnx.export import loader
-from engines.onnx.export.external_data import watched
+from engines.onnx.export.files import watched
 from engines.onnx.session import open_session, session_options
 from engines.options import ModelSpec
 from engines.types import Encoder

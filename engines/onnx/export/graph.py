@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from engines.errors import UnsupportedModelError
 from engines.models.config import ModelConfig
-from engines.onnx.export.external_data import watched
+from engines.onnx.export.files import watched
 from engines.onnx.session import open_session, session_options
 from engines.options import ModelSpec
 from engines.types import Logits

@@ -10,14 +10,14 @@ from engines.errors import FetchError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.loading.plan import Opener, Plan
-from engines.onnx.export.graph import ExportedGraph
-from engines.onnx.export.layout import (
+from engines.onnx.export.files import (
     SUFFIXES,
     data_of,
     export_files,
     graph_of,
     may_have_other_data,
 )
+from engines.onnx.export.graph import ExportedGraph
 from engines.onnx.export.runner import ExportRunner
 from engines.options import ModelSpec
 from engines.types import ModelRunner

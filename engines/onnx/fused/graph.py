@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.onnx.fused.architecture import Architecture, Layer
+from engines.onnx.fused.runner import EMBEDDING, GRAPH, WEIGHTS
 from engines.onnx.fused.writer import GraphWriter
 from engines.weights.checkpoint import Checkpoint
+from engines.weights.conversion import Conversion
 from engines.weights.quantize import Quantization, quantize
+from engines.weights.tables import convert_tables
 
 # The layers' products, then the head's: 4 bits there would cost the most accuracy of all.
 _QUANTIZATION: dict[str, tuple[Quantization | None, Quantization | None]] = {
@@ -182,3 +185,14 @@ class DecoderGraph:
             block_size=scheme.block,
             accuracy_level=_INT8_ACTIVATIONS,
         )
+
+
+def convert(
+    checkpoint: Checkpoint, model: Architecture, dtype: str, conversion: Conversion
+) -> None:
+    """Write a model's graph, and its weights beside it, one tensor at a time."""
+    convert_tables({EMBEDDING: (model.vocab_size, model.hidden_size)}, checkpoint, conversion)
+    with conversion.create(WEIGHTS) as weights, conversion.create(GRAPH) as graph:
+        writer = GraphWriter(weights)
+        DecoderGraph(model, checkpoint, dtype, writer).write()
+        graph.write(writer.serialized())

@@ -8,8 +8,7 @@ from engines.loading.plan import Opener, Plan
 from engines.loading.rebuilding import rebuilding
 from engines.models.description import Naming
 from engines.onnx.fused.architecture import Architecture, read_architecture
-from engines.onnx.fused.kv_cache import cache_layout
-from engines.onnx.fused.runner import FusedRunner
+from engines.onnx.fused.runner import FusedRunner, cache_layout
 from engines.options import ModelSpec
 from engines.weights.checkpoint import Checkpoint, conversion_bar
 from engines.weights.conversion import Conversion
@@ -29,7 +28,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     def prepare(dtype: str, report: Report) -> Opener:
         def write(conversion: Conversion) -> None:
             with LATE_IMPORT:  # A cached model is spared importing onnx.
-                from engines.onnx.fused.convert import convert
+                from engines.onnx.fused.graph import convert
 
             fetched = files.fetch(shards, report)
             with conversion_bar(fetched, dtype, report) as on_read:

@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
-from engines.weights.checksums import SummingWriter
+from engines.weights.conversion import SummingWriter
 
 _ALIGNMENT = 64
 _MICROSOFT_OPS = {

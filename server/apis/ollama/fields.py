@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from constraints.specs import Output
 from engines.errors import invalid_value
-from engines.loading.task import Task
+from engines.loading.choice import Task
 from engines.prompts.conversation import ANY_OBJECT, ReplyFormat, Truncation
 from server.core.context import RequestContext
 from server.core.decoding import Decoding

@@ -13,7 +13,7 @@ from engines.loading.memory import Memory
 from engines.native.calibration import trial
 from engines.native.calibration.balance import input_factors
 from engines.native.formats.dtypes import format_for
-from engines.native.guard.products import multiplied, normal, random_blocks
+from engines.native.guard.checks import multiplied, normal, random_blocks
 from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
 from engines.types import EncoderText, Span

@@ -6,7 +6,7 @@ import pytest
 
 from engines.gguf.types import EXACT, type_named
 from engines.native.formats.dtypes import format_for
-from engines.native.guard.products import multiplied
+from engines.native.guard.checks import multiplied
 from engines.weights.blocks import Q8
 from engines.weights.quantize import nearest
 from tests.engines.native.common import each_target

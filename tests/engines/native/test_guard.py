@@ -7,8 +7,8 @@ from engines.native.attention.attend import Attend
 from engines.native.attention.halves import HalfPages
 from engines.native.attention.quantized import BytePages
 from engines.native.formats.dtypes import format_for
-from engines.native.guard import attention, choice
-from engines.native.guard.products import check_matmul
+from engines.native.guard import checks, choice
+from engines.native.guard.checks import check_matmul
 from engines.native.kernels.matmul import Matmul
 from engines.native.targets.host import host_targets
 from engines.native.targets.portable import PORTABLE, Portable
@@ -88,7 +88,5 @@ def test_a_later_start_checks_again_only_on_another_cpu(tiny_folder, tmp_path, m
 @pytest.mark.parametrize("target", host_targets(), ids=lambda target: target.name)
 @pytest.mark.slow
 def test_attention_of_any_shape_passes_with_room_to_spare(monkeypatch, target, dim, group, pages):
-    monkeypatch.setitem(attention._ROUNDING, pages, attention._ROUNDING[pages] / 2)
-    assert attention.check_attention(
-        Attend(pages(dim), group, 50.0 if dim == 256 else None), target
-    )
+    monkeypatch.setitem(checks._ROUNDING, pages, checks._ROUNDING[pages] / 2)
+    assert checks.check_attention(Attend(pages(dim), group, 50.0 if dim == 256 else None), target)

@@ -13,18 +13,17 @@ from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import assembly, call
 from engines.native.compiler.values import F16, F32, I8, I32, I64
 from engines.native.formats.dtypes import DTYPES, format_for
-from engines.native.guard.products import multiplied, normal, random_blocks
+from engines.native.guard.checks import multiplied, normal, random_blocks
 from engines.native.kernels.matmul import Matmul
 from engines.native.kernels.prefetching import in_streams
 from engines.native.precision import CAREFUL, FAST
 from engines.native.program import Program
-from engines.native.rounding.feedback import RoundWithFeedback
-from engines.native.rounding.search import SearchScales
+from engines.native.rounding.rounder import RoundWithFeedback, SearchScales
 from engines.native.targets import arm, x86
 from engines.native.targets.host import TARGETS, host_targets
 from engines.native.targets.portable import PORTABLE
 from engines.native.targets.target import Dot
-from engines.native.threads.loops import Assign, AwaitExit, Help, Lead
+from engines.native.threads.pool import Assign, AwaitExit, Help, Lead
 from engines.system.waiting import FUNCTIONS
 from engines.types import Span
 from engines.weights.blocks import IQ4_XS, MXFP4, Q4_0, Q4_K, Q5_1, Q8

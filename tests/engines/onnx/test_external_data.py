@@ -12,7 +12,7 @@ from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.loading.choice import choose
 from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
-from engines.onnx.export.layout import export_files
+from engines.onnx.export.files import export_files
 from engines.options import ModelSpec
 from server.config.load import load_config
 from server.storage import remove

@@ -5,7 +5,7 @@ import pytest
 
 from engines.files.sources import locate
 from engines.onnx.fused.architecture import read_architecture
-from engines.onnx.fused.kv_cache import MappedKVCache
+from engines.onnx.fused.runner import MappedKVCache
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems reclaim pages lazily")

@@ -15,8 +15,7 @@ from engines.options import ModelSpec
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.torch import encoder
-from engines.torch.attention import PackedStep
-from engines.torch.kv_cache import TensorKVCache
+from engines.torch.attention import PackedStep, TensorKVCache
 from engines.torch.packed import PackedRunner
 from engines.torch.stepwise import StepwiseRunner, _Generation
 from tests import tiny

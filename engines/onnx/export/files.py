@@ -1,17 +1,34 @@
-"""The files that a graph keeps its tensors in.
-
-`onnx.load` would read all of a graph's own weights into memory, up to 2 GB, only to plan. This
-walks the protobuf on disk, and steps over them.
-"""
+"""An export's files: how Transformers.js and Optimum name them, and which hold a graph's data."""
 
 import os
-from collections.abc import Callable, Iterator
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import BinaryIO
 
 from engines.errors import GenerationError
+
+# In the order that `auto` tries them.
+SUFFIXES = {
+    "fp32": "",
+    "fp16": "_fp16",
+    "q4": "_q4",
+    "q4f16": "_q4f16",
+    "bnb4": "_bnb4",
+    "q8": "_quantized",
+    "int8": "_int8",
+    "uint8": "_uint8",
+}
+# The last has no cache, and reads the whole text again for every token.
+_STEMS = ("model", "decoder_model_merged", "decoder_model")
+_USUAL_DATA = r"[._]data(_\d+)?"
+_NO_DATA = re.compile(
+    rf"\.(onnx({_USUAL_DATA})?|json|jinja|txt|md|model|py|safetensors|gitattributes)\Z"
+)
 
 # From onnx.proto: each message's fields that can lead to a tensor, by number.
 _CHILDREN = {
@@ -25,6 +42,39 @@ _CHILDREN = {
 _EXTERNAL_DATA, _DATA_LOCATION, _EXTERNAL = 13, 14, b"\x01"
 _KEY, _VALUE = 1, 2
 _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+
+
+def graph_of(names: Collection[str], dtype: str) -> str | None:
+    for stem, folder in product(_STEMS, ("onnx/", "")):
+        if dtype in SUFFIXES and (graph := f"{folder}{stem}{SUFFIXES[dtype]}.onnx") in names:
+            return graph
+    return None
+
+
+def data_of(folder: Path, graph: str) -> list[str]:
+    """The external data that a graph on disk names, whether or not the model has it."""
+    beside = posixpath.dirname(graph)
+    return sorted(
+        {posixpath.normpath(posixpath.join(beside, n)) for n in locations(folder / graph)}
+    )
+
+
+def export_files(folder: Path, names: Collection[str], dtype: str) -> list[str]:
+    """A dtype's graph, and then its external data. Empty if there is none.
+
+    Until the graph is in the folder, its data is taken to be named after it.
+    """
+    if not (graph := graph_of(names, dtype)):
+        return []
+    if (folder / graph).is_file():
+        return [graph, *(name for name in data_of(folder, graph) if name in names)]
+    return [graph, *sorted(filter(re.compile(re.escape(graph) + _USUAL_DATA).fullmatch, names))]
+
+
+def may_have_other_data(names: Collection[str], graph: str) -> bool:
+    """Whether a file by the graph has a name that does not tell what it is."""
+    beside = graph.removesuffix(posixpath.basename(graph))
+    return any(name.startswith(beside) and not _NO_DATA.search(name) for name in names)
 
 
 def locations(graph: Path) -> frozenset[str]:
@@ -54,6 +104,7 @@ def watched(graph: Path) -> Callable[[], None]:
 
 @lru_cache(64)
 def _read(graph: Path, size: int, _modified: int) -> frozenset[str]:
+    """Steps over the weights on disk. `onnx.load` would read up to 2 GB of them, only to plan."""
     with graph.open("rb") as file:
         try:
             return frozenset(_locations_in("model", file, size))
