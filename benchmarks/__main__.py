@@ -14,7 +14,7 @@ from benchmarks.launch import launched
 from benchmarks.neighbours import steal_meter
 from benchmarks.text import longest_pause, streaming_microseconds
 from benchmarks.workloads import Figures, crowd, essay, filler
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from server.config.load import load_config

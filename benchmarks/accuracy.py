@@ -7,8 +7,8 @@ from pydoc_data.topics import topics
 import numpy as np
 
 from benchmarks.bare_model import open_runner
-from engines.files.sources import locate
 from engines.generation.sampling import log_softmax
+from engines.loading.sources import locate
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from engines.types import STEP_TOKENS, Logits, Span

@@ -2,8 +2,8 @@
 
 import time
 
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.types import Encoder, ModelRunner, Span
 

@@ -20,9 +20,9 @@ from benchmarks.accuracy import divergence
 from benchmarks.client import Client
 from benchmarks.rounds import in_turns
 from engines.generation.sampling import log_softmax
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
 from engines.loading.text import load_text
+from engines.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.options import ModelSpec
 from engines.system.files import cache_folder

@@ -19,7 +19,7 @@ from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from server.config.schema import DEFAULT_MODEL
 from tokenizers_ext.tokenizer import Tokenizer
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from benchmarks.accuracy import divergence, exact_logprobs, logprobs
 from engines.gguf.files import GgufFiles
 from engines.loading.choice import choose
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.options import Dtype
 from server.config.load import load_config
 

@@ -20,7 +20,7 @@ from constraints.errors import ConstraintError, RetriesExhaustedError
 from constraints.schema.plan import plan_schema
 from constraints.specs import Output
 from constraints.types import Constraint
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from server.config.schema import DEFAULT_MODEL
 from tokenizers_ext.tokenizer import Tokenizer
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from engines.files import pulled
 from engines.files.progress import Report, unreported
-from engines.files.sources import plain_name
 from engines.loading.choice import Choice
 from engines.loading.failures import explained
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
+from engines.loading.sources import plain_name
 from engines.loading.text import load_text
+from engines.memory import Memory
 from engines.options import ModelSpec, split_variant
 from engines.registry.removal import Consent, Deleted, delete_files, share_files
 from server.config.specs import Config

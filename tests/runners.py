@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from engines.loading.memory import Memory
 from engines.loading.model import open_model, prepare_model
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageDraw
 
-from engines.files.sources import locate
 from engines.loading import choice
+from engines.loading.sources import locate
 from engines.vision.families import processor_for
 from server.cli import main
 from server.core.context import RequestContext

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engines.errors import LoadError, UnsupportedModelError
-from engines.gguf.types import TensorType, type_numbered
+from engines.weights.gguf_types import TensorType, type_numbered
 
 MAGIC = b"GGUF"
 _NUMBERS = dict(zip([*range(8), 10, 11, 12], "BbHhIif?Qqd", strict=True))

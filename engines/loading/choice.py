@@ -9,14 +9,14 @@ from typing import Literal
 from engines.embedding.recipe import Recipe, is_cross_encoder, is_embedding_model, read_recipe
 from engines.errors import EngineError, InsufficientMemoryError, LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
-from engines.files.sources import locate, with_projector
 from engines.generation.draft_model import DRAFT_CONTEXT
 from engines.loading.candidates import NATIVE, TORCH, candidates
 from engines.loading.failures import explained
-from engines.loading.memory import Footprint, Memory
 from engines.loading.plan import Opener, Plan
 from engines.loading.sizing import Sizing, size_up
+from engines.loading.sources import locate, with_projector
 from engines.loading.text import find_tokenizer, load_tokenizer
+from engines.memory import Footprint, Memory
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
 from tokenizers_ext.token_bytes import display

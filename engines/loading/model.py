@@ -20,10 +20,10 @@ from engines.generation.vocabulary import Vocabulary
 from engines.gguf.files import GgufFiles
 from engines.loading.candidates import NATIVE, idle_gpu_hint
 from engines.loading.choice import Choice, blamed_on, choose
-from engines.loading.memory import Memory
 from engines.loading.plan import Opener
 from engines.loading.sizing import check_disk_space, megabytes
 from engines.loading.text import load_text
+from engines.memory import Memory
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec
 from engines.prompts.text import LACKS_TEMPLATE, ModelText

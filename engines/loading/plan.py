@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
-from engines.loading.memory import HOST, Device
+from engines.memory import HOST, Device
 from engines.options import ModelSpec
 from engines.types import CacheLayout, Encoder, ModelRunner
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from engines.errors import FetchError, InsufficientMemoryError
 from engines.files.model_files import ModelFiles
-from engines.loading.memory import Footprint, Memory, MemoryPool
 from engines.loading.plan import Plan
+from engines.memory import Footprint, Memory, MemoryPool
 from engines.options import ModelSpec
 
 logger = logging.getLogger("tokenmill")

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import groupby, takewhile
 
 from engines.errors import RequestError, invalid_value
-from engines.loading.memory import MemoryPool
+from engines.memory import MemoryPool
 from engines.prompts.controls import secret_digits
 from engines.prompts.conversation import Conversation, Image, Message, Part, as_words
 from engines.prompts.template import ChatTemplateError, Template

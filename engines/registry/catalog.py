@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from engines.errors import UnknownModelError
-from engines.files.sources import plain_name
+from engines.loading.sources import plain_name
 from engines.names import meant_by
 from engines.options import DTYPES, ModelSpec, split_variant
 

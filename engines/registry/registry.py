@@ -16,11 +16,11 @@ from engines.errors import (
     UnsupportedModelError,
 )
 from engines.files.progress import Progress
-from engines.files.sources import check_name, locate
 from engines.loading.choice import Task, choose, tasks_of
 from engines.loading.failures import explained
-from engines.loading.memory import Memory
 from engines.loading.model import LoadedModel, prepare_model
+from engines.loading.sources import check_name, locate
+from engines.memory import Memory
 from engines.options import split_variant
 from engines.prompts.text import ModelText
 from engines.registry.background import in_background

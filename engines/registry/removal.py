@@ -16,9 +16,9 @@ from huggingface_hub.errors import CacheNotFound
 
 from engines.errors import EngineError
 from engines.files import hub, receipts
-from engines.files.sources import gguf_in_hub, hub_identity, in_ollama, split_hub_name
 from engines.gguf import ollama
 from engines.gguf.pick import unneeded_projectors
+from engines.loading.sources import gguf_in_hub, hub_identity, in_ollama, split_hub_name
 from engines.onnx.export.files import SUFFIXES, export_files
 from engines.options import ModelSpec
 from engines.system.files import delete_folder, with_room

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engines.files.model_files import ModelFiles
-from engines.files.sources import in_ollama, locate, with_projector
 from engines.gguf.files import GgufFiles
 from engines.loading.choice import Choice, choose
 from engines.loading.failures import explained
-from engines.loading.memory import Memory
 from engines.loading.sizing import wanted_context
+from engines.loading.sources import in_ollama, locate, with_projector
 from engines.loading.text import load_text
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.prompts.text import ModelText
 from engines.registry.background import in_background

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import torch
 
 from engines.errors import UnsupportedModelError
-from engines.loading.memory import HOST, Device
+from engines.memory import HOST, Device
 from engines.system.processor import processor_name
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

@@ -9,7 +9,7 @@ from functools import partial
 from cachetools import LRUCache
 
 from engines.errors import InsufficientMemoryError, LoadError, OverloadedError
-from engines.loading.memory import MemoryPool
+from engines.memory import MemoryPool
 from engines.system.threads import SharedThreads
 from engines.types import PendingView, View
 from engines.vision.decoding import ImageError, ImageFile

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.errors import DamagedConversionError, EngineError
-from engines.gguf.types import type_named
 from engines.weights.checkpoint import TensorNames
 from engines.weights.conversion import PIECE_BYTES, Conversion, discard
 from engines.weights.encoded import Encoded
+from engines.weights.gguf_types import type_named
 
 logger = logging.getLogger("tokenmill")
 

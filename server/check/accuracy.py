@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from engines.files.progress import unreported
 from engines.loading.candidates import NATIVE
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.types import STEP_TOKENS, Encoder, Logits
 from server.check import measures
 from server.check.search import encoder_summary, pooled, served_results

@@ -11,7 +11,7 @@ from pathlib import Path
 from engines.errors import LoadError, UnsupportedModelError
 from engines.loading.candidates import NATIVE
 from engines.loading.choice import Choice
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.system.memory import use_one_heap
 from server.check.accuracy import against_transformers, loss_rows
 from server.check.prompts import template_rows, token_rows

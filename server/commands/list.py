@@ -9,9 +9,9 @@ from huggingface_hub.errors import CacheNotFound
 
 from engines.errors import EngineError
 from engines.files import hub
-from engines.files.sources import gguf_in_hub, hub_identity, in_ollama, locate, split_hub_name
 from engines.gguf import ollama
 from engines.loading.sizing import megabytes
+from engines.loading.sources import gguf_in_hub, hub_identity, in_ollama, locate, split_hub_name
 from engines.options import ModelSpec, split_variant
 from engines.weights.store import ENGINES, conversions_of
 from server.config.specs import Config

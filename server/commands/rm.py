@@ -3,8 +3,8 @@
 import sys
 
 from engines.errors import RequestError
-from engines.files.sources import in_ollama, plain_name
 from engines.loading.sizing import megabytes
+from engines.loading.sources import in_ollama, plain_name
 from engines.options import ModelSpec
 from server.client.remote import if_running
 from server.config.problems import ConfigError

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from engines.errors import RequestError
 from engines.files import pulled
-from engines.files.sources import is_hub_name
+from engines.loading.sources import is_hub_name
 from engines.options import ModelSpec
 from engines.registry.catalog import ANY_NAME, Catalog
 from engines.system.memory import use_one_heap

@@ -7,8 +7,8 @@ from itertools import cycle
 from pathlib import Path
 
 from engines.files.model_files import ADAPTER_CONFIG
-from engines.files.sources import is_gguf, locate
 from engines.loading.failures import explained
+from engines.loading.sources import is_gguf, locate
 from engines.loading.text import load_tokenizer
 from server.config.problems import ConfigError
 from server.config.specs import Config

@@ -11,8 +11,8 @@ from typing import Any
 
 from engines.errors import NoSuchSourceError
 from engines.files import hub, pulled
-from engines.files.sources import in_ollama
-from engines.loading.memory import Memory
+from engines.loading.sources import in_ollama
+from engines.memory import Memory
 from engines.names import did_you_mean, meant_by
 from engines.options import ModelSpec, PrefixFolder, split_variant
 from engines.registry.catalog import Catalog

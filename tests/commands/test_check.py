@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from engines.torch import encoder
 from server.check.replies import WORDS
 from server.check.subject import MOST_CHARACTERS, Texts

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from server.commands import rm
 from server.config.load import load_config
 from server.storage import pull, remove

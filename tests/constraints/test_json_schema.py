@@ -15,7 +15,7 @@ from constraints.compiler import Compiler
 from constraints.errors import ConstraintError, RetriesExhaustedError
 from constraints.specs import Output
 from constraints.workers import Workers, watched
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from tests import tiny
 from tests.forms import Bench, folded
 from tests.live import SMOL

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from benchmarks.accuracy import exact_logprobs
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
+from engines.memory import Memory
 from server.config.load import load_config
 from tests.emulated.guests import CONVERTED, EXACT, FOLDER, GUESTS, ROOT
 from tests.emulated.test_server import TOKENS_A_TEXT

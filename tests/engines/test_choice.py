@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 from engines.errors import UnsupportedModelError
 from engines.loading import candidates
 from engines.loading.choice import choose
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry

@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 from transformers import AutoModelForSequenceClassification
 
 from engines.errors import LoadError
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.types import EncoderText, Span
 from tests import gguf_files, tiny

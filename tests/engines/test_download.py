@@ -9,7 +9,7 @@ import pytest
 
 from engines.errors import FetchError
 from engines.files import hub as client
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from tests.hub import COMMIT, as_the_hub, digest
 
 WEIGHTS, DATA = "model.safetensors", random.Random(0).randbytes(300_000)

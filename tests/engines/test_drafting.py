@@ -7,7 +7,7 @@ import pytest
 from constraints.specs import Output
 from engines.generation.drafting import LONGEST_DRAFT, Drafter
 from engines.generation.pace import DraftCost
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling
 from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR

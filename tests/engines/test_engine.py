@@ -11,7 +11,7 @@ import pytest
 from constraints.specs import Output
 from engines.cache.pages import PagedKVCache
 from engines.errors import ContextLengthError, GenerationError, ShuttingDownError
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.onnx.fused.runner import FusedRunner, MappedKVCache
 from engines.types import GenerationRequest, Sampling, Span

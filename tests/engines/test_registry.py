@@ -13,7 +13,7 @@ from engines.errors import (
     UnknownModelError,
 )
 from engines.loading.choice import choose
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.registry import registry as registry_module
 from engines.registry.catalog import Catalog

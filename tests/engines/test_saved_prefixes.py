@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.options import PrefixFolder
 from engines.types import GenerationRequest, Sampling
 from tests import tiny

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from engines.errors import FetchError, LoadError
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from engines.weights import store
 from tests import tiny
 
 KILLED_WHILE_CONVERTING = """
 import os, pathlib, sys
 from engines.weights.store import converted
-from engines.files.sources import locate
+from engines.loading.sources import locate
 
 def convert(conversion):
     (conversion.folder / "model.onnx").write_text("half")

@@ -10,7 +10,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel, Field
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from tests.live import SMOL, user
 
 STORY = "Tell me a story about a mill."

@@ -5,8 +5,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from engines.files.sources import locate
 from engines.generation.sampling import log_softmax
+from engines.loading.sources import locate
 from tests.live import SMOL
 from tests.runners import reference_logits
 from tests.server.test_refusals import refusal

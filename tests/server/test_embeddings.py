@@ -11,10 +11,10 @@ from transformers import AutoModel, AutoTokenizer
 
 from engines.embedding.recipe import read_recipe
 from engines.errors import UnsupportedModelError
-from engines.files.sources import locate
 from engines.loading.choice import choose
-from engines.loading.memory import Memory
 from engines.loading.model import open_model
+from engines.loading.sources import locate
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.types import EncoderText
 from tests.engines.native.test_encoders import save

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from engines.errors import OverloadedError
-from engines.loading.memory import Footprint, Memory
+from engines.memory import Footprint, Memory
 from engines.vision.decoding import ImageFile
 from tests import scripted, vision
 from tests.in_process import serving

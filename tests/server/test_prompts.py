@@ -7,7 +7,7 @@ import openai
 import pytest
 from transformers import PreTrainedTokenizerFast
 
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER
 from tests import tiny
 from tests.in_process import serving

@@ -7,9 +7,9 @@ import pytest
 
 from engines.errors import UnsupportedModelError
 from engines.loading.choice import choose
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
 from engines.loading.text import load_text
+from engines.memory import Memory
 from engines.models.config import ModelConfig
 from engines.models.families import describe
 from engines.options import ModelSpec

@@ -6,7 +6,7 @@ import torch
 from tokenizers import AddedToken
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from tests import tiny
 from tests.in_process import serving
 from tests.live import user

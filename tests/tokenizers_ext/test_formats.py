@@ -6,7 +6,7 @@ import tokenizers
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from tests.engines.prompts.chatting import (
     model_text,
     prompt,

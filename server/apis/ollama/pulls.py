@@ -17,9 +17,9 @@ from engines.errors import (
 )
 from engines.files import pulled
 from engines.files.progress import Progress
-from engines.files.sources import is_hub_name, locate, plain_name
 from engines.loading.failures import explained
-from engines.loading.memory import Memory
+from engines.loading.sources import is_hub_name, locate, plain_name
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.registry.background import in_background
 from engines.registry.catalog import LATEST

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from engines.errors import NoSuchSourceError, UnsupportedModelError
-from engines.files.sources import locate
 from engines.gguf.origin import GgufOrigin
 from engines.gguf.pick import pick
+from engines.loading.sources import locate
 from engines.loading.text import load_text
 from engines.options import ModelSpec
 from engines.prompts import builtin

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 from engines.errors import EngineError
-from engines.files.sources import locate
 from engines.gguf.pick import pick, projector_for
 from engines.loading.choice import choose
-from engines.loading.memory import Memory
+from engines.loading.sources import locate
 from engines.loading.text import load_tokenizer
+from engines.memory import Memory
 from engines.options import ModelSpec
 from tests import tiny
 from tests.engines.native.common import NATIVE, TOKENS, logits_of

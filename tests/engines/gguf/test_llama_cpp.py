@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from tests import tiny
 from tests.engines.native import seeing
 from tests.engines.native.common import NATIVE, logits_of

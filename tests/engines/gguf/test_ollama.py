@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from engines.errors import EngineError
-from engines.files.sources import in_ollama, locate
+from engines.loading.sources import in_ollama, locate
 from engines.loading.text import load_tokenizer
 from engines.options import ModelSpec
 from engines.registry.removal import delete_files

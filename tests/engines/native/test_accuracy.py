@@ -15,7 +15,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.accuracy import TEXTS
 from benchmarks.prose import topics
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from engines.native.targets import x86
 from engines.native.targets.host import host_targets
 from engines.types import EncoderText

@@ -9,7 +9,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from engines.loading.choice import choose
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.native.calibration import trial
 from engines.native.calibration.balance import input_factors
 from engines.native.formats.dtypes import format_for

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from benchmarks.accuracy import TEXTS
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from tests import tiny
 from tests.engines.native.common import NATIVE, TOKENS, divergence, each_target, logits_of
 from tests.engines.native.families import is_close, save, stated, with_every_expert

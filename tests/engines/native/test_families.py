@@ -10,8 +10,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.accuracy import TEXTS
 from engines.errors import UnsupportedModelError
-from engines.files.sources import locate
 from engines.generation.sequence import Sequence
+from engines.loading.sources import locate
 from engines.models.config import ModelConfig
 from engines.models.families import FAMILIES, describe
 from engines.native.runner import NativeRunner

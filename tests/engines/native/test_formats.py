@@ -4,10 +4,10 @@ import gguf
 import numpy as np
 import pytest
 
-from engines.gguf.types import EXACT, type_named
 from engines.native.formats.dtypes import format_for
 from engines.native.guard.checks import multiplied
 from engines.weights.blocks import Q8
+from engines.weights.gguf_types import EXACT, type_named
 from engines.weights.quantize import nearest
 from tests.engines.native.common import each_target
 from tests.gguf_files import Type, quantized

@@ -8,7 +8,7 @@ import pytest
 
 from constraints.specs import Output
 from engines.generation.sequence import Sequence
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling
 from tests import tiny

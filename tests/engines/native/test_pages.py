@@ -8,7 +8,7 @@ import pytest
 
 from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSize
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.types import CacheLayout, GenerationRequest, Sampling, WindowBlocks
 from tests import tiny
 from tests.engines.native.common import NATIVE

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from engines.errors import LoadError
 from engines.files.model_files import SAFETENSORS
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from engines.types import GenerationRequest, Sampling
 from tests.exporting import optimum_export, save_traced
 from tests.runners import loaded, open_runner, requests, together

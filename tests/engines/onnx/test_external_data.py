@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 
 from engines.errors import InsufficientMemoryError, UnsupportedModelError
 from engines.loading.choice import choose
-from engines.loading.memory import Memory
 from engines.loading.model import prepare_model
+from engines.memory import Memory
 from engines.onnx.export.files import export_files
 from engines.options import ModelSpec
 from server.config.load import load_config

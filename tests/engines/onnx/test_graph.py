@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM
 
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import unreported
-from engines.files.sources import locate
 from engines.generation.sampling import log_softmax
+from engines.loading.sources import locate
 from engines.onnx.fused.loader import plans
 from engines.options import ModelSpec
 from engines.types import Span

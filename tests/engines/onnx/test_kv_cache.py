@@ -3,7 +3,7 @@ import sys
 import psutil
 import pytest
 
-from engines.files.sources import locate
+from engines.loading.sources import locate
 from engines.onnx.fused.architecture import read_architecture
 from engines.onnx.fused.runner import MappedKVCache
 

@@ -10,7 +10,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from engines.errors import UnsupportedModelError
-from engines.loading.memory import Memory
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry

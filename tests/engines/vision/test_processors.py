@@ -18,9 +18,9 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_res
 
 from engines.errors import LoadError
 from engines.files.model_files import ModelFiles
-from engines.files.sources import locate
-from engines.loading.memory import Memory
+from engines.loading.sources import locate
 from engines.loading.text import load_text
+from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.prompts.images import load_images
 from engines.prompts.prompt import prompt_for
