@@ -48,7 +48,7 @@ def cache_layout(page_bytes: Mapping[int | None, int], state: StateSize) -> Cach
     return CacheLayout(PAGE_TOKENS, full, (*windows, *recurrent))
 
 
-class Block:
+class CacheBlock:
     """Its own mapping, which goes back to the system with the last page that holds it."""
 
     def __init__(self, size: int, *, is_huge: bool = False) -> None:
@@ -58,7 +58,7 @@ class Block:
         """From then on, nobody writes to it."""
 
 
-Page: TypeAlias = dict[Kind, Block]
+Page: TypeAlias = dict[Kind, CacheBlock]
 
 
 def shared(page: Page) -> Page:
@@ -141,10 +141,10 @@ class PagedKVCache(KVCache):
         if self.is_recurrent:
             self._open_state(slot, start, end, drafted)
 
-    def new_block(self, kind: Kind) -> Block:
+    def new_block(self, kind: Kind) -> CacheBlock:
         if kind == SNAPSHOT:
-            return Block(self._state_size.snapshot_bytes, is_huge=True)
-        return Block(self._page_bytes[kind])
+            return CacheBlock(self._state_size.snapshot_bytes, is_huge=True)
+        return CacheBlock(self._page_bytes[kind])
 
     def addresses(self, slot: int, window: int | None) -> list[int]:
         """By page number, with 0 for each that is gone."""

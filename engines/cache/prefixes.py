@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from engines.cache.budget import CLOCK
-from engines.cache.pages import Block, Kind, Page
+from engines.cache.pages import CacheBlock, Kind, Page
 from engines.cache.slots import Lineage, shared_length
 from engines.types import PAGE_TOKENS
 
@@ -83,7 +83,7 @@ class Prefixes:
             self._touch(node)
         return node
 
-    def make_lasting(self, node: Node, kind: Kind, spare: Block | None) -> None:
+    def make_lasting(self, node: Node, kind: Kind, spare: CacheBlock | None) -> None:
         """`spare` serves if the block has gone."""
         if spare and kind not in node.blocks:
             self._attach(node, kind, spare)
@@ -128,7 +128,7 @@ class Prefixes:
     def _size(self, node: Node, kind: Kind) -> int:
         return len(node.blocks[kind].bytes)
 
-    def _attach(self, node: Node, kind: Kind, block: Block) -> None:
+    def _attach(self, node: Node, kind: Kind, block: CacheBlock) -> None:
         node.blocks[kind], block.is_shared = block, True
         if kind is not None:
             self._passing[node, kind] = next(CLOCK)

@@ -20,7 +20,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from engines.cache.budget import CacheBudget
-from engines.cache.pages import Block, Kind, Page, PagedKVCache, needed
+from engines.cache.pages import CacheBlock, Kind, Page, PagedKVCache, needed
 from engines.cache.prefixes import Node, Prefixes
 from engines.cache.slots import Lineage, Text
 from engines.options import PrefixFolder
@@ -145,7 +145,7 @@ class SavedPrefixes:
         self,
         lineage: Lineage,
         pages: list[tuple[int, ...]],
-        blocks: list[tuple[int, Kind, weakref.ref[Block]]],
+        blocks: list[tuple[int, Kind, weakref.ref[CacheBlock]]],
     ) -> None:
         digests = self._digests(lineage, pages)
         alive = [(f"{digests[n]}-{kind}", own.bytes) for n, kind, ref in blocks if (own := ref())]

@@ -52,7 +52,7 @@ class Pairs:
         return EncoderText(ids, len(first) if frame.has_segments else None)
 
 
-class JudgedPairs(Pairs):
+class YesNoPairs(Pairs):
     """For a decoder that answers yes or no."""
 
     def __init__(self, text: ModelText, query: str, instruction: str | None) -> None:

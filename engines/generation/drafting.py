@@ -50,7 +50,7 @@ class _Guess(NamedTuple):
     kind: _Kind
 
 
-class Adviser(NamedTuple):
+class Proposer(NamedTuple):
     """A draft model, as one reply sees it."""
 
     ask: Callable[[list[int], Mask | None], tuple[int, float] | None]
@@ -77,7 +77,7 @@ class Drafter:
         """Of the tokens drafted from the prediction."""
 
     def draft(
-        self, most: int, least: float, grammar: Matcher | None, adviser: Adviser | None = None
+        self, most: int, least: float, grammar: Matcher | None, proposer: Proposer | None = None
     ) -> list[int]:
         """Tokens with at least that chance of being kept. Leaves `grammar` as it is."""
         self._guesses.clear()
@@ -87,12 +87,12 @@ class Drafter:
         while True:
             allowed = grammar.mask() if grammar else None
             guess = self._guess(_as_text(draft), allowed)
-            if adviser and len(draft) < most and not (guess and self._is_likely(guess)):
+            if proposer and len(draft) < most and not (guess and self._is_likely(guess)):
                 # The time of asking could write tokens at the rate that is reached already.
-                forgone = (adviser.cost + least) * expected_tokens / steps
+                forgone = (proposer.cost + least) * expected_tokens / steps
                 if chance * self._model_chance >= forgone:
-                    guess = self._better(guess, adviser.ask(draft, allowed))
-                    steps += adviser.cost
+                    guess = self._better(guess, proposer.ask(draft, allowed))
+                    steps += proposer.cost
             if not guess:
                 break
             self._guesses.append(guess)  # One that is too doubtful to try is still scored.
@@ -148,11 +148,11 @@ class Drafter:
     def _is_likely(self, guess: _Guess) -> bool:
         return self._chance(guess.kind) >= _LIKELY
 
-    def _better(self, guess: _Guess | None, advice: tuple[int, float] | None) -> _Guess | None:
-        if not advice:
+    def _better(self, guess: _Guess | None, proposal: tuple[int, float] | None) -> _Guess | None:
+        if not proposal:
             return guess
-        advised = _Guess(advice[0], _Kind("model", bisect(_CONFIDENCES, advice[1])))
-        return max(advised, guess or advised, key=lambda own: self._chance(own.kind))
+        proposed = _Guess(proposal[0], _Kind("model", bisect(_CONFIDENCES, proposal[1])))
+        return max(proposed, guess or proposed, key=lambda own: self._chance(own.kind))
 
     def _chance(self, kind: _Kind) -> float:
         if kind.source == "forced":

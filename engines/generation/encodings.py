@@ -108,7 +108,7 @@ class Encodings:
         self._on_end()
 
 
-class Viewing:
+class PromptImages:
     """How far one prompt can be read, as its images are encoded."""
 
     def __init__(self, views: Sequence[PlacedView], owner: str, encodings: Encodings) -> None:

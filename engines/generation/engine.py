@@ -23,10 +23,10 @@ from engines.errors import (
     UnsupportedModelError,
 )
 from engines.generation.draft_model import DraftModel
-from engines.generation.encodings import Encodings, Viewing
+from engines.generation.encodings import Encodings, PromptImages
 from engines.generation.pace import DraftCost, Pace
 from engines.generation.scheduler import Scheduler, work_of
-from engines.generation.scoring import Judging, Scoring
+from engines.generation.scoring import LabelScoring, PromptScoring
 from engines.generation.sequence import Sequence
 from engines.generation.stream import DeltaStream
 from engines.generation.vocabulary import Vocabulary
@@ -38,7 +38,7 @@ logger = logging.getLogger("tokenmill")
 # How often to look again while other models hold all of the cache's memory.
 _RETRY_SECONDS = 0.02
 
-Work = Sequence | Scoring | Judging
+Work = Sequence | PromptScoring | LabelScoring
 
 
 class Engine:
@@ -102,15 +102,15 @@ class Engine:
     def score(self, request: GenerationRequest, watcher: Watcher | None = None) -> DeltaStream:
         """Like `submit`, but the stream has the prompt's own logprobs, and nothing is written."""
         stream = DeltaStream(1, watcher, may_wait=request.may_wait)
-        self._enqueue(request, Scoring(request, stream, self._vocabulary))
+        self._enqueue(request, PromptScoring(request, stream, self._vocabulary))
         return stream
 
-    def judge(
+    def score_labels(
         self, ids: tuple[int, ...], request: GenerationRequest, watcher: Watcher | None = None
     ) -> DeltaStream:
         """The stream's one delta has the logprobs that these tokens have after the prompt."""
         stream = DeltaStream(1, watcher, may_wait=request.may_wait)
-        self._enqueue(request, Judging(request, stream, ids))
+        self._enqueue(request, LabelScoring(request, stream, ids))
         return stream
 
     def _enqueue(self, request: GenerationRequest, *sequences: Work) -> None:
@@ -122,19 +122,19 @@ class Engine:
                 "Use the tokenizer and template that it was trained with."
             )
         for sequence in sequences if request.views else ():
-            sequence.viewing = self._viewing(request)
+            sequence.images = self._images_of(request)
         with self._news:
             if self._closing:
                 raise self._closing
             self._arrivals += sequences
             self._news.notify()
 
-    def _viewing(self, request: GenerationRequest) -> Viewing:
+    def _images_of(self, request: GenerationRequest) -> PromptImages:
         if not self._encodings:
             raise UnsupportedModelError("The model takes no images. The server's log says why.")
         if request.views[-1].end >= len(request.prompt):
             raise UnsupportedModelError("The prompt ends in an image. Put some text after it.")
-        return Viewing(request.views, request.owner, self._encodings)
+        return PromptImages(request.views, request.owner, self._encodings)
 
     def _wake(self) -> None:
         with self._news:
@@ -177,7 +177,7 @@ class Engine:
                 problem = f"The request waited {self._queue_seconds:g} s for its turn."
                 remedy = "Try again soon, or raise max_queue_time in the server's config."
                 stream.put(OverloadedError(f"{problem} {remedy}"))
-            if sequence.viewing and (error := sequence.viewing.error) and not stream.closed:
+            if sequence.images and (error := sequence.images.error) and not stream.closed:
                 stream.put(_explain(error))
             if stream.closed:
                 self._scheduler.remove(sequence)

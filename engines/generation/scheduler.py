@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Generic, TypeVar
 
 from engines.cache.slots import Lineage, Slot, SlotTable, Text, shared_length
-from engines.generation.encodings import Viewing
+from engines.generation.encodings import PromptImages
 from engines.types import STEP_TOKENS, Span
 
 # A token at this position costs about twice what the first does, for its attention.
@@ -26,7 +26,7 @@ class Job:
         """How much of the prompt was already in the cache, once the job has started."""
         self.is_loading: Callable[[], bool] | None = None
         """Whether its prefix is on its way from the disk. None until that has been looked for."""
-        self.viewing: Viewing | None = None
+        self.images: PromptImages | None = None
         """If it has images."""
 
     @property
@@ -69,8 +69,8 @@ class Scheduler(Generic[J]):
         self._waiting.append(job)
 
     def remove(self, job: J) -> None:
-        if job.viewing:
-            job.viewing.stop()
+        if job.images:
+            job.images.stop()
         if job in self._running:
             self._slots.release(self._running.pop(job))
         else:
@@ -106,7 +106,7 @@ class Scheduler(Generic[J]):
             if room > 0:
                 share = max(1, min(room, affordable) // sharing)
                 count = min(gaps[job], share)
-                count = job.viewing.fitted(position, count) if job.viewing else count
+                count = job.images.fitted(position, count) if job.images else count
                 plan[job] = span = self._span(job, count, 0)
                 room -= len(span.tokens)
                 allowance -= work_of(span)
@@ -116,13 +116,13 @@ class Scheduler(Generic[J]):
         """Record that a plan's tokens are now in the cache."""
         for job, span in plan.items():
             self._slots.record(self._running[job], span)
-            if job.viewing and span.encoded:
-                job.viewing.release(span.start + len(span.tokens))
+            if job.images and span.encoded:
+                job.images.release(span.start + len(span.tokens))
 
     def _gap(self, job: J) -> int:
         """How many of its tokens could run now."""
         start, end = len(self._running[job].tokens), len(job.tokens)
-        return job.viewing.readable(start, end) if job.viewing else end - start
+        return job.images.readable(start, end) if job.images else end - start
 
     def _span(self, job: J, count: int, most_drafted: int) -> Span:
         slot = self._running[job]
@@ -135,7 +135,7 @@ class Scheduler(Generic[J]):
         if draft and not self._slots.grow(slot, end + len(draft)):
             draft = []
         tokens = job.tokens[start:end] + draft
-        views, encoded = (v.views, v.encoded(start, end)) if (v := job.viewing) else ((), {})
+        views, encoded = (v.views, v.encoded(start, end)) if (v := job.images) else ((), {})
         return Span(
             slot.index, start, tokens, rows + len(draft), is_long, len(draft), views, encoded
         )

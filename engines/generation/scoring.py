@@ -10,7 +10,7 @@ from engines.generation.vocabulary import Vocabulary
 from engines.types import Delta, Finish, GenerationRequest, Logits, Span, Token
 
 
-class Scoring(Job):
+class PromptScoring(Job):
     """The logprobs of a prompt's own tokens, a chunk of logits at a time."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Scoring(Job):
         return Delta(0, sampled=tuple(scored), finish=finish)
 
 
-class Judging(Job):
+class LabelScoring(Job):
     """The logprobs of a few chosen tokens after a prompt, such as a reranker's yes and no."""
 
     def __init__(self, request: GenerationRequest, stream: DeltaStream, ids: Sequence[int]) -> None:
@@ -58,5 +58,5 @@ class Judging(Job):
     def take(self, span: Span, rows: Logits) -> Delta:
         check_finite(rows)
         logprobs = log_softmax(rows[-1])
-        judged = tuple(Token(id_, b"", float(logprobs[id_])) for id_ in self._ids)
-        return Delta(0, sampled=judged, finish=Finish("length", 0, self.cached_tokens or 0))
+        labels = tuple(Token(id_, b"", float(logprobs[id_])) for id_ in self._ids)
+        return Delta(0, sampled=labels, finish=Finish("length", 0, self.cached_tokens or 0))

@@ -9,7 +9,7 @@ import numpy as np
 from constraints.errors import ConstraintError
 from constraints.types import Mask
 from engines.generation.draft_model import DraftModel
-from engines.generation.drafting import Adviser, Drafter
+from engines.generation.drafting import Drafter, Proposer
 from engines.generation.reply_text import ReplyText
 from engines.generation.sampling import Sampler, best_ids, check_finite, log_softmax
 from engines.generation.scheduler import Job
@@ -60,10 +60,10 @@ class Sequence(Job):
         if self._drafter:
             room = self._length_limit - len(self.tokens) - 1
             grammar = self._constraint.grammar if self._constraint else None
-            adviser = None
+            proposer = None
             if model and model.follows(self):
-                adviser = Adviser(partial(self._ask, model), model.cost)
-            self.draft = self._drafter.draft(room, least_chance, grammar, adviser)
+                proposer = Proposer(partial(self._ask, model), model.cost)
+            self.draft = self._drafter.draft(room, least_chance, grammar, proposer)
 
     def _ask(
         self, model: DraftModel, draft: list[int], allowed: Mask | None
@@ -75,8 +75,8 @@ class Sequence(Job):
             np.putmask(logits, ~allowed, -np.inf)
         if not np.isfinite(logits.max()):
             return None
-        advice = self._sampler.guess(logits, len(draft))
-        return None if advice[0] in self._end_ids else advice  # Nothing runs after the end.
+        proposal = self._sampler.guess(logits, len(draft))
+        return None if proposal[0] in self._end_ids else proposal  # Nothing runs after the end.
 
     def take(self, span: Span, rows: Logits) -> Delta:
         """Samples from each row in turn, for as long as the samples are the drafted tokens."""

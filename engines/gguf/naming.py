@@ -168,7 +168,7 @@ class _Scope:
         )
         if isinstance(body, d.Mamba2):
             return replace(body, input=self.linear("ssm_in"), skip="ssm_d")
-        # A reordering of the output's columns cannot be undone without a second rounding.
+        # A reordering of the output's columns cannot be undone without quantising again.
         heads = replace(body.heads, is_tiled=self._tiles_heads)
         return replace(body, heads=heads, input=self._delta_net_input(heads.key_count))
 

@@ -33,8 +33,8 @@ def tasks_of(files: ModelFiles, spec: ModelSpec) -> tuple[Task, ...]:
         return ("embedding",)
     # Nothing but its name tells Qwen3-Reranker from a Qwen3 that chats.
     is_named = "reranker" in f"{spec.name} {spec.source}".lower()
-    judges = is_named and files.config.model_type == "qwen3"
-    return ("rerank", "generation") if judges else ("generation",)
+    reranks = is_named and files.config.model_type == "qwen3"
+    return ("rerank", "generation") if reranks else ("generation",)
 
 
 @dataclass(frozen=True)

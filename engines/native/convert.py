@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.native.calibration.balance import SeenInputs, cache_factors, column_sizes
+from engines.native.calibration.quantizer import CalibratedQuantizer
 from engines.native.calibration.sample import Sample
 from engines.native.program import PlacedStage, Stages
-from engines.native.rounding.rounder import CalibratedRounder
 from engines.native.tensors import Floats, Matrix, Piece, Tensor
 from engines.system.cores import default_threads
 from engines.weights.checkpoint import TensorNames
@@ -66,12 +66,12 @@ class Converter:
             return matrix.converted(self._checkpoint, placed.prefix)
         squares = self._computed(matrix.column_squares(self._checkpoint, placed.prefix))
         seen = SeenInputs(self._sample, placed, matrix, column_sizes(matrix, squares))
-        rounder = (
-            CalibratedRounder(seen.balanced(), matrix.inputs, self._sample.target)
+        quantizer = (
+            CalibratedQuantizer(seen.balanced(), matrix.inputs, self._sample.target)
             if matrix.weight_format.scheme.sub_span
             else nearest
         )
-        return matrix.converted(self._checkpoint, placed.prefix, seen.factors, rounder)
+        return matrix.converted(self._checkpoint, placed.prefix, seen.factors, quantizer)
 
     def _fill(self, placed: PlacedStage, tensor: Tensor, pieces: Iterable[Piece]) -> None:
         end = placed.stage.resources.offsets[tensor]

@@ -74,7 +74,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             cache_layout(program.page_bytes, program.state),
             decoder.context,
             rebuilding(partial(_prepare, origin, spec, dtype, tower)),
-            # A second rounding is made only on request.
+            # A second quantisation is made only on request.
             automatic=dtype == STORED or not origin.is_quantized,
             conversion=folders[dtype],
             unloaded_bytes=table_bytes,
@@ -98,7 +98,7 @@ def _formats(dtype: str, scheme_of: Callable[[str], Scheme | None] | None) -> Fo
         if dtype == STORED:
             return stored or Q8
         own = DTYPES[dtype](name)
-        # Rounding it again to the same scheme could only lose.
+        # Quantising it again to the same scheme could only lose.
         return stored if stored and replace(stored, is_balanced=True) == own else own
 
     return formats

@@ -26,7 +26,7 @@ _WEIGHTS_AT_ONCE = 2**19  # Their copies stay in a core's cache.
 Floats: TypeAlias = NDArray[np.float32]
 Piece: TypeAlias = Callable[[], NDArray[Any]]
 """The next bytes of a tensor. Any thread may compute it."""
-Rounder: TypeAlias = Callable[[NDArray[Any], Scheme], Blocks]
+Quantizer: TypeAlias = Callable[[NDArray[Any], Scheme], Blocks]
 
 
 @dataclass(frozen=True)
@@ -196,14 +196,14 @@ class Matrix:
         checkpoint: TensorNames,
         prefix: str,
         factors: Floats | None = None,
-        rounder: Rounder = nearest,
+        quantizer: Quantizer = nearest,
     ) -> Iterator[Piece]:
         """`factors` are those of the inputs, as [factor_rows, whole blocks]. Weights undo them."""
         inverses = None if factors is None else 1 / factors[:, : self.inputs]
         for term in range(self.terms):
             for expert, stored, bias, rows in self._some_rows(checkpoint, prefix):
                 own = None if inverses is None else inverses[expert % len(inverses)]
-                yield partial(self._panels, stored, bias, rows, own, rounder, term)
+                yield partial(self._panels, stored, bias, rows, own, quantizer, term)
         if self.weight_format.scheme.is_reordered:
             yield partial(np.asarray, stored.order, np.int32)
         if factors is not None:
@@ -215,7 +215,7 @@ class Matrix:
         bias: NDArray[Any],
         rows: NDArray[np.intp],
         factors: Floats | None,
-        rounder: Rounder,
+        quantizer: Quantizer,
         term: int,
     ) -> NDArray[np.uint8]:
         scheme, blocks = self.weight_format.scheme, stored[rows].decoded()
@@ -226,9 +226,9 @@ class Matrix:
             if factors is not None:
                 floats *= factors
             floats = unmixed(floats) if scheme.is_mixed else floats
-            blocks = rounder(floats, scheme)
+            blocks = quantizer(floats, scheme)
             if term:
-                blocks = rounder(floats - blocks.floats()[:, : floats.shape[1]], scheme)
+                blocks = quantizer(floats - blocks.floats()[:, : floats.shape[1]], scheme)
         packed = self.weight_format.pack(blocks.mapped(_whole_panels))
         biases = (_whole_panels(bias[rows]).astype(np.float32) * (not term)).view(np.uint8)
         return np.hstack(

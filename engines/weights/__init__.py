@@ -1,1 +1,1 @@
-"""Reading, rounding and storing weights, for the engines that convert them."""
+"""Reading, quantising and storing weights, for the engines that convert them."""

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from engines.embedding.embedder import Embedder, Vectors
-from engines.embedding.pairs import JudgedPairs, Pairs
+from engines.embedding.pairs import Pairs, YesNoPairs
 from engines.errors import RequestError, invalid_value
 from engines.loading.model import LoadedModel
 from engines.types import EncoderText, GenerationRequest
@@ -100,9 +100,9 @@ async def rerank(request: RequestContext, name: str, search: Search) -> Ranked:
         texts, cut = await request.off_loop(_joined, search, pairs, text.context)
         logits = (await model.embed(texts)).ravel().tolist()
     else:
-        judged = await request.off_loop(JudgedPairs, text, search.query, search.instruction)
-        texts, cut = await request.off_loop(_joined, search, judged, text.context)
-        logits = await _judged(request, model, texts, judged.answers)
+        pairs = await request.off_loop(YesNoPairs, text, search.query, search.instruction)
+        texts, cut = await request.off_loop(_joined, search, pairs, text.context)
+        logits = await _label_logits(request, model, texts, pairs.answers)
     request.record.read(tokens := sum(len(text.ids) for text in texts))
     return Ranked(np.exp(-np.logaddexp(0, np.negative(logits))).tolist(), tokens, cut)
 
@@ -129,16 +129,17 @@ def _joined(search: Search, pairs: Pairs, context: int) -> tuple[list[EncoderTex
     return texts, cut
 
 
-async def _judged(
+async def _label_logits(
     request: RequestContext, model: LoadedModel, texts: list[EncoderText], answers: tuple[int, int]
 ) -> list[float]:
     """The odds of yes against no. A few at a time, so that other requests get slots too."""
     logits, waiting = [0.0] * len(texts), enumerate(texts)
+    score = partial(model.engine.score_labels, answers)
 
     async def work() -> None:
         for index, text in waiting:
             generation = GenerationRequest(tuple(text.ids))
-            async for delta in request.submit(partial(model.engine.judge, answers), generation):
+            async for delta in request.submit(score, generation):
                 yes, no = (token.logprob or 0 for token in delta.sampled)
                 logits[index] = yes - no
 

@@ -9,7 +9,7 @@ import pytest
 from constraints.specs import Output
 from engines.errors import LoadError
 from engines.generation.draft_model import DraftModel
-from engines.generation.drafting import Adviser, Drafter
+from engines.generation.drafting import Drafter, Proposer
 from engines.native.runner import NativeRunner
 from engines.options import ModelSpec
 from engines.types import GenerationRequest, Sampling
@@ -97,7 +97,7 @@ def test_a_drafts_length_follows_how_often_the_model_is_right():
             def ask(draft, allowed, token=token):
                 return (token + len(draft) if is_right else 5), 0.7
 
-            yield len(drafter.draft(20, 0.1, None, Adviser(ask, 0.1)))
+            yield len(drafter.draft(20, 0.1, None, Proposer(ask, 0.1)))
             drafter.note(token)
 
     right, wrong = list(lengths(True)), list(lengths(False))

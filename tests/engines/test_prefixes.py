@@ -71,8 +71,8 @@ class Model:
 @pytest.mark.parametrize("seed", range(36))
 @pytest.mark.slow
 def test_two_models_stay_in_one_budget_and_every_page_holds_its_own_text(seed, monkeypatch):
-    blocks, make = weakref.WeakSet(), pages.Block
-    monkeypatch.setattr(pages, "Block", lambda *a, **k: blocks.add(b := make(*a, **k)) or b)
+    blocks, make = weakref.WeakSet(), pages.CacheBlock
+    monkeypatch.setattr(pages, "CacheBlock", lambda *a, **k: blocks.add(b := make(*a, **k)) or b)
     rng = random.Random(seed)
     budget = CacheBudget(PAGE * rng.choice([34, 60, 400]))
     models = [Model(kind, budget) for kind in rng.choices([*KINDS], k=2)]

@@ -1,1 +1,1 @@
-"""Runs a few texts through a model as it is converted, to fit the rounding to what it computes."""
+"""Runs a few texts through a model as it is converted, to fit the quantisation to it."""

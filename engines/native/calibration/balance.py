@@ -26,7 +26,7 @@ _ORDINARY_SHARE, _ORDINARY_ROWS = 0.1, 20
 # precision, but get it from their neighbours. So a row counts for no more than this many.
 _HEAVIEST_ROW = 4000
 # The power of a channel's size that moves into the weights. Those of a few bits have less room, and
-# their rounder already favours the columns that matter.
+# their quantizer already favours the columns that matter.
 _EVEN, _TO_FEW_BITS = 0.5, 0.25
 
 

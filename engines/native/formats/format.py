@@ -43,7 +43,7 @@ class Arithmetic(NamedTuple):
         return range(part * GROUPS // self.parts, (part + 1) * GROUPS // self.parts)
 
 
-class Block(NamedTuple):
+class WeightBlock(NamedTuple):
     header: Array
     codes: Array
     number: Value
@@ -58,16 +58,16 @@ class BlockReader(ABC):
     def arithmetic(self) -> Arithmetic: ...
 
     @abstractmethod
-    def block(self, first: Array, index: Value) -> Block: ...
+    def block(self, first: Array, index: Value) -> WeightBlock: ...
 
     @abstractmethod
-    def codes(self, block: Block, group: int, output: Operand) -> Value:
+    def codes(self, block: WeightBlock, group: int, output: Operand) -> Value:
         """The group's four bytes for each output, as the target multiplies them."""
 
     @abstractmethod
-    def scale(self, block: Block, part: int, output: Operand) -> Value: ...
+    def scale(self, block: WeightBlock, part: int, output: Operand) -> Value: ...
 
-    def offset(self, block: Block, output: Operand) -> Value:
+    def offset(self, block: WeightBlock, output: Operand) -> Value:
         raise NotImplementedError
 
 
@@ -115,16 +115,16 @@ class WeightFormat(BlockReader):
         fields.append(self._rows(groups.mT.reshape(-1, GROUPS, PANEL)).copy().view(np.uint8))
         return np.concatenate([f.reshape(panels, spans, -1) for f in fields], 2).reshape(panels, -1)
 
-    def block(self, first: Array, index: Value) -> Block:
+    def block(self, first: Array, index: Value) -> WeightBlock:
         in_span = self.scheme.span // BLOCK
         header, number = first + index // in_span * self.bytes_for(in_span), index % in_span
-        return Block(header, header + (number * self._code_bytes + self.header_bytes), number)
+        return WeightBlock(header, header + (number * self._code_bytes + self.header_bytes), number)
 
-    def codes(self, block: Block, group: int, output: Operand) -> Value:
+    def codes(self, block: WeightBlock, group: int, output: Operand) -> Value:
         products = block.codes.code.target.products(self.arithmetic.codes)
         return products.operand(self._unsigned(block, group, output))
 
-    def _unsigned(self, block: Block, group: int, output: Operand) -> Value:
+    def _unsigned(self, block: WeightBlock, group: int, output: Operand) -> Value:
         if self.scheme.bits == 8:
             return code_row(block, group, output)
         codes = (code_row(block, group // 2, output) >> 4 * (group % 2)) & 15
@@ -137,7 +137,7 @@ class WeightFormat(BlockReader):
             return codes.code.target.look_up(table, codes)
         return codes
 
-    def floats(self, block: Block, field: int, output: Operand) -> Value:
+    def floats(self, block: WeightBlock, field: int, output: Operand) -> Value:
         """One of the fields of the scheme's type, with which a header begins."""
         at = output + field * PANEL
         match self.scheme.scale_type:
@@ -171,5 +171,5 @@ class WeightFormat(BlockReader):
         return np.concatenate(rows, axis=1)
 
 
-def code_row(block: Block, row: int, output: Operand) -> Value:
+def code_row(block: WeightBlock, row: int, output: Operand) -> Value:
     return block.codes.vector(output * GROUP + row * ROW_BYTES, GROUP * block.codes.code.lanes)

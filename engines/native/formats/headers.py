@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engines.native.compiler.values import F32, I32, Operand, Value
-from engines.native.formats.format import BLOCK, PANEL, Block, WeightFormat
+from engines.native.formats.format import BLOCK, PANEL, WeightBlock, WeightFormat
 from engines.weights.blocks import Blocks
 
 
@@ -20,10 +20,10 @@ class Flat(WeightFormat):
     def header(self, blocks: Blocks) -> list[NDArray[Any]]:
         return [blocks.scales] if blocks.offsets is None else [blocks.scales, blocks.offsets]
 
-    def scale(self, block: Block, part: int, output: Operand) -> Value:
+    def scale(self, block: WeightBlock, part: int, output: Operand) -> Value:
         return self.floats(block, 0, output)
 
-    def offset(self, block: Block, output: Operand) -> Value:
+    def offset(self, block: WeightBlock, output: Operand) -> Value:
         return self.floats(block, 1, output)
 
 
@@ -38,7 +38,7 @@ class ZeroPoints(Flat):
         assert blocks.sub_offsets is not None
         return [blocks.scales, blocks.sub_offsets]
 
-    def offset(self, block: Block, output: Operand) -> Value:
+    def offset(self, block: WeightBlock, output: Operand) -> Value:
         zero_points = block.header.vector(output + self.float_bytes).cast("uitofp", F32)
         return self.scale(block, 0, output) * zero_points * -1
 
@@ -54,7 +54,7 @@ class SubScales(WeightFormat):
         assert blocks.sub_scales is not None
         return [blocks.scales, blocks.sub_scales]
 
-    def scale(self, block: Block, part: int, output: Operand) -> Value:
+    def scale(self, block: WeightBlock, part: int, output: Operand) -> Value:
         at = (block.number * self.arithmetic.parts + part) * PANEL + output + self.float_bytes
         return self.floats(block, 0, output) * block.header.vector(at).cast("sitofp", F32)
 
@@ -75,11 +75,11 @@ class SubScalesAndOffsets(WeightFormat):
         own, high = sub_scales | sub_offsets << np.uint8(6), sub_offsets >> np.uint8(2)
         return [scales, offsets, own, high[:, 0::2] | high[:, 1::2] << np.uint8(4)]
 
-    def scale(self, block: Block, part: int, output: Operand) -> Value:
+    def scale(self, block: WeightBlock, part: int, output: Operand) -> Value:
         sub_scales = self._bytes(block, block.number, output) & 63
         return self.floats(block, 0, output) * sub_scales.cast("sitofp", F32)
 
-    def offset(self, block: Block, output: Operand) -> Value:
+    def offset(self, block: WeightBlock, output: Operand) -> Value:
         shared = self._bytes(block, block.number // 2 + self._blocks, output)
         high = (shared << 2 >> (block.number % 2 * 4).cast("trunc", I32)) & 60
         sub_offsets = high | self._bytes(block, block.number, output) >> 6
@@ -89,5 +89,5 @@ class SubScalesAndOffsets(WeightFormat):
     def _blocks(self) -> int:
         return self.scheme.span // BLOCK
 
-    def _bytes(self, block: Block, field: Value, output: Operand) -> Value:
+    def _bytes(self, block: WeightBlock, field: Value, output: Operand) -> Value:
         return block.header.vector(field * PANEL + output + 2 * self.float_bytes).cast("zext", I32)

@@ -10,8 +10,8 @@ from engines.native.formats.format import (
     PANEL,
     ROW_BYTES,
     Arithmetic,
-    Block,
     BlockReader,
+    WeightBlock,
     code_row,
 )
 
@@ -28,27 +28,31 @@ class Unpacked(BlockReader):
     def block_bytes(self) -> int:
         return (GROUPS + self.of.parts + self.of.has_offsets) * ROW_BYTES
 
-    def block(self, first: Array, index: Value) -> Block:
+    def block(self, first: Array, index: Value) -> WeightBlock:
         codes = first + index * self.block_bytes
-        return Block((codes + GROUPS * ROW_BYTES).of(F32), codes, index)
+        return WeightBlock((codes + GROUPS * ROW_BYTES).of(F32), codes, index)
 
-    def codes(self, block: Block, group: int, output: Operand) -> Value:
+    def codes(self, block: WeightBlock, group: int, output: Operand) -> Value:
         return code_row(block, group, output)
 
-    def scale(self, block: Block, part: int, output: Operand) -> Value:
+    def scale(self, block: WeightBlock, part: int, output: Operand) -> Value:
         return block.header.vector(output + part * PANEL)
 
-    def offset(self, block: Block, output: Operand) -> Value:
+    def offset(self, block: WeightBlock, output: Operand) -> Value:
         return self.scale(block, self.of.parts, output)
 
-    def write(self, own: Block, reader: BlockReader, source: Block, output: Operand) -> None:
+    def write(
+        self, own: WeightBlock, reader: BlockReader, source: WeightBlock, output: Operand
+    ) -> None:
         # All loads come before any store, so that LLVM shares those of one address.
         codes = [reader.codes(source, group, output) for group in range(GROUPS)]
         floats = [reader.scale(source, part, output) for part in range(self.of.parts)]
         floats += [reader.offset(source, output)] if self.of.has_offsets else []
         self._store(own, output, codes, floats)
 
-    def _store(self, own: Block, output: Operand, codes: list[Value], floats: list[Value]) -> None:
+    def _store(
+        self, own: WeightBlock, output: Operand, codes: list[Value], floats: list[Value]
+    ) -> None:
         for group, vector in enumerate(codes):
             own.codes[output * GROUP + group * ROW_BYTES] = vector
         for field, vector in enumerate(floats):
@@ -66,10 +70,12 @@ class UnpackedPairs(Unpacked):
     def block_bytes(self) -> int:
         return (GROUPS + 2 * (self.of.parts + self.of.has_offsets)) * ROW_BYTES
 
-    def floats(self, block: Block, field: int, output: Operand, half: int) -> Value:
+    def floats(self, block: WeightBlock, field: int, output: Operand, half: int) -> Value:
         """The parts' scales, and then the offsets."""
         return block.header.vector(output + (2 * field + half) * PANEL)
 
-    def _store(self, own: Block, output: Operand, codes: list[Value], floats: list[Value]) -> None:
+    def _store(
+        self, own: WeightBlock, output: Operand, codes: list[Value], floats: list[Value]
+    ) -> None:
         codes = [half for n in range(0, GROUPS, 2) for half in by_output(*codes[n : n + 2])]
         super()._store(own, output, codes, [half for f in floats for half in swapped(f, f)])

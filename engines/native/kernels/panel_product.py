@@ -7,7 +7,7 @@ from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.math import fma
 from engines.native.compiler.pairs import Place, swapped_rows
 from engines.native.compiler.values import F32, I8, I32, Array, Value, Variable
-from engines.native.formats.format import GROUP, PANEL, Block, BlockReader
+from engines.native.formats.format import GROUP, PANEL, BlockReader, WeightBlock
 from engines.native.formats.unpacked import UnpackedPairs
 from engines.native.kernels.activations import InputBlock, record_bytes
 from engines.native.kernels.prefetching import in_streams
@@ -94,7 +94,7 @@ class PanelProduct(Kernel):
         self,
         totals: dict[Place, Variable],
         records: list[InputBlock[int]],
-        block: Block,
+        block: WeightBlock,
         outputs: dict[int, Value],
     ) -> None:
         reader = self.reader
@@ -108,7 +108,11 @@ class PanelProduct(Kernel):
                 totals[row, at].value = total
 
     def _dots(
-        self, records: list[InputBlock[int]], block: Block, part: int, outputs: dict[int, Value]
+        self,
+        records: list[InputBlock[int]],
+        block: WeightBlock,
+        part: int,
+        outputs: dict[int, Value],
     ) -> dict[Place, Dot]:
         code, arithmetic = block.codes.code, self.reader.arithmetic
         starts = [
@@ -144,7 +148,7 @@ class PairedProduct(PanelProduct):
         self,
         totals: dict[Place, Variable],
         records: list[InputBlock[int]],
-        block: Block,
+        block: WeightBlock,
         outputs: dict[int, Value],
     ) -> None:
         code, reader, arithmetic = block.codes.code, self.reader, self.reader.arithmetic

@@ -9,6 +9,7 @@ import pytest
 from benchmarks.inner_loops import KERNELS, LINUX, MACOS, inner_loop
 from engines.models.config import ModelConfig
 from engines.models.families import describe
+from engines.native.calibration.quantizer import RoundWithFeedback, SearchScales
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import assembly, call
 from engines.native.compiler.values import F16, F32, I8, I32, I64
@@ -18,7 +19,6 @@ from engines.native.kernels.matmul import Matmul
 from engines.native.kernels.prefetching import in_streams
 from engines.native.precision import CAREFUL, FAST
 from engines.native.program import Program
-from engines.native.rounding.rounder import RoundWithFeedback, SearchScales
 from engines.native.targets import arm, x86
 from engines.native.targets.host import TARGETS, host_targets
 from engines.native.targets.portable import PORTABLE

@@ -1,4 +1,4 @@
-"""Rounds a matrix so that its outputs change least, on inputs like those that were seen.
+"""Quantises a matrix so that its outputs change least, on inputs like those that were seen.
 
 Each block's scale is searched for, with errors weighed by their inputs' mean squares. Then the
 columns are rounded one by one, those with the largest inputs first. Each makes up for the errors
@@ -79,10 +79,10 @@ class SearchScales(Kernel):
             def field(name: str, span: int) -> Rows:
                 return Rows(code.arrays[name] + (start // span * PANEL + output), PANEL)
 
-            def block(index: Value) -> _Block:
+            def block(index: Value) -> _BlockSearch:
                 first = index * scheme.sub_span
                 importance = code.arrays["importance"] + (start % width + first)
-                return _Block(scheme, Rows(field("weights", 1)[first], PANEL), importance)
+                return _BlockSearch(scheme, Rows(field("weights", 1)[first], PANEL), importance)
 
             steps, offsets = (field(f"sub_{n}", scheme.sub_span) for n in ("scales", "offsets"))
             scale, offset = self._fit(block, steps, offsets)
@@ -92,7 +92,7 @@ class SearchScales(Kernel):
                 steps[index][0], offsets[index][0] = block(index).integers(*wanted, scale, offset)
 
     def _fit(
-        self, block: Callable[[Value], "_Block"], steps: Rows, offsets: Rows
+        self, block: Callable[[Value], "_BlockSearch"], steps: Rows, offsets: Rows
     ) -> tuple[Value, Value]:
         code = steps.first.code
         largest, lowest = Variable(code.floats(0)), Variable(code.floats(0))
@@ -125,7 +125,7 @@ class _Best:
         return self._pair[0].value, self._pair[1].value
 
 
-class _Block:
+class _BlockSearch:
     def __init__(self, scheme: Scheme, weights: Rows, importance: Array) -> None:
         self._scheme, self._weights, self._importance = scheme, weights, importance
         self._code = importance.code
@@ -244,7 +244,7 @@ class RoundWithFeedback(Kernel):
         return weight - grid.value(level)
 
 
-class CalibratedRounder:
+class CalibratedQuantizer:
     def __init__(self, inputs: Iterable[NDArray[np.float32]], width: int, target: Target) -> None:
         """`inputs` come in batches, with a row for each token."""
         products = _products(inputs, padded(width, _SPAN))

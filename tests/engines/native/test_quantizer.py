@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.accuracy import TEXTS
 from engines.native.calibration import texts
-from engines.native.rounding.rounder import CalibratedRounder
+from engines.native.calibration.quantizer import CalibratedQuantizer
 from engines.native.targets.host import host_targets
 from engines.weights.blocks import Q4_K, Q5_K, Q6_K
 from tests.engines.native.common import NATIVE, TOKENS, each_target, logits_of
@@ -36,7 +36,7 @@ def test_each_bit_and_the_calibration_cut_the_error_on_unseen_inputs(target):
     def error(rounded):
         return np.mean((inputs(2) @ (rounded[:, :INPUTS] - weights()).T) ** 2)
 
-    blind, seeing = (CalibratedRounder(seen, INPUTS, target) for seen in ([], [inputs(1)]))
+    blind, seeing = (CalibratedQuantizer(seen, INPUTS, target) for seen in ([], [inputs(1)]))
     errors = [error(seeing(weights(), scheme).floats()) for scheme in (Q4_K, Q5_K, Q6_K)]
     assert all(more > 3 * less for more, less in pairwise(errors))
     nearest = gguf.dequantize(gguf.quantize(weights(), Type.Q4_1), Type.Q4_1)
@@ -48,7 +48,7 @@ def test_odd_rows_and_inputs_stay_close(scheme):
     odd, seen = weights(), inputs(1)
     odd[0], odd[1], odd[2], odd[3, 7], odd[4] = 0, 0.5, -0.5, 300, abs(odd[4])
     seen[:, 5], seen[:, 9] = 0, seen[:, 9] * 1e4
-    rounded = CalibratedRounder([seen], INPUTS, host_targets()[0])(odd, scheme).floats()
+    rounded = CalibratedQuantizer([seen], INPUTS, host_targets()[0])(odd, scheme).floats()
     errors, sizes = (np.std(inputs(2) @ w.T, axis=0) for w in (rounded[:, :INPUTS] - odd, odd))
     assert (errors <= sizes / 5).all()  # Also where the huge input is absent.
 

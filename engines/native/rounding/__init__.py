@@ -1,1 +1,0 @@
-"""Rounds weights to few bits, by what their errors do to real activations."""
