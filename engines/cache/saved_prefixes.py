@@ -24,7 +24,7 @@ from engines.cache.pages import CacheBlock, Kind, Page, PagedKVCache, needed
 from engines.cache.prefixes import Node, Prefixes
 from engines.cache.slots import Lineage, Text
 from engines.options import PrefixFolder
-from engines.system.files import SEAL_BYTES, read_sealed, write_sealed
+from engines.system.private_files import SEAL_BYTES, read_sealed, write_sealed
 from engines.types import PAGE_TOKENS
 
 _OURS = re.compile(r"[0-9a-f]{64}-")

@@ -5,10 +5,7 @@ import io
 import os
 import shutil
 import sys
-import tempfile
 import time
-import zlib
-from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 USUAL_CONFIG_FOLDER = (
@@ -17,8 +14,6 @@ USUAL_CONFIG_FOLDER = (
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 _LONGEST_PLAIN_FOLDER = 70  # With the longest names below it, still within Windows' 260.
 _RENAME_PAUSES = (0.05, 0.2, 0.5, 2)
-
-SEAL_BYTES = 4
 
 
 def cache_folder() -> Path:
@@ -109,28 +104,3 @@ def is_ours_alone(status: os.stat_result) -> bool:
     if sys.platform == "win32":
         return True
     return status.st_uid == os.geteuid() and not status.st_mode & 0o022
-
-
-def write_sealed(path: Path, content: bytes | memoryview) -> None:
-    """For a cache's files, which only this user may read or write, and are whole or absent."""
-    handle, partial = tempfile.mkstemp(prefix=f"{path.name}.", dir=path.parent)
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(_seal(path, content))
-            file.write(content)
-        rename(Path(partial), path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
-
-
-def read_sealed(path: Path) -> bytes | None:
-    """None if it is missing, damaged, renamed, or open to another user's changes."""
-    with suppress(OSError), open_shared(path) as file:
-        if is_ours_alone(os.fstat(file.fileno())):
-            seal, content = file.read(SEAL_BYTES), file.readall()
-            return content if seal == _seal(path, content) else None
-    return None
-
-
-def _seal(path: Path, content: bytes | memoryview) -> bytes:
-    return zlib.crc32(content, zlib.crc32(os.fsencode(path.name))).to_bytes(SEAL_BYTES)

@@ -13,7 +13,7 @@ import psutil
 from llvmlite import binding
 
 import engines
-from engines.system.files import read_sealed, write_sealed
+from engines.system.private_files import read_sealed, write_sealed
 
 _KEPT_VERSIONS = 4
 
