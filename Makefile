@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test test-slow test-install test-exports test-public test-gguf test-clients test-ray test-arm test-windows bench
+.PHONY: serve torch test lint test-quick test-slow test-install test-exports test-public test-gguf test-clients test-ray test-arm test-windows bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -13,13 +13,19 @@ serve: .venv/installed
 torch: .venv/installed
 	$(BIN)/pip install --editable '.[torch]'
 
+# Side by side, since mypy uses one core for a minute.
 test: .venv/installed-dev
+	@$(MAKE) --no-print-directory --jobs 2 lint test-quick
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 engines/system
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin engines/system
 	$(BIN)/lint-imports
+
+test-quick: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-slow: .venv/installed-dev

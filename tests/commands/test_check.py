@@ -163,6 +163,7 @@ def test_tokens_that_differ_from_transformers_are_a_fault(played):
     assert faults(played(edit=with_another_class)) == {"Tokens", "Prompt"}
 
 
+@pytest.mark.slow
 def test_logits_are_compared_and_a_stale_conversion_is_a_fault(check, tmp_path):
     tiny.save_model(folder := tmp_path / "model", num_hidden_layers=1)
     tiny.save_tokenizer(folder, template=None)
@@ -182,6 +183,7 @@ def kl_in(row):
     return float(re.match(r"mean KL (\S+)", row.text)[1])
 
 
+@pytest.mark.slow
 def test_arithmetic_that_loses_is_a_fault_unless_the_trial_may_mend_it(check, tmp_path):
     save_biased(folder := tmp_path / "model", 3000)
     tiny.save_tokenizer(folder, template=None)

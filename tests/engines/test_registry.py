@@ -193,6 +193,7 @@ def test_sampling_defaults_are_the_entrys_then_the_models(run, folder, stated, e
 
 @pytest.mark.parametrize("names", [("a", "a|q8"), ("a|q8", "a")])
 @pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.slow
 def test_a_name_and_the_variant_that_it_comes_to_are_one_model(run, names, at_once):
     async def scene(registry):
         if not at_once:

@@ -178,6 +178,7 @@ def test_a_stored_response_keeps_its_images(server):
         assert seen(server) == [A, B, B][:count]
 
 
+@pytest.mark.slow
 def test_a_photo_fits_and_its_tokens_follow_the_detail_and_the_entry(server):
     noise = np.random.default_rng(0).integers(0, 256, (3024, 4032, 3), np.uint8)
     photo = file_of(Image.fromarray(noise), "JPEG", orientation=6, quality=88)

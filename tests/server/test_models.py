@@ -68,6 +68,7 @@ def test_an_entrys_sampling_defaults_apply(server):
     assert server.text(model="second", temperature=None) == server.text(model="second")
 
 
+@pytest.mark.slow
 def test_a_serving_model_stays_and_the_refusal_says_what_would_fit(server):
     with server.chat(model="first", **ENDLESS):
         with pytest.raises(openai.InternalServerError) as raised:

@@ -37,6 +37,8 @@ def each_model(models, family_of, quick):
     assert {*quick} <= {*firsts}
 
     def marks(name):
-        return [pytest.mark.slow] * (name not in quick) + [pytest.mark.family] * (name in firsts)
+        return [pytest.mark.slow] * (name not in quick) + [pytest.mark.emulated_too] * (
+            name in firsts
+        )
 
     return pytest.mark.parametrize("name", [pytest.param(n, marks=marks(n)) for n in models])

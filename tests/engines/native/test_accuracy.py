@@ -108,7 +108,8 @@ def test_outliers_are_balanced_away(room, exact, on_each_target, kinds, factor):
         assert not precisions(runner)
 
 
-@pytest.mark.parametrize("factor", [slow_unless(n == 256, n, name=str(n)) for n in (32, 64, 256)])
+@pytest.mark.parametrize("factor", [32, 64, 256])
+@pytest.mark.slow
 def test_keys_with_a_large_bias_stay_in_fp16(room, on_each_target, factor, caplog):
     folder = outliers.plant(locate(SMOL).folder, room, [outliers.key_bias], factor)
     exact = exact_logits(in_fp32(folder))

@@ -83,6 +83,7 @@ def test_how_a_model_splits_a_channel_makes_no_difference(tmp_path, name, change
     assert error(exact, open_runner(tmp_path, **FASTEST)) < 1.25 * plain
 
 
+@pytest.mark.slow
 def test_nor_how_an_encoder_does(tmp_path):
     model, some = test_encoders.save(tmp_path, "BERT"), test_encoders.texts(60, 150)
     options = test_encoders.POOLED | FASTEST
@@ -182,6 +183,7 @@ def test_a_result_is_kept_and_one_that_is_lost_is_found_again(biased, monkeypatc
     np.testing.assert_array_equal(logits_of(open_runner(biased, **NATIVE)), expected)
 
 
+@pytest.mark.slow
 def test_another_cpu_has_a_trial_of_its_own_on_the_same_conversion(biased, monkeypatch):
     open_runner(biased, **NATIVE)
     [weights] = biased.rglob("weights")

@@ -104,6 +104,7 @@ def test_a_small_slip_in_a_description_would_show(tmp_path, name, slip):
 
 
 @pytest.mark.parametrize("name", CROSS_ENCODERS)
+@pytest.mark.slow
 def test_a_cross_encoder_scores_as_transformers_does(tmp_path, name):
     model = save(tmp_path, name, AutoModelForSequenceClassification)
     pairs = [EncoderText(ids, 4) for ids in texts(*range(5, 25))]

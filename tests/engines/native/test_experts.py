@@ -63,6 +63,7 @@ def test_smollm2_as_a_mixtral_chats_and_is_as_accurate(tmp_path, cache_dir):
 
 @each_target
 @pytest.mark.usefixtures("least_rounding")
+@pytest.mark.slow
 def test_mxfp4_is_read_as_transformers_reads_it_and_stays_at_four_bits(
     tmp_path, monkeypatch, target
 ):

@@ -150,6 +150,8 @@ def test_half_precision_files_and_shards(tmp_path, stored, shard):
 
 
 @pytest.mark.parametrize("drafting", [False, True])
+@pytest.mark.slow
+@pytest.mark.emulated_too
 def test_longrope_follows_each_texts_own_length(tmp_path, monkeypatch, drafting):
     """Replies cross the length of 128 in one batch, beside a long text with the same start."""
     model, rows, advance = save(tmp_path, "Phi-4 mini"), [], Sequence.advance

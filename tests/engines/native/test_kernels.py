@@ -32,6 +32,8 @@ def folder(tiny_folder):
 
 
 @each_target
+@pytest.mark.slow
+@pytest.mark.emulated_too
 def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     monkeypatch.setitem(DTYPES, "q8", lambda _: replace(Q8, largest_norm=0))  # As theirs round.
@@ -82,7 +84,9 @@ def test_each_family_stays_near_with_all_the_rounding_that_users_get(tmp_path, n
         ("Granite-4-H-MoE", 2, "fast"),
         pytest.param("LFM2-MoE", 5, "auto", marks=pytest.mark.slow),
         pytest.param("gpt-oss", 3, "auto", marks=pytest.mark.slow),
-        pytest.param("Gemma 4 E2B text", 2, "fast", marks=[pytest.mark.slow, pytest.mark.family]),
+        pytest.param(
+            "Gemma 4 E2B text", 2, "fast", marks=[pytest.mark.slow, pytest.mark.emulated_too]
+        ),
     ],
 )
 def test_logits_have_the_same_bits_however_they_are_batched_shared_or_rewound(

@@ -119,7 +119,11 @@ def test_every_half_is_widened_and_floats_round_as_in_numpy(target):
     np.testing.assert_array_equal(floats, expected[1])
 
 
-@pytest.mark.parametrize("scheme", [Q8, Q4_0, IQ4_XS], ids=lambda scheme: scheme.name)
+@pytest.mark.parametrize(
+    "scheme",
+    [Q8, Q4_0, pytest.param(IQ4_XS, marks=[pytest.mark.slow, pytest.mark.emulated_too])],
+    ids=lambda scheme: scheme.name,
+)
 @pytest.mark.parametrize("target", host_targets()[:-1], ids=lambda target: target.name)
 def test_a_product_is_the_portable_targets_for_the_same_rounded_inputs(target, scheme):
     blocks, weight_format = random_blocks(scheme), format_for(scheme)

@@ -92,6 +92,7 @@ def test_experts_may_be_stacked_transposed_as_they_were_published(saved, tmp_pat
 
 
 @pytest.mark.parametrize("name", ["Qwen3.5", "Gemma 3"])
+@pytest.mark.slow
 def test_replies_are_equal_alone_cached_and_in_a_crowd(saved, name, encoded):
     views = [view for seed in range(5) for view in seeing.views(name, seed)]
     asked = [about(views), about(views[:2]), about(views[:2], 9), about(views[1::-1])]

@@ -96,6 +96,7 @@ def test_a_short_context_passes(opened, context):
     assert type(opened(context=context)) is PackedRunner
 
 
+@pytest.mark.slow
 def test_a_pass_is_remembered_for_what_was_tried(saved, opened, monkeypatch):
     assert type(opened()) is type(opened(dtype="fp16", max_sequences=1)) is PackedRunner
     plant(monkeypatch, *FAULTS["no copy"])
