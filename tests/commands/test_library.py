@@ -230,8 +230,9 @@ def test_losses_are_warned_of_at_the_callers_line(model, load, player):
 def test_it_sends_no_telemetry_and_leaves_the_programs_warnings_alone(shell, tiny_folder):
     del shell.environment["HF_HUB_DISABLE_TELEMETRY"]
     code = (
-        "import sys, warnings, tokenmill; tokenmill.load(sys.argv[1]); import huggingface_hub; "
-        "print(huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY, 'PIL' in str(warnings.filters))"
+        "import sys, warnings, tokenmill; tokenmill.load(sys.argv[1]); "
+        "from huggingface_hub import constants; "
+        "print(constants.HF_HUB_DISABLE_TELEMETRY, 'PIL' in str(warnings.filters))"
     )
     assert shell.run(tiny_folder, program=[sys.executable, "-c", code])[0] == "True False\n"
 
