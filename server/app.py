@@ -1,3 +1,5 @@
+from functools import partial
+
 from fastapi import FastAPI
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -30,8 +32,10 @@ def create_app(
     service = Service(registry, config, Metrics(registry), Yielding(), is_replica)
     bodies = BodyReader(config.settings)
     apps = {dialect: _app_for(dialect, bodies) for dialect in DIALECTS}
-    apps[OWN].include_router(page.router)
-    apps[OWN].add_api_route(_OPENAPI, _openapi)
+    for path, file in page.FILES.items():
+        apps[OWN].add_route(path, partial(page.static_file, file))
+    # With a model for its reply, FastAPI would import all of pydantic.v1 at each start.
+    apps[OWN].add_api_route(_OPENAPI, _openapi, response_model=None)
 
     async def routed(scope: Scope, receive: Receive, send: Send) -> None:
         await apps[scope["dialect"]](scope, receive, send)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import Request, Response
 from fastapi.responses import FileResponse
 
 _FOLDER = Path(__file__).with_name("static")
@@ -33,15 +33,6 @@ _HEADERS = {
     "cache-control": "no-cache",
 }
 
-router = APIRouter(include_in_schema=False)
 
-
-def _serve(path: str, file: Path) -> None:
-    @router.api_route(path, methods=["GET", "HEAD"])
-    async def static_file() -> Response:
-        media_type = _TYPES.get(file.suffix, "text/plain")
-        return FileResponse(file, headers=_HEADERS, media_type=media_type)
-
-
-for _path, _file in FILES.items():
-    _serve(_path, _file)
+async def static_file(file: Path, _: Request) -> Response:
+    return FileResponse(file, headers=_HEADERS, media_type=_TYPES.get(file.suffix, "text/plain"))
