@@ -21,7 +21,7 @@ _TESTS = [
     "tests/emulated",
     "tests/engines/test_system.py",
     "tests/engines/test_conformance.py",
-    *map(_NATIVE.format, ("threads", "guard", "rounding", "kernels", "families")),
+    *map(_NATIVE.format, ("threads", "guard", "quantizer", "kernels", "families")),
     *("-m", "(emulated_too or not slow) and not optimum"),
 ]
 _ON_ANY_SYSTEM = "compiles_for_each_system or missing_and_older_keys or is_refused_by_name"
