@@ -190,3 +190,7 @@ def as_request_error(error: Exception) -> RequestError:
 
 def invalid_value(field: str, problem: str) -> RequestError:
     return RequestError("invalid_value", f"Invalid '{field}': {problem}", field)
+
+
+def contradiction(field: str, other: str) -> RequestError:
+    return invalid_value(field, f"it contradicts '{other}'. Remove one.")

@@ -10,7 +10,7 @@ from typing import Any
 from constraints.schema.read import FORMATS as STRING_FORMATS
 from constraints.schema.walk import subschemas
 from constraints.tools.formats import CallFormat
-from engines.errors import invalid_value
+from engines.errors import contradiction
 from engines.prompts.conversation import EFFORTS, Conversation, Effort, Message, Thinking
 from engines.prompts.schemas import showable
 from engines.prompts.template import Template
@@ -59,7 +59,7 @@ def _with_thinking(conversation: Conversation, template: Template) -> Conversati
         if (is_on := _FLAGS.get(str(variables.get(name)).lower())) is not None:
             stated = Thinking(f"chat_template_kwargs.{name}", None if is_on else "none")
             if switch and switch.is_on != is_on:
-                raise invalid_value(switch.field, f"it contradicts '{stated.field}'. Remove one.")
+                raise contradiction(switch.field, stated.field)
             switch, variables[name] = switch or stated, is_on
             if name not in template.thinking_switches:
                 del variables[name]
@@ -67,7 +67,7 @@ def _with_thinking(conversation: Conversation, template: Template) -> Conversati
     if (level := variables.get("reasoning_effort")) in EFFORTS:
         stated = Thinking("chat_template_kwargs.reasoning_effort", level)
         if switch and switch.is_on and (switch.effort not in (None, level) or not stated.is_on):
-            raise invalid_value(switch.field, f"it contradicts '{stated.field}'. Remove one.")
+            raise contradiction(switch.field, stated.field)
         if not (stated.is_on and template.reads("reasoning_effort") and level in template.efforts):
             del variables["reasoning_effort"]
             if not switch or switch.is_on:

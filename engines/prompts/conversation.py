@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, Literal, get_args
 
 from constraints.specs import Output
@@ -223,6 +224,16 @@ class Conversation:
     @property
     def images(self) -> list[Image]:
         return [image for message in self.messages for image in message.images]
+
+
+def question_at(roles: Sequence[str | None], *, may_prefill: bool = False) -> int | None:
+    """The user's message that is a demand. After a tool's result, agents speak for the tool."""
+    spoken = [(at, role) for at, role in enumerate(roles) if role in ("user", "assistant", "tool")]
+    if may_prefill and spoken and spoken[-1][1] == "assistant":
+        spoken.pop()
+    unanswered = list(takewhile(lambda each: each[1] != "assistant", reversed(spoken)))
+    is_asked = unanswered and all(role == "user" for _, role in unanswered)
+    return unanswered[0][0] if is_asked else None
 
 
 def with_prefill(messages: Sequence[Message]) -> tuple[Sequence[Message], str | None]:

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby, takewhile
+from itertools import groupby
 
 from engines.errors import RequestError, invalid_value
 from engines.memory import MemoryPool
 from engines.prompts.controls import secret_digits
-from engines.prompts.conversation import Conversation, Image, Message, Part, as_words
+from engines.prompts.conversation import Conversation, Image, Message, Part, as_words, question_at
 from engines.prompts.template import ChatTemplateError, Template
 from engines.types import PendingView
 from engines.vision.decoding import ImageError, ImageFile, TooManyPixelsError
@@ -86,14 +86,9 @@ async def load_images(
 
 
 def _in_the_question(conversation: Conversation) -> list[Image]:
-    spoken = [message for message in conversation.messages if not message.is_instruction]
-    if conversation.continued_by and spoken and spoken[-1].role == "assistant":
-        spoken.pop()
-    # Agents put a tool's picture in a user's message, after the result.
-    roles = {m.role for m in takewhile(lambda m: m.role != "assistant", reversed(spoken))}
-    if roles != {"user"}:
-        return []
-    return [image for image in spoken[-1].images if not image.is_quoted]
+    messages = conversation.messages
+    at = question_at([m.role for m in messages], may_prefill=bool(conversation.continued_by))
+    return [] if at is None else [image for image in messages[at].images if not image.is_quoted]
 
 
 def _check_inline(image: Image) -> None:

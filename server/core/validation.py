@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError, from_json
 
-from engines.errors import RequestError, invalid_value
+from engines.errors import RequestError, contradiction, invalid_value
 
 _EMBEDDED_VALUES = 200_000
 _ESCAPES = re.compile(rb"(?:\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)++|(\\u[dD][89a-fA-F]\w\w)")
@@ -73,10 +73,6 @@ class Spellings(dict[str, str]):
         error.field = error.field and self.of(error.field)
         if error.code not in _QUOTING:
             error.args = (_NAMED_FIELD.sub(lambda found: self.of(found[0]), str(error)),)
-
-
-def contradiction(field: str, other: str) -> RequestError:
-    return invalid_value(field, f"it contradicts '{other}'. Remove one.")
 
 
 def unbuilt_fields(names: str, *neutral: Any, remedy: str = Unbuilt.remedy) -> dict[str, Unbuilt]:

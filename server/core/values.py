@@ -1,16 +1,15 @@
 """The values and fields that several dialects spell alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
 from functools import cached_property
-from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from constraints import specs
-from engines.errors import invalid_value
+from engines.errors import contradiction, invalid_value
 from engines.prompts import tools
 from engines.prompts.conversation import EFFORTS, Effort, Thinking
 from engines.types import Sampling
@@ -22,7 +21,6 @@ from server.core.validation import (
     Json,
     Many,
     WireModel,
-    contradiction,
     read_embedded,
 )
 
@@ -164,16 +162,6 @@ def read_arguments(stated: Any) -> tuple[Json, bool]:
             if is_whole:  # Some clients encode them twice.
                 return {} if value is None else read_arguments(value)[0], False
     return {"arguments": stated}, False
-
-
-def question_at(roles: Sequence[str | None], *, may_prefill: bool = False) -> int | None:
-    """The user's message that is a demand. After a tool's result, agents speak for the tool."""
-    spoken = [(at, role) for at, role in enumerate(roles) if role in ("user", "assistant", "tool")]
-    if may_prefill and spoken and spoken[-1][1] == "assistant":
-        spoken.pop()
-    unanswered = list(takewhile(lambda each: each[1] != "assistant", reversed(spoken)))
-    is_asked = unanswered and all(role == "user" for _, role in unanswered)
-    return unanswered[0][0] if is_asked else None
 
 
 def _from_a_flag(given: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from constraints.specs import Output
+from engines.errors import contradiction
 from engines.prompts import tools
 from engines.prompts.conversation import (
     Conversation,
@@ -16,6 +17,7 @@ from engines.prompts.conversation import (
     TemplateOptions,
     Thinking,
     Wording,
+    question_at,
     with_prefill,
 )
 from server.apis.anthropic.blocks import Content, Turn, parts_of, without_billing
@@ -26,22 +28,12 @@ from server.core.validation import (
     Flag,
     Many,
     WireModel,
-    contradiction,
     invalid_at,
     missing,
     unbuilt_fields,
     unsupported,
 )
-from server.core.values import (
-    Amount,
-    Filters,
-    Schema,
-    Stop,
-    ThinkingFields,
-    agreed,
-    function_tool,
-    question_at,
-)
+from server.core.values import Amount, Filters, Schema, Stop, ThinkingFields, agreed, function_tool
 
 _WORDING = Wording(
     {

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from constraints.specs import Output
+from engines.errors import contradiction
 from engines.options import TruncationMode
 from engines.prompts.conversation import (
     ANY_OBJECT,
@@ -28,7 +29,7 @@ from engines.prompts.tools import ToolSet
 from server.apis.openai import unbuilt
 from server.core.context import RequestContext
 from server.core.decoding import Decoding
-from server.core.validation import Alias, Count, Integer, Many, WireModel, contradiction, invalid_at
+from server.core.validation import Alias, Count, Integer, Many, WireModel, invalid_at
 from server.core.values import Amount, Repetition, Samplers, Schema, ThinkingFields
 
 Choices = Annotated[list[str], Field(min_length=1, fail_fast=True)]

@@ -15,7 +15,7 @@ from pydantic import (
 
 from constraints.tools.plans import INPUT
 from engines.prompts import conversation, tools
-from engines.prompts.conversation import Conversation
+from engines.prompts.conversation import Conversation, question_at
 from engines.prompts.tools import ToolChoice, ToolSet
 from server.apis.openai import unbuilt
 from server.apis.openai.fields import Grammar, OutputFields, Prompting, SamplingFields
@@ -29,7 +29,7 @@ from server.apis.openai.parts import (
 )
 from server.core.decoding import Decoding
 from server.core.validation import AsText, Json, Many, WireModel, invalid_at, unbuilt_fields
-from server.core.values import Amount, CalledFunction, Function, question_at
+from server.core.values import Amount, CalledFunction, Function
 
 _RESULTS = ("tool", "function")
 

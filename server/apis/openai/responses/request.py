@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, WithJsonSchema, field_validator, mod
 
 from constraints.specs import Output
 from engines.errors import invalid_value
-from engines.prompts.conversation import ANY_OBJECT, Conversation, Message, ReplyFormat
+from engines.prompts.conversation import ANY_OBJECT, Conversation, Message, ReplyFormat, question_at
 from engines.prompts.tools import ToolSet
 from server.apis.openai import unbuilt
 from server.apis.openai.fields import WORDING, Prompting, SamplingFields, TokenLimit, smallest_limit
@@ -23,7 +23,7 @@ from server.apis.openai.responses.tools import (
 )
 from server.core.decoding import Decoding
 from server.core.validation import Json, Many, Unbuilt, WireModel, missing
-from server.core.values import Amount, Schema, question_at
+from server.core.values import Amount, Schema
 
 LOGPROBS = "message.output_text.logprobs"
 # OpenAI's limits on metadata, which is stored.
