@@ -153,12 +153,15 @@ class Pool:
         self._lead, self._help = function(Lead()), function(Help())
         self._assign, self._await_exit = function(Assign(), is_brief=True), function(AwaitExit())
 
-    def run(self, job: StepJob, threads: int) -> None:
+    def run(self, job: StepJob, threads: int, meanwhile: Callable[[], None] | None = None) -> None:
+        """The helpers begin at once, and the caller joins them after `meanwhile`."""
         job.reset(threads)
         try:
             with self._dealing:
                 self._jobs.append(job)
                 self._deal()
+            if meanwhile:
+                meanwhile()
             self._lead(job.address)
         finally:
             with self._dealing:

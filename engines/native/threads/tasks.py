@@ -81,6 +81,10 @@ class Tasks:
             counters + NAPS,
         )
 
+    def wait_for(self, flag: Array) -> None:
+        """Until the job's caller has set it, which it must do before it joins."""
+        wait_while(self.cursor.code, lambda: flag.atomic_load(0).equals(0) & self._is_assigned())
+
     def _is_assigned(self) -> Value:
         """Once it is not, it stays so for this step: the thread may have skipped a wait."""
         cursor = self.cursor
