@@ -19,27 +19,11 @@ from ml_dtypes import bfloat16
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
+from benchmarks.shapes import SHAPES
 from engines.loading.sources import locate
 from server.config.schema import DEFAULT_MODEL
 from tokenizers_ext.tokenizer import Tokenizer
 
-SHAPES: dict[str, dict[str, Any]] = {
-    "Qwen3.5-0.8B": {
-        "model_type": "qwen3_5_text", "architectures": ["Qwen3_5ForCausalLM"],
-        "vocab_size": 248320, "hidden_size": 1024, "intermediate_size": 3584,
-        "num_hidden_layers": 24, "num_attention_heads": 8, "num_key_value_heads": 2,
-        "linear_num_value_heads": 16, "max_position_embeddings": 262144,
-        "tie_word_embeddings": True,
-        "rope_parameters": {"rope_theta": 1e7, "mrope_section": [11, 11, 10]},
-    },
-    "Qwen3-30B-A3B-8-layers": {
-        "model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"],
-        "vocab_size": 151936, "hidden_size": 2048, "num_hidden_layers": 8, "head_dim": 128,
-        "num_attention_heads": 32, "num_key_value_heads": 4, "num_experts": 128,
-        "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": True,
-        "max_position_embeddings": 40960, "rope_theta": 1e6,
-    },
-}  # fmt: skip
 _NORMAL = np.array([NormalDist().inv_cdf((n + 0.5) / 256) for n in range(256)])
 _LOGIT_SPREAD = 4  # Then a few dozen tokens are likely, as in a trained model.
 

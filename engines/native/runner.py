@@ -38,7 +38,7 @@ class NativeRunner:
         on_read: Callable[[int], object],
     ) -> None:
         decoder = program.decoder
-        self.program, self.target, self.threads, self.context = program, target, threads, context
+        self.program, self.target, self.context = program, target, context
         self.vocab_size = decoder.head.vocab_size
         symbols = [stage.symbol(target) for stage in program.kinds]
         precisions = [placed.stage.resources.precision for placed in program.stages]
@@ -59,6 +59,10 @@ class NativeRunner:
         self._job = StepJob(addresses)
         self._job_without_logits = StepJob(addresses[: program.stages_with_state])
         self._token_cost = program.token_cost(target)
+        self.use_threads(threads)
+
+    def use_threads(self, threads: int) -> None:
+        self.threads = threads
         self._for_replies, self._for_prompts = Governor(threads), Governor(threads)
 
     def forward(self, batch: Batch) -> Logits:

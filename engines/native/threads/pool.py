@@ -18,7 +18,16 @@ from engines.native.compiler.jit import function_of
 from engines.native.compiler.store import KernelStore
 from engines.native.compiler.values import I32, I64, VOID, Array
 from engines.native.targets.target import Target
-from engines.native.threads.tasks import COUNTERS, MOST_PHASES, NAP_SECONDS, NAPS, Tasks, wait_while
+from engines.native.threads.tasks import (
+    COUNTERS,
+    MOST_PHASES,
+    NAP_SECONDS,
+    NAPS,
+    TRACE,
+    Tasks,
+    wait_while,
+)
+from engines.native.threads.trace import Trace
 from engines.system.buffers import aligned
 from engines.system.cores import default_threads
 from engines.system.threads import after_fork
@@ -34,7 +43,7 @@ def _work(job: Array, assignment: Array) -> Tasks:
     code, tasks = job.code, Tasks.join(job, assignment)
     with code.loop(0, job[COUNTERS]) as index:
         record = job[index + COUNTERS + 1].pointer(I64)
-        tasks.begin_stage(job + (job[COUNTERS] + index * MOST_PHASES + COUNTERS + 1))
+        tasks.begin_stage(index, job + (job[COUNTERS] + index * MOST_PHASES + COUNTERS + 1))
         code.call_address(record[0], tasks.cursor, record)
     return tasks
 
@@ -118,8 +127,10 @@ class StepJob:
         self._fields = aligned(len(self._at_start), np.int64)
         self.address: int = self._fields.ctypes.data
 
-    def reset(self, threads: int) -> None:
+    def reset(self, threads: int, trace: Trace | None) -> None:
         self._fields[:], self.threads = self._at_start, threads
+        if trace:
+            self._fields[TRACE], self.threads = trace.address, min(threads, trace.threads)
 
     @property
     def idle_seconds(self) -> float:
@@ -145,6 +156,7 @@ class Pool:
     """Each caller works on its own job. Helpers are dealt out evenly, as jobs come and go."""
 
     def __init__(self, cores: int, target: Target, store: KernelStore | None = None) -> None:
+        self.trace: Trace | None = None
         self._cores = cores
         self._helpers: list[_Helper] = []
         self._jobs: list[StepJob] = []
@@ -155,7 +167,7 @@ class Pool:
 
     def run(self, job: StepJob, threads: int, meanwhile: Callable[[], None] | None = None) -> None:
         """The helpers begin at once, and the caller joins them after `meanwhile`."""
-        job.reset(threads)
+        job.reset(threads, self.trace)
         try:
             with self._dealing:
                 self._jobs.append(job)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from engines.native.compiler.code import Code
 from engines.native.compiler.values import I32, I64, Array, Operand, Value, Variable
+from engines.native.threads.trace import LogTask, ticks
 from engines.system.waiting import NAP_TAKES_TIME
 
 COUNTERS = 32
@@ -16,9 +17,10 @@ COUNTERS = 32
 MOST_PHASES = 64
 """Of a stage. Each counts its draws in a zero of its own."""
 NAPS, _DONE = 0, 16  # Each in a cache line of its own.
+TRACE = 8
 NAP_SECONDS = 1e-4
 """With the slack that the system adds to what is asked for."""
-_JOB, _ASSIGNMENT, _HAS_LEFT, _PHASE_START, _DRAWS = range(5)
+_JOB, _ASSIGNMENT, _HAS_LEFT, _PHASE_START, _DRAWS, _STAGE, _TRACE = range(7)
 
 
 def wait_while(code: Code, condition: Callable[[], Value], naps: Array | None = None) -> None:
@@ -46,19 +48,21 @@ class Tasks:
     @classmethod
     def join(cls, job: Array, assignment: Array) -> "Tasks":
         """The thread draws tasks for as long as `assignment` holds the job's address."""
-        cursor = job.code.stack(I64, 5)
+        cursor = job.code.stack(I64, 7)
         cursor[_JOB], cursor[_ASSIGNMENT] = job.address, assignment.address
         cursor[_HAS_LEFT] = cursor[_PHASE_START] = 0
+        cursor[_TRACE] = job[TRACE]
         return cls(cursor)
 
-    def begin_stage(self, draws: Array) -> None:
-        self.cursor[_DRAWS] = draws.address
+    def begin_stage(self, number: Value, draws: Array) -> None:
+        self.cursor[_STAGE], self.cursor[_DRAWS] = number, draws.address
 
     @contextmanager
     def phase(self, count: Operand) -> Iterator[Value]:
         """The body runs for those of the tasks from 0 to `count` that this thread draws."""
         cursor, code = self.cursor, self.cursor.code
-        draws, task = cursor[_DRAWS].pointer(I64) + next(self._phases), Variable(code.value(0))
+        phase, task, began = next(self._phases), Variable(code.value(0)), Variable(code.value(0))
+        draws = cursor[_DRAWS].pointer(I64) + phase
 
         def has_drawn() -> Value:
             task.value = code.value(count)
@@ -68,7 +72,14 @@ class Tasks:
 
         self.wait()
         with code.repeat_while(has_drawn):
+            with code.when(cursor[_TRACE] > 0):
+                began.value = ticks(code)
             yield task.value
+            with code.when(cursor[_TRACE] > 0):
+                code.call(
+                    LogTask(), log=cursor[_TRACE], stage=cursor[_STAGE], phase=phase,
+                    task=task.value, began=began.value,
+                )  # fmt: skip
             self._counters.atomic("add", _DONE, 1)
         cursor[_PHASE_START] += count
 
