@@ -27,6 +27,8 @@ from engines.types import Batch, Span
 
 WORKLOADS = ("prompt", "stream", "crowd")
 CROWD = 8
+_INTERRUPTION = 50e-6
+"""A task that took longer, and twice its best time, is taken to have lost its core meanwhile."""
 
 
 class Phase(NamedTuple):
@@ -69,7 +71,9 @@ def task_times(
 
 def _phases(runner: NativeRunner, runs: NDArray[np.void]) -> Iterator[Phase]:
     tick, last = _tick_seconds(runner.target), runs["began"].min(axis=1)
-    seconds = np.median(runs["ended"] - runs["began"], axis=0) * tick
+    taken = runs["ended"] - runs["began"]
+    is_whole = taken <= np.maximum(2 * taken.min(axis=0), _INTERRUPTION / tick)
+    seconds = np.nanmedian(np.where(is_whole, taken, np.nan), axis=0) * tick
     for start, end in pairwise([*np.flatnonzero(runs[0]["task"] == 0), len(seconds)]):
         stage, phase = runs[0, start][["stage", "phase"]].item()
         name = phase_names(runner.program.stages[stage].stage, runner.target)[phase]
