@@ -13,12 +13,9 @@ from benchmarks.shapes import SHAPES
 from benchmarks.simulation import replayed
 from benchmarks.task_times import CROWD, WORKLOADS, Phase, batch_at, task_times
 from engines.native.runner import NativeRunner
-from engines.system.cores import default_threads
 from engines.types import PAGE_TOKENS, Batch
 
 SIMULATED = (16, 64)
-MEASURING_THREADS = 2
-"""More would wait for memory, and the simulation leaves that out."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +100,7 @@ def main() -> None:
     parser.add_argument("--depth", type=int, default=512, help="positions before the step")
     parser.add_argument("--tokens", type=int, default=256, help="of a prompt's step")
     parser.add_argument("--megabytes", type=int, default=700, help="of weights to build")
-    parser.add_argument("--threads", type=int, default=min(MEASURING_THREADS, default_threads()))
+    parser.add_argument("--threads", type=int, default=1, help="that really run it")
     parser.add_argument("--simulated", type=int, nargs="*", default=SIMULATED)
     parser.add_argument("--rounds", type=int, default=0, help="3 for a prompt, and else 15")
     given = parser.parse_args()
