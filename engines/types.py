@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from constraints.form import Form
 
 Logits = NDArray[np.float32]
+Ids = NDArray[np.int32]
 EncodedView = NDArray[np.float32]
 """As [1 + later features, tokens, width]: the embeddings, and what is added to them later."""
 FinishReason = Literal["stop", "length", "tool_calls"]
@@ -40,10 +41,10 @@ class Sampling:
     seed: int | None = None
 
     @cached_property
-    def bias_arrays(self) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-        """The ids and their biases, made once for all of a request's choices."""
-        bias = self.logit_bias
-        return np.fromiter(bias.keys(), np.intp), np.fromiter(bias.values(), np.float32)
+    def bias_arrays(self) -> tuple[Ids, NDArray[np.float32]]:
+        """The ids in order, and their biases, made once for all of a request's choices."""
+        ids = sorted(self.logit_bias)
+        return np.array(ids, np.int32), np.array([self.logit_bias[i] for i in ids], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,7 +263,7 @@ class KVCache(ABC):
 
 
 class ModelRunner(Protocol):
-    """Owns the weights and the cache. Never samples."""
+    """Owns the weights and the cache."""
 
     @property
     def cache(self) -> KVCache: ...

@@ -1,11 +1,14 @@
 """Constraints driven by hand, or by random logits, with no model."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from constraints.compiler import Compiler
+from engines.generation.sampling import answer
 from engines.generation.sequence import Sequence
 from engines.generation.vocabulary import Vocabulary
-from engines.types import GenerationRequest, Sampling
+from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
 from tokenizers_ext.tokenizer import Tokenizer
 
@@ -30,9 +33,13 @@ class Bench:
     def deltas(self, form, logits_after, **options):
         """What a reply shows. `logits_after` gets the tokens so far."""
         request = GenerationRequest((5,), form=form, **options)
-        sequence, deltas = Sequence(request, 0, None, self.vocabulary, 4000), []
+        stream, deltas = SimpleNamespace(watcher=None), []
+        sequence = Sequence(request, 0, stream, self.vocabulary, 4000)
         while not (deltas and deltas[-1].finish):
-            deltas.append(sequence.advance(logits_after(sequence.tokens[1:])))
+            span = Span(0, len(sequence.tokens) - 1, sequence.tokens[-1:], 1)
+            [query] = sequence.queries(span, 0)
+            sequence.take(span, [answer(query, logits_after(sequence.tokens[1:]))])
+            deltas.append(sequence.delta())
         return deltas
 
     def replay(self, form, text, **options):

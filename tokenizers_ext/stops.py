@@ -18,6 +18,10 @@ class StopScanner:
     def stopped(self) -> bool:
         return self.matched is not None
 
+    def could_stop(self, coming: bytes) -> bool:
+        """If not, no part of those bytes can complete a stop string."""
+        return any(stop[-1:] in coming or stop[-1:] in self._held for stop in self._stops)
+
     def push(self, piece: bytes, *, may_stop: bool = True, is_seen: bool = True) -> bytes:
         """Return the bytes that are now known to come before any stop string."""
         self._held = pending = self._held + piece

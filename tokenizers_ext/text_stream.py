@@ -37,6 +37,9 @@ class TextStream(Generic[Tag]):
     def matched_stop(self) -> str | None:
         return self._scanner.matched
 
+    def could_stop(self, coming: bytes) -> bool:
+        return self._scanner.could_stop(coming)
+
     def push(self, tag: Tag, piece: bytes, *, last: bool = False) -> Release[Tag]:
         """Add a token; `tag` comes back with its text. One without bytes is left out."""
         if piece and self._drop_space:

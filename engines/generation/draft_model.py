@@ -5,13 +5,13 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 
-import numpy as np
-
 from engines.cache.slots import shared_length
+from engines.generation.sampling import Draw, Query, Sampled, in_whole_groups, sampling_runner
 from engines.generation.scheduler import Job
-from engines.types import STEP_TOKENS, Logits, ModelRunner, Span
+from engines.types import STEP_TOKENS, ModelRunner, Span
 
 logger = logging.getLogger("tokenmill")
 
@@ -26,9 +26,8 @@ _READ_IN_A_STEP = 64  # Roughly, in the time of the large model's.
 
 
 class DraftModel:
-    def __init__(self, runner: ModelRunner, vocab_size: int) -> None:
-        """`vocab_size` is the large model's. The two may differ in their padding."""
-        self._runner, self._vocab_size = runner, vocab_size
+    def __init__(self, runner: ModelRunner) -> None:
+        self._runner, self._sampling_runner = runner, sampling_runner(runner)
         self._held: list[int] = []
         self._skipped, self._owner = 0, ""
         self._steps_to_wait, self._has_failed = 0, False
@@ -61,16 +60,16 @@ class DraftModel:
         self._steps_to_wait -= 1
         return self._steps_to_wait < 0 and not self._has_failed
 
-    def logits_after(self, text: list[int]) -> Logits | None:
+    def sample_after(self, text: list[int], draw: Draw) -> Sampled | None:
         """None if it fails, which costs no reply anything but time."""
         try:
-            return self._logits_after(text)
+            return self._sample_after(text, draw)
         except Exception:
             logger.exception("A draft model failed, and rests until its model is loaded again")
             self._has_failed = True
             return None
 
-    def _logits_after(self, text: list[int]) -> Logits:
+    def _sample_after(self, text: list[int], draw: Draw) -> Sampled:
         view, runner = self._view(text), self._runner
         known = runner.cache.resumable(0, min(shared_length(view, self._held), len(view) - 1))
         started = time.perf_counter()
@@ -78,13 +77,18 @@ class DraftModel:
             tokens = [
                 t if 0 <= t < runner.vocab_size else 0 for t in view[start : start + STEP_TOKENS]
             ]
-            rows = runner.forward([Span(0, start, tokens, int(start + STEP_TOKENS >= len(view)))])
+            rows = int(start + STEP_TOKENS >= len(view))
+            queries = partial(self._queries, draw) if rows else list
+            samples, _ = self._sampling_runner.step([Span(0, start, tokens, rows)], queries)
         self._held = view
         if len(view) - known <= _LONGEST_TIMED_STEP:
             self._own_seconds.append(time.perf_counter() - started)
-        logits = np.full(self._vocab_size, -np.inf, np.float32)
-        logits[: runner.vocab_size] = rows[0, : self._vocab_size]
-        return logits
+        return samples[0]
+
+    def _queries(self, draw: Draw) -> list[Query]:
+        """The two models may differ in their padding."""
+        allowed = in_whole_groups(draw.allowed, self._runner.vocab_size)
+        return [Query(0, draw._replace(allowed=allowed))]
 
     def _view(self, text: list[int]) -> list[int]:
         """It stays put while it can, since a move means reading it all again."""

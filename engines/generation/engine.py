@@ -4,8 +4,9 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import partial
 
 from constraints.errors import ConstraintError, RetriesExhaustedError
 from engines.cache.budget import CacheBudget
@@ -25,13 +26,14 @@ from engines.errors import (
 from engines.generation.draft_model import DraftModel
 from engines.generation.encodings import Encodings, PromptImages
 from engines.generation.pace import DraftCost, Pace
+from engines.generation.sampling import Query, Sampled, sampling_runner
 from engines.generation.scheduler import Scheduler, work_of
 from engines.generation.scoring import LabelScoring, PromptScoring
 from engines.generation.sequence import Sequence
-from engines.generation.stream import DeltaStream
+from engines.generation.stream import Addressed, DeltaStream
 from engines.generation.vocabulary import Vocabulary
 from engines.options import PrefixFolder
-from engines.types import Delta, GenerationRequest, Logits, ModelRunner, SeeingRunner, Span, Watcher
+from engines.types import GenerationRequest, ModelRunner, SeeingRunner, Span, Watcher
 
 logger = logging.getLogger("tokenmill")
 
@@ -62,7 +64,7 @@ class Engine:
         self._draft_model = draft_model
         self._queue_seconds = queue_seconds or math.inf
         self._pace = Pace(read_share)
-        self._runner = runner
+        self._runner = sampling_runner(runner)
         self._vocabulary = vocabulary
         cache = runner.cache
         self._slots = (
@@ -72,6 +74,8 @@ class Engine:
         )
         self._scheduler = Scheduler[Work](self._slots, vocabulary.end_ids.union(turn_ends))
         self._arrivals: list[Work] = []
+        self._undelivered: list[Work] = []
+        """Those whose last step has yet to be turned into text."""
         self._closing: EngineError | None = None
         self._news = threading.Condition()
         vision = runner.vision if isinstance(runner, SeeingRunner) else None
@@ -110,7 +114,7 @@ class Engine:
     ) -> DeltaStream:
         """The stream's one delta has the logprobs that these tokens have after the prompt."""
         stream = DeltaStream(1, watcher, may_wait=request.may_wait)
-        self._enqueue(request, LabelScoring(request, stream, ids))
+        self._enqueue(request, LabelScoring(request, stream, self._vocabulary, ids))
         return stream
 
     def _enqueue(self, request: GenerationRequest, *sequences: Work) -> None:
@@ -160,6 +164,10 @@ class Engine:
 
     def _take_arrivals(self) -> bool:
         """Sleep until there is work. False means that the engine is closing."""
+        if not any(self._scheduler.counts):
+            self._deliver()
+        elif not self._arrivals:
+            return not self._closing
         with self._news:
             self._news.wait_for(lambda: self._arrivals or self._scheduler.jobs or self._closing)
             for sequence in self._arrivals:
@@ -176,67 +184,105 @@ class Engine:
             elif now - (stream.waiting_since or now) > self._queue_seconds and not stream.closed:
                 problem = f"The request waited {self._queue_seconds:g} s for its turn."
                 remedy = "Try again soon, or raise max_queue_time in the server's config."
-                stream.put(OverloadedError(f"{problem} {remedy}"))
+                self._fail([sequence], OverloadedError(f"{problem} {remedy}"))
             if sequence.images and (error := sequence.images.error) and not stream.closed:
-                stream.put(_explain(error))
+                self._fail([sequence], error)
             if stream.closed:
                 self._scheduler.remove(sequence)
 
     def _step(self) -> None:
+        """All threads but this one are idle between two passes, so it does only what they need."""
         self._drop_unwanted()
         decoding = self._scheduler.decoding
         # Beside other work, a step is bound by arithmetic, and guesses would only add to it.
         draft_model = self._draft_model if self._scheduler.counts == (1, 0) else None
-        for sequence in decoding:
-            try:
-                sequence.make_draft(self._draft_cost.least_chance(len(decoding)), draft_model)
-            except Exception as error:
-                sequence.stream.put(_explain(error))
+        if draft_model:
+            self._deliver()
+        self._make_drafts(decoding, draft_model)
         plan = self._scheduler.schedule(self._pace.allowance(beside_streams=bool(decoding)))
         if not plan:
+            self._deliver()
             with self._news:
                 self._news.wait(_RETRY_SECONDS)
             return
+        has_prompts = len(plan) > len(decoding)
+        if has_prompts and any(span.start == 0 for span in plan.values()):
+            self._deliver()  # A text's first token may take a pass of its own.
+        asked: dict[Work, slice] = {}
         started = time.perf_counter()
         try:
-            logits = self._runner.forward(list(plan.values()))
+            samples, _ = self._runner.step([*plan.values()], partial(self._meanwhile, plan, asked))
         except Exception as error:
-            failure = _explain(error)
-            for sequence in plan:
-                sequence.stream.put(failure)
+            self._fail(plan, error)
             return
         seconds = time.perf_counter() - started
         self._scheduler.commit(plan)
-        if len(plan) > len(decoding):
+        if has_prompts:
             self._pace.record(sum(map(work_of, plan.values())) - len(decoding), seconds)
         elif len(plan) == 1:
             self._draft_cost.record(plan[decoding[0]].drafted, seconds)
             if draft_model:
                 draft_model.note_large_step(seconds)
-        news = []
-        for sequence, span in plan.items():
-            rows, logits = logits[: span.logit_rows], logits[span.logit_rows :]
-            if span.logit_rows and (item := self._advance(sequence, span, rows)):
-                news.append((sequence.stream, item))
-        # Last, so that the event loop works during the next pass, and does not fight for the GIL.
-        for stream, item in news:
-            stream.put(item)
+        for sequence, own in asked.items():
+            self._advance(sequence, plan[sequence], samples[own])
 
-    def _advance(self, sequence: Work, span: Span, rows: Logits) -> Delta | EngineError:
+    def _make_drafts(self, decoding: list[Work], model: DraftModel | None) -> None:
+        least_chance = self._draft_cost.least_chance(len(decoding) or 1)
+        for sequence in decoding:
+            try:
+                sequence.make_draft(least_chance, model)
+            except Exception as error:
+                self._fail([sequence], error)
+
+    def _meanwhile(self, plan: dict[Work, Span], asked: dict[Work, slice]) -> list[Query]:
+        """While the pass runs: the last step's text, and this one's masks. It fills `asked`."""
+        self._deliver()
+        queries: list[Query] = []
+        row = 0
+        for sequence, span in plan.items():
+            if span.logit_rows:
+                try:
+                    own = sequence.queries(span, row)
+                except Exception as error:
+                    self._fail([sequence], error)
+                else:
+                    asked[sequence] = slice(len(queries), len(queries) + len(own))
+                    queries += own
+                row += span.logit_rows
+        return queries
+
+    def _advance(self, sequence: Work, span: Span, samples: list[Sampled]) -> None:
         try:
-            delta = sequence.take(span, rows)
+            is_finished = sequence.take(span, samples)
             self._scheduler.rewind(sequence)
-            if delta.finish:
+            if is_finished:
                 self._scheduler.remove(sequence)
         except Exception as error:
             if isinstance(error, GenerationError):  # NaN may have reached the tokens before it.
                 self._scheduler.discard(sequence)
-            return _explain(error)
-        return delta
+            self._fail([sequence], error)
+        else:
+            self._undelivered.append(sequence)
+
+    def _deliver(self) -> None:
+        items: list[Addressed] = []
+        for sequence in self._undelivered:
+            try:
+                if delta := sequence.delta():
+                    items.append((sequence.stream, delta))
+            except Exception as error:
+                items.append((sequence.stream, _explain(error)))
+        self._undelivered.clear()
+        DeltaStream.put_each(items)
+
+    def _fail(self, sequences: Iterable[Work], error: Exception) -> None:
+        self._deliver()
+        failure = _explain(error)
+        DeltaStream.put_each((sequence.stream, failure) for sequence in sequences)
 
     def _fail_all(self, error: EngineError) -> None:
+        self._fail(self._scheduler.jobs, error)
         for sequence in self._scheduler.jobs:
-            sequence.stream.put(error)
             # The cache may be what failed. The slot is free all the same.
             with suppress(Exception):
                 self._scheduler.remove(sequence)

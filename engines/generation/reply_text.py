@@ -10,6 +10,8 @@ from engines.generation.vocabulary import Vocabulary
 from engines.types import CallDelta, Delta, FinishReason, GenerationRequest, Token
 from tokenizers_ext.text_stream import TextStream
 
+_MOST_LOOKED_AT = 16  # A call's tokens stay unread.
+
 
 class ReplyText:
     def __init__(self, request: GenerationRequest, choice: int, vocabulary: Vocabulary) -> None:
@@ -44,6 +46,14 @@ class ReplyText:
             "head",
             "arguments",
         )
+
+    def could_stop(self, tokens: Sequence[Token]) -> bool:
+        """Far cheaper than `push`. If not, these tokens cannot complete a stop string."""
+        if not self._request.stops:
+            return False
+        names = self._vocabulary.token_bytes
+        coming = (t.piece + names[t.id] for t in (*self._unread, *self._undecided, *tokens))
+        return len(self._unread) > _MOST_LOOKED_AT or self._content.could_stop(b"".join(coming))
 
     def push(self, tokens: Sequence[Token], end: FinishReason | None) -> Delta:
         """`end` is why the last of them ends the reply, if it does."""

@@ -1,88 +1,159 @@
-"""From one row of logits to one token."""
+"""From rows of logits to tokens and logprobs: what a step is asked, and the answer in NumPy.
+
+The native engine compiles the same, and its guard compares that with this. The other engines use
+this, since they must run where a system forbids compiled code.
+"""
 
 import math
-from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.errors import GenerationError
-from engines.types import Logits, Sampling
+from constraints.types import Mask
+from engines.errors import GenerationError, UnsupportedModelError
+from engines.types import Batch, Ids, Logits, ModelRunner, Sampling
 
 Weights = NDArray[np.float32]
-Ids = NDArray[np.intp]
+Noise = NDArray[np.float32]
+Places = NDArray[np.intp]
 
-# Below this, dividing by the temperature overflows, and the result is the argmax anyway.
-_GREEDY_BELOW = 1e-5
-_GROUP = 256
+GROUP = 256
+"""So many neighbouring ids race as one. A query's masks have whole groups."""
 
 
-class Sampler:
-    """One choice's randomness, and the history that its penalties need."""
+class Draw(NamedTuple):
+    """All that decides one token, but its logits. Ids are in order."""
 
-    def __init__(self, sampling: Sampling, prompt: Iterable[int], choice: int = 0) -> None:
-        self._sampling = sampling
-        seed = None if sampling.seed is None else [sampling.seed % 2**64, choice]
-        self._rng = np.random.default_rng(seed)
-        self._coming_noise = deque[NDArray[np.float64]]()
-        self._tokens = list(prompt)
-        self._prompt_length = len(self._tokens)
-        self._prompt = set(self._tokens) if sampling.repetition_penalty != 1 else set()
-        self._written: Counter[int] = Counter()
-        self._biased, self._biases = sampling.bias_arrays
+    sampling: Sampling
+    noise: Noise | None
+    """None takes the best."""
+    allowed: Mask
+    repeated: Ids
+    """Each gets the repetition penalty."""
+    biased: Ids
+    biases: NDArray[np.float32]
+    """They are added next. An id may have several."""
 
-    def sample(self, logits: Logits) -> int:
-        """Pick the next token. Modifies `logits`, in which forbidden tokens are -inf."""
-        self._adjust(logits)
-        if self._sampling.temperature < _GREEDY_BELOW:
-            token = int(logits.argmax())
-        else:
-            token = draw(*candidates(logits, self._sampling), self._noise(0, len(logits)))
-            self._coming_noise.popleft()
-        self._written[token] += 1
-        self._tokens.append(token)
-        return token
 
-    def guess(self, logits: Logits, ahead: int) -> tuple[int, float]:
-        """What it would pick after `ahead` more tokens, if those logits were right, and its share.
+class Ranking(NamedTuple):
+    """Asks for the model's own logprobs, and its best `most` tokens among the `listed`."""
 
-        It uses the randomness of that later pick, and so agrees with it far more often than chance.
+    most: int
+    listed: Mask
+
+
+class Query(NamedTuple):
+    row: int
+    """Of the step's logits. A row has at most one query."""
+    draw: Draw | None
+    ranking: Ranking | None = None
+
+
+@dataclass(slots=True)
+class Sampled:
+    """The answer to a query. Its arrays last until the runner's next step."""
+
+    logits: Logits
+    """The model's own, if a ranking was asked for."""
+    drawn_from: Logits
+    """With the mask, the penalties and the biases."""
+    is_finite: bool = True
+    token: int = 0
+    share: float = 0
+    """The token's, of what the filters left. For the best token, that at a temperature of 1."""
+    log_total: float = 0
+    best: Sequence[int] = ()
+
+    def logprob(self, token: int) -> float:
+        return float(self.logits[token] - np.float32(self.log_total))
+
+    def check_finite(self) -> None:
+        if not self.is_finite:
+            raise GenerationError("The model gave non-finite logits. Its weights may be damaged.")
+
+
+class StepOutput(NamedTuple):
+    samples: list[Sampled]
+    hidden: NDArray[np.float32] | None = None
+    """As [layers that were asked for, the batch's tokens, width]."""
+
+
+@runtime_checkable
+class SamplingRunner(Protocol):
+    def step(
+        self, batch: Batch, meanwhile: Callable[[], Sequence[Query]], hidden: tuple[int, ...] = ()
+    ) -> StepOutput:
+        """A pass that ends in sampling. It calls `meanwhile` once, if it can while the pass runs.
+
+        Each of `hidden` asks for the residual stream after that many blocks, before any norm.
         """
-        self._adjust(logits)
-        if self._sampling.temperature < _GREEDY_BELOW:
-            return int(logits.argmax()), 1 / float(_weights(logits, 1).sum())
-        ids, weights = candidates(logits, self._sampling)
-        token = draw(ids, weights, self._noise(ahead, len(logits)))
-        return token, float(weights[token if ids is None else ids == token].sum() / weights.sum())
-
-    def _noise(self, ahead: int, size: int) -> NDArray[np.float64]:
-        while len(self._coming_noise) <= ahead:
-            self._coming_noise.append(self._rng.standard_exponential(noise_size(size)))
-        return self._coming_noise[ahead]
-
-    def forget(self, tokens: Sequence[int]) -> None:
-        """For those that were taken back."""
-        self._written -= Counter(tokens)
-        del self._tokens[len(self._tokens) - len(tokens) :]
-
-    def _adjust(self, logits: Logits) -> None:
-        sampling, prompt, written = self._sampling, self._prompt, self._written
-        if sampling.penalty_window is not None:
-            start = max(0, len(self._tokens) - sampling.penalty_window)
-            prompt = set(self._tokens[start : self._prompt_length])
-            written = Counter(self._tokens[max(start, self._prompt_length) :])
-        if (penalty := sampling.repetition_penalty) != 1:
-            ids = np.fromiter(prompt.union(written), np.intp)
-            logits[ids] *= np.where(logits[ids] > 0, 1 / penalty, penalty)
-        if sampling.presence_penalty or sampling.frequency_penalty:
-            ids = np.fromiter(written.keys(), np.intp)
-            counts = np.fromiter(written.values(), np.float32)
-            logits[ids] -= sampling.presence_penalty + sampling.frequency_penalty * counts
-        logits[self._biased] += self._biases
 
 
-def candidates(logits: Logits, sampling: Sampling) -> tuple[Ids | None, Weights]:
+@dataclass(frozen=True)
+class _SampledInNumpy:
+    runner: ModelRunner
+
+    def step(
+        self, batch: Batch, meanwhile: Callable[[], Sequence[Query]], hidden: tuple[int, ...] = ()
+    ) -> StepOutput:
+        if hidden:
+            raise UnsupportedModelError("only the native engine gives hidden states")
+        queries = meanwhile()
+        logits = self.runner.forward(batch)
+        return StepOutput([answer(query, logits[query.row]) for query in queries])
+
+
+def sampling_runner(runner: ModelRunner) -> SamplingRunner:
+    return runner if isinstance(runner, SamplingRunner) else _SampledInNumpy(runner)
+
+
+def in_whole_groups(mask: Mask, vocab_size: int) -> Mask:
+    """Nothing past the mask's end, or the vocabulary's, is allowed."""
+    padded = np.zeros(vocab_size + -vocab_size % GROUP, np.bool_)
+    padded[: min(len(mask), vocab_size)] = mask[:vocab_size]
+    return padded
+
+
+def answer(query: Query, logits: Logits) -> Sampled:
+    """Without a ranking, it modifies `logits`."""
+    _, draw, ranking = query
+    sample = Sampled(logits, logits.copy() if draw and ranking else logits)
+    if not np.isfinite(logits).all():
+        sample.is_finite = False
+        return sample
+    if ranking:
+        sample.log_total = float(logits.max()) + math.log(_weights(logits, 1).sum())
+        listed = np.where(ranking.listed[: len(logits)], logits, -np.inf)
+        sample.best = best_ids(listed, ranking.most)
+    if draw:
+        _adjust(sample.drawn_from, draw)
+        sample.token, sample.share = _choose(sample.drawn_from, draw)
+    return sample
+
+
+def _adjust(logits: Logits, draw: Draw) -> None:
+    np.putmask(logits, ~draw.allowed[: len(logits)], -np.inf)
+    if len(ids := draw.repeated[draw.repeated < len(logits)]):
+        penalty = draw.sampling.repetition_penalty
+        logits[ids] *= np.where(logits[ids] > 0, 1 / penalty, penalty)
+    is_known = draw.biased < len(logits)  # A draft model may have fewer.
+    np.add.at(logits, draw.biased[is_known], draw.biases[is_known])
+
+
+def _choose(logits: Logits, draw: Draw) -> tuple[int, float]:
+    if not np.isfinite(logits[best := int(logits.argmax())]):
+        return best, 0
+    if draw.noise is None:
+        return best, 1 / float(_weights(logits, 1).sum())
+    ids, weights = candidates(logits, draw.sampling)
+    token = race(ids, weights, draw.noise)
+    return token, float(weights[token if ids is None else ids == token].sum() / weights.sum())
+
+
+def candidates(logits: Logits, sampling: Sampling) -> tuple[Places | None, Weights]:
     """What temperature, top-k, top-p and min-p leave, in that order. None stands for all ids.
 
     Weights are not normalised. Each filter first drops, in one pass, what cannot matter to it.
@@ -108,20 +179,20 @@ def _weights(logits: Logits, temperature: float) -> Weights:
     return np.exp2(weights, out=weights)
 
 
-def _top_k(logits: Logits, count: int) -> Ids:
+def _top_k(logits: Logits, count: int) -> Places:
     """With any that tie for the last place."""
-    tops = logits[: len(logits) - len(logits) % _GROUP].reshape(_GROUP, -1).max(axis=0)
+    tops = logits[: len(logits) - len(logits) % GROUP].reshape(GROUP, -1).max(axis=0)
     bound = np.partition(tops, -count)[-count] if count <= len(tops) else -np.inf
     ids = np.flatnonzero(logits >= bound)
-    best: Ids = ids[logits[ids] >= np.partition(logits[ids], -count)[-count]]
+    best: Places = ids[logits[ids] >= np.partition(logits[ids], -count)[-count]]
     return best
 
 
 def noise_size(vocab_size: int) -> int:
-    return -(-vocab_size // _GROUP) + _GROUP
+    return -(-vocab_size // GROUP) + GROUP
 
 
-def draw(ids: Ids | None, weights: Weights, noise: NDArray[np.float64]) -> int:
+def race(ids: Places | None, weights: Weights, noise: Noise) -> int:
     """Pick an id in proportion to its weight, by a race on exponential noise.
 
     Batching changes the last bits of the logits. That shifts every boundary of a cumulative sum,
@@ -129,22 +200,17 @@ def draw(ids: Ids | None, weights: Weights, noise: NDArray[np.float64]) -> int:
     the winner's members, needs hundreds of random numbers rather than one for each token.
     """
     if ids is None:
-        groups = np.add.reduceat(weights, np.arange(0, len(weights), _GROUP))
+        groups = np.add.reduceat(weights, np.arange(0, len(weights), GROUP))
     else:
-        groups = np.bincount(ids // _GROUP, weights)
-    start = int((groups / noise[: len(groups)]).argmax()) * _GROUP
+        groups = np.bincount(ids // GROUP, weights)
+    start = int((groups / noise[: len(groups)]).argmax()) * GROUP
     if ids is None:
-        members = np.arange(start, min(start + _GROUP, len(weights)))
+        members = np.arange(start, min(start + GROUP, len(weights)))
         weights = weights[members]
     else:
-        own = slice(*np.searchsorted(ids, [start, start + _GROUP]))
+        own = slice(*np.searchsorted(ids, [start, start + GROUP]))
         members, weights = ids[own], weights[own]
-    return int(members[(weights / noise[-_GROUP:][members - start]).argmax()])
-
-
-def check_finite(logits: Logits) -> None:
-    if not np.isfinite(logits).all():
-        raise GenerationError("The model gave non-finite logits. Its weights may be damaged.")
+    return int(members[(weights / noise[-GROUP:][members - start]).argmax()])
 
 
 def log_softmax(logits: Logits) -> Logits:

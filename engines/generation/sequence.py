@@ -1,17 +1,19 @@
 """One choice of a request, as the engine thread advances it."""
 
 import time
+from collections import abc
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from constraints.errors import ConstraintError
 from constraints.types import Mask
 from engines.generation.draft_model import DraftModel
 from engines.generation.drafting import Drafter, Proposer
 from engines.generation.reply_text import ReplyText
-from engines.generation.sampling import Sampler, best_ids, check_finite, log_softmax
+from engines.generation.sampler import Sampler
+from engines.generation.sampling import Query, Ranking, Sampled
 from engines.generation.scheduler import Job
 from engines.generation.stream import DeltaStream
 from engines.generation.vocabulary import Vocabulary
@@ -21,7 +23,6 @@ from engines.types import (
     Finish,
     FinishReason,
     GenerationRequest,
-    Logits,
     Span,
     Token,
 )
@@ -40,15 +41,18 @@ class Sequence(Job):
     ) -> None:
         super().__init__(request.prompt, request.owner)
         self._last_step: float | None = None
+        self._step = 0, 0, 0.0
+        """Of the last: the tokens written and drafted, and its time."""
         self.stream = stream
         self._request = request
         self._choice = choice
         self._vocabulary = vocabulary
         self._length_limit = min(context, len(request.prompt) + (request.max_tokens or context))
         words = [id_ for id_ in request.prompt if id_ >= 0] if request.views else request.prompt
-        self._sampler = Sampler(request.sampling, words, choice)
+        self._sampler = Sampler(request.sampling, words, vocabulary.size, choice)
         self._constraint = request.form.constraint and request.form.constraint.fork()
-        self._held: list[Token] = []
+        self._unwritten: list[Token] = []
+        self._delta = Delta(choice)
         self._text = ReplyText(request, choice, vocabulary)
         self._end_ids = request.stop_ids | (
             frozenset() if request.ignores_end else vocabulary.end_ids
@@ -66,60 +70,98 @@ class Sequence(Job):
             self.draft = self._drafter.draft(room, least_chance, grammar, proposer)
 
     def _ask(
-        self, model: DraftModel, draft: list[int], allowed: Mask | None
+        self, model: DraftModel, draft: list[int], mask: Mask | None
     ) -> tuple[int, float] | None:
-        if (logits := model.logits_after(self.tokens + draft)) is None:
+        """With the noise of the later draw, the two agree far more often than chance."""
+        allowed = self._allowed(len(draft), mask)
+        sample = model.sample_after(self.tokens + draft, self._sampler.draw(draft, allowed))
+        if not (sample and sample.is_finite and allowed[sample.token]):
             return None
-        logits[self._vocabulary.unused_ids] = -np.inf
-        if allowed is not None:
-            np.putmask(logits, ~allowed, -np.inf)
-        if not np.isfinite(logits.max()):
-            return None
-        proposal = self._sampler.guess(logits, len(draft))
-        return None if proposal[0] in self._end_ids else proposal  # Nothing runs after the end.
+        # Nothing runs after the end.
+        return None if sample.token in self._end_ids else (sample.token, sample.share)
 
-    def take(self, span: Span, rows: Logits) -> Delta:
-        """Samples from each row in turn, for as long as the samples are the drafted tokens."""
-        draft = span.tokens[len(span.tokens) - len(rows) + 1 :]
+    def queries(self, span: Span, first_row: int) -> list[Query]:
+        """For each row, as if the drafted tokens before it had been sampled."""
+        draft = span.tokens[len(span.tokens) - span.drafted :]
+        count = self._request.top_logprobs
+        ranking = None if count is None else Ranking(count, self._vocabulary.with_text)
+        return [
+            Query(first_row + n, self._sampler.draw(draft[:n], self._allowed(n, mask)), ranking)
+            for n, mask in enumerate(self._masks(draft))
+        ]
+
+    def _masks(self, draft: abc.Sequence[int]) -> Iterator[Mask | None]:
+        """They end early where the constraint would not go along with the draft."""
+        if not self._constraint:
+            yield from [None] * (1 + len(draft))
+            return
+        if (mask := self._constraint.mask()) is not None and not mask.any():
+            raise ConstraintError("no token can follow the text so far")
+        yield mask
+        ahead = self._constraint.fork() if draft else self._constraint
+        with suppress(ConstraintError):  # It is raised again if the reply gets there.
+            for token in draft:
+                if (mask is not None and not mask[token]) or ahead.advance(token) or ahead.done:
+                    return
+                if (mask := ahead.mask()) is not None and not mask.any():
+                    return
+                yield mask
+
+    def _allowed(self, ahead: int, mask: Mask | None) -> Mask:
+        may_end = len(self.tokens) + ahead - len(self._request.prompt) >= self._request.min_tokens
+        if may_end and mask is None:
+            return self._vocabulary.used
+        allowed = self._vocabulary.used.copy()
+        if mask is not None:
+            allowed[: len(mask)] &= mask
+        if not may_end:
+            allowed[list(self._end_ids)] = False
+        return allowed
+
+    def take(self, span: Span, samples: list[Sampled]) -> bool:
+        """Each in turn, while they are the drafted tokens. Returns whether the reply has ended."""
         if self._drafter:
-            self._drafter.begin_check(len(draft))
-        self.draft, delta, before = [], Delta(self._choice), len(self.tokens)
-        for row, guess in zip(rows, [*draft, None], strict=True):
-            known = len(self.tokens)
-            delta += self.advance(row)
-            if delta.finish or self.tokens[known:] != [guess]:
+            self._drafter.begin_check(span.drafted)
+        self.draft, tokens = [], self.tokens
+        before = len(tokens)
+        for guessed, sample in enumerate(samples, len(span.tokens) - span.drafted):
+            is_last = not self._advance(sample) or guessed == len(span.tokens)
+            if is_last or sample.token != span.tokens[guessed]:
                 break
-        self._report(max(0, len(self.tokens) - before), len(draft))
-        return delta
+        self._step = len(tokens) - before, span.drafted, time.monotonic()
+        return self._delta.finish is not None
 
-    def _report(self, written: int, drafted: int) -> None:
-        last, self._last_step = self._last_step, time.monotonic()
+    def delta(self) -> Delta:
+        """What can be shown after the last `take`."""
+        self._write(None)
+        written, drafted, now = self._step
+        last, self._last_step = self._last_step, now
         # Later choices reuse what the first had to compute.
         cached = 0 if last or self._choice else self.cached_tokens or 0
         if self.stream.watcher:
-            self.stream.watcher(Advance(written, drafted, cached, last and self._last_step - last))
+            self.stream.watcher(Advance(max(0, written), drafted, cached, last and now - last))
+        delta, self._delta = self._delta, Delta(self._choice)
+        return delta
 
-    def advance(self, logits: Logits) -> Delta:
-        """Sample the next token, and return what can be shown now. May shorten `tokens`."""
-        token = self._sample(logits)
+    def _advance(self, sample: Sampled) -> bool:
+        """Whether the reply goes on from that token. It may end, or `tokens` may get shorter."""
+        token, constraint = self._token(sample), self._constraint
         self.tokens.append(token.id)
-        self._held.append(token)
+        self._unwritten.append(token)
+        self._sampler.note(token.id)
         if self._drafter:
             self._drafter.note(token.id)
-        if self._constraint and (count := self._constraint.advance(token.id, logits)):
-            self._sampler.forget(self.tokens[-count:])
+        if constraint and (count := constraint.advance(token.id, sample.drawn_from)):
+            self._sampler.forget(count)
             if self._drafter:
                 self._drafter.forget(count)
-            del self.tokens[-count:], self._held[-count:]
-            return Delta(self._choice)
+            del self.tokens[-count:], self._unwritten[-count:]
+            return False
         reason = self._finish_reason(token.id)
-        certain = len(self._held) - (
-            self._constraint.held if self._constraint and not reason else 0
-        )
-        delta = self._text.push(self._held[:certain], reason)
-        if self._request.top_logprobs is not None:
-            delta = replace(delta, sampled=tuple(self._held[:certain]))
-        del self._held[:certain]
+        # The text can wait for the next pass, unless it decides whether there is one.
+        if not (reason or self._text.could_stop(self._unwritten)):
+            return True
+        self._write(reason)
         is_own_end = token.id in self._vocabulary.end_ids
         if self._text.stopped or (token.id in self._request.stop_ids and not is_own_end):
             # Cut short, constrained content is not valid and must not read as complete.
@@ -128,33 +170,32 @@ class Sequence(Job):
         elif reason == "stop" and self._text.call_count:
             reason = "tool_calls"
         if not reason:
-            return delta
+            return True
         written = len(self.tokens) - len(self._request.prompt)
         predicted = (self._drafter.accepted, self._drafter.rejected) if self._drafter else (0, 0)
         counts = written, self.cached_tokens or 0, self._text.thought_count, *predicted
-        return replace(delta, finish=Finish(reason, *counts, stop=self._text.matched_stop))
+        finish = Finish(reason, *counts, stop=self._text.matched_stop)
+        self._delta = replace(self._delta, finish=finish)
+        return False
 
-    def _sample(self, logits: Logits) -> Token:
-        check_finite(logits)
-        alternatives = self._request.top_logprobs
-        logprobs = None if alternatives is None else log_softmax(logits)
-        logits[self._vocabulary.unused_ids] = -np.inf
-        if len(self.tokens) - len(self._request.prompt) < self._request.min_tokens:
-            logits[list(self._end_ids)] = -np.inf
-        if self._constraint and (mask := self._constraint.mask()) is not None:
-            if not mask.any():
-                raise ConstraintError("no token can follow the text so far")
-            np.putmask(logits, ~mask, -np.inf)
-        chosen = self._sampler.sample(logits)
-        pieces = self._vocabulary.pieces
-        piece = self._request.form.markers.get(chosen, pieces[chosen])  # A reply may quote one.
-        if logprobs is None:
-            return Token(chosen, piece)
-        logprob = float(logprobs[chosen])
-        logprobs[self._vocabulary.textless_ids] = -np.inf
-        best = best_ids(logprobs, alternatives or 0)
-        others = tuple(Token(id_, pieces[id_], float(logprobs[id_])) for id_ in best)
-        return Token(chosen, piece, logprob, others)
+    def _write(self, end: FinishReason | None) -> None:
+        """Turns the tokens that cannot be taken back into text."""
+        held = self._constraint.held if self._constraint and not end else 0
+        if certain := self._unwritten[: len(self._unwritten) - held]:
+            del self._unwritten[: len(certain)]
+            delta = self._text.push(certain, end)
+            if self._request.top_logprobs is not None:
+                delta = replace(delta, sampled=tuple(certain))
+            self._delta = self._delta + delta if self._delta else delta
+
+    def _token(self, sample: Sampled) -> Token:
+        sample.check_finite()
+        id_, pieces = sample.token, self._vocabulary.pieces
+        piece = self._request.form.markers.get(id_, pieces[id_])  # A reply may quote one.
+        if self._request.top_logprobs is None:
+            return Token(id_, piece)
+        others = tuple(Token(own, pieces[own], sample.logprob(own)) for own in sample.best)
+        return Token(id_, piece, sample.logprob(id_), others)
 
     def _finish_reason(self, token: int) -> FinishReason | None:
         if token in self._end_ids or (self._constraint and self._constraint.done):

@@ -1,6 +1,6 @@
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from engines.errors import EngineError
@@ -33,7 +33,24 @@ class DeltaStream:
 
     def put(self, item: Delta | EngineError) -> None:
         """Callable from any thread. An error ends every choice."""
-        if isinstance(item, EngineError):
-            self.close()
-        with suppress(RuntimeError):  # The loop has closed, so nobody is listening.
-            self._loop.call_soon_threadsafe(self._queue.put_nowait, item)
+        self.put_each([(self, item)])
+
+    @staticmethod
+    def put_each(items: Iterable["Addressed"]) -> None:
+        """Wakes each event loop once."""
+        by_loop: dict[asyncio.AbstractEventLoop, list[Addressed]] = {}
+        for stream, item in items:
+            if isinstance(item, EngineError):
+                stream.close()
+            by_loop.setdefault(stream._loop, []).append((stream, item))
+        for loop, own in by_loop.items():
+            with suppress(RuntimeError):  # The loop has closed, so nobody is listening.
+                loop.call_soon_threadsafe(DeltaStream._receive, own)
+
+    @staticmethod
+    def _receive(items: Iterable["Addressed"]) -> None:
+        for stream, item in items:
+            stream._queue.put_nowait(item)
+
+
+Addressed = tuple[DeltaStream, Delta | EngineError]

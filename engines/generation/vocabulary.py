@@ -2,6 +2,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from constraints.types import Mask
+from engines.generation.sampling import in_whole_groups
 from tokenizers_ext.errors import MissingConfigError, VocabularyTooLargeError
 from tokenizers_ext.tokenizer import Tokenizer
 
@@ -28,12 +30,16 @@ class Vocabulary:
                 "none of its files names an end token. "
                 "Set tokenizer.eos_token in the model's entry in config.yaml"
             )
-        self.unused_ids = np.flatnonzero([not piece for piece in pieces])
-        """Padded rows and gaps: no token stands behind them, so they are never sampled."""
+        self.used = _having_bytes(pieces)
+        """All but padded rows and gaps. No token stands behind those, so they are never sampled."""
         self.token_bytes = tokenizer.token_bytes
         """Unlike `pieces`, with the names of special tokens."""
         for id_ in (tokenizer.special_ids | self.end_ids).difference(range(size, known)):
             pieces[id_] = b""
         self.pieces = pieces
         """What each token adds to a reply's text. Special tokens add nothing."""
-        self.textless_ids = np.flatnonzero([not piece for piece in pieces])
+        self.with_text = _having_bytes(pieces)
+
+
+def _having_bytes(pieces: list[bytes]) -> Mask:
+    return in_whole_groups(np.fromiter(map(bool, pieces), np.bool_), len(pieces))

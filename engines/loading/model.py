@@ -107,7 +107,7 @@ def _open_draft(choice: Choice, large: ModelRunner) -> DraftModel | None:
         assert not isinstance(runner, Encoder)
         if not (runner.cache.reusable and large.cache.reusable):
             raise LoadError("its engine, or the model's, cannot take a wrong guess back")
-    return DraftModel(runner, large.vocab_size)
+    return DraftModel(runner)
 
 
 def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:

@@ -19,6 +19,7 @@ from engines.native.ops.layer_inputs import LayerEmbeddings
 from engines.native.ops.residual import Residual
 from engines.native.precision import CAREFUL, Precision, Precisions
 from engines.native.resources import Resources
+from engines.native.sampling.kernel import SamplingStage
 from engines.native.stage import Operation, Stage
 from engines.native.targets.target import Target
 from engines.weights.tables import Shapes
@@ -107,11 +108,18 @@ class Program(Stages):
         """Those up to the last that keeps any. Later ones matter only to logits."""
         if decoder.embedding.per_layer:
             self.place(LayerEmbeddings, decoder.embedding.per_layer)
+        self.block_starts = [len(self.stages)]
+        """How many stages come before each block, and before the head."""
         for index, block in enumerate(decoder.blocks):
             self.place_block(block, decoder.naming, index)
             if decoder.images and index < decoder.images.later_features:
                 self.place(AddFeatures, "features", layer=index)
+            self.block_starts.append(len(self.stages))
         self.place(Head, decoder.head)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [*super().kernels, SamplingStage()]
 
     def with_careful_feed_forwards(self) -> "Program":
         """And a careful head. It has the same weights, and keeps the same state."""

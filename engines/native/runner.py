@@ -1,16 +1,21 @@
-"""Runs a program. Between a step's first and last instruction there is no Python."""
+"""Runs a program. No thread of a step waits for Python, except for what to sample."""
 
 import hashlib
 import time
-from collections.abc import Callable
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from engines.generation.drafting import LONGEST_DRAFT
+from engines.generation.sampling import Query, StepOutput
 from engines.generation.scheduler import work_of
 from engines.native.compiler.store import KernelStore
 from engines.native.executable import Executable
+from engines.native.hidden import HiddenRows
 from engines.native.program import Program
-from engines.native.resources import LOGITS
+from engines.native.sampling.stage import KEPT_ROWS, CompiledSampler
 from engines.native.steps import Steps
 from engines.native.targets.target import Target
 from engines.native.threads.governor import Governor
@@ -21,6 +26,14 @@ from engines.weights.conversion import Conversion
 
 # Longer steps have longer tasks and read little memory, so other counts of threads suit them.
 _MOST_WORK_OF_REPLIES = 24
+
+
+class _Outputs(NamedTuple):
+    """What a step gives, which decides its stages."""
+
+    has_logits: bool
+    samples: bool = False
+    hidden: tuple[int, ...] = ()
 
 
 class NativeRunner:
@@ -55,9 +68,10 @@ class NativeRunner:
         for_firsts = program.with_careful_feed_forwards()
         self._workspace = Workspace(for_firsts, STEP_TOKENS + whole)
         self._job_for_firsts = StepJob(self._executable.records_in(self._workspace, for_firsts))
-        addresses = self._executable.records_in(self._workspace)
-        self._job = StepJob(addresses)
-        self._job_without_logits = StepJob(addresses[: program.stages_with_state])
+        self._stages, self._store = self._executable.records_in(self._workspace), store
+        self._jobs: dict[_Outputs, tuple[StepJob, HiddenRows | None]] = {}
+        self._sampler = CompiledSampler(self.vocab_size, target, store)
+        self._logits = self._steps.new_logits(KEPT_ROWS)
         self._token_cost = program.token_cost(target)
         self.use_threads(threads)
 
@@ -67,30 +81,69 @@ class NativeRunner:
 
     def forward(self, batch: Batch) -> Logits:
         self._check(batch)
-        starts = accumulate((span.logit_rows for span in batch), initial=0)
-        firsts = {
-            row: Span(span.slot, 0, span.tokens[:1], 1, span.is_long)
-            for row, span in zip(starts, batch, strict=False)
-            if span.start == 0 and span.logit_rows == len(span.tokens) and span.tokens[0] >= 0
-        }
-        after_firsts = self._run([*firsts.values()], self._job_for_firsts) if firsts else None
-        job = self._job if any(span.logit_rows for span in batch) else self._job_without_logits
+        firsts = self._after_firsts(batch)
+        logits = self._steps.new_logits(sum([span.logit_rows for span in batch]))
+        self._run(batch, logits, _Outputs(has_logits=len(logits) > 0))
+        for row, careful in firsts.items():
+            logits[row] = careful
+        return logits[:, : self.vocab_size]
+
+    def step(
+        self, batch: Batch, meanwhile: Callable[[], Sequence[Query]], hidden: tuple[int, ...] = ()
+    ) -> StepOutput:
+        self._check(batch)
+        firsts, count = self._after_firsts(batch), sum([span.logit_rows for span in batch])
+        logits = self._logits[:count] if count <= KEPT_ROWS else self._steps.new_logits(count)
+
+        def ask() -> None:
+            queries = meanwhile()
+            rows = [firsts.get(query.row, logits[query.row]) for query in queries]
+            self._sampler.ask(queries, rows)
+
+        self._sampler.reset()
+        states = self._run(batch, logits, _Outputs(count > 0, count > 0, hidden), ask)
+        return StepOutput(self._sampler.answers(), states)
+
+    def _after_firsts(self, batch: Batch) -> dict[int, Logits]:
+        """By row, the logits after each text's very first token, from a step of their own."""
+        firsts, row = {}, 0
+        for span in batch:
+            if span.start == 0 and span.logit_rows == len(span.tokens) and span.tokens[0] >= 0:
+                firsts[row] = Span(span.slot, 0, span.tokens[:1], 1, span.is_long)
+            row += span.logit_rows
+        if not firsts:
+            return {}
+        logits = self._steps.new_logits(len(firsts))
+        step = self._steps.begin([*firsts.values()], self._workspace.residual, self.threads, logits)
+        with self._workspace.on(step):
+            self._executable.pool.run(self._job_for_firsts, self.threads)
+        return dict(zip(firsts, logits, strict=True))
+
+    def _run(
+        self, batch: Batch, logits: Logits, outputs: _Outputs, ask: Callable[[], None] | None = None
+    ) -> NDArray[np.float32] | None:
+        """Returns any hidden states."""
+        job, hidden = self._jobs.get(outputs) or self._new_job(outputs)
         work = sum(map(work_of, batch))
         governor = self._for_prompts if work > _MOST_WORK_OF_REPLIES else self._for_replies
-        logits, seconds = self._run(batch, job, governor.threads)
-        share = job.stages / self._job.stages
-        governor.record(share * (1 + self._token_cost * (work - 1)), seconds, job.idle_seconds)
-        if after_firsts:
-            logits[[*firsts]] = after_firsts[0]
-        return logits
-
-    def _run(self, batch: Batch, job: StepJob, threads: int = 0) -> tuple[Logits, float]:
-        """With the kernels' seconds."""
-        step = self._steps.begin(batch, self._workspace.residual, threads or self.threads)
+        step = self._steps.begin(batch, self._workspace.residual, governor.threads, logits)
+        states = hidden.begin(step.residual) if hidden else None
         started = time.perf_counter()
         with self._workspace.on(step):
-            self._executable.pool.run(job, step.threads)
-        return step.rows[LOGITS][:, : self.vocab_size], time.perf_counter() - started
+            self._executable.pool.run(job, step.threads, ask)
+        share = 1 if outputs.has_logits else job.stages / len(self._stages)
+        seconds = time.perf_counter() - started
+        governor.record(share * (1 + self._token_cost * (work - 1)), seconds, job.idle_seconds)
+        return states
+
+    def _new_job(self, outputs: _Outputs) -> tuple[StepJob, HiddenRows | None]:
+        needed = len(self._stages) if outputs.has_logits else self.program.stages_with_state
+        stages, hidden = self._stages[:needed], None
+        if outputs.hidden:
+            hidden = HiddenRows(outputs.hidden, self.program, self.target, self._store)
+            stages = hidden.among(self._stages, needed)
+        self._jobs[outputs] = StepJob(stages + [self._sampler.record] * outputs.samples), hidden
+        return self._jobs[outputs]
 
     def _check(self, batch: Batch) -> None:
         """All that would make the kernels step outside their arrays."""

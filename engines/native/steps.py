@@ -12,7 +12,7 @@ from engines.native.ops.layer_inputs import LAYER_EMBEDDINGS
 from engines.native.program import Program
 from engines.native.resources import LOGITS, Step
 from engines.system.buffers import aligned
-from engines.types import Batch, Span
+from engines.types import Batch, Logits, Span
 from engines.weights.conversion import Conversion
 
 
@@ -27,7 +27,13 @@ class Steps:
         self._embedding, self._images = Embedding(decoder, conversion), decoder.images
         self._logits_width = padded(decoder.head.vocab_size, PANEL)
 
-    def begin(self, batch: Batch, room: NDArray[np.float32], threads: int) -> Step:
+    def new_logits(self, rows: int) -> Logits:
+        """With the head's padding."""
+        return aligned(rows * self._logits_width, np.float32).reshape(rows, self._logits_width)
+
+    def begin(
+        self, batch: Batch, room: NDArray[np.float32], threads: int, logits: Logits | None = None
+    ) -> Step:
         """`room` is for the residual stream."""
         tokens: list[int] = []
         places: list[int] = []
@@ -41,8 +47,9 @@ class Steps:
             tokens = [token if token >= 0 else images.stand_in for token in tokens]
         residual, positions = room[: len(tokens)], np.array(places, np.int64)
         self._embedding.look_up(tokens, places, residual)
-        wanted, width = sum(span.logit_rows for span in batch), self._logits_width
-        rows = {LOGITS: aligned(wanted * width, np.float32).reshape(wanted, width)}
+        if logits is None:
+            logits = self.new_logits(sum(span.logit_rows for span in batch))
+        rows = {LOGITS: logits}
         if (for_layers := self._embedding.look_up_for_layers(tokens)) is not None:
             rows[LAYER_EMBEDDINGS.name] = for_layers
         if images and any(span.encoded for span in batch):

@@ -24,13 +24,13 @@ PROMPT = tuple(range(3, 290)) * 2
 @pytest.fixture
 def passes(monkeypatch):
     """By whether they are the draft's. Tiny models all take as long, so its cost is set."""
-    counts, forward = Counter(), NativeRunner.forward
+    counts, step = Counter(), NativeRunner.step
 
-    def counted(runner, batch):
+    def counted(runner, *arguments):
         counts["draft" if runner.cache.slots == 1 else "large"] += 1
-        return forward(runner, batch)
+        return step(runner, *arguments)
 
-    monkeypatch.setattr(NativeRunner, "forward", counted)
+    monkeypatch.setattr(NativeRunner, "step", counted)
     monkeypatch.setattr(DraftModel, "cost", 0.05)
     return counts
 
@@ -77,7 +77,7 @@ def test_a_short_reply_to_a_long_prompt_reads_nothing_and_a_failure_ends_none(
     with loaded(tiny_folder, **options(tiny_folder)) as model:
         together([(model, short)])
         assert not passes["draft"]
-        monkeypatch.setattr(DraftModel, "_logits_after", lambda *_: 1 / 0)
+        monkeypatch.setattr(DraftModel, "_sample_after", lambda *_: 1 / 0)
         [(_, finish)] = together([(model, replace(short, max_tokens=40))])
     assert finish.completion_tokens == 40
     assert caplog.text.count("A draft model failed") == 1

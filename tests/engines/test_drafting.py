@@ -1,5 +1,6 @@
 """Drafts change how many passes a reply takes, and nothing else."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from engines.generation.pace import DraftCost
 from engines.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling
+from tests import tiny
 from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR
 from tests.engines.test_engine import KINDS
 from tests.runners import NEVER_END, loaded, requests, together
@@ -17,8 +19,8 @@ from tests.runners import NEVER_END, loaded, requests, together
 
 @pytest.fixture
 def passes(monkeypatch):
-    batches, forward = [], NativeRunner.forward
-    monkeypatch.setattr(NativeRunner, "forward", lambda r, b: batches.append(b) or forward(r, b))
+    batches, step = [], NativeRunner.step
+    monkeypatch.setattr(NativeRunner, "step", lambda r, b, m: batches.append(b) or step(r, b, m))
     return batches
 
 
@@ -76,6 +78,23 @@ def test_forced_text_takes_few_passes_and_ends_at_a_stop_or_the_limit(with_and_w
     replies, gain = with_and_without(forced)
     assert len(replies[0]) > len(replies[1]) > len(replies[2]) == 7
     assert gain > 10
+
+
+def test_drafted_rows_get_their_own_logprobs_and_may_end_from_the_same_token_on(
+    tiny_folder, cache_dir
+):
+    async def run(model, request):
+        deltas = [delta async for delta in model.engine.submit(request)]
+        return [token for delta in deltas for token in delta.sampled], len(deltas)
+
+    sampling = Sampling(seed=1, repetition_penalty=1.5, logit_bias={tiny.END: 100})
+    request = GenerationRequest((5, 6), sampling, min_tokens=40, top_logprobs=3)
+    with loaded(tiny_folder, dtype="q8", cache_dir=cache_dir) as model:
+        plain, steps = asyncio.run(run(model, request))
+        prediction = (*(token.id for token in plain[:-1]), 7, 8, 9)
+        drafted, fewer = asyncio.run(run(model, replace(request, prediction=prediction)))
+    assert (drafted, len(plain)) == (plain, 41)
+    assert fewer < steps * 0.8
 
 
 def test_a_prediction_is_picked_up_again_after_a_difference(with_and_without):

@@ -15,14 +15,15 @@ from engines.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.onnx.fused.runner import FusedRunner, MappedKVCache
 from engines.types import GenerationRequest, Sampling, Span
+from engines.weights.tables import Table
 from tests import tiny
 from tests.runners import NEVER_END, loaded, read, requests, together
 
 VALUES_A_TOKEN = 4 * 2 * 2 * 32  # Layers, keys and values, heads, head size.
-Kind = namedtuple("Kind", "dtype runner cache token_bytes")
+Kind = namedtuple("Kind", "dtype runner method cache token_bytes")
 KINDS = {
-    "native": Kind("q8", NativeRunner, PagedKVCache, VALUES_A_TOKEN * 9 // 8),
-    "onnx": Kind("fp32", FusedRunner, MappedKVCache, 4 * VALUES_A_TOKEN),
+    "native": Kind("q8", NativeRunner, "step", PagedKVCache, VALUES_A_TOKEN * 9 // 8),
+    "onnx": Kind("fp32", FusedRunner, "forward", MappedKVCache, 4 * VALUES_A_TOKEN),
 }
 
 
@@ -107,38 +108,55 @@ def test_every_end_id_ends_a_reply(load, tiny_folder, tmp_path):
 
 
 def test_closing_a_stream_frees_its_slot_at_the_next_step(kind, load, monkeypatch):
-    streams, steps, forward = [], [], kind.runner.forward
+    streams, steps, forward = [], [], getattr(kind.runner, kind.method)
 
-    def closing_forward(runner, batch):
+    def closing_forward(runner, batch, *more):
         steps.append([list(span.tokens) for span in batch])
         if len(steps) == 3:
             streams[0].close()
-        return forward(runner, batch)
+        return forward(runner, batch, *more)
 
     async def run(model):
         streams.append(model.engine.submit(GenerationRequest((5,), Sampling(logit_bias={6: 100}))))
         await read(model.engine.submit(GenerationRequest((7, 8), max_tokens=1)))
 
-    monkeypatch.setattr(kind.runner, "forward", closing_forward)
+    monkeypatch.setattr(kind.runner, kind.method, closing_forward)
     with load(max_sequences=1, drafting=False) as model:
         asyncio.run(run(model))
     assert steps == [[[5]], [[6]], [[6]], [[7, 8]]]
 
 
-def test_broken_logits_end_only_their_own_request(kind, load, monkeypatch):
-    forward = kind.runner.forward
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_a_stop_string_runs_no_token_too_many(kind, load, monkeypatch, skipped):
+    """Its last byte is a token's last, or not."""
+    request = GenerationRequest((5, 6), Sampling(seed=1, logit_bias=NEVER_END), max_tokens=150)
+    steps, forward = [], getattr(kind.runner, kind.method)
+    monkeypatch.setattr(kind.runner, kind.method, lambda *a: steps.append(a) or forward(*a))
+    with load(drafting=False) as model:
+        form = model.compiler.compile(Output("regex", "[a-z ]{999}"))
+        [(tokens, _)] = together([(model, replace(request, form=form))])
+        pieces = [model.vocabulary.pieces[token].decode() for token in tokens]
+        last = next(n for n in range(9, len(pieces)) if len(pieces[n]) > 1)
+        stop = "".join(pieces[last - 4 : last + 1])
+        steps.clear()
+        asked = replace(request, form=form, stops=(stop[: len(stop) - skipped],))
+        [(shown, finish)] = together([(model, asked)])
+    assert shown == tokens[: last - 4]
+    assert finish.completion_tokens == len(steps) == last + 1
 
-    def poisoned_forward(runner, batch):
-        logits = forward(runner, batch)
-        logits[[span.tokens == [9, 9, 9] for span in batch for _ in range(span.logit_rows)]] = (
-            np.nan
-        )
-        return logits
 
-    monkeypatch.setattr(kind.runner, "forward", poisoned_forward)
+def test_broken_logits_end_only_their_own_request(load, monkeypatch):
+    look_up, poison = Table.__getitem__, tiny.VOCAB_SIZE - 1
+
+    def poisoned(table, tokens):
+        rows = look_up(table, tokens)
+        rows[np.equal(tokens, poison)] = np.nan
+        return rows
+
+    monkeypatch.setattr(Table, "__getitem__", poisoned)
     [healthy] = requests(1)
     with load() as model:
-        (_, finish), error = together([(model, healthy), (model, GenerationRequest((9, 9, 9)))])
+        (_, finish), error = together([(model, healthy), (model, GenerationRequest((9, poison)))])
     assert isinstance(error, GenerationError)
     assert finish.completion_tokens == healthy.max_tokens
 
@@ -156,10 +174,10 @@ def test_a_broken_constraint_ends_only_its_own_request(load, monkeypatch, broken
 
 
 def test_the_engine_outlives_a_failed_forward_pass(kind, load, monkeypatch):
-    forward = kind.runner.forward
+    forward, wrong = getattr(kind.runner, kind.method), [Span(0, 0, [10**6], 1)]
     with load() as model:
         with monkeypatch.context() as patch:
-            patch.setattr(kind.runner, "forward", lambda r, _: forward(r, [Span(0, 0, [10**6], 1)]))
+            patch.setattr(kind.runner, kind.method, lambda r, _, *more: forward(r, wrong, *more))
             [error] = together([(model, GenerationRequest((5,)))])
         [(_, finish)] = together([(model, GenerationRequest((5,), max_tokens=1))])
     assert isinstance(error, GenerationError)

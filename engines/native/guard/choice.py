@@ -17,8 +17,10 @@ from engines.native.guard.checks import (
     check_half_matmul,
     check_matmul,
 )
+from engines.native.guard.sampling import check_sampling
 from engines.native.kernels.half_matmul import HalfMatmul
 from engines.native.kernels.matmul import Matmul
+from engines.native.sampling.kernel import SamplingStage
 from engines.native.targets.host import host_features
 from engines.native.targets.target import Target
 from engines.system.processor import processor_name
@@ -29,6 +31,7 @@ _CHECKS: dict[type, tuple[str, Callable[[Any, Target], bool]]] = {
     Matmul: ("a product with weights", check_matmul),
     HalfMatmul: ("a product in fp16", check_half_matmul),
     Attend: ("attention", check_attention),
+    SamplingStage: ("sampling", check_sampling),
     FloatFunctions: ("a function of floats", check_floats),
 }
 

@@ -62,13 +62,13 @@ def test_edits_regenerations_system_prompts_and_choices_reuse_what_comes_before(
 
 
 def test_requests_that_come_together_and_choices_compute_their_start_once(hybrid, monkeypatch):
-    forward, counts = NativeRunner.forward, []
+    step, counts = NativeRunner.step, []
 
-    def counted(runner, batch):
+    def counted(runner, batch, meanwhile):
         counts.extend(len(span.tokens) for span in batch)
-        return forward(runner, batch)
+        return step(runner, batch, meanwhile)
 
-    monkeypatch.setattr(NativeRunner, "forward", counted)
+    monkeypatch.setattr(NativeRunner, "step", counted)
     asked = [asking(TEXT[:1000] + TEXT[at : at + 20], 1) for at in range(4)]
     with loaded(hybrid, **NATIVE) as model:
         together([(model, request) for request in asked])
@@ -100,17 +100,18 @@ def test_a_seed_keeps_its_reply_in_a_crowd_with_drafts_and_little_memory(hybrid,
 
 def test_logits_keep_their_bits_after_a_constraint_takes_tokens_back(hybrid, monkeypatch):
     schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "minItems": 3, "uniqueItems": True}
-    advance, cold, lengths = Sequence.advance, open_runner(hybrid, **NATIVE), []
+    advance, cold, lengths = Sequence._advance, open_runner(hybrid, **NATIVE), []
 
-    def checked_advance(sequence, logits):
-        assert (logits_of(cold, sequence.tokens)[-1] == logits).all()
+    def checked_advance(sequence, sample):
+        assert (logits_of(cold, sequence.tokens)[-1] == sample.logits).all()
         lengths.append(len(sequence.tokens))
-        return advance(sequence, logits)
+        return advance(sequence, sample)
 
-    monkeypatch.setattr(Sequence, "advance", checked_advance)
+    monkeypatch.setattr(Sequence, "_advance", checked_advance)
     with loaded(hybrid, **NATIVE) as ours:
         form = ours.compiler.compile(Output("json", schema))
         likes_one = Sampling(0, logit_bias={ours.text.tokenizer.token_to_id("1"): 9})
-        [(tokens, _)] = together([(ours, GenerationRequest(TEXT[:125], likes_one, form=form))])
+        asked = GenerationRequest(TEXT[:125], likes_one, form=form, top_logprobs=0)
+        [(tokens, _)] = together([(ours, asked)])
         assert sorted(json.loads(ours.text.tokenizer.decode(tokens))) == [1, 2, 3]
     assert len(set(lengths)) < len(lengths)

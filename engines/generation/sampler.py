@@ -1,0 +1,68 @@
+"""One choice's randomness, and the history that its penalties need."""
+
+from array import array
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constraints.types import Mask
+from engines.generation.sampling import Draw, Noise, noise_size
+from engines.types import Ids, Sampling
+
+# Below this, dividing by the temperature overflows, and the result is the argmax anyway.
+_GREEDY_BELOW = 1e-5
+_NO_IDS = np.zeros(0, np.int32)
+
+
+class Sampler:
+    def __init__(
+        self, sampling: Sampling, prompt: Iterable[int], vocab_size: int, choice: int = 0
+    ) -> None:
+        self._sampling, self._noise_size = sampling, noise_size(vocab_size)
+        seed = None if sampling.seed is None else [sampling.seed % 2**64, choice]
+        self._rng = np.random.default_rng(seed)
+        self._coming_noise = deque[Noise]()
+        self._tokens = array("i", prompt)
+        self._prompt_length = len(self._tokens)
+
+    def draw(self, draft: Sequence[int], allowed: Mask) -> Draw:
+        """For the token that would follow the draft."""
+        sampling, repeated = self._sampling, _NO_IDS
+        biased, biases = sampling.bias_arrays
+        if sampling.repetition_penalty != 1:
+            repeated, _ = _counted(self._recent(0, draft))
+        if sampling.presence_penalty or sampling.frequency_penalty:
+            written, counts = _counted(self._recent(self._prompt_length, draft))
+            penalties = sampling.presence_penalty + sampling.frequency_penalty * counts
+            order = np.argsort(biased := np.concatenate([written, biased]), kind="stable")
+            biased, biases = biased[order], np.concatenate([-penalties, biases])[order]
+        noise = None if sampling.temperature < _GREEDY_BELOW else self._noise(len(draft))
+        return Draw(sampling, noise, allowed, repeated, biased, biases)
+
+    def note(self, token: int) -> None:
+        """Call it with each token that was drawn."""
+        self._tokens.append(token)
+        if self._coming_noise:
+            self._coming_noise.popleft()
+
+    def forget(self, count: int) -> None:
+        """For tokens that were taken back. Their noise is not used again."""
+        del self._tokens[-count:]
+
+    def _recent(self, start: int, draft: Sequence[int]) -> Ids:
+        if (window := self._sampling.penalty_window) is not None:
+            start = max(start, len(self._tokens) + len(draft) - window)
+        return np.array((self._tokens + array("i", draft))[start:], np.int32)
+
+    def _noise(self, ahead: int) -> Noise:
+        while len(self._coming_noise) <= ahead:
+            noise = self._rng.standard_exponential(self._noise_size)
+            self._coming_noise.append(noise.astype(np.float32))
+        return self._coming_noise[ahead]
+
+
+def _counted(tokens: Ids) -> tuple[Ids, NDArray[np.float32]]:
+    ids, counts = np.unique(tokens, return_counts=True)
+    return ids, counts.astype(np.float32)

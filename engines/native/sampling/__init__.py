@@ -1,0 +1,1 @@
+"""Sampling, compiled, as the last stage of a step."""

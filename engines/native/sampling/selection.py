@@ -1,0 +1,58 @@
+"""Selects tokens by their distance: how far a logit lies below the best."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from llvmlite import ir
+
+from engines.native.compiler.math import exp2
+from engines.native.compiler.values import F32, I32, Array, Operand, Value, Variable
+from engines.native.sampling.records import LARGEST
+
+
+def weight_at(distances: Value, scale: Operand) -> Value:
+    return (distances <= LARGEST).select(exp2(distances * (scale * -1)), 0)
+
+
+def sum_within(
+    limit: Value, count: Value, distances: Callable[[Value], Value], of: Callable[[Value], Value]
+) -> Value:
+    total = Variable(limit.code.floats(0))
+    with limit.code.loop(0, count, limit.code.lanes) as at:
+        total.value += (distances(at) <= limit).select(of(at), 0)
+    return total.value.sum()
+
+
+def bisect(most: Value, within: Callable[[Value], Value], goal: Value) -> Value:
+    """The least distance within which the goal is reached, or `most`. Their bits are in order."""
+
+    def is_reached(bits: Value) -> Value:
+        return within(bits.cast("trunc", I32).cast("bitcast", F32)) >= goal
+
+    bits = _first(most.intrinsic("fabs").cast("bitcast", I32).index(), is_reached)
+    return bits.cast("trunc", I32).cast("bitcast", F32)
+
+
+def search(ids: Array, count: Value, id_: Value) -> Value:
+    return _first(count, lambda place: ids[place].index() >= id_)
+
+
+def _first(end: Value, holds: Callable[[Value], Value]) -> Value:
+    """The first number from which on it holds, or `end`."""
+    low, high = Variable(end.code.value(0)), Variable(end)
+    with end.code.repeat_while(lambda: low.value < high.value):
+        middle = (low.value + high.value) >> 1
+        is_past = holds(middle)
+        low.value = is_past.select(low.value, middle + 1)
+        high.value = is_past.select(middle, high.value)
+    return high.value
+
+
+@contextmanager
+def each_lane(flags: Value) -> Iterator[Value]:
+    """Of those that are set."""
+    code = flags.code
+    bits = Variable(Value(code, code.builder.bitcast(flags.raw, ir.IntType(flags.lanes))).index())
+    with code.repeat_while(lambda: bits.value != 0):
+        yield ((bits.value & (bits.value * -1)) - 1).intrinsic("ctpop")
+        bits.value &= bits.value - 1
