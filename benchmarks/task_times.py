@@ -63,7 +63,7 @@ def task_times(
         for cut in [*dict.fromkeys(cuts)] * rounds:
             runner.use_threads(cut)
             runner.forward(batch)
-            runs[cut].append(np.sort(trace.take(), order=["stage", "phase", "task"]))
+            runs[cut].append(trace.last_job())
     finally:
         pool.trace = None
     return {cut: [*_phases(runner, np.stack(own))] for cut, own in runs.items()}
@@ -74,8 +74,9 @@ def _phases(runner: NativeRunner, runs: NDArray[np.void]) -> Iterator[Phase]:
     taken = runs["ended"] - runs["began"]
     is_whole = taken <= np.maximum(2 * taken.min(axis=0), _INTERRUPTION / tick)
     seconds = np.nanmedian(np.where(is_whole, taken, np.nan), axis=0) * tick
-    for start, end in pairwise([*np.flatnonzero(runs[0]["task"] == 0), len(seconds)]):
-        stage, phase = runs[0, start][["stage", "phase"]].item()
+    places = runs[0][["stage", "phase"]]
+    for start, end in pairwise([0, *np.flatnonzero(places[1:] != places[:-1]) + 1, len(places)]):
+        stage, phase = places[start].item()
         name = phase_names(runner.program.stages[stage].stage, runner.target)[phase]
         before, last = last, runs["ended"][:, start:end].max(axis=1)
         yield Phase(stage, name, seconds[start:end], float(np.median(last - before)) * tick)

@@ -19,7 +19,7 @@ from engines.native.sampling.stage import KEPT_ROWS, CompiledSampler
 from engines.native.steps import Steps
 from engines.native.targets.target import Target
 from engines.native.threads.governor import Governor
-from engines.native.threads.pool import StepJob
+from engines.native.threads.job import StepJob
 from engines.native.workspace import Workspace
 from engines.types import STEP_TOKENS, Batch, Logits, Span, ViewEncoder
 from engines.weights.conversion import Conversion

@@ -10,7 +10,7 @@ from engines.native.formats.format import padded
 from engines.native.program import PlacedStage, Stages
 from engines.native.resources import CAPACITY_STEP, Step
 from engines.native.stage import Stage
-from engines.native.threads.pool import StepJob
+from engines.native.threads.job import StepJob
 from engines.system.buffers import mapped
 
 

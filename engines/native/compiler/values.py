@@ -210,9 +210,11 @@ class Array(_Symbolic):
         place, given = (self + index).raw, self._element(operand)
         return Value(self.code, self.code.builder.atomic_rmw(operation, place, given, "seq_cst"))
 
-    def compare_and_swap(self, index: Operand, expected: Operand, new: Operand) -> None:
-        place = (self + index).raw
-        self.code.builder.cmpxchg(place, self._element(expected), self._element(new), "seq_cst")
+    def compare_and_swap(self, index: Operand, expected: Operand, new: Operand) -> Value:
+        """Whether it did."""
+        place, builder = (self + index).raw, self.code.builder
+        result = builder.cmpxchg(place, self._element(expected), self._element(new), "seq_cst")
+        return Value(self.code, builder.extract_value(result, 1))
 
     def _element(self, value: Operand) -> Any:
         return (value if isinstance(value, Value) else self.code.constant(value, self.element)).raw

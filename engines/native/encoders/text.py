@@ -18,7 +18,7 @@ from engines.native.executable import Executable
 from engines.native.ops.norms import Normalise
 from engines.native.precision import Precisions
 from engines.native.resources import Step
-from engines.native.threads.pool import StepJob
+from engines.native.threads.job import StepJob
 from engines.types import EncoderText
 from engines.weights.blocks import Q8
 from engines.weights.conversion import Conversion

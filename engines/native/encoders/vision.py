@@ -15,7 +15,7 @@ from engines.native.formats.format import padded
 from engines.native.ops import images
 from engines.native.precision import Precisions
 from engines.native.resources import Step
-from engines.native.threads.pool import StepJob
+from engines.native.threads.job import StepJob
 from engines.system.buffers import aligned
 from engines.types import EncodedView, View
 from engines.weights.blocks import Q8

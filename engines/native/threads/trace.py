@@ -1,15 +1,13 @@
 """When each task of a step began and ended, for a profile."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.compiler.code import Code, Kernel
+from engines.native.compiler.code import Code
 from engines.native.compiler.values import I64, Value
 from engines.system.buffers import mapped
 
-ENTRY = np.dtype([(name, np.int64) for name in ("stage", "phase", "task", "began", "ended")])
+_FIELDS = ("stage", "phase", "began", "ended")
 _MOST_TASKS = 2**21
 
 
@@ -18,28 +16,28 @@ def ticks(code: Code) -> Value:
     return code.external("llvm.readcyclecounter", I64)
 
 
-@dataclass(frozen=True)
-class LogTask(Kernel):
-    """A log is its number of entries, and then those."""
+def log_beginning(log: Value, task: Value, stage: Value, phase: Value) -> None:
+    """`log` is the address of a `Trace`, or 0."""
+    with log.code.when((log > 0) & (task < _MOST_TASKS)):
+        entry = log.pointer(I64) + task * len(_FIELDS)
+        entry[_FIELDS.index("stage")], entry[_FIELDS.index("phase")] = stage, phase
+        entry[_FIELDS.index("began")] = ticks(log.code)
 
-    PARAMETERS = {"log": I64, "stage": None, "phase": None, "task": None, "began": None}
 
-    def emit(self, code: Code) -> None:
-        log, values = code.arrays["log"], [*code.integers.values(), ticks(code)]
-        with code.when((number := log.atomic("add", 0, 1)) < _MOST_TASKS):
-            for field, value in enumerate(values):
-                log[number * len(values) + field + 1] = value
+def log_end(log: Value, task: Value) -> None:
+    with log.code.when((log > 0) & (task < _MOST_TASKS)):
+        log.pointer(I64)[task * len(_FIELDS) + _FIELDS.index("ended")] = ticks(log.code)
 
 
 class Trace:
     """While a pool has one, it logs every task, and gives a job no more than these `threads`."""
 
     def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self._log = mapped(8 + _MOST_TASKS * ENTRY.itemsize).view(np.int64)
+        self.threads, self.tasks = threads, 0
+        entry = np.dtype([(name, np.int64) for name in _FIELDS])
+        self._log = mapped(_MOST_TASKS * entry.itemsize).view(entry)
         self.address: int = self._log.ctypes.data
 
-    def take(self) -> NDArray[np.void]:
-        """The entries since the last call."""
-        count, self._log[0] = self._log[0], 0
-        return self._log[1:].view(ENTRY)[:count].copy()
+    def last_job(self) -> NDArray[np.void]:
+        """Its tasks, in order."""
+        return self._log[: self.tasks].copy()

@@ -23,7 +23,7 @@ from engines.native.targets import arm, x86
 from engines.native.targets.host import TARGETS, host_targets
 from engines.native.targets.portable import PORTABLE
 from engines.native.targets.target import Dot
-from engines.native.threads.pool import Assign, AwaitExit, Help, Lead
+from engines.native.threads.workers import Assign, AwaitExit, Help, Lead
 from engines.system.waiting import FUNCTIONS
 from engines.types import Span
 from engines.weights.blocks import IQ4_XS, MXFP4, Q4_0, Q4_K, Q5_1, Q8
@@ -68,7 +68,7 @@ def test_it_compiles_for_each_system_with_its_instruction_in_the_inner_loop(targ
     called = set().union(
         *(functions_named(Code(k, target), triple) for k in (Lead(), Help(), Halves()))
     )
-    assert called == {"tokenmill_nap", "tokenmill_await_bell"}
+    assert called == {"tokenmill_nap", "tokenmill_await_bell", "tokenmill_ring_bell"}
 
 
 @pytest.mark.parametrize("name", KERNELS)

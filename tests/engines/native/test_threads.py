@@ -3,6 +3,7 @@
 import random
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -21,7 +22,8 @@ from engines.native.resources import Step
 from engines.native.targets.host import host_targets
 from engines.native.threads import pool
 from engines.native.threads.governor import Governor
-from engines.native.threads.tasks import NAP_SECONDS, NAPS, Tasks
+from engines.native.threads.job import NAP_SECONDS, NAPS, StepJob
+from engines.native.threads.tasks import Tasks
 from engines.system.waiting import NAP_TAKES_TIME
 from engines.types import Span
 from tests.engines.native.common import NATIVE, TOKENS, logits_of
@@ -54,7 +56,7 @@ def own_pool(monkeypatch):
     ],
 )
 def test_models_at_work_share_the_cores_evenly(threads, cores, expected):
-    dealt = pool.shares(threads, cores)
+    dealt = pool.shares(tuple(threads), cores)
     assert [dealt.count(job) for job in range(len(threads))] == expected
     assert len(dealt) == sum(expected)
 
@@ -101,22 +103,63 @@ class Meeting(Kernel):
 
     def emit(self, code):
         record, turns = code.arrays["record"], Variable(code.value(0))
-        with Tasks(code.arrays["cursor"]).phase(4) as task:
+        with Tasks(code.arrays["cursor"]).phase(7) as task:
             record.atomic("add", 1, 1)
-            with code.repeat_while(lambda: (record.atomic_load(1) < 4) & (turns.value < 10**6)):
+            with code.repeat_while(lambda: (record.atomic_load(1) < 7) & (turns.value < 10**6)):
                 code.external("tokenmill_nap", I32, code.constant(1, I32))
                 turns.value += 1
             record[task + 2] = record.atomic_load(1)
 
 
 def test_every_helper_takes_a_task_also_after_sleeping():
-    four, record = pool.Pool(4, host_targets()[0]), np.zeros(6, np.int64)
+    """There are more than the caller wakes itself."""
+    seven, record = pool.Pool(7, host_targets()[0]), np.zeros(9, np.int64)
     record[0] = address_of(Meeting(), host_targets()[0])
-    job = pool.StepJob([record.ctypes.data])
-    for _ in range(20):
+    job = StepJob([record.ctypes.data])
+    for _ in range(10):
         record[1:] = 0
-        four.run(job, 4)
-        assert record[2:].tolist() == [4] * 4
+        time.sleep(0.02)
+        seven.run(job, 7)
+        assert record[2:].tolist() == [7] * 7
+
+
+@dataclass(frozen=True)
+class Counting(Kernel):
+    """Phases of the given sizes. Each task counts itself, and notes how many had before it."""
+
+    PARAMETERS = {"cursor": I64, "record": I64}
+
+    def emit(self, code):
+        record, first = code.arrays["record"], Variable(code.value(0))
+        sizes, runs, before = (record[field].pointer(I64) for field in (2, 3, 4))
+        with code.loop(0, record[1]) as phase:
+            with Tasks(code.arrays["cursor"]).phase(sizes[phase]) as task:
+                runs.atomic("add", first.value + task, 1)
+                with code.when(((first.value + task) % 499).equals(0)):  # Others get the core.
+                    code.external("tokenmill_nap", I32, code.constant(1, I32))
+                before[first.value + task] = record.atomic("add", 5, 1)
+            first.value += sizes[phase]
+
+
+def test_each_task_runs_once_and_after_the_earlier_phases_while_helpers_come_and_go():
+    shared, rng = pool.Pool(21, host_targets()[0]), np.random.default_rng(0)
+    sizes = rng.choice([0, 1, 2, 3, 4, 5, 16, 17, 20, 21, 22, 64, 150], 100)
+    phases = np.repeat(np.arange(len(sizes)), sizes)
+
+    def run(threads):
+        runs, before = np.zeros((2, len(phases)), np.int64)
+        arrays = (array.ctypes.data for array in (sizes, runs, before))
+        record = np.array([address_of(Counting(), host_targets()[0]), len(sizes), *arrays, 0])
+        job = StepJob([record.ctypes.data])
+        for _ in range(2):
+            runs[:] = record[5] = 0
+            shared.run(job, threads)
+            assert (runs == 1).all()
+            np.testing.assert_array_equal(phases[before], phases)
+
+    run(21)
+    with ThreadPoolExecutor(3) as callers:
+        list(callers.map(run, [1, 2, 5, 21, 17, 4, 3, 16]))
 
 
 def test_a_step_is_done_alone_where_no_thread_can_start(tiny_folder, own_pool, monkeypatch):
@@ -156,7 +199,8 @@ class Stalled(Kernel):
 
 def test_a_thread_that_is_kept_waiting_sleeps():
     record = np.array([address_of(Stalled(), host_targets()[0]), 0])
-    job = pool.StepJob([record.ctypes.data])
+    job = StepJob([record.ctypes.data])
+    job.make_room(2)
     record[1] = job.address
     pool.Pool(2, host_targets()[0]).run(job, 2)
     assert job.idle_seconds >= 10 * NAP_SECONDS
