@@ -139,7 +139,7 @@ class Program(Stages):
     def token_cost(self, target: Target) -> float:
         """What one more token adds to a step of one: its arithmetic, and experts of its own."""
         sparse = sum(placed.stage.resources.sparse_bytes for placed in self.stages)
-        return min(1, target.token_cost + sparse / (self.read_share * self.weight_bytes))
+        return min(1, target.schedule.token_cost + sparse / (self.read_share * self.weight_bytes))
 
     @property
     def products_a_token(self) -> float:

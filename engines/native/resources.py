@@ -14,7 +14,7 @@ from engines.native.compiler.code import Fields, Kernel
 from engines.native.compiler.values import F32
 from engines.native.formats.dtypes import Formats
 from engines.native.formats.format import padded
-from engines.native.kernels.activations import record_bytes
+from engines.native.kernels.activations import most_row_bytes
 from engines.native.kernels.matmul import Matmul
 from engines.native.precision import Precision
 from engines.native.targets.target import MOST_TILE_ROWS
@@ -187,7 +187,7 @@ class Resources:
     def matrix(self, matrix: Matrix, rows: Extent) -> list[Scratch]:
         """Claims it, and room for each term of its quantised inputs."""
         self.kernel(Matmul(matrix.weight_format))
-        width = matrix.blocks * record_bytes(matrix.arithmetic) // 4
+        width = most_row_bytes(matrix.arithmetic, padded(matrix.inputs)) // 4
         claimed = [self.scratch(width, rows) for _ in range(self.precision.terms)]
         self.inputs[self.tensor(matrix)] = claimed[0]
         return claimed

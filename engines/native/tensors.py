@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from engines.models.description import DistanceBias, Linear
 from engines.native.arrangement import Arrangement, HeadOrder
 from engines.native.compiler.math import LOG2_E
+from engines.native.formats import rotation
 from engines.native.formats.format import BLOCK, PANEL, Arithmetic, WeightFormat, padded
 from engines.native.kernels.matmul import BIAS_BYTES
 from engines.types import PAGE_TOKENS
@@ -225,7 +226,7 @@ class Matrix:
             floats = stored.as_floats(blocks).astype(np.float32)
             if factors is not None:
                 floats *= factors
-            floats = unmixed(floats) if scheme.is_mixed else floats
+            floats = rotation.of_weights(floats, self.arithmetic.rotation)
             blocks = quantizer(floats, scheme)
             if term:
                 blocks = quantizer(floats - blocks.floats()[:, : floats.shape[1]], scheme)
@@ -300,15 +301,6 @@ def _column_squares(stored: Encoded, rows: NDArray[np.intp]) -> Floats:
     sizes /= means.clip(1e-30)
     squares: Floats = np.einsum("ij,ij->j", sizes, sizes)
     return squares
-
-
-def unmixed(weights: NDArray[Any]) -> NDArray[Any]:
-    """The inverse of the rotation that the inputs get, which is not normalised."""
-    rows = np.pad(weights.astype(np.float32) / BLOCK, [(0, 0), (0, -weights.shape[1] % BLOCK)])
-    for stride in (2**bit for bit in range(BLOCK.bit_length() - 1)):
-        first, second = rows.reshape(-1, 2, stride).swapaxes(0, 1)
-        first[:], second[:] = first + second, first - second
-    return rows
 
 
 def _whole_panels(array: NDArray[Any]) -> NDArray[Any]:

@@ -18,6 +18,7 @@ _ARM_FEATURES = {
     "dotprod": (_AT_HWCAP, 20, "hw.optional.arm.FEAT_DotProd", 43),
     "i8mm": (_AT_HWCAP2, 13, "hw.optional.arm.FEAT_I8MM", 66),
 }
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 
 
 def is_arm() -> bool:
@@ -41,6 +42,12 @@ def _has(word: int, bit: int, key: str, number: int) -> bool:
         return any(sysctl(key))
     read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
     return bool(read(word) >> bit & 1)
+
+
+def request_amx() -> bool:
+    """Linux ends a process that uses it without asking. On other systems it is untried."""
+    call = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(*call)
 
 
 def sysctl(key: str) -> bytes:

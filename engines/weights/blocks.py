@@ -31,11 +31,12 @@ class Scheme:
     """With zero points, a span has one sub-offset, and its offset is minus its scale."""
     scale_type: str = "float16"
     largest_norm: int = 0
-    """Of a span's levels at the first two places of each four, and of its others."""
+    """Of 32 levels, those at the first two places of each four, and the others."""
     is_reordered: bool = False
     """Whether a matrix has its columns in an order of its own, which keeps its spans together."""
-    is_mixed: bool = False
-    """Whether each 32 inputs, and their weights, go through a Hadamard rotation before rounding."""
+    is_rotated: bool = False
+    """Whether inputs and weights go through a Hadamard rotation before rounding. Inputs then have
+    the weights' spans, and a matrix takes the longest up to `span` that divides its rows."""
     is_balanced: bool = False
     """Whether each column is multiplied by a factor before rounding, and its input divided."""
     terms: int = 1
@@ -74,7 +75,16 @@ class Blocks(NamedTuple):
 _IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _FP4_HALVES = (0, 1, 2, 3, 4, 6, 8, 12)
 
-Q8 = Scheme("q8", 8, 128, scale_type="bfloat16", largest_norm=264, is_balanced=True)
+Q8 = Scheme(
+    "q8",
+    8,
+    128,
+    span=256,
+    scale_type="bfloat16",
+    largest_norm=264,
+    is_rotated=True,
+    is_balanced=True,
+)
 Q8_0 = Scheme("Q8_0", 8, 128)
 Q4_0 = Scheme("Q4_0", 4, 8)
 Q5_0 = Scheme("Q5_0", 5, 16)

@@ -57,8 +57,8 @@ def _quantize_rows(
     scales = np.where(highest > -lowest, highest, lowest) / -zero
     if scheme.largest_norm:
         places /= np.where(scales == 0, 1, scales)
-        halves = places.reshape(-1, 2, 2, len(scales))
-        norms = np.sqrt(np.einsum("ghpb,ghpb->hb", halves, halves).max(axis=0))
+        halves = places.reshape(-1, 8, 2, 2, len(scales))
+        norms = np.sqrt(np.einsum("nghpb,nghpb->nhb", halves, halves).max(axis=(0, 1)))
         scales *= np.maximum(1, norms / (scheme.largest_norm - _NORM_MARGIN))
     scales = scales.astype(scheme.scale_type).reshape(len(rows), -1)
     steps = places.reshape(*scales.shape, scheme.block)

@@ -17,7 +17,7 @@ from engines.system.files import DISK_IS_FULL, rename
 from engines.weights.checkpoint import OpenCheckpoint
 from engines.weights.conversion import Conversion
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 ENGINES = ("native", "onnx")
 
 

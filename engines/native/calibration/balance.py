@@ -9,14 +9,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engines.native.calibration.sample import Sample
 from engines.native.formats.format import BLOCK
-from engines.native.kernels.activations import dequantized, written_rows
+from engines.native.kernels.activations import InputLayout, WrittenRows, dequantized
 from engines.native.program import PlacedStage
 from engines.native.resources import Projections
-from engines.native.tensors import CacheFactors, Floats, Matrix, unmixed
+from engines.native.tensors import CacheFactors, Floats, Matrix
 
 _NEXT_TO_NOTHING = 2.0**-32  # Of the usual square.
 # A channel that was silent in these texts may speak in others, and an expert may have seen only a
@@ -46,7 +45,7 @@ def _usual(squares: Floats) -> Floats:
 
 class _Rows(NamedTuple):
     factor_row: int
-    records: NDArray[np.uint8]
+    records: WrittenRows
 
 
 class SeenInputs:
@@ -64,7 +63,9 @@ class SeenInputs:
         for step in sample.steps:
             room[:] = 0
             with sample.tried(placed, step, list(resources.inputs).index(matrix)):
-                rows = written_rows(room, matrix.blocks, matrix.arithmetic, sample.target)
+                rows = InputLayout(matrix.arithmetic, sample.target).written(
+                    room, matrix.blocks * BLOCK
+                )
             if resources.shares and matrix.factor_rows > 1:
                 shares = sample.bytes_of(resources.shares).view(np.int32).reshape(-1, 3)
                 experts, _, counts = shares[shares[:, 2] > 0].T
@@ -83,8 +84,8 @@ class SeenInputs:
 
     def _floats(self) -> Iterator[tuple[int, Floats]]:
         for row, records in self._seen:
-            floats = np.nan_to_num(dequantized(records), copy=False, posinf=0, neginf=0)
-            yield row, unmixed(floats) if self._matrix.weight_format.scheme.is_mixed else floats
+            floats = dequantized(records, self._matrix.arithmetic)
+            yield row, np.nan_to_num(floats, copy=False, posinf=0, neginf=0)
 
 
 def input_factors(

@@ -65,6 +65,8 @@ class Code(Record):
         signature = ir.FunctionType(VOID, [I64] * len(kernel.PARAMETERS))
         self._function = ir.Function(self.module, signature, kernel.symbol(target))
         self._function.attributes.add("nounwind")
+        if target.lanes > 4:  # Or LLVM spills registers across cache lines.
+            self._function.attributes.alignstack = 4 * target.lanes
         self._entry = ir.IRBuilder(self._function.append_basic_block())
         self.builder = ir.IRBuilder(self._function.append_basic_block())
         self._entry.position_before(self._entry.branch(self.builder.block))

@@ -8,7 +8,7 @@ from engines.native.compiler.values import F32, I16, I32, Array, Operand, Value,
 
 LOG2_E = math.log2(math.e)
 # Added to a float, it leaves the nearest whole number in the low bits.
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 _MANTISSA_BITS = 23
 _LARGEST_EXPONENT = 60  # Smaller results would lead to slow, subnormal sums.
 _TAYLOR = tuple(math.log(2) ** n / math.factorial(n) for n in range(6))
@@ -27,7 +27,7 @@ def reciprocal(x: Value) -> Value:
 
 def rounded(x: Value, factor: Operand) -> Value:
     """Their product, to 32-bit integers. Unlike a conversion, it is defined for NaN."""
-    return fma(x, factor, x.code.constant(_ROUNDER, F32)).cast("bitcast", I32) - _ROUNDER_BITS
+    return fma(x, factor, x.code.constant(ROUNDER, F32)).cast("bitcast", I32) - ROUNDER_BITS
 
 
 def exp2(x: Value) -> Value:
@@ -42,8 +42,8 @@ def rough_exp2(x: Value) -> Value:
 
 def _exp2(x: Value, coefficients: tuple[float, ...]) -> Value:
     x = x.maximum(-_LARGEST_EXPONENT)
-    shifted = x + _ROUNDER
-    fraction, power = x - (shifted - _ROUNDER), x.code.constant(coefficients[-1], F32)
+    shifted = x + ROUNDER
+    fraction, power = x - (shifted - ROUNDER), x.code.constant(coefficients[-1], F32)
     for coefficient in reversed(coefficients[:-1]):
         power = fma(fraction, power, x.code.constant(coefficient, F32))
     whole = shifted.cast("bitcast", I32) << _MANTISSA_BITS

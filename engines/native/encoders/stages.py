@@ -1,7 +1,6 @@
 """What an encoder's program and workspace add to any other's: pages that last for one layer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -20,9 +19,7 @@ from engines.weights.blocks import Scheme
 
 class EncoderStages(Stages):
     def __init__(self, width: int, scheme: Scheme, precisions: Precisions) -> None:
-        # A few of an encoder's dimensions are huge. Unmixed, they leave few bits to their blocks.
-        mixed = replace(scheme, is_mixed=True)
-        super().__init__(width, lambda _: mixed, precisions)
+        super().__init__(width, lambda _: scheme, precisions)
 
     @property
     def page_bytes(self) -> int:

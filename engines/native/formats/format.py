@@ -7,6 +7,7 @@ of a scheme's spans stands a header with their scales.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from math import gcd
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from engines.native.compiler.math import from_bfloat16
 from engines.native.compiler.values import F16, F32, I16, I32, Array, Operand, Value
+from engines.native.formats import rotation
 from engines.native.targets.target import Weights
 from engines.weights.blocks import Blocks, Scheme
 from engines.weights.dtypes import size_of
@@ -38,6 +40,10 @@ class Arithmetic(NamedTuple):
     parts: int
     """Of a block, each with a scale of its own."""
     has_offsets: bool
+    span: int = BLOCK
+    """How many inputs may share a scale."""
+    rotation: int = 0
+    """How many are rotated together, if any."""
 
     def groups_of(self, part: int) -> range:
         return range(part * GROUPS // self.parts, (part + 1) * GROUPS // self.parts)
@@ -59,6 +65,10 @@ class BlockReader(ABC):
 
     @abstractmethod
     def block(self, first: Array, index: Value) -> WeightBlock: ...
+
+    @abstractmethod
+    def later(self, block: WeightBlock, count: Operand) -> WeightBlock:
+        """The codes of one that has the same scales."""
 
     @abstractmethod
     def codes(self, block: WeightBlock, group: int, output: Operand) -> Value:
@@ -95,9 +105,10 @@ class WeightFormat(BlockReader):
         zero_point = -min(scheme.levels, default=-scheme.zero_point)
         largest = max(scheme.levels) + zero_point if scheme.levels else 2**scheme.bits - 1
         parts = BLOCK // (scheme.sub_span or BLOCK)
-        return Arithmetic(
-            Weights(largest, zero_point, scheme.largest_norm), parts, bool(scheme.offsets)
-        )
+        codes = Weights(largest, zero_point, scheme.largest_norm)
+        if scheme.is_rotated:  # Else a large input would leave too few bits to a long span.
+            return Arithmetic(codes, 1, False, scheme.span, gcd(scheme.span, rotation.LARGEST))
+        return Arithmetic(codes, parts, bool(scheme.offsets))
 
     def bytes_for(self, blocks: Count) -> Count:
         """Of one panel. Its last span may be short."""
@@ -119,6 +130,9 @@ class WeightFormat(BlockReader):
         in_span = self.scheme.span // BLOCK
         header, number = first + index // in_span * self.bytes_for(in_span), index % in_span
         return WeightBlock(header, header + (number * self._code_bytes + self.header_bytes), number)
+
+    def later(self, block: WeightBlock, count: Operand) -> WeightBlock:
+        return block._replace(codes=block.codes + count * self._code_bytes)
 
     def codes(self, block: WeightBlock, group: int, output: Operand) -> Value:
         products = block.codes.code.target.products(self.arithmetic.codes)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from engines.native.compiler.pairs import by_output, swapped
 from engines.native.compiler.values import F32, Array, Operand, Value
 from engines.native.formats.format import (
     GROUP,
@@ -14,11 +13,15 @@ from engines.native.formats.format import (
     WeightBlock,
     code_row,
 )
+from engines.native.targets.unit import MatrixUnit
 
 
 @dataclass(frozen=True)
 class Unpacked(BlockReader):
+    """As the unit wants them. A scale is there for each of its rows, a panel apart."""
+
     of: Arithmetic
+    unit: MatrixUnit
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -26,17 +29,20 @@ class Unpacked(BlockReader):
 
     @property
     def block_bytes(self) -> int:
-        return (GROUPS + self.of.parts + self.of.has_offsets) * ROW_BYTES
+        return self._code_bytes + (self.of.parts + self.of.has_offsets) * self.unit.rows * ROW_BYTES
 
     def block(self, first: Array, index: Value) -> WeightBlock:
         codes = first + index * self.block_bytes
-        return WeightBlock((codes + GROUPS * ROW_BYTES).of(F32), codes, index)
+        return WeightBlock((codes + self._code_bytes).of(F32), codes, index)
+
+    def later(self, block: WeightBlock, count: Operand) -> WeightBlock:
+        return block._replace(codes=block.codes + count * self.block_bytes)
 
     def codes(self, block: WeightBlock, group: int, output: Operand) -> Value:
         return code_row(block, group, output)
 
     def scale(self, block: WeightBlock, part: int, output: Operand) -> Value:
-        return block.header.vector(output + part * PANEL)
+        return block.header.vector(output + part * self.unit.rows * PANEL)
 
     def offset(self, block: WeightBlock, output: Operand) -> Value:
         return self.scale(block, self.of.parts, output)
@@ -48,34 +54,12 @@ class Unpacked(BlockReader):
         codes = [reader.codes(source, group, output) for group in range(GROUPS)]
         floats = [reader.scale(source, part, output) for part in range(self.of.parts)]
         floats += [reader.offset(source, output)] if self.of.has_offsets else []
-        self._store(own, output, codes, floats)
-
-    def _store(
-        self, own: WeightBlock, output: Operand, codes: list[Value], floats: list[Value]
-    ) -> None:
-        for group, vector in enumerate(codes):
-            own.codes[output * GROUP + group * ROW_BYTES] = vector
-        for field, vector in enumerate(floats):
-            own.header[output + field * PANEL] = vector
-
-
-class UnpackedPairs(Unpacked):
-    """For products of two rows at once. A vector has two outputs: see `pairs`.
-
-    Where two groups were, the first half of the outputs have both, and then the second. Each scale
-    and offset is there for both rows.
-    """
+        products = own.codes.code.target.products(self.of.codes)
+        for index, vector in enumerate(self.unit.packed(codes, products, self.of.parts)):
+            own.codes[output * GROUP + index * ROW_BYTES] = vector
+        for index, vector in enumerate(v for field in floats for v in self.unit.by_column(field)):
+            own.header[output + index * PANEL] = vector
 
     @property
-    def block_bytes(self) -> int:
-        return (GROUPS + 2 * (self.of.parts + self.of.has_offsets)) * ROW_BYTES
-
-    def floats(self, block: WeightBlock, field: int, output: Operand, half: int) -> Value:
-        """The parts' scales, and then the offsets."""
-        return block.header.vector(output + (2 * field + half) * PANEL)
-
-    def _store(
-        self, own: WeightBlock, output: Operand, codes: list[Value], floats: list[Value]
-    ) -> None:
-        codes = [half for n in range(0, GROUPS, 2) for half in by_output(*codes[n : n + 2])]
-        super()._store(own, output, codes, [half for f in floats for half in swapped(f, f)])
+    def _code_bytes(self) -> int:
+        return (GROUPS + self.unit.corrects * self.of.parts) * ROW_BYTES

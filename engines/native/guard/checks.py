@@ -10,7 +10,7 @@ from engines.native.attention.attend import CHUNK_TOKENS, Attend, PartialSoftmax
 from engines.native.attention.halves import HalfPages
 from engines.native.attention.quantized import BytePages
 from engines.native.compiler.code import Code, Kernel
-from engines.native.compiler.jit import call
+from engines.native.compiler.jit import Argument, call
 from engines.native.compiler.math import (
     LOG2_E,
     dot,
@@ -22,8 +22,14 @@ from engines.native.compiler.math import (
     to_bfloat16,
 )
 from engines.native.compiler.values import F32, I8, I64, Rows
+from engines.native.formats import rotation
 from engines.native.formats.format import BLOCK, PANEL, WeightFormat, padded
-from engines.native.kernels.activations import QuantizedRow, dequantized, record_bytes, written_rows
+from engines.native.kernels.activations import (
+    InputLayout,
+    QuantizedRow,
+    dequantized,
+    most_row_bytes,
+)
 from engines.native.kernels.half_matmul import HalfMatmul
 from engines.native.kernels.matmul import BIAS_BYTES, Matmul
 from engines.native.targets.target import Target
@@ -68,8 +74,8 @@ class _Multiply(Kernel):
         arrays, rows, blocks = code.arrays, code.integers["rows"], self.inputs // BLOCK
         arithmetic, has_two = self.weight_format.arithmetic, self.terms > 1
         with code.loop(0, rows) as row:
-            rest = QuantizedRow(arrays["rest"], row, blocks, arithmetic) if has_two else None
-            own = QuantizedRow(arrays["room"], row, blocks, arithmetic, remainder=rest)
+            rooms = [arrays["room"], arrays["rest"]][: self.terms]
+            own = QuantizedRow(rooms, row, self.inputs, arithmetic)
             own.write(0, self.inputs, (arrays["inputs"] + row * self.inputs).vector)
         code.call(
             Matmul(self.weight_format), activations=arrays["room"], rows=rows,
@@ -85,20 +91,26 @@ def multiplied(
     """The product, and the inputs as they were rounded."""
     (outputs, width), arithmetic = blocks.codes.shape, weight_format.arithmetic
     weights = np.pad(weight_format.pack(blocks), [(0, 0), (BIAS_BYTES, 0)])
-    records = padded(len(inputs), target.tile_rows) * width // BLOCK
-    room, rest = rooms = np.zeros((2, records * record_bytes(arithmetic)), np.uint8)
+    size = padded(len(inputs), target.input_rows) * most_row_bytes(arithmetic, width)
+    room, rest = rooms = [np.zeros(size, np.uint8) for _ in range(2)]
     out = np.zeros((len(inputs), outputs), np.float32)
     kernel = _Multiply(weight_format, outputs, width, terms)
-    places = {"room": room, "rest": rest, "weights": weights, "out": out}
+    places: dict[str, Argument] = {"room": room, "rest": rest, "weights": weights, "out": out}
     call(kernel, target, inputs=inputs, rows=len(inputs), **places)
-    written = (written_rows(own, width // BLOCK, arithmetic, target) for own in rooms[:terms])
-    return out, np.sum([*map(dequantized, written)], axis=0)
+    written = (InputLayout(arithmetic, target).written(own, width) for own in rooms[:terms])
+    return out, np.sum([dequantized(own, arithmetic) for own in written], axis=0)
+
+
+def weights_of(blocks: Blocks, weight_format: WeightFormat) -> Floats:
+    """For inputs as they are before any rotation."""
+    size = weight_format.arithmetic.rotation
+    return rotation.undone(blocks.floats(), size) * np.float32(size or 1)
 
 
 def check_matmul(kernel: Matmul, target: Target) -> bool:
     blocks = random_blocks(kernel.weight_format.scheme)
-    weights = blocks.floats().T
-    for rows in range(1, 2 * target.tile_rows + 1):
+    weights = weights_of(blocks, kernel.weight_format).T
+    for rows in range(1, target.schedule.stored_rows + 2 * target.input_rows + 1):
         inputs = normal(rows, len(weights))
         out, rounded = multiplied(kernel.weight_format, blocks, inputs, target)
         is_rounded_well = rounded.shape == inputs.shape and is_near(rounded, inputs, 0.03)

@@ -25,7 +25,7 @@ class HalfMatmul(Kernel):
 
     def emit(self, code: Code) -> None:
         for count in code.for_each_count(code.integers["rows"], code.target.tile_rows):
-            tile_width = code.target.float_vectors(count) * code.lanes
+            tile_width = code.target.schedule.float_vectors[count > 2] * code.lanes
             rest = self.width % tile_width
             with code.loop(0, self.width - rest, tile_width) as start:
                 self._tile(code, range(count), start, tile_width)

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.values import F32, I8, Array, Value
-from engines.native.formats.format import PANEL, WeightFormat
-from engines.native.formats.unpacked import Unpacked, UnpackedPairs
-from engines.native.kernels.activations import record_bytes
-from engines.native.kernels.panel_product import PairedProduct, PanelProduct
+from engines.native.formats.format import BLOCK, PANEL, WeightFormat
+from engines.native.formats.unpacked import Unpacked
+from engines.native.kernels.activations import InputLayout
+from engines.native.kernels.panel_product import PanelProduct
 from engines.native.kernels.prefetching import lead_bytes
-from engines.types import STEP_TOKENS
+from engines.native.targets.schedule import MOST_BAND_ROWS
+from engines.native.targets.unit import DOTS, MatrixUnit
 
 BIAS_BYTES = 4 * PANEL
-_UNPACKED_BLOCKS = 16  # They stay in the first-level cache.
 
 
 class _Pass(NamedTuple):
@@ -32,7 +32,7 @@ class _Pass(NamedTuple):
 
 @dataclass(frozen=True)
 class Matmul(Kernel):
-    """With `adds`, it adds to what is in `out`. It takes up to STEP_TOKENS rows.
+    """With `adds`, it adds to what is in `out`. It takes up to MOST_BAND_ROWS rows.
 
     `remainders` are the inputs' second term, or 0. They meet each panel while it is in the cache.
     """
@@ -45,9 +45,12 @@ class Matmul(Kernel):
     weight_format: WeightFormat
 
     def emit(self, code: Code) -> None:
-        given, tile_rows = code.integers, code.target.tile_rows
+        given, arithmetic = code.integers, self.weight_format.arithmetic
         panel_bytes = self.weight_format.bytes_for(given["blocks"]) + BIAS_BYTES
-        takes_codes = code.target.products(self.weight_format.arithmetic.codes).takes_codes
+        unit = code.target.matrix_unit(arithmetic.codes, InputLayout(arithmetic, code.target).span)
+        takes_codes = code.target.products(arithmetic.codes).takes_codes
+        unpacks = self.weight_format.scheme.bits < 8 or unit.packs or not takes_codes
+        few = max(code.target.schedule.stored_rows, code.target.rows_of(DOTS))
         rows, terms = given["rows"], given["remainders"].equals(0).select(code.value(1), 2)
         with code.loop(0, given["panels"]) as index, code.loop(0, terms) as term:
             panel = code.arrays["weights"] + index * panel_bytes
@@ -61,49 +64,52 @@ class Matmul(Kernel):
                 out,
                 is_first.select(given["adds"], 0),
             )
-            if self.weight_format.scheme.bits == 8 and takes_codes:
-                lead = (rows > tile_rows).select(panel_bytes, lead_bytes(code.target))
-                self._as_stored(own, panel_bytes, lead)
-            else:
-                with code.when(rows <= tile_rows):
-                    self._as_stored(own, panel_bytes, code.value(lead_bytes(code.target)))
-                with code.when(rows > tile_rows):
-                    self._unpacked(own)
+            is_few = rows <= (few if unpacks or unit != DOTS else MOST_BAND_ROWS)
+            with code.when(is_few):
+                self._as_stored(own, panel_bytes, DOTS)
+            with code.when(is_few.equals(0)):
+                if unpacks:
+                    self._unpacked(own, unit)
+                else:
+                    self._as_stored(own, panel_bytes, unit)
 
-    def _as_stored(self, own: _Pass, size: Value, lead: Value) -> None:
+    def _as_stored(self, own: _Pass, size: Value, unit: MatrixUnit) -> None:
         code, given = size.code, size.code.integers
+        is_one_pass = given["rows"] <= code.target.rows_of(unit)
+        lead = is_one_pass.select(code.value(lead_bytes(code.target)), size)
         code.call(
-            PanelProduct(self.weight_format, is_streamed=True),
-            activations=own.activations, row_blocks=given["blocks"], rows=given["rows"],
+            PanelProduct(self.weight_format, unit, is_streamed=True),
+            activations=own.activations, inputs=given["blocks"] * BLOCK, rows=given["rows"],
             weights=own.panel + BIAS_BYTES, blocks=given["blocks"],
             start=own.start, start_stride=own.start_stride,
             out=own.out, out_stride=given["out_stride"], adds=own.adds,
             upcoming=own.panel + lead, upcoming_bytes=size,
         )  # fmt: skip
 
-    def _unpacked(self, own: _Pass) -> None:
+    def _unpacked(self, own: _Pass, unit: MatrixUnit) -> None:
         """Some blocks at a time. Sums go on where they stopped, and so have the same bits."""
         code, given, stored = own.panel.code, own.panel.code.integers, self.weight_format
-        pairs = UnpackedPairs(stored.arithmetic) if code.target.rows_together > 1 else None
-        unpacked, lines = pairs or Unpacked(stored.arithmetic), code.target.lines_a_turn
-        room = code.stack(I8, _UNPACKED_BLOCKS * unpacked.block_bytes)
-        sums = code.stack(F32, STEP_TOKENS * PANEL)
-        tile_bytes = code.target.tile_rows * record_bytes(stored.arithmetic)
-        with code.loop(0, given["blocks"], _UNPACKED_BLOCKS) as first:
-            count = (given["blocks"] - first).minimum(_UNPACKED_BLOCKS)
+        unpacked, schedule = Unpacked(stored.arithmetic, unit), code.target.schedule
+        layout = InputLayout(stored.arithmetic, code.target)
+        in_span = layout.span // BLOCK
+        most = schedule.unpacked_blocks // in_span * in_span
+        room = code.stack(I8, most * unpacked.block_bytes)
+        sums = code.stack(F32, MOST_BAND_ROWS * PANEL)
+        with code.loop(0, given["blocks"], most) as first:
+            count = (given["blocks"] - first).minimum(most)
             with code.loop(0, count) as index, code.loop(0, PANEL, code.lanes) as output:
                 source = stored.block(own.panel + BIAS_BYTES, first + index)
                 unpacked.write(unpacked.block(room, index), stored, source, output)
             is_first, is_last = first.equals(0), given["blocks"].equals(first + count)
             code.call(
-                PairedProduct(pairs, lines) if pairs else PanelProduct(unpacked, lines),
-                activations=own.activations + first * tile_bytes,
-                row_blocks=given["blocks"], rows=given["rows"], weights=room, blocks=count,
+                PanelProduct(unpacked, unit, schedule.lines_a_turn),
+                activations=own.activations + first // in_span * layout.span_bytes,
+                inputs=given["blocks"] * BLOCK, rows=given["rows"], weights=room, blocks=count,
                 start=is_first.select(own.start, sums.address),
                 start_stride=is_first.select(own.start_stride, PANEL),
                 out=is_last.select(own.out.address, sums.address),
                 out_stride=is_last.select(given["out_stride"], PANEL),
                 adds=is_last.select(own.adds, 0),
                 upcoming=own.panel + (stored.bytes_for(first + count) + BIAS_BYTES),
-                upcoming_bytes=stored.bytes_for(_UNPACKED_BLOCKS) + BIAS_BYTES,
+                upcoming_bytes=stored.bytes_for(most) + BIAS_BYTES,
             )  # fmt: skip

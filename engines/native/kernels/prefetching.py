@@ -9,7 +9,7 @@ _PAGE = 4096
 
 def lead_bytes(target: Target) -> int:
     """How far ahead to prefetch."""
-    return max(2, target.read_streams) * _PAGE
+    return max(2, target.schedule.read_streams) * _PAGE
 
 
 def in_streams(place: Array) -> Array:
@@ -17,7 +17,7 @@ def in_streams(place: Array) -> Array:
 
     The CPU's own prefetcher follows each page apart, and then has more reads in flight.
     """
-    streams = place.code.target.read_streams
+    streams = place.code.target.schedule.read_streams
     if streams == 1:
         return place
     offset = place.address & (streams * _PAGE - 1)

@@ -106,6 +106,7 @@ class Attention:
             queries,
             (resources.width,),
             arrangement=Arrangement(inputs=order) if order else None,
+            written_in=heads.dim,
         )
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:

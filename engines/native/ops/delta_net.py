@@ -25,7 +25,9 @@ class GatedDeltaNet:
         self._convolved, self._results = map(resources.scratch, (2 * keys + values, values))
         self._decay = Decay(net.log_decay, net.step_bias, resources, heads.count)
         self._norm = build_norm(net.norm, resources, heads.value_dim)
-        self._output = Linear(net.output, resources, values, (resources.width,))
+        self._output = Linear(
+            net.output, resources, values, (resources.width,), written_in=heads.value_dim
+        )
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
         code, heads = frame.code, self._heads

@@ -173,7 +173,7 @@ class Experts:
 
     def _sort(self, frame: Frame) -> None:
         """The shares of the experts that have any rows come first."""
-        code, tile = frame.code, frame.code.target.tile_rows
+        code, tile = frame.code, frame.code.target.input_rows
         counts, ends = (code.stack(I32, self._count) for _ in range(2))
         with code.loop(0, self._count) as expert:
             counts[expert] = 0

@@ -9,7 +9,7 @@ from engines.native.arrangement import Arrangement
 from engines.native.compiler.values import F32, I8, I32, Array, Operand, Rows, Value, Vectors
 from engines.native.formats.dtypes import Formats, format_for
 from engines.native.formats.format import PANEL, padded
-from engines.native.kernels.activations import QuantizedRow
+from engines.native.kernels.activations import InputLayout, QuantizedRow
 from engines.native.kernels.matmul import Matmul
 from engines.native.resources import EACH_TOKEN, Extent, Resources
 from engines.native.stage import Frame
@@ -22,6 +22,7 @@ TASKS_A_THREAD = 4
 _FEW_ROWS, _TASKS_FOR_MANY_ROWS = 16, 16
 # More rows than a decoder's step has go in bands. One fills whole tiles, and stays in the cache.
 _BAND_ROWS = 96
+_SPANS = (256, 192, 128, 64, 32)
 
 Inputs: TypeAlias = Callable[[Value], Vectors]
 """By row. A norm or an activation is so computed on the way into a matmul, and never stored."""
@@ -79,13 +80,15 @@ class Linear:
         rows: Extent = EACH_TOKEN,
         arrangement: Arrangement | None = None,
         factor_rows: int = 1,
+        written_in: int = 0,
     ) -> None:
+        """Each write to an input row covers multiples of `written_in`, or else all of it."""
         matrices = [
             Matrix(
                 own,
                 inputs,
                 own_parts,
-                format_for(scheme),
+                format_for(_fitted(scheme, written_in or padded(inputs))),
                 tied_to,
                 experts or 1,
                 arrangement,
@@ -123,16 +126,10 @@ class Linear:
     def _quantized(
         self, frame: Frame, matrix: Matrix, row: Value, expert: Operand = 0
     ) -> QuantizedRow:
-        room, *rest = (frame.scratch(term).first.of(I8) for term in self._activations[matrix])
+        terms = [frame.scratch(term).first.of(I8) for term in self._activations[matrix]]
         factors = (frame.weights(matrix) + matrix.factor_offset).of(F32) + expert * self._inputs
-        place = row, matrix.blocks, matrix.arithmetic
-        return QuantizedRow(
-            room,
-            *place,
-            is_mixed=matrix.weight_format.scheme.is_mixed,
-            factors=factors if matrix.factor_rows else None,
-            remainder=QuantizedRow(rest[0], *place) if rest else None,
-        )
+        own = factors if matrix.factor_rows else None
+        return QuantizedRow(terms, row, self._inputs, matrix.arithmetic, own)
 
     def _reorder(self, frame: Frame, floats: Array, row: Value) -> None:
         gathered = frame.code.stack(F32, self._inputs)
@@ -189,7 +186,11 @@ class Linear:
         for matrix, activations in self._activations.items():
             panels = matrix.outputs // PANEL
             first, end = ((bound - start).maximum(0).minimum(panels) for bound in bounds)
-            inputs, *rest = (frame.scratch(term)[first_row] for term in activations)
+            layout = InputLayout(matrix.arithmetic, frame.code.target)
+            inputs, *rest = (
+                layout.tile(frame.scratch(term).first.of(I8), first_row, self._inputs)
+                for term in activations
+            )
             weights = frame.weights(matrix) + (first + expert * panels) * matrix.panel_bytes
             for term in range(min(matrix.terms, self._terms)):
                 frame.code.call(
@@ -217,6 +218,12 @@ class Linear:
 
 def _band(rows: Value) -> Value:
     return (rows > STEP_TOKENS).select(rows.code.value(_BAND_ROWS), STEP_TOKENS)
+
+
+def _fitted(scheme: Scheme, inputs: int) -> Scheme:
+    if not scheme.is_rotated:
+        return scheme
+    return replace(scheme, span=next(n for n in _SPANS if n <= scheme.span and inputs % n == 0))
 
 
 def _by_scheme(

@@ -5,7 +5,7 @@ from llvmlite import binding
 from engines.native.targets import arm, x86
 from engines.native.targets.portable import PORTABLE
 from engines.native.targets.target import Target
-from engines.system.processor import arm_features, is_arm
+from engines.system.processor import arm_features, is_arm, request_amx
 
 TARGETS: tuple[Target, ...] = (*x86.TARGETS, *arm.TARGETS, PORTABLE)
 """The fastest first."""
@@ -16,9 +16,8 @@ def host_features() -> frozenset[str]:
     """By LLVM's names. Its own list for Arm lacks some, on some systems."""
     if is_arm():
         return arm_features()
-    return frozenset(
-        name for name, is_present in binding.get_host_cpu_features().items() if is_present
-    )
+    found = frozenset(name for name, has in binding.get_host_cpu_features().items() if has)
+    return found if "amx-int8" in found and request_amx() else found - {"amx-int8"}
 
 
 def host_targets() -> list[Target]:

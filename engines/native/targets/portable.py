@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from engines.native.compiler.code import Code
 from engines.native.compiler.values import F16, F32, I16, I32, Value
+from engines.native.targets.schedule import Schedule
 from engines.native.targets.target import (
     LARGEST_INPUT,
     Dot,
@@ -46,19 +47,14 @@ def _words(bytes_: Value) -> tuple[Value, Value]:
 
 
 class Portable(Target):
-    token_cost = 0.5
     largest_code = LARGEST_INPUT
     multiply_add = "fmuladd"  # Fused only where the CPU can.
-    spins = 50_000
 
     def dot(self, start: Value, run: int) -> Dot:
         return _PlainDot(start)
 
     def products(self, weights: Weights) -> Products:
         return SignedProducts(self, weights)
-
-    def tile_vectors(self, rows: int) -> int:
-        return 2
 
     def from_halves(self, halves: Value) -> Value:
         bits = halves.cast("bitcast", I16).cast("zext", I32)
@@ -90,4 +86,5 @@ class Portable(Target):
         """No instruction for that is common to all."""
 
 
-PORTABLE = Portable("portable", "", (), lanes=4, tile_rows=3)
+_SCHEDULE = Schedule(3, 1, 0, token_cost=0.5, float_vectors=(2, 2), spins=50_000)
+PORTABLE = Portable("portable", "", (), 4, _SCHEDULE)

@@ -9,8 +9,10 @@ from typing import ClassVar, NamedTuple
 from engines.native.compiler.code import Code
 from engines.native.compiler.math import largest_magnitude
 from engines.native.compiler.values import F16, F32, I8, Array, Value
+from engines.native.targets.schedule import MOST_TILE_ROWS as MOST_TILE_ROWS
+from engines.native.targets.schedule import Schedule
+from engines.native.targets.unit import DOTS, MatrixUnit
 
-MOST_TILE_ROWS = 16
 LARGEST_INPUT = 127
 ROUNDING_NORM = 2
 """The most that rounding adds to the norm of half a block."""
@@ -101,20 +103,12 @@ class SignedProducts(Products):
 
 @dataclass(frozen=True)
 class Target(ABC):
-    token_cost: ClassVar[float]
-    """What one more token adds to a step of one, as a share of its time."""
     largest_word: ClassVar[int] = 0
     """If a `Dot` first adds neighbouring products in half a lane, the most that fits there."""
     largest_code: ClassVar[int] = 255
     """That a `Dot` takes as a weight with no zero point."""
-    rows_together: ClassVar[int] = 1
-    """2 if it has a `paired_dot`."""
-    lines_a_turn: ClassVar[int] = 0
-    """What a product of many rows prefetches in a turn, where a loop for that costs too much."""
     multiply_add: ClassVar[str] = "fma"
     """LLVM's intrinsic."""
-    spins: ClassVar[int] = 2000
-    """The turns of a spin loop that take some tens of microseconds."""
 
     name: str
     cpu: str
@@ -122,21 +116,30 @@ class Target(ABC):
     features: tuple[str, ...]
     lanes: int
     """The 32-bit values in a vector."""
-    tile_rows: int
-    """How many rows' sums the registers hold at once. At most MOST_TILE_ROWS."""
-    read_streams: int = 1
-    """From how many pages at once a core reads memory fastest. A power of two."""
+    schedule: Schedule
+    unit: MatrixUnit = DOTS
+    """What multiplies many rows fastest."""
+
+    @property
+    def tile_rows(self) -> int:
+        return self.schedule.tile_rows
+
+    @property
+    def input_rows(self) -> int:
+        """Of a tile of quantised inputs."""
+        return max(self.rows_of(self.unit), self.rows_of(DOTS))
+
+    def rows_of(self, unit: MatrixUnit) -> int:
+        """That it multiplies by weights at a time."""
+        return unit.tile_rows or self.schedule.product_rows or self.schedule.tile_rows
+
+    def matrix_unit(self, weights: Weights, span: int) -> MatrixUnit:
+        """For weights whose inputs have a scale for each `span`."""
+        return self.unit if self.unit.takes(weights, span) else DOTS
 
     @abstractmethod
     def dot(self, start: Value, run: int) -> Dot:
         """The sum of each `run` pairs of products must be within any `largest_word`."""
-
-    def paired_dot(self, start: Value | None, code: Code) -> Dot:
-        """Eight inputs of two rows, times eight weights of two outputs: four sums, row by row.
-
-        With no `start`, it is for one block.
-        """
-        raise NotImplementedError
 
     def products(self, weights: Weights) -> Products:
         return Products(self, weights)
@@ -144,19 +147,6 @@ class Target(ABC):
     def broadcast(self, words: Array, index: int) -> Value:
         """Four inputs, in each lane. Their neighbours are likely to be next."""
         return words[index].broadcast(self.lanes).bitcast(I8, 4 * self.lanes)
-
-    @abstractmethod
-    def tile_vectors(self, rows: int) -> int:
-        """How many vectors of sums the registers hold for each of that many rows."""
-
-    @property
-    def wide_rows(self) -> int:
-        """For how many rows the registers hold four vectors of sums in integers alone."""
-        return self.tile_rows // 2
-
-    def float_vectors(self, rows: int) -> int:
-        """The same, where there are no sums in integers beside them."""
-        return self.tile_vectors(rows)
 
     def from_halves(self, halves: Value) -> Value:
         return halves.cast("fpext", F32)

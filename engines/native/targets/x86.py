@@ -5,12 +5,15 @@ making them. So inputs are scaled to let a word take as many products as it can.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from llvmlite import ir
 
 from engines.native.compiler.code import Code
 from engines.native.compiler.math import half_sums, largest_half_norm, largest_magnitude, plus_lane
 from engines.native.compiler.values import I16, I32, VOID, Value, vector
+from engines.native.targets.amx import Amx
+from engines.native.targets.schedule import Schedule
 from engines.native.targets.target import (
     LARGEST_INPUT,
     ROUNDING_NORM,
@@ -19,6 +22,7 @@ from engines.native.targets.target import (
     Target,
     Weights,
 )
+from engines.native.targets.winograd import NarrowInputs, Winograd
 
 LARGEST_WORD = 2**15 - 1
 # By lanes: multiply, and add neighbours.
@@ -29,6 +33,7 @@ _CPU = "x86-64-v3"
 _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512vl")
 _VNNI = (*_AVX512, "avx512vnni")
+_OF_ZEN_5 = (*_VNNI, "sse4a", "avx512vp2intersect")
 _SHUFFLES = {8: "llvm.x86.avx2.pshuf.b", 16: "llvm.x86.avx512.pshuf.b.512"}
 
 
@@ -132,7 +137,6 @@ class _X86(Target):
 
 
 class Avx(_X86):
-    token_cost = 0.15
     largest_word = LARGEST_WORD
 
     def dot(self, start: Value, run: int) -> Dot:
@@ -144,25 +148,27 @@ class Avx(_X86):
         is_small = weights.largest_code < 16
         return Products(self, weights) if is_small else BoundedPairs(self, weights)
 
-    def tile_vectors(self, rows: int) -> int:
-        return 4 if rows <= 2 or self.lanes == 16 else 2  # AVX-512 has twice the registers.
-
 
 class Vnni(_X86):
-    token_cost = 0.1
-
     def dot(self, start: Value, run: int) -> Dot:
         return _VnniDot(start)
 
-    def tile_vectors(self, rows: int) -> int:
-        return 4
+    def products(self, weights: Weights) -> Products:
+        is_narrow = isinstance(self.unit, Winograd) and self.unit.takes(weights, 32)
+        return (NarrowInputs if is_narrow else Products)(self, weights)
 
+
+_WIDE = Schedule(6, 3, 8, token_cost=0.1, stored_rows=12)
+_XEON = replace(_WIDE, read_streams=4)
+_ZEN_5 = replace(_WIDE, product_rows=8, stored_rows=16)
 
 TARGETS: tuple[Target, ...] = (
-    # AMX is not used. It marks Sapphire Rapids and later.
-    Vnni("AVX-512 VNNI, Xeon", _CPU, (*_VNNI, "amx-tile"), lanes=16, tile_rows=6, read_streams=4),
-    Vnni("AVX-512 VNNI", _CPU, _VNNI, lanes=16, tile_rows=6),
-    Vnni("AVX-VNNI", _CPU, (*_AVX2, "avxvnni"), lanes=8, tile_rows=3),
-    Avx("AVX-512", _CPU, _AVX512, lanes=16, tile_rows=6),
-    Avx("AVX2", _CPU, _AVX2, lanes=8, tile_rows=4),
+    Vnni("AMX", _CPU, (*_VNNI, "amx-tile", "amx-int8"), 16, replace(_XEON, stored_rows=0), Amx()),
+    # The next two have features that only tell those CPUs from others.
+    Vnni("AVX-512 VNNI, Xeon", _CPU, (*_VNNI, "amx-tile"), 16, _XEON),
+    Vnni("AVX-512 VNNI, Zen 5", _CPU, _OF_ZEN_5, 16, _ZEN_5, Winograd()),
+    Vnni("AVX-512 VNNI", _CPU, _VNNI, 16, _WIDE),
+    Vnni("AVX-VNNI", _CPU, (*_AVX2, "avxvnni"), 8, Schedule(3, 1, 3, token_cost=0.1)),
+    Avx("AVX-512", _CPU, _AVX512, 16, replace(_WIDE, token_cost=0.15)),
+    Avx("AVX2", _CPU, _AVX2, 8, Schedule(4, 2, 2, token_cost=0.15, float_vectors=(4, 2))),
 )

@@ -38,7 +38,7 @@ def wait_while(
     with code.repeat_while(condition):
         code.target.pause(code)
         spins.value += 1
-        with code.when(spins.value > patience * code.target.spins):
+        with code.when(spins.value > patience * code.target.schedule.spins):
             microseconds = code.constant(int(fields.NAP_SECONDS / 2 * 1e6), I32)
             code.external("tokenmill_nap", I32, microseconds)
             if not NAP_TAKES_TIME:

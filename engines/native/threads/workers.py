@@ -65,7 +65,7 @@ class Help(Kernel):
     def emit(self, code: Code) -> None:
         helper = code.arrays["helper"]
         with code.repeat_while(lambda: code.value(1) > 0):
-            spins = Variable(code.value(_LINGERING * code.target.spins))
+            spins = Variable(code.value(_LINGERING * code.target.schedule.spins))
             with code.repeat_while(
                 lambda: helper.atomic_load(ASSIGNMENT).equals(0) & (spins.value > 0)
             ):

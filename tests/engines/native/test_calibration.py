@@ -13,7 +13,7 @@ from engines.memory import Memory
 from engines.native.calibration import trial
 from engines.native.calibration.balance import input_factors
 from engines.native.formats.dtypes import format_for
-from engines.native.guard.checks import multiplied, normal, random_blocks
+from engines.native.guard.checks import multiplied, normal, random_blocks, weights_of
 from engines.native.targets.host import host_targets
 from engines.options import ModelSpec
 from engines.types import EncoderText, Span
@@ -107,8 +107,8 @@ def test_a_short_text_is_next_to_exact_beside_a_long_one(tmp_path):
 @pytest.mark.parametrize("scheme", [Q8, Q8_0, Q4_K, Q6_K, MXFP4], ids=lambda scheme: scheme.name)
 def test_a_second_term_keeps_the_neighbours_of_a_huge_input(scheme, target):
     blocks = random_blocks(scheme)
-    weights = blocks.floats().T
-    for count in (1, 2 * target.tile_rows + 1):
+    weights = weights_of(blocks, format_for(scheme)).T
+    for count in (1, 19):
         inputs = normal(count, len(weights))
         inputs[:, ::32] *= 200
         out, rounded = multiplied(format_for(scheme), blocks, inputs, target, terms=2)

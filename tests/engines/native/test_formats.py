@@ -4,8 +4,9 @@ import gguf
 import numpy as np
 import pytest
 
+from engines.native.formats import rotation
 from engines.native.formats.dtypes import format_for
-from engines.native.guard.checks import multiplied
+from engines.native.guard.checks import multiplied, weights_of
 from engines.weights.blocks import Q8
 from engines.weights.gguf_types import EXACT, type_named
 from engines.weights.quantize import nearest
@@ -28,13 +29,13 @@ def test_stored_weights_are_multiplied_with_no_second_rounding(name, target):
     np.testing.assert_array_equal(blocks.floats(), gguf.dequantize(stored, Type[name]))
     # The largest products, all of one sign, would overflow any sum that is too narrow.
     blocks.codes[0] = np.argmax(blocks.scheme.levels or range(2**blocks.scheme.bits))
-    inputs = rng.normal(0, 1, (15, INPUTS)).astype(np.float32)
+    inputs = rng.normal(0, 1, (35, INPUTS)).astype(np.float32)
     inputs[:3] = [[1], [-1], [0]]
     inputs[2, ::2] = 1
     together, rounded = product(blocks, inputs, target)
     exact = rounded.astype(np.float64) @ blocks.floats().T
     np.testing.assert_allclose(together, exact, rtol=1e-5, atol=2e-4)
-    for count in range(1, target.tile_rows + 1):
+    for count in range(1, 19):
         np.testing.assert_array_equal(product(blocks, inputs[:count], target)[0], together[:count])
 
 
@@ -47,5 +48,7 @@ def test_no_input_overflows_a_sum_of_q8(target):
     assert (abs(blocks.floats() - weights) <= abs(weights).max(axis=1, keepdims=True) / 110).all()
     inputs = np.concatenate([blocks.floats(), -blocks.floats()[:9]])  # Each is some row's worst.
     inputs[2] = inputs[66] = 1
-    together, rounded = product(blocks, inputs, target)
-    np.testing.assert_allclose(together, rounded @ blocks.floats().T, rtol=1e-5, atol=2e-4)
+    weight_format = format_for(Q8)
+    together, rounded = product(blocks, rotation.undone(inputs, Q8.span), target)
+    exact = rounded.astype(np.float64) @ weights_of(blocks, weight_format).T
+    np.testing.assert_allclose(together, exact, rtol=1e-5, atol=2e-4)

@@ -74,7 +74,7 @@ def test_a_later_start_checks_again_only_on_another_cpu(tiny_folder, tmp_path, m
     def checks():
         checked.clear()
         open_runner(tiny_folder, **NATIVE, cache_dir=tmp_path)
-        return [type(kernel).__name__ for kernel in checked]
+        return [*dict.fromkeys(type(kernel).__name__ for kernel in checked)]
 
     assert (checks(), checks()) == (["FloatFunctions", "Matmul", "Attend", "SamplingStage"], [])
     monkeypatch.setattr(choice, "processor_name", lambda: "another")

@@ -13,6 +13,7 @@ from engines.native.calibration.quantizer import RoundWithFeedback, SearchScales
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import assembly, call
 from engines.native.compiler.values import F16, F32, I8, I32, I64
+from engines.native.formats import rotation
 from engines.native.formats.dtypes import DTYPES, format_for
 from engines.native.guard.checks import multiplied, normal, random_blocks
 from engines.native.kernels.matmul import Matmul
@@ -39,6 +40,8 @@ EVERYWHERE = [
 ]
 INSTRUCTIONS = {
     "AVX-512 VNNI, Xeon": "vpdpbusd",
+    "AMX": "tdpbsud",
+    "AVX-512 VNNI, Zen 5": "vpdpbusd",
     "AVX-512 VNNI": "vpdpbusd",
     "AVX-VNNI": "vpdpbusd",
     "AVX-512": "vpmaddubsw",
@@ -63,7 +66,7 @@ def functions_named(code, triple):
 def test_it_compiles_for_each_system_with_its_instruction_in_the_inner_loop(target, triple):
     mnemonic = INSTRUCTIONS.get(target.name) or ("pmaddwd" if triple in X86 else "smull")
     loop = inner_loop(KERNELS["q8"](target), target, triple, mnemonic)
-    assert loop.count(mnemonic) >= 8 * target.tile_rows
+    assert loop.count(mnemonic) >= (8 if target.name == "AMX" else 8 * target.tile_rows)
     assert loop.spills == 0 or target not in arm.TARGETS
     called = set().union(
         *(functions_named(Code(k, target), triple) for k in (Lead(), Help(), Halves()))
@@ -127,7 +130,8 @@ def test_every_half_is_widened_and_floats_round_as_in_numpy(target):
 @pytest.mark.parametrize("target", host_targets()[:-1], ids=lambda target: target.name)
 def test_a_product_is_the_portable_targets_for_the_same_rounded_inputs(target, scheme):
     blocks, weight_format = random_blocks(scheme), format_for(scheme)
-    inputs = np.sign(normal(9, blocks.codes.shape[1]))  # Any target rounds these evenly.
+    signs = np.sign(normal(19, blocks.codes.shape[1]))  # Any target rounds these evenly.
+    inputs = rotation.undone(signs, weight_format.arithmetic.rotation)
     ours, rounded = multiplied(weight_format, blocks, inputs, target)
     plain, _ = multiplied(weight_format, blocks, rounded, PORTABLE)
     np.testing.assert_allclose(ours, plain, atol=1e-5 * plain.std())
@@ -172,6 +176,7 @@ EMULATED = [
     for vnni in x86.TARGETS
     for own in host_targets()
     if isinstance(vnni, x86.Vnni) and isinstance(own, x86.Avx) and own.lanes == vnni.lanes
+    if vnni.name != "AMX"
 ]
 
 
@@ -204,6 +209,7 @@ class Prefetched(Kernel):
 def test_prefetches_take_pages_in_turn_and_each_line_once():
     lines = np.arange(2**20, 2**20 + 2**15, 64)
     places = lines + 5
-    call(Prefetched(), replace(PORTABLE, read_streams=4), places=places, count=len(places))
+    target = replace(PORTABLE, schedule=replace(PORTABLE.schedule, read_streams=4))
+    call(Prefetched(), target, places=places, count=len(places))
     assert (places[:5] - lines[0]).tolist() == [0, 4096, 8192, 12288, 64]
     np.testing.assert_array_equal(np.sort(places), lines)

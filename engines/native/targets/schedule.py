@@ -1,0 +1,36 @@
+"""How work is cut for a CPU: tiles, bands, tasks and prefetches. None of it changes a result."""
+
+from dataclasses import dataclass
+
+MOST_TILE_ROWS = 16
+MOST_BAND_ROWS = 288
+"""That meet a panel of weights while it is in the cache. They fill whole tiles of any size."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    tile_rows: int
+    """How many rows' sums the registers hold at once."""
+    wide_rows: int
+    """For how many they hold four vectors of sums in integers, rather than two."""
+    wide_rows_with_floats: int
+    """The same, with as many in floats beside them."""
+    token_cost: float
+    """What one more token adds to a step of one, as a share of its time."""
+    float_vectors: tuple[int, int] = (4, 4)
+    """How many vectors of sums in floats alone they hold for each of two rows, and of more."""
+    product_rows: int = 0
+    """In a tile of a product with weights, if not `tile_rows`."""
+    stored_rows: int = 0
+    """Up to this many, or a tile, rows do not repay unpacking weights or the matrix unit."""
+    unpacked_blocks: int = 16
+    """They stay in the first-level cache."""
+    read_streams: int = 1
+    """From how many pages at once a core reads memory fastest. A power of two."""
+    lines_a_turn: int = 0
+    """What a product of many rows prefetches in a turn, where a loop for that costs too much."""
+    spins: int = 2000
+    """The turns of a spin loop that take some tens of microseconds."""
+    tasks_a_thread: int = 4
+    long_tasks_a_thread: int = 16
+    """For many rows: threads idle for half a task at a phase's end."""
