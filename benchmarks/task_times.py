@@ -70,7 +70,7 @@ def task_times(
 
 
 def _phases(runner: NativeRunner, runs: NDArray[np.void]) -> Iterator[Phase]:
-    tick, last = _tick_seconds(runner.target), runs["began"].min(axis=1)
+    tick, last = tick_seconds(runner.target), runs["began"].min(axis=1)
     taken = runs["ended"] - runs["began"]
     is_whole = taken <= np.maximum(2 * taken.min(axis=0), _INTERRUPTION / tick)
     seconds = np.nanmedian(np.where(is_whole, taken, np.nan), axis=0) * tick
@@ -91,7 +91,7 @@ class _Ticks(Kernel):
 
 
 @cache
-def _tick_seconds(target: Target) -> float:
+def tick_seconds(target: Target) -> float:
     def read() -> tuple[float, float, int]:
         before = time.perf_counter()
         call(_Ticks(), target, out=(out := np.zeros(1, np.int64)))

@@ -187,7 +187,7 @@ class Delta:
         return any((self.text, self.tokens, self.reasoning, self.calls, self.finish, self.sampled))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Span:
     """New tokens for a slot. One that starts before the slot's end discards what follows."""
 
@@ -228,8 +228,10 @@ class CacheLayout:
 
     def bytes_for(self, tokens: int) -> int:
         blocks = -(-tokens // self.block_tokens)
-        windowed = sum(min(blocks, window.most) * window.block_bytes for window in self.windows)
-        return blocks * self.block_bytes + windowed
+        size = blocks * self.block_bytes
+        for window in self.windows:
+            size += min(blocks, window.most) * window.block_bytes
+        return size
 
     def tokens_in(self, size: int) -> int:
         """Where every layer has a window, that may be more than any context."""

@@ -155,6 +155,8 @@ class PagedKVCache(KVCache):
         return self._state_spans[slot]
 
     def _can_start(self, pages: Sequence[Page], position: int, state: LiveState | None) -> bool:
+        if not self.forgotten_kinds:
+            return True
         is_live = state and state.reaches(position)
         if self.is_recurrent and not is_live and position % PAGE_TOKENS:
             return False

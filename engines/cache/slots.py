@@ -120,8 +120,9 @@ class SlotTable(ABC):
             return True
 
     def stop_waiting(self) -> None:
-        with self._budget.lock:
-            self._budget.queue.pop(self, None)
+        if self in self._budget.queue:  # Only its own thread puts it there.
+            with self._budget.lock:
+                self._budget.queue.pop(self, None)
 
     def close(self) -> None:
         with self._budget.lock:

@@ -6,7 +6,7 @@ A guess never changes what is sampled.
 import re
 from bisect import bisect
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ _LIKELY = 0.85
 _PRIOR_WEIGHT, _MEMORY = 3, 0.95
 # A grammar that leaves fewer choices than this is between values, where replies repeat themselves.
 _FEW_CHOICES = 64
+_FREE_SHARE = 0.25  # One that allows more of the vocabulary is within a string.
 _RECENT_TOKENS = 64
 _PUNCTUATION = re.compile(rb"[^\w\s]")
 _REPLY_START = chr(0x10FFFF)
@@ -73,6 +74,8 @@ class Drafter:
         self._model_hits = self._model_tries = 0.0
         self._guesses: deque[_Guess] = deque()
         self._drafted = 0
+        self._free_at: int | None = None
+        """The length of the text at the last mask, if that was within a string."""
         self.accepted = self.rejected = 0
         """Of the tokens drafted from the prediction."""
 
@@ -85,7 +88,7 @@ class Drafter:
         chance, walked, most = 1.0, 0, min(most, LONGEST_DRAFT)
         expected_tokens = steps = 1.0
         while True:
-            allowed = grammar.mask() if grammar else None
+            allowed = grammar.mask() if grammar and not self._stays_free(draft) else None
             guess = self._guess(_as_text(draft), allowed)
             if proposer and len(draft) < most and not (guess and self._is_likely(guess)):
                 # The time of asking could write tokens at the rate that is reached already.
@@ -93,7 +96,7 @@ class Drafter:
                 if chance * self._model_chance >= forgone:
                     guess = self._better(guess, proposer.ask(draft, allowed))
                     steps += proposer.cost
-            if not guess:
+            if not guess or (grammar and allowed is None and not grammar.would_take([guess.token])):
                 break
             self._guesses.append(guess)  # One that is too doubtful to try is still scored.
             chance *= self._chance(guess.kind)
@@ -109,6 +112,11 @@ class Drafter:
         if grammar and walked:
             grammar.take_back(walked)
         return draft
+
+    def note_mask(self, mask: Mask | None) -> None:
+        """The one under which the next token is sampled."""
+        is_free = mask is not None and np.count_nonzero(mask) > _FREE_SHARE * len(mask)
+        self._free_at = len(self._text) if is_free else None
 
     def begin_check(self, count: int) -> None:
         """That many of the drafted tokens have run."""
@@ -138,8 +146,15 @@ class Drafter:
             self._guesses.clear()
 
     def forget(self, count: int) -> None:
-        self._text = self._text[:-count]
+        self._text, self._free_at = self._text[:-count], None
         self._guesses.clear()
+
+    def _stays_free(self, draft: list[int]) -> bool:
+        """Only punctuation ends a string. A mask would tell nothing, and all threads would wait."""
+        if self._free_at is None:
+            return False
+        tokens = [*map(ord, self._text[self._free_at :]), *draft]
+        return not any(_PUNCTUATION.search(self._pieces[token]) for token in tokens)
 
     @property
     def _model_chance(self) -> float:
@@ -165,18 +180,19 @@ class Drafter:
         if allowed is not None and choices == 1:
             return _Guess(int(allowed.argmax()), _Kind("forced"))
         few = bool(choices < _FEW_CHOICES)
-        reply = text[self._prompt_length :]
-        guesses = [
-            _Guess(token, _Kind("prediction", matched, few))
-            for matched, token in _sequels(_REPLY_START + reply, self._prediction, first=True)
-        ]
-        guesses += (_Guess(t, _Kind("text", matched, few)) for matched, t in _sequels(text, text))
-        if few:
-            recent = map(ord, reversed(reply[-_RECENT_TOKENS:]))
-            marks = (token for token in recent if _PUNCTUATION.search(self._pieces[token]))
-            guesses += (_Guess(token, _Kind("recent", 0, few)) for token in marks)
-        fitting = (guess for guess in guesses if allowed is None or allowed[guess.token])
-        return max(fitting, key=lambda guess: guess.kind.matched, default=None)
+        matched, token = _sequel(text, text, allowed)
+        if self._prediction:
+            reply = _REPLY_START + text[self._prompt_length :]
+            length, predicted = _sequel(reply, self._prediction, allowed, first=True)
+            if length >= max(1, matched):
+                return _Guess(predicted, _Kind("prediction", length, few))
+        if matched:
+            return _Guess(token, _Kind("text", matched, few))
+        if allowed is not None and few:
+            for token in map(ord, reversed(text[self._prompt_length :][-_RECENT_TOKENS:])):
+                if allowed[token] and _PUNCTUATION.search(self._pieces[token]):
+                    return _Guess(token, _Kind("recent", 0, few))
+        return None
 
 
 def _estimate(hits: float, tries: float, prior: float) -> float:
@@ -187,11 +203,16 @@ def _as_text(tokens: Iterable[int]) -> str:
     return "".join(map(chr, tokens))
 
 
-def _sequels(text: str, source: str, *, first: bool = False) -> Iterator[tuple[int, int]]:
-    """For ever longer endings of `text`: the length, and the token that follows it in `source`."""
-    search = source.find if first else source.rfind
+def _sequel(
+    text: str, source: str, allowed: Mask | None, *, first: bool = False
+) -> tuple[int, int]:
+    """The longest ending of `text` that an allowed token follows in `source`, and that token."""
+    search, longest = source.find if first else source.rfind, (0, 0)
     for length in _PRIORS:
         ending = text[-length:]
         if (found := search(ending, 0, len(source) - 1)) < 0:
-            return
-        yield length, ord(source[found + len(ending)])
+            break
+        token = ord(source[found + len(ending)])
+        if allowed is None or allowed[token]:
+            longest = length, token
+    return longest

@@ -95,6 +95,8 @@ class Scheduler(Generic[J]):
         for_drafts = min((STEP_TOKENS - len(decoding)) // 2, allowance)
         for job in decoding:
             plan[job] = self._span(job, 1, for_drafts // len(decoding))
+        if len(plan) == len(self._running):
+            return plan
         drafted = sum(len(span.tokens) - 1 for span in plan.values())
         allowance -= min(drafted, allowance // 2)
         room = STEP_TOKENS - sum(len(span.tokens) for span in plan.values())

@@ -97,6 +97,8 @@ class Sequence(Job):
             return
         if (mask := self._constraint.mask()) is not None and not mask.any():
             raise ConstraintError("no token can follow the text so far")
+        if self._drafter:
+            self._drafter.note_mask(mask)
         yield mask
         ahead = self._constraint.fork() if draft else self._constraint
         with suppress(ConstraintError):  # It is raised again if the reply gets there.

@@ -147,11 +147,13 @@ class NativeRunner:
 
     def _check(self, batch: Batch) -> None:
         """All that would make the kernels step outside their arrays."""
-        if sum(len(span.tokens) for span in batch) > (most := self._workspace.capacity):
-            raise IndexError(f"a step has at most {most} tokens")
-        if len({span.slot for span in batch}) < len(batch):
-            raise IndexError("a slot has two spans")
+        room, slots = self._workspace.capacity, set()
         for span in batch:
+            if (room := room - len(span.tokens)) < 0:
+                raise IndexError(f"a step has at most {self._workspace.capacity} tokens")
+            if span.slot in slots:
+                raise IndexError("a slot has two spans")
+            slots.add(span.slot)
             count = len(span.tokens)
             if not (0 <= span.start <= self.context - count and 0 <= span.logit_rows <= count):
                 raise IndexError("a span lies outside the context, or asks for too many logits")

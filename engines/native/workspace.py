@@ -1,14 +1,15 @@
 """What a program's stages work in: scratch, and the tables of a step."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engines.native.formats.format import padded
 from engines.native.program import PlacedStage, Stages
-from engines.native.resources import CAPACITY_STEP, Step
+from engines.native.resources import CAPACITY_STEP, Filled, Step
 from engines.native.stage import Stage
 from engines.native.threads.job import StepJob
 from engines.system.buffers import mapped
@@ -23,7 +24,12 @@ class Workspace:
         self.scratch = mapped(max(sizes))
         self.residual = mapped(4 * capacity * program.width).view(np.float32).reshape(capacity, -1)
         tables = (table for stage in program.kinds for table in stage.resources.tables)
-        self._tables = {table: np.zeros(len(table.FIELDS), np.int64) for table in tables}
+        sizes_of = {table: len(table.FIELDS) for table in tables}
+        self._tables = dict(zip(sizes_of, accumulate(sizes_of.values(), initial=0), strict=False))
+        """Where each one's fields begin."""
+        self._fields = np.zeros(sum(sizes_of.values()), np.int64)
+        self._filled: list[Filled] = []
+        """It holds what they point at."""
         self._records: list[NDArray[np.int64]] = []
 
     def job(
@@ -41,14 +47,21 @@ class Workspace:
             for placed in program.stages
         ]
 
-    @contextmanager
-    def on(self, step: Step) -> Iterator[None]:
-        """Its jobs work on that step meanwhile."""
-        filled = [table.fill(step) for table in self._tables]
-        for (table, record), fields in zip(self._tables.items(), filled, strict=True):
-            values = map(fields.__getitem__, table.FIELDS)
-            record[:] = [v if isinstance(v, int) else v.ctypes.data for v in values]
-        yield  # Until then, `filled` holds what the records point at.
+    def on(self, step: Step) -> Self:
+        """Within `with`, its jobs work on that step."""
+        self._filled = [table.fill(step) for table in self._tables]
+        self._fields[:] = [
+            value if isinstance(value := fields[name], int) else value.ctypes.data
+            for table, fields in zip(self._tables, self._filled, strict=True)
+            for name in table.FIELDS
+        ]
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._filled = []
 
     def _record(
         self,
@@ -58,7 +71,7 @@ class Workspace:
         matrices: int | None = None,
     ) -> int:
         fields = placed.stage.record(
-            lambda table: self._tables[table].ctypes.data,
+            lambda table: self._fields[self._tables[table] :].ctypes.data,
             function=function,
             weights=weights.ctypes.data,
             scratch=self.scratch.ctypes.data,

@@ -40,7 +40,9 @@ def _content(table: Encoded) -> Iterator[memoryview]:
 
 def _floats(rows: NDArray[np.uint8], kind: str) -> NDArray[np.float32]:
     if kind == "bfloat16":  # By hand, since a start does not import that type.
-        return (rows.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        halves = np.zeros((len(rows), rows.shape[1]), np.uint16)
+        halves[:, 1::2] = rows.view(np.uint16)
+        return halves.view(np.float32)
     if kind.islower():
         return rows.view(kind).astype(np.float32, copy=False)
     return np.ascontiguousarray(type_named(kind).encoded(rows).floats())
@@ -54,22 +56,23 @@ class Table:
         [file] = (own for own in conversion.files if own.rpartition(".")[0] == name)
         self._file, self._type = conversion.open(file), file.rpartition(".")[2]
         self._row_bytes = self._file.size // int(np.prod(shape[:-1]))
-        self._is_checked = np.zeros(self._file.size // self._row_bytes, bool)
+        self._is_checked = bytearray(self._file.size // self._row_bytes)
         self._checked_pieces: set[int] = set()
         self._checking = threading.Lock()
 
     def __getitem__(self, numbers: Sequence[int] | NDArray[Any]) -> NDArray[np.float32]:
-        wanted = np.asarray(numbers, np.intp)
-        if not (is_checked := self._is_checked[wanted]).all():
+        wanted = numbers.tolist() if isinstance(numbers, np.ndarray) else numbers
+        if not all(map(self._is_checked.__getitem__, wanted)):
             with self._checking:
-                self._check_or_restore(wanted[~is_checked].tolist())
+                self._check_or_restore([own for own in wanted if not self._is_checked[own]])
         return _floats(self._rows(wanted), self._type)
 
-    def _rows(self, numbers: NDArray[np.intp]) -> NDArray[np.uint8]:
-        rows = np.empty((len(numbers), self._row_bytes), np.uint8)
-        for number, row in zip(numbers.tolist(), rows, strict=True):
-            self._file.read_again(number * len(row), row.data)
-        return rows
+    def _rows(self, numbers: Sequence[int]) -> NDArray[np.uint8]:
+        size = self._row_bytes
+        room = memoryview(rows := bytearray(len(numbers) * size))
+        for row, number in enumerate(numbers):
+            self._file.read_again(number * size, room[row * size : (row + 1) * size])
+        return np.ndarray((len(numbers), size), np.uint8, rows)
 
     def _check_or_restore(self, numbers: list[int]) -> None:
         """Requests are under way by now. But a table is a plain copy, and quickly made again."""
@@ -95,7 +98,7 @@ class Table:
             if not self._checked_pieces.issuperset(pieces):
                 self._file.read(start, self._row_bytes)
                 self._checked_pieces.update(pieces)
-        self._is_checked[numbers] = True
+            self._is_checked[number] = True
 
 
 class MappedTable(Table):
@@ -106,5 +109,5 @@ class MappedTable(Table):
         mapped = np.memmap(self._file.raw, np.uint8, "r")
         self._mapped = np.asarray(mapped).reshape(-1, self._row_bytes)
 
-    def _rows(self, numbers: NDArray[np.intp]) -> NDArray[np.uint8]:
-        return self._mapped[numbers]
+    def _rows(self, numbers: Sequence[int]) -> NDArray[np.uint8]:
+        return self._mapped.take(numbers, axis=0)

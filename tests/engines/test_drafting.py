@@ -14,6 +14,7 @@ from engines.types import GenerationRequest, Sampling
 from tests import tiny
 from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR
 from tests.engines.test_engine import KINDS
+from tests.forms import Bench
 from tests.runners import NEVER_END, loaded, requests, together
 
 
@@ -118,6 +119,24 @@ def test_a_fair_guess_is_tried_alone_but_not_in_a_crowd():
     drafter = Drafter([1, 2, 3, 4, 9, 1, 2], (), [])
     assert drafter.draft(1, DraftCost(0.2).least_chance(1), None) == [3]
     assert drafter.draft(1, DraftCost(0.2).least_chance(8), None) == []
+
+
+def test_within_a_string_it_drafts_without_masks_and_still_keeps_to_the_grammar(monkeypatch):
+    bench = Bench(tiny.byte_level_tokenizer())
+    grammar = bench.compiler.compile(Output("regex", "[^z]*;0123")).constraint.grammar
+    a, b, c, z, end = map(bench.tokenizer.token_to_id, "abcz;")
+    drafter, masks, mask = Drafter([a, b, c, z], (), bench.vocabulary.pieces), [], grammar.mask
+    monkeypatch.setattr(grammar, "mask", lambda: masks.append(1) or mask())
+
+    def draft_after(token):
+        drafter.note_mask(mask())
+        drafter.note(token)
+        grammar.advance(token)
+        return drafter.draft(9, 0, grammar)
+
+    assert (draft_after(a), masks) == ([b, c], [])
+    draft_after(end)
+    assert masks
 
 
 def test_what_was_taken_back_is_not_guessed_from():

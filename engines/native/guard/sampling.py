@@ -12,7 +12,8 @@ from engines.native.sampling.kernel import SamplingStage
 from engines.native.sampling.records import CHUNK
 from engines.native.sampling.stage import CompiledSampler
 from engines.native.targets.target import Target
-from engines.native.threads.pool import Pool, StepJob
+from engines.native.threads.job import StepJob
+from engines.native.threads.pool import Pool
 from engines.types import Logits, Sampling
 
 _SIZE = 2 * CHUNK + 301  # It ends within a chunk, a group and a vector.

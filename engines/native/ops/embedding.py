@@ -30,7 +30,8 @@ class Embedding:
 
     def look_up(self, tokens: list[int], positions: list[int], out: NDArray[np.float32]) -> None:
         out[:] = self._tables[self._embedding.name][tokens]
-        out *= np.float32(self._embedding.scale)
+        if self._embedding.scale != 1:
+            out *= np.float32(self._embedding.scale)
         if self._embedding.positions:
             out += self._tables[self._embedding.positions][positions]
 

@@ -1,5 +1,6 @@
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +11,9 @@ from engines.native.compiler.values import F32, Array, Operand, Value
 from engines.native.formats.format import BLOCK, padded
 from engines.native.resources import Filled, Resources, Step, Table
 from engines.native.stage import Frame
+from engines.types import PAGE_TOKENS
 
-
-@lru_cache
-def _short_and_long(rope: Rope, head_dim: int) -> NDArray[np.float32]:
-    return np.stack([rope.frequencies(head_dim, is_long) for is_long in (False, True)])
+_Tables = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
@@ -27,15 +26,33 @@ class _Angles(Table):
     head_dim: int
 
     def fill(self, step: Step) -> Filled:
-        lengths = [len(span.tokens) for span in step.batch]
-        by_row = np.repeat([int(span.is_long) for span in step.batch], lengths)
-        tables = self.rope.tables(_short_and_long(self.rope, self.head_dim)[by_row], step.positions)
-        if missing := -tables[0].shape[1] % (BLOCK // 2):  # For the zeros that fill a head.
-            tables = (
-                np.pad(tables[0], [(0, 0), (0, missing)]),
-                np.pad(tables[1], [(0, 0), (0, missing)]),
-            )
-        return dict(zip(self.FIELDS, tables, strict=True))
+        if len(step.batch) == 1 and step.positions.ndim == 1:
+            # A lone reply's are computed a page at a time, since all threads wait for this.
+            page, row = divmod(step.positions.item(0), PAGE_TOKENS)
+            if row + len(step.positions) <= PAGE_TOKENS:
+                cos, sin = self._of_page(page, step.batch[0].is_long)
+                return {"cos": cos[row:], "sin": sin[row:]}
+        is_long = [int(span.is_long) for span in step.batch for _ in span.tokens]
+        return dict(zip(self.FIELDS, self._at(step.positions, is_long), strict=True))
+
+    @cached_property
+    def _of_page(self) -> Callable[[int, bool], _Tables]:
+        rows = np.arange(PAGE_TOKENS)
+        return lru_cache(1)(
+            lambda page, is_long: self._at(page * PAGE_TOKENS + rows, [int(is_long)])
+        )
+
+    @cached_property
+    def _short_and_long(self) -> NDArray[np.float32]:
+        return np.stack(
+            [self.rope.frequencies(self.head_dim, is_long) for is_long in (False, True)]
+        )
+
+    def _at(self, positions: NDArray[np.int64], is_long: list[int]) -> _Tables:
+        cos, sin = self.rope.tables(self._short_and_long[is_long], positions)
+        if missing := -cos.shape[1] % (BLOCK // 2):  # For the zeros that fill a head.
+            return np.pad(cos, [(0, 0), (0, missing)]), np.pad(sin, [(0, 0), (0, missing)])
+        return cos, sin
 
 
 class Rotary:
