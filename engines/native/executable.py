@@ -10,6 +10,7 @@ from engines.native.targets.target import Target
 from engines.native.threads.pool import shared_pool
 from engines.native.workspace import Workspace
 from engines.system.buffers import mapped
+from engines.system.numa import spread
 from engines.weights.conversion import Conversion
 
 
@@ -24,6 +25,7 @@ class Executable:
     ) -> None:
         self._program, self._target, self._store = program, target, store
         self._weights = mapped(program.weight_bytes, is_huge=True)
+        spread(self._weights)
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(conversion.open(WEIGHTS).read_all, self._weights, on_read)
             self._functions = {program: program.compiled(target, store)}

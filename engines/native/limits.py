@@ -17,6 +17,7 @@ from engines.native.kernels.byte_matmul import byte_tile, tile_columns
 from engines.native.kernels.prefetching import in_streams, lead_bytes
 from engines.native.targets.target import Target
 from engines.system.buffers import LINE, aligned, mapped
+from engines.system.numa import spread
 from engines.weights.blocks import Q8
 
 _TURN_BYTES = 4 * LINE
@@ -79,6 +80,7 @@ def bytes_a_second(target: Target, threads: int, size: int) -> float:
     """Of that much memory, read over and over. The CPU's caches help as they would with weights."""
     share = max(1, size // threads // _TURN_BYTES) * _TURN_BYTES
     memory, read = mapped(share * threads, is_huge=True), function_of(_Read(), target)
+    spread(memory)
     memory[:] = 1
     return len(memory) / _least_seconds(
         lambda n: read(memory.ctypes.data + n * share, share), threads

@@ -46,7 +46,7 @@ def fast_cores_of_linux(allowed: Collection[int], devices: Path = Path("/sys/dev
         return (devices / f"system/cpu/cpu{cpu}" / name).read_text()
 
     with suppress(OSError, ValueError):  # Only Intel's hybrids have it.
-        allowed = {*allowed} & {*_listed((devices / "cpu_core/cpus").read_text())} or allowed
+        allowed = {*allowed} & {*listed((devices / "cpu_core/cpus").read_text())} or allowed
     with suppress(OSError, ValueError):
         capacities = {cpu: int(read(cpu, "cpu_capacity")) for cpu in allowed}
         least = _LEAST_SHARE_OF_THE_FASTEST * max(capacities.values())
@@ -56,8 +56,9 @@ def fast_cores_of_linux(allowed: Collection[int], devices: Path = Path("/sys/dev
     return 0
 
 
-def _listed(ranges: str) -> Iterator[int]:
-    for first, _, last in (own.partition("-") for own in ranges.split(",")):
+def listed(ranges: str) -> Iterator[int]:
+    """From Linux's spelling, such as 0-3,8. It may be empty."""
+    for first, _, last in (own.partition("-") for own in ranges.replace(",", " ").split()):
         yield from range(int(first), int(last or first) + 1)
 
 

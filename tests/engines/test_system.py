@@ -1,11 +1,15 @@
+import mmap
+import os
+import platform
+import re
 import struct
 import sys
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 import pytest
 
-from engines.system import cores, files
-from engines.system.buffers import PAGE_BYTES, Reserved
+from engines.system import cores, files, numa
+from engines.system.buffers import PAGE_BYTES, Reserved, mapped
 from engines.system.containers import container_cores, container_room
 
 VERSION_1 = {
@@ -110,3 +114,44 @@ def test_a_file_that_is_being_read_can_be_deleted(tmp_path):
 )
 def test_long_paths_of_windows(path, expected):
     assert files.extended(PureWindowsPath(path)) == expected
+
+
+def test_numa_nodes_count_if_they_have_memory_and_a_cpu_of_ours(tmp_path):
+    cpus = {"node0": "0-3,16-19", "node1": "4-7", "node2": "8-11", "node3": "12-15", "node4": ""}
+    write(tmp_path / "system/node", {f"{n}/cpulist": f"{own}\n" for n, own in cpus.items()})
+    assert numa.nodes_of(range(20), tmp_path) == {}
+    write(tmp_path, {"system/node/has_memory": "0,2-4\n"})
+    assert numa.nodes_of([1, 5, 9, 17], tmp_path) == {0: {1, 17}, 2: {9}}
+
+
+@pytest.fixture
+def two_nodes(tmp_path):
+    """The kernel leaves out one that it does not have."""
+    if sys.platform != "linux" or not Path("/proc/self/numa_maps").exists():
+        pytest.skip("this system has no NUMA")
+    cpus = {f"node{n}/cpulist": str(min(os.sched_getaffinity(0))) for n in (0, 1)}
+    write(tmp_path / "system/node", cpus | {"has_memory": "0-1"})
+    return tmp_path
+
+
+def placement(memory):
+    """Its policy, and how many of its pages exist."""
+    memory.base.obj.madvise(mmap.MADV_DONTFORK)  # That parts it from the mappings beside it.
+    lines = Path("/proc/self/numa_maps").read_text().splitlines()
+    [line] = (line for line in lines if line.startswith(f"{memory.ctypes.data:x} "))
+    return line.split()[1].partition(":")[0], sum(map(int, re.findall(r" N\d+=(\d+)", line)))
+
+
+def test_weights_are_interleaved_over_numa_nodes(two_nodes):
+    if not numa._system_call(numa._SYSTEM_CALLS[platform.machine()][1], 0, 0, 0, 0, 0):
+        pytest.skip("this container or emulator has no memory policies")
+    numa.spread(memory := mapped(10**7), two_nodes)
+    assert placement(memory) == ("interleave", 0)
+
+
+def test_where_that_is_forbidden_each_node_touches_its_share(two_nodes, monkeypatch):
+    monkeypatch.setattr(numa, "_system_call", lambda *_: False)
+    allowed = os.sched_getaffinity(0)
+    numa.spread(memory := mapped(2500 * PAGE_BYTES), two_nodes)
+    assert placement(memory) == ("default", 2500)
+    assert os.sched_getaffinity(0) == allowed

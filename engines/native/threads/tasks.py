@@ -75,7 +75,7 @@ class Tasks:
         cursor, phase = self.cursor, next(self._phases)
 
         def has_drawn() -> Value:
-            cursor.code.call(Draw(), cursor=cursor, count=count, phase=phase)
+            cursor.code.call(NextTask(), cursor=cursor, count=count, phase=phase)
             return cursor[_TASK] >= 0
 
         with cursor.code.repeat_while(has_drawn):
@@ -105,7 +105,7 @@ class Tasks:
 
 
 @dataclass(frozen=True)
-class Draw(Kernel):
+class NextTask(Kernel):
     """Ends the cursor's task and gives it another, or -1. After that, it begins the next phase."""
 
     PARAMETERS = {"cursor": I64, "count": None, "phase": None}
