@@ -13,7 +13,7 @@ from benchmarks.shapes import SHAPES
 from benchmarks.simulation import replayed
 from benchmarks.task_times import CROWD, WORKLOADS, Phase, batch_at, task_times
 from engines.native.runner import NativeRunner
-from engines.types import PAGE_TOKENS, Batch
+from engines.types import PAGE_TOKENS, STEP_TOKENS, Batch
 
 SIMULATED = (16, 64)
 
@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--weights", choices=WEIGHTS, nargs="+", default=WEIGHTS[:1])
     parser.add_argument("--workloads", choices=WORKLOADS, nargs="+", default=WORKLOADS)
     parser.add_argument("--depth", type=int, default=512, help="positions before the step")
-    parser.add_argument("--tokens", type=int, default=256, help="of a prompt's step")
+    parser.add_argument("--tokens", type=int, default=STEP_TOKENS, help="of a prompt's step")
     parser.add_argument("--megabytes", type=int, default=700, help="of weights to build")
     parser.add_argument("--threads", type=int, default=1, help="that really run it")
     parser.add_argument("--simulated", type=int, nargs="*", default=SIMULATED)
@@ -107,7 +107,7 @@ def main() -> None:
     depth = max(1, given.depth // PAGE_TOKENS) * PAGE_TOKENS  # Recurrent layers resume only there.
     for shape, weights in ((s, w) for s in given.shapes for w in given.weights):
         model = RandomModel.of(SHAPES[shape], weights, given.megabytes * 1e6)
-        runner = model.open(CROWD)
+        runner = model.open(CROWD, max([given.threads, *given.simulated]))
         for workload in given.workloads:
             batch = batch_at(runner, workload, depth, given.tokens)
             rounds = given.rounds or (3 if workload == "prompt" else 15)

@@ -175,14 +175,14 @@ class RandomModel:
         each = len(self.whole.decoder.blocks) / len(self.program.decoder.blocks)
         return [each] * (len(self.program.stages) - 1) + [1]
 
-    def open(self, slots: int) -> NativeRunner:
+    def open(self, slots: int, threads: int = 0) -> NativeRunner:
         return NativeRunner(
             cast(Conversion, _RandomConversion(self.program)),
             self.program,
             host_targets()[0],
             _CONTEXT,
             slots=slots,
-            threads=default_threads(),
+            threads=threads or default_threads(),
             store=KernelStore(load_config().cache_dir),
             on_read=lambda _: None,
         )

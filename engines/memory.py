@@ -27,6 +27,7 @@ HOST = Device("cpu", available_memory, return_freed_memory)
 @dataclass(frozen=True, eq=False)
 class Footprint:
     weights: int
+    """With what a step works in."""
     cache: int
     """For one sequence of the full context."""
 

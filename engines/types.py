@@ -20,6 +20,7 @@ EncodedView = NDArray[np.float32]
 """As [1 + later features, tokens, width]: the embeddings, and what is added to them later."""
 FinishReason = Literal["stop", "length", "tool_calls"]
 STEP_TOKENS = 256
+"""Every runner takes a step of that many. Its plan may allow more."""
 PAGE_TOKENS = 64
 _MORE_THAN_ANY_CONTEXT = 2**40
 

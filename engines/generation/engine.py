@@ -33,7 +33,7 @@ from engines.generation.sequence import Sequence
 from engines.generation.stream import Addressed, DeltaStream
 from engines.generation.vocabulary import Vocabulary
 from engines.options import PrefixFolder
-from engines.types import GenerationRequest, ModelRunner, SeeingRunner, Span, Watcher
+from engines.types import STEP_TOKENS, GenerationRequest, ModelRunner, SeeingRunner, Span, Watcher
 
 logger = logging.getLogger("tokenmill")
 
@@ -54,6 +54,7 @@ class Engine:
         queue_seconds: float | None,
         turn_ends: Collection[int] = (),
         read_share: float = 1,
+        step_tokens: int = STEP_TOKENS,
         draft_model: DraftModel | None = None,
         prefix_folder: PrefixFolder | None = None,
     ) -> None:
@@ -72,7 +73,9 @@ class Engine:
             if isinstance(cache, PagedKVCache)
             else WholeSlots(cache, budget)
         )
-        self._scheduler = Scheduler[Work](self._slots, vocabulary.end_ids.union(turn_ends))
+        self._scheduler = Scheduler[Work](
+            self._slots, vocabulary.end_ids.union(turn_ends), step_tokens
+        )
         self._arrivals: list[Work] = []
         self._undelivered: list[Work] = []
         """Those whose last step has yet to be turned into text."""

@@ -22,13 +22,13 @@ class Pace:
 
     def __init__(self, read_share: float = 1) -> None:
         """A token reads that share of the weights. A few dozen read nearly all experts."""
-        self._least_alone = min(STEP_TOKENS, int(4 * _LEAST_WORK / read_share))
+        self._least_alone = int(4 * _LEAST_WORK / read_share)
         self._work_a_second: float | None = None
 
     def allowance(self, *, beside_streams: bool) -> int:
         """In the scheduler's units of work."""
         if self._work_a_second is None:
-            return _FIRST_WORK if beside_streams else STEP_TOKENS
+            return _FIRST_WORK if beside_streams else max(STEP_TOKENS, self._least_alone)
         if beside_streams:
             return max(_LEAST_WORK, int(self._work_a_second * _BESIDE_STREAMS_SECONDS))
         return max(self._least_alone, int(self._work_a_second * _ALONE_SECONDS))

@@ -46,8 +46,11 @@ def work_of(span: Span) -> int:
 class Scheduler(Generic[J]):
     """Each step spends one token budget on closing the gaps between known and computed tokens."""
 
-    def __init__(self, slots: SlotTable, turn_ends: Collection[int] = ()) -> None:
-        self._slots, self._turn_ends = slots, turn_ends
+    def __init__(
+        self, slots: SlotTable, turn_ends: Collection[int] = (), step_tokens: int = STEP_TOKENS
+    ) -> None:
+        """`step_tokens` is the budget of a step that has only prompts."""
+        self._slots, self._turn_ends, self._step_tokens = slots, turn_ends, step_tokens
         self._waiting: deque[J] = deque()
         self._running: dict[J, Slot] = {}  # The oldest comes first.
 
@@ -99,15 +102,20 @@ class Scheduler(Generic[J]):
             return plan
         drafted = sum(len(span.tokens) - 1 for span in plan.values())
         allowance -= min(drafted, allowance // 2)
-        room = STEP_TOKENS - sum(len(span.tokens) for span in plan.values())
         gaps = {job: gap for job in self._running if job not in plan and (gap := self._gap(job))}
+        # Streams wait for the whole step, and each row of logits takes up to a megabyte.
+        is_short = decoding or any(job.first_wanted < len(job.tokens) - 1 for job in gaps)
+        room = STEP_TOKENS if is_short else self._step_tokens
+        room -= sum(len(span.tokens) for span in plan.values())
         # The shortest first, so that the others get what it leaves of its share.
         for served, job in enumerate(sorted(gaps, key=gaps.__getitem__)):
             sharing, position = len(gaps) - served, len(self._running[job].tokens)
             affordable = allowance * _DOUBLING_POSITION // (_DOUBLING_POSITION + position)
             if room > 0:
                 share = max(1, min(room, affordable) // sharing)
-                count = min(gaps[job], share)
+                # A short rest would read all the weights once more.
+                most = share if decoding else max(share, min(room // sharing, share * 5 // 4))
+                count = gaps[job] if gaps[job] <= most else share
                 count = job.images.fitted(position, count) if job.images else count
                 plan[job] = span = self._span(job, count, 0)
                 room -= len(span.tokens)

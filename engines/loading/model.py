@@ -139,7 +139,8 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
         draft_cost=draft_cost,
         queue_seconds=choice.spec.max_queue_time,
         turn_ends=text.templates.turn_boundary_ids(),
-        read_share=choice.sizing.plan.read_share,
+        read_share=plan.read_share,
+        step_tokens=plan.step_tokens,
         draft_model=_open_draft(choice, runner),
         prefix_folder=choice.spec.prefix_folder,
     )

@@ -8,7 +8,7 @@ from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.memory import HOST, Device
 from engines.options import ModelSpec
-from engines.types import CacheLayout, Encoder, ModelRunner
+from engines.types import STEP_TOKENS, CacheLayout, Encoder, ModelRunner
 
 NO_CACHE = CacheLayout(block_tokens=2**20, block_bytes=1)
 
@@ -38,6 +38,10 @@ class Plan:
     """False where the other tokens of a step would change a token's logits."""
     read_share: float = 1
     """Of the weights, what one token reads."""
+    step_tokens: int = STEP_TOKENS
+    """The most that its runner takes in a step."""
+    step_bytes: int = 0
+    """What such a step needs beside the weights and the slots' own cache."""
     conversion: Path | None = None
     """The folder that `prepare` fills."""
     unloaded_bytes: int = 0

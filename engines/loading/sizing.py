@@ -84,8 +84,8 @@ class Sizing:
                 break
         return InsufficientMemoryError(
             f"it needs {megabytes(self.footprint.total)} MB "
-            f"({megabytes(self.footprint.weights)} for weights, the rest for {self.context} tokens "
-            f"of context), and {free // 10**6} MB are free. "
+            f"({megabytes(self.footprint.weights)} for weights and scratch, the rest for "
+            f"{self.context} tokens of context), and {free // 10**6} MB are free. "
             + (
                 f"It would fit with {', or '.join(remedies)}"
                 if remedies
@@ -111,7 +111,9 @@ def size_up(plan: Plan, spec: ModelSpec, memory: Memory, draft: Sizing | None = 
     wanted = wanted_context(spec, plan.trained_context)
     context = min(wanted, plan.layout.tokens_in(pool.cache_limit))
     beside = draft.footprint.total if draft and draft.pool is pool else 0
-    footprint = Footprint(plan.weight_bytes + beside, plan.layout.bytes_for(context))
+    footprint = Footprint(
+        plan.weight_bytes + plan.step_bytes + beside, plan.layout.bytes_for(context)
+    )
     return Sizing(plan, pool, wanted, context, footprint)
 
 

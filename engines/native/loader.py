@@ -25,6 +25,7 @@ from engines.native.preparation import expected_precisions, prepare
 from engines.native.program import Program
 from engines.native.resources import Step
 from engines.native.runner import NativeRunner
+from engines.native.step_size import step_bytes, step_tokens
 from engines.native.targets.host import host_targets
 from engines.native.tower import Tower
 from engines.native.workspace import Workspace
@@ -65,7 +66,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         check_names(names, programs["q8"])
     tables = programs["q8"].tables.items()
     table_bytes = sum(origin.table_bytes(name, math.prod(shape)) for name, shape in tables)
-    tower = Tower.of(origin, spec)
+    tower, threads = Tower.of(origin, spec), spec.threads or default_threads()
     return [
         Plan(
             dtype,
@@ -80,6 +81,8 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             unloaded_bytes=table_bytes,
             token_cost=program.token_cost(host_targets()[0]),
             read_share=program.read_share,
+            step_tokens=step_tokens(program, threads),
+            step_bytes=step_bytes(program, step_tokens(program, threads)),
             note=_joined(note_on(origin, program) if dtype == STORED else None, tower.note),
             sees=bool(tower.program),
             is_outdated=partial(has_other_pages, dtype),

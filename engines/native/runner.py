@@ -16,12 +16,13 @@ from engines.native.executable import Executable
 from engines.native.hidden import HiddenRows
 from engines.native.program import Program
 from engines.native.sampling.stage import KEPT_ROWS, CompiledSampler
+from engines.native.step_size import step_rows, step_tokens
 from engines.native.steps import Steps
 from engines.native.targets.target import Target
 from engines.native.threads.governor import Governor
 from engines.native.threads.job import StepJob
 from engines.native.workspace import Workspace
-from engines.types import STEP_TOKENS, Batch, Logits, Span, ViewEncoder
+from engines.types import Batch, Logits, Span, ViewEncoder
 from engines.weights.conversion import Conversion
 
 # Longer steps have longer tasks and read little memory, so other counts of threads suit them.
@@ -52,6 +53,7 @@ class NativeRunner:
     ) -> None:
         decoder = program.decoder
         self.program, self.target, self.context = program, target, context
+        self.step_tokens = step_tokens(program, threads)
         self.vocab_size = decoder.head.vocab_size
         symbols = [stage.symbol(target) for stage in program.kinds]
         precisions = [placed.stage.resources.precision for placed in program.stages]
@@ -62,11 +64,10 @@ class NativeRunner:
         )
         self.cache = self._steps.cache
         self._executable = Executable(conversion, program, target, store, on_read)
-        whole = decoder.images.most if decoder.images and decoder.sees_whole_images else 0
         # The activations of a text's very first token are huge, and the last layers cancel them.
         # What is left of a rounding error can then be as large as its logits.
         for_firsts = program.with_careful_feed_forwards()
-        self._workspace = Workspace(for_firsts, STEP_TOKENS + whole)
+        self._workspace = Workspace(for_firsts, step_rows(program, self.step_tokens))
         self._job_for_firsts = StepJob(self._executable.records_in(self._workspace, for_firsts))
         self._stages, self._store = self._executable.records_in(self._workspace), store
         self._jobs: dict[_Outputs, tuple[StepJob, HiddenRows | None]] = {}

@@ -12,7 +12,7 @@ from engines.loading.model import prepare_model
 from engines.loading.sizing import megabytes
 from engines.native.limits import bytes_a_second, products_a_second
 from engines.native.runner import NativeRunner
-from engines.types import STEP_TOKENS, Span
+from engines.types import Span
 from server.config.problems import ConfigError
 from server.config.specs import Config
 from server.report import Row, machine_rows, table
@@ -63,8 +63,8 @@ def _speeds(runner: NativeRunner, prompt: int) -> tuple[float, float]:
     reading, writing, first = list[float](), list[float](), time.perf_counter()
     while len(reading) < _ROUNDS and time.perf_counter() - first < _ENOUGH_SECONDS:
         started = time.perf_counter()
-        for start in range(0, prompt, STEP_TOKENS):
-            end = min(prompt, start + STEP_TOKENS)
+        for start in range(0, prompt, runner.step_tokens):
+            end = min(prompt, start + runner.step_tokens)
             runner.forward([Span(0, start, tokens[start:end], int(end == prompt))])
         reading.append(prompt / ((has_read := time.perf_counter()) - started))
         for position in range(prompt, len(tokens)):

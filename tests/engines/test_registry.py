@@ -119,7 +119,7 @@ def test_a_serving_model_is_never_unloaded_and_none_is_in_vain(run):
             assert in_memory(registry) == "ab"
         await use(registry, "c|fp32")
 
-    run(scene, room=2.8)
+    run(scene, room=2.05)
 
 
 def test_requests_that_compete_for_one_place_all_succeed(run):

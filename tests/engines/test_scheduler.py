@@ -27,11 +27,11 @@ class RecordingCache(KVCache):
 
 
 class Model:
-    def __init__(self, budget, slots=4, rng=None):
+    def __init__(self, budget, slots=4, rng=None, step_tokens=STEP_TOKENS):
         """With `rng`, it drafts."""
-        self.rng = rng
+        self.rng, self.step_tokens = rng, step_tokens
         self.cache = RecordingCache(slots)
-        self.scheduler = Scheduler(WholeSlots(self.cache, budget))
+        self.scheduler = Scheduler(WholeSlots(self.cache, budget), (), step_tokens)
         self.lengths = {}
 
     def add(self, prompt, new_tokens=1):
@@ -49,7 +49,7 @@ class Model:
         plan = self.scheduler.schedule(*prompt_work)
         self.scheduler.commit(plan)
         assert len({span.slot for span in plan.values()}) == len(plan)
-        assert sum(len(span.tokens) for span in plan.values()) <= STEP_TOKENS
+        assert sum(len(span.tokens) for span in plan.values()) <= self.step_tokens
         for job, span in plan.items():
             row = self.cache.rows[span.slot]
             row[span.start :] = span.tokens
@@ -104,13 +104,35 @@ def test_a_long_prompt_is_read_in_chunks_beside_a_running_reply():
     assert model.step(10_000) == {long: STEP_TOKENS}
 
 
+def test_only_a_step_with_no_stream_and_few_logits_is_longer():
+    class Scoring(Job):
+        first_wanted = 0
+
+    model = Model(CacheBudget(10_000), step_tokens=1024)
+    long = model.add([2] * 3000)
+    assert model.step(10_000) == {long: 1024}
+    reply = model.add([1], new_tokens=2)
+    model.step(10)
+    assert model.step(10_000) == {reply: 1, long: STEP_TOKENS - 1}
+    model.scheduler.add(Scoring([3] * 2000))
+    assert sum(len(s.tokens) for s in model.scheduler.schedule(10_000).values()) == STEP_TOKENS
+
+
+def test_a_short_rest_of_a_prompt_joins_the_step_before_unless_a_stream_waits():
+    model = Model(CacheBudget(10_000))
+    first = model.add([1] * 110, new_tokens=5)
+    assert model.step(100) == {first: 110}
+    second = model.add([2] * 110)
+    assert model.step(100) == {first: 1, second: 100}
+
+
 def test_chunks_shrink_as_attention_grows():
     model = Model(CacheBudget(10_000))
     long = model.add([2] * 5000)
     chunks = []
     while long in model.scheduler.jobs:
         chunks.append(model.step(90)[long])
-    assert chunks == sorted(chunks, reverse=True)
+    assert chunks[:-1] == sorted(chunks[:-1], reverse=True)
     assert (chunks[0], chunks[-2]) == (90, 40)
 
 
