@@ -100,6 +100,9 @@ class Extent(NamedTuple):
 EACH_TOKEN = Extent(1, MOST_TILE_ROWS)
 CAPACITY_STEP = LINE // 4
 """Capacities are multiples of it, so that all scratch begins at a cache line."""
+SKEW = LINE // 4
+"""Added to a wide row, it keeps a column's rows from falling in one set of a cache."""
+COUNTERS = 2048
 
 
 @dataclass(frozen=True)
@@ -152,7 +155,8 @@ class Resources:
         self.inputs: dict[Matrix, Scratch] = {}
         """In the order in which they are multiplied."""
         self.shares: Scratch | None = None
-        """With experts: for each that has any rows, its number, its first row and their count."""
+        """With experts: for each that has any rows, its number, its first row and their count.
+        The last row begins with how many those are."""
         self.projections: Projections | None = None
         self.weight_bytes = 0
         self.scratch_bytes = Extent()
@@ -164,6 +168,8 @@ class Resources:
         self.sparse_bytes = 0.0
         """Of the weights that a token picks for itself, those that it reads."""
         self.unread_bytes = 0.0
+        self.counters = self.scratch(LINE // 4, Extent(fixed=COUNTERS))
+        """Every stage has them in this place, and leaves them at 0."""
 
     def tensor(self, tensor: T) -> T:
         if tensor not in self.offsets:

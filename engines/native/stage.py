@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from engines.native.compiler.code import Code, Kernel, Record
-from engines.native.compiler.values import F32, I8, I64, Array, Rows, Value
+from engines.native.compiler.values import F32, I8, I64, Array, Operand, Rows, Value, Variable
 from engines.native.resources import Given, Pages, Resources, Scratch, Table, Tokens
 from engines.native.tensors import Matrix, Tensor
 from engines.native.threads.tasks import Tasks
@@ -60,13 +60,36 @@ class Frame:
 
     @contextmanager
     def each_row(self, count: Value) -> Iterator[Value]:
-        """A phase whose tasks are tiles of rows."""
-        tile = self.code.target.tile_rows
-        with (
-            self.phase(count.ceil_div(tile)) as task,
-            self.code.loop(task * tile, (task * tile + tile).minimum(count)) as row,
-        ):
+        """One phase."""
+        with self.each_piece(count, 1, 1) as (row, _, _):
             yield row
+
+    @contextmanager
+    def each_piece(
+        self, rows: Value, width: int, unit: int
+    ) -> Iterator[tuple[Value, Value, Value]]:
+        """One phase over all rows. Few are cut, so each comes with a start and an end."""
+        code, target, units = self.code, self.code.target, width // unit
+        is_many = rows >= self.threads * (target.input_rows * target.schedule.least_tasks_a_thread)
+        height = is_many.select(code.value(target.input_rows), 1)
+        pieces = (self.threads // rows.maximum(1)).maximum(1).minimum(units)
+        with self.phase(rows.ceil_div(height) * pieces) as task:
+            first, piece = task // pieces * height, task % pieces
+            start, end = (n * units // pieces * unit for n in (piece, piece + 1))
+            with code.loop(first, (first + height).minimum(rows)) as row:
+                yield row, start, end
+
+    @contextmanager
+    def if_last(self, counter: Operand, share: Operand, whole: Operand) -> Iterator[None]:
+        """Tasks add their shares to one of the `COUNTERS`. The body runs in the last of them."""
+        code, total = self.code, Variable(self.code.value(share))
+        with code.when(total.value < whole):
+            place = self.scratch(self._resources.counters)[counter].of(I64)
+            total.value += place.atomic("add", 0, share)
+            with code.when(total.value.equals(whole)):
+                place[0] = 0
+        with code.when(total.value.equals(whole)):
+            yield
 
 
 class Operation(Protocol):

@@ -68,11 +68,10 @@ class SeenInputs:
                 )
             if resources.shares and matrix.factor_rows > 1:
                 shares = sample.bytes_of(resources.shares).view(np.int32).reshape(-1, 3)
-                experts, _, counts = shares[shares[:, 2] > 0].T
+                experts, _, counts = shares[: shares[-1, 0]].T
                 self._seen += map(_Rows, experts.tolist(), np.split(rows, counts.cumsum()[:-1]))
-            else:
-                repeats = max(1, len(rows) // len(step.positions))  # For each of a token's experts.
-                self._seen.append(_Rows(0, rows[::repeats].copy()))
+            else:  # Copies for each token's experts may follow.
+                self._seen.append(_Rows(0, rows[: len(step.positions)].copy()))
         is_coarse = matrix.weight_format.scheme.sub_span
         self.factors = input_factors(self._floats(), columns, _TO_FEW_BITS if is_coarse else _EVEN)
         """For the inputs, as [factor_rows, whole blocks]."""

@@ -5,6 +5,7 @@ import numpy as np
 from engines.models import description
 from engines.native.compiler.math import softcap
 from engines.native.compiler.values import F32, I64, Rows, Value, Vectors
+from engines.native.formats.format import PANEL
 from engines.native.ops.linear import Linear, Output
 from engines.native.ops.norms import build_norm
 from engines.native.resources import LOGITS, Filled, Resources, Step, Table
@@ -45,6 +46,9 @@ class Head:
 
         self._linear.emit(frame, count, inputs, Output(logits))
         if head.scale != 1 or head.softcap:
-            with frame.phase(count) as row, code.loop(0, logits.stride, code.lanes) as at:
+            with (
+                frame.each_piece(count, logits.stride, PANEL) as (row, start, end),
+                code.loop(start, end, code.lanes) as at,
+            ):
                 scaled = logits[row].vector(at) * head.scale
                 logits[row][at] = softcap(scaled, head.softcap) if head.softcap else scaled

@@ -63,15 +63,18 @@ class Merger:
                 self._average(frame, Rows(merged[first], merged.stride))
             return self._token_norm.of(frame, merged[first])
 
+        with frame.each_row(tokens) as token:
+            self._first.input_row(frame, token).write(0, self._token_norm.size, inputs(token))
         if not isinstance(mlp := self._merger.projection, description.MLP):
-            return self._first.emit(frame, tokens, inputs, out)
+            return self._first.multiply(frame, tokens, out)
         hidden = Rows(frame.scratch(self._hidden).first, self._first.outputs)
 
         def activated(token: Value) -> Vectors:
             return lambda at: ACTIVATIONS[mlp.activation](hidden[token].vector(at))
 
-        self._first.emit(frame, tokens, inputs, Output(hidden))
-        return self._second.emit(frame, tokens, activated, out)
+        epilogue = self._second.fed(frame, activated)
+        self._first.multiply(frame, tokens, Output(hidden, epilogue=epilogue))
+        return self._second.multiply(frame, tokens, out)
 
     def _average(self, frame: Frame, patches: Rows) -> None:
         """Into the first."""

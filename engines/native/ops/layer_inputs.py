@@ -58,5 +58,6 @@ class LayerInput:
             own = frame.given(LAYER_EMBEDDINGS, row) + frame.layer * gates.stride
             return lambda at: self._activation(gates[row].vector(at)) * own.vector(at)
 
-        self._gate.emit(frame, frame.tokens, inputs, Output(gates))
-        self._output.emit(frame, frame.tokens, gated, out)
+        epilogue = self._output.fed(frame, gated)
+        self._gate.emit(frame, frame.tokens, inputs, Output(gates, epilogue=epilogue))
+        self._output.multiply(frame, frame.tokens, out)

@@ -11,27 +11,29 @@ from engines.native.formats.dtypes import Formats, format_for
 from engines.native.formats.format import PANEL, padded
 from engines.native.kernels.activations import InputLayout, QuantizedRow
 from engines.native.kernels.matmul import Matmul
+from engines.native.ops.bands import Band, Bands, Epilogue, EvenBands, in_tasks
 from engines.native.resources import EACH_TOKEN, Extent, Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Bounds, Matrix
-from engines.types import STEP_TOKENS
 from engines.weights.blocks import MXFP4, Q8, Scheme
 
-TASKS_A_THREAD = 4
-# Threads idle for half a task at a phase's end, and many rows make tasks long.
-_FEW_ROWS, _TASKS_FOR_MANY_ROWS = 16, 16
-# More rows than a decoder's step has go in bands. One fills whole tiles, and stays in the cache.
-_BAND_ROWS = 96
 _SPANS = (256, 192, 128, 64, 32)
 
 Inputs: TypeAlias = Callable[[Value], Vectors]
-"""By row. A norm or an activation is so computed on the way into a matmul, and never stored."""
+"""By row. A norm or an activation is so computed on the way into a matmul, and never stored.
+Several tasks may ask for one row."""
 
 
 @dataclass(frozen=True)
 class Output:
     rows: Rows
     adds: bool = False
+    epilogue: Epilogue | None = None
+
+
+def write_unit(inputs: int) -> int:
+    """How many of a row's inputs are quantised at a time."""
+    return next(span for span in _SPANS if inputs % span == 0)
 
 
 class _FloatRow:
@@ -83,12 +85,13 @@ class Linear:
         written_in: int = 0,
     ) -> None:
         """Each write to an input row covers multiples of `written_in`, or else all of it."""
+        self._unit = write_unit(written_in or padded(inputs))
         matrices = [
             Matrix(
                 own,
                 inputs,
                 own_parts,
-                format_for(_fitted(scheme, written_in or padded(inputs))),
+                format_for(_fitted(scheme, self._unit)),
                 tied_to,
                 experts or 1,
                 arrangement,
@@ -110,14 +113,37 @@ class Linear:
         """Where each part starts, and where the last one's padding ends."""
 
     def emit(self, frame: Frame, rows: Value, inputs: Inputs, out: Output) -> None:
-        with frame.each_row(rows) as row:
-            self.input_row(frame, row).write(0, self._inputs, inputs(row))
+        with frame.each_piece(rows, self._inputs, self._unit) as (row, start, end):
+            self.write(frame, row, start, end, inputs(row))
         self.multiply(frame, rows, out)
 
-    def input_row(self, frame: Frame, row: Value) -> "InputRow | _FloatRow":
+    def fed(self, frame: Frame, inputs: Inputs, parts: int = 1) -> Epilogue:
+        """For a matmul with that many parts, of whose columns this one's inputs are made."""
+
+        def emit(band: Band, start: Value) -> None:
+            with frame.code.loop(band.first_row, band.first_row + band.rows) as row:
+                self.write(frame, row, start, start + self._unit, inputs(row), band.expert)
+
+        return Epilogue(self._unit, parts, emit)
+
+    def write(
+        self,
+        frame: Frame,
+        row: Value,
+        start: Value,
+        end: Value,
+        values: Vectors,
+        expert: Operand = 0,
+    ) -> None:
+        """Some of a row's inputs, from and to a multiple of their `write_unit`."""
+        own = self.input_row(frame, row, expert)
+        with frame.code.loop(start, end, self._unit) as first:
+            own.write(first, self._unit, lambda at: values(first + at))
+
+    def input_row(self, frame: Frame, row: Value, expert: Operand = 0) -> "InputRow | _FloatRow":
         if self._floats:
             return _FloatRow(frame.scratch(self._floats)[row])
-        return self.quantized_row(frame, row)
+        return self.quantized_row(frame, row, expert)
 
     def quantized_row(self, frame: Frame, row: Value, expert: Operand = 0) -> InputRow:
         rows = [self._quantized(frame, matrix, row, expert) for matrix in self._activations]
@@ -147,48 +173,27 @@ class Linear:
         if self._floats:
             with frame.each_row(rows) as row:
                 self._reorder(frame, frame.scratch(self._floats)[row], row)
-        each = (rows > _FEW_ROWS).select(frame.code.value(_TASKS_FOR_MANY_ROWS), TASKS_A_THREAD)
-        band = _band(rows)
-        bands = rows.ceil_div(band)
-        pieces = (frame.threads * each).ceil_div(bands.maximum(1)).minimum(self.outputs // PANEL)
-        with frame.phase(bands * pieces) as task:
-            first = task // pieces * band
-            self._multiply_band(
-                frame, (rows - first).minimum(band), out, task % pieces, pieces, first
-            )
+        self.multiply_bands(frame, EvenBands(frame, rows, self.outputs // PANEL), out)
 
-    def multiply_piece(
-        self,
-        frame: Frame,
-        rows: Value,
-        out: Output,
-        piece: Value,
-        pieces: Value,
-        first_row: Value,
-        expert: Value,
-    ) -> None:
-        """Some of an expert's outputs, for rows from the start of a tile on."""
-        with frame.code.loop(0, rows, band := _band(rows)) as first:
-            count = (rows - first).minimum(band)
-            self._multiply_band(frame, count, out, piece, pieces, first_row + first, expert)
+    def multiply_bands(self, frame: Frame, bands: Bands, out: Output) -> None:
+        height = frame.code.target.schedule.band_rows
 
-    def _multiply_band(
-        self,
-        frame: Frame,
-        rows: Value,
-        out: Output,
-        piece: Value,
-        pieces: Value,
-        first_row: Value,
-        expert: Operand = 0,
-    ) -> None:
-        bounds, start = [n * (self.outputs // PANEL) // pieces for n in (piece, piece + 1)], 0
+        def multiply(band: Band, first: Value, end: Value) -> None:
+            with frame.code.loop(0, band.rows, height) as done:  # An expert may have any number.
+                rows, inputs = (band.rows - done).minimum(height), band.first_input + done
+                own = Band(band.first_row + done, rows, inputs, band.expert)
+                self._multiply(frame, own, out, [first, end])
+
+        in_tasks(frame, bands, self.outputs // PANEL, multiply, out.epilogue)
+
+    def _multiply(self, frame: Frame, band: Band, out: Output, bounds: list[Value]) -> None:
+        (first_row, rows, first_input, expert), start = band, 0
         for matrix, activations in self._activations.items():
             panels = matrix.outputs // PANEL
             first, end = ((bound - start).maximum(0).minimum(panels) for bound in bounds)
             layout = InputLayout(matrix.arithmetic, frame.code.target)
             inputs, *rest = (
-                layout.tile(frame.scratch(term).first.of(I8), first_row, self._inputs)
+                layout.tile(frame.scratch(term).first.of(I8), first_input, self._inputs)
                 for term in activations
             )
             weights = frame.weights(matrix) + (first + expert * panels) * matrix.panel_bytes
@@ -214,10 +219,6 @@ class Linear:
                 ):
                     out.rows[row][at] = _clipped(out.rows[row].vector, limits)(at)
             start += panels
-
-
-def _band(rows: Value) -> Value:
-    return (rows > STEP_TOKENS).select(rows.code.value(_BAND_ROWS), STEP_TOKENS)
 
 
 def _fitted(scheme: Scheme, inputs: int) -> Scheme:

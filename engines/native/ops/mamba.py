@@ -56,4 +56,6 @@ class Mamba2:
                 frame, token.rates[head], head
             )
         self._scan.emit(frame, token_at, results)
-        self._output.emit(frame, frame.tokens, gated, out)
+        with frame.each_row(frame.tokens) as row:
+            self._output.input_row(frame, row).write(0, results.stride, gated(row))
+        self._output.multiply(frame, frame.tokens, out)

@@ -2,7 +2,7 @@ from engines.models import description
 from engines.native.compiler.math import ACTIVATIONS, dot, sigmoid
 from engines.native.compiler.values import F32, Array, Value, Vectors
 from engines.native.ops.linear import Inputs, Linear, Output
-from engines.native.resources import Resources
+from engines.native.resources import SKEW, Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Vector
 
@@ -20,8 +20,9 @@ class MLP:
         def activated(row: Value) -> Vectors:
             return lambda at: self._activation(hidden[row].vector(at))
 
-        self._up.emit(frame, frame.tokens, inputs, Output(hidden))
-        self._down.emit(frame, frame.tokens, activated, out)
+        epilogue = self._down.fed(frame, activated)
+        self._up.emit(frame, frame.tokens, inputs, Output(hidden, epilogue=epilogue))
+        self._down.multiply(frame, frame.tokens, out)
 
 
 def gated(mlp: description.GatedMLP, gates: Array, ups: Array) -> Vectors:
@@ -41,21 +42,28 @@ class GatedMLP:
     def __init__(self, mlp: description.GatedMLP, resources: Resources) -> None:
         self._mlp, self._width = mlp, resources.width
         self._gate_up = Linear(mlp.gate_up, resources, resources.width, (mlp.size, mlp.size))
-        self._hidden = resources.scratch(self._gate_up.outputs)
+        self._hidden = resources.scratch(self._gate_up.outputs + SKEW)
         self._down = Linear(mlp.down, resources, mlp.size, (resources.width,))
         gate = Vector(f"{mlp.output_gate}.weight", (1, resources.width))
         self._output_gate = resources.tensor(gate) if mlp.output_gate else None
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
-        hidden = frame.scratch(self._hidden)
+        hidden, share_at = frame.scratch(self._hidden), self._gate_up.outputs
+
+        def with_share(row: Value) -> Vectors:
+            """Tasks that share a row all write the same."""
+            values = inputs(row)
+            if self._output_gate:
+                weights = frame.weights(self._output_gate).of(F32)
+                hidden[row][share_at] = sigmoid(
+                    dot(frame.code, values, weights.vector, self._width)
+                )
+            return values
 
         def activated(row: Value) -> Vectors:
-            values = gated(self._mlp, hidden[row], hidden[row] + hidden.stride // 2)
-            if not self._output_gate:
-                return values
-            weights = frame.weights(self._output_gate).of(F32)
-            share = sigmoid(dot(frame.code, inputs(row), weights.vector, self._width))
-            return lambda at: values(at) * share
+            values = gated(self._mlp, hidden[row], hidden[row] + self._gate_up.starts[1])
+            return (lambda at: values(at) * hidden[row][share_at]) if self._output_gate else values
 
-        self._gate_up.emit(frame, frame.tokens, inputs, Output(hidden))
-        self._down.emit(frame, frame.tokens, activated, out)
+        epilogue = self._down.fed(frame, activated, parts=2)
+        self._gate_up.emit(frame, frame.tokens, with_share, Output(hidden, epilogue=epilogue))
+        self._down.multiply(frame, frame.tokens, out)

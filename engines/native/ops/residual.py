@@ -8,7 +8,7 @@ from engines.native.ops.convolution import ShortConvolution
 from engines.native.ops.delta_net import GatedDeltaNet
 from engines.native.ops.experts import Experts
 from engines.native.ops.layer_inputs import LayerInput
-from engines.native.ops.linear import Inputs, Output
+from engines.native.ops.linear import Inputs, Output, write_unit
 from engines.native.ops.mamba import Mamba2
 from engines.native.ops.mlp import MLP, GatedMLP
 from engines.native.ops.norms import Normalise, build_norm
@@ -50,9 +50,10 @@ class Residual:
             return
         branch = frame.scratch(self._branch)
         self._body.emit(frame, inputs, Output(branch))
-        with frame.each_row(frame.tokens) as row:
+        with frame.each_piece(frame.tokens, branch.stride, write_unit(branch.stride)) as piece:
+            row, start, end = piece
             update = self._after.of(frame, branch[row])
-            with code.loop(0, branch.stride, code.lanes) as at:
+            with code.loop(start, end, code.lanes) as at:
                 total = update(at) * self._scale
                 if out.adds:
                     total += out.rows[row].vector(at)

@@ -31,6 +31,10 @@ class Schedule:
     """What a product of many rows prefetches in a turn, where a loop for that costs too much."""
     spins: int = 2000
     """The turns of a spin loop that take some tens of microseconds."""
-    tasks_a_thread: int = 4
-    long_tasks_a_thread: int = 16
-    """For many rows: threads idle for half a task at a phase's end."""
+    band_rows: int = MOST_BAND_ROWS
+    least_band_rows: int = 48
+    """Where there are too few tasks. With fewer rows, a band would wait for its weights."""
+    tasks_a_thread: int = 32
+    """Of a matmul. Threads idle for half a task at a phase's end."""
+    least_tasks_a_thread: int = 8
+    """Below this, a phase is cut more finely, although that costs a little."""
