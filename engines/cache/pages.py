@@ -21,6 +21,7 @@ Kind: TypeAlias = int | Literal["snapshot"] | None
 # From its end, a slot can go back this far. A step's first token needs as much.
 _SLACK = STEP_TOKENS
 _OLD_SNAPSHOTS = 2
+_STEPS_AHEAD = 8
 _LEAST_PAGE_BYTES = 4096  # Its tokens, and its place in the index.
 
 
@@ -84,6 +85,7 @@ class PagedKVCache(KVCache):
         self.longest_short_text = longest_short_text
         self.layout = cache_layout(page_bytes, state)
         self.slots = slots
+        self._next_pages: dict[int, Page] = {}
         self.is_recurrent = bool(state.state)
         self._windows = list(filter(None, page_bytes))
         self.forgotten_kinds: list[Kind] = [*self._windows]
@@ -106,6 +108,7 @@ class PagedKVCache(KVCache):
         del self.pages[slot][pages_for(tokens) :]
         if not tokens:
             self._states.pop(slot, None)
+            self._next_pages.pop(slot, None)
         elif slot in self._states:
             self._states[slot].cut(tokens)
 
@@ -127,7 +130,8 @@ class PagedKVCache(KVCache):
         """Gives the slot blocks of its own for these positions, and drops those it has passed."""
         self.trim(slot, start)
         pages = self.pages[slot]
-        pages += ({} for _ in range(pages_for(end) - len(pages)))
+        for _ in range(pages_for(end) - len(pages)):
+            pages.append(self._next_pages.pop(slot, {}))
         for page in pages[start // PAGE_TOKENS :]:
             page.pop(SNAPSHOT, None)
             for window in self._page_bytes:
@@ -140,6 +144,11 @@ class PagedKVCache(KVCache):
                 page.pop(window, None)
         if self.is_recurrent:
             self._open_state(slot, start, end, drafted)
+
+    def map_ahead(self, slot: int, end: int) -> None:
+        """A reply's next page, when it is nearly due. Replies that are level do so in turns."""
+        if -end % PAGE_TOKENS <= slot % _STEPS_AHEAD and slot not in self._next_pages:
+            self._next_pages[slot] = {window: self.new_block(window) for window in self._page_bytes}
 
     def new_block(self, kind: Kind) -> CacheBlock:
         if kind == SNAPSHOT:

@@ -101,8 +101,12 @@ class ReplyText:
             name = part.name if part.number == self.call_count else None
             calls.append(CallDelta(part.number, name, self._decoder.decode(part.arguments)))
             self.call_count = part.number + 1
-        return replace(
-            delta, text=delta.text + text, tokens=delta.tokens + shown, calls=(*delta.calls, *calls)
+        return Delta(
+            delta.choice,
+            delta.text + text,
+            delta.tokens + shown,
+            delta.reasoning,
+            (*delta.calls, *calls),
         )
 
     def _release(self, content: bytes, newest: Token, last: bool) -> tuple[str, tuple[Token, ...]]:
@@ -118,5 +122,9 @@ class ReplyText:
             releases.append(self._content.push_special(self._vocabulary.token_bytes[newest.id]))
         if last and not self.stopped:
             releases.append(self._content.push(newest, b"", last=True))
-        shown = (replace(token, piece=piece) for r in releases for token, piece in r.tokens)
-        return "".join(release.text for release in releases), tuple(shown)
+        shown = [
+            token if piece == token.piece else replace(token, piece=piece)
+            for release in releases
+            for token, piece in release.tokens
+        ]
+        return "".join([release.text for release in releases]), tuple(shown)

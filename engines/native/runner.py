@@ -100,6 +100,9 @@ class NativeRunner:
             queries = meanwhile()
             rows = [firsts.get(query.row, logits[query.row]) for query in queries]
             self._sampler.ask(queries, rows)
+            for span in batch:
+                if span.logit_rows:
+                    self.cache.map_ahead(span.slot, span.start + len(span.tokens))
 
         self._sampler.reset()
         states = self._run(batch, logits, _Outputs(count > 0, count > 0, hidden), ask)

@@ -58,6 +58,7 @@ class CompiledSampler:
         for number, ((_, draw, ranking), logits) in enumerate(zip(queries, rows, strict=True)):
             source = self._hold(logits, np.float32, padded(self._size, PANEL))
             drawn_from = aligned(len(logits), np.float32) if draw and ranking else logits
+            target = source if drawn_from is logits else self._hold(drawn_from)
             _QUERY.pack_into(
                 table.data,
                 number * _QUERY.size,
@@ -65,7 +66,7 @@ class CompiledSampler:
                 self._hold(self._room(number, draws=bool(draw))),
                 answers + number * _ANSWER.size,
                 *(self._ranking_fields(ranking, number) if ranking else (0, 0, 0)),
-                *(self._draw_fields(draw, self._hold(drawn_from)) if draw else _NO_DRAW),
+                *(self._draw_fields(draw, target) if draw else _NO_DRAW),
             )
             self._samples.append(Sampled(logits[: self._size], drawn_from[: self._size]))
         self._stage[_COUNT], self._stage[_QUERIES] = len(queries), self._hold(table)
@@ -113,10 +114,10 @@ class CompiledSampler:
             self._hold(allowed, np.bool_, self._groups * GROUP),
             drawn_from,
             *races,
-            self._hold(repeated, np.int32),
+            len(repeated) and self._hold(repeated, np.int32),
             len(repeated),
-            self._hold(biased, np.int32),
-            self._hold(biases, np.float32, len(biased)),
+            len(biased) and self._hold(biased, np.int32),
+            len(biased) and self._hold(biases, np.float32, len(biased)),
             len(biased),
             *floats,
             min(sampling.repetition_penalty, LARGEST),
@@ -129,7 +130,7 @@ class CompiledSampler:
         ):
             raise IndexError("an array of a query is too short, or of another type")
         self._in_use.append(array)
-        return array.ctypes.data if len(array) else 0
+        return array.ctypes.data
 
 
 @dataclass(frozen=True)

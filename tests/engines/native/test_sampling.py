@@ -1,6 +1,7 @@
 """The compiled sampler against NumPy's, and a step that ends in it."""
 
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -112,6 +113,26 @@ def test_a_step_outlives_a_caller_that_fails_or_asks_for_too_little(tiny_folder)
         runner.step(batch, lambda: [query(0, Sampling(0), 5)])
     [sample], _ = runner.step(batch, lambda: [asked])
     assert sample.token == runner.forward(batch).argmax()
+
+
+def test_a_replys_next_page_is_mapped_during_the_pass_before_and_goes_with_its_slot(
+    tiny_folder, monkeypatch
+):
+    runner, blocks = open_runner(tiny_folder, **NATIVE), []
+    new_block = runner.cache.new_block
+
+    def noted(kind):
+        blocks.append(weakref.ref(block := new_block(kind)))
+        return block
+
+    monkeypatch.setattr(runner.cache, "new_block", noted)
+    counts = []
+    for start, count in [(0, 63), (63, 1), (64, 1), (65, 63)]:
+        runner.step([Span(0, start, [5] * count, 1)], list)
+        counts.append(len(blocks))
+    runner.cache.trim(0, 0)
+    assert counts == [1, 2, 2, 3]
+    assert not any(block() for block in blocks)
 
 
 @pytest.mark.parametrize("logit_rows", [0, 1])
