@@ -169,11 +169,10 @@ class RandomModel:
         blocks = decoder.blocks[: max(period, fitting - fitting % period)]
         return cls(whole, program_of(replace(decoder, blocks=blocks), weights))
 
-    @property
-    def repeats(self) -> list[float]:
-        """For each stage, how many of the whole model's it stands for."""
+    def repeats(self, stage: int) -> float:
+        """How many of the whole model's stages that one stands for."""
         each = len(self.whole.decoder.blocks) / len(self.program.decoder.blocks)
-        return [each] * (len(self.program.stages) - 1) + [1]
+        return each if stage < len(self.program.stages) - 1 else 1
 
     def open(self, slots: int, threads: int = 0) -> NativeRunner:
         return NativeRunner(

@@ -4,17 +4,21 @@ import inspect
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from statistics import median_low
 from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from engines.cache.pages import PagedKVCache
+from engines.generation.sampler import Sampler
+from engines.generation.sampling import Query, in_whole_groups, sampling_runner
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import call
 from engines.native.compiler.values import I64
@@ -23,10 +27,11 @@ from engines.native.stage import Frame, Stage
 from engines.native.targets.target import Target
 from engines.native.threads.pool import shared_pool
 from engines.native.threads.trace import Trace, ticks
-from engines.types import Batch, Span
+from engines.types import Batch, ModelRunner, Sampling, Span
 
 WORKLOADS = ("prompt", "stream", "crowd")
 CROWD = 8
+_MOST_ROUNDS = 25
 _INTERRUPTION = 50e-6
 """A task that took longer, and twice its best time, is taken to have lost its core meanwhile."""
 
@@ -40,46 +45,85 @@ class Phase(NamedTuple):
     """From the end of the phase before it to its own, as it ran here."""
 
 
-def batch_at(runner: NativeRunner, workload: str, depth: int, tokens: int) -> Batch:
-    """A step after `depth` positions, whose cache holds zeros. `tokens` are a prompt's."""
+class StepTimes(NamedTuple):
+    phases: list[Phase]
+    outside: float
+    """The runner's seconds before the first task and after the last."""
+
+
+def batch_at(runner: ModelRunner, workload: str, depth: int, tokens: int) -> Batch:
+    """A step after `depth` positions, which it puts in the cache. `tokens` are a prompt's."""
     slots, count = CROWD if workload == "crowd" else 1, tokens if workload == "prompt" else 1
     drawn = np.random.default_rng(0).integers(runner.vocab_size, size=(slots, count))
     for slot in range(runner.cache.slots):
         runner.cache.trim(slot, 0)
     for slot in range(slots * bool(depth)):
-        runner.cache.open_for_writing(slot, 0, depth)
+        if isinstance(runner.cache, PagedKVCache):  # Zeros take as long to read as anything.
+            runner.cache.open_for_writing(slot, 0, depth)
+        elif slot:
+            runner.cache.copy(0, slot, depth)
+        else:
+            runner.forward([Span(0, 0, [1] * depth, 1)])
     return [Span(slot, depth, own.tolist(), 1) for slot, own in enumerate(drawn)]
 
 
+def sampled_step(runner: ModelRunner, batch: Batch) -> Callable[[], float]:
+    """Runs it, with a token drawn for each span, and gives the seconds."""
+    allowed = in_whole_groups(np.ones(runner.vocab_size, np.bool_), runner.vocab_size)
+    sampler = Sampler(Sampling(temperature=0.7, top_p=0.9, seed=0), [], runner.vocab_size)
+    queries = [Query(row, sampler.draw([], allowed)) for row in range(len(batch))]
+    step = sampling_runner(runner).step
+
+    def run() -> float:
+        started = time.perf_counter()
+        step(batch, lambda: queries)
+        return time.perf_counter() - started
+
+    return run
+
+
+def rounds_within(seconds: float) -> Iterator[int]:
+    """At least one. It starts no other that would likely end too late."""
+    started = time.perf_counter()
+    for done in range(_MOST_ROUNDS):
+        if done and (time.perf_counter() - started) * (done + 1) / done > seconds:
+            return
+        yield done
+
+
 def task_times(
-    runner: NativeRunner, batch: Batch, cuts: Sequence[int], threads: int, rounds: int
-) -> dict[int, list[Phase]]:
+    runner: NativeRunner, batch: Batch, cuts: Sequence[int], threads: int, seconds: float
+) -> dict[int, StepTimes]:
     """Medians. The step is cut for each count of threads in turn, and runs on `threads`."""
-    pool, trace, runs = shared_pool(runner.target), Trace(threads), defaultdict(list)
-    runner.use_threads(threads)
-    runner.forward(batch)  # It touches its scratch.
+    pool, trace, step = shared_pool(runner.target), Trace(threads), sampled_step(runner, batch)
+    runs, totals = defaultdict(list), defaultdict(list)
     pool.trace = trace
     try:
-        for cut in [*dict.fromkeys(cuts)] * rounds:
+        for cut in (cut for _ in rounds_within(seconds) for cut in dict.fromkeys(cuts)):
             runner.use_threads(cut)
-            runner.forward(batch)
+            totals[cut].append(step())
             runs[cut].append(trace.last_job())
     finally:
         pool.trace = None
-    return {cut: [*_phases(runner, np.stack(own))] for cut, own in runs.items()}
+    return {cut: _step_times(runner, np.stack(own), totals[cut]) for cut, own in runs.items()}
 
 
-def _phases(runner: NativeRunner, runs: NDArray[np.void]) -> Iterator[Phase]:
-    tick, last = tick_seconds(runner.target), runs["began"].min(axis=1)
-    taken = runs["ended"] - runs["began"]
+def _step_times(runner: NativeRunner, runs: NDArray[np.void], totals: list[float]) -> StepTimes:
+    tick, taken = tick_seconds(runner.target), runs["ended"] - runs["began"]
     is_whole = taken <= np.maximum(2 * taken.min(axis=0), _INTERRUPTION / tick)
     seconds = np.nanmedian(np.where(is_whole, taken, np.nan), axis=0) * tick
-    places = runs[0][["stage", "phase"]]
+    # Phases are timed in one real step, since their own medians would hide every stall.
+    typical = totals.index(median_low(totals))
+    tasks, places, phases = runs[typical], runs[0][["stage", "phase"]], []
+    last, stages = tasks["began"].min(), runner.program.stages
     for start, end in pairwise([0, *np.flatnonzero(places[1:] != places[:-1]) + 1, len(places)]):
         stage, phase = places[start].item()
-        name = phase_names(runner.program.stages[stage].stage, runner.target)[phase]
-        before, last = last, runs["ended"][:, start:end].max(axis=1)
-        yield Phase(stage, name, seconds[start:end], float(np.median(last - before)) * tick)
+        name = f"Sampling {phase + 1}"
+        if stage < len(stages):
+            name = phase_names(stages[stage].stage, runner.target)[phase]
+        before, last = last, tasks["ended"][start:end].max()
+        phases.append(Phase(stage, name, seconds[start:end], (last - before) * tick))
+    return StepTimes(phases, totals[typical] - sum(phase.seconds for phase in phases))
 
 
 @dataclass(frozen=True)
