@@ -104,13 +104,16 @@ def _simulated(model: RandomModel, seconds: float) -> Iterator[str]:
         f"\nA simulation, with {PHASE * 1e6:g} µs for each phase, {TRANSFER * 1e9:g} ns for each "
         "counter that moves between cores, and no limit on memory bandwidth:\n"
     )
-    yield from head("Workload", "Threads", "Efficiency", "Most is lost in")
+    yield from head(
+        "Workload", "Threads", "Efficiency", "Most is lost in", "The runner's Python adds"
+    )
     for workload, cut in ((w, c) for w in WORKLOADS for c in SIMULATED):
         batch = batch_at(runner, workload, DEPTH, step_tokens(model.program, cut))
-        losses = Profile(model, 1, task_times(runner, batch, [1, cut], 1, each)).losses(cut)
-        worst = max(losses, key=losses.__getitem__)
-        efficiency = 1 - sum(losses.values())
-        yield row(workload, str(cut), f"{efficiency:.0%}", f"{worst} ({losses[worst]:.0%})")
+        profile = Profile(model, 1, task_times(runner, batch, [1, cut], 1, each))
+        losses = profile.losses(cut)
+        worst, efficiency = max(losses, key=losses.__getitem__), 1 - sum(losses.values())
+        cells = f"{efficiency:.0%}", f"{worst} ({losses[worst]:.0%})"
+        yield row(workload, str(cut), *cells, f"{profile.python_share(cut):.0%}")
 
 
 def serial(_seconds: float) -> Iterator[str]:

@@ -45,7 +45,7 @@ class Profile:
 
     def cells(self) -> dict[str, tuple[str, str, str]]:
         """By phase: its milliseconds, its share, and how much of it the threads spent in tasks."""
-        seconds, work = self.seconds(), self.work(self.threads)
+        seconds, work = self.seconds(), self.by_name(self.threads, lambda phase: phase.busy)
         whole = seconds[_STEP] = sum(seconds.values())
         work[_STEP] = sum(work.values())
         return {
@@ -68,6 +68,11 @@ class Profile:
         whole = sum(taken.values())
         return {name: (taken[name] - work[name] / cut) / whole for name in [*taken, *work]}
 
+    def python_share(self, cut: int) -> float:
+        """What the runner's Python, on one thread, adds to the replayed time."""
+        taken = self.by_name(cut, lambda phase: replayed(phase.tasks.tolist(), cut))
+        return self.cuts[cut].outside / sum(taken.values())
+
     def lines(self) -> Iterator[str]:
         """A table in Markdown."""
         simulated = {cut: self.losses(cut) for cut in self.cuts if cut != self.threads}
@@ -85,6 +90,8 @@ class Profile:
             yield row(name, *cells)
         ends = (("", "efficiency", f"{1 - sum(own.values()):.1%}") for own in simulated.values())
         yield row(_STEP, *whole, *chain(*ends))
+        for cut in simulated:
+            yield f"\nOn {cut} threads, the runner's Python adds {self.python_share(cut):.0%}."
 
 
 def row(*cells: str) -> str:

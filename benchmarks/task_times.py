@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from statistics import median_low
@@ -43,6 +43,8 @@ class Phase(NamedTuple):
     """Each one's seconds."""
     seconds: float
     """From the end of the phase before it to its own, as it ran here."""
+    busy: float
+    """The sum of its tasks' seconds in that run."""
 
 
 class StepTimes(NamedTuple):
@@ -72,11 +74,17 @@ def sampled_step(runner: ModelRunner, batch: Batch) -> Callable[[], float]:
     allowed = in_whole_groups(np.ones(runner.vocab_size, np.bool_), runner.vocab_size)
     sampler = Sampler(Sampling(temperature=0.7, top_p=0.9, seed=0), [], runner.vocab_size)
     queries = [Query(row, sampler.draw([], allowed)) for row in range(len(batch))]
-    step = sampling_runner(runner).step
+    step, cache = sampling_runner(runner).step, runner.cache
 
     def run() -> float:
+        spans = [*batch]
+        for index, span in enumerate(batch):
+            # Only one in 64 of a reply's steps gets a new page, so this one takes its second place.
+            if len(span.tokens) == 1 and isinstance(cache, PagedKVCache):
+                cache.open_for_writing(span.slot, span.start, span.start + 1)
+                spans[index] = replace(span, start=span.start + 1)
         started = time.perf_counter()
-        step(batch, lambda: queries)
+        step(spans, lambda: queries)
         return time.perf_counter() - started
 
     return run
@@ -122,7 +130,8 @@ def _step_times(runner: NativeRunner, runs: NDArray[np.void], totals: list[float
         if stage < len(stages):
             name = phase_names(stages[stage].stage, runner.target)[phase]
         before, last = last, tasks["ended"][start:end].max()
-        phases.append(Phase(stage, name, seconds[start:end], (last - before) * tick))
+        busy = taken[typical, start:end].sum() * tick
+        phases.append(Phase(stage, name, seconds[start:end], (last - before) * tick, busy))
     return StepTimes(phases, totals[typical] - sum(phase.seconds for phase in phases))
 
 
@@ -199,8 +208,8 @@ def _calls() -> Iterator[Counter[str]]:
         is_resumed = frame.f_code.co_flags & inspect.CO_GENERATOR
         if event == "call" and not outermost and not is_resumed and _is_operation(frame):
             outermost = frame
-        if outermost:
-            sizes[outermost.f_code.co_name.strip("_")] += 1
+        if outermost and (name := outermost.f_code.co_name).isidentifier() and name != "emit":
+            sizes[name.strip("_")] += 1
         if event == "return" and frame is outermost:
             outermost = None
 

@@ -45,7 +45,7 @@ def test_a_few_layers_stand_for_the_whole_model_and_tracing_changes_no_logit():
     }  # fmt: skip
     assert all((phase.tasks >= 0).all() for phase in profile.cuts[64].phases)
     assert 0 < sum(profile.losses(64).values()) < 1
-    assert "efficiency" in [*profile.lines()][-1]
+    assert "efficiency" in "".join(profile.lines())
     assert np.isfinite(expected).all()
     np.testing.assert_array_equal(runner.forward(batch), expected)
 
