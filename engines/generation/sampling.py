@@ -50,6 +50,7 @@ class Query(NamedTuple):
     """Of the step's logits. A row has at most one query."""
     draw: Draw | None
     ranking: Ranking | None = None
+    wants_share: bool = False
 
 
 @dataclass(slots=True)
@@ -63,7 +64,7 @@ class Sampled:
     is_finite: bool = True
     token: int = 0
     share: float = 0
-    """The token's, of what the filters left. For the best token, that at a temperature of 1."""
+    """If wanted: the token's, of what the filters left, or if greedy at a temperature of 1."""
     log_total: float = 0
     best: Sequence[int] = ()
 
@@ -119,7 +120,7 @@ def in_whole_groups(mask: Mask, vocab_size: int) -> Mask:
 
 def answer(query: Query, logits: Logits) -> Sampled:
     """Without a ranking, it modifies `logits`."""
-    _, draw, ranking = query
+    _, draw, ranking, wants_share = query
     sample = Sampled(logits, logits.copy() if draw and ranking else logits)
     if not np.isfinite(logits).all():
         sample.is_finite = False
@@ -130,7 +131,7 @@ def answer(query: Query, logits: Logits) -> Sampled:
         sample.best = best_ids(listed, ranking.most)
     if draw:
         _adjust(sample.drawn_from, draw)
-        sample.token, sample.share = _choose(sample.drawn_from, draw)
+        sample.token, sample.share = _choose(sample.drawn_from, draw, wants_share)
     return sample
 
 
@@ -143,13 +144,15 @@ def _adjust(logits: Logits, draw: Draw) -> None:
     np.add.at(logits, draw.biased[is_known], draw.biases[is_known])
 
 
-def _choose(logits: Logits, draw: Draw) -> tuple[int, float]:
+def _choose(logits: Logits, draw: Draw, wants_share: bool) -> tuple[int, float]:
     if not np.isfinite(logits[best := int(logits.argmax())]):
         return best, 0
     if draw.noise is None:
-        return best, 1 / float(_weights(logits, 1).sum())
+        return best, 1 / float(_weights(logits, 1).sum()) if wants_share else 0
     ids, weights = candidates(logits, draw.sampling)
     token = race(ids, weights, draw.noise)
+    if not wants_share:
+        return token, 0
     return token, float(weights[token if ids is None else ids == token].sum() / weights.sum())
 
 

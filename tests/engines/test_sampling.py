@@ -16,7 +16,7 @@ def random_logits(seed, size=1000):
 
 def guess(sampler, logits, draft=()):
     draw = sampler.draw(draft, np.ones(len(logits), bool))
-    return answer(Query(0, draw), np.array(logits, np.float32))
+    return answer(Query(0, draw, wants_share=True), np.array(logits, np.float32))
 
 
 def pick(sampler, logits):

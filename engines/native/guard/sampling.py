@@ -58,6 +58,6 @@ def check_sampling(kernel: SamplingStage, target: Target) -> bool:
         mask = in_whole_groups(rng.random(_SIZE) < 0.8, _SIZE)
         likely = np.argsort(-logits[row])[:3].tolist()
         sampler = Sampler(replace(sampling, seed=row), likely[:1], _SIZE)
-        queries.append(Query(row, sampler.draw(likely[1:], mask), Ranking(row, mask)))
+        queries.append(Query(row, sampler.draw(likely[1:], mask), Ranking(row, mask), True))
     ours = compiled_answers(queries, logits, target, Pool(1, target))
     return all(map(are_alike, ours, map(answer, queries, logits)))

@@ -55,7 +55,7 @@ class CompiledSampler:
         self._in_use, self._samples, self._best = [], [], {}
         self._answers = np.zeros(len(queries) * len(ANSWER), np.int32)
         table, answers = np.empty(len(queries) * _QUERY.size, np.uint8), self._hold(self._answers)
-        for number, ((_, draw, ranking), logits) in enumerate(zip(queries, rows, strict=True)):
+        for number, ((_, draw, ranking, _), logits) in enumerate(zip(queries, rows, strict=True)):
             source = self._hold(logits, np.float32, padded(self._size, PANEL))
             drawn_from = aligned(len(logits), np.float32) if draw and ranking else logits
             target = source if drawn_from is logits else self._hold(drawn_from)

@@ -42,7 +42,7 @@ def compiled(queries, logits, threads=1):
 def query(row, sampling, size, mask=None, most=None, history=()):
     allowed = in_whole_groups(np.ones(size, bool) if mask is None else mask, size)
     draw = Sampler(sampling, history[:9], size).draw(history[9:], allowed)
-    return Query(row, draw, None if most is None else Ranking(most, allowed))
+    return Query(row, draw, None if most is None else Ranking(most, allowed), True)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

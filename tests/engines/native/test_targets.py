@@ -20,6 +20,7 @@ from engines.native.kernels.matmul import Matmul
 from engines.native.kernels.prefetching import in_streams
 from engines.native.precision import CAREFUL, FAST
 from engines.native.program import Program
+from engines.native.sampling.kernel import SamplingStage
 from engines.native.targets import arm, x86
 from engines.native.targets.host import TARGETS, host_targets
 from engines.native.targets.portable import PORTABLE
@@ -89,6 +90,7 @@ def test_whole_models_compile_for_each_system_and_need_no_runtime_library(target
     program = Program(decoder, DTYPES["q4"], lambda number: CAREFUL if number < 2 else FAST)
     waiting = [*program.kinds, *(Matmul(format_for(scheme)) for scheme in (Q5_1, MXFP4))]
     waiting += [SearchScales(Q4_K), RoundWithFeedback(Q4_K, 256), Assign(), AwaitExit()]
+    waiting += [SamplingStage()]
     codes = {}
     while waiting:
         if (kernel := waiting.pop()) not in codes:
