@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Callable
 from typing import NamedTuple
 
+from engines.native.attention.format import CHUNK_TOKENS
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import assembly
 from engines.native.formats.dtypes import format_for
@@ -16,7 +17,6 @@ from engines.native.kernels.byte_matmul import KeyProduct, ValueProduct
 from engines.native.kernels.matmul import Matmul
 from engines.native.targets import arm
 from engines.native.targets.target import Target
-from engines.types import PAGE_TOKENS
 from engines.weights.blocks import Q4_K, Q6_K, Q8, Scheme
 
 LINUX, MACOS = "aarch64-unknown-linux-gnu", "arm64-apple-macosx14.0"
@@ -69,8 +69,8 @@ KERNELS: dict[str, Callable[[Target], Kernel]] = {
     "q8": lambda target: for_many_rows(Q8, target),
     "Q4_K": lambda target: for_many_rows(Q4_K, target),
     "Q6_K": lambda target: for_many_rows(Q6_K, target),
-    "keys": lambda _: KeyProduct(128, PAGE_TOKENS, PAGE_TOKENS),
-    "values": lambda _: ValueProduct(PAGE_TOKENS, 128, 128),
+    "keys": lambda _: KeyProduct(128, CHUNK_TOKENS),
+    "values": lambda _: ValueProduct(128, 128, CHUNK_TOKENS, 2 * CHUNK_TOKENS),
 }
 
 

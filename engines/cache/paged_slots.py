@@ -104,8 +104,8 @@ class PagedSlots(SlotTable):
         cache, path = self._cache, self._runs[slot.index].path
         with self._budget.lock:
             if not cache.can_start(slot.index, length):
-                for page, node in zip(cache.pages[slot.index], path, strict=False):
-                    page |= node.blocks
+                for number, node in enumerate(path):
+                    cache.adopt(slot.index, number, node.blocks)
             length = cache.resumable(slot.index, length)
             self._prefixes.unpin(path[length // PAGE_TOKENS :])
             del slot.tokens[length:], path[length // PAGE_TOKENS :]
@@ -173,6 +173,7 @@ class PagedSlots(SlotTable):
             if len(tokens) < PAGE_TOKENS:
                 tail = [node] * (node.tokens == tokens)
                 break
+            self._cache.adopt(slot.index, number, node.blocks)
             prefixes.pin([node])
             run.path.append(node)
             slot.size -= self._layout.block_bytes

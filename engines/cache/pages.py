@@ -6,6 +6,8 @@ only near its own end.
 """
 
 import math
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Final, Literal, TypeAlias
@@ -68,6 +70,19 @@ def shared(page: Page) -> Page:
     return dict(page)
 
 
+class _Addresses:
+    """Of a slot's blocks of one kind, so that a step need not go through all its pages."""
+
+    def __init__(self) -> None:
+        self.by_page = array("q")
+        self.dropped = 0
+        """That many pages at the start have no block."""
+
+    def cut(self, pages: int) -> None:
+        del self.by_page[pages:]
+        self.dropped = min(self.dropped, pages)
+
+
 class PagedKVCache(KVCache):
     reusable = True
 
@@ -94,6 +109,7 @@ class PagedKVCache(KVCache):
         self.pages: list[list[Page]] = [[] for _ in range(slots)]
         self.wants_snapshot: Callable[[int, int], bool] = lambda slot, page: True
         self._page_bytes, self._state_size = page_bytes, state
+        self._addresses = [defaultdict[Kind, _Addresses](_Addresses) for _ in range(slots)]
         self._states: dict[int, LiveState] = {}
         self._state_spans: dict[int, tuple[StateSpan, list[int]]] = {}
 
@@ -102,10 +118,19 @@ class PagedKVCache(KVCache):
 
     def fill(self, slot: int, pages: Sequence[Page]) -> None:
         self.pages[slot] = list(map(shared, pages))
+        self._addresses[slot].clear()
         self._states.pop(slot, None)
+
+    def adopt(self, slot: int, number: int, blocks: Page) -> None:
+        """For one of its pages: in place of equal blocks of its own, or of those it has dropped."""
+        self.pages[slot][number] |= blocks
+        for addresses in self._addresses[slot].values():
+            addresses.cut(number)
 
     def trim(self, slot: int, tokens: int) -> None:
         del self.pages[slot][pages_for(tokens) :]
+        for addresses in self._addresses[slot].values():
+            addresses.cut(tokens // PAGE_TOKENS)
         if not tokens:
             self._states.pop(slot, None)
             self._next_pages.pop(slot, None)
@@ -140,8 +165,7 @@ class PagedKVCache(KVCache):
                     if old:
                         page[window].bytes[:] = old.bytes
         for window in self._windows:
-            for page in pages[: oldest_seen(min(start, end - _SLACK), window) // PAGE_TOKENS]:
-                page.pop(window, None)
+            self._drop(slot, window, oldest_seen(min(start, end - _SLACK), window) // PAGE_TOKENS)
         if self.is_recurrent:
             self._open_state(slot, start, end, drafted)
 
@@ -155,13 +179,25 @@ class PagedKVCache(KVCache):
             return CacheBlock(self._state_size.snapshot_bytes, is_huge=True)
         return CacheBlock(self._page_bytes[kind])
 
-    def addresses(self, slot: int, window: int | None) -> list[int]:
-        """By page number, with 0 for each that is gone."""
-        return [page[window].address if window in page else 0 for page in self.pages[slot]]
+    def addresses(self, slot: int, window: int | None) -> "array[int]":
+        """By page number, with 0 for each that is gone. It is the slot's own, and so changes."""
+        known = self._addresses[slot][window].by_page
+        for page in self.pages[slot][len(known) :]:
+            known.append(page[window].address if window in page else 0)
+        return known
 
     def state_span(self, slot: int) -> tuple[StateSpan, list[int]]:
         """Of the span that was opened last. With it, where each page that ends has its snapshot."""
         return self._state_spans[slot]
+
+    def _drop(self, slot: int, kind: Kind, end: int) -> None:
+        """The blocks of that kind in the pages before `end`."""
+        addresses = self._addresses[slot][kind]
+        for number in range(addresses.dropped, end):
+            self.pages[slot][number].pop(kind, None)
+            if number < len(addresses.by_page):
+                addresses.by_page[number] = 0
+            addresses.dropped += 1
 
     def _can_start(self, pages: Sequence[Page], position: int, state: LiveState | None) -> bool:
         if not self.forgotten_kinds:
@@ -174,8 +210,7 @@ class PagedKVCache(KVCache):
 
     def _open_state(self, slot: int, start: int, end: int, drafted: int) -> None:
         pages, first = self.pages[slot], start // PAGE_TOKENS
-        for page in pages[: max(0, first - _OLD_SNAPSHOTS)]:
-            page.pop(SNAPSHOT, None)
+        self._drop(slot, SNAPSHOT, first - _OLD_SNAPSHOTS)
         if slot not in self._states:
             self._states[slot] = LiveState(self._state_size)
         source = pages[first - 1].get(SNAPSHOT) if first else None

@@ -64,7 +64,7 @@ class Prefixes:
         return most, path
 
     def add(self, parent: Node, tokens: Tokens, page: Page) -> Node:
-        """A whole `page` that is known already gives up its blocks for the equal ones here."""
+        """A node that is there already keeps its own blocks, which equal those of the `page`."""
         length, node = parent.nearest(tokens)
         if length < len(tokens):
             before = parent.order[: bisect_left(parent.order, tokens)][-1:]
@@ -77,8 +77,6 @@ class Prefixes:
             for kind, block in page.items():
                 if kind not in node.blocks:
                     self._attach(node, kind, block)
-            if len(tokens) == PAGE_TOKENS:
-                page |= node.blocks
         if not (node.users or node.children):
             self._touch(node)
         return node

@@ -1,6 +1,7 @@
 """What an operation can own: tensors, scratch, state, and tables that Python fills each step."""
 
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -27,7 +28,7 @@ LOGITS = "logits"
 
 
 class PageTables(Protocol):
-    def addresses(self, slot: int, window: int | None) -> list[int]:
+    def addresses(self, slot: int, window: int | None) -> "array[int]":
         """By page number."""
 
 

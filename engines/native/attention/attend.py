@@ -4,10 +4,17 @@ Positions go in chunks. Each chunk gives a partial softmax, and those are merged
 last. The sums so have one order, whether one thread takes all chunks or many share them.
 """
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from engines.native.attention.format import PageFormat
+from engines.native.attention.format import (
+    BLOCK_ROWS,
+    CHUNK_PAGES,
+    CHUNK_TOKENS,
+    Chunk,
+    PageFormat,
+)
+from engines.native.attention.reductions import folded, reduce_rows
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.math import LOG2_E, exp2, fma, reciprocal, rough_exp2, softcap
 from engines.native.compiler.values import (
@@ -16,6 +23,7 @@ from engines.native.compiler.values import (
     I32,
     I64,
     Array,
+    Operand,
     Rows,
     Value,
     Variable,
@@ -24,16 +32,9 @@ from engines.native.compiler.values import (
 )
 from engines.types import PAGE_TOKENS
 
-CHUNK_TOKENS = 4 * PAGE_TOKENS
-_MASKED = -1e30
+# A query that sees nothing of a chunk has that top score, which leaves hidden ones no weight.
+_LEAST_TOP, _HIDDEN = -1e30, -2e30
 _VECTORS_IN_FLIGHT = 4
-
-
-class _Seen(NamedTuple):
-    """By their places in a chunk."""
-
-    first: Value
-    last: Value
 
 
 @dataclass(frozen=True)
@@ -46,20 +47,20 @@ class PartialSoftmax:
     def size(self) -> int:
         return self.head_dim + 16  # A whole cache line.
 
-    def start(self, partial: Array, top: Value, total: Value) -> None:
-        code = partial.code
-        for at in range(0, self.head_dim, code.lanes):
-            partial[at] = code.floats(0)
+    def describe(self, partial: Array, top: Operand, total: Operand) -> None:
         partial[self.head_dim], partial[self.head_dim + 1] = top, total
 
     def merge(self, partial: Array, later: Array) -> None:
-        tops = partial[self.head_dim], later[self.head_dim]
-        partial[self.head_dim] = top = tops[0].maximum(tops[1])
-        kept, added = (exp2(own - top) for own in tops)
-        for at in range(0, self.head_dim, partial.code.lanes):
-            partial[at] = fma(later.vector(at), added, partial.vector(at) * kept)
-        total_at = self.head_dim + 1
-        partial[total_at] = fma(later[total_at], added, partial[total_at] * kept)
+        code, (top, later_top) = partial.code, (own[self.head_dim] for own in (partial, later))
+        # One of the two factors is 1.
+        smaller, one = exp2((top - later_top).intrinsic("fabs") * -1), code.constant(1, F32)
+        rises = top < later_top
+        kept, added = rises.select(smaller, one), rises.select(one, smaller)
+        total = fma(later[self.head_dim + 1], added, partial[self.head_dim + 1] * kept)
+        self.describe(partial, top.maximum(later_top), total)
+        width = math.gcd(self.head_dim, _VECTORS_IN_FLIGHT * code.lanes)
+        with code.loop(0, self.head_dim, width) as at:
+            partial[at] = fma(later.vector(at, width), added, partial.vector(at, width) * kept)
 
     def result(self, partial: Array, sink: Value | None) -> Vectors:
         """A sink is one more score, with no value."""
@@ -72,7 +73,8 @@ class PartialSoftmax:
 class Attend(Kernel):
     """A row is a query, scaled to give scores to the base 2. A token's `group` rows are together.
 
-    Each chunk's partials go after the last one's. With `merges`, they go into the first one's.
+    Each chunk's partials go `stride` of them after the last one's, or if that is 0, into those.
+    In the end it prefetches the first chunk's keys again, `next_offset` further on.
     A query also sees up to `ahead` later positions, as far as `last`. With a bias, `distances`
     points at what is added for a key at the query's own position.
     """
@@ -80,8 +82,8 @@ class Attend(Kernel):
     PARAMETERS = {
         "queries": F32, "rows": None, "position": None, "window": None,
         "ahead": None, "last": None, "distances": F32,
-        "pages": I64, "page_offset": None, "first_chunk": None, "end_chunk": None,
-        "partials": F32, "merges": None,
+        "pages": I64, "page_offset": None, "next_offset": None,
+        "first_chunk": None, "end_chunk": None, "partials": F32, "stride": None,
     }  # fmt: skip
 
     page_format: PageFormat
@@ -91,110 +93,126 @@ class Attend(Kernel):
 
     def emit(self, code: Code) -> None:
         rows, first, end = (code.integers[name] for name in ("rows", "first_chunk", "end_chunk"))
-        softmax, most = PartialSoftmax(self.page_format.dim), code.target.tile_rows
+        softmax, stride = PartialSoftmax(self.page_format.dim), code.integers["stride"]
         partials = Rows(code.arrays["partials"], softmax.size)
-        unmerged = code.stack(F32, most * softmax.size)
-        with code.loop(first, end) as chunk, code.loop(0, rows, most) as row:
-            count = (rows - row).minimum(most)
-            merges = (code.integers["merges"] > 0) & (chunk > first)
-            own = partials[(chunk - first) * rows + row]
+        unmerged = code.stack(F32, BLOCK_ROWS * softmax.size)
+        # What is merged can leave out the chunks that no row sees.
+        oldest, newest = _oldest(self._position(code.value(0))), _newest(self._position(rows - 1))
+        first = stride.equals(0).select(first.maximum(oldest // CHUNK_TOKENS), first)
+        end = stride.equals(0).select(end.minimum(newest // CHUNK_TOKENS + 1), end)
+        with code.loop(first, end) as chunk, code.loop(0, rows, BLOCK_ROWS) as row:
+            count, origin = (rows - row).minimum(BLOCK_ROWS), chunk * CHUNK_TOKENS
+            merges = stride.equals(0) & (chunk > first)
+            own = partials[(chunk - first) * stride + row]
             out = Rows(merges.select(unmerged.address, own.address).pointer(F32), softmax.size)
-            self._tile(chunk * CHUNK_TOKENS, row, count, out)
+            self._block(origin, row, count, out)
             with code.when(merges), code.loop(0, count) as index:
                 softmax.merge(partials[row + index], out[index])
 
-    def _tile(self, chunk_start: Value, row: Value, count: Value, out: Rows) -> None:
+    def _block(self, origin: Value, row: Value, count: Value, out: Rows) -> None:
+        """Some rows, and the chunk that begins at the position `origin`."""
         code, page_format = row.code, self.page_format
-        scores = Rows(code.stack(F32, code.target.tile_rows * CHUNK_TOKENS), CHUNK_TOKENS)
-
-        def position_of(row: Value) -> Value:
-            return code.integers["position"] + row // self.group
-
-        def keys(position: Value) -> Value:
-            return code.arrays["pages"][position // PAGE_TOKENS] + code.integers["page_offset"]
-
-        def values(position: Value) -> Value:
-            return keys(position) + page_format.part_bytes
-
-        def scores_of(page: Value) -> Rows:
-            return Rows(scores.first + (page - chunk_start), scores.stride)
-
-        # Earlier pages may be gone, and what lies past the last that a row sees may be NaN.
-        oldest = (position_of(row) + 1 - code.integers["window"]).maximum(chunk_start)
-        start = oldest // PAGE_TOKENS * PAGE_TOKENS
-        end = (_newest(position_of(row + count - 1)) + 1).minimum(chunk_start + CHUNK_TOKENS)
-        last_wanted = _newest(position_of(code.integers["rows"] - 1))
+        scores = Rows(code.stack(F32, BLOCK_ROWS * CHUNK_TOKENS), CHUNK_TOKENS)
+        keys, values = self._chunks(origin, row, count)
+        places = keys.first_page * PAGE_TOKENS, keys.end_page * PAGE_TOKENS
         queries = code.arrays["queries"] + row * page_format.query_floats
-        with code.loop(start, end, PAGE_TOKENS) as page:
-            following = (page + PAGE_TOKENS).minimum(last_wanted)
-            upcoming = (page + PAGE_TOKENS < end).select(keys(following), values(start))
-            page_format.score(
-                count, queries, keys(page).pointer(I8), scores_of(page), upcoming.pointer(I8)
-            )
-        places = start - chunk_start, (end - chunk_start).ceil_div(PAGE_TOKENS) * PAGE_TOKENS
-        tops = code.stack(F32, code.target.tile_rows)
-        # In two passes, so that no row waits for its own top.
+        page_format.score(count, queries, keys, scores)
+        self._adjust(scores, origin, row, count, *places)
+        vectors = Rows(code.stack(F32, BLOCK_ROWS * code.lanes), code.lanes)
         with code.loop(0, count) as index:
-            position = position_of(row + index)
-            self._adjust(scores[index], *places, position - chunk_start)
-            tops[index] = self._top(scores[index], *places, _seen(position, chunk_start))
+            vectors[index][0] = _tops(scores[index], *places)
+        tops = reduce_rows(vectors, count, Value.maximum)
         with code.loop(0, count) as index:
-            seen = _seen(position_of(row + index), chunk_start)
-            total = self._weigh(scores[index], *places, seen, tops[index])
-            PartialSoftmax(page_format.dim).start(out[index], tops[index], total)
-        with code.loop(start, end, PAGE_TOKENS) as page:
-            following = (page + PAGE_TOKENS).minimum(last_wanted)
-            upcoming = (page + PAGE_TOKENS < end).select(values(following), keys(following))
-            filled, page_values = (end - page).minimum(PAGE_TOKENS), values(page).pointer(I8)
-            page_format.add_values(
-                count, scores_of(page), page_values, filled, out, upcoming.pointer(I8)
-            )
+            vectors[index][0] = self._weigh(scores[index], values, tops[index])
+        totals = reduce_rows(vectors, count, Value.__add__)
+        with code.loop(0, count) as index:
+            PartialSoftmax(page_format.dim).describe(out[index], tops[index], totals[index])
+        page_format.sum_values(count, scores, values, out)
 
-    def _adjust(self, scores: Array, start: Value, end: Value, own: Value) -> None:
-        """Whole pages of scores, for a query at the place `own`."""
-        code = scores.code
+    def _position(self, row: Value) -> Value:
+        return row.code.integers["position"] + row // self.group
+
+    def _chunks(self, origin: Value, row: Value, count: Value) -> tuple[Chunk, Chunk]:
+        """Earlier pages may be gone. Keys prefetch their values, and those the next keys."""
+        code, given = row.code, row.code.integers
+        first = (_oldest(self._position(row)) - origin).maximum(0) // PAGE_TOKENS
+        end = (_newest(self._position(row + count - 1)) + 1 - origin).maximum(0)
+        end = end.minimum(CHUNK_TOKENS)
+        last = _newest(self._position(given["rows"] - 1)) // PAGE_TOKENS
+        last = last.minimum(given["end_chunk"] * CHUNK_PAGES - 1)
+        keys, values, upcoming = (code.stack(I64, CHUNK_PAGES) for _ in range(3))
+        bounds = first, end.ceil_div(PAGE_TOKENS), end
+        with code.loop(*bounds[:2]) as page:
+            number = origin // PAGE_TOKENS + page
+            keys[page] = code.arrays["pages"][number] + given["page_offset"]
+            values[page] = keys[page] + self.page_format.part_bytes
+            upcoming[page] = keys[page]
+            with code.when(row + count >= given["rows"]):
+                is_last = origin // CHUNK_TOKENS >= last // CHUNK_PAGES
+                again = given["first_chunk"] * CHUNK_PAGES + page
+                following = is_last.select(again, number + CHUNK_PAGES).minimum(last)
+                offset = is_last.select(given["next_offset"], 0)
+                with code.when((origin // CHUNK_TOKENS < last // CHUNK_PAGES) | (offset > 0)):
+                    upcoming[page] = code.arrays["pages"][following] + given["page_offset"] + offset
+        return Chunk(keys, values, *bounds), Chunk(values, upcoming, *bounds)
+
+    def _adjust(
+        self, scores: Rows, origin: Value, row: Value, count: Value, start: Value, end: Value
+    ) -> None:
+        """Caps and biases whole pages of scores, and hides those that a query does not see."""
+        code = row.code
+        lanes = Value(code, vector(I32, code.lanes)(list(range(code.lanes))))
+
+        def hide(own: Array, at: Value, is_seen: Value) -> None:
+            own[at] = is_seen.select(own.vector(at), _HIDDEN)
+
         if self.softcap:
-            with code.loop(start, end, code.lanes) as at:
-                scores[at] = softcap(scores.vector(at), self.softcap * LOG2_E)
+            with code.loop(0, count) as index, code.loop(start, end, code.lanes) as at:
+                scores[index][at] = softcap(scores[index].vector(at), self.softcap * LOG2_E)
         if self.has_bias:
-            with code.loop(start, end, code.lanes) as at:
-                scores[at] = scores.vector(at) + code.arrays["distances"].vector(at - own)
+            with code.loop(0, count) as index, code.loop(start, end, code.lanes) as at:
+                biases = code.arrays["distances"] + (origin - self._position(row + index))
+                scores[index][at] = scores[index].vector(at) + biases.vector(at)
+        with (
+            code.when(_oldest(self._position(row + count - 1)) > origin + start),
+            code.loop(0, count) as index,
+        ):
+            first = _oldest(self._position(row + index)) - origin
+            with code.loop(start, first.minimum(end), code.lanes) as at:
+                hide(scores[index], at, lanes >= (first - at).cast("trunc", I32))
+        with (
+            code.when(_newest(self._position(row)) + 1 < origin + end),
+            code.loop(0, count) as index,
+        ):
+            last = _newest(self._position(row + index)) - origin
+            with code.loop((last + 1).maximum(start) & -code.lanes, end, code.lanes) as at:
+                hide(scores[index], at, lanes <= (last - at).cast("trunc", I32))
 
-    def _top(self, scores: Array, start: Value, end: Value, seen: _Seen) -> Value:
+    def _weigh(self, scores: Array, values: Chunk, top: Value) -> Value:
+        """Turns them into weights, and returns their sums by lane."""
         code, width = scores.code, _VECTORS_IN_FLIGHT * scores.code.lanes
-        _hide(scores, start, end, seen, _MASKED)
-        tops = Variable(code.constant(_MASKED, F32).broadcast(width))
-        with code.loop(start, end, width) as at:
-            tops.value = tops.value.maximum(scores.vector(at, width))
-        return tops.value.reduce(Value.maximum)
-
-    def _weigh(self, scores: Array, start: Value, end: Value, seen: _Seen, top: Value) -> Value:
-        """Turns them into weights, and returns their sum."""
-        code, width = scores.code, _VECTORS_IN_FLIGHT * scores.code.lanes
-        with code.loop(start, end, width) as at:
-            scores[at] = rough_exp2(scores.vector(at, width) - top)
-        _hide(scores, start, end, seen, 0)
         totals = Variable(code.constant(0, F32).broadcast(width))
-        with code.loop(start, end, width) as at:
-            totals.value += scores.vector(at, width)
-        return totals.value.sum()
+        with code.loop(values.first_page, values.end_page) as page:
+            own, page_values = scores + page * PAGE_TOKENS, values.pages[page].pointer(I8)
+            with code.loop(0, PAGE_TOKENS, width) as at:
+                weights = rough_exp2(own.vector(at, width) - top)
+                totals.value += weights
+                own[at] = self.page_format.scaled(weights, page_values, at)
+        return folded(totals.value, code.lanes, Value.__add__)
+
+
+def _tops(scores: Array, start: Value, end: Value) -> Value:
+    code, width = scores.code, _VECTORS_IN_FLIGHT * scores.code.lanes
+    tops = Variable(code.constant(_LEAST_TOP, F32).broadcast(width))
+    with code.loop(start, end, width) as at:
+        tops.value = tops.value.maximum(scores.vector(at, width))
+    return folded(tops.value, code.lanes, Value.maximum)
+
+
+def _oldest(position: Value) -> Value:
+    return (position + 1 - position.code.integers["window"]).maximum(0)
 
 
 def _newest(position: Value) -> Value:
     given = position.code.integers
     return (position + given["ahead"]).minimum(given["last"]).maximum(position)
-
-
-def _seen(position: Value, chunk_start: Value) -> _Seen:
-    oldest = (position + 1 - position.code.integers["window"]).maximum(0)
-    return _Seen(oldest - chunk_start, _newest(position) - chunk_start)
-
-
-def _hide(scores: Array, start: Value, end: Value, seen: _Seen, filler: float) -> None:
-    """What the query cannot see."""
-    code = scores.code
-    lanes = Value(code, vector(I32, code.lanes)(list(range(code.lanes))))
-    hides_some = (seen.last + 1 < end) | (seen.first > start)
-    with code.when(hides_some), code.loop(start, end, code.lanes) as at:
-        first, last = ((bound - at).cast("trunc", I32) for bound in seen)
-        scores[at] = ((lanes >= first) & (lanes <= last)).select(scores.vector(at), filler)

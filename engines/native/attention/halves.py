@@ -1,6 +1,6 @@
 """Keys in fp16 as [dimension, position], and values the other way round."""
 
-from engines.native.attention.format import PageFormat
+from engines.native.attention.format import Chunk, PageFormat
 from engines.native.compiler.math import copy
 from engines.native.compiler.values import F16, I16, Array, Rows, Value
 from engines.native.kernels.half_matmul import HalfMatmul
@@ -30,20 +30,28 @@ class HalfPages(PageFormat):
     def write_value(self, values: Array, place: Value, value: Array) -> None:
         self._write(values.of(F16) + place * self.dim, value)
 
-    def score(self, rows: Value, queries: Array, keys: Array, out: Rows, upcoming: Array) -> None:
-        rows.code.call(
-            HalfMatmul(PAGE_TOKENS, self.dim, out.stride, adds=False),
-            rows=rows, depth=self.dim, out=out.first, left=queries, right=keys, upcoming=upcoming,
-        )  # fmt: skip
+    def score(self, rows: Value, queries: Array, keys: Chunk, out: Rows) -> None:
+        code, tile = rows.code, rows.code.target.tile_rows
+        with code.loop(keys.first_page, keys.end_page) as page, code.loop(0, rows, tile) as row:
+            code.call(
+                HalfMatmul(PAGE_TOKENS, self.dim, out.stride, adds=False),
+                rows=(rows - row).minimum(tile), depth=self.dim, left=queries + row * self.dim,
+                right=keys.pages[page], upcoming=keys.upcoming[page],
+                out=out[row] + page * PAGE_TOKENS,
+            )  # fmt: skip
 
-    def add_values(
-        self, rows: Value, weights: Rows, values: Array, places: Value, out: Rows, upcoming: Array
-    ) -> None:
-        rows.code.call(
-            HalfMatmul(self.dim, weights.stride, out.stride, adds=True),
-            rows=rows, depth=places, out=out.first, left=weights.first, right=values,
-            upcoming=upcoming,
-        )  # fmt: skip
+    def sum_values(self, rows: Value, weights: Rows, values: Chunk, out: Rows) -> None:
+        code, tile = rows.code, rows.code.target.tile_rows
+        with code.loop(0, rows) as row, code.loop(0, self.dim, code.lanes) as at:
+            out[row][at] = code.floats(0)
+        with code.loop(values.first_page, values.end_page) as page, code.loop(0, rows, tile) as row:
+            place = page * PAGE_TOKENS
+            code.call(
+                HalfMatmul(self.dim, weights.stride, out.stride, adds=True),
+                rows=(rows - row).minimum(tile), depth=(values.end - place).minimum(PAGE_TOKENS),
+                left=weights[row] + place, right=values.pages[page], upcoming=values.upcoming[page],
+                out=out[row],
+            )  # fmt: skip
 
     def _write(self, halves: Array, floats: Array) -> None:
         with floats.code.loop(0, self.dim, floats.code.lanes) as at:

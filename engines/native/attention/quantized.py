@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 
-from engines.native.attention.format import PageFormat
+from engines.native.attention.format import BLOCK_ROWS, CHUNK_TOKENS, Chunk, PageFormat
+from engines.native.attention.reductions import folded, reduce_rows
 from engines.native.compiler.math import (
     hadamard,
     largest_half_norm,
@@ -19,7 +20,7 @@ from engines.native.compiler.math import (
     rounded,
 )
 from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value, Variable
-from engines.native.formats.format import BLOCK, GROUP
+from engines.native.formats.format import BLOCK, GROUP, padded
 from engines.native.kernels.byte_matmul import (
     KEYS,
     SCALES_BYTES,
@@ -27,8 +28,10 @@ from engines.native.kernels.byte_matmul import (
     KeyProduct,
     LeftRow,
     ValueProduct,
+    value_word,
 )
-from engines.native.targets.target import LARGEST_INPUT, MOST_TILE_ROWS, ROUNDING_NORM
+from engines.native.targets.target import LARGEST_INPUT, ROUNDING_NORM
+from engines.system.buffers import LINE
 from engines.types import PAGE_TOKENS
 
 _LEAST_SCALE, _LARGEST_SCALE = 1e-15, 1e30
@@ -36,7 +39,10 @@ _LARGEST_ROTATION = 128
 
 
 class BytePages(PageFormat):
-    """Keys lie as [dimension / 4, position, 4], and values as [position / 4, dimension, 4]."""
+    """Keys lie as [dimension / 4, position, 4], and values in panels of some dimensions.
+
+    A panel is [position / 4, dimension, 4], so only one thread may write to those four at a time.
+    """
 
     @property
     def part_bytes(self) -> int:
@@ -67,47 +73,44 @@ class BytePages(PageFormat):
             (keys + SCALES_BYTES).of(I32)[group * PAGE_TOKENS + place] = own.of(I32)[group]
 
     def write_value(self, values: Array, place: Value, value: Array) -> None:
-        own = value.code.stack(I8, self.dim)
+        code, words = value.code, (values + SCALES_BYTES).of(I32)
+        shift = (place % GROUP * 8).cast("trunc", I32)
+        byte = code.constant(0xFF, I32) << shift
+        others = code.constant(-1, I32) - byte
         with self._rounded(value, largest_magnitude) as (start, codes, scale):
-            _write_bytes(own + start, codes)
+            for index, own in enumerate(codes):
+                at = value_word(self.dim, place // GROUP, start + index * code.lanes)
+                words[at] = words.vector(at) & others | (own << shift) & byte
         # Never NaN, since a weight of 0 must hide it. Its key keeps the NaN.
-        values.of(F32)[place] = value.code.constant(_LARGEST_SCALE, F32).minimum(scale)
-        first = values + (place // GROUP * (GROUP * self.dim) + place % GROUP + SCALES_BYTES)
-        with value.code.loop(0, self.dim, GROUP) as at:
-            for index in range(GROUP):
-                first[(at + index) * GROUP] = own[at + index]
+        values.of(F32)[place] = code.constant(_LARGEST_SCALE, F32).minimum(scale)
 
-    def score(self, rows: Value, queries: Array, keys: Array, out: Rows, upcoming: Array) -> None:
+    def score(self, rows: Value, queries: Array, keys: Chunk, out: Rows) -> None:
         rows.code.call(
-            KeyProduct(self.dim, PAGE_TOKENS, out.stride),
-            rows=rows, out=out.first, left=queries, right=keys, upcoming=upcoming,
+            KeyProduct(self.dim, out.stride),
+            rows=rows, out=out.first, left=queries, **keys._asdict(),
         )  # fmt: skip
 
-    def add_values(
-        self, rows: Value, weights: Rows, values: Array, places: Value, out: Rows, upcoming: Array
-    ) -> None:
-        """Each row's weights are rounded in two passes, so that no row waits for a division."""
-        code, size, width = rows.code, LeftRow.size(PAGE_TOKENS), PAGE_TOKENS // VALUE_RUN
-        left = Rows(code.stack(I8, code.target.tile_rows * size), size)
-        scales, inverses = (code.stack(F32, MOST_TILE_ROWS) for _ in range(2))
-        scales[0] = code.constant(1, F32).broadcast(MOST_TILE_ROWS)
-        columns = range(0, PAGE_TOKENS, width)
+    def scaled(self, weights: Value, values: Array, place: Value) -> Value:
+        return weights * values.of(F32).vector(place, weights.lanes)
+
+    def sum_values(self, rows: Value, weights: Rows, values: Chunk, out: Rows) -> None:
+        """A row's weights get one scale."""
+        code, size, width = rows.code, LeftRow.size(CHUNK_TOKENS), 4 * rows.code.lanes
+        start, end = values.first_page * PAGE_TOKENS, values.end_page * PAGE_TOKENS
+        left = Rows(code.stack(I8, BLOCK_ROWS * padded(size, LINE)), padded(size, LINE))
+        vectors = Rows(code.stack(F32, BLOCK_ROWS * code.lanes), code.lanes)
         with code.loop(0, rows) as row:
-            own = [
-                weights[row].vector(at, width) * values.of(F32).vector(at, width) for at in columns
-            ]
-            for at, scaled in zip(columns, own, strict=True):
-                weights[row][at] = scaled
-            scales[row] = _scale_of_weights(own).maximum(_LEAST_SCALE**2)
-        inverses[0] = reciprocal(scales.vector(0, MOST_TILE_ROWS))
+            vectors[row][0] = _scales_of_weights(weights[row], start, end)
+        scales, inverses = reduce_rows(vectors, rows, Value.maximum), code.stack(F32, BLOCK_ROWS)
+        with code.loop(0, rows, 4) as row:
+            inverses[row] = reciprocal(scales.vector(row, 4))
         with code.loop(0, rows) as row:
-            record, inverse = LeftRow(left[row], PAGE_TOKENS), inverses[row]
-            codes = [rounded(weights[row].vector(at, width), inverse) for at in columns]
-            _write_bytes(record.codes, codes)
-            record.scale[0] = scales[row]
+            LeftRow(left[row], CHUNK_TOKENS).scale[0], inverse = scales[row], inverses[row]
+            with code.loop(start, end, width) as at:
+                left[row][at] = rounded(weights[row].vector(at, width), inverse).cast("trunc", I8)
         code.call(
-            ValueProduct(PAGE_TOKENS, self.dim, out.stride),
-            rows=rows, out=out.first, left=left.first, right=values, upcoming=upcoming,
+            ValueProduct(self.dim, out.stride, CHUNK_TOKENS, left.stride),
+            rows=rows, out=out.first, left=left.first, **values._asdict(),
         )  # fmt: skip
 
     def restore(self, weighted: Array) -> None:
@@ -150,14 +153,19 @@ def _largest_of_key(run: list[Value]) -> Value:
     return largest_magnitude(run).maximum(by_norm)
 
 
-def _scale_of_weights(run: list[Value]) -> Value:
-    """Where a run's products are summed in a word, the sum of their weights has to fit it."""
-    target = run[0].code.target
-    if target.largest_word:
-        # Each may round up.
-        allowed = min(target.largest_code, target.largest_word // LARGEST_INPUT - VALUE_RUN)
-        return plus_lane(reduce(Value.__add__, run), 1).reduce(Value.maximum) * (1 / allowed)
-    return reduce(Value.maximum, run).reduce(Value.maximum) * (1 / target.largest_code)
+def _scales_of_weights(weights: Array, start: Value, end: Value) -> Value:
+    """By lane. Where a run's products are summed in a word, their weights' sum has to fit it."""
+    code, target, width = weights.code, weights.code.target, PAGE_TOKENS // VALUE_RUN
+    largest, allowed = Variable(code.constant(0, F32).broadcast(width)), target.largest_code
+    with code.loop(start, end, PAGE_TOKENS) as page:
+        run = [weights.vector(page + at, width) for at in range(0, PAGE_TOKENS, width)]
+        if target.largest_word:
+            # Each may round up.
+            allowed = min(allowed, target.largest_word // LARGEST_INPUT - VALUE_RUN)
+            run = [plus_lane(reduce(Value.__add__, run), 1)]
+        largest.value = reduce(Value.maximum, run).maximum(largest.value)
+    scales = folded(largest.value, code.lanes, Value.maximum) * (1 / allowed)
+    return scales.maximum(_LEAST_SCALE**2)
 
 
 def _blocks(vectors: list[Value]) -> list[list[Value]]:

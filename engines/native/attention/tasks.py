@@ -1,54 +1,99 @@
 """Cuts a step's attention into tasks for any number of threads. No cut changes a result.
 
 A run is consecutive tokens of one sequence, and a piece is some of a run's chunks of positions.
-Prompts are cut into runs, and short spans first into pieces. A bundle is the pieces that begin in a
-shared page, and a task is a bundle for one KV head. So a shared prefix is fetched once for all.
+Prompts are cut into runs, and short spans first into pieces. A task is a piece for one KV head,
+with those of other sequences that begin in the same page. So a shared prefix is fetched once.
+
+Python writes only a record for each part of a span, and a task finds its own place in those.
 """
 
-from collections import defaultdict
+import math
+from array import array
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from engines.cache.pages import oldest_seen
 from engines.models.description import Heads
-from engines.native.attention.attend import CHUNK_TOKENS, PartialSoftmax
-from engines.native.compiler.values import F32, I64
+from engines.native.attention.attend import PartialSoftmax
+from engines.native.attention.format import BLOCK_ROWS, CHUNK_PAGES, CHUNK_TOKENS
+from engines.native.compiler.code import Record
+from engines.native.compiler.values import F32, I64, Array, Value, Variable
 from engines.native.resources import Filled, Step, Table
 from engines.system.buffers import aligned
 from engines.types import PAGE_TOKENS, Span
 
-RUN = dict.fromkeys(["row", "tokens", "position", "last", "pages", "partial", "partial_sets"])
-"""Where its page table and its partials begin. It has a set of partials for each unmerged chunk."""
-PIECE = dict.fromkeys(["run", "first_chunk", "end_chunk", "partial_set"])
-"""A run's first piece merges its chunks as it goes, into the set 0."""
-
 UNBOUNDED = 2**31 - 1
 
-_TASKS_A_THREAD = 12
-_CHUNK_PAGES = CHUNK_TOKENS // PAGE_TOKENS
+_SEGMENT_TOKENS = 16  # Their keys fill whole cache lines.
+_TASKS_A_THREAD, _FEWEST_TASKS_A_THREAD = 12, 3
+_MOST_RUN_ROWS = 4 * BLOCK_ROWS
+_WHOLE_TILES = 12  # That many rows fill them on every target.
 # Cut by chunks, a span needs memory for each token and chunk. A single token always gets it.
 _MOST_TOKENS_IN_PIECES, _MOST_PARTIAL_BYTES = 32, 2**26
-_MOST_CHUNKS_IN_A_PIECE = 4  # They stay in a core's own cache for the rest of their bundle.
-_RUN_TOKENS = (36, 24, 12, 6, 3, 2)  # The longer ones fill whole tiles on every target.
+_MOST_CHUNKS_IN_A_PIECE = 4  # They stay in a core's own cache for all sequences that share them.
+# For more, a phase of its own costs less than what pieces would repeat, or leave to one thread.
+_FEW_ROWS, _FEW_CHUNKS = 4, 8
 
 
-class _Part(NamedTuple):
-    """Those tokens of a span that may see ahead to the same last position."""
+class Part(NamedTuple):
+    """Those tokens of a span that may see ahead to the same `last` position."""
 
-    start: int
-    tokens: int
-    last: int
+    row: Value
+    position: Value
+    tokens: Value
+    last: Value
+    pages: Value
+    """Where its page table begins."""
+    first_chunk: Value
+    end_chunk: Value
+    span_tokens: Value
+    """If it is its span's first part. Its segments cover them all."""
+    run_tokens: Value
+    piece_chunks: Value
+    pieces: Value
+    """Of each run. With more than one, each chunk leaves its partials, from `partial` on."""
+    partial: Value
+    is_stored_in_pieces: Value
+    """Then it has no segments: each piece rounds the queries, and caches what its chunks gain."""
+    is_merged_in_pieces: Value
+    """By the last of them to finish. Otherwise its tokens count as unmerged."""
+    # How many the earlier parts have.
+    segments: Value
+    tasks: Value
+    unmerged_tokens: Value
+
+
+class Run(NamedTuple):
+    part: Part
+    first: Value
+    """Among the part's tokens."""
+    tokens: Value
+
+    @property
+    def row(self) -> Value:
+        return self.part.row + self.first
+
+    @property
+    def position(self) -> Value:
+        return self.part.position + self.first
+
+
+class Piece(NamedTuple):
+    run: Run
+    kv_head: Value
+    first_chunk: Value
+    end_chunk: Value
 
 
 @dataclass(frozen=True)
 class AttentionTasks(Table):
     FIELDS = {
-        "run_count": None, "runs": I64, "bundle_count": None, "bundles": I64, "pieces": I64,
-        "pages": I64, "partials_a_head": None, "partials": F32,
+        "part_count": None, "parts": I64, "pages": I64, "partials_a_head": None, "partials": F32,
+        "segments": None, "tasks": None, "unmerged_tokens": None, "finished": I64,
     }  # fmt: skip
 
     heads: Heads
@@ -62,67 +107,165 @@ class AttentionTasks(Table):
             return self.window - 1
         return 0 if self.sees_ahead == "nothing" else UNBOUNDED
 
+    @property
+    def most_run_tokens(self) -> int:
+        return max(1, _MOST_RUN_ROWS * self.heads.kv_count // self.heads.count)
+
     def fill(self, step: Step) -> Filled:
-        runs: list[tuple[int, ...]] = []
-        bundles = defaultdict[tuple[int, ...], list[tuple[int, ...]]](list)
-        wanted = -(-_TASKS_A_THREAD * step.threads // self.heads.kv_count)
-        parts = [(n, part) for n, span in enumerate(step.batch) for part in self._parts(span)]
-        work = sum(part.tokens * len(self._chunks(*part)) for _, part in parts)
-        tables = [step.cache.addresses(span.slot, self.window) for span in step.batch]
-        distinct = len({page for table in tables for page in table[::_CHUNK_PAGES]})
-        piece_chunks = min(max(1, distinct // wanted), _MOST_CHUNKS_IN_A_PIECE)
-        row = partial = 0
-        first_pages = [0, *accumulate(map(len, tables))]
-        for number, part in parts:
-            table, (length, is_short) = tables[number], self._run_length(part, wanted / work)
-            for offset in range(0, part.tokens, length):
-                position, tokens = part.start + offset, min(length, part.tokens - offset)
-                own = self._chunks(position, tokens, part.last)
-                inner = range(-(-(own.start + 1) // piece_chunks) * piece_chunks, own.stop)
-                cuts = [own.start, *(inner[::piece_chunks] if is_short else ()), own.stop]
-                for index, (first, end) in enumerate(pairwise(cuts)):
-                    page = table[min(len(table), (first + 1) * _CHUNK_PAGES) - 1]
-                    bundle = bundles[(page, offset) if is_short else (len(runs),)]
-                    bundle.append((len(runs), first, end, first + 1 - cuts[1] if index else 0))
-                sets = 1 + cuts[-1] - cuts[1]
-                runs.append((row, tokens, position, part.last, first_pages[number], partial, sets))
-                row += tokens
-                partial += sets * tokens * (self.heads.count // self.heads.kv_count)
-        floats = partial * self.heads.kv_count * PartialSoftmax(self.heads.dim).size
+        heads, (parts, pages) = self.heads, self._listed(step)
+        group, floats = heads.count // heads.kv_count, PartialSoftmax(heads.dim).size
+        wanted = -(-_TASKS_A_THREAD * step.threads // heads.kv_count)
+        work, prefixes = 0, dict[int, int]()
+        for _, _, tokens, _, table, first, end, _ in parts:
+            prefixes[pages[table + first * CHUNK_PAGES] or table] = end - first
+            work += tokens * (end - first)
+        short_piece = min(max(1, sum(prefixes.values()) // wanted), _MOST_CHUNKS_IN_A_PIECE)
+        records, partial, segments, tasks, unmerged = list[int](), 0, 0, 0, 0
+        for part in parts:
+            _, position, tokens, _, _, first, end, span_tokens = part
+            partials = tokens * group * (end - first)
+            size = 4 * floats * heads.kv_count * partials
+            is_short = tokens <= _MOST_TOKENS_IN_PIECES and size <= _MOST_PARTIAL_BYTES
+            piece = short_piece if is_short or tokens == 1 else UNBOUNDED
+            pieces = (end - 1) // piece - first // piece + 1
+            runs = wanted * tokens * (end - first) / (work * pieces)
+            length = self._run_tokens(tokens, runs) if tokens > 1 else 1
+            merges = pieces == 1 or (tokens * group <= _FEW_ROWS and end - first <= _FEW_CHUNKS)
+            stores = merges and tokens == span_tokens <= length
+            stores = stores and (pieces == 1 or work * heads.kv_count <= step.threads)
+            records += part
+            records += length, piece, pieces, partial, stores, merges, segments, tasks, unmerged
+            if span_tokens and not stores:
+                segments += (position % _SEGMENT_TOKENS + span_tokens - 1) // _SEGMENT_TOKENS + 1
+            tasks += -(-tokens // length) * pieces * heads.kv_count
+            partial += partials * (pieces > 1)
+            unmerged += tokens * (not merges)
         return {
-            "run_count": len(runs),
-            "runs": np.array(runs, np.int64),
-            "bundle_count": len(bundles),
-            "bundles": np.array([0, *accumulate(map(len, bundles.values()))], np.int64),
-            "pieces": np.array([*chain(*bundles.values())], np.int64),
-            "pages": np.array([*chain(*tables)], np.int64),
+            "part_count": len(parts),
+            "parts": np.array(records, np.int64),
+            "pages": np.frombuffer(pages, np.int64),
             "partials_a_head": partial,
-            "partials": aligned(floats, np.float32),
+            "partials": partial and aligned(partial * heads.kv_count * floats, np.float32),
+            "segments": segments,
+            "tasks": tasks,
+            "unmerged_tokens": unmerged,
+            "finished": partial and np.zeros((parts[-1][0] + tokens) * heads.kv_count, np.int64),
         }
 
-    def _parts(self, span: Span) -> Iterator[_Part]:
+    def _listed(self, step: Step) -> "tuple[list[tuple[int, ...]], array[int]]":
+        """The fields of each `Part` that no cut changes, and all page tables."""
+        parts, pages, row, ahead = list[tuple[int, ...]](), array("q"), 0, self.ahead
+        for span in step.batch:
+            span_tokens = len(span.tokens)
+            for position, tokens, last in self._parts(span):
+                first, own = oldest_seen(position, self.window), position + tokens - 1
+                newest = max(own, min(own + ahead, last)) if ahead else own
+                chunks = first // CHUNK_TOKENS, newest // CHUNK_TOKENS + 1
+                parts.append((row, position, tokens, last, len(pages), *chunks, span_tokens))
+                row, span_tokens = row + tokens, 0
+            pages += step.cache.addresses(span.slot, self.window)
+        return parts, pages
+
+    def _parts(self, span: Span) -> Iterator[tuple[int, int, int]]:
+        """Each one's position, tokens and last position."""
         start, end = span.start, span.start + len(span.tokens)
         for placed in span.views if self.sees_ahead == "its image" else ():
             if start < placed.end and placed.start < end:
                 if start < placed.start:
-                    yield _Part(start, placed.start - start, 0)
+                    yield start, placed.start - start, 0
                     start = placed.start
-                yield _Part(start, placed.end - start, placed.end - 1)
+                yield start, placed.end - start, placed.end - 1
                 start = placed.end
         if start < end:
-            yield _Part(start, end - start, end - 1 if self.sees_ahead == "its text" else 0)
+            yield start, end - start, end - 1 if self.sees_ahead == "its text" else 0
 
-    def _run_length(self, part: _Part, tasks_a_work: float) -> tuple[int, bool]:
-        """And whether the part is short enough to be cut into pieces."""
-        count, chunks = part.tokens, len(self._chunks(*part))
-        share = max(1, round(tasks_a_work * count * chunks))
-        size = 4 * count * chunks * self.heads.count * PartialSoftmax(self.heads.dim).size
-        is_short = count == 1 or (count <= _MOST_TOKENS_IN_PIECES and size <= _MOST_PARTIAL_BYTES)
-        runs = -(-share // chunks) if is_short else share
-        if runs == 1 and is_short:
-            return count, True
-        return next((n for n in _RUN_TOKENS if n * runs <= count), 1), is_short
+    def _run_tokens(self, tokens: int, runs: float) -> int:
+        """For about that many runs. Under a block of rows, they share too little of their reads."""
+        group = self.heads.count // self.heads.kv_count
+        longest = tokens / runs * (_TASKS_A_THREAD / _FEWEST_TASKS_A_THREAD)
+        length = int(max(tokens / runs, min(-(-BLOCK_ROWS // group), longest), 1))
+        length, whole = min(length, self.most_run_tokens), math.lcm(_WHOLE_TILES, group) // group
+        return length if length < whole or length >= tokens else length - length % whole
 
-    def _chunks(self, position: int, tokens: int, last: int) -> range:
-        first, own = oldest_seen(position, self.window) // CHUNK_TOKENS, position + tokens - 1
-        return range(first, max(own, min(own + self.ahead, last)) // CHUNK_TOKENS + 1)
+
+class Parts:
+    """A kernel's view of `AttentionTasks`."""
+
+    def __init__(self, table: Record, kv_heads: int) -> None:
+        self._kv_heads, self._finished = kv_heads, table.arrays["finished"]
+        self._count, self._records = table.integers["part_count"], table.arrays["parts"]
+        self._pages = table.arrays["pages"]
+
+    def pages(self, part: Part) -> Array:
+        return self._pages + part.pages
+
+    def segment(self, index: Value) -> Run:
+        """Tokens whose keys and values one thread writes."""
+        _, part = self._find("segments", index)
+        start = (index - part.segments) * _SEGMENT_TOKENS - part.position % _SEGMENT_TOKENS
+        first = start.maximum(0)
+        return Run(part, first, (start + _SEGMENT_TOKENS).minimum(part.span_tokens) - first)
+
+    def unmerged_token(self, index: Value) -> Run:
+        _, part = self._find("unmerged_tokens", index)
+        return Run(part, index - part.unmerged_tokens, index.code.value(1))
+
+    @contextmanager
+    def pieces(self, task: Value) -> Iterator[Piece]:
+        """A loop over a task's.
+
+        The first part that has a shared piece takes it for all, and the others' tasks are empty.
+        """
+        code, (number, own) = task.code, self._find("tasks", task)
+        index, runs = task - own.tasks, own.tokens.ceil_div(own.run_tokens)
+        kv_head = index // runs % self._kv_heads
+        piece = own.first_chunk // own.piece_chunks + index // runs // self._kv_heads
+        first = (runs - 1 - index % runs) * own.run_tokens  # A range ends with short tasks.
+        page, goes_on = self._shared_page(own, piece), Variable(code.value(1))
+        is_alone = page.equals(0)
+        others = is_alone.select(number, 0), is_alone.select(number + 1, self._count)
+        with code.loop(*others) as other:
+            part = self._part(other)
+            with code.when(self._shared_page(part, piece).equals(page)):
+                goes_on.value = (other < number).select(code.value(0), goes_on.value)
+                with code.when(goes_on.value > 0):
+                    run = Run(part, first, (part.tokens - first).minimum(part.run_tokens))
+                    yield Piece(run, kv_head, *_chunks(part, piece))
+
+    def finishes(self, piece: Piece) -> Value:
+        """Whether this one, which is done, is the last of its run and has to give the results."""
+        code, part = piece.kv_head.code, piece.run.part
+        finished = Variable(code.value(1))
+        with code.when((part.pieces > 1) & (part.is_merged_in_pieces > 0)):
+            count = self._finished + (piece.run.row * self._kv_heads + piece.kv_head)
+            finished.value = (
+                count.atomic("add", 0, 1) % part.pieces + 1
+            )  # It counts for all layers.
+        return finished.value.equals(part.pieces)
+
+    def _shared_page(self, part: Part, piece: Value) -> Value:
+        """The address of the last page of the piece's first chunk, or 0 if it can share none."""
+        (first, end), page = _chunks(part, piece), Variable(piece.code.value(0))
+        with piece.code.when((first < end) & (part.tokens <= part.run_tokens)):
+            newest = (part.position + part.tokens - 1) // PAGE_TOKENS
+            page.value = self.pages(part)[newest.minimum((first + 1) * CHUNK_PAGES - 1)]
+        return page.value
+
+    def _part(self, number: Value) -> Part:
+        record = self._records + number * len(Part._fields)
+        return Part(*(record[index] for index in range(len(Part._fields))))
+
+    def _find(self, counted: str, index: Value) -> tuple[Value, Part]:
+        """The number of the part that has that one of the `counted`, and the part. It bisects."""
+        low, high = Variable(index.code.value(0)), Variable(self._count)
+        with index.code.repeat_while(lambda: low.value + 1 < high.value):
+            middle = (low.value + high.value) >> 1
+            is_before = getattr(self._part(middle), counted) <= index
+            low.value = is_before.select(middle, low.value)
+            high.value = is_before.select(high.value, middle)
+        return low.value, self._part(low.value)
+
+
+def _chunks(part: Part, piece: Value) -> tuple[Value, Value]:
+    first = piece * part.piece_chunks
+    return first.maximum(part.first_chunk), (first + part.piece_chunks).minimum(part.end_chunk)

@@ -32,16 +32,15 @@ def rounded(x: Value, factor: Operand) -> Value:
 
 def exp2(x: Value) -> Value:
     """Within a few millionths, and exactly 1 at 0."""
-    return _exp2(x.minimum(_LARGEST_EXPONENT), _TAYLOR)
+    return _exp2(x.minimum(_LARGEST_EXPONENT).maximum(-_LARGEST_EXPONENT), _TAYLOR)
 
 
 def rough_exp2(x: Value) -> Value:
-    """Within a ten-thousandth, for x up to 0."""
-    return _exp2(x, _CUBIC)
+    """Within a ten-thousandth, for x up to 0. Far below that, it is exactly 0."""
+    return (x < -_LARGEST_EXPONENT).select(x.paired(0)[1], _exp2(x, _CUBIC))
 
 
 def _exp2(x: Value, coefficients: tuple[float, ...]) -> Value:
-    x = x.maximum(-_LARGEST_EXPONENT)
     shifted = x + ROUNDER
     fraction, power = x - (shifted - ROUNDER), x.code.constant(coefficients[-1], F32)
     for coefficient in reversed(coefficients[:-1]):
@@ -146,6 +145,6 @@ def hadamard(vectors: list[Value], size: int) -> list[Value]:
     return vectors
 
 
-def copy(target: Array, source: Array, size: int) -> None:
+def copy(target: Array, source: Array, size: Operand) -> None:
     with target.code.loop(0, size, target.code.lanes) as at:
         target[at] = source.vector(at)

@@ -1,5 +1,6 @@
 """What an encoder's program and workspace add to any other's: pages that last for one layer."""
 
+from array import array
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
@@ -44,8 +45,8 @@ class EncoderWorkspace(Workspace):
         self._pages = range(first, first + len(self._memory), size)
         self._first_pages = [0]
 
-    def addresses(self, slot: int, window: int | None) -> list[int]:
-        return list(self._pages[self._first_pages[slot] : self._first_pages[slot + 1]])
+    def addresses(self, slot: int, window: int | None) -> "array[int]":
+        return array("q", self._pages[self._first_pages[slot] : self._first_pages[slot + 1]])
 
     def clear(self) -> None:
         """A value that is not finite would spread from a page's unused places to later texts."""

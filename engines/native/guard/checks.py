@@ -6,7 +6,8 @@ from itertools import cycle
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.native.attention.attend import CHUNK_TOKENS, Attend, PartialSoftmax
+from engines.native.attention.attend import Attend, PartialSoftmax
+from engines.native.attention.format import CHUNK_TOKENS
 from engines.native.attention.halves import HalfPages
 from engines.native.attention.quantized import BytePages
 from engines.native.compiler.code import Code, Kernel
@@ -198,8 +199,8 @@ class _FillAndAttend(Kernel):
         code.call(
             self.attend, queries=written.first, rows=rows, position=_FIRST_POSITION,
             ahead=code.integers["ahead"], last=_LAST, distances=code.arrays["distances"],
-            window=_WINDOW, pages=code.arrays["pages"], page_offset=0,
-            first_chunk=0, end_chunk=2, partials=partials.first, merges=1,
+            window=_WINDOW, pages=code.arrays["pages"], page_offset=0, next_offset=0,
+            first_chunk=0, end_chunk=2, partials=partials.first, stride=0,
         )  # fmt: skip
         with code.loop(0, rows) as row:
             page_format.restore(partials[row])

@@ -1,17 +1,14 @@
-"""The two matmuls of attention in bytes: a tile of rows, times a page's keys or values."""
+"""The two matmuls of attention in bytes: some rows, times a few pages' keys or values."""
 
-from abc import abstractmethod
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeAlias
 
 from engines.native.compiler.code import Code, Kernel
-from engines.native.compiler.math import fma
-from engines.native.compiler.values import F32, I8, I32, Array, Rows, Value
+from engines.native.compiler.values import F32, I8, I32, I64, Array, Rows, Value
 from engines.native.formats.format import BLOCK, GROUP, GROUPS
 from engines.native.targets.target import Target, Weights
-from engines.native.targets.unit import ByteTile
+from engines.native.targets.unit import ByteTile, Place, Right
 from engines.system.buffers import LINE
 from engines.types import PAGE_TOKENS
 
@@ -21,10 +18,7 @@ KEYS = Weights(largest_code=255, zero_point=128, largest_norm=240)
 VALUE_RUN = 4
 """Values are summed in runs of that many groups of positions, and where words must hold
 their sums, those are evenly spread over the page."""
-
-
-_Right: TypeAlias = Callable[[Value, int], dict[int, Value]]
-"""The bytes of the group that lies so far after another, by column."""
+_MOST_PANEL_DIMENSIONS = 64  # A chunk's panels then stay in the L1 cache for all rows.
 
 
 def tile_columns(target: Target, rows: int, width: int) -> range:
@@ -49,78 +43,130 @@ class LeftRow:
         return depth + 4 + 4 * depth // BLOCK
 
 
+def value_word(dim: int, group: Value, dimension: Value) -> Value:
+    """Where a page has that group of positions, among the words of its values."""
+    panel = _panel(dim)
+    return (dimension // panel * (PAGE_TOKENS // GROUP) + group) * panel + dimension % panel
+
+
+def _panel(dim: int) -> int:
+    return math.gcd(dim, _MOST_PANEL_DIMENSIONS)
+
+
 @dataclass(frozen=True)
 class _ByteMatmul(Kernel):
-    """`right` has [depth / 4, width, 4] codes. It prefetches `upcoming`, of the same size."""
+    """As it reads one of the `pages`, it prefetches the same places of one that is `upcoming`."""
 
-    PARAMETERS = {"rows": None, "out": F32, "left": I8, "right": I8, "upcoming": I8}
+    PARAMETERS = {
+        "rows": None, "out": F32, "left": I8,
+        "pages": I64, "upcoming": I64, "first_page": None, "end_page": None,
+    }  # fmt: skip
 
-    depth: int
-    width: int
+    dim: int
     out_stride: int
 
-    def emit(self, code: Code) -> None:
+
+class _Page:
+    def __init__(self, number: Value) -> None:
+        arrays = number.code.arrays
+        self._own, self._upcoming = (arrays[n][number].pointer(I8) for n in ("pages", "upcoming"))
+        self.scales = self._own.of(F32)
+
+    def prefetch_scales(self) -> None:
         for line in range(0, SCALES_BYTES, LINE):
-            (code.arrays["upcoming"] + line).prefetch()
-        size, tile_rows = LeftRow.size(self.depth), code.target.tile_rows
-        for count in code.for_each_count(code.integers["rows"], tile_rows):
-            left = [LeftRow(code.arrays["left"] + row * size, self.depth) for row in range(count)]
-            columns = tile_columns(code.target, count, self.width)
-            with code.loop(0, self.width, columns.stop) as first:
-                tile = byte_tile(code, count, columns)
-                self._sum(tile, left, partial(self._right, first, columns))
-                for (row, column), total in tile.totals().items():
-                    out = Rows(code.arrays["out"], self.out_stride)[row] + first + column
-                    floats = total.cast("sitofp", F32)
-                    out[0] = self._result(floats, left[row].scale[0], first + column, out)
+            (self._upcoming + line).prefetch()
 
-    def _right(self, first: Value, columns: range, start: Value, group: int) -> dict[int, Value]:
-        code, at = start.code, ((start + group) * self.width + first) * GROUP + SCALES_BYTES
-        for line in range(0, columns.stop * GROUP, LINE):
-            (code.arrays["upcoming"] + at + line).prefetch()
-        codes = code.arrays["right"] + at
-        return {column: codes.vector(column * GROUP, GROUP * code.lanes) for column in columns}
+    def groups(self, word: Value, stride: int, columns: range) -> Right:
+        """From that word of its codes on, where each group is `stride` words after the last."""
+        own, upcoming = (a + (word * GROUP + SCALES_BYTES) for a in (self._own, self._upcoming))
 
-    @abstractmethod
-    def _sum(self, tile: ByteTile, left: list[LeftRow], right: _Right) -> None: ...
+        def right(group: int) -> dict[int, Value]:
+            at = group * stride * GROUP
+            for line in range(0, columns.stop * GROUP, LINE):
+                (upcoming + (at + line)).prefetch()
+            return {n: own.vector(at + n * GROUP, GROUP * word.code.lanes) for n in columns}
 
-    @abstractmethod
-    def _result(self, total: Value, scale: Value, column: Value, out: Array) -> Value: ...
+        return right
+
+
+def _tiles(code: Code, width: int) -> Iterator[tuple[list[Value], Value, range]]:
+    """Writes the caller's code for each size of tile: its rows, first column and columns."""
+    rows, most = code.integers["rows"], code.target.tile_rows
+    with code.loop(0, rows, most) as row:
+        for count in code.for_each_count((rows - row).minimum(most), most):
+            columns = tile_columns(code.target, count, width)
+            with code.loop(0, width, columns.stop) as first:
+                yield [row + index for index in range(count)], first, columns
 
 
 class KeyProduct(_ByteMatmul):
     """out = queries @ keys, with the keys as weights."""
 
-    def _sum(self, tile: ByteTile, left: list[LeftRow], right: _Right) -> None:
-        code = left[0].codes.code
-        products = code.target.products(KEYS)
-        with code.loop(0, self.depth // BLOCK) as block:
+    def emit(self, code: Code) -> None:
+        with code.loop(code.integers["first_page"], code.integers["end_page"]) as number:
+            page = _Page(number)
+            page.prefetch_scales()
+            out = Rows(code.arrays["out"] + number * PAGE_TOKENS, self.out_stride)
+            queries = Rows(code.arrays["left"], LeftRow.size(self.dim))
+            for rows, first, columns in _tiles(code, PAGE_TOKENS):
+                left = [LeftRow(queries[row], self.dim) for row in rows]
+                totals = self._sums(left, page, first, columns)
+                scales = {at: page.scales.vector(first + at) for at in columns}
+                for index, row in enumerate(rows):
+                    scale = left[index].scale[0]
+                    for at in columns:
+                        floats = totals[index, at].cast("sitofp", F32)
+                        out[row][first + at] = floats * scale * scales[at]
+
+    def _sums(
+        self, left: list[LeftRow], page: _Page, first: Value, columns: range
+    ) -> dict[Place, Value]:
+        code = first.code
+        tile, products = byte_tile(code, len(left), columns), code.target.products(KEYS)
+        with code.loop(0, self.dim // BLOCK) as block:
             starts = [row.starts[block].broadcast(code.lanes) for row in left]
             tile.add(
                 [row.codes.of(I32) + block * GROUPS for row in left],
-                partial(right, block * GROUPS),
+                page.groups(block * (GROUPS * PAGE_TOKENS) + first, PAGE_TOKENS, columns),
                 range(GROUPS),
                 lambda row, total: products.continued(total, starts[row]),
             )
-
-    def _result(self, total: Value, scale: Value, column: Value, out: Array) -> Value:
-        return total * scale * total.code.arrays["right"].of(F32).vector(column)
+        return tile.totals()
 
 
+@dataclass(frozen=True)
 class ValueProduct(_ByteMatmul):
-    """out += weights @ values. The weights are positive, and have the values' scales in them."""
+    """out = weights @ values. The weights are positive, and have the values' scales in them."""
 
-    def _sum(self, tile: ByteTile, left: list[LeftRow], right: _Right) -> None:
-        code, runs = left[0].codes.code, self.depth // GROUP // VALUE_RUN
+    places: int
+    left_stride: int
+
+    def emit(self, code: Code) -> None:
+        weights = Rows(code.arrays["left"], self.left_stride)
+        with code.loop(code.integers["first_page"], code.integers["end_page"]) as number:
+            _Page(number).prefetch_scales()
+        with code.loop(0, self.dim, _panel(self.dim)) as panel:
+            out = Rows(code.arrays["out"] + panel, self.out_stride)
+            for rows, first, columns in _tiles(code, _panel(self.dim)):
+                left = [LeftRow(weights[row], self.places) for row in rows]
+                totals = self._sums(left, panel * (PAGE_TOKENS // GROUP) + first, columns)
+                for index, row in enumerate(rows):
+                    scale = left[index].scale[0]
+                    for at in columns:
+                        out[row][first + at] = totals[index, at].cast("sitofp", F32) * scale
+
+    def _sums(self, left: list[LeftRow], word: Value, columns: range) -> dict[Place, Value]:
+        code, groups, panel = word.code, PAGE_TOKENS // GROUP, _panel(self.dim)
+        tile, runs = byte_tile(code, len(left), columns), groups // VALUE_RUN
         step, spread = (1, runs) if code.target.largest_word else (VALUE_RUN, 1)
-        with code.loop(0, runs * step, step) as start:
-            tile.add(
-                [row.codes.of(I32) + start for row in left],
-                partial(right, start),
-                range(0, VALUE_RUN * spread, spread),
-                lambda _, total: code.target.dot(total, VALUE_RUN),
-                weights_are_left=True,
-            )
-
-    def _result(self, total: Value, scale: Value, column: Value, out: Array) -> Value:
-        return fma(total, scale, out.vector())
+        with code.loop(code.integers["first_page"], code.integers["end_page"]) as number:
+            page = _Page(number)
+            with code.loop(0, runs * step, step) as start:
+                tile.add(
+                    [row.codes.of(I32) + (number * groups + start) for row in left],
+                    page.groups(word + start * panel, panel, columns),
+                    range(0, VALUE_RUN * spread, spread),
+                    lambda _, total: code.target.dot(total, VALUE_RUN),
+                    weights_are_left=True,
+                )
+        return tile.totals()

@@ -80,7 +80,9 @@ class Products:
 
     def continued(self, earlier: Value, start: Value) -> Dot:
         """For one more block under the same scales."""
-        return _Added(earlier, self.dot(start))
+        if self.target.largest_word:
+            return _Added(earlier, self.dot(start))
+        return self.dot(earlier + start)  # In the same registers.
 
 
 class SignedProducts(Products):

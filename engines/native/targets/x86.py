@@ -158,7 +158,7 @@ class Vnni(_X86):
         return (NarrowInputs if is_narrow else Products)(self, weights)
 
 
-_WIDE = Schedule(6, 3, 8, token_cost=0.1, stored_rows=12)
+_WIDE = Schedule(6, 6, 8, token_cost=0.1, stored_rows=12)
 _XEON = replace(_WIDE, read_streams=4)
 _ZEN_5 = replace(_WIDE, product_rows=8, stored_rows=16)
 
@@ -169,6 +169,6 @@ TARGETS: tuple[Target, ...] = (
     Vnni("AVX-512 VNNI, Zen 5", _CPU, _OF_ZEN_5, 16, _ZEN_5, Winograd()),
     Vnni("AVX-512 VNNI", _CPU, _VNNI, 16, _WIDE),
     Vnni("AVX-VNNI", _CPU, (*_AVX2, "avxvnni"), 8, Schedule(3, 1, 3, token_cost=0.1)),
-    Avx("AVX-512", _CPU, _AVX512, 16, replace(_WIDE, token_cost=0.15)),
+    Avx("AVX-512", _CPU, _AVX512, 16, replace(_WIDE, wide_rows=3, token_cost=0.15)),
     Avx("AVX2", _CPU, _AVX2, 8, Schedule(4, 2, 2, token_cost=0.15, float_vectors=(4, 2))),
 )

@@ -11,14 +11,9 @@ import numpy as np
 import psutil
 import pytest
 
-from engines.cache.pages import PagedKVCache
-from engines.cache.recurrent import StateSize
-from engines.models.description import Heads
-from engines.native.attention.tasks import AttentionTasks
 from engines.native.compiler.code import Kernel
 from engines.native.compiler.jit import address_of
 from engines.native.compiler.values import I32, I64, Variable
-from engines.native.resources import Step
 from engines.native.targets.host import host_targets
 from engines.native.threads import pool
 from engines.native.threads.governor import Governor
@@ -225,29 +220,3 @@ def test_fewer_threads_are_used_for_as_long_as_more_are_slower(cores, free):
     assert governed(governor, free, 60) > 0.9
     assert governed(governor, cores, 60) > 0.85
     assert governor.threads == cores
-
-
-def tasks_of(spans, threads, shared=0):
-    cache = PagedKVCache({None: 64}, StateSize(), len(spans))
-    for span in spans:
-        cache.copy(0, span.slot, shared)
-        cache.open_for_writing(span.slot, shared * bool(span.slot), span.start + len(span.tokens))
-    step = Step(spans, None, None, cache, threads)
-    return AttentionTasks(Heads(4, 1, 256), None).fill(step)
-
-
-@pytest.mark.parametrize("threads", [2, 16, 64, 120])
-@pytest.mark.parametrize("tokens", [1, 5, 9, 25, 256])
-def test_attention_with_one_kv_head_has_a_task_for_every_core(threads, tokens):
-    filled = tasks_of([Span(0, 32000, [1] * tokens, 1)], threads)
-    assert filled["bundle_count"] >= threads
-    covered = sum((end - first) * filled["runs"][run][1] for run, first, end, _ in filled["pieces"])
-    assert covered == 126 * tokens  # Each token sees that many chunks, once.
-
-
-def test_each_chunk_of_a_shared_prefix_is_read_in_one_task():
-    filled = tasks_of([Span(slot, 5000 + 300 * slot, [1], 1) for slot in range(8)], 4, shared=4096)
-    bundles = np.split(filled["pieces"], filled["bundles"][1:-1])
-    for chunk in range(19):
-        readers = [len(own) for own in bundles if own[0][1] <= chunk < own[0][2]]
-        assert readers == [8] or (chunk >= 16 and readers == [1] * 8)

@@ -1,0 +1,180 @@
+"""Attention's queries, keys and values: project, normalise, rotate, balance and round."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from engines.errors import UnsupportedModelError
+from engines.models import description
+from engines.native.arrangement import Arrangement, HeadOrder
+from engines.native.attention.format import PageFormat
+from engines.native.attention.halves import HalfPages
+from engines.native.attention.quantized import BytePages
+from engines.native.compiler.code import Code, Kernel
+from engines.native.compiler.math import LOG2_E
+from engines.native.compiler.values import F32, I8, Array, Operand, Value
+from engines.native.formats.format import BLOCK, padded
+from engines.native.ops.linear import Inputs, Linear, Output
+from engines.native.ops.norms import RMSNorm, build_norm, normalise
+from engines.native.ops.rotary import Rotary
+from engines.native.resources import Filled, Projections, Resources, Step, Table
+from engines.native.stage import Frame
+from engines.native.tensors import CacheFactors
+
+
+@dataclass(frozen=True)
+class _QueryGains(Table):
+    FIELDS = {"gains": F32}
+
+    growth: description.QueryGrowth
+
+    def fill(self, step: Step) -> Filled:
+        gains = 1 + self.growth.rate * np.log1p(step.positions // self.growth.interval)
+        return {"gains": gains.astype(np.float32)}
+
+
+@dataclass(frozen=True)
+class _Write(Kernel):
+    """A head's floats times their factors. It is slow to compile, so all stages share it."""
+
+    PARAMETERS = {"out": I8, "place": None, "floats": F32, "factors": F32}
+
+    page_format: PageFormat
+    kind: Literal["queries", "keys", "values"]
+
+    def emit(self, code: Code) -> None:
+        out, floats = code.arrays["out"], code.stack(F32, self.page_format.dim)
+        with code.loop(0, self.page_format.dim, code.lanes) as at:
+            floats[at] = code.arrays["floats"].vector(at) * code.arrays["factors"].vector(at)
+        match self.kind:
+            case "queries":
+                self.page_format.write_query(out.of(F32), floats)
+            case "keys":
+                self.page_format.write_key(out, code.integers["place"], floats)
+            case "values":
+                self.page_format.write_value(out, code.integers["place"], floats)
+
+
+class QKV:
+    def __init__(self, attention: description.Attention, resources: Resources) -> None:
+        self._attention, heads = attention, attention.heads
+        if heads.dim % (4 if attention.sees_ahead == "its text" else BLOCK):
+            raise UnsupportedModelError.feature(f"head_dim {heads.dim} (no multiple of {BLOCK})")
+        self.order = order = HeadOrder.of(heads.dim, attention.rope)
+        self._rotary = Rotary(attention.rope, resources, heads.dim)
+        self.heads = heads = replace(heads, dim=padded(heads.dim))
+        queries, keys = heads.count * heads.dim, heads.kv_count * heads.dim
+        sizes = {"q": queries, "g": queries, "k": keys, "v": keys}
+        parts = attention.projects.replace("q", "qg" if attention.is_gated else "q")
+        self._linear = Linear(
+            attention.qkv,
+            resources,
+            resources.width,
+            tuple(map(sizes.__getitem__, parts)),
+            arrangement=Arrangement(outputs=order) if order else None,
+        )
+        self._starts = dict(zip(parts, self._linear.starts, strict=True))
+        if attention.projects == "qk":
+            self._starts["v"] = self._linear.outputs
+        self.has_keys = "k" in self._starts
+        self._projected = resources.scratch(sum(sizes[part] for part in self._starts))
+        qk_norm = attention.qk_norm
+        # The values' first, since they may be made of the keys as those were projected.
+        norms = {
+            "v": attention.value_norm,
+            "q": qk_norm.query if qk_norm else None,
+            "k": qk_norm.key if qk_norm else None,
+        }
+        self._is_across = is_across = bool(qk_norm and qk_norm.across_heads)
+        self._norms = {
+            part: (
+                RMSNorm(norm, resources, order.dim, order)
+                if order and isinstance(norm, description.RMSNorm)
+                else build_norm(norm, resources, sizes[part] if is_across else heads.dim),
+                sizes[part],
+            )
+            for part, norm in norms.items()
+            if part in self._starts and (norm or part not in parts)
+        }
+        growth = attention.query_growth
+        self._gains = resources.table(_QueryGains(growth)) if growth else None
+        self._factors = resources.tensor(CacheFactors(keys))
+        made_by, pairs = len(resources.inputs), self._rotary.pairs
+        resources.projections = Projections(
+            self._projected, self._starts, heads, pairs, self._factors, made_by
+        )
+        is_bytes = resources.precision.cache == "q8"
+        self.page_format = BytePages(heads.dim) if is_bytes else HalfPages(heads.dim)
+
+    def project(self, frame: Frame, inputs: Inputs) -> None:
+        self._linear.emit(frame, frame.tokens, inputs, Output(frame.scratch(self._projected)))
+        if self._is_across:
+            self._normalise_rows(frame)
+
+    def leave_normalised(self, frame: Frame) -> None:
+        """As a calibration reads them. Otherwise each head is normalised only on its way."""
+        if self._norms and not self._is_across:
+            self._normalise_rows(frame)
+
+    def write_query(self, frame: Frame, row: Value, head: Value, out: Array) -> None:
+        query = self._rotated(frame, row, "q", head, self._query_gain(frame, row))
+        kv_head = head // (self.heads.count // self.heads.kv_count)
+        factors, kernel = self.factors(frame, "queries", kv_head), self._kernel("queries")
+        frame.code.call(kernel, out=out, place=0, floats=query, factors=factors)
+
+    def write_key_and_value(
+        self, frame: Frame, row: Value, head: Value, keys: Value, place: Value
+    ) -> None:
+        """`keys` is the address of the head's in a page."""
+        frame.code.call(
+            self._kernel("keys"), out=keys, place=place,
+            floats=self._rotated(frame, row, "k", head, 1),
+            factors=self.factors(frame, "keys", head),
+        )  # fmt: skip
+        frame.code.call(
+            self._kernel("values"), out=keys + self.page_format.part_bytes, place=place,
+            floats=self._normalised(frame, row, "v", head),
+            factors=self.factors(frame, "values", head),
+        )  # fmt: skip
+
+    def gate(self, frame: Frame, row: Value, head: Value) -> Array:
+        return self._part(frame, row, "g") + head * self.heads.dim
+
+    def factors(self, frame: Frame, name: str, kv_head: Value) -> Array:
+        row = CacheFactors.ROWS.index(name) * self._factors.count
+        return frame.weights(self._factors).of(F32) + (kv_head * self.heads.dim + row)
+
+    def _kernel(self, kind: Literal["queries", "keys", "values"]) -> _Write:
+        return _Write(self.page_format, kind)
+
+    def _part(self, frame: Frame, row: Value, part: str) -> Array:
+        return frame.scratch(self._projected)[row] + self._starts[part]
+
+    def _source(self, frame: Frame, row: Value, part: str) -> Array:
+        return self._part(frame, row, part if part in self._attention.projects else "k")
+
+    def _normalise_rows(self, frame: Frame) -> None:
+        with frame.each_row(frame.tokens) as row:
+            for part, (norm, size) in self._norms.items():
+                source, out = self._source(frame, row, part), self._part(frame, row, part)
+                with frame.code.loop(0, size, norm.size) as start:
+                    normalise(frame, norm, source + start, out + start)
+
+    def _normalised(self, frame: Frame, row: Value, part: str, head: Value) -> Array:
+        start = head * self.heads.dim
+        if self._is_across or part not in self._norms:
+            return self._part(frame, row, part) + start
+        out, (norm, _) = frame.code.stack(F32, self.heads.dim), self._norms[part]
+        normalise(frame, norm, self._source(frame, row, part) + start, out)
+        return out
+
+    def _rotated(self, frame: Frame, row: Value, part: str, head: Value, gain: Operand) -> Array:
+        out = frame.code.stack(F32, self.heads.dim)
+        self._rotary.emit(frame, row, self._normalised(frame, row, part, head), out, gain)
+        return out
+
+    def _query_gain(self, frame: Frame, row: Value) -> Operand:
+        scale = self._attention.scale
+        gain: float = LOG2_E * (self._attention.heads.dim**-0.5 if scale is None else scale)
+        return frame.table(self._gains).arrays["gains"][row] * gain if self._gains else gain
