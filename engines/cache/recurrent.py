@@ -1,6 +1,5 @@
 """A running sequence's recurrent state. Unlike keys and values, it cannot be cut back."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from engines.system.buffers import mapped
@@ -24,8 +23,7 @@ class StateSize(NamedTuple):
         return 2 * self.state
 
 
-@dataclass(frozen=True)
-class StateSpan:
+class StateSpan(NamedTuple):
     """What one step does with a state."""
 
     live: int
@@ -45,6 +43,7 @@ class LiveState:
 
     def __init__(self, size: StateSize) -> None:
         self._state, self._log = mapped(4 * size.state, is_huge=True), mapped(4 * size.log)
+        self._addresses = self._state.ctypes.data, self._log.ctypes.data
         self._reach = range(0)
 
     def reaches(self, position: int) -> bool:
@@ -57,5 +56,5 @@ class LiveState:
         """`snapshot` is the address of the one at `start`, for when the log does not reach it."""
         position, snapshot = (self._reach.start, 0) if self.reaches(start) else (start, snapshot)
         self._reach = range(end - drafted, end + 1)
-        addresses = self._state.ctypes.data, self._log.ctypes.data, snapshot
-        return StateSpan(*addresses, position, start - position, end - drafted - position)
+        certain = end - drafted - position
+        return StateSpan(*self._addresses, snapshot, position, start - position, certain)

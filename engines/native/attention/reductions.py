@@ -27,7 +27,7 @@ def reduce_rows(rows: Rows, count: Value, combine: Combine) -> Array:
         while half := half // 2:
             lanes = range(vectors[0].lanes * min(2, len(vectors)))
             low, high = ([n for n in lanes if n & half == bit] for bit in (0, half))
-            pairs = zip(vectors[::2], vectors[1::2] or [None], strict=True)
+            pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
             vectors = [combine(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
         out[first] = vectors[0]
     return out

@@ -22,7 +22,7 @@ from engines.native.attention.attend import PartialSoftmax
 from engines.native.attention.format import BLOCK_ROWS, CHUNK_PAGES, CHUNK_TOKENS
 from engines.native.compiler.code import Record
 from engines.native.compiler.values import F32, I64, Array, Value, Variable
-from engines.native.resources import Filled, Step, Table
+from engines.native.resources import COUNTERS, Filled, Step, Table
 from engines.system.buffers import aligned
 from engines.types import PAGE_TOKENS, Span
 
@@ -93,7 +93,7 @@ class Piece(NamedTuple):
 class AttentionTasks(Table):
     FIELDS = {
         "part_count": None, "parts": I64, "pages": I64, "partials_a_head": None, "partials": F32,
-        "segments": None, "tasks": None, "unmerged_tokens": None, "finished": I64,
+        "segments": None, "tasks": None, "unmerged_tokens": None,
     }  # fmt: skip
 
     heads: Heads
@@ -122,7 +122,7 @@ class AttentionTasks(Table):
         short_piece = min(max(1, sum(prefixes.values()) // wanted), _MOST_CHUNKS_IN_A_PIECE)
         records, partial, segments, tasks, unmerged = list[int](), 0, 0, 0, 0
         for part in parts:
-            _, position, tokens, _, _, first, end, span_tokens = part
+            row, position, tokens, _, _, first, end, span_tokens = part
             partials = tokens * group * (end - first)
             size = 4 * floats * heads.kv_count * partials
             is_short = tokens <= _MOST_TOKENS_IN_PIECES and size <= _MOST_PARTIAL_BYTES
@@ -130,7 +130,8 @@ class AttentionTasks(Table):
             pieces = (end - 1) // piece - first // piece + 1
             runs = wanted * tokens * (end - first) / (work * pieces)
             length = self._run_tokens(tokens, runs) if tokens > 1 else 1
-            merges = pieces == 1 or (tokens * group <= _FEW_ROWS and end - first <= _FEW_CHUNKS)
+            is_small = tokens * group <= _FEW_ROWS and end - first <= _FEW_CHUNKS
+            merges = pieces == 1 or (is_small and (row + tokens) * heads.kv_count <= COUNTERS)
             stores = merges and tokens == span_tokens <= length
             stores = stores and (pieces == 1 or work * heads.kv_count <= step.threads)
             records += part
@@ -149,7 +150,6 @@ class AttentionTasks(Table):
             "segments": segments,
             "tasks": tasks,
             "unmerged_tokens": unmerged,
-            "finished": partial and np.zeros((parts[-1][0] + tokens) * heads.kv_count, np.int64),
         }
 
     def _listed(self, step: Step) -> "tuple[list[tuple[int, ...]], array[int]]":
@@ -192,7 +192,7 @@ class Parts:
     """A kernel's view of `AttentionTasks`."""
 
     def __init__(self, table: Record, kv_heads: int) -> None:
-        self._kv_heads, self._finished = kv_heads, table.arrays["finished"]
+        self._kv_heads = kv_heads
         self._count, self._records = table.integers["part_count"], table.arrays["parts"]
         self._pages = table.arrays["pages"]
 
@@ -231,17 +231,6 @@ class Parts:
                 with code.when(goes_on.value > 0):
                     run = Run(part, first, (part.tokens - first).minimum(part.run_tokens))
                     yield Piece(run, kv_head, *_chunks(part, piece))
-
-    def finishes(self, piece: Piece) -> Value:
-        """Whether this one, which is done, is the last of its run and has to give the results."""
-        code, part = piece.kv_head.code, piece.run.part
-        finished = Variable(code.value(1))
-        with code.when((part.pieces > 1) & (part.is_merged_in_pieces > 0)):
-            count = self._finished + (piece.run.row * self._kv_heads + piece.kv_head)
-            finished.value = (
-                count.atomic("add", 0, 1) % part.pieces + 1
-            )  # It counts for all layers.
-        return finished.value.equals(part.pieces)
 
     def _shared_page(self, part: Part, piece: Value) -> Value:
         """The address of the last page of the piece's first chunk, or 0 if it can share none."""

@@ -139,7 +139,10 @@ class Attention:
             partials=is_whole.select(merged.first.address, own.address),
             stride=is_whole.select(code.value(0), stride),
         )
-        with code.when(self._parts(frame).finishes(piece)):
+        with (
+            code.when(part.is_merged_in_pieces > 0),
+            frame.if_last(run.row * self._kv_heads + kv_head, 1, part.pieces),
+        ):
             with code.when(part.pieces > 1):
                 self._merge(frame, run, kv_head, 0, rows, merged.first)
             with code.loop(0, rows, self._written_heads) as row:

@@ -6,7 +6,8 @@ from engines.native.compiler.values import F32, Value, Vectors
 from engines.native.ops.convolution import Convolution
 from engines.native.ops.linear import Inputs, Linear, Output
 from engines.native.ops.norms import build_norm
-from engines.native.ops.scan import Decay, Scan, Token
+from engines.native.ops.recurrence import columns_from
+from engines.native.ops.scan import Decay, Scan, Starts
 from engines.native.resources import Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Vector
@@ -20,42 +21,39 @@ class Mamba2:
         parts = (values, values, keys, keys, heads.count)
         self._input = Linear(mamba.input, resources, resources.width, parts)
         self._projected = resources.scratch(self._input.outputs)
-        self._convolution = Convolution(mamba.convolution, resources, values + 2 * keys)
-        self._convolved, self._results = map(resources.scratch, (values + 2 * keys, values))
+        self._convolution = Convolution(
+            mamba.convolution, resources, values + 2 * keys, part=heads.key_dim
+        )
         self._decay = Decay(mamba.log_decay, mamba.step_bias, resources, heads.count)
-        self._decays = resources.scratch(heads.count)
+        self._gated = resources.scratch(values)
         self._skip = resources.tensor(Vector(mamba.skip, (heads.count,)))
         self._norm = build_norm(mamba.norm, resources, values)
         self._output = Linear(mamba.output, resources, values, (resources.width,))
 
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
         code, heads = frame.code, self._heads
-        projected, convolved, results = map(
-            frame.scratch, (self._projected, self._convolved, self._results)
-        )
+        projected, gated = map(frame.scratch, (self._projected, self._gated))
         _, values, keys, queries, steps = self._input.starts
 
-        def token_at(row: Value) -> Token:
-            mixed, decays = convolved[row] + -values, frame.scratch(self._decays)[row]
-            return Token(
-                mixed + queries, mixed + keys, convolved[row], decays, projected[row] + steps
-            )
+        def decay(row: Value) -> None:
+            with code.loop(0, heads.count, code.lanes) as head:
+                factors = self._decay.with_step(frame, projected[row].vector(head + steps), head)
+                self._scan.set_factors(frame, row, head, *factors)
 
-        def gated(row: Value) -> Vectors:
-            with code.loop(0, results.stride, code.lanes) as at:
+        def normalised(row: Value) -> Vectors:
+            with code.loop(0, gated.stride, code.lanes) as at:
                 skip = frame.weights(self._skip).of(F32)[at // heads.value_dim]
-                result = fma(convolved[row].vector(at), skip, results[row].vector(at))
-                results[row][at] = result * silu(projected[row].vector(at))
-            return self._norm.of(frame, results[row])
+                value, result = (
+                    own.rows(frame, at)[row].vector()
+                    for own in (self._convolution.results, self._scan.results)
+                )
+                gated[row][at] = fma(value, skip, result) * silu(projected[row].vector(at))
+            return self._norm.of(frame, gated[row])
 
         self._input.emit(frame, frame.tokens, inputs, Output(projected))
-        self._convolution.emit(frame, lambda row: (projected[row] + values).vector, convolved, silu)
-        with frame.each_row(frame.tokens) as row, code.loop(0, heads.count) as head:
-            token = token_at(row)
-            token.decays[head], token.rates[head] = self._decay.with_step(
-                frame, token.rates[head], head
-            )
-        self._scan.emit(frame, token_at, results)
+        self._convolution.emit(frame, [columns_from(projected, values)], silu, for_row=decay)
+        starts = Starts(queries - values, keys - values, 0)
+        self._scan.emit(frame, self._convolution.results, starts)
         with frame.each_row(frame.tokens) as row:
-            self._output.input_row(frame, row).write(0, results.stride, gated(row))
+            self._output.input_row(frame, row).write(0, gated.stride, normalised(row))
         self._output.multiply(frame, frame.tokens, out)

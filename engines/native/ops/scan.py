@@ -3,34 +3,39 @@
 state = decay * state + outer(key, rate * value), and its result is query @ state.
 
 Under the delta rule, what the decayed state already holds for the key is first taken off the value.
+
+The matrix is stored as a scale times its entries, so a decay changes one number. One pass over the
+entries adds a token, and multiplies them by its query and by the next token's key.
 """
 
-from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 from engines.errors import UnsupportedModelError
 from engines.models.description import StateHeads
-from engines.native.compiler.math import copy, exp, fma, softplus
+from engines.native.compiler.math import exp, fma, softplus
 from engines.native.compiler.values import F32, Array, Rows, Value, Variable
-from engines.native.formats.format import BLOCK
-from engines.native.ops.recurrence import Recurrence
+from engines.native.formats.format import BLOCK, padded
+from engines.native.ops.recurrence import LINE_FLOATS, Recurrence, Stretch, Strips, columns_from
 from engines.native.resources import Resources
 from engines.native.stage import Frame
 from engines.native.tensors import Vector
 
 _COLUMNS = BLOCK  # Of one part, whose state then stays in the first-level cache.
-_SCALARS = 16  # Room for the decay and the rate, in a whole vector.
-_CHAINS = 2  # Sums that the CPU can work on at once.
+_SUMS_IN_FLIGHT = 4  # Of each product.
+_LEAST_SCALE = 2.0**-60  # Entries grow as it shrinks. Any decay leaves it a normal float.
+_FLOATS_AHEAD = 1024  # How far to prefetch a state.
+
+Columns = dict[int, Value]
+"""A part's vectors, by their offsets."""
 
 
-class Token(NamedTuple):
-    """Where a row has these for all heads."""
+class Starts(NamedTuple):
+    """Where these begin among the channels."""
 
-    queries: Array
-    keys: Array
-    values: Array
-    decays: Array
-    rates: Array
+    queries: int
+    keys: int
+    values: int
 
 
 class Decay:
@@ -42,67 +47,131 @@ class Decay:
         ]
 
     def with_step(self, frame: Frame, said: Value, head: Value) -> tuple[Value, Value]:
-        log_decay, bias = (frame.weights(tensor).of(F32)[head] for tensor in self._tensors)
+        """For a vector of heads from that one on."""
+        log_decay, bias = (frame.weights(tensor).of(F32).vector(head) for tensor in self._tensors)
         step = softplus(said + bias)
         return exp(exp(log_decay) * step * -1), step
 
 
 class Scan:
     def __init__(self, heads: StateHeads, resources: Resources, *, has_delta_rule: bool) -> None:
-        if heads.key_dim % BLOCK or heads.value_dim % BLOCK or heads.count % heads.key_count:
+        values = heads.count * heads.value_dim
+        is_even = heads.count % heads.key_count == values % heads.key_dim == 0
+        if heads.key_dim % BLOCK or heads.value_dim % BLOCK or not is_even:
             feature = f"a recurrent state of {heads.key_dim} by {heads.value_dim}"
             raise UnsupportedModelError.feature(f"{feature} for {heads.count} heads")
         self._heads, self._has_delta_rule = heads, has_delta_rule
-        self._logged = _COLUMNS + _SCALARS + heads.key_dim
-        parts = heads.count * heads.value_dim // _COLUMNS
-        self._recurrence = Recurrence(resources, parts, heads.key_dim * _COLUMNS, self._logged)
+        self._entries = heads.key_dim * _COLUMNS
+        parts, inputs = values // _COLUMNS, (heads.key_dim, _COLUMNS, 1, 1)
+        self._recurrence = Recurrence(resources, parts, self._entries + LINE_FLOATS, inputs)
+        self._decays, self._rates = (resources.scratch(padded(heads.count)) for _ in range(2))
+        self.results = Strips(resources, parts * _COLUMNS, _COLUMNS)
 
-    def emit(self, frame: Frame, token_at: Callable[[Value], Token], out: Rows) -> None:
-        code, heads = frame.code, self._heads
-        value, result = code.stack(F32, self._logged + heads.key_dim), code.stack(F32, _COLUMNS)
-        scalars = value + _COLUMNS
-        key, query = scalars + _SCALARS, value + self._logged
+    def set_factors(
+        self, frame: Frame, row: Value, head: Value, decays: Value, rates: Value
+    ) -> None:
+        """Of a token, for a vector of heads from that one on. An earlier phase must do so."""
+        frame.scratch(self._decays)[row][head], frame.scratch(self._rates)[row][head] = (
+            decays,
+            rates,
+        )
 
-        def gather(part: Value, row: Value) -> None:
-            token, head = token_at(row), part * _COLUMNS // heads.value_dim
-            sharers = heads.count // heads.key_count
-            shared = (head % heads.key_count if heads.is_tiled else head // sharers) * heads.key_dim
-            copy(value, token.values + part * _COLUMNS, _COLUMNS)
-            copy(key, token.keys + shared, heads.key_dim)
-            copy(query, token.queries + shared, heads.key_dim)
-            scalars[0], scalars[1] = token.decays[head], token.rates[head]
+    def emit(self, frame: Frame, channels: Strips, starts: Starts) -> None:
+        """A key's or a query's `channels` are one strip."""
+        heads = self._heads
 
-        def advance(_part: Value, state: Array) -> None:
-            rows, decay, rate = Rows(state, _COLUMNS), scalars[0], scalars[1]
-            news = {at: value.vector(at) for at in range(0, _COLUMNS, code.lanes)}
-            if self._has_delta_rule:
-                known = self._product(key, lambda index, at: rows[index].vector(at))
-                news = {at: new - known[at] * decay for at, new in news.items()}
-            news = {at: new * rate for at, new in news.items()}
+        def shared(start: int, part: Value) -> Rows:
+            head, sharers = part * _COLUMNS // heads.value_dim, heads.count // heads.key_count
+            key_head = head % heads.key_count if heads.is_tiled else head // sharers
+            return channels.rows(frame, key_head * heads.key_dim + start)
 
-            def updated(index: Value, at: int) -> Value:
-                rows[index][at] = entry = fma(news[at], key[index], rows[index].vector(at) * decay)
-                return entry
+        def inputs_of(part: Value) -> list[Rows]:
+            head = part * _COLUMNS // heads.value_dim
+            factors = (
+                columns_from(frame.scratch(own), head) for own in (self._decays, self._rates)
+            )
+            values = channels.rows(frame, part * _COLUMNS + starts.values)
+            return [shared(starts.keys, part), values, *factors]
 
-            for at, total in self._product(query, updated).items():
-                result[at] = total
+        def advance(stretch: Stretch) -> None:
+            out = self.results.rows(frame, stretch.part * _COLUMNS)
+            self._advance(stretch, shared(starts.queries, stretch.part), out)
 
-        def scatter(part: Value, row: Value) -> None:
-            copy(out[row] + part * _COLUMNS, result, _COLUMNS)
+        self._recurrence.emit(frame, inputs_of, advance)
 
-        self._recurrence.emit(frame, value, gather, advance, scatter)
-
-    def _product(self, factors: Array, entry: Callable[[Value, int], Value]) -> dict[int, Value]:
-        """factors @ a matrix, by the offset of each vector of columns."""
-        code = factors.code
-        columns = range(0, _COLUMNS, code.lanes)
-        sums = {at: [Variable(code.floats(0)) for _ in range(_CHAINS)] for at in columns}
-        with code.loop(0, self._heads.key_dim, 2 * _CHAINS) as first:
-            for index in range(2 * _CHAINS):
-                factor = factors[first + index]
+    def _advance(self, stretch: Stretch, queries: Rows, out: Rows) -> None:
+        code, state, (keys, values, decays, rates) = (
+            stretch.part.code,
+            stretch.state,
+            stretch.inputs,
+        )
+        columns, scale = range(0, _COLUMNS, code.lanes), Variable(state[self._entries])
+        known: dict[int, Variable] = {}
+        if self._has_delta_rule:
+            [first] = self._pass(state, [keys.first], None)
+            known = {at: Variable(first[at]) for at in columns}
+        with code.loop(0, stretch.tokens) as token:
+            scale.value *= decays.at(token)[0]
+            news = {at: values.at(token).vector(at) for at in columns}
+            for at, own in known.items():
+                news[at] = fma(own.value, scale.value * -1, news[at])
+            with code.when(scale.value < _LEAST_SCALE):
+                self._apply(state, scale)
+            rate, key = rates.at(token)[0] / scale.value, keys.at(token)
+            row = stretch.row + token
+            query = stretch.is_new.select(queries[row].address, key.address).pointer(F32)
+            following = [keys.at((token + 1).minimum(stretch.tokens - 1))] if known else []
+            for line in range(0, _COLUMNS, LINE_FLOATS):
+                (values.at(token + 2) + line).prefetch()
+            results, *next_known = self._pass(
+                state,
+                [query, *following],
+                (key, {at: new * rate for at, new in news.items()}),
+            )
+            for at, own in known.items():
+                own.value = next_known[0][at]
+            with code.when(stretch.is_new):
                 for at in columns:
-                    total = sums[at][index % _CHAINS]
-                    total.value = fma(entry(first + index, at), factor, total.value)
-        return {
-            at: sum((s.value for s in chains[1:]), chains[0].value) for at, chains in sums.items()
-        }
+                    out[row][at] = results[at] * scale.value
+        with code.when(stretch.ends_page):  # Rounding would spoil a scale.
+            self._apply(state, scale)
+        state[self._entries] = scale.value
+
+    def _apply(self, state: Array, scale: Variable) -> None:
+        code = state.code
+        with code.loop(0, self._entries, 4 * code.lanes) as at:
+            state[at] = state.vector(at, 4 * code.lanes) * scale.value
+        scale.value = code.constant(1, F32)
+
+    def _pass(
+        self,
+        state: Array,
+        factors: list[Array],
+        added: tuple[Array, Columns] | None,
+    ) -> list[Columns]:
+        """Adds any outer product to the entries, and multiplies them by each of the `factors`."""
+        code, rows = state.code, Rows(state, _COLUMNS)
+        columns = range(0, _COLUMNS, code.lanes)
+        chains, unrolled = max(1, _SUMS_IN_FLIGHT // len(columns)), code.lanes // 2
+        sums = [
+            {at: [Variable(code.floats(0)) for _ in range(chains)] for at in columns}
+            for _ in factors
+        ]
+        with code.loop(0, self._heads.key_dim, unrolled) as first:
+            for index in range(unrolled):
+                row, numbers = rows[first + index], [own[first + index] for own in factors]
+                key = added[0][first + index] if added else None
+                if not added:  # It is the first to read the state.
+                    for line in range(0, _COLUMNS, LINE_FLOATS):
+                        (row + (line + _FLOATS_AHEAD)).prefetch()
+                for at in columns:
+                    entry = row.vector(at)
+                    if added and key is not None:
+                        row[at] = entry = fma(added[1][at], key, entry)
+                    for number, own in zip(numbers, sums, strict=True):
+                        total = own[at][index % chains]
+                        total.value = fma(entry, number, total.value)
+        return [
+            {at: reduce(Value.__add__, (total.value for total in own[at])) for at in columns}
+            for own in sums
+        ]

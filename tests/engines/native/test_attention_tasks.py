@@ -23,10 +23,8 @@ class ListPieces(Kernel):
     PARAMETERS = {"table": I64, "out": I64}
 
     def emit(self, code):
-        table, count = (
-            Record.at(code.arrays["table"], AttentionTasks.FIELDS),
-            Variable(code.value(0)),
-        )
+        table = Record.at(code.arrays["table"], AttentionTasks.FIELDS)
+        count = Variable(code.value(0))
         with code.loop(0, table.integers["tasks"]) as task, Parts(table, 1).pieces(task) as piece:
             for field in (task, piece.run.row, piece.run.tokens, *piece[2:]):
                 code.arrays["out"][count.value] = field
