@@ -54,8 +54,8 @@ def cache_layout(page_bytes: Mapping[int | None, int], state: StateSize) -> Cach
 class CacheBlock:
     """Its own mapping, which goes back to the system with the last page that holds it."""
 
-    def __init__(self, size: int, *, is_huge: bool = False) -> None:
-        self.bytes = mapped(size, is_filled_at_once=not is_huge, is_huge=is_huge)
+    def __init__(self, size: int, *, is_huge: bool = False, is_lazy: bool = False) -> None:
+        self.bytes = mapped(size, is_filled_at_once=not (is_huge or is_lazy), is_huge=is_huge)
         self.address: int = self.bytes.ctypes.data
         self.is_shared = False
         """From then on, nobody writes to it."""
@@ -151,12 +151,19 @@ class PagedKVCache(KVCache):
         is_within = pages_for(position) <= len(pages)
         return is_within and self._can_start(pages, position, self._states.get(slot))
 
-    def open_for_writing(self, slot: int, start: int, end: int, drafted: int = 0) -> None:
-        """Gives the slot blocks of its own for these positions, and drops those it has passed."""
+    def open_for_writing(
+        self, slot: int, start: int, end: int, drafted: int = 0, *, is_lazy: bool = False
+    ) -> None:
+        """Gives the slot blocks of its own for these positions, and drops those it has passed.
+
+        If `is_lazy`, whole pages get their memory as they are written: on all of a step's threads.
+        """
         self.trim(slot, start)
         pages = self.pages[slot]
         for _ in range(pages_for(end) - len(pages)):
             pages.append(self._next_pages.pop(slot, {}))
+        for page in pages[pages_for(start) : end // PAGE_TOKENS] if is_lazy else ():
+            page |= {w: CacheBlock(size, is_lazy=True) for w, size in self._page_bytes.items()}
         for page in pages[start // PAGE_TOKENS :]:
             page.pop(SNAPSHOT, None)
             for window in self._page_bytes:

@@ -39,7 +39,7 @@ class Steps:
         places: list[int] = []
         for span in batch:
             end = span.start + len(span.tokens)
-            self.cache.open_for_writing(span.slot, span.start, end, span.drafted)
+            self.cache.open_for_writing(span.slot, span.start, end, span.drafted, is_lazy=True)
             tokens += span.tokens
             places += range(span.start, end)
         images = self._images if any(span.views for span in batch) else None

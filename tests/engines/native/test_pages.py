@@ -34,6 +34,14 @@ def test_shared_pages_take_memory_once_and_until_the_last_slot_lets_go():
     assert cache.layout.bytes_for(10_000) == grown()
 
 
+def test_only_the_pages_that_a_step_fills_are_left_for_its_threads_to_touch():
+    cache, grown = PagedKVCache({None: 2**23}, StateSize(), 1), resident_growth()
+    cache.open_for_writing(0, 0, 10)
+    cache.open_for_writing(0, 10, 300, is_lazy=True)
+    assert all(cache.addresses(0, None))
+    assert grown() == 2 * 2**23
+
+
 def test_a_windows_memory_does_not_grow_with_the_text():
     cache, grown = PagedKVCache({1024: 4 * PAGE_BYTES}, StateSize(), 1), resident_growth()
     for start in range(0, 40_000, 250):
