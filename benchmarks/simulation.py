@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from engines.native.threads.tasks import BRANCHES
 
 TRANSFER = 100e-9
-"""Of a cache line between two cores. Published: 50 to 60 ns on one die, 80 to 110 between dies."""
+"""Of a cache line between two cores. CPUs of 64 cores take 46 to 115 ns."""
 LOCAL = 10e-9
 """An atomic operation on a line that the core still holds."""
 PHASE = 1e-6
