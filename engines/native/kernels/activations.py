@@ -3,7 +3,7 @@
 Rows go in tiles, and a tile span by span, so that a matmul reads them from start to end. A tile's
 span has each row's codes, then each row's scale, and then a sum for each part. That is an integer
 which takes the weights' zero point off their products or, for weights with offsets, the float that
-those multiply. Any corrections of the target's matrix unit come last.
+those multiply. Last come any corrections of the target's matrix unit, or the blocks' factors.
 """
 
 import math
@@ -19,6 +19,7 @@ from engines.native.compiler.values import F32, I8, I32, Array, Operand, Value, 
 from engines.native.formats import rotation
 from engines.native.formats.format import BLOCK, GROUP, GROUPS, Arithmetic, Count
 from engines.native.targets.target import LARGEST_INPUT, Target
+from engines.native.targets.unit import MatrixUnit
 
 _FLOATS_AT_ONCE = 256
 
@@ -35,8 +36,17 @@ class InputLayout:
 
     @cached_property
     def span(self) -> int:
-        """Sums in words cannot run on past a block."""
-        return BLOCK if self.target.largest_word else self.arithmetic.span
+        """Where sums are in words, each block needs a scale or a factor of its own."""
+        return BLOCK if self.target.largest_word and not self.has_factors else self.arithmetic.span
+
+    @cached_property
+    def has_factors(self) -> bool:
+        products = self.target.products(self.arithmetic.codes)
+        return bool(products.largest_factor) and self.arithmetic.span > BLOCK
+
+    @property
+    def parts(self) -> int:
+        return self.span // BLOCK if self.has_factors else self.arithmetic.parts
 
     @property
     def rows(self) -> int:
@@ -44,12 +54,12 @@ class InputLayout:
         return self.target.input_rows
 
     @cached_property
-    def corrects(self) -> bool:
-        return self.target.matrix_unit(self.arithmetic.codes, self.span).corrects
+    def unit(self) -> MatrixUnit:
+        return self.target.matrix_unit(self.arithmetic.codes, self.span)
 
     @cached_property
     def fields(self) -> int:
-        return 1 + self.arithmetic.parts * (1 + self.corrects)
+        return 1 + self.parts * (2 if self.unit.corrects or self.has_factors else 1)
 
     @property
     def span_bytes(self) -> int:
@@ -72,17 +82,25 @@ class InputLayout:
         words = memory[: len(memory) - len(memory) % (4 * math.prod(tile))].view(np.uint32)
         tiles, scales_at = words.reshape(-1, *tile), self.rows * self.span // GROUP
         tiles = tiles[tiles[:, 0, scales_at : scales_at + self.rows].any(axis=1)]
+        blocks = np.arange(self.span // BLOCK)
         places = [
-            [*(self.word(row, group) for group in range(self.span // GROUP)), scales_at + row]
+            [
+                [*(self.word(row, first + n) for n in range(GROUPS)), scales_at + row]
+                for first in range(0, self.span // GROUP, GROUPS)
+            ]
             for row in range(self.rows)
         ]
-        rows = tiles.take(places, axis=2).swapaxes(1, 2)
-        written: WrittenRows = rows[rows[:, :, 0, -1] != 0]
+        rows = tiles.take(places, axis=2)
+        if self.has_factors:
+            factors = scales_at + (1 + self.parts + blocks) * self.rows + np.c_[: self.rows]
+            rows.view(np.float32)[..., -1] *= tiles.take(factors, axis=2) & 0xFFFF
+        rows = rows.swapaxes(1, 2).reshape(-1, inputs // BLOCK, GROUPS + 1)
+        written: WrittenRows = rows[rows[:, 0, -1] != 0]
         return written
 
 
 WrittenRows = NDArray[np.uint32]
-"""[rows, spans, each group of codes and then the scale]"""
+"""[rows, blocks, each group of codes and then the scale]"""
 
 
 def dequantized(rows: WrittenRows, arithmetic: Arithmetic) -> NDArray[np.float32]:
@@ -109,18 +127,21 @@ class InputSpan:
         """From a row that begins a turn."""
         return InputSpan(self._layout, self._words, self._fields, self._row + rows)
 
-    def field(self, index: int) -> Array:
+    def field(self, index: Operand) -> Array:
         return self._fields + (self._row + index * self._layout.rows)
 
-    def sum(self, part: int) -> Array:
+    def sum(self, part: Operand) -> Array:
         return self.field(1 + part)
 
-    def start(self, part: int) -> Value:
+    def start(self, part: Operand) -> Value:
         has_zero_point = self._layout.arithmetic.codes.zero_point
         return self.sum(part)[0] if has_zero_point else self._words.code.constant(0, I32)
 
+    def factor(self, block: Operand) -> Array:
+        return self.sum(block + self._layout.parts)
+
     def correction(self, part: int) -> Value:
-        return self.sum(self._layout.arithmetic.parts + part).of(F32)[0]
+        return self.sum(part + self._layout.parts).of(F32)[0]
 
     def group(self, block: Operand, group: int) -> Array:
         return self._block(block) + self._layout.word(self._row, group)
@@ -155,32 +176,50 @@ class Quantize(Kernel):
             self._round(layout, out.pointer(I8), keeps_loss=has_two)
 
     def _round(self, layout: InputLayout, out: Array, keeps_loss: Value) -> None:
-        code, weights = out.code, self.arithmetic
-        products = code.target.products(weights.codes)
-        unit = code.target.matrix_unit(weights.codes, layout.span)
+        code, in_part = out.code, layout.span // layout.parts
+        products = code.target.products(self.arithmetic.codes)
         with code.loop(0, code.integers["count"] // layout.span) as index:
             floats = code.arrays["floats"] + index * layout.span
             record = InputSpan.at(layout, out + index * layout.span_bytes, code.integers["row"])
-            vectors = {at: floats.vector(at) for at in range(0, layout.span, code.lanes)}
-            largest = products.largest_input([*vectors.values()])
-            record.scale[0] = scale = (largest * (1 / LARGEST_INPUT)).maximum(1e-30)
-            inverse = reciprocal(scale)
-            codes = [rounded(own, inverse) for own in vectors.values()]
-            for at, own in zip(vectors, codes, strict=True):
-                record.group(0, at // GROUP)[0] = own.cast("trunc", I8)
-            in_part = len(codes) // weights.parts
-            for part in range(weights.parts):
-                some = codes[part * in_part :][:in_part]
-                record.sum(part)[0] = (
-                    reduce(Value.__add__, some).sum().cast("sitofp", F32) * scale
-                    if weights.has_offsets
-                    else products.start(some)
+            for part, scale in enumerate(self._scales(layout, floats, record)):
+                places, inverse = (
+                    range(part * in_part, (part + 1) * in_part, code.lanes),
+                    reciprocal(scale),
                 )
-                if unit.corrects:
-                    record.sum(weights.parts + part)[0] = unit.row_correction(some, products)
-            with code.when(keeps_loss):
-                for at, own in zip(vectors, codes, strict=True):
-                    floats[at] = floats.vector(at) - own.cast("sitofp", F32) * scale
+                codes = [rounded(floats.vector(at), inverse) for at in places]
+                for at, own in zip(places, codes, strict=True):
+                    record.group(0, at // GROUP)[0] = own.cast("trunc", I8)
+                record.sum(part)[0] = (
+                    reduce(Value.__add__, codes).sum().cast("sitofp", F32) * scale
+                    if self.arithmetic.has_offsets
+                    else products.start(codes)
+                )
+                if layout.unit.corrects:
+                    record.sum(layout.parts + part)[0] = layout.unit.row_correction(codes, products)
+                with code.when(keeps_loss):
+                    for at, own in zip(places, codes, strict=True):
+                        floats[at] = floats.vector(at) - own.cast("sitofp", F32) * scale
+
+    def _scales(self, layout: InputLayout, floats: Array, record: InputSpan) -> list[Value]:
+        """Each part's. It stores them."""
+        code, size = floats.code, BLOCK if layout.has_factors else layout.span
+        products = code.target.products(self.arithmetic.codes)
+        least = [
+            products.largest_input([floats.vector(first + at) for at in range(0, size, code.lanes)])
+            * (1 / LARGEST_INPUT)
+            for first in range(0, layout.span, size)
+        ]
+        # A maximum may drop a NaN. One of those fills all that was rotated with it.
+        nans = (floats[at] * 0 for at in range(0, layout.span, self.arithmetic.rotation or BLOCK))
+        most = products.largest_factor if layout.has_factors else 1
+        scale = sum(nans, reduce(Value.maximum, least) * (1 / most)).maximum(1e-30)
+        record.scale[0] = scale
+        if not layout.has_factors:
+            return [scale] * layout.parts
+        factors = [rounded(own / scale + 0.51, 1) for own in least]
+        for block, factor in enumerate(factors):
+            record.factor(block)[0] = factor * 0x10001
+        return [factor.cast("sitofp", F32) * scale for factor in factors]
 
 
 class QuantizedRow:

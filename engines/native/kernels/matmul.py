@@ -47,7 +47,7 @@ class Matmul(Kernel):
     def emit(self, code: Code) -> None:
         given, arithmetic = code.integers, self.weight_format.arithmetic
         panel_bytes = self.weight_format.bytes_for(given["blocks"]) + BIAS_BYTES
-        unit = code.target.matrix_unit(arithmetic.codes, InputLayout(arithmetic, code.target).span)
+        unit = InputLayout(arithmetic, code.target).unit
         takes_codes = code.target.products(arithmetic.codes).takes_codes
         unpacks = self.weight_format.scheme.bits < 8 or unit.packs or not takes_codes
         few = max(code.target.schedule.stored_rows, code.target.rows_of(DOTS))

@@ -169,7 +169,7 @@ class Smmla(MatrixUnit):
         rows = range(len(operands.rows) + len(operands.rows) % 2)
         return {own: _BlockDot(operands.code, "smmla") for own in product(rows, operands.columns)}
 
-    def _continued(self, total: Value) -> Dot:
+    def _continued(self, total: Value, operands: Operands, row: int, block: Value) -> Dot:
         return _Dot(total, "smmla")
 
     def _add(self, dots: Mapping[Place, Dot], operands: Operands, block: Operand) -> None:

@@ -57,6 +57,8 @@ class Products:
 
     takes_codes: ClassVar[bool] = True
     """Whether `operand` has nothing to do."""
+    largest_factor: ClassVar[int] = 0
+    """If each block of a long span has a start of its own, and a whole factor for its scale."""
 
     def __init__(self, target: "Target", weights: Weights) -> None:
         self.target, self.weights = target, weights
@@ -83,6 +85,10 @@ class Products:
         if self.target.largest_word:
             return _Added(earlier, self.dot(start))
         return self.dot(earlier + start)  # In the same registers.
+
+    def with_factor(self, earlier: Value, start: Value, factor: Array) -> Dot:
+        """The same, where both halves of the word at `factor` have it."""
+        raise NotImplementedError
 
 
 class SignedProducts(Products):

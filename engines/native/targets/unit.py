@@ -27,8 +27,11 @@ class InputSpan(Protocol):
 
     def broadcast(self, block: Operand, group: int) -> Value: ...
 
-    def start(self, part: int) -> Value:
+    def start(self, part: Operand) -> Value:
         """What takes the weights' zero point off a sum."""
+
+    def factor(self, block: Operand) -> Array:
+        """Where blocks have those, they are the span's parts."""
 
     def correction(self, part: int) -> Value:
         """What the unit's `row_correction` gave."""
@@ -137,9 +140,16 @@ class MatrixUnit:
         if operands.blocks == 1:
             self._add(dots, operands, 0)
             return {place: dot.floats() for place, dot in dots.items()}
-        sums = {place: Variable(dot.total()) for place, dot in dots.items()}
-        with operands.code.loop(0, operands.blocks) as block:
-            dots = {place: self._continued(own.value) for place, own in sums.items()}
+        code, has_factors = operands.code, operands.products.largest_factor
+        zero = code.constant(0, I32).broadcast(code.lanes)
+        sums = {
+            place: Variable(zero if has_factors else dot.total()) for place, dot in dots.items()
+        }
+        with code.loop(0, operands.blocks) as block:
+            dots = {
+                place: self._continued(own.value, operands, place[0], block)
+                for place, own in sums.items()
+            }
             self._add(dots, operands, block)
             for place, dot in dots.items():
                 sums[place].value = dot.total()
@@ -152,8 +162,11 @@ class MatrixUnit:
             for (row, start), at in product(enumerate(starts), operands.columns)
         }
 
-    def _continued(self, total: Value) -> "Dot":
-        return total.code.target.dot(total, 0)
+    def _continued(self, total: Value, operands: Operands, row: int, block: Value) -> "Dot":
+        if not operands.products.largest_factor:
+            return total.code.target.dot(total, 0)
+        start, factor = operands.rows[row].start(block), operands.rows[row].factor(block)
+        return operands.products.with_factor(total, start.broadcast(total.lanes), factor)
 
     def _add(self, dots: Mapping[Place, "Dot"], operands: Operands, block: Operand) -> None:
         operands.prefetch(block)

@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from engines.native.compiler.code import Code
 from engines.native.compiler.math import half_sums, largest_half_norm, largest_magnitude, plus_lane
-from engines.native.compiler.values import I16, I32, VOID, Value, vector
+from engines.native.compiler.values import I16, I32, VOID, Array, Value, vector
 from engines.native.targets.amx import Amx
 from engines.native.targets.schedule import Schedule
 from engines.native.targets.target import (
@@ -61,14 +61,18 @@ class WordDot(Dot):
 class _WrappingDot(Dot):
     """Its words may wrap around on the way, and are right if their end fits."""
 
-    def __init__(self, start: Value) -> None:
-        self._words = start.bitcast(I16, 2 * start.lanes)
+    def __init__(
+        self, start: Value, earlier: Value | None = None, factor: Array | None = None
+    ) -> None:
+        self._words, self._earlier = start.bitcast(I16, 2 * start.lanes), earlier
+        self._factor = factor
 
     def add(self, weights: Value, inputs: Value) -> None:
         self._words = _in_order(self._words + _pairs(weights, inputs))
 
     def total(self) -> Value:
-        return _widened(self._words)
+        widened = _widened(self._words, self._factor)
+        return widened if self._earlier is None else _in_order(self._earlier + widened)
 
 
 class BoundedPairs(Products):
@@ -82,7 +86,12 @@ class BoundedPairs(Products):
 
 
 class BoundedNorms(BoundedPairs):
-    """A word takes all its 16 products of a block: their sum is within the product of two norms."""
+    """A word takes all its 16 products of a block: their sum is within the product of two norms.
+
+    Widening a word multiplies it anyway, so a block's factor costs nothing.
+    """
+
+    largest_factor = 1024
 
     def largest_input(self, block: list[Value]) -> Value:
         norm = largest_half_norm(block)
@@ -96,16 +105,21 @@ class BoundedNorms(BoundedPairs):
     def dot(self, start: Value) -> Dot:
         return _WrappingDot(start)
 
+    def with_factor(self, earlier: Value, start: Value, factor: Array) -> Dot:
+        return _WrappingDot(start, earlier, factor)
+
 
 def _pairs(weights: Value, inputs: Value) -> Value:
     words = vector(I16, weights.lanes // 2)
     return weights.code.external(_BYTE_PAIRS[weights.lanes // 4], words, weights, inputs)
 
 
-def _widened(words: Value) -> Value:
+def _widened(words: Value, factor: Array | None = None) -> Value:
     code, lanes = words.code, words.lanes // 2
-    ones = code.constant(1, I16).broadcast(words.lanes)
-    return code.external(_WORD_PAIRS[lanes], vector(I32, lanes), words, ones)
+    both = (code.constant(0x10001, I32) if factor is None else factor[0]).broadcast(lanes)
+    return code.external(
+        _WORD_PAIRS[lanes], vector(I32, lanes), words, both.bitcast(I16, 2 * lanes)
+    )
 
 
 def _in_order(sum_: Value) -> Value:
@@ -159,6 +173,7 @@ class Vnni(_X86):
 
 
 _WIDE = Schedule(6, 6, 8, token_cost=0.1, stored_rows=12)
+_NARROW = Schedule(3, 1, 2, token_cost=0.1, product_rows=6)
 _XEON = replace(_WIDE, read_streams=4)
 _ZEN_5 = replace(_WIDE, product_rows=8, stored_rows=16)
 
@@ -168,7 +183,7 @@ TARGETS: tuple[Target, ...] = (
     Vnni("AVX-512 VNNI, Xeon", _CPU, (*_VNNI, "amx-tile"), 16, _XEON),
     Vnni("AVX-512 VNNI, Zen 5", _CPU, _OF_ZEN_5, 16, _ZEN_5, Winograd()),
     Vnni("AVX-512 VNNI", _CPU, _VNNI, 16, _WIDE),
-    Vnni("AVX-VNNI", _CPU, (*_AVX2, "avxvnni"), 8, Schedule(3, 1, 3, token_cost=0.1)),
-    Avx("AVX-512", _CPU, _AVX512, 16, replace(_WIDE, wide_rows=3, token_cost=0.15)),
+    Vnni("AVX-VNNI", _CPU, (*_AVX2, "avxvnni"), 8, _NARROW),
+    Avx("AVX-512", _CPU, _AVX512, 16, replace(_WIDE, wide_rows=3, token_cost=0.15, stored_rows=0)),
     Avx("AVX2", _CPU, _AVX2, 8, Schedule(4, 2, 2, token_cost=0.15, float_vectors=(4, 2))),
 )
