@@ -15,8 +15,8 @@ from engines.native.threads.tasks import Tasks, wait_while
 ASSIGNMENT, OWN_RANGE, INSIDE, ASLEEP, BELL = range(5)
 """A helper's row."""
 _WOKEN_BY_EACH = 4
-_LINGERING = 16
-"""In short spins: about as long as the Python between two steps."""
+# In short spins, to outlast the Python between two steps. With few cores, others need them then.
+_LINGERING_A_THREAD, _MOST_LINGERING = 4, 32
 
 
 def _work(job: Array, assignment: Array, own_range: Operand) -> Tasks:
@@ -65,7 +65,9 @@ class Help(Kernel):
     def emit(self, code: Code) -> None:
         helper = code.arrays["helper"]
         with code.repeat_while(lambda: code.value(1) > 0):
-            spins = Variable(code.value(_LINGERING * code.target.schedule.spins))
+            threads = code.arrays["table"].atomic_load(0) + 1
+            lingering = (threads * _LINGERING_A_THREAD).minimum(_MOST_LINGERING)
+            spins = Variable(lingering * code.target.schedule.spins)
             with code.repeat_while(
                 lambda: helper.atomic_load(ASSIGNMENT).equals(0) & (spins.value > 0)
             ):
