@@ -132,7 +132,7 @@ class Advance:
 Watcher = Callable[[Advance], None]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Token:
     id: int
     piece: bytes

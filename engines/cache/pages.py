@@ -158,8 +158,11 @@ class PagedKVCache(KVCache):
 
         If `is_lazy`, whole pages get their memory as they are written: on all of a step's threads.
         """
-        self.trim(slot, start)
         pages = self.pages[slot]
+        is_in_last = start % PAGE_TOKENS and len(pages) == pages_for(start) == pages_for(end)
+        if is_in_last and not self.forgotten_kinds and not pages[-1][None].is_shared:
+            return
+        self.trim(slot, start)
         for _ in range(pages_for(end) - len(pages)):
             pages.append(self._next_pages.pop(slot, {}))
         for page in pages[pages_for(start) : end // PAGE_TOKENS] if is_lazy else ():

@@ -86,10 +86,10 @@ class Drafter:
         self._guesses.clear()
         draft: list[int] = []
         chance, walked, most = 1.0, 0, min(most, LONGEST_DRAFT)
-        expected_tokens = steps = 1.0
+        text, expected_tokens, steps = self._text, 1.0, 1.0
         while True:
             allowed = grammar.mask() if grammar and not self._stays_free(draft) else None
-            guess = self._guess(_as_text(draft), allowed)
+            guess = self._guess(text, allowed)
             if proposer and len(draft) < most and not (guess and self._is_likely(guess)):
                 # The time of asking could write tokens at the rate that is reached already.
                 forgone = (proposer.cost + least) * expected_tokens / steps
@@ -109,6 +109,7 @@ class Drafter:
                 if grammar.done:  # The last token needs no logits after it.
                     break
             draft.append(guess.token)
+            text += chr(guess.token)
         if grammar and walked:
             grammar.take_back(walked)
         return draft
@@ -174,8 +175,7 @@ class Drafter:
             return 1
         return _estimate(*self._record.get(kind, (0, 0)), kind.prior)
 
-    def _guess(self, draft: str, allowed: Mask | None) -> _Guess | None:
-        text = self._text + draft
+    def _guess(self, text: str, allowed: Mask | None) -> _Guess | None:
         choices = _FEW_CHOICES if allowed is None else np.count_nonzero(allowed)
         if allowed is not None and choices == 1:
             return _Guess(int(allowed.argmax()), _Kind("forced"))

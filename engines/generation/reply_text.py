@@ -49,8 +49,6 @@ class ReplyText:
 
     def could_stop(self, tokens: Sequence[Token]) -> bool:
         """Far cheaper than `push`. If not, these tokens cannot complete a stop string."""
-        if not self._request.stops:
-            return False
         names = self._vocabulary.token_bytes
         coming = (t.piece + names[t.id] for t in (*self._unread, *self._undecided, *tokens))
         return len(self._unread) > _MOST_LOOKED_AT or self._content.could_stop(b"".join(coming))

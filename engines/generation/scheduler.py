@@ -85,9 +85,12 @@ class Scheduler(Generic[J]):
 
     def rewind(self, job: J) -> None:
         """Drops what was drafted wrongly or taken back. The last token must run, for its logits."""
-        slot, lineage = self._running[job], self._lineage(job)
-        self._slots.rewind(slot, job.first_wanted if lineage == slot.lineage else 0)
-        slot.lineage = lineage
+        slot = self._running[job]
+        if slot.lineage.is_long != (len(job.tokens) > self._slots.longest_short_text):
+            self._slots.rewind(slot, 0)
+            slot.lineage = self._lineage(job)
+        elif job.first_wanted < len(slot.tokens):
+            self._slots.rewind(slot, job.first_wanted)
 
     def schedule(self, allowance: int = STEP_TOKENS) -> dict[J, Span]:
         """Decoding jobs come first, then their drafts. Prompts share what is left evenly."""
@@ -139,7 +142,7 @@ class Scheduler(Generic[J]):
         start, end = len(slot.tokens), len(slot.tokens) + count
         rows = max(0, end - max(start, job.first_wanted))
         is_long = slot.lineage.is_long
-        if not is_long:
+        if job.draft and not is_long:
             most_drafted = int(min(most_drafted, self._slots.longest_short_text - end))
         draft = job.draft[:most_drafted]
         if draft and not self._slots.grow(slot, end + len(draft)):

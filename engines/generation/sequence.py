@@ -161,7 +161,7 @@ class Sequence(Job):
             return False
         reason = self._finish_reason(token.id)
         # The text can wait for the next pass, unless it decides whether there is one.
-        if not (reason or self._text.could_stop(self._unwritten)):
+        if not (reason or (self._request.stops and self._text.could_stop(self._unwritten))):
             return True
         self._write(reason)
         is_own_end = token.id in self._vocabulary.end_ids

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ class PageTables(Protocol):
         """By page number."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Step:
     """One forward pass. A row is a token, and rows are in the batch's order."""
 
@@ -51,7 +51,8 @@ class Step:
         return [self.residual, *(rows for name, rows in self.rows.items() if name != LOGITS)]
 
 
-Filled = Mapping[str, NDArray[Any] | int]
+Filled: TypeAlias = "Mapping[str, NDArray[Any] | array[int] | int]"
+"""A short list of integers is far quicker to hand over as an `array`."""
 
 
 class Table(ABC):

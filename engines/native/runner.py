@@ -153,19 +153,19 @@ class NativeRunner:
         """All that would make the kernels step outside their arrays."""
         room, slots = self._workspace.capacity, set()
         for span in batch:
-            if (room := room - len(span.tokens)) < 0:
+            count = len(span.tokens)
+            if (room := room - count) < 0:
                 raise IndexError(f"a step has at most {self._workspace.capacity} tokens")
             if span.slot in slots:
                 raise IndexError("a slot has two spans")
             slots.add(span.slot)
-            count = len(span.tokens)
             if not (0 <= span.start <= self.context - count and 0 <= span.logit_rows <= count):
                 raise IndexError("a span lies outside the context, or asks for too many logits")
             if max(span.tokens) >= self.vocab_size or (min(span.tokens) < 0 and not span.encoded):
                 raise IndexError("a token is no index into the vocabulary")
             if span.views:
                 self._check_views(span)
-            if not 0 <= span.drafted <= min(LONGEST_DRAFT, count - 1):
+            if not (0 <= span.drafted < count and span.drafted <= LONGEST_DRAFT):
                 raise IndexError("a span has too many drafts")
             if not self.cache.can_start(span.slot, span.start):
                 raise IndexError("a span starts where its slot lacks the state before it")

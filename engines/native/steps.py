@@ -37,12 +37,14 @@ class Steps:
         """`room` is for the residual stream."""
         tokens: list[int] = []
         places: list[int] = []
+        images = None
         for span in batch:
             end = span.start + len(span.tokens)
             self.cache.open_for_writing(span.slot, span.start, end, span.drafted, is_lazy=True)
             tokens += span.tokens
             places += range(span.start, end)
-        images = self._images if any(span.views for span in batch) else None
+            if span.views:
+                images = self._images
         if images:
             tokens = [token if token >= 0 else images.stand_in for token in tokens]
         residual, positions = room[: len(tokens)], np.array(places, np.int64)

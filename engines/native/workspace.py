@@ -1,5 +1,6 @@
 """What a program's stages work in: scratch, and the tables of a step."""
 
+from array import array
 from collections.abc import Mapping
 from itertools import accumulate
 from typing import Self
@@ -27,7 +28,7 @@ class Workspace:
         sizes_of = {table: len(table.FIELDS) for table in tables}
         self._tables = dict(zip(sizes_of, accumulate(sizes_of.values(), initial=0), strict=False))
         """Where each one's fields begin."""
-        self._fields = np.zeros(sum(sizes_of.values()), np.int64)
+        self._fields = memoryview(array("q", [0] * sum(sizes_of.values())))
         self._filled: list[Filled] = []
         """It holds what they point at."""
         self._records: list[NDArray[np.int64]] = []
@@ -49,12 +50,17 @@ class Workspace:
 
     def on(self, step: Step) -> Self:
         """Within `with`, its jobs work on that step."""
+        values: list[int] = []
         self._filled = [table.fill(step) for table in self._tables]
-        self._fields[:] = [
-            value if isinstance(value := fields[name], int) else value.ctypes.data
-            for table, fields in zip(self._tables, self._filled, strict=True)
-            for name in table.FIELDS
-        ]
+        for table, fields in zip(self._tables, self._filled, strict=True):
+            for name in table.FIELDS:
+                if isinstance(value := fields[name], int):
+                    values.append(value)
+                else:
+                    values.append(
+                        value.buffer_info()[0] if isinstance(value, array) else value.ctypes.data
+                    )
+        self._fields[:] = memoryview(array("q", values))
         return self
 
     def __enter__(self) -> None:
@@ -71,7 +77,7 @@ class Workspace:
         matrices: int | None = None,
     ) -> int:
         fields = placed.stage.record(
-            lambda table: self._fields[self._tables[table] :].ctypes.data,
+            lambda table: np.asarray(self._fields)[self._tables[table] :].ctypes.data,
             function=function,
             weights=weights.ctypes.data,
             scratch=self.scratch.ctypes.data,

@@ -143,8 +143,8 @@ class AttentionTasks(Table):
             unmerged += tokens * (not merges)
         return {
             "part_count": len(parts),
-            "parts": np.array(records, np.int64),
-            "pages": np.frombuffer(pages, np.int64),
+            "parts": array("q", records),
+            "pages": pages,
             "partials_a_head": partial,
             "partials": partial and aligned(partial * heads.kv_count * floats, np.float32),
             "segments": segments,

@@ -1,6 +1,5 @@
+from array import array
 from dataclasses import dataclass
-
-import numpy as np
 
 from engines.models import description
 from engines.native.compiler.math import softcap
@@ -17,12 +16,11 @@ class _WantedRows(Table):
     FIELDS = {"count": None, "rows": I64, "logits": F32}
 
     def fill(self, step: Step) -> Filled:
-        rows: list[int] = []
-        end = 0
+        rows, end = array("q"), 0
         for span in step.batch:
             end += len(span.tokens)
-            rows += range(end - span.logit_rows, end)
-        return {"count": len(rows), "rows": np.array(rows, np.int64), "logits": step.rows[LOGITS]}
+            rows.extend(range(end - span.logit_rows, end))
+        return {"count": len(rows), "rows": rows, "logits": step.rows[LOGITS]}
 
 
 class Head:

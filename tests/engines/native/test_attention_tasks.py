@@ -39,7 +39,9 @@ def reads_of(spans, threads, shared=0):
         cache.open_for_writing(span.slot, shared * bool(span.slot), span.start + len(span.tokens))
     filled = AttentionTasks(Heads(4, 1, 256), None).fill(Step(spans, None, None, cache, threads))
     fields = map(filled.get, AttentionTasks.FIELDS)
-    table = np.array([own if isinstance(own, int) else own.ctypes.data for own in fields])
+    table = np.array(
+        [own if isinstance(own, int) else np.asarray(own).ctypes.data for own in fields]
+    )
     out = np.zeros((10_000, 5), np.int64)
     call(ListPieces(), host_targets()[0], table=table, out=out)
     return [
