@@ -30,6 +30,13 @@ Columns = dict[int, Value]
 """A part's vectors, by their offsets."""
 
 
+class _Update(NamedTuple):
+    """A token adds their outer product to the entries."""
+
+    key: Array
+    news: Columns
+
+
 class Starts(NamedTuple):
     """Where these begin among the channels."""
 
@@ -71,10 +78,8 @@ class Scan:
         self, frame: Frame, row: Value, head: Value, decays: Value, rates: Value
     ) -> None:
         """Of a token, for a vector of heads from that one on. An earlier phase must do so."""
-        frame.scratch(self._decays)[row][head], frame.scratch(self._rates)[row][head] = (
-            decays,
-            rates,
-        )
+        frame.scratch(self._decays)[row][head] = decays
+        frame.scratch(self._rates)[row][head] = rates
 
     def emit(self, frame: Frame, channels: Strips, starts: Starts) -> None:
         """A key's or a query's `channels` are one strip."""
@@ -100,39 +105,44 @@ class Scan:
         self._recurrence.emit(frame, inputs_of, advance)
 
     def _advance(self, stretch: Stretch, queries: Rows, out: Rows) -> None:
-        code, state, (keys, values, decays, rates) = (
-            stretch.part.code,
-            stretch.state,
-            stretch.inputs,
-        )
+        keys, values, decays, rates = stretch.inputs
+        code, state, last = stretch.part.code, stretch.state, stretch.tokens - 1
         columns, scale = range(0, _COLUMNS, code.lanes), Variable(state[self._entries])
-        known: dict[int, Variable] = {}
+        results, known, held = ({at: Variable(code.floats(0)) for at in columns} for _ in range(3))
+        is_holding = Variable(code.value(0))
         if self._has_delta_rule:
-            [first] = self._pass(state, [keys.first], None)
-            known = {at: Variable(first[at]) for at in columns}
+            self._pass(state, [], [(keys.first, known)], stores=False)
         with code.loop(0, stretch.tokens) as token:
             scale.value *= decays.at(token)[0]
             news = {at: values.at(token).vector(at) for at in columns}
-            for at, own in known.items():
-                news[at] = fma(own.value, scale.value * -1, news[at])
+            if self._has_delta_rule:
+                news = {at: fma(known[at].value, scale.value * -1, news[at]) for at in columns}
             with code.when(scale.value < _LEAST_SCALE):
                 self._apply(state, scale)
-            rate, key = rates.at(token)[0] / scale.value, keys.at(token)
-            row = stretch.row + token
-            query = stretch.is_new.select(queries[row].address, key.address).pointer(F32)
-            following = [keys.at((token + 1).minimum(stretch.tokens - 1))] if known else []
+            rate, row = rates.at(token)[0] / scale.value, stretch.row + token
+            update = _Update(keys.at(token), {at: new * rate for at, new in news.items()})
+            query = stretch.is_new.select(queries[row].address, update.key.address).pointer(F32)
+            following = (token + 1).minimum(last)
+            products = [(query, results), *[(keys.at(following), known)] * self._has_delta_rule]
             for line in range(0, _COLUMNS, LINE_FLOATS):
                 (values.at(token + 2) + line).prefetch()
-            results, *next_known = self._pass(
-                state,
-                [query, *following],
-                (key, {at: new * rate for at, new in news.items()}),
-            )
-            for at, own in known.items():
-                own.value = next_known[0][at]
+            if not code.target.schedule.has_slow_stores:
+                self._pass(state, [update], products, stores=True)
+            else:  # Every other token's update is held back, and done again with the next one's.
+                goes_on = (token < last) & (scale.value * decays.at(following)[0] >= _LEAST_SCALE)
+                holds = is_holding.value.equals(0) & goes_on
+                with code.when(holds):
+                    self._pass(state, [update], products, stores=False)
+                with code.when(holds.equals(0)):
+                    news = {at: own.value for at, own in held.items()}
+                    earlier = _Update(keys.at(token - is_holding.value), news)
+                    self._pass(state, [earlier, update], products, stores=True)
+                is_holding.value = holds.index()
+                for at, own in held.items():
+                    own.value = holds.select(update.news[at], 0)
             with code.when(stretch.is_new):
                 for at in columns:
-                    out[row][at] = results[at] * scale.value
+                    out[row][at] = results[at].value * scale.value
         with code.when(stretch.ends_page):  # Rounding would spoil a scale.
             self._apply(state, scale)
         state[self._entries] = scale.value
@@ -146,32 +156,35 @@ class Scan:
     def _pass(
         self,
         state: Array,
-        factors: list[Array],
-        added: tuple[Array, Columns] | None,
-    ) -> list[Columns]:
-        """Adds any outer product to the entries, and multiplies them by each of the `factors`."""
+        updates: list[_Update],
+        products: list[tuple[Array, dict[int, Variable]]],
+        *,
+        stores: bool,
+    ) -> None:
+        """Each product is a row that multiplies the updated entries, and where its result goes."""
         code, rows = state.code, Rows(state, _COLUMNS)
         columns = range(0, _COLUMNS, code.lanes)
         chains, unrolled = max(1, _SUMS_IN_FLIGHT // len(columns)), code.lanes // 2
         sums = [
             {at: [Variable(code.floats(0)) for _ in range(chains)] for at in columns}
-            for _ in factors
+            for _ in products
         ]
         with code.loop(0, self._heads.key_dim, unrolled) as first:
             for index in range(unrolled):
-                row, numbers = rows[first + index], [own[first + index] for own in factors]
-                key = added[0][first + index] if added else None
-                if not added:  # It is the first to read the state.
+                row, keys = rows[first + index], [own.key[first + index] for own in updates]
+                factors = [own[first + index] for own, _ in products]
+                if not updates:  # It is the first to read the state.
                     for line in range(0, _COLUMNS, LINE_FLOATS):
                         (row + (line + _FLOATS_AHEAD)).prefetch()
                 for at in columns:
                     entry = row.vector(at)
-                    if added and key is not None:
-                        row[at] = entry = fma(added[1][at], key, entry)
-                    for number, own in zip(numbers, sums, strict=True):
+                    for key, update in zip(keys, updates, strict=True):
+                        entry = fma(update.news[at], key, entry)
+                    if stores:
+                        row[at] = entry
+                    for factor, own in zip(factors, sums, strict=True):
                         total = own[at][index % chains]
-                        total.value = fma(entry, number, total.value)
-        return [
-            {at: reduce(Value.__add__, (total.value for total in own[at])) for at in columns}
-            for own in sums
-        ]
+                        total.value = fma(entry, factor, total.value)
+        for (_, results), own in zip(products, sums, strict=True):
+            for at in columns:
+                results[at].value = reduce(Value.__add__, (total.value for total in own[at]))

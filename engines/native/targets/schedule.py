@@ -29,6 +29,8 @@ class Schedule:
     """From how many pages at once a core reads memory fastest. A power of two."""
     lines_a_turn: int = 0
     """What a product of many rows prefetches in a turn, where a loop for that costs too much."""
+    has_slow_stores: bool = False
+    """Whether storing a vector takes as long as four multiplications."""
     spins: int = 2000
     """The turns of a spin loop that take some tens of microseconds."""
     band_rows: int = MOST_BAND_ROWS
