@@ -55,10 +55,11 @@ class Convolution:
             taps = Rows(frame.weights(self._taps).of(F32) + start, self._channels)
             with code.loop(0, stretch.tokens) as token:
                 row = stretch.row + token
+                later = (token + _TOKENS_AHEAD).minimum(stretch.tokens - 1)
                 results = stretch.is_new.select(out[row].address, unwanted.address)
                 with code.loop(0, size, code.lanes) as at:
                     for own in stretch.inputs:
-                        (own.at(token + _TOKENS_AHEAD) + at).prefetch()
+                        (own.at(later) + at).prefetch()
                     given = (own.at(token).vector(at) for own in stretch.inputs)
                     window = [state[tap].vector(at) for tap in range(self._size - 1)]
                     total = self._bias_at(frame, start + at)

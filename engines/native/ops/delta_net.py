@@ -13,6 +13,7 @@ from engines.native.resources import Resources
 from engines.native.stage import Frame
 
 _EPSILON = 1e-6
+_ROWS_AHEAD = 3  # How far to prefetch.
 _HEADS_WRITTEN_TOGETHER = 2  # Then more of the output matrix's inputs share a scale.
 
 
@@ -62,9 +63,10 @@ class GatedDeltaNet:
         code, size = frame.code, self._heads.value_dim
         results, gated = (code.stack(F32, self._written) for _ in range(2))
         gates = frame.scratch(self._projected)[row] + self._input.starts[3] + start
+        ahead = (frame.tokens - 1 - row).minimum(_ROWS_AHEAD) * self._projected.width
         with code.loop(0, self._written, code.lanes) as at:
             results[at] = self._scan.results.rows(frame, start + at)[row].vector()
-            (gates + (at + self._projected.width)).prefetch()
+            (gates + (ahead + at)).prefetch()
         with code.loop(0, self._written, size) as head:
             normalised = self._norm.of(frame, results + head)
             with code.loop(0, size, code.lanes) as at:

@@ -21,6 +21,7 @@ from engines.native.ops.rotary import Rotary
 from engines.native.resources import Filled, Projections, Resources, Step, Table
 from engines.native.stage import Frame
 from engines.native.tensors import CacheFactors
+from engines.system.buffers import LINE
 
 
 @dataclass(frozen=True)
@@ -139,11 +140,16 @@ class QKV:
         )  # fmt: skip
 
     def gate(self, frame: Frame, row: Value, head: Value) -> Array:
+        self._prefetch(self._part(frame, _later(frame, row), "g") + head * self.heads.dim)
         return self._part(frame, row, "g") + head * self.heads.dim
 
     def factors(self, frame: Frame, name: str, kv_head: Value) -> Array:
         row = CacheFactors.ROWS.index(name) * self._factors.count
         return frame.weights(self._factors).of(F32) + (kv_head * self.heads.dim + row)
+
+    def _prefetch(self, head: Array) -> None:
+        for line in range(0, 4 * self.heads.dim, LINE):
+            (head.of(I8) + line).prefetch()
 
     def _kernel(self, kind: Literal["queries", "keys", "values"]) -> _Write:
         return _Write(self.page_format, kind)
@@ -163,6 +169,7 @@ class QKV:
 
     def _normalised(self, frame: Frame, row: Value, part: str, head: Value) -> Array:
         start = head * self.heads.dim
+        self._prefetch(self._source(frame, _later(frame, row), part) + start)
         if self._is_across or part not in self._norms:
             return self._part(frame, row, part) + start
         out, (norm, _) = frame.code.stack(F32, self.heads.dim), self._norms[part]
@@ -178,3 +185,8 @@ class QKV:
         scale = self._attention.scale
         gain: float = LOG2_E * (self._attention.heads.dim**-0.5 if scale is None else scale)
         return frame.table(self._gains).arrays["gains"][row] * gain if self._gains else gain
+
+
+def _later(frame: Frame, row: Value) -> Value:
+    """The row to prefetch. They lie too far apart for the CPU to foresee it."""
+    return (row + 2).minimum(frame.tokens - 1)

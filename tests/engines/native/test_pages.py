@@ -68,6 +68,17 @@ def test_a_slot_holds_what_its_next_token_sees_and_no_more_than_its_budget(seed)
         assert cache.resumable(slot, start) == start
 
 
+def test_addresses_follow_the_blocks_that_a_slot_takes_over():
+    cache = PagedKVCache({None: 1, 64: 1}, StateSize(), 2)
+    for slot, end in [(0, 200), (1, 200), (1, 900), (1, 901)]:
+        cache.open_for_writing(slot, min(end - 1, len(cache.pages[slot]) * 64), end)
+        before = [cache.addresses(slot, kind)[1] for kind in (None, 64)]
+    cache.adopt(1, 1, cache.pages[0][1])
+    after = [cache.addresses(1, kind)[1] for kind in (None, 64)]
+    assert before[1] == 0
+    assert after == [cache.pages[0][1][kind].address for kind in (None, 64)]
+
+
 @pytest.mark.parametrize("size", [0, 9, 10, 45, 50, 51, 999])
 def test_a_layout_knows_how_many_tokens_fit(size):
     layout = CacheLayout(4, 1, (WindowBlocks(9, most=5),))
