@@ -151,18 +151,19 @@ def test_a_failed_pass_spoils_no_later_one(saved, runner):
 
 def test_logits_are_right_after_tokens_are_taken_back(saved, monkeypatch):
     schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "minItems": 3, "uniqueItems": True}
-    advance, lengths = Sequence.advance, []
+    advance, lengths = Sequence._advance, []
 
-    def checked_advance(sequence, logits):
-        saved.assert_last([logits], sequence.tokens)
+    def checked_advance(sequence, sample):
+        saved.assert_last([sample.logits], sequence.tokens)
         lengths.append(len(sequence.tokens))
-        return advance(sequence, logits)
+        return advance(sequence, sample)
 
-    monkeypatch.setattr(Sequence, "advance", checked_advance)
+    monkeypatch.setattr(Sequence, "_advance", checked_advance)
     with loaded(saved.folder, **saved.options) as ours:
         form = ours.compiler.compile(Output("json", schema))
         likes_one = Sampling(0, logit_bias={ours.text.tokenizer.token_to_id("1"): 9})
-        [(tokens, _)] = together([(ours, GenerationRequest((5, 6), likes_one, form=form))])
+        asked = GenerationRequest((5, 6), likes_one, form=form, top_logprobs=0)
+        [(tokens, _)] = together([(ours, asked)])
         assert sorted(json.loads(ours.text.tokenizer.decode(tokens))) == [1, 2, 3]
     assert len(set(lengths)) < len(lengths)
 

@@ -154,15 +154,16 @@ def test_half_precision_files_and_shards(tmp_path, stored, shard):
 @pytest.mark.emulated_too
 def test_longrope_follows_each_texts_own_length(tmp_path, monkeypatch, drafting):
     """Replies cross the length of 128 in one batch, beside a long text with the same start."""
-    model, rows, advance = save(tmp_path, "Phi-4 mini"), [], Sequence.advance
+    model, rows, advance = save(tmp_path, "Phi-4 mini"), [], Sequence._advance
 
-    def noted_advance(sequence, logits):
-        rows.append((list(sequence.tokens), logits.copy()))
-        return advance(sequence, logits)
+    def noted_advance(sequence, sample):
+        rows.append((list(sequence.tokens), sample.logits.copy()))
+        return advance(sequence, sample)
 
-    monkeypatch.setattr(Sequence, "advance", noted_advance)
+    monkeypatch.setattr(Sequence, "_advance", noted_advance)
     repeating = Sampling(logit_bias={70: 100})
-    asked = [GenerationRequest((*TOKENS[:n], 70, 70), repeating, 14) for n in (200, 118, 121)]
+    prompts = [(*TOKENS[:n], 70, 70) for n in (200, 118, 121)]
+    asked = [GenerationRequest(prompt, repeating, 14, top_logprobs=0) for prompt in prompts]
     with loaded(tmp_path, **NATIVE, drafting=drafting) as ours:
         together([(ours, request) for request in asked])
     assert len(rows) == 3 * 14
