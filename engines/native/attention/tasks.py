@@ -35,7 +35,7 @@ _WHOLE_TILES = 12  # That many rows fill them on every target.
 # Cut by chunks, a span needs memory for each token and chunk. A single token always gets it.
 _MOST_TOKENS_IN_PIECES, _MOST_PARTIAL_BYTES = 32, 2**26
 _MOST_CHUNKS_IN_A_PIECE = 4  # They stay in a core's own cache for all sequences that share them.
-# For more, a phase of its own costs less than what pieces would repeat, or leave to one thread.
+# For more, a phase that merges costs less than leaving that to one thread.
 _FEW_ROWS, _FEW_CHUNKS = 4, 8
 
 
@@ -57,10 +57,10 @@ class Part(NamedTuple):
     pieces: Value
     """Of each run. With more than one, each chunk leaves its partials, from `partial` on."""
     partial: Value
-    is_stored_in_pieces: Value
-    """Then it has no segments: each piece rounds the queries, and caches what its chunks gain."""
-    is_merged_in_pieces: Value
-    """By the last of them to finish. Otherwise its tokens count as unmerged."""
+    stores_as_it_attends: Value
+    """Then it has no segments, and its one piece rounds its queries and writes to the cache."""
+    merges_as_it_attends: Value
+    """In the last piece to finish. Otherwise its tokens count as unmerged."""
     # How many the earlier parts have.
     segments: Value
     tasks: Value
@@ -132,8 +132,7 @@ class AttentionTasks(Table):
             length = self._run_tokens(tokens, runs) if tokens > 1 else 1
             is_small = tokens * group <= _FEW_ROWS and end - first <= _FEW_CHUNKS
             merges = pieces == 1 or (is_small and (row + tokens) * heads.kv_count <= COUNTERS)
-            stores = merges and tokens == span_tokens <= length
-            stores = stores and (pieces == 1 or work * heads.kv_count <= step.threads)
+            stores = pieces == 1 and tokens == span_tokens <= length
             records += part
             records += length, piece, pieces, partial, stores, merges, segments, tasks, unmerged
             if span_tokens and not stores:

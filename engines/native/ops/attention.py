@@ -9,7 +9,6 @@ import math
 from engines.models import description
 from engines.native.arrangement import Arrangement
 from engines.native.attention.attend import Attend, PartialSoftmax
-from engines.native.attention.format import CHUNK_TOKENS
 from engines.native.attention.tasks import UNBOUNDED, AttentionTasks, Parts, Piece, Run
 from engines.native.compiler.math import LOG2_E, copy, sigmoid
 from engines.native.compiler.values import F32, Array, Operand, Rows, Value, Variable, Vectors
@@ -87,16 +86,13 @@ class Attention:
             query = self._query(frame, kv_head, row) + member * self._format.query_floats
             self._qkv.write_query(frame, row, kv_head * self._group + member, query)
         with code.when(member >= self._group):
-            self._cache(frame, segment, kv_head, segment.position + segment.tokens)
+            self._cache(frame, segment, kv_head)
 
-    def _cache(
-        self, frame: Frame, run: Run, kv_head: Value, end: Value, start: Operand = 0
-    ) -> None:
-        """The keys and values of its tokens between those positions."""
+    def _cache(self, frame: Frame, run: Run, kv_head: Value) -> None:
         if not self._qkv.has_keys:
             return
-        end, pages = end.minimum(run.position + run.tokens), self._parts(frame).pages(run.part)
-        with frame.code.loop(run.position.maximum(start), end) as position:
+        pages = self._parts(frame).pages(run.part)
+        with frame.code.loop(run.position, run.position + run.tokens) as position:
             keys = pages[position // PAGE_TOKENS] + self._page_offset(frame, kv_head)
             row = run.row + (position - run.position)
             self._qkv.write_key_and_value(frame, row, kv_head, keys, position % PAGE_TOKENS)
@@ -109,13 +105,12 @@ class Attention:
             for size in (self._format.query_floats, self._softmax.size)
         )
         queries = Variable(self._query(frame, kv_head, run.row).address)
-        with code.when(part.is_stored_in_pieces > 0):
+        with code.when(part.stores_as_it_attends > 0):
             queries.value = own_queries.first.address
             with code.loop(0, rows) as row:
                 head = kv_head * self._group + row % self._group
                 self._qkv.write_query(frame, run.row + row // self._group, head, own_queries[row])
-            start, end = piece.first_chunk * CHUNK_TOKENS, piece.end_chunk * CHUNK_TOKENS
-            self._cache(frame, run, kv_head, end, start)
+            self._cache(frame, run, kv_head)
         is_whole, unmerged = part.pieces.equals(1), self._partials(frame, run, kv_head)
         stride = part.tokens * self._group
         own = unmerged[(piece.first_chunk - part.first_chunk) * stride]
@@ -140,7 +135,7 @@ class Attention:
             stride=is_whole.select(code.value(0), stride),
         )
         with (
-            code.when(part.is_merged_in_pieces > 0),
+            code.when(part.merges_as_it_attends > 0),
             frame.if_last(run.row * self._kv_heads + kv_head, 1, part.pieces),
         ):
             with code.when(part.pieces > 1):
