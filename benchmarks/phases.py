@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=LEAST_BYTES // 10**6, help="to build")
     parser.add_argument("--threads", type=int, default=1, help="that really run it")
     parser.add_argument("--simulated", type=int, nargs="*", default=SIMULATED)
-    parser.add_argument("--seconds", type=float, default=8, help="for each table, at most")
+    parser.add_argument("--seconds", type=float, default=8, help="to measure for each table")
     given = parser.parse_args()
     depth = max(1, given.depth // PAGE_TOKENS) * PAGE_TOKENS  # Recurrent layers resume only there.
     cuts = [given.threads, *given.simulated]

@@ -32,6 +32,8 @@ from engines.types import Batch, ModelRunner, Sampling, Span
 WORKLOADS = ("prompt", "stream", "crowd")
 CROWD = 8
 _MOST_ROUNDS = 25
+_LEAST_ROUNDS_TO_REPLAY = 3
+"""One interrupted task would hold up all the simulated threads."""
 _INTERRUPTION = 50e-6
 """A task that took longer, and twice its best time, is taken to have lost its core meanwhile."""
 
@@ -90,11 +92,11 @@ def sampled_step(runner: ModelRunner, batch: Batch) -> Callable[[], float]:
     return run
 
 
-def rounds_within(seconds: float) -> Iterator[int]:
-    """At least one. It starts no other that would likely end too late."""
+def rounds_within(seconds: float, least: int = 1) -> Iterator[int]:
+    """Past the `least`, it starts none that would likely end too late."""
     started = time.perf_counter()
     for done in range(_MOST_ROUNDS):
-        if done and (time.perf_counter() - started) * (done + 1) / done > seconds:
+        if done >= least and (time.perf_counter() - started) * (done + 1) / done > seconds:
             return
         yield done
 
@@ -105,9 +107,10 @@ def task_times(
     """Medians. The step is cut for each count of threads in turn, and runs on `threads`."""
     pool, trace, step = shared_pool(runner.target), Trace(threads), sampled_step(runner, batch)
     runs, totals = defaultdict(list), defaultdict(list)
+    rounds = rounds_within(seconds, _LEAST_ROUNDS_TO_REPLAY if len({*cuts}) > 1 else 1)
     pool.trace = trace
     try:
-        for cut in (cut for _ in rounds_within(seconds) for cut in dict.fromkeys(cuts)):
+        for cut in (cut for _ in rounds for cut in dict.fromkeys(cuts)):
             runner.use_threads(cut)
             totals[cut].append(step())
             runs[cut].append(trace.last_job())
@@ -132,7 +135,8 @@ def _step_times(runner: NativeRunner, runs: NDArray[np.void], totals: list[float
         before, last = last, tasks["ended"][start:end].max()
         busy = taken[typical, start:end].sum() * tick
         phases.append(Phase(stage, name, seconds[start:end], (last - before) * tick, busy))
-    return StepTimes(phases, totals[typical] - sum(phase.seconds for phase in phases))
+    inside = (runs["ended"].max(axis=1) - runs["began"].min(axis=1)) * tick
+    return StepTimes(phases, median_low(totals - inside))
 
 
 @dataclass(frozen=True)
