@@ -133,28 +133,37 @@ class Attend(Kernel):
         return row.code.integers["position"] + row // self.group
 
     def _chunks(self, origin: Value, row: Value, count: Value) -> tuple[Chunk, Chunk]:
-        """Earlier pages may be gone. Keys prefetch their values, and those the next keys."""
+        """Earlier pages may be gone.
+
+        For one block, keys prefetch their values, and those the next keys. Several blocks share
+        the prefetching of the whole next chunk.
+        """
         code, given = row.code, row.code.integers
         first = (_oldest(self._position(row)) - origin).maximum(0) // PAGE_TOKENS
         end = (_newest(self._position(row + count - 1)) + 1 - origin).maximum(0)
         end = end.minimum(CHUNK_TOKENS)
         last = _newest(self._position(given["rows"] - 1)) // PAGE_TOKENS
         last = last.minimum(given["end_chunk"] * CHUNK_PAGES - 1)
-        keys, values, upcoming = (code.stack(I64, CHUNK_PAGES) for _ in range(3))
+        keys, values, after_keys, after_values = (code.stack(I64, CHUNK_PAGES) for _ in range(4))
+        size, has_blocks = self.page_format.part_bytes, given["rows"] > BLOCK_ROWS
         bounds = first, end.ceil_div(PAGE_TOKENS), end
         with code.loop(*bounds[:2]) as page:
             number = origin // PAGE_TOKENS + page
             keys[page] = code.arrays["pages"][number] + given["page_offset"]
-            values[page] = keys[page] + self.page_format.part_bytes
-            upcoming[page] = keys[page]
-            with code.when(row + count >= given["rows"]):
-                is_last = origin // CHUNK_TOKENS >= last // CHUNK_PAGES
+            values[page], upcoming = keys[page] + size, Variable(keys[page])
+            goes_on = origin // CHUNK_TOKENS < last // CHUNK_PAGES
+            with code.when(goes_on | (given["next_offset"] > 0)):
                 again = given["first_chunk"] * CHUNK_PAGES + page
-                following = is_last.select(again, number + CHUNK_PAGES).minimum(last)
-                offset = is_last.select(given["next_offset"], 0)
-                with code.when((origin // CHUNK_TOKENS < last // CHUNK_PAGES) | (offset > 0)):
-                    upcoming[page] = code.arrays["pages"][following] + given["page_offset"] + offset
-        return Chunk(keys, values, *bounds), Chunk(values, upcoming, *bounds)
+                following = goes_on.select(number + CHUNK_PAGES, again).minimum(last)
+                offset = given["page_offset"] + goes_on.select(code.value(0), given["next_offset"])
+                upcoming.value = code.arrays["pages"][following] + offset
+            after_keys[page] = has_blocks.select(upcoming.value, values[page])
+            after_values[page] = has_blocks.select(upcoming.value + size, upcoming.value)
+        tiles, spread = given["rows"].ceil_div(code.target.tile_rows), code.value(0)
+        for power in range(2, 5):
+            spread = (has_blocks & (tiles >= 2**power)).select(code.value(power), spread)
+        rest = *bounds, spread, row // code.target.tile_rows
+        return Chunk(keys, after_keys, *rest), Chunk(values, after_values, *rest)
 
     def _adjust(
         self, scores: Rows, origin: Value, row: Value, count: Value, start: Value, end: Value

@@ -24,6 +24,9 @@ class Chunk(NamedTuple):
     end_page: Value
     end: Value
     """From this place on, a page may hold anything."""
+    spread: Value
+    """2 to that power of tiles may share the prefetching."""
+    first_tile: Value
 
 
 @dataclass(frozen=True)

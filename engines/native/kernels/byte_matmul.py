@@ -55,11 +55,15 @@ def _panel(dim: int) -> int:
 
 @dataclass(frozen=True)
 class _ByteMatmul(Kernel):
-    """As it reads one of the `pages`, it prefetches the same places of one that is `upcoming`."""
+    """As it reads one of the `pages`, it prefetches the same places of one that is `upcoming`.
+
+    2 ** `spread` whole tiles each take a share of that, since one alone would wait for the memory.
+    """
 
     PARAMETERS = {
         "rows": None, "out": F32, "left": I8,
         "pages": I64, "upcoming": I64, "first_page": None, "end_page": None,
+        "spread": None, "first_tile": None,
     }  # fmt: skip
 
     dim: int
@@ -67,8 +71,8 @@ class _ByteMatmul(Kernel):
 
 
 class _Page:
-    def __init__(self, number: Value) -> None:
-        arrays = number.code.arrays
+    def __init__(self, number: Value, dim: int) -> None:
+        arrays, self._dim = number.code.arrays, dim
         self._own, self._upcoming = (arrays[n][number].pointer(I8) for n in ("pages", "upcoming"))
         self.scales = self._own.of(F32)
 
@@ -76,15 +80,21 @@ class _Page:
         for line in range(0, SCALES_BYTES, LINE):
             (self._upcoming + line).prefetch()
 
-    def groups(self, word: Value, stride: int, columns: range) -> Right:
+    def groups(self, rows: list[Value], word: Value, stride: int, columns: range) -> Right:
         """From that word of its codes on, where each group is `stride` words after the last."""
-        own, upcoming = (a + (word * GROUP + SCALES_BYTES) for a in (self._own, self._upcoming))
+        code = word.code
+        spread = code.integers["spread"] if len(rows) == code.target.tile_rows else code.value(0)
+        tile = code.integers["first_tile"] + rows[0] // code.target.tile_rows
+        share = (tile & (code.value(1) << spread) - 1) * (PAGE_TOKENS * self._dim)
+        own = self._own + (word * GROUP + SCALES_BYTES)
+        upcoming = self._upcoming + ((share + word * GROUP >> spread) + SCALES_BYTES)
+        step = code.value(stride * GROUP) >> spread
 
         def right(group: int) -> dict[int, Value]:
-            at = group * stride * GROUP
             for line in range(0, columns.stop * GROUP, LINE):
-                (upcoming + (at + line)).prefetch()
-            return {n: own.vector(at + n * GROUP, GROUP * word.code.lanes) for n in columns}
+                (upcoming + step * group + line).prefetch()
+            at = group * stride * GROUP
+            return {n: own.vector(at + n * GROUP, GROUP * code.lanes) for n in columns}
 
         return right
 
@@ -104,13 +114,13 @@ class KeyProduct(_ByteMatmul):
 
     def emit(self, code: Code) -> None:
         with code.loop(code.integers["first_page"], code.integers["end_page"]) as number:
-            page = _Page(number)
+            page = _Page(number, self.dim)
             page.prefetch_scales()
             out = Rows(code.arrays["out"] + number * PAGE_TOKENS, self.out_stride)
             queries = Rows(code.arrays["left"], LeftRow.size(self.dim))
             for rows, first, columns in _tiles(code, PAGE_TOKENS):
                 left = [LeftRow(queries[row], self.dim) for row in rows]
-                totals = self._sums(left, page, first, columns)
+                totals = self._sums(left, page, rows, first, columns)
                 scales = {at: page.scales.vector(first + at) for at in columns}
                 for index, row in enumerate(rows):
                     scale = left[index].scale[0]
@@ -119,17 +129,17 @@ class KeyProduct(_ByteMatmul):
                         out[row][first + at] = floats * scale * scales[at]
 
     def _sums(
-        self, left: list[LeftRow], page: _Page, first: Value, columns: range
+        self, left: list[LeftRow], page: _Page, rows: list[Value], first: Value, columns: range
     ) -> dict[Place, Value]:
         code = first.code
         tile, products = byte_tile(code, len(left), columns), code.target.products(KEYS)
         with code.loop(0, self.dim // BLOCK) as block:
-            starts = [row.starts[block].broadcast(code.lanes) for row in left]
+            starts = [own.starts[block].broadcast(code.lanes) for own in left]
             tile.add(
-                [row.codes.of(I32) + block * GROUPS for row in left],
-                page.groups(block * (GROUPS * PAGE_TOKENS) + first, PAGE_TOKENS, columns),
+                [own.codes.of(I32) + block * GROUPS for own in left],
+                page.groups(rows, block * (GROUPS * PAGE_TOKENS) + first, PAGE_TOKENS, columns),
                 range(GROUPS),
-                lambda row, total: products.continued(total, starts[row]),
+                lambda index, total: products.continued(total, starts[index]),
             )
         return tile.totals()
 
@@ -144,27 +154,29 @@ class ValueProduct(_ByteMatmul):
     def emit(self, code: Code) -> None:
         weights = Rows(code.arrays["left"], self.left_stride)
         with code.loop(code.integers["first_page"], code.integers["end_page"]) as number:
-            _Page(number).prefetch_scales()
+            _Page(number, self.dim).prefetch_scales()
         with code.loop(0, self.dim, _panel(self.dim)) as panel:
             out = Rows(code.arrays["out"] + panel, self.out_stride)
             for rows, first, columns in _tiles(code, _panel(self.dim)):
                 left = [LeftRow(weights[row], self.places) for row in rows]
-                totals = self._sums(left, panel * (PAGE_TOKENS // GROUP) + first, columns)
+                totals = self._sums(left, rows, panel * (PAGE_TOKENS // GROUP) + first, columns)
                 for index, row in enumerate(rows):
                     scale = left[index].scale[0]
                     for at in columns:
                         out[row][first + at] = totals[index, at].cast("sitofp", F32) * scale
 
-    def _sums(self, left: list[LeftRow], word: Value, columns: range) -> dict[Place, Value]:
+    def _sums(
+        self, left: list[LeftRow], rows: list[Value], word: Value, columns: range
+    ) -> dict[Place, Value]:
         code, groups, panel = word.code, PAGE_TOKENS // GROUP, _panel(self.dim)
         tile, runs = byte_tile(code, len(left), columns), groups // VALUE_RUN
         step, spread = (1, runs) if code.target.largest_word else (VALUE_RUN, 1)
         with code.loop(code.integers["first_page"], code.integers["end_page"]) as number:
-            page = _Page(number)
+            page = _Page(number, self.dim)
             with code.loop(0, runs * step, step) as start:
                 tile.add(
-                    [row.codes.of(I32) + (number * groups + start) for row in left],
-                    page.groups(word + start * panel, panel, columns),
+                    [own.codes.of(I32) + (number * groups + start) for own in left],
+                    page.groups(rows, word + start * panel, panel, columns),
                     range(0, VALUE_RUN * spread, spread),
                     lambda _, total: code.target.dot(total, VALUE_RUN),
                     weights_are_left=True,
