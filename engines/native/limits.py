@@ -47,7 +47,7 @@ class _Multiply(Kernel):
     def emit(self, code: Code) -> None:
         memory, rows, columns = (
             code.arrays["memory"],
-            code.target.tile_rows,
+            code.target.schedule.tile_rows,
             self.columns(code.target),
         )
         products, tile = (
@@ -73,7 +73,7 @@ class _Multiply(Kernel):
 
     @staticmethod
     def columns(target: Target) -> range:
-        return tile_columns(target, target.tile_rows, 4 * target.lanes)
+        return tile_columns(target, target.schedule.tile_rows, 4 * target.lanes)
 
 
 def bytes_a_second(target: Target, threads: int, size: int) -> float:
@@ -91,7 +91,7 @@ def products_a_second(target: Target, threads: int) -> float:
     width, multiply = _Multiply.columns(target).stop, function_of(_Multiply(), target)
     rooms = [aligned(_BLOCKS * BLOCK * width, np.uint8) for _ in range(threads)]
     seconds = _least_seconds(lambda n: multiply(rooms[n].ctypes.data, _PASSES), threads)
-    return threads * _PASSES * _BLOCKS * BLOCK * target.tile_rows * width / seconds
+    return threads * _PASSES * _BLOCKS * BLOCK * target.schedule.tile_rows * width / seconds
 
 
 def _least_seconds(work: Callable[[int], None], threads: int) -> float:

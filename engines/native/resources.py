@@ -18,7 +18,7 @@ from engines.native.formats.format import padded
 from engines.native.kernels.activations import most_row_bytes
 from engines.native.kernels.matmul import Matmul
 from engines.native.precision import Precision
-from engines.native.targets.target import MOST_TILE_ROWS
+from engines.native.targets.schedule import MOST_TILE_ROWS
 from engines.native.tensors import CacheFactors, Matrix, Tensor
 from engines.system.buffers import LINE
 from engines.types import Batch

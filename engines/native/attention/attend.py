@@ -159,10 +159,10 @@ class Attend(Kernel):
                 upcoming.value = code.arrays["pages"][following] + offset
             after_keys[page] = has_blocks.select(upcoming.value, values[page])
             after_values[page] = has_blocks.select(upcoming.value + size, upcoming.value)
-        tiles, spread = given["rows"].ceil_div(code.target.tile_rows), code.value(0)
+        tiles, spread = given["rows"].ceil_div(code.target.schedule.tile_rows), code.value(0)
         for power in range(2, 5):
             spread = (has_blocks & (tiles >= 2**power)).select(code.value(power), spread)
-        rest = *bounds, spread, row // code.target.tile_rows
+        rest = *bounds, spread, row // code.target.schedule.tile_rows
         return Chunk(keys, after_keys, *rest), Chunk(values, after_values, *rest)
 
     def _adjust(

@@ -31,7 +31,7 @@ class HalfPages(PageFormat):
         self._write(values.of(F16) + place * self.dim, value)
 
     def score(self, rows: Value, queries: Array, keys: Chunk, out: Rows) -> None:
-        code, tile = rows.code, rows.code.target.tile_rows
+        code, tile = rows.code, rows.code.target.schedule.tile_rows
         with code.loop(keys.first_page, keys.end_page) as page, code.loop(0, rows, tile) as row:
             code.call(
                 HalfMatmul(PAGE_TOKENS, self.dim, out.stride, adds=False),
@@ -41,7 +41,7 @@ class HalfPages(PageFormat):
             )  # fmt: skip
 
     def sum_values(self, rows: Value, weights: Rows, values: Chunk, out: Rows) -> None:
-        code, tile = rows.code, rows.code.target.tile_rows
+        code, tile = rows.code, rows.code.target.schedule.tile_rows
         with code.loop(0, rows) as row, code.loop(0, self.dim, code.lanes) as at:
             out[row][at] = code.floats(0)
         with code.loop(values.first_page, values.end_page) as page, code.loop(0, rows, tile) as row:

@@ -148,7 +148,7 @@ def random_blocks(scheme: Scheme) -> Blocks:
 
 def check_half_matmul(kernel: HalfMatmul, target: Target) -> bool:
     right = normal(BLOCK, kernel.width).astype(np.float16)
-    for rows in range(1, target.tile_rows + 1):
+    for rows in range(1, target.schedule.tile_rows + 1):
         left, out = (
             normal(rows, kernel.left_stride),
             np.zeros((rows, kernel.out_stride), np.float32),
@@ -179,7 +179,7 @@ class _FillAndAttend(Kernel):
         page_format, rows, most = (
             self.attend.page_format,
             code.integers["rows"],
-            code.target.tile_rows,
+            code.target.schedule.tile_rows,
         )
         queries, keys, values = (
             Rows(code.arrays[n], page_format.dim) for n in ("queries", "keys", "values")
@@ -214,7 +214,7 @@ def check_attention(kernel: Attend, target: Target) -> bool:
     keys, values = normal(2, _PAGES * PAGE_TOKENS, dim)
     memory = np.zeros((_PAGES, 2 * kernel.page_format.part_bytes), np.uint8)
     pages = np.array([page.ctypes.data for page in memory], np.int64)
-    for rows, ahead in zip(range(1, target.tile_rows + 1), cycle([0, _AHEAD])):
+    for rows, ahead in zip(range(1, target.schedule.tile_rows + 1), cycle([0, _AHEAD])):
         queries = normal(rows, dim) * dim**-0.5
         exact = _weights(kernel, queries @ keys.T, ahead) @ values
         call(

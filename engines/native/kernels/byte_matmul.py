@@ -83,8 +83,12 @@ class _Page:
     def groups(self, rows: list[Value], word: Value, stride: int, columns: range) -> Right:
         """From that word of its codes on, where each group is `stride` words after the last."""
         code = word.code
-        spread = code.integers["spread"] if len(rows) == code.target.tile_rows else code.value(0)
-        tile = code.integers["first_tile"] + rows[0] // code.target.tile_rows
+        spread = (
+            code.integers["spread"]
+            if len(rows) == code.target.schedule.tile_rows
+            else code.value(0)
+        )
+        tile = code.integers["first_tile"] + rows[0] // code.target.schedule.tile_rows
         share = (tile & (code.value(1) << spread) - 1) * (PAGE_TOKENS * self._dim)
         own = self._own + (word * GROUP + SCALES_BYTES)
         upcoming = self._upcoming + ((share + word * GROUP >> spread) + SCALES_BYTES)
@@ -101,7 +105,7 @@ class _Page:
 
 def _tiles(code: Code, width: int) -> Iterator[tuple[list[Value], Value, range]]:
     """Writes the caller's code for each size of tile: its rows, first column and columns."""
-    rows, most = code.integers["rows"], code.target.tile_rows
+    rows, most = code.integers["rows"], code.target.schedule.tile_rows
     with code.loop(0, rows, most) as row:
         for count in code.for_each_count((rows - row).minimum(most), most):
             columns = tile_columns(code.target, count, width)

@@ -24,7 +24,7 @@ class HalfMatmul(Kernel):
     adds: bool
 
     def emit(self, code: Code) -> None:
-        for count in code.for_each_count(code.integers["rows"], code.target.tile_rows):
+        for count in code.for_each_count(code.integers["rows"], code.target.schedule.tile_rows):
             tile_width = code.target.schedule.float_vectors[count > 2] * code.lanes
             rest = self.width % tile_width
             with code.loop(0, self.width - rest, tile_width) as start:

@@ -52,7 +52,11 @@ class Router:
         afterwards: Callable[[], None],
     ) -> None:
         """One phase. `also` gets each row, with a start and an end that cover it between them."""
-        code, tile, width = frame.code, frame.code.target.tile_rows, self._slices * self._slice
+        code, tile, width = (
+            frame.code,
+            frame.code.target.schedule.tile_rows,
+            self._slices * self._slice,
+        )
         tiles, panels = frame.tokens.ceil_div(tile), self._columns // PANEL
         wanted = frame.threads.minimum(COUNTERS - 1).ceil_div(tiles)
         across, down = (

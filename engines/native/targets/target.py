@@ -9,7 +9,6 @@ from typing import ClassVar, NamedTuple
 from engines.native.compiler.code import Code
 from engines.native.compiler.math import largest_magnitude
 from engines.native.compiler.values import F16, F32, I8, Array, Value
-from engines.native.targets.schedule import MOST_TILE_ROWS as MOST_TILE_ROWS
 from engines.native.targets.schedule import Schedule
 from engines.native.targets.unit import DOTS, MatrixUnit
 
@@ -127,10 +126,6 @@ class Target(ABC):
     schedule: Schedule
     unit: MatrixUnit = DOTS
     """What multiplies many rows fastest."""
-
-    @property
-    def tile_rows(self) -> int:
-        return self.schedule.tile_rows
 
     @property
     def input_rows(self) -> int:

@@ -67,7 +67,7 @@ def functions_named(code, triple):
 def test_it_compiles_for_each_system_with_its_instruction_in_the_inner_loop(target, triple):
     mnemonic = INSTRUCTIONS.get(target.name) or ("pmaddwd" if triple in X86 else "smull")
     loop = inner_loop(KERNELS["q8"](target), target, triple, mnemonic)
-    assert loop.count(mnemonic) >= (8 if target.name == "AMX" else 8 * target.tile_rows)
+    assert loop.count(mnemonic) >= (8 if target.name == "AMX" else 8 * target.schedule.tile_rows)
     assert loop.spills == 0 or target not in arm.TARGETS
     called = set().union(
         *(functions_named(Code(k, target), triple) for k in (Lead(), Help(), Halves()))
