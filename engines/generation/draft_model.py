@@ -88,7 +88,7 @@ class DraftModel:
     def _queries(self, draw: Draw) -> list[Query]:
         """The two models may differ in their padding."""
         allowed = in_whole_groups(draw.allowed, self._runner.vocab_size)
-        return [Query(0, draw._replace(allowed=allowed), wants_share=True)]
+        return [Query(0, draw._replace(allowed=allowed), wants_probability=True)]
 
     def _view(self, text: list[int]) -> list[int]:
         """It stays put while it can, since a move means reading it all again."""

@@ -214,7 +214,8 @@ class Engine:
         asked: dict[Work, slice] = {}
         started = time.perf_counter()
         try:
-            samples, _ = self._runner.step([*plan.values()], partial(self._meanwhile, plan, asked))
+            queries = partial(self._queries, plan, asked)
+            samples, _ = self._runner.step([*plan.values()], queries, meanwhile=self._deliver)
         except Exception as error:
             self._fail(plan, error)
             return
@@ -237,9 +238,8 @@ class Engine:
             except Exception as error:
                 self._fail([sequence], error)
 
-    def _meanwhile(self, plan: dict[Work, Span], asked: dict[Work, slice]) -> list[Query]:
-        """While the pass runs: the last step's text, and this one's masks. It fills `asked`."""
-        self._deliver()
+    def _queries(self, plan: dict[Work, Span], asked: dict[Work, slice]) -> list[Query]:
+        """With their masks, which are made while the pass runs. It fills `asked`."""
         queries: list[Query] = []
         row = 0
         for sequence, span in plan.items():

@@ -50,7 +50,7 @@ class Query(NamedTuple):
     """Of the step's logits. A row has at most one query."""
     draw: Draw | None
     ranking: Ranking | None = None
-    wants_share: bool = False
+    wants_probability: bool = False
 
 
 @dataclass(slots=True)
@@ -63,7 +63,7 @@ class Sampled:
     """With the mask, the penalties and the biases."""
     is_finite: bool = True
     token: int = 0
-    share: float = 0
+    probability: float = 0
     """If wanted: the token's, of what the filters left, or if greedy at a temperature of 1."""
     log_total: float = 0
     best: Sequence[int] = ()
@@ -85,9 +85,13 @@ class StepOutput(NamedTuple):
 @runtime_checkable
 class SamplingRunner(Protocol):
     def step(
-        self, batch: Batch, meanwhile: Callable[[], Sequence[Query]], hidden: tuple[int, ...] = ()
+        self,
+        batch: Batch,
+        queries: Callable[[], Sequence[Query]],
+        hidden: tuple[int, ...] = (),
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> StepOutput:
-        """A pass that ends in sampling. It calls `meanwhile` once, if it can while the pass runs.
+        """A pass that ends in sampling. If it can, it calls both functions while it runs.
 
         Each of `hidden` asks for the residual stream after that many blocks, before any norm.
         """
@@ -98,13 +102,18 @@ class _SampledInNumpy:
     runner: ModelRunner
 
     def step(
-        self, batch: Batch, meanwhile: Callable[[], Sequence[Query]], hidden: tuple[int, ...] = ()
+        self,
+        batch: Batch,
+        queries: Callable[[], Sequence[Query]],
+        hidden: tuple[int, ...] = (),
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> StepOutput:
         if hidden:
             raise UnsupportedModelError("only the native engine gives hidden states")
-        queries = meanwhile()
+        asked = queries()
+        meanwhile()
         logits = self.runner.forward(batch)
-        return StepOutput([answer(query, logits[query.row]) for query in queries])
+        return StepOutput([answer(query, logits[query.row]) for query in asked])
 
 
 def sampling_runner(runner: ModelRunner) -> SamplingRunner:
@@ -120,7 +129,7 @@ def in_whole_groups(mask: Mask, vocab_size: int) -> Mask:
 
 def answer(query: Query, logits: Logits) -> Sampled:
     """Without a ranking, it modifies `logits`."""
-    _, draw, ranking, wants_share = query
+    _, draw, ranking, wants_probability = query
     sample = Sampled(logits, logits.copy() if draw and ranking else logits)
     if not np.isfinite(logits).all():
         sample.is_finite = False
@@ -131,7 +140,7 @@ def answer(query: Query, logits: Logits) -> Sampled:
         sample.best = best_ids(listed, ranking.most)
     if draw:
         _adjust(sample.drawn_from, draw)
-        sample.token, sample.share = _choose(sample.drawn_from, draw, wants_share)
+        sample.token, sample.probability = _choose(sample.drawn_from, draw, wants_probability)
     return sample
 
 
@@ -144,14 +153,14 @@ def _adjust(logits: Logits, draw: Draw) -> None:
     np.add.at(logits, draw.biased[is_known], draw.biases[is_known])
 
 
-def _choose(logits: Logits, draw: Draw, wants_share: bool) -> tuple[int, float]:
+def _choose(logits: Logits, draw: Draw, wants_probability: bool) -> tuple[int, float]:
     if not np.isfinite(logits[best := int(logits.argmax())]):
         return best, 0
     if draw.noise is None:
-        return best, 1 / float(_weights(logits, 1).sum()) if wants_share else 0
+        return best, 1 / float(_weights(logits, 1).sum()) if wants_probability else 0
     ids, weights = candidates(logits, draw.sampling)
     token = race(ids, weights, draw.noise)
-    if not wants_share:
+    if not wants_probability:
         return token, 0
     return token, float(weights[token if ids is None else ids == token].sum() / weights.sum())
 

@@ -78,7 +78,7 @@ class Sequence(Job):
         if not (sample and sample.is_finite and allowed[sample.token]):
             return None
         # Nothing runs after the end.
-        return None if sample.token in self._end_ids else (sample.token, sample.share)
+        return None if sample.token in self._end_ids else (sample.token, sample.probability)
 
     def queries(self, span: Span, first_row: int) -> list[Query]:
         """For each row, as if the drafted tokens before it had been sampled."""

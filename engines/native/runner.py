@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -90,19 +91,24 @@ class NativeRunner:
         return logits[:, : self.vocab_size]
 
     def step(
-        self, batch: Batch, meanwhile: Callable[[], Sequence[Query]], hidden: tuple[int, ...] = ()
+        self,
+        batch: Batch,
+        queries: Callable[[], Sequence[Query]],
+        hidden: tuple[int, ...] = (),
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> StepOutput:
         self._check(batch)
         firsts, count = self._after_firsts(batch), sum([span.logit_rows for span in batch])
         logits = self._logits[:count] if count <= KEPT_ROWS else self._steps.new_logits(count)
 
         def ask() -> None:
-            queries = meanwhile()
-            rows = [firsts.get(query.row, logits[query.row]) for query in queries]
-            self._sampler.ask(queries, rows)
-            for span in batch:
-                if span.logit_rows:
-                    self.cache.map_ahead(span.slot, span.start + len(span.tokens))
+            asked = queries()
+            self._sampler.ask(asked, [firsts.get(query.row, logits[query.row]) for query in asked])
+            meanwhile()  # No thread waits for this, and it may lose the GIL.
+            with suppress(OSError):  # The step that needs the page will say so.
+                for span in batch:
+                    if span.logit_rows:
+                        self.cache.map_ahead(span.slot, span.start + len(span.tokens))
 
         self._sampler.reset()
         states = self._run(batch, logits, _Outputs(count > 0, count > 0, hidden), ask)

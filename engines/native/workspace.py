@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from engines.native.formats.format import padded
 from engines.native.program import PlacedStage, Stages
-from engines.native.resources import CAPACITY_STEP, Filled, Step
+from engines.native.resources import CAPACITY_STEP, COUNTERS, Filled, Step
 from engines.native.stage import Stage
 from engines.native.threads.job import StepJob
-from engines.system.buffers import mapped
+from engines.system.buffers import LINE, mapped
 
 
 class Workspace:
@@ -66,7 +66,9 @@ class Workspace:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        if error:  # Its threads were called away in the middle of a phase.
+            self.scratch[: COUNTERS * LINE] = 0
         self._filled = []
 
     def _record(

@@ -26,9 +26,9 @@ def passes(monkeypatch):
     """By whether they are the draft's. Tiny models all take as long, so its cost is set."""
     counts, step = Counter(), NativeRunner.step
 
-    def counted(runner, *arguments):
+    def counted(runner, *more, **named):
         counts["draft" if runner.cache.slots == 1 else "large"] += 1
-        return step(runner, *arguments)
+        return step(runner, *more, **named)
 
     monkeypatch.setattr(NativeRunner, "step", counted)
     monkeypatch.setattr(DraftModel, "cost", 0.05)

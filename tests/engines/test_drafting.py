@@ -21,7 +21,9 @@ from tests.runners import NEVER_END, loaded, requests, together
 @pytest.fixture
 def passes(monkeypatch):
     batches, step = [], NativeRunner.step
-    monkeypatch.setattr(NativeRunner, "step", lambda r, b, m: batches.append(b) or step(r, b, m))
+    monkeypatch.setattr(
+        NativeRunner, "step", lambda r, b, *a, **k: batches.append(b) or step(r, b, *a, **k)
+    )
     return batches
 
 

@@ -110,11 +110,11 @@ def test_every_end_id_ends_a_reply(load, tiny_folder, tmp_path):
 def test_closing_a_stream_frees_its_slot_at_the_next_step(kind, load, monkeypatch):
     streams, steps, forward = [], [], getattr(kind.runner, kind.method)
 
-    def closing_forward(runner, batch, *more):
+    def closing_forward(runner, batch, *more, **named):
         steps.append([list(span.tokens) for span in batch])
         if len(steps) == 3:
             streams[0].close()
-        return forward(runner, batch, *more)
+        return forward(runner, batch, *more, **named)
 
     async def run(model):
         streams.append(model.engine.submit(GenerationRequest((5,), Sampling(logit_bias={6: 100}))))
@@ -177,7 +177,9 @@ def test_the_engine_outlives_a_failed_forward_pass(kind, load, monkeypatch):
     forward, wrong = getattr(kind.runner, kind.method), [Span(0, 0, [10**6], 1)]
     with load() as model:
         with monkeypatch.context() as patch:
-            patch.setattr(kind.runner, kind.method, lambda r, _, *more: forward(r, wrong, *more))
+            patch.setattr(
+                kind.runner, kind.method, lambda r, _, *a, **k: forward(r, wrong, *a, **k)
+            )
             [error] = together([(model, GenerationRequest((5,)))])
         [(_, finish)] = together([(model, GenerationRequest((5,), max_tokens=1))])
     assert isinstance(error, GenerationError)

@@ -16,7 +16,7 @@ def random_logits(seed, size=1000):
 
 def guess(sampler, logits, draft=()):
     draw = sampler.draw(draft, np.ones(len(logits), bool))
-    return answer(Query(0, draw, wants_share=True), np.array(logits, np.float32))
+    return answer(Query(0, draw, wants_probability=True), np.array(logits, np.float32))
 
 
 def pick(sampler, logits):
@@ -75,7 +75,7 @@ def test_a_guess_from_the_true_logits_is_the_later_pick_and_changes_none(options
     guesses = [guess(guessing, random_logits(step % 2), picks[:step]) for step in range(20)]
     assert [pick(guessing, random_logits(step % 2)) for step in range(40)] == picks
     assert [own.token for own in guesses] == picks[:20]
-    assert all(0 < own.share < 1 for own in guesses)
+    assert all(0 < own.probability < 1 for own in guesses)
 
 
 def test_a_seed_survives_rounding_noise_in_the_logits():

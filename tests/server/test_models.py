@@ -116,9 +116,9 @@ def test_a_load_counts_the_weights_as_they_are_read(cache_dir):
     with serving(SMOL, context="512", cache_dir=cache_dir) as server:
         server.unload(SMOL)
         *steps, row = server.load(SMOL)
-    assert {(step["stage"], step["total"]) for step in steps} == {
-        ("loading", row["memory"]["weights_bytes"])
-    }
+    [(stage, total)] = {(step["stage"], step["total"]) for step in steps}
+    assert stage == "loading"
+    assert 0.9 < total / row["memory"]["weights_bytes"] < 1  # The rest is scratch.
     percents = [step["percent"] for step in steps]
     assert percents == sorted(percents)
     assert (percents[0], percents[-1]) == (0, 100)

@@ -28,7 +28,6 @@ from engines.native.compiler.values import (
     Value,
     Variable,
     Vectors,
-    vector,
 )
 from engines.types import PAGE_TOKENS
 
@@ -170,7 +169,7 @@ class Attend(Kernel):
     ) -> None:
         """Caps and biases whole pages of scores, and hides those that a query does not see."""
         code = row.code
-        lanes = Value(code, vector(I32, code.lanes)(list(range(code.lanes))))
+        lanes = code.lane_numbers()
 
         def hide(own: Array, at: Value, is_seen: Value) -> None:
             own[at] = is_seen.select(own.vector(at), _HIDDEN)

@@ -124,7 +124,7 @@ class AttentionTasks(Table):
         for part in parts:
             row, position, tokens, _, _, first, end, span_tokens = part
             partials = tokens * group * (end - first)
-            size = 4 * floats * heads.kv_count * partials
+            size = 4 * floats * heads.kv_count * (partial + partials)
             is_short = tokens <= _MOST_TOKENS_IN_PIECES and size <= _MOST_PARTIAL_BYTES
             piece = short_piece if is_short or tokens == 1 else UNBOUNDED
             pieces = (end - 1) // piece - first // piece + 1

@@ -11,6 +11,7 @@ from llvmlite import ir
 from engines.native.compiler.values import (
     F16,
     F32,
+    I32,
     I64,
     POINTER,
     VOID,
@@ -19,6 +20,7 @@ from engines.native.compiler.values import (
     Type,
     Value,
     Variable,
+    vector,
 )
 
 if TYPE_CHECKING:
@@ -84,6 +86,9 @@ class Code(Record):
 
     def floats(self, number: float) -> Value:
         return self.constant(number, F32).broadcast(self.lanes)
+
+    def lane_numbers(self) -> Value:
+        return Value(self, vector(I32, self.lanes)(list(range(self.lanes))))
 
     def stack(self, element: Type, count: int) -> Array:
         place = self._entry.alloca(element, count)

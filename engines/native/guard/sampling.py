@@ -44,7 +44,9 @@ def are_alike(ours: Sampled, exact: Sampled) -> bool:
         return ours.is_finite == exact.is_finite
     return (
         (ours.token, ours.best) == (exact.token, exact.best)
-        and np.allclose([ours.share, ours.log_total], [exact.share, exact.log_total], 1e-4, 1e-5)
+        and np.allclose(
+            [ours.probability, ours.log_total], [exact.probability, exact.log_total], 1e-4, 1e-5
+        )
         and np.allclose(ours.drawn_from, exact.drawn_from, 1e-6, 1e-5)
     )
 

@@ -18,7 +18,7 @@ from engines.native.compiler.math import reciprocal, rounded
 from engines.native.compiler.values import F32, I8, I32, Array, Operand, Value, Vectors
 from engines.native.formats import rotation
 from engines.native.formats.format import BLOCK, GROUP, GROUPS, Arithmetic, Count
-from engines.native.targets.target import LARGEST_INPUT, Target
+from engines.native.targets.target import LARGEST_INPUT, Products, Target
 from engines.native.targets.unit import MatrixUnit
 
 _FLOATS_AT_ONCE = 256
@@ -56,6 +56,10 @@ class InputLayout:
     @cached_property
     def unit(self) -> MatrixUnit:
         return self.target.matrix_unit(self.arithmetic.codes, self.span)
+
+    @property
+    def products(self) -> Products:
+        return self.unit.products(self.target.products(self.arithmetic.codes))
 
     @cached_property
     def fields(self) -> int:
@@ -177,7 +181,7 @@ class Quantize(Kernel):
 
     def _round(self, layout: InputLayout, out: Array, keeps_loss: Value) -> None:
         code, in_part = out.code, layout.span // layout.parts
-        products = code.target.products(self.arithmetic.codes)
+        products = layout.products
         with code.loop(0, code.integers["count"] // layout.span) as index:
             floats = code.arrays["floats"] + index * layout.span
             record = InputSpan.at(layout, out + index * layout.span_bytes, code.integers["row"])
@@ -203,7 +207,7 @@ class Quantize(Kernel):
     def _scales(self, layout: InputLayout, floats: Array, record: InputSpan) -> list[Value]:
         """Each part's. It stores them."""
         code, size = floats.code, BLOCK if layout.has_factors else layout.span
-        products = code.target.products(self.arithmetic.codes)
+        products = layout.products
         least = [
             products.largest_input([floats.vector(first + at) for at in range(0, size, code.lanes)])
             * (1 / LARGEST_INPUT)

@@ -52,7 +52,12 @@ class Matmul(Kernel):
         unpacks = self.weight_format.scheme.bits < 8 or unit.packs or not takes_codes
         few = max(code.target.schedule.stored_rows, code.target.rows_of(DOTS))
         rows, terms = given["rows"], given["remainders"].equals(0).select(code.value(1), 2)
-        with code.loop(0, given["panels"]) as index, code.loop(0, terms) as term:
+        is_few = rows <= (few if unpacks or unit != DOTS else MOST_BAND_ROWS)
+        with (
+            unit.in_use(is_few.equals(0)),
+            code.loop(0, given["panels"]) as index,
+            code.loop(0, terms) as term,
+        ):
             panel = code.arrays["weights"] + index * panel_bytes
             out, is_first = code.arrays["out"] + index * PANEL, term.equals(0)
             inputs = is_first.select(code.arrays["activations"].address, given["remainders"])
@@ -64,7 +69,6 @@ class Matmul(Kernel):
                 out,
                 is_first.select(given["adds"], 0),
             )
-            is_few = rows <= (few if unpacks or unit != DOTS else MOST_BAND_ROWS)
             with code.when(is_few):
                 self._as_stored(own, panel_bytes, DOTS)
             with code.when(is_few.equals(0)):

@@ -21,6 +21,7 @@ class PanelProduct(Kernel):
     """out = start + activations @ weights, plus `out` if it `adds`.
 
     Each block of each tile prefetches its share of `upcoming`, so that the memory never idles.
+    Its caller has the `unit` in use.
     """
 
     PARAMETERS = {
@@ -42,14 +43,14 @@ class PanelProduct(Kernel):
         most = code.target.rows_of(self.unit)
         # In 256ths of a byte, for a row and a block.
         share = (given["upcoming_bytes"] << 8).ceil_div((rows * given["blocks"]).maximum(1))
-        with self.unit.in_use(code), code.repeat_while(lambda: first.value < rows):
+        with code.repeat_while(lambda: first.value < rows):
             count = (rows - first.value).minimum(most)
             if in_tile != most:
                 count = count.minimum(code.value(in_tile) - first.value % in_tile)
             upcoming = code.arrays["upcoming"] + (first.value * given["blocks"] * share >> 8)
             for fixed in code.for_each_count(count, most):
                 vectors = 4 if fixed <= schedule.wide_rows_with_floats else 2
-                width = PANEL if self.unit.has_registers else min(PANEL, vectors * code.lanes)
+                width = self.unit.tile_columns or min(PANEL, vectors * code.lanes)
                 own_share = (share * fixed).ceil_div(256 * (PANEL // width))
                 with code.loop(0, PANEL, width) as output:
                     own = upcoming + output // width * given["blocks"] * own_share
@@ -67,7 +68,7 @@ class PanelProduct(Kernel):
 
         tile = layout.tile(code.arrays["activations"], first, code.integers["inputs"])
         columns, in_span = range(0, width, code.lanes), layout.span // BLOCK
-        in_flight = len(columns) if unit.has_registers else _VECTORS_IN_FLIGHT
+        in_flight = unit.tile_columns // code.lanes or _VECTORS_IN_FLIGHT
         within = first % layout.rows if layout.rows != code.target.rows_of(unit) else 0
         starts = {(row, at): place("start", row).vector(at) for row, at in product(rows, columns)}
         totals = {own: Variable(start) for own, start in unit.arranged(starts).items()}

@@ -79,7 +79,7 @@ class Experts:
         ):
             copy = gate_up.quantized_row(frame, self._place(frame, row, rank))
             gate_up.quantized_row(frame, row).copy_to(copy)
-        epilogue = self._down.fed(frame, activated, parts=2)
+        epilogue = self._down.as_epilogue(frame, activated, parts=2)
         shares = self._bands(frame, frame.tokens.equals(1))
         gate_up.multiply_bands(frame, shares, Output(hidden, epilogue=epilogue))
         self._down.multiply_bands(frame, self._bands(frame, frame.tokens < 0), Output(hidden))

@@ -72,7 +72,7 @@ class Merger:
         def activated(token: Value) -> Vectors:
             return lambda at: ACTIVATIONS[mlp.activation](hidden[token].vector(at))
 
-        epilogue = self._second.fed(frame, activated)
+        epilogue = self._second.as_epilogue(frame, activated)
         self._first.multiply(frame, tokens, Output(hidden, epilogue=epilogue))
         return self._second.multiply(frame, tokens, out)
 

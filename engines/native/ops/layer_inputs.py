@@ -58,6 +58,6 @@ class LayerInput:
             own = frame.given(LAYER_EMBEDDINGS, row) + frame.layer * gates.stride
             return lambda at: self._activation(gates[row].vector(at)) * own.vector(at)
 
-        epilogue = self._output.fed(frame, gated)
+        epilogue = self._output.as_epilogue(frame, gated)
         self._gate.emit(frame, frame.tokens, inputs, Output(gates, epilogue=epilogue))
         self._output.multiply(frame, frame.tokens, out)

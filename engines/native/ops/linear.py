@@ -117,7 +117,7 @@ class Linear:
             self.write(frame, row, start, end, inputs(row))
         self.multiply(frame, rows, out)
 
-    def fed(self, frame: Frame, inputs: Inputs, parts: int = 1) -> Epilogue:
+    def as_epilogue(self, frame: Frame, inputs: Inputs, parts: int = 1) -> Epilogue:
         """For a matmul with that many parts, of whose columns this one's inputs are made."""
 
         def emit(band: Band, start: Value) -> None:

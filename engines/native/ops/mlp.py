@@ -20,7 +20,7 @@ class MLP:
         def activated(row: Value) -> Vectors:
             return lambda at: self._activation(hidden[row].vector(at))
 
-        epilogue = self._down.fed(frame, activated)
+        epilogue = self._down.as_epilogue(frame, activated)
         self._up.emit(frame, frame.tokens, inputs, Output(hidden, epilogue=epilogue))
         self._down.multiply(frame, frame.tokens, out)
 
@@ -64,6 +64,6 @@ class GatedMLP:
             values = gated(self._mlp, hidden[row], hidden[row] + self._gate_up.starts[1])
             return (lambda at: values(at) * hidden[row][share_at]) if self._output_gate else values
 
-        epilogue = self._down.fed(frame, activated, parts=2)
+        epilogue = self._down.as_epilogue(frame, activated, parts=2)
         self._gate_up.emit(frame, frame.tokens, with_share, Output(hidden, epilogue=epilogue))
         self._down.multiply(frame, frame.tokens, out)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from engines.errors import UnsupportedModelError
 from engines.models import description
 from engines.native.compiler.math import exp, sigmoid
-from engines.native.compiler.values import F16, F32, I32, Array, Rows, Value, Variable, vector
+from engines.native.compiler.values import F16, F32, I32, Array, Rows, Value, Variable
 from engines.native.formats.format import PANEL, padded
 from engines.native.kernels.half_matmul import HalfMatmul
 from engines.native.ops.linear import Inputs, write_unit
@@ -146,5 +146,4 @@ class Router:
 
 
 def _numbers(first: Value) -> Value:
-    lanes = Value(first.code, vector(I32, first.code.lanes)(list(range(first.code.lanes))))
-    return lanes + first.cast("trunc", I32)
+    return first.code.lane_numbers() + first.cast("trunc", I32)

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-from llvmlite import ir
-
 from engines.generation.sampling import GROUP
 from engines.native.compiler.code import Code, Kernel, Record
 from engines.native.compiler.math import LOG2_E
@@ -282,7 +280,7 @@ class _Query:
 
     def _known(self, at: Value) -> Value:
         """Which lanes of a vector lie within the vocabulary."""
-        lanes = Value(self.code, ir.VectorType(I32, self.code.lanes)([*range(self.code.lanes)]))
+        lanes = self.code.lane_numbers()
         return lanes < (self.size - at).cast("trunc", I32)
 
     def _end_of(self, group: Value) -> Value:

@@ -76,7 +76,7 @@ class CompiledSampler:
         samples, answers = self._samples, _ANSWER.iter_unpack(self._answers.data)
         for number, (token, is_damaged, listed, share, top, total) in enumerate(answers):
             sample = samples[number]
-            sample.token, sample.is_finite, sample.share = token, not is_damaged, share
+            sample.token, sample.is_finite, sample.probability = token, not is_damaged, share
             if number in self._best and not is_damaged:
                 sample.log_total = top + math.log(total)
                 sample.best = self._best[number][:listed].tolist()

@@ -28,17 +28,20 @@ class Amx(MatrixUnit):
     Past the last row of a tile lies whatever was there, and those sums are dropped.
     """
 
-    tile_rows, has_registers = ROWS, True
+    tile_rows, tile_columns = ROWS, _WIDTH
 
     def takes(self, weights: Weights, span: int) -> bool:
         return span % DEPTH == 0
 
     @contextmanager
-    def in_use(self, code: Code) -> Iterator[None]:
+    def in_use(self, is_used: Value) -> Iterator[None]:
         """Once they are released, the system need not save the registers."""
-        self._run(code, "ldtilecfg", code.in_memory(vector(I8, len(_CONFIG))(list(_CONFIG))))
+        code = is_used.code
+        with code.when(is_used):
+            self._run(code, "ldtilecfg", code.in_memory(vector(I8, len(_CONFIG))(list(_CONFIG))))
         yield
-        self._run(code, "tilerelease")
+        with code.when(is_used):
+            self._run(code, "tilerelease")
 
     def multiply(self, operands: Operands) -> dict[Place, Value]:
         code, row_bytes = operands.code, 4 * _WIDTH

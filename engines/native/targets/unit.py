@@ -96,9 +96,8 @@ class MatrixUnit:
     rows: ClassVar[int] = 1
     """That share a vector of sums. Their inputs take turns, with that many groups at a time."""
     tile_rows: ClassVar[int] = 0
-    """How many it takes at a time, if not the schedule's."""
-    has_registers: ClassVar[bool] = False
-    """Of its own, which take a whole panel's columns at a time."""
+    tile_columns: ClassVar[int] = 0
+    """How many of each it takes at a time, if not as the schedule says."""
     packs: ClassVar[bool] = False
     """Whether `packed` has anything to do."""
     corrects: ClassVar[bool] = False
@@ -106,6 +105,10 @@ class MatrixUnit:
 
     def takes(self, weights: "Weights", span: int) -> bool:
         return True
+
+    def products(self, plain: "Products") -> "Products":
+        """For weights that it takes, where it needs their inputs rounded in a way of its own."""
+        return plain
 
     def packed(self, codes: list[Value], products: "Products", parts: int) -> list[Value]:
         """From each group's bytes, for one block and one vector of columns."""
@@ -131,7 +134,7 @@ class MatrixUnit:
         return ByteTile(code, rows, columns)
 
     @contextmanager
-    def in_use(self, code: Code) -> Iterator[None]:
+    def in_use(self, is_used: Value) -> Iterator[None]:
         yield
 
     def multiply(self, operands: Operands) -> dict[Place, Value]:

@@ -24,7 +24,7 @@ def _room(products: Products) -> int:
     return (255 - products.weights.largest_code) // 2
 
 
-class NarrowInputs(Products):
+class _NarrowInputs(Products):
     """With any weight added, they stay within a byte."""
 
     def largest_input(self, block: list[Value]) -> Value:
@@ -42,6 +42,9 @@ class Winograd(MatrixUnit):
 
     def takes(self, weights: Weights, span: int) -> bool:
         return weights.largest_code <= _LARGEST_CODE and span == _GROUP * _GROUPS
+
+    def products(self, plain: Products) -> Products:
+        return _NarrowInputs(plain.target, plain.weights)
 
     def packed(self, codes: list[Value], products: Products, parts: int) -> list[Value]:
         code, room, starts = codes[0].code, _room(products), []

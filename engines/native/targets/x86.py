@@ -22,7 +22,7 @@ from engines.native.targets.target import (
     Target,
     Weights,
 )
-from engines.native.targets.winograd import NarrowInputs, Winograd
+from engines.native.targets.winograd import Winograd
 
 LARGEST_WORD = 2**15 - 1
 # By lanes: multiply, and add neighbours.
@@ -166,10 +166,6 @@ class Avx(_X86):
 class Vnni(_X86):
     def dot(self, start: Value, run: int) -> Dot:
         return _VnniDot(start)
-
-    def products(self, weights: Weights) -> Products:
-        is_narrow = isinstance(self.unit, Winograd) and self.unit.takes(weights, 32)
-        return (NarrowInputs if is_narrow else Products)(self, weights)
 
 
 _WIDE = Schedule(6, 6, 8, token_cost=0.1, stored_rows=12)

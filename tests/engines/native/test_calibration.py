@@ -126,7 +126,7 @@ def test_the_logits_after_a_first_token_are_careful_in_any_batch_and_change_no_o
     skipping, whole = np.split(fast.forward(batch), [2])
     np.testing.assert_array_equal(whole[0], ours[0])
     np.testing.assert_array_equal(whole[-2:], skipping)
-    fast._job_for_firsts = fast._job
+    fast._after_firsts = lambda _: {}
     assert np.std(ours - exact) < 0.2 * np.std(fast.forward(firsts) - exact)
 
 

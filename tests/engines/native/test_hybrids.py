@@ -64,9 +64,9 @@ def test_edits_regenerations_system_prompts_and_choices_reuse_what_comes_before(
 def test_requests_that_come_together_and_choices_compute_their_start_once(hybrid, monkeypatch):
     step, counts = NativeRunner.step, []
 
-    def counted(runner, batch, meanwhile):
+    def counted(runner, batch, *more, **named):
         counts.extend(len(span.tokens) for span in batch)
-        return step(runner, batch, meanwhile)
+        return step(runner, batch, *more, **named)
 
     monkeypatch.setattr(NativeRunner, "step", counted)
     asked = [asking(TEXT[:1000] + TEXT[at : at + 20], 1) for at in range(4)]

@@ -77,7 +77,12 @@ def test_no_answer_depends_on_the_threads_or_on_its_neighbours():
     queries = [query(n, Sampling(top_p=0.9, seed=n), size, most=5) for n in range(5)]
 
     def facts(sample):
-        return sample.is_finite and (sample.token, sample.share, sample.log_total, sample.best)
+        return sample.is_finite and (
+            sample.token,
+            sample.probability,
+            sample.log_total,
+            sample.best,
+        )
 
     together = [*map(facts, compiled(queries, logits, threads=4))]
     assert together == [facts(*compiled([own], logits)) for own in queries]
@@ -113,6 +118,15 @@ def test_a_step_outlives_a_caller_that_fails_or_asks_for_too_little(tiny_folder)
         runner.step(batch, lambda: [query(0, Sampling(0), 5)])
     [sample], _ = runner.step(batch, lambda: [asked])
     assert sample.token == runner.forward(batch).argmax()
+
+
+def test_a_step_that_is_broken_off_at_any_point_leaves_later_ones_right(tiny_folder):
+    runner, batch = open_runner(tiny_folder, **NATIVE), [Span(0, 0, TOKENS[:200], 1)]
+    expected = runner.forward(batch)
+    for pause in np.linspace(0, 0.003, 30):
+        with pytest.raises(ZeroDivisionError):
+            runner.step(batch, lambda pause=pause: time.sleep(pause) or 1 / 0)
+        np.testing.assert_array_equal(runner.forward(batch), expected)
 
 
 def test_a_replys_next_page_is_mapped_during_the_pass_before_and_goes_with_its_slot(
