@@ -13,7 +13,7 @@ from engines.native.calibration.balance import SeenInputs, cache_factors, column
 from engines.native.calibration.quantizer import CalibratedQuantizer
 from engines.native.calibration.sample import Sample
 from engines.native.program import PlacedStage, Stages
-from engines.native.tensors import Floats, Matrix, Piece, Tensor
+from engines.native.tensors import Balance, Floats, Matrix, Piece, Tensor
 from engines.system.cores import default_threads
 from engines.weights.checkpoint import TensorNames
 from engines.weights.conversion import Conversion
@@ -71,7 +71,8 @@ class Converter:
             if matrix.weight_format.scheme.sub_span
             else nearest
         )
-        return matrix.converted(self._checkpoint, placed.prefix, seen.factors, quantizer)
+        balance = Balance(seen.factors, quantizer, self._sample.target)
+        return matrix.converted(self._checkpoint, placed.prefix, balance)
 
     def _fill(self, placed: PlacedStage, tensor: Tensor, pieces: Iterable[Piece]) -> None:
         end = placed.stage.resources.offsets[tensor]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, cycle, islice
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from engines.native.compiler.math import LOG2_E
 from engines.native.formats import rotation
 from engines.native.formats.format import BLOCK, PANEL, Arithmetic, WeightFormat, padded
 from engines.native.kernels.matmul import BIAS_BYTES
+from engines.native.targets.target import Target
 from engines.types import PAGE_TOKENS
 from engines.weights.blocks import Blocks, Scheme, bit_fields, mxfp4_blocks
 from engines.weights.checkpoint import TensorNames
@@ -28,6 +29,16 @@ Floats: TypeAlias = NDArray[np.float32]
 Piece: TypeAlias = Callable[[], NDArray[Any]]
 """The next bytes of a tensor. Any thread may compute it."""
 Quantizer: TypeAlias = Callable[[NDArray[Any], Scheme], Blocks]
+
+
+class Balance(NamedTuple):
+    """How the weights of a balanced scheme are rounded."""
+
+    factors: Floats
+    """Those of the inputs, as [factor_rows, whole blocks]. Weights undo them."""
+    quantizer: Quantizer
+    target: Target
+    """It computes any rotation."""
 
 
 @dataclass(frozen=True)
@@ -196,19 +207,17 @@ class Matrix:
         self,
         checkpoint: TensorNames,
         prefix: str,
-        factors: Floats | None = None,
-        quantizer: Quantizer = nearest,
+        balance: Balance | None = None,
     ) -> Iterator[Piece]:
-        """`factors` are those of the inputs, as [factor_rows, whole blocks]. Weights undo them."""
-        inverses = None if factors is None else 1 / factors[:, : self.inputs]
+        inverses = 1 / balance.factors[:, : self.inputs] if balance else None
         for term in range(self.terms):
             for expert, stored, bias, rows in self._some_rows(checkpoint, prefix):
                 own = None if inverses is None else inverses[expert % len(inverses)]
-                yield partial(self._panels, stored, bias, rows, own, quantizer, term)
+                yield partial(self._panels, stored, bias, rows, own, balance, term)
         if self.weight_format.scheme.is_reordered:
             yield partial(np.asarray, stored.order, np.int32)
-        if factors is not None:
-            yield partial(np.asarray, factors, np.float32)
+        if balance:
+            yield partial(np.asarray, balance.factors, np.float32)
 
     def _panels(
         self,
@@ -216,7 +225,7 @@ class Matrix:
         bias: NDArray[Any],
         rows: NDArray[np.intp],
         factors: Floats | None,
-        quantizer: Quantizer,
+        balance: Balance | None,
         term: int,
     ) -> NDArray[np.uint8]:
         scheme, blocks = self.weight_format.scheme, stored[rows].decoded()
@@ -224,9 +233,10 @@ class Matrix:
             check_finite(*(f for f in (blocks.scales, blocks.offsets) if f is not None))
         else:
             floats = stored.as_floats(blocks).astype(np.float32)
-            if factors is not None:
+            quantizer = balance.quantizer if balance else nearest
+            if balance and factors is not None:
                 floats *= factors
-            floats = rotation.of_weights(floats, self.arithmetic.rotation)
+                floats = rotation.of_weights(floats, self.arithmetic.rotation, balance.target)
             blocks = quantizer(floats, scheme)
             if term:
                 blocks = quantizer(floats - blocks.floats()[:, : floats.shape[1]], scheme)

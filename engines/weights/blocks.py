@@ -35,7 +35,7 @@ class Scheme:
     is_reordered: bool = False
     """Whether a matrix has its columns in an order of its own, which keeps its spans together."""
     is_rotated: bool = False
-    """Whether inputs and weights go through a Hadamard rotation before rounding. Inputs then have
+    """Whether balanced inputs and weights also go through a Hadamard rotation. Inputs then have
     the weights' spans, and a matrix takes the longest up to `span` that divides its rows."""
     is_balanced: bool = False
     """Whether each column is multiplied by a factor before rounding, and its input divided."""

@@ -131,7 +131,9 @@ def test_a_stop_string_runs_no_token_too_many(kind, load, monkeypatch, skipped):
     """Its last byte is a token's last, or not."""
     request = GenerationRequest((5, 6), Sampling(seed=1, logit_bias=NEVER_END), max_tokens=150)
     steps, forward = [], getattr(kind.runner, kind.method)
-    monkeypatch.setattr(kind.runner, kind.method, lambda *a: steps.append(a) or forward(*a))
+    monkeypatch.setattr(
+        kind.runner, kind.method, lambda *a, **k: steps.append(a) or forward(*a, **k)
+    )
     with load(drafting=False) as model:
         form = model.compiler.compile(Output("regex", "[a-z ]{999}"))
         [(tokens, _)] = together([(model, replace(request, form=form))])

@@ -56,16 +56,15 @@ class SeenInputs:
     ) -> None:
         """They are read in 8 bits, so each is first multiplied by the size of its column."""
         resources = placed.stage.resources
-        self._matrix, self._columns, self._seen = matrix, columns, list[_Rows]()
+        self._layout = InputLayout(matrix.arithmetic, sample.target)
+        self._columns, self._seen = columns, list[_Rows]()
         factors = sample.weights[resources.offsets[matrix] + matrix.factor_offset :]
         factors[: columns.nbytes] = columns.view(np.uint8).ravel()
         room = sample.bytes_of(resources.inputs[matrix])
         for step in sample.steps:
             room[:] = 0
             with sample.tried(placed, step, list(resources.inputs).index(matrix)):
-                rows = InputLayout(matrix.arithmetic, sample.target).written(
-                    room, matrix.blocks * BLOCK
-                )
+                rows = self._layout.written(room, matrix.blocks * BLOCK)
             if resources.shares and matrix.factor_rows > 1:
                 shares = sample.bytes_of(resources.shares).view(np.int32).reshape(-1, 3)
                 experts, _, counts = shares[: shares[-1, 0]].T
@@ -83,7 +82,7 @@ class SeenInputs:
 
     def _floats(self) -> Iterator[tuple[int, Floats]]:
         for row, records in self._seen:
-            floats = dequantized(records, self._matrix.arithmetic)
+            floats = dequantized(records, self._layout)
             yield row, np.nan_to_num(floats, copy=False, posinf=0, neginf=0)
 
 

@@ -13,7 +13,7 @@ from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.jit import call
 from engines.native.compiler.math import hadamard
 from engines.native.compiler.values import F32, Array, Value
-from engines.native.targets.portable import PORTABLE
+from engines.native.targets.target import Target
 
 LARGEST = 256
 _SIGNS = np.array([1 - 2 * (pow(n + 1, 128, 257) != 1) for n in range(LARGEST)], np.float32)
@@ -46,18 +46,18 @@ class _Rotate(Kernel):
             rotate(code.arrays["floats"] + at, self.size, is_back=self.is_back)
 
 
-def of_weights(rows: NDArray[np.float32], size: int) -> NDArray[np.float32]:
+def of_weights(rows: NDArray[np.float32], size: int, target: Target) -> NDArray[np.float32]:
     """Those for rotated inputs. A size of 0 is no rotation."""
-    return _applied(_Rotate(size, is_back=False), rows) if size else rows
+    return _applied(_Rotate(size, is_back=False), rows, target) if size else rows
 
 
-def undone(rows: NDArray[np.float32], size: int) -> NDArray[np.float32]:
-    return _applied(_Rotate(size, is_back=True), rows) if size else rows
+def undone(rows: NDArray[np.float32], size: int, target: Target) -> NDArray[np.float32]:
+    return _applied(_Rotate(size, is_back=True), rows, target) if size else rows
 
 
-def _applied(kernel: _Rotate, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+def _applied(kernel: _Rotate, rows: NDArray[np.float32], target: Target) -> NDArray[np.float32]:
     count, width = rows.shape
     floats = np.zeros((count, width + -width % kernel.size), np.float32)
     np.multiply(rows, 1 / kernel.size, out=floats[:, :width])
-    call(kernel, PORTABLE, floats=floats, count=floats.size)
+    call(kernel, target, floats=floats, count=floats.size)
     return floats

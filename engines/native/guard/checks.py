@@ -98,19 +98,21 @@ def multiplied(
     kernel = _Multiply(weight_format, outputs, width, terms)
     places: dict[str, Argument] = {"room": room, "rest": rest, "weights": weights, "out": out}
     call(kernel, target, inputs=inputs, rows=len(inputs), **places)
-    written = (InputLayout(arithmetic, target).written(own, width) for own in rooms[:terms])
-    return out, np.sum([dequantized(own, arithmetic) for own in written], axis=0)
+    layout = InputLayout(arithmetic, target)
+    return out, np.sum(
+        [dequantized(layout.written(r, width), layout) for r in rooms[:terms]], axis=0
+    )
 
 
-def weights_of(blocks: Blocks, weight_format: WeightFormat) -> Floats:
+def weights_of(blocks: Blocks, weight_format: WeightFormat, target: Target) -> Floats:
     """For inputs as they are before any rotation."""
     size = weight_format.arithmetic.rotation
-    return rotation.undone(blocks.floats(), size) * np.float32(size or 1)
+    return rotation.undone(blocks.floats(), size, target) * np.float32(size or 1)
 
 
 def check_matmul(kernel: Matmul, target: Target) -> bool:
     blocks = random_blocks(kernel.weight_format.scheme)
-    weights = weights_of(blocks, kernel.weight_format).T
+    weights = weights_of(blocks, kernel.weight_format, target).T
     for rows in range(1, target.schedule.stored_rows + 2 * target.input_rows + 1):
         inputs = normal(rows, len(weights))
         out, rounded = multiplied(kernel.weight_format, blocks, inputs, target)

@@ -107,11 +107,11 @@ WrittenRows = NDArray[np.uint32]
 """[rows, blocks, each group of codes and then the scale]"""
 
 
-def dequantized(rows: WrittenRows, arithmetic: Arithmetic) -> NDArray[np.float32]:
+def dequantized(rows: WrittenRows, layout: InputLayout) -> NDArray[np.float32]:
     """As they were before any rotation."""
     values = rows[..., :-1].view(np.int8).astype(np.float32)
     values *= rows[..., -1:].view(np.float32)
-    return rotation.undone(values.reshape(len(rows), -1), arithmetic.rotation)
+    return rotation.undone(values.reshape(len(rows), -1), layout.arithmetic.rotation, layout.target)
 
 
 class InputSpan:

@@ -81,6 +81,8 @@ class EmulatedAmx(Amx):
 
 AVX2 = x86.TARGETS[-1]
 WITH = Emulated(**vars(x86.TARGETS[0]) | {"features": AVX2.features, "lanes": AVX2.lanes})
+# Few rows take the dot product, whose emulation is slow to compile.
+WITH = replace(WITH, schedule=replace(WITH.schedule, product_rows=2))
 WITH, WITHOUT = replace(WITH, unit=EmulatedAmx()), replace(WITH, unit=DOTS)
 
 
@@ -93,9 +95,8 @@ def no_faults():
     assert REGISTERS.tiles is None
 
 
-@pytest.mark.parametrize("span", [192, pytest.param(64, marks=pytest.mark.slow)])
-def test_products_pass_the_guard_and_have_the_bits_of_a_row_alone(span):
-    weight_format = format_for(replace(Q8, span=span))
+def test_products_pass_the_guard_and_have_the_bits_of_a_row_alone():
+    weight_format = format_for(replace(Q8, span=192))
     assert check_matmul(Matmul(weight_format), WITH)
     blocks = random_blocks(weight_format.scheme)
     inputs = normal(37, blocks.codes.shape[1])

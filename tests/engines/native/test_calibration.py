@@ -107,7 +107,7 @@ def test_a_short_text_is_next_to_exact_beside_a_long_one(tmp_path):
 @pytest.mark.parametrize("scheme", [Q8, Q8_0, Q4_K, Q6_K, MXFP4], ids=lambda scheme: scheme.name)
 def test_a_second_term_keeps_the_neighbours_of_a_huge_input(scheme, target):
     blocks = random_blocks(scheme)
-    weights = weights_of(blocks, format_for(scheme)).T
+    weights = weights_of(blocks, format_for(scheme), target).T
     for count in (1, 19):
         inputs = normal(count, len(weights))
         inputs[:, ::32] *= 200
@@ -194,6 +194,7 @@ def test_another_cpu_has_a_trial_of_its_own_on_the_same_conversion(biased, monke
     assert weights.stat().st_mtime_ns == made
 
 
+@pytest.mark.slow
 def test_shared_keys_stay_in_fp16_since_a_borrowers_queries_may_be_any_size(tmp_path, caplog):
     save(tmp_path, "Gemma 4 E2B text")
     with caplog.at_level(logging.INFO, "tokenmill"):

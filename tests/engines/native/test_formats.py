@@ -49,6 +49,6 @@ def test_no_input_overflows_a_sum_of_q8(target):
     inputs = np.concatenate([blocks.floats(), -blocks.floats()[:9]])  # Each is some row's worst.
     inputs[2] = inputs[66] = 1
     weight_format = format_for(Q8)
-    together, rounded = product(blocks, rotation.undone(inputs, Q8.span), target)
-    exact = rounded.astype(np.float64) @ weights_of(blocks, weight_format).T
+    together, rounded = product(blocks, rotation.undone(inputs, Q8.span, target), target)
+    exact = rounded.astype(np.float64) @ weights_of(blocks, weight_format, target).T
     np.testing.assert_allclose(together, exact, rtol=1e-5, atol=2e-4)

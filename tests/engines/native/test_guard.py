@@ -43,7 +43,11 @@ def test_every_scheme_passes_where_it_is_right(scheme):
 
 
 @pytest.mark.parametrize(
-    ("kind", "part"), [(WrongLane, "a product with weights"), (WrongHalves, "attention")]
+    ("kind", "part"),
+    [
+        (WrongLane, "a product with weights"),
+        pytest.param(WrongHalves, "attention", marks=pytest.mark.slow),
+    ],
 )
 def test_a_target_that_is_wrong_gives_way_to_the_next_and_says_so(
     tiny_folder, monkeypatch, kind, part

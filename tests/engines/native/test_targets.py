@@ -29,7 +29,7 @@ from engines.native.threads.workers import Assign, AwaitExit, Help, Lead
 from engines.system.waiting import FUNCTIONS
 from engines.types import Span
 from engines.weights.blocks import IQ4_XS, MXFP4, Q4_0, Q4_K, Q5_1, Q8
-from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of
+from tests.engines.native.common import NATIVE, TOKENS, divergence, logits_of, slow_unless
 from tests.engines.native.families import save, stated
 from tests.runners import open_runner, reference_logits
 
@@ -63,7 +63,10 @@ def functions_named(code, triple):
     return {name for name in found if not re.search(r"_[0-9a-f]{24}$", name)}  # Not our kernels.
 
 
-@pytest.mark.parametrize(("target", "triple"), EVERYWHERE)
+@pytest.mark.parametrize(
+    ("target", "triple"),
+    [slow_unless("linux" in own.id, *own.values, name=own.id) for own in EVERYWHERE],
+)
 def test_it_compiles_for_each_system_with_its_instruction_in_the_inner_loop(target, triple):
     mnemonic = INSTRUCTIONS.get(target.name) or ("pmaddwd" if triple in X86 else "smull")
     loop = inner_loop(KERNELS["q8"](target), target, triple, mnemonic)
@@ -133,7 +136,7 @@ def test_every_half_is_widened_and_floats_round_as_in_numpy(target):
 def test_a_product_is_the_portable_targets_for_the_same_rounded_inputs(target, scheme):
     blocks, weight_format = random_blocks(scheme), format_for(scheme)
     signs = np.sign(normal(19, blocks.codes.shape[1]))  # Any target rounds these evenly.
-    inputs = rotation.undone(signs, weight_format.arithmetic.rotation)
+    inputs = rotation.undone(signs, weight_format.arithmetic.rotation, target)
     ours, rounded = multiplied(weight_format, blocks, inputs, target)
     plain, _ = multiplied(weight_format, blocks, rounded, PORTABLE)
     np.testing.assert_allclose(ours, plain, atol=1e-5 * plain.std())
