@@ -4,15 +4,13 @@ Caching and merging have phases of their own only where those share out much wor
 tasks that attend do them.
 """
 
-import math
-
 from engines.models import description
 from engines.native.arrangement import Arrangement
 from engines.native.attention.attend import Attend, PartialSoftmax
 from engines.native.attention.tasks import UNBOUNDED, AttentionTasks, Parts, Piece, Run
 from engines.native.compiler.math import LOG2_E, copy, sigmoid
 from engines.native.compiler.values import F32, Array, Operand, Rows, Value, Variable, Vectors
-from engines.native.ops.linear import Inputs, Linear, Output
+from engines.native.ops.linear import Inputs, Linear, Output, write_unit
 from engines.native.ops.qkv import QKV
 from engines.native.resources import Pages, Resources
 from engines.native.stage import Frame
@@ -20,7 +18,6 @@ from engines.native.tensors import Distances, Vector
 from engines.types import PAGE_TOKENS
 
 _STORES_A_THREAD = 8
-_MOST_WRITTEN = 256  # Inputs of the output matrix that could share a scale.
 
 
 class Attention:
@@ -44,7 +41,7 @@ class Attention:
         size, is_borrowed = heads.kv_count * self._head_bytes, attention.projects == "q"
         resources.pages = Pages(size, attention.window, is_borrowed)
         divisors = (count for count in range(1, self._group + 1) if self._group % count == 0)
-        self._written_heads = max(divisors, key=lambda n: math.gcd(n * heads.dim, _MOST_WRITTEN))
+        self._written_heads = max(divisors, key=lambda n: write_unit(n * heads.dim))
         earlier_matrices = len(resources.inputs)
         self._output = Linear(
             attention.output,
