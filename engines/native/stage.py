@@ -70,8 +70,10 @@ class Frame:
     ) -> Iterator[tuple[Value, Value, Value]]:
         """One phase over all rows. Few are cut, so each comes with a start and an end."""
         code, target, units = self.code, self.code.target, width // unit
-        is_many = rows >= self.threads * (target.input_rows * target.schedule.least_tasks_a_thread)
-        height = is_many.select(code.value(target.input_rows), 1)
+        is_many = rows >= self.threads * (
+            target.row_alignment * target.schedule.least_tasks_a_thread
+        )
+        height = is_many.select(code.value(target.row_alignment), 1)
         pieces = (self.threads // rows.maximum(1)).maximum(1).minimum(units)
         with self.phase(rows.ceil_div(height) * pieces) as task:
             first, piece = task // pieces * height, task % pieces

@@ -92,7 +92,7 @@ def multiplied(
     """The product, and the inputs as they were rounded."""
     (outputs, width), arithmetic = blocks.codes.shape, weight_format.arithmetic
     weights = np.pad(weight_format.pack(blocks), [(0, 0), (BIAS_BYTES, 0)])
-    size = padded(len(inputs), target.input_rows) * most_row_bytes(arithmetic, width)
+    size = padded(len(inputs), target.row_alignment) * most_row_bytes(arithmetic, width)
     room, rest = rooms = [np.zeros(size, np.uint8) for _ in range(2)]
     out = np.zeros((len(inputs), outputs), np.float32)
     kernel = _Multiply(weight_format, outputs, width, terms)
@@ -113,7 +113,8 @@ def weights_of(blocks: Blocks, weight_format: WeightFormat, target: Target) -> F
 def check_matmul(kernel: Matmul, target: Target) -> bool:
     blocks = random_blocks(kernel.weight_format.scheme)
     weights = weights_of(blocks, kernel.weight_format, target).T
-    for rows in range(1, target.schedule.stored_rows + 2 * target.input_rows + 1):
+    tile_rows = InputLayout(kernel.weight_format.arithmetic, target).rows
+    for rows in range(1, target.schedule.stored_rows + 2 * tile_rows + 1):
         inputs = normal(rows, len(weights))
         out, rounded = multiplied(kernel.weight_format, blocks, inputs, target)
         is_rounded_well = rounded.shape == inputs.shape and is_near(rounded, inputs, 0.03)

@@ -51,7 +51,11 @@ class InputLayout:
     @property
     def rows(self) -> int:
         """Of a tile."""
-        return self.target.input_rows
+        return self.target.input_rows(is_long=self.span > BLOCK)
+
+    def rows_of(self, unit: MatrixUnit) -> int:
+        """That it multiplies at a time."""
+        return unit.tile_rows or self.target.product_rows(is_long=self.span > BLOCK)
 
     @cached_property
     def unit(self) -> MatrixUnit:

@@ -47,10 +47,11 @@ class Matmul(Kernel):
     def emit(self, code: Code) -> None:
         given, arithmetic = code.integers, self.weight_format.arithmetic
         panel_bytes = self.weight_format.bytes_for(given["blocks"]) + BIAS_BYTES
-        unit = InputLayout(arithmetic, code.target).unit
+        layout = InputLayout(arithmetic, code.target)
+        unit = layout.unit
         takes_codes = code.target.products(arithmetic.codes).takes_codes
         unpacks = self.weight_format.scheme.bits < 8 or unit.packs or not takes_codes
-        few = max(code.target.schedule.stored_rows, code.target.rows_of(DOTS))
+        few = max(code.target.schedule.stored_rows, layout.rows_of(DOTS))
         rows, terms = given["rows"], given["remainders"].equals(0).select(code.value(1), 2)
         is_few = rows <= (few if unpacks or unit != DOTS else MOST_BAND_ROWS)
         with (
@@ -79,7 +80,8 @@ class Matmul(Kernel):
 
     def _as_stored(self, own: _Pass, size: Value, unit: MatrixUnit) -> None:
         code, given = size.code, size.code.integers
-        is_one_pass = given["rows"] <= code.target.rows_of(unit)
+        layout = InputLayout(self.weight_format.arithmetic, code.target)
+        is_one_pass = given["rows"] <= layout.rows_of(unit)
         lead = is_one_pass.select(code.value(lead_bytes(code.target)), size)
         code.call(
             PanelProduct(self.weight_format, unit, is_streamed=True),

@@ -38,9 +38,10 @@ class PanelProduct(Kernel):
     """Whether `upcoming` is far enough ahead to be fetched out of order."""
 
     def emit(self, code: Code) -> None:
-        given, schedule, in_tile = code.integers, code.target.schedule, code.target.input_rows
+        layout = InputLayout(self.reader.arithmetic, code.target)
+        given, schedule, in_tile = code.integers, code.target.schedule, layout.rows
         rows, first = given["rows"], Variable(code.value(0))
-        most = code.target.rows_of(self.unit)
+        most = layout.rows_of(self.unit)
         # In 256ths of a byte, for a row and a block.
         share = (given["upcoming_bytes"] << 8).ceil_div((rows * given["blocks"]).maximum(1))
         with code.repeat_while(lambda: first.value < rows):
@@ -69,7 +70,7 @@ class PanelProduct(Kernel):
         tile = layout.tile(code.arrays["activations"], first, code.integers["inputs"])
         columns, in_span = range(0, width, code.lanes), layout.span // BLOCK
         in_flight = unit.tile_columns // code.lanes or _VECTORS_IN_FLIGHT
-        within = first % layout.rows if layout.rows != code.target.rows_of(unit) else 0
+        within = first % layout.rows if layout.rows != layout.rows_of(unit) else 0
         starts = {(row, at): place("start", row).vector(at) for row, at in product(rows, columns)}
         totals = {own: Variable(start) for own, start in unit.arranged(starts).items()}
         with code.loop(0, code.integers["blocks"] // in_span) as index:

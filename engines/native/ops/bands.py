@@ -43,7 +43,7 @@ class EvenBands:
         target = frame.code.target
         wanted = (frame.threads * target.schedule.least_tasks_a_thread).ceil_div(panels)
         count = wanted.minimum(rows // target.schedule.least_band_rows).maximum(1)
-        self._rows, tile = rows, target.input_rows
+        self._rows, tile = rows, target.row_alignment
         count = count.maximum(rows.ceil_div(target.schedule.band_rows))
         self._height = rows.ceil_div(count * tile).maximum(1) * tile
         self.most = self.count = rows.ceil_div(self._height)

@@ -99,7 +99,7 @@ class Experts:
         return _Shares(frame.scratch(self._shares).first.of(I32), self._count, most, is_one_token)
 
     def _sort(self, frame: Frame) -> None:
-        code, tile = frame.code, frame.code.target.input_rows
+        code, tile = frame.code, frame.code.target.row_alignment
         counts, ends = (code.stack(I32, self._count) for _ in range(2))
         shares = self._bands(frame, frame.tokens.equals(1))
         with code.loop(0, self._count) as expert:

@@ -1,8 +1,9 @@
-"""How work is cut for a CPU: tiles, bands, tasks and prefetches. None of it changes a result."""
+"""How a CPU's matmuls are cut: tiles, bands, tasks and prefetches. None of it changes a result."""
 
 from dataclasses import dataclass
 
-MOST_TILE_ROWS = 16
+MOST_TILE_ROWS = 24
+"""No target's `row_alignment` is more."""
 MOST_BAND_ROWS = 288
 """That meet a panel of weights while it is in the cache. They fill whole tiles of any size."""
 
@@ -19,8 +20,8 @@ class Schedule:
     """What one more token adds to a step of one, as a share of its time."""
     float_vectors: tuple[int, int] = (4, 4)
     """How many vectors of sums in floats alone they hold for each of two rows, and of more."""
-    product_rows: int = 0
-    """In a tile of a product with weights, if not `tile_rows`."""
+    product_rows: tuple[int, int] = (0, 0)
+    """In a tile of a product with weights, if not `tile_rows`: for blocks, and for long spans."""
     stored_rows: int = 0
     """Up to this many, or a tile, rows do not repay unpacking weights or the matrix unit."""
     unpacked_blocks: int = 16

@@ -1,5 +1,6 @@
 """What kernels need to know of an instruction set. It knows no model and no weight format."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -127,14 +128,18 @@ class Target(ABC):
     unit: MatrixUnit = DOTS
     """What multiplies many rows fastest."""
 
-    @property
-    def input_rows(self) -> int:
-        """Of a tile of quantised inputs."""
-        return max(self.rows_of(self.unit), self.rows_of(DOTS))
+    def product_rows(self, *, is_long: bool) -> int:
+        """That its dot product multiplies by weights at a time, in spans of over a block or not."""
+        return self.schedule.product_rows[is_long] or self.schedule.tile_rows
 
-    def rows_of(self, unit: MatrixUnit) -> int:
-        """That it multiplies by weights at a time."""
-        return unit.tile_rows or self.schedule.product_rows or self.schedule.tile_rows
+    def input_rows(self, *, is_long: bool) -> int:
+        """Of a tile of quantised inputs."""
+        return self.unit.tile_rows or self.product_rows(is_long=is_long)
+
+    @property
+    def row_alignment(self) -> int:
+        """At its multiples, a tile of any inputs begins."""
+        return math.lcm(self.input_rows(is_long=False), self.input_rows(is_long=True))
 
     def matrix_unit(self, weights: Weights, span: int) -> MatrixUnit:
         """For weights whose inputs have a scale for each `span`."""

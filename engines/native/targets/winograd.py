@@ -38,7 +38,7 @@ class Winograd(MatrixUnit):
     A sum starts from the bits of a float, so one subtraction converts and corrects it.
     """
 
-    tile_rows, packs, corrects = 4, True, True
+    packs = corrects = True
 
     def takes(self, weights: Weights, span: int) -> bool:
         return weights.largest_code <= _LARGEST_CODE and span == _GROUP * _GROUPS

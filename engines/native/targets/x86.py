@@ -169,9 +169,9 @@ class Vnni(_X86):
 
 
 _WIDE = Schedule(6, 6, 8, token_cost=0.1, stored_rows=12)
-_NARROW = Schedule(3, 1, 2, token_cost=0.1, product_rows=6)
+_NARROW = Schedule(3, 1, 2, token_cost=0.1, product_rows=(6, 6))
 _XEON = replace(_WIDE, read_streams=4)
-_ZEN_5 = replace(_WIDE, product_rows=8, stored_rows=16, has_slow_stores=True)
+_ZEN_5 = replace(_WIDE, product_rows=(6, 8), stored_rows=16, has_slow_stores=True)
 
 TARGETS: tuple[Target, ...] = (
     Vnni("AMX", _CPU, (*_VNNI, "amx-tile", "amx-int8"), 16, replace(_XEON, stored_rows=0), Amx()),

@@ -82,7 +82,7 @@ class EmulatedAmx(Amx):
 AVX2 = x86.TARGETS[-1]
 WITH = Emulated(**vars(x86.TARGETS[0]) | {"features": AVX2.features, "lanes": AVX2.lanes})
 # Few rows take the dot product, whose emulation is slow to compile.
-WITH = replace(WITH, schedule=replace(WITH.schedule, product_rows=2))
+WITH = replace(WITH, schedule=replace(WITH.schedule, product_rows=(2, 2)))
 WITH, WITHOUT = replace(WITH, unit=EmulatedAmx()), replace(WITH, unit=DOTS)
 
 
