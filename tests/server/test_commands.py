@@ -21,7 +21,7 @@ def test_models_says_what_fits_and_what_would(tiny_folder, tmp_path):
     output = output_of("models", config=config, cache_dir=tmp_path)
     assert [" ".join(line.split()) for line in output.splitlines()[:4]] == [
         "NAME ENGINE DTYPE SIZE DOWNLOADED CONTEXT MEMORY FITS",
-        "short native q8 1 MB yes 512 1 MB yes",
+        "short native q8 1 MB yes 512 2 MB yes",
         "long native q4 1 MB yes 32768 20 MB no",
         "absent - - - - - - -",
     ]

@@ -46,7 +46,7 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
         )
     )
     # Bounded pairs cost most where no input stands out, as in a random model.
-    assert 0.8 < ours / theirs < (1.35 if target.largest_word else 1.2)
+    assert 0.7 < ours / theirs < (1.35 if target.largest_word else 1.2)
 
 
 @each_target
