@@ -12,8 +12,11 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Final, Literal, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from engines.cache.recurrent import LiveState, StateSize, StateSpan
-from engines.system.buffers import mapped
+from engines.system.buffers import Slabs, mapped
 from engines.types import PAGE_TOKENS, STEP_TOKENS, CacheLayout, KVCache, WindowBlocks
 
 SNAPSHOT: Final = "snapshot"
@@ -52,10 +55,10 @@ def cache_layout(page_bytes: Mapping[int | None, int], state: StateSize) -> Cach
 
 
 class CacheBlock:
-    """Its own mapping, which goes back to the system with the last page that holds it."""
+    """Its memory goes back to the system with the last page that holds it."""
 
-    def __init__(self, size: int, *, is_huge: bool = False, is_lazy: bool = False) -> None:
-        self.bytes = mapped(size, is_filled_at_once=not (is_huge or is_lazy), is_huge=is_huge)
+    def __init__(self, memory: NDArray[np.uint8]) -> None:
+        self.bytes = memory
         self.address: int = self.bytes.ctypes.data
         self.is_shared = False
         """From then on, nobody writes to it."""
@@ -108,7 +111,8 @@ class PagedKVCache(KVCache):
         self.forgotten_kinds += [SNAPSHOT] if self.is_recurrent else []
         self.pages: list[list[Page]] = [[] for _ in range(slots)]
         self.wants_snapshot: Callable[[int, int], bool] = lambda slot, page: True
-        self._page_bytes, self._state_size = page_bytes, state
+        self._slabs = {window: Slabs(size) for window, size in page_bytes.items()}
+        self._state_size = state
         self._addresses = [defaultdict[Kind, _Addresses](_Addresses) for _ in range(slots)]
         self._states: dict[int, LiveState] = {}
         self._state_spans: dict[int, tuple[StateSpan, list[int]]] = {}
@@ -166,10 +170,10 @@ class PagedKVCache(KVCache):
         for _ in range(pages_for(end) - len(pages)):
             pages.append(self._next_pages.pop(slot, {}))
         for page in pages[pages_for(start) : end // PAGE_TOKENS] if is_lazy else ():
-            page |= {w: CacheBlock(size, is_lazy=True) for w, size in self._page_bytes.items()}
+            page |= {window: self.new_block(window, is_lazy=True) for window in self._slabs}
         for page in pages[start // PAGE_TOKENS :]:
             page.pop(SNAPSHOT, None)
-            for window in self._page_bytes:
+            for window in self._slabs:
                 if not (old := page.get(window)) or old.is_shared:
                     page[window] = self.new_block(window)
                     if old:
@@ -182,12 +186,12 @@ class PagedKVCache(KVCache):
     def map_ahead(self, slot: int, end: int) -> None:
         """A reply's next page, when it is nearly due. Replies that are level do so in turns."""
         if -end % PAGE_TOKENS <= slot % _STEPS_AHEAD and slot not in self._next_pages:
-            self._next_pages[slot] = {window: self.new_block(window) for window in self._page_bytes}
+            self._next_pages[slot] = {window: self.new_block(window) for window in self._slabs}
 
-    def new_block(self, kind: Kind) -> CacheBlock:
+    def new_block(self, kind: Kind, *, is_lazy: bool = False) -> CacheBlock:
         if kind == SNAPSHOT:
-            return CacheBlock(self._state_size.snapshot_bytes, is_huge=True)
-        return CacheBlock(self._page_bytes[kind])
+            return CacheBlock(mapped(self._state_size.snapshot_bytes, is_huge=True))
+        return CacheBlock(self._slabs[kind].piece(is_filled_at_once=not is_lazy))
 
     def addresses(self, slot: int, window: int | None) -> "array[int]":
         """By page number, with 0 for each that is gone. It is the slot's own, and so changes."""

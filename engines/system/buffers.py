@@ -6,6 +6,7 @@
 import ctypes
 import mmap
 import sys
+import threading
 import weakref
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 LINE = 64
+_HUGE_PAGE_BYTES = 2**21
+_SLAB_PIECES = 16
 
 PAGE_BYTES = mmap.PAGESIZE
 """16 KB on a Mac, and up to 64 KB on Arm servers."""
@@ -26,22 +29,61 @@ def aligned(count: int, dtype: DTypeLike) -> NDArray[Any]:
     return memory[-memory.ctypes.data % LINE :][:size].view(dtype)
 
 
-def mapped(
-    size: int, *, is_filled_at_once: bool = False, is_huge: bool = False
-) -> NDArray[np.uint8]:
+def mapped(size: int, *, is_huge: bool = False) -> NDArray[np.uint8]:
     """Zeros that go back to the system when they are dropped.
 
     Huge pages are for what each step reads through: with small ones, it walks the page tables.
     """
+    return np.frombuffer(_memory(size, is_huge=is_huge), np.uint8)
+
+
+def _memory(size: int, *, is_huge: bool) -> mmap.mmap:
     if sys.platform == "win32":
         memory = mmap.mmap(-1, size)
     else:
-        at_once = getattr(mmap, "MAP_POPULATE", 0) if is_filled_at_once else 0
-        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | at_once)
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     if is_huge and sys.platform == "linux":
         with suppress(OSError):  # It may have none.
             memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
+    return memory
+
+
+class Slabs:
+    """Cuts pieces of one size from huge pages, which are far quicker to fill and to look up.
+
+    Each piece starts as zeros, and goes back to the system when it is dropped.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size, self._stride = size, size + -size % PAGE_BYTES
+        self._free: list[tuple[mmap.mmap, int]] = []
+        self._cutting = threading.Lock()
+
+    def piece(self, *, is_filled_at_once: bool) -> NDArray[np.uint8]:
+        """Any thread may ask."""
+        piece = self._cut() if sys.platform == "linux" else mapped(self._size)
+        if is_filled_at_once:
+            piece[::PAGE_BYTES] = 0
+        return piece
+
+    def _cut(self) -> NDArray[np.uint8]:
+        with self._cutting:
+            if not self._free:
+                size = _SLAB_PIECES * self._stride
+                slab = _memory(size + -size % _HUGE_PAGE_BYTES, is_huge=True)
+                starts = range(0, len(slab) - self._stride + 1, self._stride)
+                self._free = [(slab, start) for start in reversed(starts)]
+            slab, start = self._free.pop()
+        piece = np.frombuffer(slab, np.uint8, self._size, start)
+        weakref.finalize(piece, _give_back, slab, start, self._stride).atexit = False
+        return piece
+
+
+def _give_back(slab: mmap.mmap, start: int, size: int) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError):  # Or the system would fill the hole, to have a huge page again.
+            slab.madvise(mmap.MADV_NOHUGEPAGE, start, size)
+        slab.madvise(mmap.MADV_DONTNEED, start, size)
 
 
 def whole_pages(start: int, end: int) -> range:

@@ -6,10 +6,11 @@ import struct
 import sys
 from pathlib import Path, PureWindowsPath
 
+import psutil
 import pytest
 
 from engines.system import cores, files, numa
-from engines.system.buffers import PAGE_BYTES, Reserved, mapped
+from engines.system.buffers import PAGE_BYTES, Reserved, Slabs, mapped
 from engines.system.containers import container_cores, container_room
 
 VERSION_1 = {
@@ -97,6 +98,18 @@ def test_only_whole_pages_are_given_back_and_they_can_be_written_again():
     memory.release(5, 3 * PAGE_BYTES + 5)
     memory.bytes[PAGE_BYTES] = 1
     assert memory.bytes.reshape(4, -1).sum(axis=1).tolist() == [PAGE_BYTES, 1, 0, PAGE_BYTES]
+
+
+def test_a_slabs_pieces_are_apart_and_each_gives_its_memory_back_with_its_last_view():
+    slabs, process = Slabs(size := 3 * 2**20 + 100), psutil.Process()
+    pieces = [slabs.piece(is_filled_at_once=bool(n % 2)) for n in range(40)]
+    for number, piece in enumerate(pieces):
+        assert len(piece) == size and not piece.any()
+        piece[:] = number
+    before, kept = process.memory_info().rss, [piece[1:] for piece in pieces[::4]]
+    del pieces, piece
+    assert before - process.memory_info().rss > 27 * size
+    assert [(view.min(), view.max()) for view in kept] == [(n, n) for n in range(0, 40, 4)]
 
 
 def test_a_file_that_is_being_read_can_be_deleted(tmp_path):

@@ -21,22 +21,20 @@ from engines.models.description import Heads
 from engines.native.attention.attend import PartialSoftmax
 from engines.native.attention.format import BLOCK_ROWS, CHUNK_PAGES, CHUNK_TOKENS
 from engines.native.compiler.code import Record
+from engines.native.compiler.math import first_where
 from engines.native.compiler.values import F32, I64, Array, Value, Variable
 from engines.native.resources import COUNTERS, Filled, Step, Table
+from engines.native.targets.schedule import Schedule
 from engines.system.buffers import aligned
 from engines.types import PAGE_TOKENS, Span
 
 UNBOUNDED = 2**31 - 1
 
+_CUTS = Schedule.attention
 _SEGMENT_TOKENS = 16  # Their keys fill whole cache lines.
-_TASKS_A_THREAD, _FEWEST_TASKS_A_THREAD = 12, 3
 _MOST_RUN_ROWS = 4 * BLOCK_ROWS
 _WHOLE_TILES = 12  # That many rows fill them on every target.
-# Cut by chunks, a span needs memory for each token and chunk. A single token always gets it.
-_MOST_TOKENS_IN_PIECES, _MOST_PARTIAL_BYTES = 32, 2**26
-_MOST_CHUNKS_IN_A_PIECE = 4  # They stay in a core's own cache for all sequences that share them.
-# For more, a phase that merges costs less than leaving that to one thread.
-_FEW_ROWS, _FEW_CHUNKS = 4, 8
+_MOST_PARTIAL_BYTES = 2**26  # Cut by chunks, a span needs memory for each token and chunk.
 
 
 class Part(NamedTuple):
@@ -58,7 +56,7 @@ class Part(NamedTuple):
     """Of each run. With more than one, each chunk leaves its partials, from `partial` on."""
     partial: Value
     stores_as_it_attends: Value
-    """Then it has no segments, and its one piece rounds its queries and writes to the cache."""
+    """Then it has no segments: each piece rounds its queries, and the last writes to the cache."""
     merges_as_it_attends: Value
     """In the last piece to finish. Otherwise its tokens count as unmerged."""
     # How many the earlier parts have.
@@ -114,25 +112,26 @@ class AttentionTasks(Table):
     def fill(self, step: Step) -> Filled:
         heads, (parts, pages) = self.heads, self._listed(step)
         group, floats = heads.count // heads.kv_count, PartialSoftmax(heads.dim).size
-        wanted = -(-_TASKS_A_THREAD * step.threads // heads.kv_count)
+        wanted = -(-_CUTS.tasks_a_thread * step.threads // heads.kv_count)
         work, prefixes = 0, dict[int, int]()
         for _, _, tokens, _, table, first, end, _ in parts:
             prefixes[pages[table + first * CHUNK_PAGES] or table] = end - first
             work += tokens * (end - first)
-        short_piece = min(max(1, sum(prefixes.values()) // wanted), _MOST_CHUNKS_IN_A_PIECE)
+        short_piece = min(max(1, sum(prefixes.values()) // wanted), _CUTS.most_chunks_in_a_piece)
         records, partial, segments, tasks, unmerged = list[int](), 0, 0, 0, 0
         for part in parts:
             row, position, tokens, _, _, first, end, span_tokens = part
             partials = tokens * group * (end - first)
             size = 4 * floats * heads.kv_count * (partial + partials)
-            is_short = tokens <= _MOST_TOKENS_IN_PIECES and size <= _MOST_PARTIAL_BYTES
+            is_short = tokens <= _CUTS.most_tokens_in_pieces and size <= _MOST_PARTIAL_BYTES
             piece = short_piece if is_short or tokens == 1 else UNBOUNDED
             pieces = (end - 1) // piece - first // piece + 1
             runs = wanted * tokens * (end - first) / (work * pieces)
             length = self._run_tokens(tokens, runs) if tokens > 1 else 1
-            is_small = tokens * group <= _FEW_ROWS and end - first <= _FEW_CHUNKS
+            is_small = tokens * group <= _CUTS.few_rows and end - first <= _CUTS.few_chunks
             merges = pieces == 1 or (is_small and (row + tokens) * heads.kv_count <= COUNTERS)
-            stores = pieces == 1 and tokens == span_tokens <= length
+            is_idle = tokens == 1 and work * heads.kv_count <= step.threads
+            stores = (pieces == 1 or is_idle) and tokens == span_tokens <= length
             records += part
             records += length, piece, pieces, partial, stores, merges, segments, tasks, unmerged
             if span_tokens and not stores:
@@ -181,7 +180,7 @@ class AttentionTasks(Table):
     def _run_tokens(self, tokens: int, runs: float) -> int:
         """For about that many runs. Under a block of rows, they share too little of their reads."""
         group = self.heads.count // self.heads.kv_count
-        longest = tokens / runs * (_TASKS_A_THREAD / _FEWEST_TASKS_A_THREAD)
+        longest = tokens / runs * (_CUTS.tasks_a_thread / _CUTS.least_tasks_a_thread)
         length = int(max(tokens / runs, min(-(-BLOCK_ROWS // group), longest), 1))
         length, whole = min(length, self.most_run_tokens), math.lcm(_WHOLE_TILES, group) // group
         return length if length < whole or length >= tokens else length - length % whole
@@ -244,14 +243,9 @@ class Parts:
         return Part(*(record[index] for index in range(len(Part._fields))))
 
     def _find(self, counted: str, index: Value) -> tuple[Value, Part]:
-        """The number of the part that has that one of the `counted`, and the part. It bisects."""
-        low, high = Variable(index.code.value(0)), Variable(self._count)
-        with index.code.repeat_while(lambda: low.value + 1 < high.value):
-            middle = (low.value + high.value) >> 1
-            is_before = getattr(self._part(middle), counted) <= index
-            low.value = is_before.select(middle, low.value)
-            high.value = is_before.select(high.value, middle)
-        return low.value, self._part(low.value)
+        """The number of the part that has that one of the `counted`, and the part."""
+        number = first_where(self._count - 1, lambda n: getattr(self._part(n + 1), counted) > index)
+        return number, self._part(number)
 
 
 def _chunks(part: Part, piece: Value) -> tuple[Value, Value]:

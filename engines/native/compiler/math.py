@@ -1,6 +1,7 @@
 """Functions of floats, from plain arithmetic, so that no system's library decides their bits."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 from engines.native.compiler.code import Code
@@ -143,6 +144,17 @@ def hadamard(vectors: list[Value], size: int) -> list[Value]:
             signs = Value(code, vectors[0].raw.type([-1.0 if n & stride else 1.0 for n in lanes]))
             vectors = [fma(v, signs, v.shuffle([n ^ stride for n in lanes])) for v in vectors]
     return vectors
+
+
+def first_where(end: Value, holds: Callable[[Value], Value]) -> Value:
+    """The first number from which on it holds, or `end`. It bisects."""
+    low, high = Variable(end.code.value(0)), Variable(end)
+    with end.code.repeat_while(lambda: low.value < high.value):
+        middle = (low.value + high.value) >> 1
+        is_past = holds(middle)
+        low.value = is_past.select(low.value, middle + 1)
+        high.value = is_past.select(middle, high.value)
+    return high.value
 
 
 def copy(target: Array, source: Array, size: Operand) -> None:

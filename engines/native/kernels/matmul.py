@@ -53,7 +53,7 @@ class Matmul(Kernel):
         unpacks = self.weight_format.scheme.bits < 8 or unit.packs or not takes_codes
         few = max(code.target.schedule.stored_rows, layout.rows_of(DOTS))
         rows, terms = given["rows"], given["remainders"].equals(0).select(code.value(1), 2)
-        is_few = rows <= (few if unpacks or unit != DOTS else MOST_BAND_ROWS)
+        is_few = rows <= few
         with (
             unit.in_use(is_few.equals(0)),
             code.loop(0, given["panels"]) as index,
@@ -70,13 +70,16 @@ class Matmul(Kernel):
                 out,
                 is_first.select(given["adds"], 0),
             )
-            with code.when(is_few):
+            if unpacks or unit != DOTS:
+                with code.when(is_few):
+                    self._as_stored(own, panel_bytes, DOTS)
+                with code.when(is_few.equals(0)):
+                    if unpacks:
+                        self._unpacked(own, unit)
+                    else:
+                        self._as_stored(own, panel_bytes, unit)
+            else:
                 self._as_stored(own, panel_bytes, DOTS)
-            with code.when(is_few.equals(0)):
-                if unpacks:
-                    self._unpacked(own, unit)
-                else:
-                    self._as_stored(own, panel_bytes, unit)
 
     def _as_stored(self, own: _Pass, size: Value, unit: MatrixUnit) -> None:
         code, given = size.code, size.code.integers

@@ -17,8 +17,6 @@ from engines.native.stage import Frame
 from engines.native.tensors import Distances, Vector
 from engines.types import PAGE_TOKENS
 
-_STORES_A_THREAD = 8
-
 
 class Attention:
     def __init__(self, attention: description.Attention, resources: Resources) -> None:
@@ -57,7 +55,8 @@ class Attention:
         code, parts, counts = frame.code, self._parts(frame), frame.table(self._tasks).integers
         self._qkv.project(frame, inputs)
         heads, segments = self._kv_heads * (self._group + self._qkv.has_keys), counts["segments"]
-        slices = (frame.threads * _STORES_A_THREAD).ceil_div(segments.maximum(1)).minimum(heads)
+        wanted = frame.threads * code.target.schedule.least_tasks_a_thread
+        slices = wanted.ceil_div(segments.maximum(1)).minimum(heads)
         with frame.phase(segments * slices) as task:
             segment = parts.segment(task // slices)
             with code.loop(*(heads * (task % slices + n) // slices for n in range(2))) as head:
@@ -107,7 +106,8 @@ class Attention:
             with code.loop(0, rows) as row:
                 head = kv_head * self._group + row % self._group
                 self._qkv.write_query(frame, run.row + row // self._group, head, own_queries[row])
-            self._cache(frame, run, kv_head)
+            with code.when(piece.end_chunk.equals(part.end_chunk)):
+                self._cache(frame, run, kv_head)
         is_whole, unmerged = part.pieces.equals(1), self._partials(frame, run, kv_head)
         stride = part.tokens * self._group
         own = unmerged[(piece.first_chunk - part.first_chunk) * stride]

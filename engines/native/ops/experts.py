@@ -4,7 +4,8 @@ A token has a row with each of its experts. An expert's rows are together, from 
 Before all of those, each token has a row of its own for its inputs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from engines.models import description
 from engines.native.compiler.math import fma
@@ -28,7 +29,7 @@ class _Shares:
     fields: Array
     experts: int
     most: Value
-    is_one_token: Value
+    all_read_first_row: Value | None = None
 
     @property
     def count(self) -> Value:
@@ -39,7 +40,8 @@ class _Shares:
 
     def cell(self, index: Value, groups: Value) -> tuple[Band, Value]:
         expert, first, rows = (self.share(index // groups)[field].index() for field in _FIELDS)
-        inputs = self.is_one_token.select(first.code.value(0), first)
+        is_shared = self.all_read_first_row
+        inputs = first if is_shared is None else is_shared.select(first.code.value(0), first)
         return Band(first, rows, inputs, expert), index % groups
 
 
@@ -65,13 +67,10 @@ class Experts:
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
         code, hidden, gate_up = frame.code, frame.scratch(self._hidden), self._gate_up
 
-        def quantize(row: Value, start: Value, end: Value) -> None:
-            gate_up.write(frame, row, start, end, inputs(row))
-
         def activated(row: Value) -> Vectors:
             return gated(self._mlp, hidden[row], hidden[row] + gate_up.starts[1])
 
-        self._router.emit(frame, inputs, quantize, lambda: self._sort(frame))
+        self._router.emit(frame, inputs, partial(gate_up.write, frame), lambda: self._sort(frame))
         # A lone token's experts all read its own row.
         with (
             frame.each_row((frame.tokens > 1).select(frame.tokens, 0)) as row,
@@ -80,9 +79,9 @@ class Experts:
             copy = gate_up.quantized_row(frame, self._place(frame, row, rank))
             gate_up.quantized_row(frame, row).copy_to(copy)
         epilogue = self._down.as_epilogue(frame, activated, parts=2)
-        shares = self._bands(frame, frame.tokens.equals(1))
+        shares = replace(self._bands(frame), all_read_first_row=frame.tokens.equals(1))
         gate_up.multiply_bands(frame, shares, Output(hidden, epilogue=epilogue))
-        self._down.multiply_bands(frame, self._bands(frame, frame.tokens < 0), Output(hidden))
+        self._down.multiply_bands(frame, self._bands(frame), Output(hidden))
         with frame.each_piece(frame.tokens, self._down.outputs, PANEL) as (row, start, end):
             results = [hidden[self._place(frame, row, rank)] for rank in range(self._chosen)]
             with code.loop(start, end, code.lanes) as at:
@@ -94,14 +93,14 @@ class Experts:
     def _place(self, frame: Frame, row: Value, rank: Value | int) -> Value:
         return frame.scratch(self._places)[row].of(I32)[rank].index()
 
-    def _bands(self, frame: Frame, is_one_token: Value) -> _Shares:
+    def _bands(self, frame: Frame) -> _Shares:
         most = (frame.tokens * self._chosen).minimum(self._count)
-        return _Shares(frame.scratch(self._shares).first.of(I32), self._count, most, is_one_token)
+        return _Shares(frame.scratch(self._shares).first.of(I32), self._count, most)
 
     def _sort(self, frame: Frame) -> None:
         code, tile = frame.code, frame.code.target.row_alignment
         counts, ends = (code.stack(I32, self._count) for _ in range(2))
-        shares = self._bands(frame, frame.tokens.equals(1))
+        shares = self._bands(frame)
         with code.loop(0, self._count) as expert:
             counts[expert] = 0
         with code.loop(0, frame.tokens) as row, code.loop(0, self._chosen) as rank:

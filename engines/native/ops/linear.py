@@ -31,9 +31,9 @@ class Output:
     epilogue: Epilogue | None = None
 
 
-def write_unit(inputs: int) -> int:
+def write_unit(inputs: int, most: int = _SPANS[0]) -> int:
     """How many of a row's inputs are quantised at a time."""
-    return next(span for span in _SPANS if inputs % span == 0)
+    return next(span for span in _SPANS if span <= most and inputs % span == 0)
 
 
 class _FloatRow:
@@ -222,9 +222,7 @@ class Linear:
 
 
 def _fitted(scheme: Scheme, inputs: int) -> Scheme:
-    if not scheme.is_rotated:
-        return scheme
-    return replace(scheme, span=next(n for n in _SPANS if n <= scheme.span and inputs % n == 0))
+    return replace(scheme, span=write_unit(inputs, scheme.span)) if scheme.is_rotated else scheme
 
 
 def _by_scheme(

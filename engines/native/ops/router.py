@@ -8,7 +8,7 @@ from collections.abc import Callable
 from engines.errors import UnsupportedModelError
 from engines.models import description
 from engines.native.compiler.math import exp, sigmoid
-from engines.native.compiler.values import F16, F32, I32, Array, Rows, Value, Variable
+from engines.native.compiler.values import F16, F32, I32, Array, Rows, Value, Variable, Vectors
 from engines.native.formats.format import PANEL, padded
 from engines.native.kernels.half_matmul import HalfMatmul
 from engines.native.ops.linear import Inputs, write_unit
@@ -48,10 +48,10 @@ class Router:
         self,
         frame: Frame,
         inputs: Inputs,
-        also: Callable[[Value, Value, Value], None],
+        also: Callable[[Value, Value, Value, Vectors], None],
         afterwards: Callable[[], None],
     ) -> None:
-        """One phase. `also` gets each row, with a start and an end that cover it between them."""
+        """One phase. `also` gets each row piece by piece: a start, an end and the row's inputs."""
         code, tile, width = (
             frame.code,
             frame.code.target.schedule.tile_rows,
@@ -71,11 +71,12 @@ class Router:
             own = [n * panels // down for n in (task % down, task % down + 1)]
             start, end = (n * self._slice for n in slices)
             with code.loop(first, first + count) as row:
-                values = self._norm.of(frame, frame.residual[row]) if self._norm else inputs(row)
+                given = inputs(row)
+                values = self._norm.of(frame, frame.residual[row]) if self._norm else given
                 with code.loop(start, end, code.lanes) as at:
                     rows[row - first][at] = values(at) * self._router.logit_scale
                 with code.when(own[0].equals(0)):
-                    also(row, start, end)
+                    also(row, start, end, given)
             with code.loop(*own) as panel, code.loop(*slices) as index:
                 weights = frame.weights(self._matrix).of(F16)
                 weights += (panel * width + index * self._slice) * PANEL

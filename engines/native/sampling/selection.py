@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from engines.native.compiler.math import exp2
+from engines.native.compiler.math import exp2, first_where
 from engines.native.compiler.values import F32, I32, Array, Operand, Value, Variable
 from engines.native.sampling.records import LARGEST
 
@@ -29,23 +29,12 @@ def bisect(most: Value, within: Callable[[Value], Value], goal: Value) -> Value:
     def is_reached(bits: Value) -> Value:
         return within(bits.cast("trunc", I32).cast("bitcast", F32)) >= goal
 
-    bits = _first(most.intrinsic("fabs").cast("bitcast", I32).index(), is_reached)
+    bits = first_where(most.intrinsic("fabs").cast("bitcast", I32).index(), is_reached)
     return bits.cast("trunc", I32).cast("bitcast", F32)
 
 
 def search(ids: Array, count: Value, id_: Value) -> Value:
-    return _first(count, lambda place: ids[place].index() >= id_)
-
-
-def _first(end: Value, holds: Callable[[Value], Value]) -> Value:
-    """The first number from which on it holds, or `end`."""
-    low, high = Variable(end.code.value(0)), Variable(end)
-    with end.code.repeat_while(lambda: low.value < high.value):
-        middle = (low.value + high.value) >> 1
-        is_past = holds(middle)
-        low.value = is_past.select(low.value, middle + 1)
-        high.value = is_past.select(middle, high.value)
-    return high.value
+    return first_where(count, lambda place: ids[place].index() >= id_)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
-"""How a CPU's matmuls are cut: tiles, bands, tasks and prefetches. None of it changes a result."""
+"""How a CPU's work is cut: tiles, bands, tasks and prefetches. None of it changes a result."""
 
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 MOST_TILE_ROWS = 24
 """No target's `row_alignment` is more."""
@@ -8,8 +9,23 @@ MOST_BAND_ROWS = 288
 """That meet a panel of weights while it is in the cache. They fill whole tiles of any size."""
 
 
+class AttentionCuts(NamedTuple):
+    tasks_a_thread: int = 12
+    least_tasks_a_thread: int = 3
+    most_tokens_in_pieces: int = 32
+    """A longer span is cut by its tokens, and not by its chunks."""
+    most_chunks_in_a_piece: int = 4
+    """They stay in a core's own cache for all sequences that share them."""
+    few_rows: int = 8
+    few_chunks: int = 8
+    """For more of either, a phase that merges costs less than leaving that to one thread."""
+
+
 @dataclass(frozen=True)
 class Schedule:
+    attention: ClassVar = AttentionCuts()
+    """The same on every target."""
+
     tile_rows: int
     """How many rows' sums the registers hold at once."""
     wide_rows: int

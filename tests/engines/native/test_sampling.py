@@ -135,8 +135,8 @@ def test_a_replys_next_page_is_mapped_during_the_pass_before_and_goes_with_its_s
     runner, blocks = open_runner(tiny_folder, **NATIVE), []
     new_block = runner.cache.new_block
 
-    def noted(kind):
-        blocks.append(weakref.ref(block := new_block(kind)))
+    def noted(kind, **options):
+        blocks.append(weakref.ref(block := new_block(kind, **options)))
         return block
 
     monkeypatch.setattr(runner.cache, "new_block", noted)
