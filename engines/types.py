@@ -22,6 +22,7 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 STEP_TOKENS = 256
 """Every runner takes a step of that many. Its plan may allow more."""
 PAGE_TOKENS = 64
+LONGEST_DRAFT = 24
 _MORE_THAN_ANY_CONTEXT = 2**40
 
 
@@ -123,7 +124,10 @@ class Advance:
     """What one step did for one choice."""
 
     written: int
-    drafted: int
+    drafted: Sequence[str]
+    """The source of each guess that was checked."""
+    accepted: int
+    """So many of the first were right."""
     cached: int
     pause: float | None
     """Seconds since its last step. None for its first token."""

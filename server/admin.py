@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from engines.errors import RequestError, ShuttingDownError
 from engines.loading.choice import Task
+from engines.loading.model import LoadedModel
 from engines.registry.entry import Entry
 from engines.registry.registry import Registry
 from server.core.context import Answer, RequestContext
@@ -22,6 +23,13 @@ _STARTED = int(time.time())
 
 class Status(Shape):
     status: str
+
+
+class DraftSource(Shape):
+    source: str
+    drafted_tokens: int
+    accepted_tokens: int
+    acceptance: float | None
 
 
 class Model(Shape):
@@ -38,6 +46,7 @@ class Model(Shape):
     context_length: int | None
     vision: bool | None
     draft: str | None
+    draft_sources: list[DraftSource]
     memory: dict[str, int] | None
 
 
@@ -97,6 +106,7 @@ def _describe(name: str, entry: Entry) -> Json:
         "owned_by": "tokenmill",
         "alias_of": spec.name if name != spec.name else None,
         "state": entry.state,
+        "draft_sources": _draft_sources(entry),
     }
     if not choice:
         return row | dict.fromkeys(
@@ -117,6 +127,19 @@ def _describe(name: str, entry: Entry) -> Json:
             "cache_bytes": entry.model.cache_bytes if entry.model else 0,
         },
     }
+
+
+def _draft_sources(entry: Entry) -> list[Json]:
+    drafts = entry.model.engine.drafts if isinstance(entry.model, LoadedModel) else None
+    return [
+        {
+            "source": source,
+            "drafted_tokens": drafted,
+            "accepted_tokens": accepted,
+            "acceptance": round(accepted / drafted, 3) if drafted else None,
+        }
+        for source, drafted, accepted in (drafts.tallies if drafts else ())
+    ]
 
 
 async def _health(_: RequestContext) -> Json:

@@ -1,19 +1,17 @@
 """A small model that guesses for a large one. It follows one text, and reads only its end."""
 
-import logging
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import median
 
 from engines.cache.slots import shared_length
+from engines.generation.proposer import Ask
 from engines.generation.sampling import Draw, Query, Sampled, in_whole_groups, sampling_runner
-from engines.generation.scheduler import Job
-from engines.types import STEP_TOKENS, ModelRunner, Span
-
-logger = logging.getLogger("tokenmill")
+from engines.generation.scheduler import J, Job
+from engines.types import LONGEST_DRAFT, STEP_TOKENS, ModelRunner, Span
 
 DRAFT_CONTEXT = 1024
 # Models lean on a text's first tokens. What lies between these two, drafts from the text supply.
@@ -26,28 +24,36 @@ _READ_IN_A_STEP = 64  # Roughly, in the time of the large model's.
 
 
 class DraftModel:
+    name, longest, may_skip = "model", LONGEST_DRAFT, True
+
     def __init__(self, runner: ModelRunner) -> None:
         self._runner, self._sampling_runner = runner, sampling_runner(runner)
         self._held: list[int] = []
         self._skipped, self._owner = 0, ""
-        self._steps_to_wait, self._has_failed = 0, False
+        self._steps_to_wait = 0
         self._job: Callable[[], Job | None] = lambda: None
         self._own_seconds, self._large_seconds = (
             deque[float](maxlen=_TIMED_STEPS) for _ in range(2)
         )
 
-    @property
-    def cost(self) -> float:
-        """Of a guess, in steps of the large model."""
+    def cost(self, drafted: int, asks: int) -> float:
         if len(self._own_seconds) < _TIMED_STEPS or not self._large_seconds:
             return _FIRST_COST
         return median(self._own_seconds) / median(self._large_seconds)
 
-    def note_large_step(self, seconds: float) -> None:
+    def note_step(self, seconds: float) -> None:
         self._large_seconds.append(seconds)
 
-    def follows(self, job: Job) -> bool:
-        """Call it before each step. A long prompt is read only once the reply has gone on a while.
+    def begin(self, slots: Mapping[J, int], *, is_alone: bool) -> list[J]:
+        # Beside other work, a step is bound by arithmetic, and guesses would only add to it.
+        return [job for job in slots if is_alone and self._follows(job)]
+
+    def propose(self, asks: Sequence[Ask]) -> list[Sampled]:
+        [(job, draft, draw)] = asks
+        return [self._sample_after([*job.tokens, *draft], draw)]
+
+    def _follows(self, job: Job) -> bool:
+        """A long prompt is read only once the reply has gone on a while.
 
         Owners share nothing. For each reply, a guess that was dear is timed anew.
         """
@@ -58,16 +64,7 @@ class DraftModel:
             self._steps_to_wait = (len(view) - shared_length(view, self._held)) // _READ_IN_A_STEP
             self._own_seconds.clear()
         self._steps_to_wait -= 1
-        return self._steps_to_wait < 0 and not self._has_failed
-
-    def sample_after(self, text: list[int], draw: Draw) -> Sampled | None:
-        """None if it fails, which costs no reply anything but time."""
-        try:
-            return self._sample_after(text, draw)
-        except Exception:
-            logger.exception("A draft model failed, and rests until its model is loaded again")
-            self._has_failed = True
-            return None
+        return self._steps_to_wait < 0
 
     def _sample_after(self, text: list[int], draw: Draw) -> Sampled:
         view, runner = self._view(text), self._runner

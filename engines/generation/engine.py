@@ -24,8 +24,10 @@ from engines.errors import (
     UnsupportedModelError,
 )
 from engines.generation.draft_model import DraftModel
+from engines.generation.drafts import Drafts
 from engines.generation.encodings import Encodings, PromptImages
-from engines.generation.pace import DraftCost, Pace
+from engines.generation.pace import Pace
+from engines.generation.proposer import DraftingRunner
 from engines.generation.sampling import Query, Sampled, sampling_runner
 from engines.generation.scheduler import Scheduler, work_of
 from engines.generation.scoring import LabelScoring, PromptScoring
@@ -60,9 +62,10 @@ class Engine:
     ) -> None:
         """`draft_cost` is the plan's `token_cost`, or None for no drafts."""
         self.context = runner.context
-        self.drafts = draft_cost is not None and runner.cache.reusable
-        self._draft_cost = DraftCost(draft_cost or 1)
-        self._draft_model = draft_model
+        own = runner.drafter if isinstance(runner, DraftingRunner) else None
+        self.drafts = (
+            Drafts(draft_cost, draft_model or own) if draft_cost and runner.cache.reusable else None
+        )
         self._queue_seconds = queue_seconds or math.inf
         self._pace = Pace(read_share)
         self._runner = sampling_runner(runner)
@@ -100,7 +103,7 @@ class Engine:
         """Start generating. Call it on the event loop that will read the stream."""
         stream = DeltaStream(request.choices, watcher, may_wait=request.may_wait)
         sequences = [
-            Sequence(request, choice, stream, self._vocabulary, self.context, drafts=self.drafts)
+            Sequence(request, choice, stream, self._vocabulary, self.context, self.drafts)
             for choice in range(request.choices)
         ]
         self._enqueue(request, *sequences)
@@ -197,11 +200,8 @@ class Engine:
         """All threads but this one are idle between two passes, so it does only what they need."""
         self._drop_unwanted()
         decoding = self._scheduler.decoding
-        # Beside other work, a step is bound by arithmetic, and guesses would only add to it.
-        draft_model = self._draft_model if self._scheduler.counts == (1, 0) else None
-        if draft_model:
-            self._deliver()
-        self._make_drafts(decoding, draft_model)
+        if self.drafts:
+            self._make_drafts(self.drafts, decoding)
         plan = self._scheduler.schedule(self._pace.allowance(beside_streams=bool(decoding)))
         if not plan:
             self._deliver()
@@ -223,19 +223,17 @@ class Engine:
         self._scheduler.commit(plan)
         if has_prompts:
             self._pace.record(sum(map(work_of, plan.values())) - len(decoding), seconds)
-        elif len(plan) == 1:
-            self._draft_cost.record(plan[decoding[0]].drafted, seconds)
-            if draft_model:
-                draft_model.note_large_step(seconds)
+        elif self.drafts and len(plan) == 1:
+            self.drafts.note_step(next(iter(plan.values())).drafted, seconds)
         for sequence, own in asked.items():
             self._advance(sequence, plan[sequence], samples[own])
 
-    def _make_drafts(self, decoding: list[Work], model: DraftModel | None) -> None:
-        least_chance = self._draft_cost.least_chance(len(decoding) or 1)
-        for sequence in decoding:
-            try:
-                sequence.make_draft(least_chance, model)
-            except Exception as error:
+    def _make_drafts(self, drafts: Drafts, decoding: dict[Work, int]) -> None:
+        if replies := {job: slot for job, slot in decoding.items() if isinstance(job, Sequence)}:
+            is_alone = self._scheduler.counts == (1, 0)
+            if drafts.has_model:  # It takes a while.
+                self._deliver()
+            for sequence, error in drafts.make(replies, is_alone=is_alone):
                 self._fail([sequence], error)
 
     def _queries(self, plan: dict[Work, Span], asked: dict[Work, slice]) -> list[Query]:

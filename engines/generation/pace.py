@@ -49,25 +49,33 @@ class DraftCost:
     def __init__(self, expected: float) -> None:
         self._expected = expected
         self._costs = deque([expected] * _REMEMBERED_STEPS, _REMEMBERED_STEPS)
-        self._plain_seconds = deque[float](maxlen=3)
-        self._plain_steps = 0
+        self._last: tuple[int, float] | None = None
+        self._steps_alike = 0
         self._alone = expected
+
+    def share(self, decoding: int) -> float:
+        """What each of that many replies takes of their step, in steps of one token."""
+        return (1 + self._expected * (decoding - 1)) / decoding
 
     def least_chance(self, decoding: int) -> float:
         """Below this, a guess takes more time from a step of `decoding` replies than it saves."""
-        if decoding == 1:
-            return self._alone
-        return self._expected * decoding / (1 + self._expected * (decoding - 1))
+        return self._alone if decoding == 1 else self._expected / self.share(decoding)
 
-    def record(self, drafted: int, seconds: float) -> None:
-        """Of a step with one reply and nothing else."""
-        if not drafted:
-            self._plain_seconds.append(seconds)
-            self._plain_steps += 1
-            if self._plain_steps % _FORGET_EVERY == 0:  # Or too high a cost would stay untested.
+    def record(self, drafted: int, seconds: float) -> float:
+        """Of a step with one reply and nothing else. Returns what it would take with no draft.
+
+        It learns from neighbours that differ, since with a good drafter no step is plain.
+        """
+        before, earlier = self._last or (drafted, seconds)
+        self._last = drafted, seconds
+        if before != drafted:
+            each = (seconds - earlier) / (drafted - before)
+            self._add(each / plain if (plain := seconds - each * drafted) > 0 else 1)
+        else:
+            self._steps_alike += 1
+            if self._steps_alike % _FORGET_EVERY == 0:  # Or too high a cost would stay untested.
                 self._add(self._expected)
-        elif self._plain_seconds:
-            self._add((seconds / median(self._plain_seconds) - 1) / drafted)
+        return seconds / (1 + self._alone * drafted)
 
     def _add(self, cost: float) -> None:
         self._costs.append(cost)

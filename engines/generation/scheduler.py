@@ -64,9 +64,10 @@ class Scheduler(Generic[J]):
         return len(self._running), len(self._waiting)
 
     @property
-    def decoding(self) -> list[J]:
-        """Those with one token left to compute."""
-        return [j for j, slot in self._running.items() if len(j.tokens) - len(slot.tokens) == 1]
+    def decoding(self) -> dict[J, int]:
+        """Those with one token left to compute, and their slots."""
+        running = self._running.items()
+        return {j: slot.index for j, slot in running if len(j.tokens) - len(slot.tokens) == 1}
 
     def add(self, job: J) -> None:
         self._waiting.append(job)

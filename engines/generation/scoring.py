@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from engines.generation.draft_model import DraftModel
 from engines.generation.sampling import Query, Ranking, Sampled
 from engines.generation.scheduler import Job
 from engines.generation.stream import DeltaStream
@@ -26,9 +25,6 @@ class PromptScoring(Job):
     @property
     def first_wanted(self) -> int:
         return self._position
-
-    def make_draft(self, least_chance: float, model: DraftModel | None = None) -> None:
-        """Every token is known."""
 
     def queries(self, span: Span, first_row: int) -> list[Query]:
         return [Query(first_row + n, None, self._ranking) for n in range(span.logit_rows)]
@@ -63,9 +59,6 @@ class LabelScoring(Job):
         super().__init__(request.prompt, request.owner)
         self.stream, self._ids, self._ranking = stream, ids, Ranking(0, vocabulary.used)
         self._labels: tuple[Token, ...] = ()
-
-    def make_draft(self, least_chance: float, model: DraftModel | None = None) -> None:
-        """Nothing is written."""
 
     def queries(self, span: Span, first_row: int) -> list[Query]:
         return [Query(first_row, None, self._ranking)]

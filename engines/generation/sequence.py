@@ -5,16 +5,15 @@ from collections import abc
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from constraints.errors import ConstraintError
 from constraints.types import Mask
-from engines.generation.draft_model import DraftModel
-from engines.generation.drafting import Drafter, Proposer
+from engines.generation.drafts import DraftingJob, Drafts
+from engines.generation.proposer import Ask, Drafting
 from engines.generation.reply_text import ReplyText
 from engines.generation.sampler import Sampler
 from engines.generation.sampling import Query, Ranking, Sampled
-from engines.generation.scheduler import Job
+from engines.generation.speculator import Proposal, Speculator, Terms
 from engines.generation.stream import DeltaStream
 from engines.generation.vocabulary import Vocabulary
 from engines.types import (
@@ -28,7 +27,7 @@ from engines.types import (
 )
 
 
-class Sequence(Job):
+class Sequence(DraftingJob):
     def __init__(
         self,
         request: GenerationRequest,
@@ -36,13 +35,12 @@ class Sequence(Job):
         stream: DeltaStream,
         vocabulary: Vocabulary,
         context: int,
-        *,
-        drafts: bool = False,
+        drafts: Drafts | None = None,
     ) -> None:
         super().__init__(request.prompt, request.owner)
         self._last_step: float | None = None
-        self._step = 0, 0, 0.0
-        """Of the last: the tokens written and drafted, and its time."""
+        self._step = 0, list[str](), 0, 0.0
+        """Of the last: the tokens written, drafted and accepted, and its time."""
         self.stream = stream
         self._request = request
         self._choice = choice
@@ -58,27 +56,30 @@ class Sequence(Job):
             frozenset() if request.ignores_end else vocabulary.end_ids
         )
         prediction = [token for token in request.prediction if token < vocabulary.size]
-        self._drafter = Drafter(words, prediction, vocabulary.pieces) if drafts else None
+        self._drafts, self._predicted = drafts, [0, 0]
+        """How many of the prediction's tokens were accepted, and rejected."""
+        self._speculator = drafts and Speculator(
+            words, prediction, vocabulary.pieces, drafts.histories[request.owner]
+        )
 
-    def make_draft(self, least_chance: float, model: DraftModel | None = None) -> None:
-        if self._drafter:
-            room = self._length_limit - len(self.tokens) - 1
-            grammar = self._constraint.grammar if self._constraint else None
-            proposer = None
-            if model and model.follows(self):
-                proposer = Proposer(partial(self._ask, model), model.cost)
-            self.draft = self._drafter.draft(room, least_chance, grammar, proposer)
+    def drafting(self, least_chance: float, terms: Terms | None) -> Drafting:
+        assert self._speculator
+        room = self._length_limit - len(self.tokens) - 1
+        grammar = self._constraint.grammar if self._constraint else None
+        questions = self._speculator.draft(room, least_chance, grammar, terms)
+        try:
+            draft, mask = next(questions)
+            while True:
+                allowed = self._allowed(len(draft), mask)
+                sample = yield Ask(self, draft, self._sampler.draw(draft, allowed))
+                draft, mask = questions.send(self._proposal(sample, allowed) if sample else None)
+        except StopIteration as end:
+            self.draft = end.value
 
-    def _ask(
-        self, model: DraftModel, draft: list[int], mask: Mask | None
-    ) -> tuple[int, float] | None:
-        """With the noise of the later draw, the two agree far more often than chance."""
-        allowed = self._allowed(len(draft), mask)
-        sample = model.sample_after(self.tokens + draft, self._sampler.draw(draft, allowed))
-        if not (sample and sample.is_finite and allowed[sample.token]):
-            return None
+    def _proposal(self, sample: Sampled, allowed: Mask) -> Proposal:
         # Nothing runs after the end.
-        return None if sample.token in self._end_ids else (sample.token, sample.probability)
+        is_of_use = sample.is_finite and allowed[sample.token] and sample.token not in self._end_ids
+        return (sample.token, sample.probability) if is_of_use else None
 
     def queries(self, span: Span, first_row: int) -> list[Query]:
         """For each row, as if the drafted tokens before it had been sampled."""
@@ -97,8 +98,8 @@ class Sequence(Job):
             return
         if (mask := self._constraint.mask()) is not None and not mask.any():
             raise ConstraintError("no token can follow the text so far")
-        if self._drafter:
-            self._drafter.note_mask(mask)
+        if self._speculator:
+            self._speculator.note_mask(mask)
         yield mask
         ahead = self._constraint.fork() if draft else self._constraint
         with suppress(ConstraintError):  # It is raised again if the reply gets there.
@@ -122,26 +123,41 @@ class Sequence(Job):
 
     def take(self, span: Span, samples: list[Sampled]) -> bool:
         """Each in turn, while they are the drafted tokens. Returns whether the reply has ended."""
-        if self._drafter:
-            self._drafter.begin_check(span.drafted)
+        if self._speculator:
+            self._speculator.begin_check(span.drafted)
         self.draft, tokens = [], self.tokens
         before = len(tokens)
         for guessed, sample in enumerate(samples, len(span.tokens) - span.drafted):
             is_last = not self._advance(sample) or guessed == len(span.tokens)
             if is_last or sample.token != span.tokens[guessed]:
                 break
-        self._step = len(tokens) - before, span.drafted, time.monotonic()
-        return self._delta.finish is not None
+        self._step = len(tokens) - before, *self._count_drafts(), time.monotonic()
+        if finish := self._delta.finish:
+            accepted, rejected = self._predicted
+            finish = replace(finish, accepted_predictions=accepted, rejected_predictions=rejected)
+            self._delta = replace(self._delta, finish=finish)
+            if self._speculator:
+                self._speculator.end()
+        return finish is not None
+
+    def _count_drafts(self) -> tuple[list[str], int]:
+        if not (self._drafts and self._speculator and self._speculator.checked):
+            return [], 0
+        checked, accepted = self._speculator.checked, self._speculator.accepted
+        for place, source in enumerate(checked):
+            self._predicted[place >= accepted] += source == "prediction"
+        return self._drafts.count(checked, accepted), accepted
 
     def delta(self) -> Delta:
         """What can be shown after the last `take`."""
         self._write(None)
-        written, drafted, now = self._step
+        written, drafted, accepted, now = self._step
         last, self._last_step = self._last_step, now
         # Later choices reuse what the first had to compute.
         cached = 0 if last or self._choice else self.cached_tokens or 0
         if self.stream.watcher:
-            self.stream.watcher(Advance(max(0, written), drafted, cached, last and now - last))
+            pause = last and now - last
+            self.stream.watcher(Advance(max(0, written), drafted, accepted, cached, pause))
         delta, self._delta = self._delta, Delta(self._choice)
         return delta
 
@@ -151,12 +167,12 @@ class Sequence(Job):
         self.tokens.append(token.id)
         self._unwritten.append(token)
         self._sampler.note(token.id)
-        if self._drafter:
-            self._drafter.note(token.id)
+        if self._speculator:
+            self._speculator.note(token.id)
         if constraint and (count := constraint.advance(token.id, sample.drawn_from)):
             self._sampler.forget(count)
-            if self._drafter:
-                self._drafter.forget(count)
+            if self._speculator:
+                self._speculator.forget(count)
             del self.tokens[-count:], self._unwritten[-count:]
             return False
         reason = self._finish_reason(token.id)
@@ -174,8 +190,7 @@ class Sequence(Job):
         if not reason:
             return True
         written = len(self.tokens) - len(self._request.prompt)
-        predicted = (self._drafter.accepted, self._drafter.rejected) if self._drafter else (0, 0)
-        counts = written, self.cached_tokens or 0, self._text.thought_count, *predicted
+        counts = written, self.cached_tokens or 0, self._text.thought_count
         finish = Finish(reason, *counts, stop=self._text.matched_stop)
         self._delta = replace(self._delta, finish=finish)
         return False

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.generation.drafting import LONGEST_DRAFT
 from engines.generation.sampling import Query, StepOutput
 from engines.generation.scheduler import work_of
 from engines.native.compiler.store import KernelStore
@@ -23,7 +22,7 @@ from engines.native.targets.target import Target
 from engines.native.threads.governor import Governor
 from engines.native.threads.job import StepJob
 from engines.native.workspace import Workspace
-from engines.types import Batch, Logits, Span, ViewEncoder
+from engines.types import LONGEST_DRAFT, Batch, Logits, Span, ViewEncoder
 from engines.weights.conversion import Conversion
 
 # Longer steps have longer tasks and read little memory, so other counts of threads suit them.

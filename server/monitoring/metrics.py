@@ -1,4 +1,4 @@
-"""What /metrics shows. A label is a route's pattern, an outcome or a served model's name."""
+"""What /metrics shows. A label is a route's pattern, an outcome, a model or a source of drafts."""
 
 from collections.abc import Iterator
 
@@ -18,6 +18,7 @@ from engines.types import Advance
 
 _FIRST_TOKEN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _BETWEEN_TOKENS_SECONDS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 1, 3)
+_BY_SOURCE = "model", "source"
 
 
 class Metrics:
@@ -38,8 +39,8 @@ class Metrics:
         self.prompt_tokens = counter("prompt_tokens", "Tokens in prompts")
         self.cached_tokens = counter("cached_tokens", "Tokens of prompts that were reused")
         self.completion_tokens = counter("completion_tokens", "Tokens written")
-        self.drafted_tokens = counter("drafted_tokens", "Guessed tokens that were checked")
-        self.accepted_tokens = counter("accepted_tokens", "Guessed tokens that were right")
+        self.drafted_tokens = counter("drafted_tokens", "Guesses that were checked", *_BY_SOURCE)
+        self.accepted_tokens = counter("accepted_tokens", "Guesses that were right", *_BY_SOURCE)
         self.first_token = histogram(
             "first_token_seconds", "From a request's arrival", _FIRST_TOKEN_SECONDS
         )
@@ -57,11 +58,13 @@ class Metrics:
         for counter, count in [
             (self.cached_tokens, step.cached),
             (self.completion_tokens, step.written),
-            (self.drafted_tokens, step.drafted),
-            (self.accepted_tokens, step.written - 1),
         ]:
             if count > 0:
                 counter.labels(model).inc(count)
+        for source in set(step.drafted):
+            accepted = step.drafted[: step.accepted].count(source)
+            self.drafted_tokens.labels(model, source).inc(step.drafted.count(source))
+            self.accepted_tokens.labels(model, source).inc(accepted)
 
     def text(self) -> bytes:
         return generate_latest(self._registry)

@@ -9,13 +9,14 @@ import pytest
 from constraints.specs import Output
 from engines.errors import LoadError
 from engines.generation.draft_model import DraftModel
-from engines.generation.drafting import Drafter, Proposer
+from engines.generation.speculator import Terms
 from engines.native.runner import NativeRunner
 from engines.options import ModelSpec
 from engines.types import GenerationRequest, Sampling
 from tests import tiny
 from tests.constraints.test_json_schema import BY_THE_VALIDATOR
 from tests.engines.native.families import save, stated
+from tests.engines.test_drafting import Alone
 from tests.runners import NEVER_END, loaded, prepared, requests, together
 
 PROMPT = tuple(range(3, 290)) * 2
@@ -31,7 +32,7 @@ def passes(monkeypatch):
         return step(runner, *more, **named)
 
     monkeypatch.setattr(NativeRunner, "step", counted)
-    monkeypatch.setattr(DraftModel, "cost", 0.05)
+    monkeypatch.setattr(DraftModel, "cost", lambda *_: 0.05)
     return counts
 
 
@@ -91,13 +92,13 @@ def test_it_stands_aside_in_a_crowd(tiny_folder, options, passes):
 
 def test_a_drafts_length_follows_how_often_the_model_is_right():
     def lengths(is_right):
-        drafter = Drafter([1], (), [])
+        drafter = Alone([1], (), [])
         for token in range(10, 70):
 
             def ask(draft, allowed, token=token):
                 return (token + len(draft) if is_right else 5), 0.7
 
-            yield len(drafter.draft(20, 0.1, None, Proposer(ask, 0.1)))
+            yield len(drafter.draft(20, 0.1, None, Terms(lambda _: 0.1), ask=ask))
             drafter.note(token)
 
     right, wrong = list(lengths(True)), list(lengths(False))

@@ -6,16 +6,32 @@ from dataclasses import replace
 import pytest
 
 from constraints.specs import Output
-from engines.generation.drafting import LONGEST_DRAFT, Drafter
+from engines.generation.guesses import History
 from engines.generation.pace import DraftCost
+from engines.generation.speculator import Speculator
 from engines.memory import Memory
 from engines.native.runner import NativeRunner
-from engines.types import GenerationRequest, Sampling
+from engines.types import LONGEST_DRAFT, GenerationRequest, Sampling
 from tests import tiny
 from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR
 from tests.engines.test_engine import KINDS
 from tests.forms import Bench
 from tests.runners import NEVER_END, loaded, requests, together
+
+
+class Alone(Speculator):
+    """With no other reply before it or beside it."""
+
+    def __init__(self, prompt, prediction, pieces):
+        super().__init__(prompt, prediction, pieces, History())
+
+    def draft(self, *arguments, ask=None):
+        questions, answer = super().draft(*arguments), None
+        try:
+            while True:
+                answer = ask(*questions.send(answer)) if ask else next(questions)
+        except StopIteration as end:
+            return end.value
 
 
 @pytest.fixture
@@ -108,8 +124,30 @@ def test_a_prediction_is_picked_up_again_after_a_difference(with_and_without):
     assert gain > 3
 
 
+def test_an_earlier_reply_drafts_for_its_own_key_alone(tiny_folder, cache_dir, passes):
+    request = GenerationRequest((5, 6), Sampling(seed=1, logit_bias=NEVER_END), max_tokens=150)
+    replies, counts = [], []
+    with loaded(tiny_folder, dtype="q8", cache_dir=cache_dir) as model:
+        for owner in "aba":
+            assert not model.engine.drafts.tallies[3].drafted
+            passes.clear()
+            replies += together([(model, replace(request, owner=owner))])
+            counts.append(len(passes))
+        source, drafted, accepted = model.engine.drafts.tallies[3]
+    assert replies[0][0] == replies[1][0] == replies[2][0]
+    assert counts[2] < min(counts[:2]) / 3
+    assert (source, drafted >= accepted > 100) == ("history", True)
+
+
+def test_a_history_keeps_only_its_end():
+    history = History()
+    for reply in "abc":
+        history.add(reply * 20_000, history.acceptance)
+    assert history.text == "b" * 12_768 + "c" * 20_000
+
+
 def test_drafting_backs_off_where_it_is_wrong_and_returns_where_it_is_right():
-    drafter, drafted = Drafter([1, 2, 3, 1], (), []), []
+    drafter, drafted = Alone([1, 2, 3, 1], (), []), []
     for token in [t for n in range(100, 200) for t in (n, 1)] + [*range(10)] * 20:
         drafted.append(len(drafter.draft(100, DraftCost(0.2).least_chance(1), None)))
         drafter.note(token)
@@ -118,7 +156,7 @@ def test_drafting_backs_off_where_it_is_wrong_and_returns_where_it_is_right():
 
 
 def test_a_fair_guess_is_tried_alone_but_not_in_a_crowd():
-    drafter = Drafter([1, 2, 3, 4, 9, 1, 2], (), [])
+    drafter = Alone([1, 2, 3, 4, 9, 1, 2], (), [])
     assert drafter.draft(1, DraftCost(0.2).least_chance(1), None) == [3]
     assert drafter.draft(1, DraftCost(0.2).least_chance(8), None) == []
 
@@ -127,7 +165,7 @@ def test_within_a_string_it_drafts_without_masks_and_still_keeps_to_the_grammar(
     bench = Bench(tiny.byte_level_tokenizer())
     grammar = bench.compiler.compile(Output("regex", "[^z]*;0123")).constraint.grammar
     a, b, c, z, end = map(bench.tokenizer.token_to_id, "abcz;")
-    drafter, masks, mask = Drafter([a, b, c, z], (), bench.vocabulary.pieces), [], grammar.mask
+    drafter, masks, mask = Alone([a, b, c, z], (), bench.vocabulary.pieces), [], grammar.mask
     monkeypatch.setattr(grammar, "mask", lambda: masks.append(1) or mask())
 
     def draft_after(token):
@@ -142,7 +180,7 @@ def test_within_a_string_it_drafts_without_masks_and_still_keeps_to_the_grammar(
 
 
 def test_what_was_taken_back_is_not_guessed_from():
-    drafter = Drafter([1, 2, 3, 7, 8, 9, 1, 2], (), [])
+    drafter = Alone([1, 2, 3, 7, 8, 9, 1, 2], (), [])
     for token in (7, 8):
         drafter.note(token)
     drafter.forget(2)

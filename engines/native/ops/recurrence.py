@@ -14,7 +14,6 @@ import numpy as np
 
 from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSpan
-from engines.generation.drafting import LONGEST_DRAFT
 from engines.native.compiler.code import Record
 from engines.native.compiler.math import copy, from_bfloat16, to_bfloat16
 from engines.native.compiler.values import F32, I16, I64, Array, Operand, Rows, Value, Variable
@@ -22,7 +21,7 @@ from engines.native.formats.format import padded
 from engines.native.resources import Filled, Resources, Step, Table
 from engines.native.stage import Frame
 from engines.system.buffers import LINE
-from engines.types import PAGE_TOKENS
+from engines.types import LONGEST_DRAFT, PAGE_TOKENS
 
 _SPAN = dict.fromkeys(["row", "tokens", "snapshots", *StateSpan._fields])
 LINE_FLOATS = LINE // 4
