@@ -46,6 +46,12 @@ class UnsupportedModelError(EngineError):
     def feature(cls, name: str) -> Self:
         return cls(f"it uses {name}, which this engine cannot compute")
 
+    @classmethod
+    def mismatch(cls, what: str, expected: int, found: int) -> Self:
+        """Of a drafter."""
+        problem = f"it was made for another model, with {expected} for {what} in place of {found}"
+        return cls(f"{problem}. Name this model's own")
+
 
 class FetchError(EngineError):
     """The model's files are out of reach."""

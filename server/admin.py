@@ -120,7 +120,7 @@ def _describe(name: str, entry: Entry) -> Json:
         "device": sizing.plan.device_name,
         "context_length": sizing.context,
         "vision": entry.sees,
-        "draft": spec.draft.name if spec.draft and choice.draft else None,
+        "draft": spec.draft.name if spec.draft and spec.drafting else None,
         "memory": {
             "needed_bytes": sizing.footprint.total,
             "weights_bytes": sizing.footprint.weights,

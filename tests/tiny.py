@@ -94,7 +94,7 @@ def save_config(
         # Stock initialisation leaves biases at 0 and gains at 1, which would hide their loss.
         for name, parameter in model.named_parameters():
             if even_spread:
-                parameter.normal_(*_even_spread(name, parameter, config.model_type))
+                parameter.normal_(*even_spread_of(name, parameter, config.model_type))
             else:
                 parameter.normal_(1.0 if "norm" in name or "ln_" in name else 0.0, 0.15)
         for name, buffer in model.named_buffers():
@@ -110,7 +110,7 @@ def save_config(
     return auto.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
 
 
-def _even_spread(name, parameter, family):
+def even_spread_of(name, parameter, family):
     if name.endswith("A_log"):  # Some heads remember for hundreds of tokens.
         return -3, 1.5
     if name.endswith(("dt_bias", "sinks", ".D")):

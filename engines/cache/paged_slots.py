@@ -156,7 +156,8 @@ class PagedSlots(SlotTable):
         """All through a reply: a client may send it back in other tokens, from any place on."""
         run = self._runs[slot]
         is_branch = any(place // PAGE_TOKENS == page + 1 for place in run.branches)
-        return is_branch or (page + 1) * PAGE_TOKENS >= run.prompt_length
+        is_in_reply = (page + 1) * PAGE_TOKENS >= run.prompt_length
+        return is_branch or is_in_reply or self._cache.has_small_snapshots
 
     def _publish(self, slot: Slot, length: int, *, with_tail: bool, is_last: bool = False) -> None:
         run, pages, prefixes = self._runs[slot.index], self._cache.pages[slot.index], self._prefixes

@@ -27,6 +27,7 @@ Kind: TypeAlias = int | Literal["snapshot"] | None
 _SLACK = STEP_TOKENS
 _OLD_SNAPSHOTS = 2
 _STEPS_AHEAD = 8
+_SMALL_SHARE = 64
 _LEAST_PAGE_BYTES = 4096  # Its tokens, and its place in the index.
 
 
@@ -113,6 +114,7 @@ class PagedKVCache(KVCache):
         self.wants_snapshot: Callable[[int, int], bool] = lambda slot, page: True
         self._slabs = {window: Slabs(size) for window, size in page_bytes.items()}
         self._state_size = state
+        self.has_small_snapshots = state.snapshot_bytes * _SMALL_SHARE < self.layout.block_bytes
         self._addresses = [defaultdict[Kind, _Addresses](_Addresses) for _ in range(slots)]
         self._states: dict[int, LiveState] = {}
         self._state_spans: dict[int, tuple[StateSpan, list[int]]] = {}
@@ -162,6 +164,12 @@ class PagedKVCache(KVCache):
 
         If `is_lazy`, whole pages get their memory as they are written: on all of a step's threads.
         """
+        self.open_pages(slot, start, end, is_lazy=is_lazy)
+        if self.is_recurrent:
+            self._open_state(slot, start, end, drafted)
+
+    def open_pages(self, slot: int, start: int, end: int, *, is_lazy: bool = False) -> None:
+        """The same for a pass that moves no recurrent state on."""
         pages = self.pages[slot]
         is_in_last = start % PAGE_TOKENS and len(pages) == pages_for(start) == pages_for(end)
         if is_in_last and not self.forgotten_kinds and not pages[-1][None].is_shared:
@@ -180,8 +188,6 @@ class PagedKVCache(KVCache):
                         page[window].bytes[:] = old.bytes
         for window in self._windows:
             self._drop(slot, window, oldest_seen(min(start, end - _SLACK), window) // PAGE_TOKENS)
-        if self.is_recurrent:
-            self._open_state(slot, start, end, drafted)
 
     def map_ahead(self, slot: int, end: int) -> None:
         """A reply's next page, when it is nearly due. Replies that are level do so in turns."""

@@ -31,6 +31,8 @@ class ModelFiles:
     identity: str | None = None
     """The source that was named, where that is neither the repository nor the folder."""
     adapter: "ModelFiles | None" = None
+    drafter: "ModelFiles | None" = None
+    """One that reads its hidden states, and has files of its own."""
 
     @property
     def origin(self) -> str:
@@ -39,7 +41,11 @@ class ModelFiles:
     @property
     def only_native(self) -> str | None:
         """What it has that no other engine reads."""
-        return "adapters" if self.adapter else None
+        return "adapters" if self.adapter else "such drafters" if self.drafter else None
+
+    @property
+    def is_drafter(self) -> bool:
+        return bool(self.config.drafter_kind)
 
     @property
     def generation_config(self) -> dict[str, Any]:

@@ -13,10 +13,11 @@ from engines.gguf.files import GgufFiles
 from engines.models.description import Naming
 from engines.weights.blocks import Scheme
 from engines.weights.checkpoint import TensorNames
+from engines.weights.dtypes import INTEGERS
 from engines.weights.encoded import Encoded
 
 # Their queries and keys are stored with each pair that turns together side by side.
-_PAIRED = ("llama", "mistral3", "smollm3", "granite", "granitemoe", "granitehybrid")
+_PAIRED = ("llama", "mistral3", "smollm3", "granite", "granitemoe", "granitehybrid", "eagle3")
 _QUERIES_OR_KEYS = re.compile(r"\.attn_(q|k|qkv)\.(weight|bias|weight\.lora_b)$")
 _OF_ONE_EXPERT = re.compile(r"(?<=_exps)\.(\d+)")
 
@@ -43,6 +44,13 @@ class GgufCheckpoint(TensorNames):
 
     def scheme_of(self, name: str) -> Scheme | None:
         return self._files.tensors[self._stored_name(name)].type.scheme if name in self else None
+
+    def integers(self, name: str, size: int) -> NDArray[Any]:
+        self._mark_read(name)
+        info = self._files.tensors[stored := self._stored_name(name)]
+        if info.type.name not in INTEGERS or info.shape != (size,):
+            raise LoadError(f"{stored} is no list of {size} integers")
+        return np.array(self._files.bytes_of(stored)).view(INTEGERS[info.type.name])
 
     def _find(self, name: str) -> str | None:
         return super()._find(_OF_ONE_EXPERT.sub("", name))

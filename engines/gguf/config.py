@@ -3,7 +3,8 @@
 Sizes and biases come from the tensors where those show them: converters differ in their keys.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from engines.errors import UnsupportedModelError
@@ -26,29 +27,36 @@ def config_of(file: Metadata) -> Config:
         raise UnsupportedModelError(
             f"its architecture, {file.architecture:.60}, is none of {', '.join(ARCHITECTURES)}"
         )
-    try:
+    with making_sense():
         for key, neutral in _NEUTRAL.items():
             if file.get(key, neutral) != neutral:
                 raise UnsupportedModelError.feature(f"{file.architecture}.{key}")
-        config = _common(file)
-        return _stated(config | ARCHITECTURES[file.architecture](file, config))
+        config = common(file)
+        return stated(config | ARCHITECTURES[file.architecture](file, config))
+
+
+@contextmanager
+def making_sense() -> Iterator[None]:
+    try:
+        yield
     except (TypeError, ValueError, LookupError, ArithmeticError) as error:
         raise UnsupportedModelError(f"its GGUF metadata makes no sense ({error})") from error
 
 
-def _stated(config: Config) -> Config:
+def stated(config: Config) -> Config:
     return {key: value for key, value in config.items() if value is not None}
 
 
-def _common(file: Metadata) -> Config:
+def common(file: Metadata, *, needs_table: bool = True) -> Config:
     width, heads = file.get("embedding_length"), max(file.by_layer("attention.head_count"))
     head_dim, experts = (
         file.get("attention.key_length", width // heads),
         file.get("expert_count", 0),
     )
     expert_size = file.inputs_of("ffn_down_exps")
+    has_table = needs_table or "token_embd.weight" in file.tensors
     return {
-        "vocab_size": file.shape("token_embd")[0],
+        "vocab_size": file.shape("token_embd")[0] if has_table else None,
         "hidden_size": width,
         "intermediate_size": file.inputs_of("ffn_down") or expert_size,
         "num_hidden_layers": len(file.layers),
@@ -72,20 +80,20 @@ def _common(file: Metadata) -> Config:
 
 
 def _rope(file: Metadata) -> Config:
-    def stated(key: str) -> Any:
+    def scaling(key: str) -> Any:
         return file.get(f"rope.scaling.{key}", None)
 
-    factor = stated("factor") or file.get("rope.scale_linear", None)
-    kind = stated("type") or ("linear" if factor else "none")
-    log_multiplier = stated("yarn_log_multiplier")
+    factor = scaling("factor") or file.get("rope.scale_linear", None)
+    kind = scaling("type") or ("linear" if factor else "none")
+    log_multiplier = scaling("yarn_log_multiplier")
     rope = {
         "rope_type": "default" if kind == "none" else kind,
         "factor": factor,
-        "original_max_position_embeddings": stated("original_context_length"),
-        "attention_factor": stated("yarn_attn_factor") or stated("attn_factor"),
-        "beta_fast": stated("yarn_beta_fast"),
-        "beta_slow": stated("yarn_beta_slow"),
-        "truncate": stated("yarn_truncate"),
+        "original_max_position_embeddings": scaling("original_context_length"),
+        "attention_factor": scaling("yarn_attn_factor") or scaling("attn_factor"),
+        "beta_fast": scaling("yarn_beta_fast"),
+        "beta_slow": scaling("yarn_beta_slow"),
+        "truncate": scaling("yarn_truncate"),
         "mscale": log_multiplier and 1,
         "mscale_all_dim": log_multiplier,
     }
@@ -95,10 +103,10 @@ def _rope(file: Metadata) -> Config:
         rope["rope_type"] = "longrope"
         for length in ("short", "long"):
             rope[f"{length}_factor"] = file.values_of(f"rope_factors_{length}.weight")
-    return _stated(rope)
+    return stated(rope)
 
 
-def _layer_types(file: Metadata) -> list[str] | None:
+def layer_types(file: Metadata) -> list[str] | None:
     pattern = file.get("attention.sliding_window_pattern", None)
     if isinstance(pattern, int):
         pattern = [(layer + 1) % pattern for layer in file.layers]
@@ -121,7 +129,7 @@ def _llama(file: Metadata, config: Config) -> Config:
     return {
         "model_type": "mixtral" if config["num_local_experts"] else dense,
         "rope_theta": config["rope_theta"] or 1e4,
-        "layer_types": _layer_types(file),
+        "layer_types": layer_types(file),
     }
 
 
@@ -132,7 +140,7 @@ def _smollm3(file: Metadata, _config: Config) -> Config:
 
 def _olmo(file: Metadata, config: Config) -> Config:
     kind = "olmo3" if config["sliding_window"] else "olmo2"
-    return {"model_type": kind, "layer_types": _layer_types(file)}
+    return {"model_type": kind, "layer_types": layer_types(file)}
 
 
 def _phi3(file: Metadata, config: Config) -> Config:
@@ -154,7 +162,7 @@ def _gpt2(file: Metadata, config: Config) -> Config:
 
 def _gpt_oss(file: Metadata, config: Config) -> Config:
     rope = {"truncate": False} | config["rope_scaling"] | {"rope_type": "yarn"}
-    return {"model_type": "gpt_oss", "rope_scaling": rope, "layer_types": _layer_types(file)}
+    return {"model_type": "gpt_oss", "rope_scaling": rope, "layer_types": layer_types(file)}
 
 
 def _gemma(model_type: str, width_of_27b: int) -> Callable[[Metadata, Config], Config]:
@@ -168,15 +176,15 @@ def _gemma(model_type: str, width_of_27b: int) -> Callable[[Metadata, Config], C
             "query_pre_attn_scalar": file.get("attention.scale", scalar**-0.5) ** -2,
             "attn_logit_softcapping": file.get("attn_logit_softcapping", None),
             "final_logit_softcapping": file.get("final_logit_softcapping", None),
-            "layer_types": _layer_types(file),
+            "layer_types": layer_types(file),
             "rope_local_base_freq": file.get("rope.freq_base_swa", None),
         }
 
     return gemma
 
 
-def _gemma4(file: Metadata, config: Config) -> Config:
-    kinds, shared = _layer_types(file) or [], file.get("attention.shared_kv_layers", 0)
+def gemma4(file: Metadata, config: Config) -> Config:
+    kinds, shared = layer_types(file) or [], file.get("attention.shared_kv_layers", 0)
     head_dims = {_FULL: config["head_dim"], _SLIDING: file.get("attention.key_length_swa")}
     sizes = zip(kinds, file.by_layer("attention.head_count_kv"), strict=True)
     last = file.shape(f"blk.{file.layers[-1]}.ffn_down")[-1]
@@ -279,7 +287,7 @@ ARCHITECTURES: dict[str, Callable[[Metadata, Config], Config]] = {
     "gemma": _plain("gemma"),
     "gemma2": _gemma("gemma2", 4608),
     "gemma3": _gemma("gemma3_text", 5376),
-    "gemma4": _gemma4,
+    "gemma4": gemma4,
     "gpt-oss": _gpt_oss,
     "gptoss": _gpt_oss,
     "lfm2": _lfm2,

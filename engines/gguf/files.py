@@ -11,10 +11,11 @@ import numpy as np
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files import hub
 from engines.files.model_files import ModelFiles
+from engines.gguf import drafters
 from engines.gguf.config import config_of
 from engines.gguf.corrections import changes_to_arithmetic, corrections
 from engines.gguf.header import Header, TensorInfo, read_header
-from engines.gguf.metadata import Metadata
+from engines.gguf.metadata import Metadata, drafting_layers
 from engines.gguf.projector_config import Seeing, seeing
 from engines.models.config import ModelConfig
 from engines.weights.file_arrays import FileArray, Rows, SourceFile
@@ -94,6 +95,12 @@ class GgufFiles(ModelFiles):
     def only_native(self) -> str | None:
         return "GGUF files"
 
+    @property
+    def is_drafter(self) -> bool:
+        has_first_layer = any(name.startswith("blk.0.") for name in self.tensors)
+        has_only_mtp = bool(drafting_layers(self.tensors)) and not has_first_layer
+        return has_only_mtp or self.architecture in drafters.ARCHITECTURES
+
     @cached_property
     def config(self) -> ModelConfig:
         return self.read_config()
@@ -110,6 +117,8 @@ class GgufFiles(ModelFiles):
             )
         if self.architecture == "clip":
             raise UnsupportedModelError("it is a model's image encoder. Name the model's own file")
+        if self.architecture in drafters.ARCHITECTURES:
+            return ModelConfig(drafters.drafter_config(self._keys, self.metadata))
         return ModelConfig(config_of(self._keys))
 
     def read_seeing(self) -> Seeing | None:

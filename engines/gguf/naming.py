@@ -19,18 +19,18 @@ _NUMBERED_NORMS = {
 
 
 def in_gguf_names(decoder: d.Decoder, tensors: Collection[str], *, tiles_heads: bool) -> d.Decoder:
-    outer = _Scope("", tensors, tiles_heads)
+    outer = Scope("", tensors, tiles_heads)
     blocks = [
-        _Scope(f"blk.{n}.", tensors, tiles_heads).block(b) for n, b in enumerate(decoder.blocks)
+        Scope(f"blk.{n}.", tensors, tiles_heads).block(b) for n, b in enumerate(decoder.blocks)
     ]
     per_layer = decoder.embedding.per_layer and replace(
         decoder.embedding.per_layer,
         name="per_layer_token_embd",
         projection=outer.linear("per_layer_model_proj"),
-        norm=_norm(decoder.embedding.per_layer.norm, "per_layer_proj_norm"),
+        norm=renamed_norm(decoder.embedding.per_layer.norm, "per_layer_proj_norm"),
     )
     positions = decoder.embedding.positions and "position_embd"
-    norm = _norm(decoder.head.norm, outer.first("output_norm", "token_embd_norm"))
+    norm = renamed_norm(decoder.head.norm, outer.first("output_norm", "token_embd_norm"))
     projection = outer.linear(outer.first("output", "token_embd"))
     sharing = (n for n, b in enumerate(blocks) if getattr(b.mixer.body, "projects", "") == "q")
     unread = (
@@ -47,17 +47,17 @@ def in_gguf_names(decoder: d.Decoder, tensors: Collection[str], *, tiles_heads: 
     )
 
 
-def _norm(norm: N, name: str) -> N:
+def renamed_norm(norm: N, name: str) -> N:
     """The converter has added any offset to the gains."""
     if isinstance(norm, d.RMSNorm):
         return cast(N, d.RMSNorm(_NUMBERED_NORMS.get(str(norm.name), name), norm.epsilon))
     return cast(N, d.LayerNorm(name, norm.epsilon)) if isinstance(norm, d.LayerNorm) else norm
 
 
-class _Scope:
+class Scope:
     """The tensors of one layer, or those outside the layers."""
 
-    def __init__(self, prefix: str, tensors: Collection[str], tiles_heads: bool) -> None:
+    def __init__(self, prefix: str, tensors: Collection[str], tiles_heads: bool = False) -> None:
         self._prefix, self._tensors, self._tiles_heads = prefix, tensors, tiles_heads
 
     def has(self, name: str) -> bool:
@@ -86,9 +86,9 @@ class _Scope:
             body = d.Sum(tuple(self._residual(branch, before, after) for branch in body.branches))
         return replace(
             residual,
-            before=_norm(residual.before, before),
+            before=renamed_norm(residual.before, before),
             body=self._body(body),
-            after=_norm(residual.after, after),
+            after=renamed_norm(residual.after, after),
             sum_scale=residual.sum_scale and "layer_output_scale.weight",
         )
 
@@ -119,8 +119,8 @@ class _Scope:
         qkv = self.linear(*names, holds=attention.qkv.holds, groups=attention.qkv.groups)
         norms = attention.qk_norm and replace(
             attention.qk_norm,
-            query=_norm(attention.qk_norm.query, "attn_q_norm"),
-            key=_norm(attention.qk_norm.key, "attn_k_norm"),
+            query=renamed_norm(attention.qk_norm.query, "attn_q_norm"),
+            key=renamed_norm(attention.qk_norm.key, "attn_k_norm"),
         )
         return replace(
             attention,
@@ -151,7 +151,7 @@ class _Scope:
             name="ffn_gate_inp",
             choice_bias=router.choice_bias and "exp_probs_b.bias",
             expert_scales=router.expert_scales and scales,
-            own_norm=_norm(router.own_norm, "ffn_gate_inp.scale"),
+            own_norm=renamed_norm(router.own_norm, "ffn_gate_inp.scale"),
         )
 
     def _convolution(self, convolution: d.Convolution, name: str) -> d.Convolution:
@@ -163,7 +163,7 @@ class _Scope:
             convolution=self._convolution(body.convolution, "ssm_conv1d"),
             log_decay="ssm_a",
             step_bias=self.first("ssm_dt.bias", "ssm_dt"),
-            norm=_norm(body.norm, "ssm_norm"),
+            norm=renamed_norm(body.norm, "ssm_norm"),
             output=self.linear("ssm_out"),
         )
         if isinstance(body, d.Mamba2):

@@ -4,14 +4,18 @@ from contextlib import suppress
 
 from engines.errors import EngineError, UnsupportedModelError
 from engines.files.progress import Report
+from engines.gguf import drafters
 from engines.gguf.checkpoint import GgufCheckpoint
 from engines.gguf.files import GgufFiles
+from engines.gguf.metadata import drafting_layers
 from engines.gguf.naming import in_gguf_names
 from engines.gguf.projector import ProjectorCheckpoint
 from engines.models.config import ModelConfig
 from engines.models.description import Decoder, Naming
+from engines.models.drafter import Drafter
+from engines.models.drafters import describe_drafter
 from engines.models.encoder import VisionEncoder
-from engines.models.families import describe, describe_vision
+from engines.models.families import describe, describe_own_drafter, describe_vision
 from engines.weights.blocks import Scheme
 from engines.weights.checkpoint import OnRead, TensorNames, uncounted
 from engines.weights.dtypes import FLOATS
@@ -44,6 +48,18 @@ class GgufOrigin(Origin):
             raise UnsupportedModelError(
                 "its encoder is in Ollama's own layout. Set mmproj in its entry"
             )
+        return None
+
+    def describe_drafter(self, model: Origin) -> Drafter | None:
+        tensors, decoder = self.files.tensors, model.describe()
+        if self.files.architecture in drafters.ARCHITECTURES:
+            apart = describe_drafter(self.files.read_config(), decoder)
+            return drafters.drafter_in_gguf_names(apart, tensors, 0)
+        first = len(decoder.blocks)
+        if first in drafting_layers(tensors) and (own := describe_own_drafter(model.files.config)):
+            return drafters.drafter_in_gguf_names(own, tensors, first)
+        if model is not self:
+            raise UnsupportedModelError("it holds the layer of another model. Name this one's own")
         return None
 
     def open_vision(self, naming: Naming) -> TensorNames:

@@ -11,6 +11,7 @@ from engines.gguf.files import PART, parts_of
 _USUAL = ("q4_k_m", "q8_0")
 _DRAFTER = "(mtp|eagle3|dflash|dspark)-[^/]*$"
 _NO_MODEL = re.compile(rf"mmproj|(^|[/.])imatrix[^/-]*$|(^|/){_DRAFTER}", re.IGNORECASE)
+_USABLE_DRAFTER = re.compile(r"(?:^|/)(mtp|eagle3|dflash)-(?=[^/]*$)", re.IGNORECASE)
 _MMPROJ = re.compile("mmproj", re.IGNORECASE)
 _QUANTIZATION = re.compile(
     r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F(?:P)?\d+|MXFP4\w*))(-imat\w*)?$", re.I
@@ -31,7 +32,9 @@ def _is_gguf(name: str) -> bool:
 
 def pick(sizes: Mapping[str, int], wanted: str | None, remedy: str) -> dict[str, int]:
     """`wanted` is a quantization, or a file's name."""
-    files = (name for name in sorted(sizes) if _is_gguf(name) and not _NO_MODEL.search(name))
+    ggufs = sorted(filter(_is_gguf, sizes))
+    files = [name for name in ggufs if not _NO_MODEL.search(name)]
+    files = files or [*filter(_USABLE_DRAFTER.search, ggufs)]  # For `draft`.
     models = {parts_of(name)[0]: _label(name) for name in files}
     if not models:
         raise NoSuchSourceError("it has no model in a GGUF file")
@@ -67,26 +70,42 @@ def projector_for(sizes: Mapping[str, int], model: str, *, is_its_own: bool) -> 
 
     `is_its_own` says that the files belong together, as a repository's do and a folder's may not.
     """
-    files, own = sorted(filter(_is_gguf, sizes)), _title(model)
-    others = {_title(name) for name in files if not _NO_MODEL.search(name)} - {own}
-    projectors = {name: _title(name) for name in files if _MMPROJ.search(name)}
-    fitting = [name for name, title in projectors.items() if title == own]
-    if not fitting and (is_its_own or not others):
-        fitting = [name for name, title in projectors.items() if title not in others]
+    fitting = _companions(sizes, model, _MMPROJ, is_its_own=is_its_own)
     best = min(fitting, key=lambda name: (_label(name).upper() != "F16", sizes[name]), default=None)
     return {best: sizes[best]} if best else {}
 
 
-def unneeded_projectors(names: Iterable[str]) -> list[str]:
-    """The mmproj files, if no other GGUF file is among them."""
+def drafter_for(sizes: Mapping[str, int], model: str, *, is_its_own: bool) -> dict[str, int]:
+    """As `projector_for`. A guess is quickest with the smallest."""
+    fitting = _companions(sizes, model, _USABLE_DRAFTER, is_its_own=is_its_own)
+    best = min(
+        (name for name in fitting if not PART.search(name)), key=sizes.__getitem__, default=None
+    )
+    return {best: sizes[best]} if best else {}
+
+
+def _companions(
+    names: Iterable[str], model: str, mark: re.Pattern[str], *, is_its_own: bool
+) -> list[str]:
+    files, own = sorted(filter(_is_gguf, names)), _title(model)
+    others = {_title(name) for name in files if not _NO_MODEL.search(name)} - {own}
+    titles = {name: _title(name) for name in files if mark.search(name)}
+    fitting = [name for name, title in titles.items() if title == own]
+    if not fitting and (is_its_own or not others):
+        fitting = [name for name, title in titles.items() if title not in others]
+    return fitting
+
+
+def unneeded_companions(names: Iterable[str]) -> list[str]:
+    """The mmproj files and drafters, if no other GGUF file is among them."""
     files = list(filter(_is_gguf, names))
-    return files if all(map(_MMPROJ.search, files)) else []
+    return files if all(_MMPROJ.search(n) or _USABLE_DRAFTER.search(n) for n in files) else []
 
 
 def _title(name: str) -> str:
-    """What all quantizations of a model and its mmproj files have in common."""
-    stem = _MMPROJ.sub("", PurePosixPath(PART.sub("", name)).stem).strip("-._")
-    return re.sub(r"[\W_]", "", _QUANTIZATION.sub("", stem)).lower()
+    """What all quantizations of a model, its mmproj files and its drafters have in common."""
+    stem = _USABLE_DRAFTER.sub("", _MMPROJ.sub("", PurePosixPath(PART.sub("", name)).stem))
+    return re.sub(r"[\W_]", "", _QUANTIZATION.sub("", stem.strip("-._"))).lower()
 
 
 def whole_set(sizes: Mapping[str, int], name: str) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Picks a model's task, engine, dtype and draft model, without fetching any weights."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -12,9 +12,9 @@ from engines.files.model_files import ModelFiles
 from engines.generation.draft_model import DRAFT_CONTEXT
 from engines.loading.candidates import NATIVE, TORCH, candidates
 from engines.loading.failures import explained
-from engines.loading.plan import Opener, Plan
+from engines.loading.plan import Opener, Plan, Planner
 from engines.loading.sizing import Sizing, size_up
-from engines.loading.sources import locate, with_projector
+from engines.loading.sources import locate, with_drafter, with_projector
 from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.memory import Footprint, Memory
 from engines.models.config import ModelConfig
@@ -75,6 +75,12 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     """`refused` gives the reasons of engines that have turned the model down already."""
     engines = candidates(spec)
     files = with_projector(locate(spec.source, spec.revision, spec.adapter), spec)
+    if files.is_drafter:
+        raise UnsupportedModelError(
+            "it is a drafter, and only guesses for another model. Give it as that one's `draft`"
+        )
+    with blamed_on(own) if (own := as_draft(spec)) else nullcontext():
+        files = with_drafter(files, spec)
     if files.only_native:
         if NATIVE not in engines:
             raise UnsupportedModelError(
@@ -94,15 +100,21 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     find_tokenizer(files, spec)
     draft = _choose_draft(spec, files, memory, is_embedding=bool(recipe))
     refusals: dict[str, str] = {}
+
+    def offers_of(planner: Planner, spec: ModelSpec) -> list[Sizing]:
+        plans = [_within(plan, recipe) for plan in planner(files, spec)]
+        return [size_up(plan, spec, memory, draft.sizing if draft else None) for plan in plans]
+
     for engine, reason in engines.items():
         try:
             if engine.name in refused:
                 raise UnsupportedModelError(refused[engine.name])
-            plans = [_within(plan, recipe) for plan in engine.planner(recipe)(files, spec)]
-            offers = [
-                size_up(plan, spec, memory, draft.sizing if draft else None) for plan in plans
-            ]
+            offers = offers_of(engine.planner(recipe), spec)
             sizing = _pick_dtype(offers, spec)
+            if sizing.plan.drafter and not spec.draft and _is_short(sizing, offers, spec):
+                plain = offers_of(engine.planner(recipe), replace(spec, drafting=False))
+                if _gains_room(other := _pick_dtype(plain, spec), sizing, spec):
+                    offers, sizing, reason = plain, other, f"{reason}; its drafter would not fit"
         except UnsupportedModelError as error:
             refusals[engine.name] = str(error).rstrip(".")
         else:
@@ -111,6 +123,18 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
     if files.only_native:
         raise UnsupportedModelError(refusals[NATIVE.name])
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
+
+
+def _is_short(sizing: Sizing, offers: Sequence[Sizing], spec: ModelSpec) -> bool:
+    """Of memory, for what the model would otherwise get."""
+    best = next(offer for offer in offers if offer.plan.automatic)
+    has_fewer_bits = spec.dtype == "auto" and best.plan is not sizing.plan
+    return has_fewer_bits or not sizing.fits or sizing.context < (spec.context or 0)
+
+
+def _gains_room(without: Sizing, drafted: Sizing, spec: ModelSpec) -> bool:
+    is_longer = bool(spec.context) and without.context > drafted.context
+    return is_longer or not drafted.fits or without.plan.dtype != drafted.plan.dtype
 
 
 def _within(plan: Plan, recipe: Recipe | None) -> Plan:
@@ -128,6 +152,8 @@ def _choose_draft(
         return None
     if is_embedding:
         raise UnsupportedModelError("it is an embedding model, and needs no draft. Remove `draft`")
+    if files.drafter:
+        return None
     tokenizer = load_tokenizer(files, spec)
     with blamed_on(own):
         choice = choose(own, memory)

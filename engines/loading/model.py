@@ -191,6 +191,8 @@ def _announce(choice: Choice) -> None:
         logger.warning("%s: system has no effect on a model that does not chat", spec.name)
     if spec.draft and not spec.drafting:
         logger.warning("%s: its draft is not loaded, since drafting is false", spec.name)
+    if sizing.plan.drafter:
+        logger.info("%s: it has a drafter (%s)", spec.name, sizing.plan.drafter)
     if sizing.plan.note:
         logger.info("%s: %s", spec.name, sizing.plan.note)
     if sizing.plan.device_name == "cpu" and (hint := idle_gpu_hint(spec)):

@@ -50,6 +50,8 @@ class Plan:
     """A limit that the operator should know of."""
     sees: bool = False
     """Whether its runner encodes images."""
+    drafter: str | None = None
+    """The kind of the one that its runner has."""
     is_outdated: Callable[[], bool] = lambda: False
     """After `prepare`: whether that found out what a new plan would have to allow for."""
 

@@ -11,7 +11,8 @@ from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFile
 from engines.gguf import ollama
 from engines.gguf.files import GgufFiles, parts_of
 from engines.gguf.header import MAGIC
-from engines.gguf.pick import has_only_gguf, pick, projector_for, whole_set
+from engines.gguf.metadata import drafting_layers
+from engines.gguf.pick import drafter_for, has_only_gguf, pick, projector_for, whole_set
 from engines.options import ModelSpec, split_variant
 from engines.system.files import is_written_as_path, with_room
 from tokenizers_ext.files import NAMED_TEMPLATES
@@ -106,8 +107,7 @@ def with_projector(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
         return files
     if isinstance(path := spec.mmproj, Path) and path.is_file():
         return replace(files, projector=GgufFiles(path.parent, {path.name: path.stat().st_size}))
-    listed = files.repo and hub.file_sizes(files.repo, files.folder.name)
-    sizes = listed or {f.name: f.stat().st_size for f in files.folder.glob("*.gguf") if f.is_file()}
+    sizes = _beside(files)
     if not path:
         own = projector_for(sizes, next(iter(files.sizes)), is_its_own=bool(files.repo))
     elif str(path) in sizes:
@@ -115,6 +115,24 @@ def with_projector(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
     else:
         raise UnsupportedModelError(f"there is no file {path}, which is its mmproj. Check the path")
     return replace(files, projector=GgufFiles(files.folder, own, files.repo) if own else None)
+
+
+def with_drafter(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
+    """With the drafter that `draft` names. With no `draft`, a GGUF model takes one beside it."""
+    if not spec.drafting:
+        return files
+    if named := spec.draft:
+        own = locate(named.source, named.revision)
+        return replace(files, drafter=own) if own.is_drafter else files
+    if not isinstance(files, GgufFiles) or drafting_layers(files.tensors):
+        return files
+    found = drafter_for(_beside(files), next(iter(files.sizes)), is_its_own=bool(files.repo))
+    return replace(files, drafter=GgufFiles(files.folder, found, files.repo)) if found else files
+
+
+def _beside(files: GgufFiles) -> Mapping[str, int]:
+    listed = files.repo and hub.file_sizes(files.repo, files.folder.name)
+    return listed or {f.name: f.stat().st_size for f in files.folder.glob("*.gguf") if f.is_file()}
 
 
 def _files_of(source: str | Path, revision: str | None) -> ModelFiles:

@@ -32,6 +32,16 @@ class ModelConfig:
         self.end_ids = end_ids_in(stated) or end_ids_in(self._text)
 
     @property
+    def drafter_kind(self) -> str | None:
+        """If it reads another model's hidden states, and is no model by itself."""
+        if self.model_type in ("gemma4_assistant", "gemma4_unified_assistant"):
+            return "assistant"
+        if self.model_type == "eagle3" or "draft_vocab_size" in self.stated:
+            return "eagle3"
+        is_dflash = self.model_type in ("dflash", "muse_glimmer_assistant")
+        return "dflash" if is_dflash or "DFlashDraftModel" in self.classes else None
+
+    @property
     def is_bare_encoder(self) -> bool:
         has_no_head = any(re.fullmatch(r"(?!.*LMHead).*Model", name) for name in self.classes)
         return has_no_head and not (self.own_code or self.stated.get("is_encoder_decoder"))

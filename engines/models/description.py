@@ -6,7 +6,7 @@ block's prefix. The defaults are Llama's. Equal parts are compiled once.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from engines.models.rope import Rope
 
@@ -95,6 +95,13 @@ class DistanceBias:
     context: int
 
 
+class Activations(NamedTuple):
+    """Numbers for each token, which one part of a step leaves for a later one."""
+
+    name: str
+    width: int
+
+
 @dataclass(frozen=True)
 class Attention:
     heads: Heads
@@ -117,6 +124,12 @@ class Attention:
     """With qk, keys serve as values too. With q, both are those of the last layer of its window."""
     sees_ahead: Literal["nothing", "its image", "its text"] = "nothing"
     distance_bias: DistanceBias | None = None
+    reads: Activations | None = None
+    """In place of the residual stream."""
+    skips_first: bool = False
+    """Whether the first position is hidden from all later ones."""
+    only_caches: bool = False
+    """It writes its keys and values, and adds nothing."""
 
 
 @dataclass(frozen=True)
@@ -302,7 +315,7 @@ class Embedding:
 
 @dataclass(frozen=True)
 class Head:
-    norm: Norm
+    norm: Norm | None
     vocab_size: int
     tied_to: str | None
     """The embedding that serves, in a checkpoint that lacks the head's own tensor."""

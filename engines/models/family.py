@@ -23,6 +23,7 @@ from engines.models.description import (
     RMSNorm,
     linear,
 )
+from engines.models.drafter import Drafter
 from engines.models.encoder import VisionEncoder
 from engines.models.rope import SCALINGS, Rope
 
@@ -55,6 +56,10 @@ class Family(BaseModel, defer_build=True):
     def describe(self) -> Decoder: ...
 
     def vision(self) -> VisionEncoder | None:
+        return None
+
+    def drafter(self) -> Drafter | None:
+        """The one that its checkpoints may hold."""
         return None
 
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from engines.errors import UnsupportedModelError
 from engines.models.description import Decoder
+from engines.models.drafter import Drafter
 from engines.models.encoder import VisionEncoder
 from engines.models.family import Family, LlamaLike
 
@@ -50,6 +51,9 @@ class Wrapper(Family):
 
     def vision(self) -> VisionEncoder | None:
         return None if self.vision_config is None else self.encoder(self.vision_config)
+
+    def drafter(self) -> Drafter | None:
+        return self.text().drafter()
 
     def encoder(self, stated: Mapping[str, Any]) -> VisionEncoder:
         raise UnsupportedModelError.feature("its kind of vision encoder")

@@ -43,6 +43,13 @@ class Converter:
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    def borrow_factors(self, placed: PlacedStage, weights: NDArray[np.uint8]) -> None:
+        """From a stage of another conversion, whose keys and values a later one may read."""
+        resources = placed.stage.resources
+        if (own := resources.projections) and (pages := resources.pages) and not pages.is_borrowed:
+            stored = weights[resources.offsets[own.factors] :][: own.factors.size]
+            self._lent_factors[pages.window] = stored.view(np.float32).copy()
+
     def convert(self, placed: PlacedStage) -> NDArray[np.uint8]:
         """The stage's bytes."""
         resources = placed.stage.resources

@@ -15,7 +15,7 @@ from engines.native.program import Program
 from engines.native.targets.target import Target
 from engines.native.threads.tasks import Tasks
 
-_RECORD = {"function": None, "source": F32, "out": F32, "rows": None}
+_RECORD = {"function": None, "source": F32, "out": F32, "rows": None, "stride": None}
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class _CopyRows(Kernel):
     def emit(self, code: Code) -> None:
         record = Record.at(code.arrays["record"], _RECORD)
         with Tasks(code.arrays["cursor"]).phase(record.integers["rows"]) as row:
-            out, source = (record.arrays[name] + row * self.width for name in ("out", "source"))
-            copy(out, source, self.width)
+            out = record.arrays["out"] + row * record.integers["stride"]
+            copy(out, record.arrays["source"] + row * self.width, self.width)
 
 
 class HiddenRows:
@@ -52,8 +52,10 @@ class HiddenRows:
         return job
 
     def begin(self, residual: NDArray[np.float32]) -> NDArray[np.float32]:
-        """What the step will fill."""
-        out = np.empty((len(self._records), *residual.shape), np.float32)
-        for record, rows in zip(self._records, out, strict=True):
-            record[:] = self._function, residual.ctypes.data, rows.ctypes.data, len(rows)
+        """What the step will fill, as [tokens, layers, width]."""
+        tokens, width = residual.shape
+        out = np.empty((tokens, len(self._records), width), np.float32)
+        source, first = residual.ctypes.data, out.ctypes.data
+        for number, record in enumerate(self._records):
+            record[:] = self._function, source, first + 4 * width * number, tokens, out[0].size
         return out

@@ -20,6 +20,7 @@ from engines.native.calibration.sample import Blueprint
 from engines.native.calibration.texts import decoder_steps, decoder_texts
 from engines.native.compiler.jit import check_can_run_code
 from engines.native.convert import check_names
+from engines.native.drafter.loader import DrafterPlan
 from engines.native.formats.dtypes import DTYPES, Formats
 from engines.native.preparation import expected_precisions, prepare
 from engines.native.program import Program
@@ -67,14 +68,18 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     tables = programs["q8"].tables.items()
     table_bytes = sum(origin.table_bytes(name, math.prod(shape)) for name, shape in tables)
     tower, threads = Tower.of(origin, spec), spec.threads or default_threads()
-    return [
-        Plan(
+    drafter = DrafterPlan.of(origin, origin_of, spec, programs["q8"])
+
+    def plan(dtype: str, program: Program) -> Plan:
+        small = drafter.program(program)
+        cached, stored = small or program, note_on(origin, program) if dtype == STORED else None
+        return Plan(
             dtype,
             origin.shards,
-            program.weight_bytes + tower.memory_bytes,
-            cache_layout(program.page_bytes, program.state),
+            program.weight_bytes + tower.memory_bytes + (small.weight_bytes if small else 0),
+            cache_layout(cached.page_bytes, cached.state),
             decoder.context,
-            rebuilding(partial(_prepare, origin, spec, dtype, tower)),
+            rebuilding(partial(_prepare, origin, spec, dtype, tower, drafter)),
             # A second quantisation is made only on request.
             automatic=dtype == STORED or not origin.is_quantized,
             conversion=folders[dtype],
@@ -82,13 +87,14 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             token_cost=program.token_cost(host_targets()[0]),
             read_share=program.read_share,
             step_tokens=step_tokens(program, threads),
-            step_bytes=step_bytes(program, step_tokens(program, threads)),
-            note=_joined(note_on(origin, program) if dtype == STORED else None, tower.note),
+            step_bytes=step_bytes(program, step_tokens(program, threads), small),
+            note=_joined(stored, tower.note, drafter.note),
+            drafter=small.drafter.kind if small else None,
             sees=bool(tower.program),
             is_outdated=partial(has_other_pages, dtype),
         )
-        for dtype, program in programs.items()
-    ]
+
+    return [plan(dtype, program) for dtype, program in programs.items()]
 
 
 def _joined(*notes: str | None) -> str | None:
@@ -113,7 +119,9 @@ def formats_of(origin: Origin, dtype: str) -> Formats:
     return _formats(dtype, stored)
 
 
-def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: Report) -> Opener:
+def _prepare(
+    origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, drafter: DrafterPlan, report: Report
+) -> Opener:
     files, threads = origin.files, spec.threads or default_threads()
     if origin.describes_from_weights:
         origin.fetch(report)
@@ -130,14 +138,17 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: 
         files.present(origin.shards)
         return origin.open(decoder.naming)
 
+    def texts(*, is_thorough: bool = False) -> list[list[list[int]]]:
+        text = load_text(files, spec, decoder.context)
+        return decoder_texts(text, decoder.head.vocab_size, is_thorough=is_thorough)
+
     def steps(program: Program, conversion: Conversion) -> tuple[Workspace, list[Step]]:
-        text, is_thorough = load_text(files, spec, decoder.context), dtype not in (STORED, "q8")
-        texts = decoder_texts(text, decoder.head.vocab_size, is_thorough=is_thorough)
-        return decoder_steps(texts, program, conversion)
+        return decoder_steps(texts(is_thorough=dtype not in (STORED, "q8")), program, conversion)
 
     blueprint = Blueprint(partial(Program, decoder, formats), steps)
     ready = prepare(spec, files, dtype, blueprint, source, reopen)
     open_vision = tower.prepare(report)
+    small = drafter.prepare(ready, dtype, lambda: texts()[0], report)
     size = ready.program.weight_bytes + tower.memory_bytes
 
     def open_runner(context: int) -> NativeRunner:
@@ -151,6 +162,7 @@ def _prepare(origin: Origin, spec: ModelSpec, dtype: str, tower: Tower, report: 
             threads=threads,
             store=ready.store,
             vision=open_vision(),
+            drafter=small,
             on_read=lambda read: report(Progress("loading", None, read, size)),
         )
 

@@ -1,8 +1,8 @@
 """A description as a list of stages, with the place of each one's weights and state."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 from engines.cache.recurrent import StateSize
 from engines.errors import UnsupportedModelError
@@ -24,6 +24,8 @@ from engines.native.stage import Operation, Stage
 from engines.native.targets.target import Target
 from engines.weights.tables import Shapes
 
+Kind: TypeAlias = Callable[[Any, Resources], Operation]
+
 
 @dataclass(frozen=True)
 class PlacedStage:
@@ -44,7 +46,7 @@ class Stages:
             raise UnsupportedModelError.feature(
                 f"a hidden size of {width} (no multiple of {BLOCK})"
             )
-        self.width, self._formats, self._precisions = width, formats, precisions
+        self.width, self.formats, self.precisions = width, formats, precisions
         self.stages: list[PlacedStage] = []
         self.weight_bytes = 0
         self.kinds: dict[Stage, Stage] = {}
@@ -72,21 +74,35 @@ class Stages:
 
     def place(
         self,
-        kind: Callable[[Any, Resources], Operation],
+        kind: Kind,
         description: Any,
         prefix: str = "",
         layer: int = 0,
-    ) -> None:
-        resources = Resources(
-            self.width,
-            lambda name: self._formats(prefix + name),
-            self._precisions(len(self.stages)),
+        precision: Precision | None = None,
+    ) -> PlacedStage:
+        stage = self._stage(
+            kind, description, prefix, precision or self.precisions(len(self.stages))
         )
-        stage = Stage.of(kind, description, resources)
         stage = self.kinds.setdefault(stage, stage)
         offsets = self._claim_state(stage.resources)
-        self.stages.append(PlacedStage(stage, prefix, layer, self.weight_bytes, *offsets))
+        self.stages.append(placed := PlacedStage(stage, prefix, layer, self.weight_bytes, *offsets))
         self.weight_bytes += stage.resources.weight_bytes
+        return placed
+
+    def variant(self, placed: PlacedStage, kind: Kind, description: Any) -> PlacedStage:
+        """Another operation on that one's weights and state. It claims them in the same order."""
+        stage = self._stage(kind, description, placed.prefix, placed.stage.resources.precision)
+        return replace(placed, stage=stage)
+
+    def part(self, stages: Sequence[PlacedStage]) -> "Stages":
+        """Those that run together."""
+        part = Stages(self.width, self.formats, self.precisions)
+        part.stages, part.kinds = [*stages], {placed.stage: placed.stage for placed in stages}
+        return part
+
+    def _stage(self, kind: Kind, description: Any, prefix: str, precision: Precision) -> Stage:
+        resources = Resources(self.width, lambda name: self.formats(prefix + name), precision)
+        return Stage.of(kind, description, resources)
 
     def place_block(self, block: Block, naming: Naming, index: int) -> None:
         for branch in block.branches:
@@ -97,15 +113,34 @@ class Stages:
         return 0, 0
 
 
-class Program(Stages):
-    def __init__(self, decoder: Decoder, formats: Formats, precisions: Precisions) -> None:
-        super().__init__(decoder.width, formats, precisions)
-        self.decoder, self.tables = decoder, embedding_shapes(decoder)
+class CachingStages(Stages):
+    """They keep their state from step to step."""
+
+    def __init__(self, width: int, formats: Formats, precisions: Precisions) -> None:
+        super().__init__(width, formats, precisions)
         self.page_bytes: dict[int | None, int] = {}
         """By window. The layers that have the same one share their pages."""
         self.state = StateSize()
         self.stages_with_state = 0
         """Those up to the last that keeps any. Later ones matter only to logits."""
+
+    def _claim_state(self, resources: Resources) -> tuple[int, int]:
+        state_offset, log_offset = self.state
+        if pages := resources.pages:
+            if not pages.is_borrowed:
+                self.page_bytes[pages.window] = self.page_bytes.get(pages.window, 0) + pages.size
+            if (state_offset := self.page_bytes.get(pages.window, 0) - pages.size) < 0:
+                raise UnsupportedModelError.feature("keys that are shared with no earlier layer")
+        self.state = self.state.plus(resources.state)
+        if any(resources.state) or (pages and not pages.is_borrowed):
+            self.stages_with_state = len(self.stages) + 1
+        return state_offset, log_offset
+
+
+class Program(CachingStages):
+    def __init__(self, decoder: Decoder, formats: Formats, precisions: Precisions) -> None:
+        super().__init__(decoder.width, formats, precisions)
+        self.decoder, self.tables = decoder, embedding_shapes(decoder)
         if decoder.embedding.per_layer:
             self.place(LayerEmbeddings, decoder.embedding.per_layer)
         self.block_starts = [len(self.stages)]
@@ -126,9 +161,12 @@ class Program(Stages):
 
         def precision(number: int) -> Precision:
             own = self.stages[number].stage.resources
-            return self._precisions(number) if own.pages or any(own.state) else CAREFUL
+            return self.precisions(number) if own.pages or any(own.state) else CAREFUL
 
-        return Program(self.decoder, self._formats, precision)
+        return self.at(precision)
+
+    def at(self, precisions: Precisions) -> "Program":
+        return Program(self.decoder, self.formats, precisions)
 
     @property
     def read_share(self) -> float:
@@ -150,15 +188,3 @@ class Program(Stages):
             for own in layers
             for matrix in own.inputs
         )
-
-    def _claim_state(self, resources: Resources) -> tuple[int, int]:
-        state_offset, log_offset = self.state
-        if pages := resources.pages:
-            if not pages.is_borrowed:
-                self.page_bytes[pages.window] = self.page_bytes.get(pages.window, 0) + pages.size
-            if (state_offset := self.page_bytes.get(pages.window, 0) - pages.size) < 0:
-                raise UnsupportedModelError.feature("keys that are shared with no earlier layer")
-        self.state = self.state.plus(resources.state)
-        if any(resources.state) or (pages and not pages.is_borrowed):
-            self.stages_with_state = len(self.stages) + 1
-        return state_offset, log_offset

@@ -85,7 +85,9 @@ class Given(Table):
     def fill(self, step: Step) -> Filled:
         rows = step.rows.get(self.name)
         return (
-            {"first": 0, "stride": 0} if rows is None else {"first": rows, "stride": rows.shape[1]}
+            {"first": 0, "stride": 0}
+            if rows is None
+            else {"first": rows, "stride": rows.strides[0] // 4}
         )
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from engines.generation.sampling import Query, StepOutput
 from engines.generation.scheduler import work_of
 from engines.native.compiler.store import KernelStore
+from engines.native.drafter.runner import ConvertedDrafter, NativeDrafter
 from engines.native.executable import Executable
 from engines.native.hidden import HiddenRows
 from engines.native.program import Program
@@ -49,6 +50,7 @@ class NativeRunner:
         threads: int,
         store: KernelStore,
         vision: ViewEncoder | None = None,
+        drafter: ConvertedDrafter | None = None,
         on_read: Callable[[int], object],
     ) -> None:
         decoder = program.decoder
@@ -58,10 +60,11 @@ class NativeRunner:
         symbols = [stage.symbol(target) for stage in program.kinds]
         precisions = [placed.stage.resources.precision for placed in program.stages]
         identity = repr((store.version, conversion.identity, decoder, symbols, precisions))
+        if drafter:
+            identity += drafter.conversion.identity + repr(drafter.program.precisions(0))
         self.vision = vision
-        self._steps = Steps(
-            conversion, program, slots, hashlib.sha256(identity.encode()).hexdigest()
-        )
+        digest = hashlib.sha256(identity.encode()).hexdigest()
+        self._steps = Steps(conversion, program, slots, digest, drafter and drafter.program)
         self.cache = self._steps.cache
         self._executable = Executable(conversion, program, target, store, on_read)
         # The activations of a text's very first token are huge, and the last layers cancel them.
@@ -75,6 +78,9 @@ class NativeRunner:
         self._logits = self._steps.new_logits(KEPT_ROWS)
         self._token_cost = program.token_cost(target)
         self.use_threads(threads)
+        self.drafter = drafter and NativeDrafter(
+            drafter, self._executable, self._steps, self._workspace.capacity, target, store
+        )
 
     def use_threads(self, threads: int) -> None:
         self.threads = threads
@@ -138,20 +144,31 @@ class NativeRunner:
         step = self._steps.begin(batch, self._workspace.residual, governor.threads, logits)
         states = hidden.begin(step.residual) if hidden else None
         started = time.perf_counter()
-        with self._workspace.on(step):
+        asked, following = len(outputs.hidden), None
+        if self.drafter:
+            own = states[:, asked:] if states is not None and self._is_followed(outputs) else None
+            following = self.drafter.follow(step, own)
+        with self._workspace.on(step), following or nullcontext():
             self._executable.pool.run(job, step.threads, ask)
-        share = 1 if outputs.has_logits else job.stages / len(self._stages)
+        share = 1 if outputs.has_logits else min(1, job.stages / len(self._stages))
         seconds = time.perf_counter() - started
         governor.record(share * (1 + self._token_cost * (work - 1)), seconds, job.idle_seconds)
-        return states
+        return states[:, :asked].swapaxes(0, 1) if states is not None and asked else None
+
+    def _is_followed(self, outputs: _Outputs) -> bool:
+        """A drafter with no keys of its own needs only the rows that it may guess from."""
+        drafter = self.drafter
+        return bool(drafter and (outputs.has_logits or drafter.program.drafter.has_keys))
 
     def _new_job(self, outputs: _Outputs) -> tuple[StepJob, HiddenRows | None]:
         needed = len(self._stages) if outputs.has_logits else self.program.stages_with_state
         stages, hidden = self._stages[:needed], None
-        if outputs.hidden:
-            hidden = HiddenRows(outputs.hidden, self.program, self.target, self._store)
+        drafter = self.drafter if self._is_followed(outputs) else None
+        if layers := outputs.hidden + ((*drafter.program.layers, 0) if drafter else ()):
+            hidden = HiddenRows(layers, self.program, self.target, self._store)
             stages = hidden.among(self._stages, needed)
-        self._jobs[outputs] = StepJob(stages + [self._sampler.record] * outputs.samples), hidden
+        stages += [self._sampler.record] * outputs.samples + (drafter.records if drafter else [])
+        self._jobs[outputs] = StepJob(stages), hidden
         return self._jobs[outputs]
 
     def _check(self, batch: Batch) -> None:

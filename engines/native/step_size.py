@@ -1,6 +1,7 @@
 """How many tokens a step may have, for a model on this machine, and the memory that it takes."""
 
 from engines.cache.pages import pages_for
+from engines.native.drafter.program import DrafterProgram
 from engines.native.formats.format import padded
 from engines.native.program import Program
 from engines.types import PAGE_TOKENS, STEP_TOKENS
@@ -29,11 +30,15 @@ def step_rows(program: Program, tokens: int) -> int:
     return tokens + (images.most if images and program.decoder.sees_whole_images else 0)
 
 
-def step_bytes(program: Program, tokens: int) -> int:
+def step_bytes(program: Program, tokens: int, drafter: DrafterProgram | None = None) -> int:
     """Its scratch, and the cache's blocks beyond those that each slot counts for STEP_TOKENS."""
     careful, rows = program.with_careful_feed_forwards(), step_rows(program, tokens)
     scratch = max(stage.resources.scratch_bytes.at(rows) for stage in careful.kinds)
-    windows = sum(size for window, size in program.page_bytes.items() if window)
+    cached, width = drafter or program, program.width
+    if drafter:
+        scratch += max(stage.resources.scratch_bytes.at(STEP_TOKENS) for stage in drafter.kinds)
+        width += (len(drafter.layers) + 1) * width + sum(drafter.written.values()) + drafter.width
+    windows = sum(size for window, size in cached.page_bytes.items() if window)
     # Twice, since one slot may open its pages before another has dropped those of the last step.
-    slack = 2 * pages_for(tokens - STEP_TOKENS) * (windows + program.state.snapshot_bytes)
-    return scratch + 4 * rows * program.width + slack
+    slack = 2 * pages_for(tokens - STEP_TOKENS) * (windows + cached.state.snapshot_bytes)
+    return scratch + 4 * rows * width + slack

@@ -9,7 +9,7 @@ from engines.native.formats.format import PANEL, padded
 from engines.native.ops.embedding import Embedding
 from engines.native.ops.images import FEATURES
 from engines.native.ops.layer_inputs import LAYER_EMBEDDINGS
-from engines.native.program import Program
+from engines.native.program import CachingStages, Program
 from engines.native.resources import LOGITS, Step
 from engines.system.buffers import aligned
 from engines.types import Batch, Logits, Span
@@ -18,13 +18,19 @@ from engines.weights.conversion import Conversion
 
 class Steps:
     def __init__(
-        self, conversion: Conversion, program: Program, slots: int, identity: str = ""
+        self,
+        conversion: Conversion,
+        program: Program,
+        slots: int,
+        identity: str = "",
+        cached: CachingStages | None = None,
     ) -> None:
-        decoder = program.decoder
+        """`cached` is a drafter, whose sizes include the program's."""
+        decoder, cached = program.decoder, cached or program
         self.cache = PagedKVCache(
-            program.page_bytes, program.state, slots, decoder.longest_short_text, identity
+            cached.page_bytes, cached.state, slots, decoder.longest_short_text, identity
         )
-        self._embedding, self._images = Embedding(decoder, conversion), decoder.images
+        self.embedding, self._images = Embedding(decoder, conversion), decoder.images
         self._logits_width = padded(decoder.head.vocab_size, PANEL)
 
     def new_logits(self, rows: int) -> Logits:
@@ -48,11 +54,11 @@ class Steps:
         if images:
             tokens = [token if token >= 0 else images.stand_in for token in tokens]
         residual, positions = room[: len(tokens)], np.array(places, np.int64)
-        self._embedding.look_up(tokens, places, residual)
+        self.embedding.look_up(tokens, places, residual)
         if logits is None:
             logits = self.new_logits(sum(span.logit_rows for span in batch))
         rows = {LOGITS: logits}
-        if (for_layers := self._embedding.look_up_for_layers(tokens)) is not None:
+        if (for_layers := self.embedding.look_up_for_layers(tokens)) is not None:
             rows[LAYER_EMBEDDINGS.name] = for_layers
         if images and any(span.encoded for span in batch):
             rows[FEATURES.name] = _place_views(batch, residual, images.later_features)

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from engines.errors import LoadError
 from engines.models.description import DistanceBias, Linear
+from engines.models.drafter import TokenMap
 from engines.native.arrangement import Arrangement, HeadOrder
 from engines.native.compiler.math import LOG2_E
 from engines.native.formats import rotation
@@ -99,6 +101,23 @@ class Distances:
         widening = np.minimum(exact + (growth * exact + 1e-9).astype(int), 2 * exact - 1)
         buckets = np.where(distances < exact, distances, widening) + (ahead > 0) * 2 * exact
         yield lambda: stored[buckets].T.astype(np.float32, order="C") * np.float32(LOG2_E)
+
+
+@dataclass(frozen=True)
+class TokenIds:
+    tokens: TokenMap
+    vocab_size: int
+
+    @property
+    def size(self) -> int:
+        return 4 * self.tokens.size
+
+    def converted(self, checkpoint: TensorNames, prefix: str) -> Iterator[Piece]:
+        name, count = self.tokens.name, self.tokens.size
+        ids = checkpoint.integers(name, count) + np.arange(count) * self.tokens.is_relative
+        if not 0 <= ids.min() <= ids.max() < self.vocab_size:
+            raise LoadError(f"its {name} has tokens that the model lacks")
+        yield partial(ids.astype, np.int32)
 
 
 @dataclass(frozen=True)
@@ -297,7 +316,7 @@ class Matrix:
         return parts, stored, bias
 
 
-Tensor: TypeAlias = Vector | Bounds | Distances | HalfMatrix | CacheFactors | Matrix
+Tensor: TypeAlias = Vector | Bounds | Distances | TokenIds | HalfMatrix | CacheFactors | Matrix
 
 
 def _mxfp4(codes: NDArray[np.uint8], exponents: NDArray[np.uint8]) -> Blocks:

@@ -17,7 +17,7 @@ from huggingface_hub.errors import CacheNotFound
 from engines.errors import EngineError
 from engines.files import hub, receipts
 from engines.gguf import ollama
-from engines.gguf.pick import unneeded_projectors
+from engines.gguf.pick import unneeded_companions
 from engines.loading.sources import gguf_in_hub, hub_identity, in_ollama, split_hub_name
 from engines.onnx.export.files import SUFFIXES, export_files
 from engines.options import ModelSpec
@@ -51,7 +51,7 @@ def delete_files(spec: ModelSpec, dtype: str | None, consent: Consent) -> Delete
     if dtype or gguf:  # Its other quantizations stay.
         doomed = _only_for(dtype, folder, files) if dtype else files.keys() & gguf.keys()
         if gguf and not dtype:
-            doomed |= {*unneeded_projectors(files.keys() - doomed)}
+            doomed |= {*unneeded_companions(files.keys() - doomed)}
         deletion = cache.delete_files(*(files[name] for name in doomed))
     else:
         doomed, deletion = {*files}, cache.delete_revisions(snapshot.commit_hash)
@@ -114,7 +114,7 @@ def _delete_conversions(
     if "main" in revisions:
         revisions.add(None)
     folders = [conversions_of(spec.cache_dir, e, origin, r) for e in ENGINES for r in revisions]
-    if dtype:  # With any adapter.
+    if dtype:  # With any adapter, and its drafter.
         folders = [own for f in folders for own in (f / dtype, *f.glob(f"{dtype}+*/"))]
     return sum(map(_delete_folder, folders))
 

@@ -4,7 +4,7 @@ Files are read into this form and floats are rounded into it. An engine packs it
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -85,6 +85,8 @@ Q8 = Scheme(
     is_rotated=True,
     is_balanced=True,
 )
+SKETCH = replace(Q8, name="sketch", bits=2, zero_point=0, levels=(-3, -1, 1, 3), largest_norm=0)
+"""A rough copy of a head, which finds the tokens that are worth scoring."""
 Q8_0 = Scheme("Q8_0", 8, 128)
 Q4_0 = Scheme("Q4_0", 4, 8)
 Q5_0 = Scheme("Q5_0", 5, 16)

@@ -15,7 +15,7 @@ from engines.errors import LoadError, UnsupportedModelError
 from engines.files.progress import Report, reporting_bar
 from engines.models.description import Naming
 from engines.weights.blocks import Scheme
-from engines.weights.dtypes import FLOATS, numpy_type
+from engines.weights.dtypes import FLOATS, INTEGERS, numpy_type
 from engines.weights.encoded import Encoded
 from engines.weights.file_arrays import FileArray, Rows, SourceFile
 
@@ -100,6 +100,10 @@ class TensorNames:
         rows: Rows = tensor.arrays[0] if isinstance(tensor, Encoded) else tensor
         return rows
 
+    def integers(self, name: str, size: int) -> NDArray[Any]:
+        self._mark_read(name)
+        return np.zeros(size, np.int32)
+
     def matrix(self, name: str, *shape: int, transposed: bool = False) -> Encoded:
         """`shape` ends in outputs and inputs, though a `transposed` one is not stored so."""
         stored = (*shape[:-2], shape[-1], shape[-2]) if transposed else shape
@@ -132,6 +136,10 @@ class TensorNames:
 
     def _stored_name(self, name: str) -> str:
         return self._stored[str(self._find(name))]
+
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._unread)
 
     def check_all_read(self) -> None:
         if self._unread:
@@ -177,6 +185,9 @@ class Checkpoint(TensorNames):
         if shape[2:] and shape[1] != shape[2] and name in self:
             transposed = self.shape_of(name) == (shape[0], shape[2], shape[1])
         return super().matrix(name, *shape, transposed=transposed)
+
+    def integers(self, name: str, size: int) -> NDArray[Any]:
+        return np.asarray(self._array(name, (size,), INTEGERS, is_first=self._mark_read(name)))
 
     def _place(self, name: str) -> Place:
         return self._places[self._stored_name(name)]

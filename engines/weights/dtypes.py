@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+INTEGERS = {"I32": "int32", "I64": "int64"}
 _ADDED_SIZES = {"bfloat16": 2, "float8_e4m3fn": 1, "float8_e5m2": 1, "float8_e8m0fnu": 1}
 
 

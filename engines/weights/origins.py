@@ -7,10 +7,12 @@ from engines.errors import UnsupportedModelError
 from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, SAFETENSORS, ModelFiles
 from engines.files.progress import Report
 from engines.models.description import Decoder, Naming
+from engines.models.drafter import Drafter
+from engines.models.drafters import describe_drafter
 from engines.models.encoder import VisionEncoder
-from engines.models.families import describe, describe_vision
+from engines.models.families import describe, describe_own_drafter, describe_vision
 from engines.weights.blocks import Q8, Scheme
-from engines.weights.checkpoint import Checkpoint, OnRead, TensorNames, uncounted
+from engines.weights.checkpoint import Checkpoint, OnRead, TensorNames, places_in, uncounted
 from engines.weights.lora import Merged, PeftConfig, peft_naming
 from engines.weights.prequantized import METHODS, Method, QuantizedCheckpoint
 
@@ -26,6 +28,13 @@ class Origin(ABC):
 
     @abstractmethod
     def describe_vision(self) -> VisionEncoder | None: ...
+
+    @abstractmethod
+    def describe_drafter(self, model: "Origin") -> Drafter | None:
+        """The one that these files hold for that model, which may be their own.
+
+        Before `fetch` it may only be likely.
+        """
 
     def fetch_vision(self, report: Report) -> None:
         self.fetch(report)
@@ -68,7 +77,8 @@ class Origin(ABC):
 class SafetensorsOrigin(Origin):
     def __init__(self, files: ModelFiles) -> None:
         self.files, self.shards = files, files.shards(SAFETENSORS)
-        self._decoder = describe(files.config, quantizations=METHODS)
+        if not files.is_drafter:
+            self._decoder = describe(files.config, quantizations=METHODS)
         if not self.shards:
             raise UnsupportedModelError("it has no weights in safetensors")
         self.is_quantized = files.config.quantization in METHODS
@@ -85,6 +95,17 @@ class SafetensorsOrigin(Origin):
 
     def describe_vision(self) -> VisionEncoder | None:
         return describe_vision(self.files.config)
+
+    def describe_drafter(self, model: Origin) -> Drafter | None:
+        if model is not self:
+            return describe_drafter(self.files.config, model.describe())
+        if not (own := describe_own_drafter(self.files.config)):
+            return None
+        names = [*self.files.tensor_names(SAFETENSORS)]
+        if not names and self.files.has_fetched(self.shards[0]):
+            names = [*places_in(self.files.folder / self.shards[0])]
+        # Fine-tunes often drop it, and keep it in their config.
+        return own if not names or TensorNames(names, own.naming).has_unread else None
 
     def outline(self, naming: Naming) -> TensorNames | None:
         names = self.files.tensor_names(SAFETENSORS)

@@ -39,9 +39,23 @@ def check_finite(*arrays: NDArray[Any]) -> None:
 
 def nearest(weight: NDArray[Any], scheme: Scheme) -> Blocks:
     """For a scheme that has only codes and scales."""
+    if scheme.levels:
+        return _unbiased(weight, scheme)
     own = Quantization(scheme.bits, scheme.span, numpy_type(scheme.scale_type), scheme.largest_norm)
     codes, scales = quantize(weight, own)
     return Blocks(scheme, codes.reshape(len(codes), -1), scales)
+
+
+def _unbiased(weight: NDArray[Any], scheme: Scheme) -> Blocks:
+    """To four even levels, for weights that a rotation has made normal. Products do not shrink."""
+    check_finite(spans := weight.astype(np.float32, copy=False).reshape(-1, scheme.span))
+    squares = np.einsum("ij,ij->i", spans, spans)
+    step = np.sqrt(squares / scheme.span)[:, None]  # The best for a normal distribution.
+    codes = sum((spans >= bound * step).view(np.uint8) for bound in (-1, 0, 1))
+    levels = np.array(scheme.levels, np.float32).take(codes)
+    scales = squares / np.einsum("ij,ij->i", spans, levels).clip(1e-30)
+    blocks = Blocks(scheme, np.asarray(codes), scales.astype(numpy_type(scheme.scale_type)))
+    return blocks.mapped(lambda field: field.reshape(len(weight), -1))
 
 
 def _quantize_rows(

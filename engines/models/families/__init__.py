@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from engines.errors import UnsupportedModelError
 from engines.models.config import ModelConfig
 from engines.models.description import Decoder
+from engines.models.drafter import Drafter
 from engines.models.encoder import VisionEncoder
 from engines.models.family import Family
 
@@ -46,6 +47,12 @@ def describe_vision(config: ModelConfig) -> VisionEncoder | None:
         return _family(config).model_validate(config.stated).vision()
     except ValidationError as error:
         raise UnsupportedModelError.in_file("config.json", error) from error
+
+
+def describe_own_drafter(config: ModelConfig) -> Drafter | None:
+    """Of a model that `describe` takes."""
+    config = _as_its_class(config)
+    return _family(config).model_validate(config.stated).drafter()
 
 
 def _as_its_class(config: ModelConfig) -> ModelConfig:

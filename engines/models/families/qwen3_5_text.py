@@ -1,18 +1,24 @@
 """Qwen3.5 and later: a gated delta net in three layers of four, and gated attention."""
 
+from dataclasses import replace
+
 from pydantic import PositiveInt
 
 from engines.models.description import (
+    Attention,
+    Block,
     Body,
     Convolution,
     GatedDeltaNet,
     Linear,
     Naming,
     QKNorm,
+    Residual,
     RMSNorm,
     StateHeads,
     linear,
 )
+from engines.models.drafter import Drafter, mtp
 from engines.models.family import LlamaLike
 
 
@@ -37,8 +43,9 @@ class Config(LlamaLike):
         attends = (index + 1) % self.full_attention_interval == 0
         if self.layer_types:
             attends = self.of_layer("layer_types", index) == "full_attention"
-        if not attends:
-            return self.delta_net()
+        return self.gated_attention() if attends else self.delta_net()
+
+    def gated_attention(self) -> Attention:
         names = tuple(f"self_attn.{part}_proj" for part in "qkv")
         return self.attention(
             bias=self.attention_bias,
@@ -69,5 +76,16 @@ class Config(LlamaLike):
         return RMSNorm(name, self.rms_norm_eps, gain_offset=1)
 
     def naming(self) -> Naming:
-        """Checkpoints also hold a layer that drafts further tokens."""
-        return Naming(unread=(r"^mtp\.",), renamed=((r"^model\.language_model\.", "model."),))
+        renamed = (r"^model\.language_model\.", "model."), (r"^model\.mtp\.", "mtp.")
+        return Naming(unread=(r"^mtp\.",), renamed=renamed)
+
+    def drafter(self) -> Drafter:
+        naming = replace(
+            self.naming(), block="mtp.layers.{}.", unread=(r"^(?!mtp\.(?!layers\.[1-9]))",)
+        )
+        mixer = Residual(self.norm("input_layernorm"), self.gated_attention())
+        norms = (
+            self.norm(f"mtp.{n}") for n in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+        )
+        block = Block(mixer, self.second_branch(self.num_hidden_layers))
+        return mtp(self.hidden_size, block, linear("mtp.fc"), naming, *norms)

@@ -89,6 +89,7 @@ class Attend(Kernel):
     group: int
     softcap: float | None
     has_bias: bool = False
+    skips_first: bool = False
 
     def emit(self, code: Code) -> None:
         rows, first, end = (code.integers[name] for name in ("rows", "first_chunk", "end_chunk"))
@@ -96,7 +97,10 @@ class Attend(Kernel):
         partials = Rows(code.arrays["partials"], softmax.size)
         unmerged = code.stack(F32, BLOCK_ROWS * softmax.size)
         # What is merged can leave out the chunks that no row sees.
-        oldest, newest = _oldest(self._position(code.value(0))), _newest(self._position(rows - 1))
+        oldest, newest = (
+            self._oldest(self._position(code.value(0))),
+            _newest(self._position(rows - 1)),
+        )
         first = stride.equals(0).select(first.maximum(oldest // CHUNK_TOKENS), first)
         end = stride.equals(0).select(end.minimum(newest // CHUNK_TOKENS + 1), end)
         with code.loop(first, end) as chunk, code.loop(0, rows, BLOCK_ROWS) as row:
@@ -128,6 +132,10 @@ class Attend(Kernel):
             PartialSoftmax(page_format.dim).describe(out[index], tops[index], totals[index])
         page_format.sum_values(count, scores, values, out)
 
+    def _oldest(self, position: Value) -> Value:
+        first = position.minimum(int(self.skips_first))
+        return (position + 1 - position.code.integers["window"]).maximum(first)
+
     def _position(self, row: Value) -> Value:
         return row.code.integers["position"] + row // self.group
 
@@ -138,7 +146,7 @@ class Attend(Kernel):
         the prefetching of the whole next chunk.
         """
         code, given = row.code, row.code.integers
-        first = (_oldest(self._position(row)) - origin).maximum(0) // PAGE_TOKENS
+        first = (self._oldest(self._position(row)) - origin).maximum(0) // PAGE_TOKENS
         end = (_newest(self._position(row + count - 1)) + 1 - origin).maximum(0)
         end = end.minimum(CHUNK_TOKENS)
         last = _newest(self._position(given["rows"] - 1)) // PAGE_TOKENS
@@ -182,10 +190,10 @@ class Attend(Kernel):
                 biases = code.arrays["distances"] + (origin - self._position(row + index))
                 scores[index][at] = scores[index].vector(at) + biases.vector(at)
         with (
-            code.when(_oldest(self._position(row + count - 1)) > origin + start),
+            code.when(self._oldest(self._position(row + count - 1)) > origin + start),
             code.loop(0, count) as index,
         ):
-            first = _oldest(self._position(row + index)) - origin
+            first = self._oldest(self._position(row + index)) - origin
             with code.loop(start, first.minimum(end), code.lanes) as at:
                 hide(scores[index], at, lanes >= (first - at).cast("trunc", I32))
         with (
@@ -215,10 +223,6 @@ def _tops(scores: Array, start: Value, end: Value) -> Value:
     with code.loop(start, end, width) as at:
         tops.value = tops.value.maximum(scores.vector(at, width))
     return folded(tops.value, code.lanes, Value.maximum)
-
-
-def _oldest(position: Value) -> Value:
-    return (position + 1 - position.code.integers["window"]).maximum(0)
 
 
 def _newest(position: Value) -> Value:

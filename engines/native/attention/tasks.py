@@ -97,6 +97,8 @@ class AttentionTasks(Table):
     heads: Heads
     window: int | None
     sees_ahead: str = "nothing"
+    only_caches: bool = False
+    """Then every span has segments, and no task runs."""
 
     @property
     def ahead(self) -> int:
@@ -124,7 +126,7 @@ class AttentionTasks(Table):
             partials = tokens * group * (end - first)
             size = 4 * floats * heads.kv_count * (partial + partials)
             is_short = tokens <= _CUTS.most_tokens_in_pieces and size <= _MOST_PARTIAL_BYTES
-            piece = short_piece if is_short or tokens == 1 else UNBOUNDED
+            piece = short_piece if (is_short or tokens == 1) and not self.only_caches else UNBOUNDED
             pieces = (end - 1) // piece - first // piece + 1
             runs = wanted * tokens * (end - first) / (work * pieces)
             length = self._run_tokens(tokens, runs) if tokens > 1 else 1
@@ -132,6 +134,7 @@ class AttentionTasks(Table):
             merges = pieces == 1 or (is_small and (row + tokens) * heads.kv_count <= COUNTERS)
             is_idle = tokens == 1 and work * heads.kv_count <= step.threads
             stores = (pieces == 1 or is_idle) and tokens == span_tokens <= length
+            stores &= not self.only_caches
             records += part
             records += length, piece, pieces, partial, stores, merges, segments, tasks, unmerged
             if span_tokens and not stores:

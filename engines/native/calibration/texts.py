@@ -30,11 +30,14 @@ _HEAD_ROWS = 128
 
 
 def decoder_steps(
-    texts: Sequence[Sequence[list[int]]], program: Program, conversion: Conversion
+    texts: Sequence[Sequence[list[int]]],
+    program: Program,
+    conversion: Conversion,
+    maker: Steps | None = None,
 ) -> tuple[Workspace, list[Step]]:
     """A step for each batch of texts. They share the room for their logits."""
     slots, steps = count(), []
-    maker = Steps(conversion, program, sum(map(len, texts)))
+    maker = maker or Steps(conversion, program, sum(map(len, texts)))
     maker.cache.wants_snapshot = lambda slot, page: False
     for batch in texts:
         spans = [Span(next(slots), 0, own, min(_HEAD_ROWS, len(own))) for own in batch]

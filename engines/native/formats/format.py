@@ -7,6 +7,7 @@ of a scheme's spans stands a header with their scales.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import reduce
 from math import gcd
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,7 +25,7 @@ PANEL = BLOCK = 32
 GROUP = 4
 GROUPS = BLOCK // GROUP
 ROW_BYTES = PANEL * GROUP
-_MANTISSA_BITS = 23
+_MANTISSA_BITS, _TABLE_SIZE = 23, 16
 
 Count = TypeVar("Count", int, Value)
 
@@ -86,7 +87,7 @@ class WeightFormat(BlockReader):
     """A subclass has a kind of header. A change needs a new `store.FORMAT_VERSION`.
 
     Codes lie in rows, with a group's bytes for all outputs. Below eight bits, a row has the low
-    nibbles of two groups, and further rows have the high bits of as many groups as fit.
+    bits, up to four, of as many groups as fit. Further rows have the high bits likewise.
     """
 
     scheme: Scheme
@@ -141,14 +142,15 @@ class WeightFormat(BlockReader):
     def _unsigned(self, block: WeightBlock, group: int, output: Operand) -> Value:
         if self.scheme.bits == 8:
             return code_row(block, group, output)
-        codes = (code_row(block, group // 2, output) >> 4 * (group % 2)) & 15
-        if high_bits := self.scheme.bits - 4:
+        row, shift = divmod(group * self._low_bits, 8)
+        codes = (code_row(block, row, output) >> shift) & (1 << self._low_bits) - 1
+        if high_bits := self.scheme.bits - self._low_bits:
             row, shift = divmod(group * high_bits, 8)
             high = code_row(block, GROUPS // 2 + row, output)
             high = high >> shift - 4 if shift > 4 else high << 4 - shift
             codes |= high & (2**high_bits - 1) << 4
         if table := [level + self.arithmetic.codes.zero_point for level in self.scheme.levels]:
-            return codes.code.target.look_up(table, codes)
+            return codes.code.target.look_up(table * (_TABLE_SIZE // len(table)), codes)
         return codes
 
     def floats(self, block: WeightBlock, field: int, output: Operand) -> Value:
@@ -169,6 +171,10 @@ class WeightFormat(BlockReader):
         return PANEL * size_of(self.scheme.scale_type)
 
     @property
+    def _low_bits(self) -> int:
+        return min(self.scheme.bits, 4)
+
+    @property
     def _code_bytes(self) -> int:
         return self.scheme.bits * ROW_BYTES
 
@@ -176,13 +182,17 @@ class WeightFormat(BlockReader):
         """From [blocks, groups, outputs], four codes at a time."""
         if self.scheme.bits == 8:
             return groups
-        low, high_bits = groups & 0x0F0F0F0F, self.scheme.bits - 4
-        rows = [low[:, 0::2] | low[:, 1::2] << 4]
-        if high_bits:
-            high = ((groups ^ low) >> 4).reshape(len(groups), high_bits, -1, PANEL)
-            high <<= np.arange(0, 8, high_bits, dtype=np.uint32)[:, None]
-            rows.append(np.bitwise_or.reduce(high, axis=2))
+        low = groups & 0x0F0F0F0F
+        rows = [_in_fields(low, self._low_bits)]
+        if high_bits := self.scheme.bits - self._low_bits:
+            rows.append(_in_fields((groups ^ low) >> 4, high_bits))
         return np.concatenate(rows, axis=1)
+
+
+def _in_fields(groups: NDArray[Any], bits: int) -> NDArray[Any]:
+    """Each row takes as many groups as fit in a byte."""
+    step = 8 // bits
+    return reduce(np.bitwise_or, (groups[:, n::step] << n * bits for n in range(step)))
 
 
 def code_row(block: WeightBlock, row: int, output: Operand) -> Value:

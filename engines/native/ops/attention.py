@@ -29,10 +29,12 @@ class Attention:
         bias = attention.distance_bias
         self._distances = resources.tensor(Distances(bias, heads.count)) if bias else None
         self._kernel = resources.kernel(
-            Attend(self._format, self._group, attention.softcap, bool(bias))
+            Attend(self._format, self._group, attention.softcap, bool(bias), attention.skips_first)
         )
         self._queries = resources.scratch(heads.count * self._format.query_floats)
-        self._tasks = AttentionTasks(heads, attention.window, attention.sees_ahead)
+        self._tasks = AttentionTasks(
+            heads, attention.window, attention.sees_ahead, attention.only_caches
+        )
         resources.table(self._tasks)
         self._softmax = PartialSoftmax(heads.dim)
         self._head_bytes = 2 * self._format.part_bytes
@@ -54,6 +56,10 @@ class Attention:
     def emit(self, frame: Frame, inputs: Inputs, out: Output) -> None:
         code, parts, counts = frame.code, self._parts(frame), frame.table(self._tasks).integers
         self._qkv.project(frame, inputs)
+        if self._attention.only_caches:
+            with frame.phase(counts["segments"] * self._kv_heads) as task:
+                self._cache(frame, parts.segment(task // self._kv_heads), task % self._kv_heads)
+            return
         heads, segments = self._kv_heads * (self._group + self._qkv.has_keys), counts["segments"]
         wanted = frame.threads * code.target.schedule.least_tasks_a_thread
         slices = wanted.ceil_div(segments.maximum(1)).minimum(heads)

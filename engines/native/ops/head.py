@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from engines.models import description
 from engines.native.compiler.math import softcap
-from engines.native.compiler.values import F32, I64, Rows, Value, Vectors
+from engines.native.compiler.values import F32, I64, Array, Rows, Value, Vectors
 from engines.native.formats.format import PANEL
 from engines.native.ops.linear import Linear, Output
 from engines.native.ops.norms import build_norm
@@ -33,16 +33,24 @@ class Head:
         self._wanted = resources.table(_WantedRows())
 
     def emit(self, frame: Frame) -> None:
-        code, head, wanted = frame.code, self._head, frame.table(self._wanted)
-        count, logits = (
-            wanted.integers["count"],
-            Rows(wanted.arrays["logits"], self._linear.outputs),
-        )
+        count, logits = self._logits(frame)
 
         def inputs(row: Value) -> Vectors:
-            return self._norm.of(frame, frame.residual[wanted.arrays["rows"][row]])
+            return self._norm.of(frame, self._stream(frame, row))
 
         self._linear.emit(frame, count, inputs, Output(logits))
+        self._finish(frame, count, logits)
+
+    def _logits(self, frame: Frame) -> tuple[Value, Rows]:
+        """How many rows are wanted, and their room."""
+        wanted = frame.table(self._wanted)
+        return wanted.integers["count"], Rows(wanted.arrays["logits"], self._linear.outputs)
+
+    def _stream(self, frame: Frame, row: Value) -> Array:
+        return frame.residual[frame.table(self._wanted).arrays["rows"][row]]
+
+    def _finish(self, frame: Frame, count: Value, logits: Rows) -> None:
+        code, head = frame.code, self._head
         if head.scale != 1 or head.softcap:
             with (
                 frame.each_piece(count, logits.stride, PANEL) as (row, start, end),

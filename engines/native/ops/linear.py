@@ -112,10 +112,16 @@ class Linear:
         *self.starts, self.outputs = accumulate((padded(p, PANEL) for p in parts), initial=0)
         """Where each part starts, and where the last one's padding ends."""
 
-    def emit(self, frame: Frame, rows: Value, inputs: Inputs, out: Output) -> None:
+    def emit(self, frame: Frame, rows: Value, inputs: Inputs, out: Output, start: int = 0) -> None:
+        """The outputs from `start` on."""
+        self.quantize(frame, rows, inputs)
+        bands = EvenBands(frame, rows, (self.outputs - start) // PANEL)
+        self.multiply_bands(frame, bands, out, start // PANEL)
+
+    def quantize(self, frame: Frame, rows: Value, inputs: Inputs) -> None:
         with frame.each_piece(rows, self._inputs, self._unit) as (row, start, end):
             self.write(frame, row, start, end, inputs(row))
-        self.multiply(frame, rows, out)
+        self._reorder_rows(frame, rows)
 
     def as_epilogue(self, frame: Frame, inputs: Inputs, parts: int = 1) -> Epilogue:
         """For a matmul with that many parts, of whose columns this one's inputs are made."""
@@ -168,23 +174,31 @@ class Linear:
             values = gathered if is_reordered else floats
             self._quantized(frame, matrix, row).write(0, self._inputs, values.vector)
 
-    def multiply(self, frame: Frame, rows: Value, out: Output) -> None:
-        """For input rows that an earlier phase has written."""
+    def _reorder_rows(self, frame: Frame, rows: Value) -> None:
         if self._floats:
             with frame.each_row(rows) as row:
                 self._reorder(frame, frame.scratch(self._floats)[row], row)
+
+    def multiply_panel(self, frame: Frame, rows: Value, out: Output, panel: Value) -> None:
+        """Within a task, for no more than a band of rows."""
+        first = frame.code.value(0)
+        self._multiply(frame, Band(first, rows, first), out, [panel, panel + 1])
+
+    def multiply(self, frame: Frame, rows: Value, out: Output) -> None:
+        """For input rows that an earlier phase has written."""
+        self._reorder_rows(frame, rows)
         self.multiply_bands(frame, EvenBands(frame, rows, self.outputs // PANEL), out)
 
-    def multiply_bands(self, frame: Frame, bands: Bands, out: Output) -> None:
+    def multiply_bands(self, frame: Frame, bands: Bands, out: Output, skipped: int = 0) -> None:
         height = frame.code.target.schedule.band_rows
 
         def multiply(band: Band, first: Value, end: Value) -> None:
             with frame.code.loop(0, band.rows, height) as done:  # An expert may have any number.
                 rows, inputs = (band.rows - done).minimum(height), band.first_input + done
                 own = Band(band.first_row + done, rows, inputs, band.expert)
-                self._multiply(frame, own, out, [first, end])
+                self._multiply(frame, own, out, [first + skipped, end + skipped])
 
-        in_tasks(frame, bands, self.outputs // PANEL, multiply, out.epilogue)
+        in_tasks(frame, bands, self.outputs // PANEL - skipped, multiply, out.epilogue)
 
     def _multiply(self, frame: Frame, band: Band, out: Output, bounds: list[Value]) -> None:
         (first_row, rows, first_input, expert), start = band, 0

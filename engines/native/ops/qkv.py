@@ -13,12 +13,12 @@ from engines.native.attention.halves import HalfPages
 from engines.native.attention.quantized import BytePages
 from engines.native.compiler.code import Code, Kernel
 from engines.native.compiler.math import LOG2_E
-from engines.native.compiler.values import F32, I8, Array, Operand, Value
+from engines.native.compiler.values import F32, I8, Array, Operand, Value, Vectors
 from engines.native.formats.format import BLOCK, padded
 from engines.native.ops.linear import Inputs, Linear, Output
 from engines.native.ops.norms import RMSNorm, build_norm, normalise
 from engines.native.ops.rotary import Rotary
-from engines.native.resources import Filled, Projections, Resources, Step, Table
+from engines.native.resources import Filled, Given, Projections, Resources, Step, Table
 from engines.native.stage import Frame
 from engines.native.tensors import CacheFactors
 from engines.system.buffers import LINE
@@ -71,10 +71,13 @@ class QKV:
         self._linear = Linear(
             attention.qkv,
             resources,
-            resources.width,
+            attention.reads.width if attention.reads else resources.width,
             tuple(map(sizes.__getitem__, parts)),
             arrangement=Arrangement(outputs=order) if order else None,
         )
+        self._given = attention.reads and Given(attention.reads.name)
+        if self._given:
+            resources.table(self._given)
         self._starts = dict(zip(parts, self._linear.starts, strict=True))
         if attention.projects == "qk":
             self._starts["v"] = self._linear.outputs
@@ -109,7 +112,11 @@ class QKV:
         self.page_format = BytePages(heads.dim) if is_bytes else HalfPages(heads.dim)
 
     def project(self, frame: Frame, inputs: Inputs) -> None:
-        self._linear.emit(frame, frame.tokens, inputs, Output(frame.scratch(self._projected)))
+        def read(row: Value) -> Vectors:
+            return frame.given(self._given, row).vector if self._given else inputs(row)
+
+        start = self._starts["k"] if self._attention.only_caches else 0
+        self._linear.emit(frame, frame.tokens, read, Output(frame.scratch(self._projected)), start)
         if self._is_across:
             self._normalise_rows(frame)
 

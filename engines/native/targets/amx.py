@@ -17,6 +17,7 @@ _CONFIG = struct.pack("<B15x8H16x8B8x", _PALETTE, *[DEPTH] * _REGISTERS, *[ROWS]
 _SUMS = (0, 1)
 # Inputs, and weights for each of the sums. Registers are not renamed, so two sets take turns.
 _OPERANDS = ((2, 3, 4), (5, 6, 7))
+_LARGEST_BYTE = 255
 _BLOCKS = 2  # In `DEPTH`.
 _WIDTH = len(_SUMS) * _COLUMNS
 
@@ -31,7 +32,7 @@ class Amx(MatrixUnit):
     tile_rows, tile_columns = ROWS, _WIDTH
 
     def takes(self, weights: Weights, span: int) -> bool:
-        return span % DEPTH == 0
+        return span % DEPTH == 0 and weights.largest_code == _LARGEST_BYTE
 
     @contextmanager
     def in_use(self, is_used: Value) -> Iterator[None]:

@@ -42,7 +42,7 @@ def read_architecture(config: ModelConfig) -> Architecture:
     decoder = describe(config, _FAMILIES)
     mixers = [b.mixer.body for b in decoder.blocks if isinstance(b.mixer.body, Attention)]
     attention, mlp = mixers[0], decoder.blocks[0].feed_forward.body
-    assert isinstance(mlp, GatedMLP)
+    assert isinstance(mlp, GatedMLP) and decoder.head.norm
     if not (rope := next((mixer.rope for mixer in mixers if mixer.rope), None)):
         raise UnsupportedModelError.feature("no positions in any layer")
     if rope.rope_type not in _SCALINGS:

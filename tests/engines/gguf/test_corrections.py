@@ -5,7 +5,7 @@ import pytest
 
 from engines.errors import NoSuchSourceError, UnsupportedModelError
 from engines.gguf.origin import GgufOrigin
-from engines.gguf.pick import pick
+from engines.gguf.pick import drafter_for, pick
 from engines.loading.sources import locate
 from engines.loading.text import load_text
 from engines.options import ModelSpec
@@ -161,6 +161,22 @@ def test_a_drafter_is_no_model(drafter):
     assert [*pick(sizes, None, "")] == ["m-MXFP4.gguf"]
     with pytest.raises(NoSuchSourceError, match=r"no GGUF file for Q8_0\. Name one: MXFP4$"):
         pick(sizes, "Q8_0", "Name one")
+
+
+@pytest.mark.parametrize(
+    ("names", "is_its_own", "found"),
+    [
+        (["mtp-a-BF16", "mtp-a-Q8_0", "dspark-a-Q4_0", "mmproj-F16"], True, "mtp-a-Q8_0"),
+        (["b-Q8_0", "eagle3-b-Q8_0", "drafts/dflash-a-F16"], False, "drafts/dflash-a-F16"),
+        (["b-Q8_0", "eagle3-b-Q8_0"], True, None),
+        (["b-Q8_0", "eagle3-draft"], False, None),
+        (["a-Q8_0", "eagle3-draft"], False, "eagle3-draft"),
+    ],
+)
+def test_a_model_takes_the_smallest_drafter_that_is_no_others(names, is_its_own, found):
+    sizes = {f"{name}.gguf": 1 + ("16" in name) for name in ["a-Q4_K_M", *names]}
+    own = drafter_for(sizes, "a-Q4_K_M.gguf", is_its_own=is_its_own)
+    assert [*own] == [f"{found}.gguf"] * bool(found)
 
 
 @pytest.mark.parametrize(

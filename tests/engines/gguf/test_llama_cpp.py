@@ -15,7 +15,9 @@ from engines.loading.sources import locate
 from tests import tiny
 from tests.engines.native import seeing
 from tests.engines.native.common import NATIVE, logits_of
+from tests.engines.native.drafters import PAIRS
 from tests.engines.native.families import MODELS, is_close, is_mostly_close, save, stated
+from tests.engines.native.test_drafters import assert_equals_reference
 from tests.runners import open_runner
 from tokenizers_ext.tokenizer import Tokenizer
 
@@ -89,6 +91,28 @@ def test_each_family_gives_the_same_logits_as_from_safetensors(tmp_path, convert
     ours = logits_of(open_runner(converter(tmp_path), **NATIVE | beside))
     assert is_mostly_close(expected, ours)
     assert name.startswith(NOT_BIT_FOR_BIT) or np.array_equal(ours, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("mtp", None),
+        ("mtp", "mtp-model.gguf"),
+        ("mtp with experts", None),
+        ("eagle3", "eagle3-model.gguf"),
+        ("eagle3.1", "eagle3-model.gguf"),
+        ("dflash", "dflash-model.gguf"),
+        ("assistant", "mtp-model.gguf"),
+    ],
+)
+@pytest.mark.usefixtures("no_rounding")
+def test_a_drafter_is_found_in_a_file_or_beside_it(tmp_path, converter, name, file):
+    pair = PAIRS[name](tmp_path)
+    model = converter(pair.folder, "model.gguf" if file else "model-with-mtp.gguf")
+    if file:
+        converter(pair.draft or pair.folder, file).replace(pair.folder / file)
+    beside = {"cache_dir": tmp_path / "converted", "tokenizer_file": pair.folder / "tokenizer.json"}
+    assert_equals_reference(pair, open_runner(model, **NATIVE | beside))
 
 
 @pytest.mark.parametrize("name", seeing.MODELS)

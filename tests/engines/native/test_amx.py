@@ -14,7 +14,7 @@ from engines.native.kernels.matmul import Matmul
 from engines.native.targets import host, x86
 from engines.native.targets.amx import Amx
 from engines.native.targets.unit import DOTS
-from engines.weights.blocks import Q4_K, Q8
+from engines.weights.blocks import Q4_K, Q8, SKETCH
 from tests.engines.native.common import NATIVE, TOKENS, logits_of
 from tests.engines.native.families import save
 from tests.engines.native.test_targets import Emulated
@@ -108,8 +108,9 @@ def test_products_pass_the_guard_and_have_the_bits_of_a_row_alone():
 
 
 @pytest.mark.slow
-def test_short_blocks_are_left_to_the_vector_unit():
-    assert check_matmul(Matmul(format_for(Q4_K)), WITH)
+@pytest.mark.parametrize("scheme", [Q4_K, SKETCH], ids=lambda scheme: scheme.name)
+def test_short_blocks_and_few_bits_are_left_to_the_vector_unit(scheme):
+    assert check_matmul(Matmul(format_for(scheme)), WITH)
     assert not PRODUCTS
 
 

@@ -6,8 +6,9 @@ import pytest
 
 from engines.native.formats import rotation
 from engines.native.formats.dtypes import format_for
-from engines.native.guard.checks import multiplied, weights_of
-from engines.weights.blocks import Q8
+from engines.native.guard.checks import check_matmul, multiplied, weights_of
+from engines.native.kernels.matmul import Matmul
+from engines.weights.blocks import Q8, SKETCH
 from engines.weights.gguf_types import EXACT, type_named
 from engines.weights.quantize import nearest
 from tests.engines.native.common import each_target
@@ -18,6 +19,19 @@ OUTPUTS, INPUTS = 64, 768  # More blocks than are unpacked at once.
 
 def product(blocks, inputs, target):
     return multiplied(format_for(blocks.scheme), blocks, inputs, target)
+
+
+@each_target
+@pytest.mark.emulated_too
+def test_a_sketch_passes_the_guard(target):
+    assert check_matmul(Matmul(format_for(SKETCH)), target)
+
+
+def test_a_sketch_loses_a_third_of_normal_weights_and_shrinks_no_product():
+    weights = np.random.default_rng(0).normal(0, 1, (OUTPUTS, INPUTS)).astype(np.float32)
+    rough = nearest(weights, SKETCH).floats()
+    assert np.std(rough - weights) < 0.38
+    assert (rough * weights).sum() == pytest.approx((weights**2).sum(), rel=1e-3)
 
 
 @each_target

@@ -1,0 +1,126 @@
+"""A drafter as stages. Its keys and values lie after the model's, in the same pages."""
+
+from dataclasses import replace
+
+from engines.models import drafter as d
+from engines.models.description import Activations, Attention, Head, Residual
+from engines.native.formats.dtypes import Formats
+from engines.native.ops import head, residual
+from engines.native.ops.draft_heads import Mapped, MappedHead, Rescoring, RescoringHead
+from engines.native.ops.projection import Projection, Shift
+from engines.native.precision import Precision, everywhere
+from engines.native.program import CachingStages, PlacedStage, Program, Stages
+from engines.native.targets.target import Target
+from engines.weights.blocks import SKETCH, Scheme
+
+_OVERHEAD = 0.02  # Of a guess, in steps: its Python, its sampling, and the panels that it rescores.
+
+
+class DrafterProgram(CachingStages):
+    """`stages` are those with weights, in the order in which a calibration runs them."""
+
+    def __init__(
+        self, drafter: d.Drafter, model: Program, formats: Formats, precision: Precision
+    ) -> None:
+        self.drafter, self.model, theirs = drafter, model, model.decoder.head
+
+        def with_sketch(name: str) -> Scheme:
+            is_shared = not drafter.head and name in theirs.projection.names
+            return SKETCH if is_shared else formats(name)
+
+        super().__init__(drafter.width, with_sketch, everywhere(precision))
+        self.page_bytes, self.state = dict(model.page_bytes), model.state
+        if drafter.embedding:
+            self.tables = {drafter.embedding: (theirs.vocab_size, drafter.width)}
+        self.layers = drafter.layers or (len(model.decoder.blocks),)
+        self.from_model: list[PlacedStage] = []
+        """Those whose weights are made of the model's tensors."""
+        self.following = self._place_reading()
+        """What runs after each of the model's steps."""
+        entry = [self.place(Projection, own) for own in drafter.entry]
+        blocks = self._place_blocks()
+        self.guessing = [*entry, *blocks, *(self.place(Projection, own) for own in drafter.exit)]
+        if drafter.has_keys:
+            self.following += [] if drafter.masked else entry
+            self.following += [self._caching(own) for own in blocks if own.stage.resources.pages]
+        self.head = self._place_head()
+        self.rescoring = [] if drafter.head else [self._rescoring()]
+        """On the model's own weights."""
+
+    def without(self, left_out: list[PlacedStage]) -> Stages:
+        part = self.part([placed for placed in self.stages if placed not in left_out])
+        part.tables = self.tables
+        return part
+
+    @property
+    def written(self) -> dict[str, int]:
+        """The width of each kind of rows that its stages write, besides the stream."""
+        drafter, features = self.drafter, self._features
+        outputs = (own.output for own in (features, *drafter.entry, *drafter.exit))
+        widths = {name: width for name, width in outputs if name != d.STREAM}
+        return widths | {d.PREVIOUS: features.output.width}
+
+    def cost(self, target: Target, drafted: int, asks: int) -> float:
+        """Of guessing one more token for each of `asks`, in the model's steps of one token."""
+        masked, model = self.drafter.masked, self.model
+        rows = asks * (masked.size * (not drafted) if masked else 1)
+
+        def of(stages: list[PlacedStage], rows: int) -> float:
+            resources = [placed.stage.resources for placed in stages]
+            read = sum(own.weight_bytes - own.unread_bytes for own in resources)
+            more = read * target.schedule.token_cost + sum(own.sparse_bytes for own in resources)
+            return read + more * (rows - 1) if rows else 0
+
+        read = of(self.guessing, rows) + of([self.head], asks)
+        return _OVERHEAD + read / (model.read_share * model.weight_bytes)
+
+    @property
+    def _features(self) -> d.Projection:
+        """The first that makes them."""
+        if self.drafter.reading:
+            return self.drafter.reading[0]
+        hidden, features = (Activations(name, self.model.width) for name in (d.HIDDEN, d.FEATURES))
+        return d.normalised(hidden, self.model.decoder.head.norm, features)
+
+    def _place_reading(self) -> list[PlacedStage]:
+        drafter = self.drafter
+        placed = [self.place(Projection, own) for own in drafter.reading or [self._features]]
+        self.from_model += [] if drafter.reading else placed
+        if drafter.has_keys and not drafter.masked:
+            placed.append(self.place(Shift, self._features.output))
+        return placed
+
+    def _place_blocks(self) -> list[PlacedStage]:
+        lenders = {
+            own.pages.window: own.precision.cache
+            for own in (placed.stage.resources for placed in self.model.stages)
+            if own.pages and not own.pages.is_borrowed
+        }
+        placed, naming = [], self.drafter.naming
+        for index, block in enumerate(self.drafter.blocks, self.drafter.first_block):
+            for branch in block.branches:
+                own, prefix = self.precisions(0), naming.block.format(index)
+                if isinstance(branch.body, Attention) and not self.drafter.has_keys:
+                    own = own._replace(cache=lenders[branch.body.window])
+                placed.append(self.place(residual.Residual, branch, prefix, index, own))
+        return placed
+
+    def _caching(self, placed: PlacedStage) -> PlacedStage:
+        """An attention that only writes its keys and values."""
+        branch = placed.stage.description
+        reads = self._features.output if self.drafter.masked else branch.body.reads
+        attention = replace(branch.body, only_caches=True, reads=reads)
+        return self.variant(placed, residual.Residual, Residual(branch.before, attention))
+
+    def _place_head(self) -> PlacedStage:
+        own, tokens, theirs = self.drafter.head, self.drafter.tokens, self.model.decoder.head
+        if own and tokens:
+            return self.place(MappedHead, Mapped(own, tokens, theirs.vocab_size))
+        sketch = Head(None, theirs.vocab_size, theirs.tied_to, theirs.projection)
+        placed = self.place(head.Head, own or sketch)
+        self.from_model += [] if own else [placed]
+        return placed
+
+    def _rescoring(self) -> PlacedStage:
+        model = self.model
+        return model.variant(model.stages[-1], RescoringHead, Rescoring(model.decoder.head))
