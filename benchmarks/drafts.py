@@ -5,6 +5,7 @@ python -m benchmarks.drafts HuggingFaceTB/SmolLM2-1.7B-Instruct HuggingFaceTB/Sm
 
 import argparse
 import json
+from random import getrandbits
 
 from benchmarks.launch import launched
 from benchmarks.neighbours import steal_meter
@@ -38,11 +39,15 @@ def main() -> None:
     arguments = parser.parse_args()
     [spec] = load_config([arguments.model]).models
     config = json.dumps({"models": {spec.name: {"draft": arguments.draft}}})
-    options = {"max_tokens": arguments.tokens, "temperature": arguments.temperature, "seed": 1}
+    options = {"max_tokens": arguments.tokens, "temperature": arguments.temperature}
     with launched(spec, config) as drafted, launched(spec) as plain:
         for kind, questions in _QUESTIONS.items():
             stolen = steal_meter()
-            pairs = [[s.client.ask(q, **options) for s in (drafted, plain)] for q in questions]
+            seeds = {question: getrandbits(31) for question in questions}
+            pairs = [
+                [s.client.ask(question, **options, seed=seed) for s in (drafted, plain)]
+                for question, seed in seeds.items()
+            ]
             assert all(first.text == second.text for first, second in pairs)
             speeds = [
                 sum(t.completion_tokens - 1 for t in own)

@@ -3,6 +3,7 @@
 It may have only some of the shape's layers. Its weights are a few random panels, repeated.
 """
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,15 +11,20 @@ from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
+import tokenizers
 from numpy.typing import NDArray
 
+from engines.generation.vocabulary import Vocabulary
 from engines.models.config import ModelConfig
 from engines.models.description import Decoder, Linear, Naming
-from engines.models.families import describe
+from engines.models.drafter import Drafter
+from engines.models.families import describe, describe_own_drafter
 from engines.native.compiler.store import KernelStore
+from engines.native.drafter.program import DrafterProgram
+from engines.native.drafter.runner import ConvertedDrafter
 from engines.native.formats.dtypes import DTYPES, Formats
 from engines.native.precision import FAST, everywhere
-from engines.native.program import Program
+from engines.native.program import Program, Stages
 from engines.native.runner import NativeRunner
 from engines.native.targets.host import host_targets
 from engines.native.tensors import Matrix, Tensor
@@ -28,6 +34,7 @@ from engines.weights.checkpoint import TensorNames
 from engines.weights.conversion import Conversion
 from engines.weights.encoded import Encoded
 from server.config.load import load_config
+from tokenizers_ext.tokenizer import Tokenizer
 
 WEIGHTS = ("q8", "Q4_K_M")
 _DISTINCT_ROWS, _DISTINCT_HEAD_ROWS = 128, 2048
@@ -102,11 +109,11 @@ def _fill_matrix(matrix: Matrix, is_head: bool, into: NDArray[np.uint8]) -> None
 class _RandomFile:
     """Stands in for a conversion's files: its weights, and its table of embeddings."""
 
-    program: Program
+    program: Stages
 
     @property
     def size(self) -> int:
-        return 4 * self.program.decoder.head.vocab_size * self.program.width
+        return 4 * math.prod(*self.program.tables.values())
 
     def read(self, start: int, size: int) -> None:
         """A table checks its rows so. These have no sums."""
@@ -137,7 +144,7 @@ def _embeddings(width: int) -> NDArray[np.float32]:
 class _RandomConversion:
     identity = "random"
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Stages) -> None:
         self.files, self._file = (
             [f"{name}.float32" for name in program.tables],
             _RandomFile(program),
@@ -145,6 +152,13 @@ class _RandomConversion:
 
     def open(self, _name: str) -> _RandomFile:
         return self._file
+
+
+def vocabulary_of(size: int) -> Vocabulary:
+    words = {f"word{id_}": id_ for id_ in range(size)}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(words, []))
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    return Vocabulary(Tokenizer.of(backend), size, [0])
 
 
 def program_of(decoder: Decoder, weights: str) -> Program:
@@ -157,6 +171,7 @@ class RandomModel:
     whole: Program
     program: Program
     """With the layers that are built."""
+    drafter: Drafter | None
 
     @classmethod
     def of(cls, config: dict[str, Any], weights: str, size: float) -> "RandomModel":
@@ -167,14 +182,19 @@ class RandomModel:
         in_layers = whole.stages[-1].weight_offset
         fitting = int((size - whole.weight_bytes + in_layers) / in_layers * layers)
         blocks = decoder.blocks[: max(period, fitting - fitting % period)]
-        return cls(whole, program_of(replace(decoder, blocks=blocks), weights))
+        program = program_of(replace(decoder, blocks=blocks), weights)
+        return cls(whole, program, describe_own_drafter(ModelConfig(config)))
 
     def repeats(self, stage: int) -> float:
         """How many of the whole model's stages that one stands for."""
         each = len(self.whole.decoder.blocks) / len(self.program.decoder.blocks)
         return each if stage < len(self.program.stages) - 1 else 1
 
-    def open(self, slots: int, threads: int = 0) -> NativeRunner:
+    def open(self, slots: int, threads: int = 0, *, has_drafter: bool = False) -> NativeRunner:
+        drafter = None
+        if self.drafter and has_drafter:
+            own = DrafterProgram(self.drafter, self.program, self.program.formats, FAST)
+            drafter = ConvertedDrafter(cast(Conversion, _RandomConversion(own)), own)
         return NativeRunner(
             cast(Conversion, _RandomConversion(self.program)),
             self.program,
@@ -183,5 +203,6 @@ class RandomModel:
             slots=slots,
             threads=threads or default_threads(),
             store=KernelStore(load_config().cache_dir),
+            drafter=drafter,
             on_read=lambda _: None,
         )

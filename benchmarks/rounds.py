@@ -10,13 +10,15 @@ T = TypeVar("T")
 _SETTLING_SECONDS = 0.5  # The last one's threads may still spin.
 
 
-def in_turns(ways: Mapping[str, Callable[[], T]], rounds: int) -> dict[str, tuple[float, T]]:
+def in_turns(
+    ways: Mapping[str, Callable[[], T]], rounds: int, settling: float = _SETTLING_SECONDS
+) -> dict[str, tuple[float, T]]:
     """Each one's median seconds, and its last result. A first round is not timed."""
     seconds: dict[str, list[float]] = {name: [] for name in ways}
     results = {}
     for _ in range(1 + rounds):
         for name, work in ways.items():
-            time.sleep(_SETTLING_SECONDS)
+            time.sleep(settling)
             started = time.perf_counter()
             results[name] = work()
             seconds[name].append(time.perf_counter() - started)

@@ -14,22 +14,19 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-import tokenizers
 from numpy.typing import NDArray
 
 from benchmarks.phases import row
-from benchmarks.random_runner import RandomModel
+from benchmarks.random_runner import RandomModel, vocabulary_of
 from benchmarks.shapes import SHAPES
 from benchmarks.task_times import tick_seconds
 from engines.cache.budget import CacheBudget
 from engines.generation.engine import Engine
-from engines.generation.vocabulary import Vocabulary
 from engines.native.runner import NativeRunner
 from engines.native.threads.job import StepJob
 from engines.native.threads.pool import shared_pool
 from engines.native.threads.trace import Trace
 from engines.types import GenerationRequest, Sampling
-from tokenizers_ext.tokenizer import Tokenizer
 
 VOCAB_SIZE = 150_000
 _SHAPE = SHAPES["Qwen3-4B"] | {
@@ -56,20 +53,15 @@ def serial_times() -> Iterator[SerialTime]:
     model = RandomModel.of(_SHAPE, "q8", 2**30)
     runner = model.open(max(STREAMS))
     cost = model.whole.token_cost(runner.target)
-    engine = Engine(runner, _vocabulary(), CacheBudget(2**30), draft_cost=cost, queue_seconds=None)
+    engine = Engine(
+        runner, vocabulary_of(VOCAB_SIZE), CacheBudget(2**30), draft_cost=cost, queue_seconds=None
+    )
     with closing(engine):
         for streams, depth in ((s, d) for s in STREAMS for d in DEPTHS):
             asyncio.run(_replies(engine, streams, depth, 1))  # Then the prompts are cached.
             with _traced(runner) as passes:
                 asyncio.run(_replies(engine, streams, depth, _STEPS))
             yield SerialTime(streams, depth, *_medians(runner, passes))
-
-
-def _vocabulary() -> Vocabulary:
-    words = {f"word{id_}": id_ for id_ in range(VOCAB_SIZE)}
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(words, []))
-    backend.decoder = tokenizers.decoders.ByteLevel()
-    return Vocabulary(Tokenizer.of(backend), VOCAB_SIZE, [0])
 
 
 async def _replies(engine: Engine, streams: int, depth: int, tokens: int) -> None:

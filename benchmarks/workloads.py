@@ -12,7 +12,16 @@ from server.check.subject import TEXTS
 Figures = dict[str, float]
 
 CROWD = 8
-_TOPICS = ["lighthouses", "paper", "monsoons", "clocks", "canals", "salt", "comets", "violins"]
+_TOPICS = """lighthouses paper monsoons clocks canals salt comets violins beetles cider dunes
+eclipses ferns granite herring indigo junks kilns lichen meteors nutmeg oases parchment quarries
+reindeer saffron tapestry urchins vanilla walruses yeast zeppelins abacuses basalt cork drums elms
+flint gliders hedges ivory jade kelp looms millet newts otters pendulums quilts radar sleds thatch
+tundra turbines wasps wells yaks""".split()  # noqa: SIM905
+_THINGS = ["library's loans", "shop's stock", "club's members", "garden's plants", "fleet's vans"]
+_WISHES = [
+    "add an entry", "remove an entry", "count the entries", "find an entry by its name",
+    "list the entries in order", "rename an entry", "save to a JSON file", "clear all entries",
+]  # fmt: skip
 _WORDS = json.loads(TEXTS.read_bytes())["prose"].split()
 _TOKENS_A_WORD = 1.17
 _LOAN: dict[str, list[str] | list[int] | list[bool]] = {
@@ -89,6 +98,38 @@ def extract(client: Client, rng: Random, notes: int = 5) -> Figures:
     }
 
 
+def _series(client: Client, rng: Random, question: Callable[[str, list[str], str], str]) -> float:
+    """An agent adds a method in each of five requests. Returns the tokens a second, in all."""
+    thing, wishes, code, tokens = rng.choice(_THINGS), rng.sample(_WISHES, 6), "", 0
+    system = f"Task {rng.getrandbits(24)}. You write Python. Answer with the whole file."
+    started = time.perf_counter()
+    for count in range(2, len(wishes) + 1):
+        asked = question(thing, wishes[:count], code)
+        reply = client.ask(asked, system, temperature=0.2, max_tokens=250, seed=rng.getrandbits(31))
+        code, tokens = reply.text, tokens + reply.completion_tokens
+    return tokens / (time.perf_counter() - started)
+
+
+def _specification(thing: str, wishes: list[str], _code: str) -> str:
+    return f"Write a class that keeps a {thing}. It has methods to: {'; '.join(wishes)}."
+
+
+def edits(client: Client, rng: Random) -> Figures:
+    """Each request has the specification so far, and none of the code."""
+    return {"edits, tokens/s": _series(client, rng, _specification)}
+
+
+def rewrites(client: Client, rng: Random) -> Figures:
+    """Each request has the last reply in it."""
+
+    def question(thing: str, wishes: list[str], code: str) -> str:
+        change = f"{code}\n\nWrite that again, with a method to {wishes[-1]}."
+        return change if code else _specification(thing, wishes, code)
+
+    return {"rewrites, tokens/s": _series(client, rng, question)}
+
+
 WORKLOADS: dict[str, Callable[[Client, Random], Figures]] = {
-    workload.__name__: workload for workload in (chat, prefill, deep, crowd, agents, extract)
+    workload.__name__: workload
+    for workload in (chat, prefill, deep, crowd, agents, extract, edits, rewrites)
 }
