@@ -28,6 +28,7 @@ from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling, Span
 
 _PROMPT_TOKENS, _MOST_VERIFIED = 64, 8
+_BUILT_BYTES = 3 * 10**9
 
 
 class _Oracle:
@@ -100,12 +101,10 @@ def main() -> None:
     parser.add_argument("shape", choices=[name for name in SHAPES if name.startswith("Qwen3.5")])
     parser.add_argument("--weights", choices=WEIGHTS, default=WEIGHTS[1])
     parser.add_argument("--rates", type=float, nargs="+", default=[0.8, 0])
-    parser.add_argument("--gigabytes", type=float, default=8, help="for each of the two models")
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
-    model = RandomModel.of(SHAPES[given.shape], given.weights, given.gigabytes * 1e9)
-    print(f"{given.shape} at {given.weights}, {len(model.program.decoder.blocks)} layers\n")
+    model = RandomModel.of(SHAPES[given.shape], given.weights, _BUILT_BYTES).at_full_depth()
     _verifying(plain := model.open(1))
     _gains(model, plain, given)
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import cycle, islice
 from typing import Any, cast
 
 import numpy as np
@@ -124,7 +125,8 @@ class _RandomFile:
         into[:] = values[first : first + self.program.width].view(np.uint8).data
 
     def read_all(self, into: NDArray[np.uint8], on_read: Callable[[int], object]) -> None:
-        for number, placed in enumerate(self.program.stages):
+        distinct = {placed.weight_offset: placed for placed in self.program.stages}
+        for number, placed in enumerate(distinct.values()):
             for tensor, offset in placed.stage.resources.offsets.items():
                 room = into[placed.weight_offset + offset :]
                 if isinstance(tensor, Matrix):
@@ -184,6 +186,17 @@ class RandomModel:
         blocks = decoder.blocks[: max(period, fitting - fitting % period)]
         program = program_of(replace(decoder, blocks=blocks), weights)
         return cls(whole, program, describe_own_drafter(ModelConfig(config)))
+
+    def at_full_depth(self) -> "RandomModel":
+        """With all of the layers. They use the weights of those that are built, in turn."""
+        deep, (*built, last) = self.whole.at(everywhere(FAST)), self.program.stages
+        sources = [*islice(cycle(built), len(deep.stages) - 1), last]
+        deep.stages = [
+            replace(placed, weight_offset=source.weight_offset)
+            for placed, source in zip(deep.stages, sources, strict=True)
+        ]
+        deep.weight_bytes = self.program.weight_bytes
+        return replace(self, program=deep)
 
     def repeats(self, stage: int) -> float:
         """How many of the whole model's stages that one stands for."""

@@ -1,5 +1,6 @@
 """Guesses at a next token, by kind, and how often each kind has been right."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -15,7 +16,7 @@ LIKELY = 0.85
 # A model's guesses are scored apart by its own confidence, which these bounds sort.
 CONFIDENCES = (0.3, 0.6, 0.9)
 _MODEL_PRIORS, _MODEL_PRIOR = (0.25, 0.5, 0.75, 0.92), 0.6
-_PRIOR_WEIGHT, _MEMORY, _IDLE_MEMORY = 3, 0.95, 0.995
+_PRIOR_WEIGHT, _MEMORY, _IDLE_MEMORY = 3, 0.95, 0.99
 _HISTORY_TOKENS = 2**15
 
 
@@ -61,10 +62,10 @@ class Acceptance:
     by_kind: dict[Kind, _Score] = field(default_factory=dict)
     of_model: _Score = _UNTRIED
 
-    @property
-    def model_chance(self) -> float:
-        """Before it has been asked."""
-        return self.of_model.chance(_MODEL_PRIOR)
+    def model_chance(self, *, is_hopeful: bool) -> float:
+        """Before it has been asked. Hope adds the doubt, so that a few misses do not silence it."""
+        chance, tries = self.of_model.chance(_MODEL_PRIOR), self.of_model.tries + _PRIOR_WEIGHT
+        return chance + is_hopeful * math.sqrt(chance * (1 - chance) / tries)
 
     def chance(self, kind: Kind) -> float:
         if kind.source == "constraint":

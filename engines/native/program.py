@@ -58,6 +58,17 @@ class Stages:
         """Those that its stages call."""
         return [kernel for stage in self.kinds for kernel in stage.resources.kernels]
 
+    @property
+    def read_bytes(self) -> float:
+        """For one token."""
+        resources = (placed.stage.resources for placed in self.stages)
+        return sum(own.weight_bytes - own.unread_bytes for own in resources)
+
+    @property
+    def sparse_bytes(self) -> float:
+        """Those of them that a token picks for itself."""
+        return sum(placed.stage.resources.sparse_bytes for placed in self.stages)
+
     def sharing_pages(self) -> set[int]:
         """The numbers of the stages that read another's keys and values, and of those others."""
         owners, sharing = dict[int | None, int](), set[int]()
@@ -171,13 +182,11 @@ class Program(CachingStages):
     @property
     def read_share(self) -> float:
         """Of the weights, what one token reads."""
-        unread = sum(placed.stage.resources.unread_bytes for placed in self.stages)
-        return 1 - unread / self.weight_bytes
+        return self.read_bytes / self.weight_bytes
 
     def token_cost(self, target: Target) -> float:
         """What one more token adds to a step of one: its arithmetic, and experts of its own."""
-        sparse = sum(placed.stage.resources.sparse_bytes for placed in self.stages)
-        return min(1, target.schedule.token_cost + sparse / (self.read_share * self.weight_bytes))
+        return min(1, target.schedule.token_cost + self.sparse_bytes / self.read_bytes)
 
     @property
     def products_a_token(self) -> float:

@@ -1,6 +1,7 @@
 """A drafter as stages. Its keys and values lie after the model's, in the same pages."""
 
 from dataclasses import replace
+from functools import cached_property
 
 from engines.models import drafter as d
 from engines.models.description import Activations, Attention, Head, Residual
@@ -62,17 +63,17 @@ class DrafterProgram(CachingStages):
 
     def cost(self, target: Target, drafted: int, asks: int) -> float:
         """Of guessing one more token for each of `asks`, in the model's steps of one token."""
-        masked, model = self.drafter.masked, self.model
-        rows = asks * (masked.size * (not drafted) if masked else 1)
+        masked, total = self.drafter.masked, _OVERHEAD
+        in_blocks = asks * (masked.size * (not drafted) if masked else 1)
+        for (read, sparse), rows in zip(self._shares, (in_blocks, asks), strict=True):
+            total += read + (read * target.schedule.token_cost + sparse) * (rows - 1) if rows else 0
+        return total
 
-        def of(stages: list[PlacedStage], rows: int) -> float:
-            resources = [placed.stage.resources for placed in stages]
-            read = sum(own.weight_bytes - own.unread_bytes for own in resources)
-            more = read * target.schedule.token_cost + sum(own.sparse_bytes for own in resources)
-            return read + more * (rows - 1) if rows else 0
-
-        read = of(self.guessing, rows) + of([self.head], asks)
-        return _OVERHEAD + read / (model.read_share * model.weight_bytes)
+    @cached_property
+    def _shares(self) -> list[tuple[float, float]]:
+        """What its blocks and its head read, in all and of experts, beside what the model does."""
+        parts, whole = map(self.part, (self.guessing, [self.head])), self.model.read_bytes
+        return [(own.read_bytes / whole, own.sparse_bytes / whole) for own in parts]
 
     @property
     def _features(self) -> d.Projection:
