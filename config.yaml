@@ -81,7 +81,7 @@ models:
   # large:
   #   source: HuggingFaceTB/SmolLM2-1.7B-Instruct
   #   system: Answer briefly.    # where a request has no system message
-  #   draft: small               # guesses its tokens; changes only the speed
+  #   draft: small               # a drafter or a small model; changes only the speed
 
   # text-embedding-3-small:
   #   source: Xenova/all-MiniLM-L6-v2
