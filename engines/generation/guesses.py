@@ -1,8 +1,7 @@
 """Guesses at a next token, by kind, and how often each kind has been right."""
 
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from constraints.types import Mask
@@ -15,8 +14,9 @@ _OTHER_REPLIES_SHARE = 0.7
 LIKELY = 0.85
 # A model's guesses are scored apart by its own confidence, which these bounds sort.
 CONFIDENCES = (0.3, 0.6, 0.9)
-_MODEL_PRIORS, _MODEL_PRIOR = (0.25, 0.5, 0.75, 0.92), 0.6
-_PRIOR_WEIGHT, _MEMORY, _IDLE_MEMORY = 3, 0.95, 0.99
+_MODEL_PRIORS = (0.25, 0.5, 0.75, 0.92)
+_HOPED_FOR, _MOST_PATIENCE = 0.85, 64
+_PRIOR_WEIGHT, _MEMORY = 3, 0.95
 _HISTORY_TOKENS = 2**15
 
 
@@ -54,18 +54,21 @@ class _Score(NamedTuple):
         return _Score(_MEMORY * self.hits + is_right, _MEMORY * self.tries + 1)
 
 
-_UNTRIED = _Score()
+_UNTRIED, _FIRST_OF_MODEL = _Score(), _Score(2, 3)
 
 
 @dataclass
 class Acceptance:
     by_kind: dict[Kind, _Score] = field(default_factory=dict)
-    of_model: _Score = _UNTRIED
+    of_model: _Score = _FIRST_OF_MODEL
+    patience: float = 1
+    """A model that does not pay is tried again after that many tokens."""
+    idle: int = 0
 
-    def model_chance(self, *, is_hopeful: bool) -> float:
-        """Before it has been asked. Hope adds the doubt, so that a few misses do not silence it."""
-        chance, tries = self.of_model.chance(_MODEL_PRIOR), self.of_model.tries + _PRIOR_WEIGHT
-        return chance + is_hopeful * math.sqrt(chance * (1 - chance) / tries)
+    def model_chance(self, *, is_first: bool) -> float:
+        """Before it has been asked, for a draft's first token or a later one."""
+        is_due = is_first and self.idle >= self.patience
+        return max(self.of_model.hits / self.of_model.tries, is_due * _HOPED_FOR)
 
     def chance(self, kind: Kind) -> float:
         if kind.source == "constraint":
@@ -82,17 +85,18 @@ class Acceptance:
 
     def note(self, guess: Guess | None, token: int) -> None:
         """Call it with each token, and what was guessed for it."""
-        # So that a bad patch is forgotten, and the model is tried again.
-        self.of_model = _Score(*(_IDLE_MEMORY * own for own in self.of_model))
+        self.idle += 1
         for guessed, kind, _ in (guess, *guess.rivals) if guess else ():
             self.by_kind[kind] = self.by_kind.get(kind, _UNTRIED).after(guessed == token)
             if kind.source == "model":
-                self.of_model = self.of_model.after(guessed == token)
+                self.of_model, self.idle = self.of_model.after(guessed == token), 0
+                patience = self.patience * (0.5 if guessed == token else 4)
+                self.patience = min(max(1, patience), _MOST_PATIENCE)
 
     def for_next_reply(self) -> "Acceptance":
         """How far a text repeats itself says little about another."""
         kept = (own for own in [*self.by_kind.items()] if own[0].source in ("history", "model"))
-        return Acceptance(dict(kept), self.of_model)
+        return replace(self, by_kind=dict(kept))
 
 
 @dataclass

@@ -143,7 +143,7 @@ class Speculator:
         """`worth` is what a right guess saves, in steps. Later ones may repay a dear first."""
         gain = 0.0
         for place in range(places.start, min(places.stop, terms.longest))[:_LOOKAHEAD]:
-            worth *= self._acceptance.model_chance(is_hopeful=not place)
+            worth *= self._acceptance.model_chance(is_first=not place)
             if (gain := gain + worth - terms.cost(place) - least) >= 0:
                 return True
         return False

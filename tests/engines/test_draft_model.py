@@ -106,6 +106,18 @@ def test_a_drafts_length_follows_how_often_the_model_is_right():
     assert sum(wrong[20:]) < 15
 
 
+def test_a_model_that_has_stood_aside_comes_back_once_it_is_right():
+    drafter, lengths = Alone([1], (), []), []
+    for token in range(10, 500):
+
+        def ask(draft, allowed, token=token):
+            return (token + len(draft) if token > 200 else 5), 0.7
+
+        lengths.append(len(drafter.draft(20, 0.3, None, Terms(lambda _: 0.2), ask=ask)))
+        drafter.note(token)
+    assert sum(lengths[20:190]) < 4 and min(lengths[-50:]) > 1
+
+
 def test_its_memory_is_planned_and_another_tokenizer_is_refused(tiny_folder, tmp_path, options):
     alone, both = (prepared(tiny_folder, **options(d))[0].sizing for d in (None, tiny_folder))
     assert both.footprint.weights > 2 * alone.footprint.weights

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import reduce
 from math import gcd
+from operator import or_
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -192,7 +193,8 @@ class WeightFormat(BlockReader):
 def _in_fields(groups: NDArray[Any], bits: int) -> NDArray[Any]:
     """Each row takes as many groups as fit in a byte."""
     step = 8 // bits
-    return reduce(np.bitwise_or, (groups[:, n::step] << n * bits for n in range(step)))
+    rows: NDArray[Any] = reduce(or_, (groups[:, n::step] << n * bits for n in range(step)))
+    return rows
 
 
 def code_row(block: WeightBlock, row: int, output: Operand) -> Value:
