@@ -23,9 +23,6 @@ STEP_TOKENS = 256
 """Every runner takes a step of that many. Its plan may allow more."""
 PAGE_TOKENS = 64
 LONGEST_DRAFT = 24
-LIKELY_TOKENS, LIKELY_SHARE = 40, 0.99
-"""The likely tokens are at least so many of the best, with so much of the probability."""
-_WIDEST_NUCLEUS, _LEAST_MIN_P = 0.95, 0.01
 _MORE_THAN_ANY_CONTEXT = 2**40
 
 
@@ -44,13 +41,6 @@ class Sampling:
     """The penalties see only that many of the last tokens."""
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     seed: int | None = None
-
-    @property
-    def draws_only_likely(self) -> bool:
-        is_cut = self.top_p <= _WIDEST_NUCLEUS or self.min_p >= _LEAST_MIN_P
-        is_cut |= 0 < self.top_k <= LIKELY_TOKENS or not self.temperature
-        penalties = self.presence_penalty, self.frequency_penalty, self.repetition_penalty - 1
-        return is_cut and self.temperature <= 1 and not (self.logit_bias or any(penalties))
 
     @cached_property
     def bias_arrays(self) -> tuple[Ids, NDArray[np.float32]]:
@@ -219,8 +209,6 @@ class Span:
     """All that its text has."""
     encoded: Mapping[int, EncodedView] = field(default_factory=dict)
     """Those that it has tokens of, by their starts."""
-    only_likely: bool = False
-    """Whether the logits of unlikely tokens may be rough."""
 
 
 Batch = Sequence[Span]

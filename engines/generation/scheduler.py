@@ -28,8 +28,6 @@ class Job:
         """Whether its prefix is on its way from the disk. None until that has been looked for."""
         self.images: PromptImages | None = None
         """If it has images."""
-        self.only_likely = False
-        """As a span's."""
 
     @property
     def first_wanted(self) -> int:
@@ -153,9 +151,8 @@ class Scheduler(Generic[J]):
         tokens = job.tokens[start:end] + draft
         views, encoded = (v.views, v.encoded(start, end)) if (v := job.images) else ((), {})
         return Span(
-            slot.index, start, tokens, rows + len(draft), is_long, len(draft), views, encoded,
-            job.only_likely,
-        )  # fmt: skip
+            slot.index, start, tokens, rows + len(draft), is_long, len(draft), views, encoded
+        )
 
     def _lineage(self, job: J) -> Lineage:
         return Lineage(job.owner, len(job.tokens) > self._slots.longest_short_text)

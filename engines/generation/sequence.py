@@ -17,7 +17,6 @@ from engines.generation.speculator import Proposal, Speculator, Terms
 from engines.generation.stream import DeltaStream
 from engines.generation.vocabulary import Vocabulary
 from engines.types import (
-    LIKELY_TOKENS,
     Advance,
     Delta,
     Finish,
@@ -50,9 +49,6 @@ class Sequence(DraftingJob):
         words = [id_ for id_ in request.prompt if id_ >= 0] if request.views else request.prompt
         self._sampler = Sampler(request.sampling, words, vocabulary.size, choice)
         self._constraint = request.form.constraint and request.form.constraint.fork()
-        is_masked = self._constraint or request.min_tokens
-        has_few_logprobs = (request.top_logprobs or 0) <= LIKELY_TOKENS
-        self.only_likely = request.sampling.draws_only_likely and has_few_logprobs and not is_masked
         self._unwritten: list[Token] = []
         self._delta = Delta(choice)
         self._text = ReplyText(request, choice, vocabulary)

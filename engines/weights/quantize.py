@@ -21,8 +21,6 @@ class Quantization:
     scale_type: DTypeLike = np.float32
     largest_norm: int = 0
     """As in a `Scheme`."""
-    is_term: bool = False
-    """Then no weight is over half a step from its code, since that sets the next term's scale."""
 
 
 def quantize(weight: NDArray[Any], scheme: Quantization) -> tuple[NDArray[np.uint8], NDArray[Any]]:
@@ -43,8 +41,7 @@ def nearest(weight: NDArray[Any], scheme: Scheme) -> Blocks:
     """For a scheme that has only codes and scales."""
     if scheme.levels:
         return _unbiased(weight, scheme)
-    kind = numpy_type(scheme.scale_type)
-    own = Quantization(scheme.bits, scheme.span, kind, scheme.largest_norm, scheme.terms > 1)
+    own = Quantization(scheme.bits, scheme.span, numpy_type(scheme.scale_type), scheme.largest_norm)
     codes, scales = quantize(weight, own)
     return Blocks(scheme, codes.reshape(len(codes), -1), scales)
 
@@ -72,9 +69,6 @@ def _quantize_rows(
     zero = 1 << (scheme.bits - 1)
     # Codes reach one step further below zero than above, so the largest weight goes there.
     scales = np.where(highest > -lowest, highest, lowest) / -zero
-    if scheme.is_term:
-        larger, smaller = np.maximum(highest, -lowest), np.minimum(highest, -lowest)
-        scales = np.copysign(np.maximum(larger / (zero + 0.5), smaller / (zero - 0.5)), scales)
     if scheme.largest_norm:
         places /= np.where(scales == 0, 1, scales)
         halves = places.reshape(-1, 8, 2, 2, len(scales))

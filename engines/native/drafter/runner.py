@@ -157,9 +157,7 @@ class NativeDrafter:
         for job, draft, _ in asks:
             # With no keys of its own, it stays at the last token, and sees all before that.
             start = len(job.tokens) - 1 + (len(draft) if self._has_keys else -1)
-            spans.append(
-                Span(self._slots[job], start, (draft or job.tokens)[-1:], 1, only_likely=True)
-            )
+            spans.append(Span(self._slots[job], start, (draft or job.tokens)[-1:], 1))
             if self._has_keys:
                 self._cache.open_pages(self._slots[job], start, start + 1)
         step = self._guessed.begin(spans, self._threads)

@@ -1,21 +1,22 @@
 """Heads that read little, for a drafter. Its stream comes to them normalised."""
 
+import math
 from dataclasses import dataclass
 
 from engines.models import description, drafter
-from engines.native.compiler.values import I32, Rows
+from engines.native.compiler.values import F32, I32, Rows, Value, Variable
 from engines.native.formats.format import PANEL, padded
-from engines.native.ops.bands import Band
 from engines.native.ops.head import Head
 from engines.native.ops.linear import Output
-from engines.native.ops.shortlist import Shortlist, Wanted
 from engines.native.resources import Resources
+from engines.native.sampling.selection import bisect, sum_within
 from engines.native.stage import Frame
 from engines.native.tensors import TokenIds
 
 # So many hold over 99% of the probability under SmolLM2's sketch, whose logits are off by about 1.
-_RESCORED = Wanted(256)
+_RESCORED_PANELS = 256
 _NEVER = -1e9
+_TASKS_A_THREAD = 8
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,50 @@ class RescoringHead(Head):
 
     def __init__(self, rescoring: Rescoring, resources: Resources) -> None:
         super().__init__(rescoring.head, resources)
-        self._best = Shortlist(resources, rescoring.head.vocab_size, _RESCORED)
+        self._panels = self._linear.outputs // PANEL
+        self._tops = resources.scratch(padded(self._panels + 1))
 
     def emit(self, frame: Frame) -> None:
-        code, (count, logits), first = frame.code, self._logits(frame), frame.code.value(0)
-        self._best.emit(frame, count, logits, self._final)
-        self._linear.quantize(frame, count, lambda row: self._stream(frame, row).vector)
+        code, (count, logits) = frame.code, self._logits(frame)
+        tops = frame.scratch(self._tops)
         with (
-            self._best.each_panel(frame) as panel,
-            code.when(self._best.has(frame, first, count, panel)),
+            frame.each_piece(count, self._panels, 1) as (row, first, end),
+            code.loop(first, end) as panel,
         ):
-            self._linear.multiply_panel(frame, Band(first, count, first), Output(logits), panel)
+            tops[row][panel] = logits[row].vector(panel * PANEL, PANEL).reduce(Value.maximum)
+        with frame.each_row(count) as row:
+            self._mark_best(tops, row)
+        self._linear.quantize(frame, count, lambda row: self._stream(frame, row).vector)
+        tasks = frame.threads * _TASKS_A_THREAD
+        # Common tokens are neighbours, so the tasks take panels in turn.
+        with frame.phase(tasks) as task, code.loop(task, self._panels, tasks) as panel:
+            is_wanted = Variable(code.constant(0, F32))
+            with code.loop(0, count) as row:
+                is_wanted.value += tops[row][panel]
+            with code.when(is_wanted.value > 0):
+                self._linear.multiply_panel(frame, count, Output(logits), panel)
         self._finish(frame, count, logits)
+
+    def _mark_best(self, tops: Rows, row: Value) -> None:
+        """With 1, and the others with 0."""
+        code, own, panels = row.code, tops[row], row.code.value(self._panels)
+        with code.loop(self._panels, tops.stride) as at:
+            own[at] = -math.inf
+        highest = Variable(code.floats(_NEVER))
+        with code.loop(0, panels, code.lanes) as at:
+            highest.value = highest.value.maximum(own.vector(at))
+        best = highest.value.reduce(Value.maximum)
+
+        def distances(at: Value) -> Value:
+            return best - own.vector(at)
+
+        def count_within(limit: Value) -> Value:
+            return sum_within(limit, panels, distances, lambda _: code.floats(1))
+
+        wanted = code.constant(_RESCORED_PANELS, F32)
+        limit = bisect(code.constant(-_NEVER, F32), count_within, wanted)
+        with code.loop(0, panels, code.lanes) as at:
+            own[at] = (distances(at) <= limit).select(code.floats(1), 0)
 
 
 @dataclass(frozen=True)
@@ -54,7 +87,7 @@ class MappedHead(Head):
     """For some of the tokens. Their logits go to their places among the model's."""
 
     def __init__(self, mapped: Mapped, resources: Resources) -> None:
-        super().__init__(mapped.head, resources, may_halve=False)
+        super().__init__(mapped.head, resources)
         self._ids = resources.tensor(TokenIds(mapped.tokens, mapped.vocab_size))
         self._own, self._width = resources.scratch(self._linear.outputs), padded(mapped.vocab_size)
 

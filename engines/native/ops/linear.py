@@ -83,19 +83,15 @@ class Linear:
         arrangement: Arrangement | None = None,
         factor_rows: int = 1,
         written_in: int = 0,
-        in_parts: Scheme | None = None,
     ) -> None:
-        """Each write to an input row covers multiples of `written_in`, or else all of it.
-
-        `in_parts` replaces the weights' scheme. Only `multiply_panel` reads its later terms.
-        """
+        """Each write to an input row covers multiples of `written_in`, or else all of it."""
         self._unit = write_unit(written_in or padded(inputs))
         matrices = [
             Matrix(
                 own,
                 inputs,
                 own_parts,
-                format_for(_fitted(in_parts or scheme, self._unit)),
+                format_for(_fitted(scheme, self._unit)),
                 tied_to,
                 experts or 1,
                 arrangement,
@@ -109,10 +105,7 @@ class Linear:
             for matrix in matrices
             if source.is_clipped
         }
-        self._inputs, self._terms = (
-            padded(inputs),
-            range(1 if in_parts else resources.precision.terms),
-        )
+        self._inputs, self._terms = padded(inputs), resources.precision.terms
         is_reordered = any(matrix.weight_format.scheme.is_reordered for matrix in matrices)
         self._floats = resources.scratch(self._inputs, rows) if is_reordered else None
         self.size = sum(matrix.size for matrix in matrices)
@@ -186,11 +179,10 @@ class Linear:
             with frame.each_row(rows) as row:
                 self._reorder(frame, frame.scratch(self._floats)[row], row)
 
-    def multiply_panel(
-        self, frame: Frame, band: Band, out: Output, panel: Value, terms: range = range(2)
-    ) -> None:
-        """Within a task, by those of the weights' terms."""
-        self._multiply(frame, band, out, [panel, panel + 1], terms)
+    def multiply_panel(self, frame: Frame, rows: Value, out: Output, panel: Value) -> None:
+        """Within a task, for no more than a band of rows."""
+        first = frame.code.value(0)
+        self._multiply(frame, Band(first, rows, first), out, [panel, panel + 1])
 
     def multiply(self, frame: Frame, rows: Value, out: Output) -> None:
         """For input rows that an earlier phase has written."""
@@ -204,13 +196,11 @@ class Linear:
             with frame.code.loop(0, band.rows, height) as done:  # An expert may have any number.
                 rows, inputs = (band.rows - done).minimum(height), band.first_input + done
                 own = Band(band.first_row + done, rows, inputs, band.expert)
-                self._multiply(frame, own, out, [first + skipped, end + skipped], self._terms)
+                self._multiply(frame, own, out, [first + skipped, end + skipped])
 
         in_tasks(frame, bands, self.outputs // PANEL - skipped, multiply, out.epilogue)
 
-    def _multiply(
-        self, frame: Frame, band: Band, out: Output, bounds: list[Value], terms: range
-    ) -> None:
+    def _multiply(self, frame: Frame, band: Band, out: Output, bounds: list[Value]) -> None:
         (first_row, rows, first_input, expert), start = band, 0
         for matrix, activations in self._activations.items():
             panels = matrix.outputs // PANEL
@@ -221,7 +211,7 @@ class Linear:
                 for term in activations
             )
             weights = frame.weights(matrix) + (first + expert * panels) * matrix.panel_bytes
-            for term in range(terms.start, min(terms.stop, matrix.terms)):
+            for term in range(min(matrix.terms, self._terms)):
                 frame.code.call(
                     Matmul(matrix.weight_format),
                     activations=inputs,
@@ -232,7 +222,7 @@ class Linear:
                     panels=frame.has_weights(matrix).select(end - first, 0),
                     out=out.rows[first_row] + (first + start) * PANEL,
                     out_stride=out.rows.stride,
-                    adds=int(out.adds or term > terms.start),
+                    adds=int(out.adds or term > 0),
                 )
             if matrix in self._bounds:
                 assert not out.adds
