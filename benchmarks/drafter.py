@@ -22,7 +22,7 @@ from benchmarks.rounds import in_turns
 from benchmarks.shapes import SHAPES
 from engines.cache.budget import CacheBudget
 from engines.generation.engine import Engine
-from engines.generation.proposer import Ask
+from engines.generation.proposer import DraftQuery
 from engines.generation.sampling import Sampled
 from engines.native.runner import NativeRunner
 from engines.types import GenerationRequest, Sampling, Span
@@ -38,7 +38,7 @@ class _Oracle:
         self._propose = runner.drafter.propose
         vars(runner.drafter)["propose"] = self._replaced
 
-    def _replaced(self, asks: Sequence[Ask]) -> list[Sampled]:
+    def _replaced(self, asks: Sequence[DraftQuery]) -> list[Sampled]:
         for (job, draft, _), sample in zip(asks, samples := self._propose(asks), strict=True):
             right = self.text[len(job.tokens) + len(draft)]
             sample.token = right if self._rng.random() < self.rate else right ^ 1

@@ -148,7 +148,7 @@ def report(parts: Sequence[tuple[str, Part]], seconds: float) -> None:
         if process.is_alive():
             process.kill()
             process.join()
-            print("\nStopped: its time ran out.")
+            print("\nStopped: its time ran out. Raise --seconds, or name fewer --shapes.")
         elif process.exitcode:
             print(f"\nFailed, with the status {process.exitcode}.")
 
@@ -174,7 +174,9 @@ def main() -> None:
         *((f"{s} at {w}", partial(native, SHAPES[s], w, given.threads)) for s, w in models),
         ("The time of a step in which only one thread works", serial),
     ]
-    print(f"# Random weights, after {DEPTH} tokens of context")
+    print(f"# Random weights, after {DEPTH} tokens of context\n")
+    print(f"A prompt is read, a stream is one reply, and a crowd is {CROWD} replies at once.")
+    print(f"Other programs were using {psutil.cpu_percent(0.5):.0f}% of the CPUs at the start.")
     report(parts, given.seconds)
 
 

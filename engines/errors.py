@@ -49,8 +49,8 @@ class UnsupportedModelError(EngineError):
     @classmethod
     def mismatch(cls, what: str, expected: int, found: int) -> Self:
         """Of a drafter."""
-        problem = f"it was made for another model, with {expected} for {what} in place of {found}"
-        return cls(f"{problem}. Name this model's own")
+        problem = f"it was made for a model whose {what} is {expected:,}, not {found:,}"
+        return cls(f"{problem}. Name one that was made for this model")
 
 
 class FetchError(EngineError):

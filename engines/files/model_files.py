@@ -41,7 +41,7 @@ class ModelFiles:
     @property
     def only_native(self) -> str | None:
         """What it has that no other engine reads."""
-        return "adapters" if self.adapter else "such drafters" if self.drafter else None
+        return "adapters" if self.adapter else "drafters of hidden states" if self.drafter else None
 
     @property
     def is_drafter(self) -> bool:

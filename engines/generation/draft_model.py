@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 
 from engines.cache.slots import shared_length
-from engines.generation.proposer import Ask
+from engines.generation.proposer import DraftQuery
 from engines.generation.sampling import Draw, Query, Sampled, in_whole_groups, sampling_runner
 from engines.generation.scheduler import J, Job
 from engines.types import LONGEST_DRAFT, STEP_TOKENS, ModelRunner, Span
@@ -48,7 +48,7 @@ class DraftModel:
         # Beside other work, a step is bound by arithmetic, and guesses would only add to it.
         return [job for job in slots if is_alone and self._follows(job)]
 
-    def propose(self, asks: Sequence[Ask]) -> list[Sampled]:
+    def propose(self, asks: Sequence[DraftQuery]) -> list[Sampled]:
         [(job, draft, draw)] = asks
         return [self._sample_after([*job.tokens, *draft], draw)]
 

@@ -8,10 +8,10 @@ from typing import NamedTuple, TypeVar
 
 from engines.generation.guesses import History, Source
 from engines.generation.pace import DraftCost
-from engines.generation.proposer import Ask, Drafting, Proposer
+from engines.generation.proposer import Drafting, DraftQuery, Proposer
 from engines.generation.sampling import Sampled
 from engines.generation.scheduler import Job
-from engines.generation.speculator import Terms
+from engines.generation.speculator import ProposerLimits
 
 logger = logging.getLogger("tokenmill")
 
@@ -20,7 +20,7 @@ _ALWAYS = ("constraint", "prediction", "text", "history")
 
 class DraftingJob(Job, ABC):
     @abstractmethod
-    def drafting(self, least_chance: float, terms: Terms | None) -> Drafting:
+    def drafting(self, least_chance: float, limits: ProposerLimits | None) -> Drafting:
         """It ends with `draft` set."""
 
 
@@ -53,7 +53,7 @@ class Drafts:
 
     def count(self, checked: Sequence[Source], accepted: int) -> list[str]:
         """Of one reply's step. Returns the sources by name."""
-        names = [self._name if source == "model" else source for source in checked]
+        names = [self._name if source == "proposer" else source for source in checked]
         for place, name in enumerate(names):
             self._drafted[name] += 1
             self._accepted[name] += place < accepted
@@ -76,12 +76,12 @@ class Drafts:
             assert proposer
             return proposer.cost(drafted, sharing) / sharing / self._cost.share(len(slots))
 
-        terms = Terms(cost, proposer.longest, proposer.may_skip) if proposer else None
-        drafting = {job: job.drafting(least, terms if job in served else None) for job in slots}
+        limits = ProposerLimits(cost, proposer.longest, proposer.may_skip) if proposer else None
+        drafting = {job: job.drafting(least, limits if job in served else None) for job in slots}
         answers: dict[J, Sampled | None] = dict.fromkeys(slots)
         failed = []
         while answers:
-            asks: dict[J, Ask] = {}
+            asks: dict[J, DraftQuery] = {}
             for job, answer in answers.items():
                 try:
                     asks[job] = drafting[job].send(answer)
@@ -93,11 +93,13 @@ class Drafts:
             answers = dict(zip(asks, self._propose([*asks.values()]), strict=True))
         return failed
 
-    def _propose(self, asks: Sequence[Ask]) -> Sequence[Sampled | None]:
+    def _propose(self, asks: Sequence[DraftQuery]) -> Sequence[Sampled | None]:
         """A failure costs no reply anything but time."""
         try:
             if asks and self._proposer:
                 return self._proposer.propose(asks)
+        except (MemoryError, OSError):
+            pass  # If that lasts, the step will say so.
         except Exception:
             logger.exception("A draft model failed, and rests until its model is loaded again")
             self._proposer = None

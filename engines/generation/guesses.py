@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from constraints.types import Mask
 
-Source = Literal["constraint", "prediction", "text", "history", "model"]
+Source = Literal["constraint", "prediction", "text", "history", "proposer"]
 
 # By the length of the match: how often what followed it then follows again, until a reply shows.
 _PRIORS = {1: 0.15, 2: 0.3, 3: 0.45, 4: 0.6, 8: 0.8, 32: 0.9}
@@ -28,7 +28,7 @@ class Kind(NamedTuple):
 
     @property
     def prior(self) -> float:
-        if self.source == "model":
+        if self.source == "proposer":
             return _MODEL_PRIORS[self.matched]
         if self.few_choices or (self.source == "prediction" and self.matched > 1):
             return LIKELY
@@ -88,14 +88,14 @@ class Acceptance:
         self.idle += 1
         for guessed, kind, _ in (guess, *guess.rivals) if guess else ():
             self.by_kind[kind] = self.by_kind.get(kind, _UNTRIED).after(guessed == token)
-            if kind.source == "model":
+            if kind.source == "proposer":
                 self.of_model, self.idle = self.of_model.after(guessed == token), 0
                 patience = self.patience * (0.5 if guessed == token else 4)
                 self.patience = min(max(1, patience), _MOST_PATIENCE)
 
     def for_next_reply(self) -> "Acceptance":
         """How far a text repeats itself says little about another."""
-        kept = (own for own in [*self.by_kind.items()] if own[0].source in ("history", "model"))
+        kept = (own for own in [*self.by_kind.items()] if own[0].source in ("history", "proposer"))
         return replace(self, by_kind=dict(kept))
 
 

@@ -7,7 +7,7 @@ from engines.generation.sampling import Draw, Sampled
 from engines.generation.scheduler import J, Job
 
 
-class Ask(NamedTuple):
+class DraftQuery(NamedTuple):
     """For the token that follows a job's own and then the draft."""
 
     job: Job
@@ -16,7 +16,7 @@ class Ask(NamedTuple):
     """With the noise of the later draw, the two models agree far more often than chance."""
 
 
-Drafting: TypeAlias = Generator[Ask, Sampled | None, None]
+Drafting: TypeAlias = Generator[DraftQuery, Sampled | None, None]
 """One job's, in a step."""
 
 
@@ -38,7 +38,7 @@ class Proposer(Protocol):
     def cost(self, drafted: int, asks: int) -> float:
         """Of a call to `propose`, in steps of one token."""
 
-    def propose(self, asks: Sequence[Ask]) -> Sequence[Sampled]: ...
+    def propose(self, asks: Sequence[DraftQuery]) -> Sequence[Sampled]: ...
 
     def note_step(self, seconds: float) -> None:
         """What the large model takes for one token."""

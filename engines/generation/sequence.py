@@ -9,11 +9,11 @@ from dataclasses import replace
 from constraints.errors import ConstraintError
 from constraints.types import Mask
 from engines.generation.drafts import DraftingJob, Drafts
-from engines.generation.proposer import Ask, Drafting
+from engines.generation.proposer import Drafting, DraftQuery
 from engines.generation.reply_text import ReplyText
 from engines.generation.sampler import Sampler
 from engines.generation.sampling import Query, Ranking, Sampled
-from engines.generation.speculator import Proposal, Speculator, Terms
+from engines.generation.speculator import Proposal, ProposerLimits, Speculator
 from engines.generation.stream import DeltaStream
 from engines.generation.vocabulary import Vocabulary
 from engines.types import (
@@ -62,16 +62,16 @@ class Sequence(DraftingJob):
             words, prediction, vocabulary.pieces, drafts.histories[request.owner]
         )
 
-    def drafting(self, least_chance: float, terms: Terms | None) -> Drafting:
+    def drafting(self, least_chance: float, limits: ProposerLimits | None) -> Drafting:
         assert self._speculator
         room = self._length_limit - len(self.tokens) - 1
         grammar = self._constraint.grammar if self._constraint else None
-        questions = self._speculator.draft(room, least_chance, grammar, terms)
+        questions = self._speculator.draft(room, least_chance, grammar, limits)
         try:
             draft, mask = next(questions)
             while True:
                 allowed = self._allowed(len(draft), mask)
-                sample = yield Ask(self, draft, self._sampler.draw(draft, allowed))
+                sample = yield DraftQuery(self, draft, self._sampler.draw(draft, allowed))
                 draft, mask = questions.send(self._proposal(sample, allowed) if sample else None)
         except StopIteration as end:
             self.draft = end.value

@@ -40,8 +40,8 @@ Proposal: TypeAlias = tuple[int, float] | None
 """A token, and the model's confidence in it."""
 
 
-class Terms(NamedTuple):
-    """On which a model can be asked."""
+class ProposerLimits(NamedTuple):
+    """What asking a model costs, and when it can be asked."""
 
     cost: Callable[[int], float]
     """In steps, by the length of the draft so far."""
@@ -71,7 +71,7 @@ class Speculator:
         """The last step's drafted tokens, and how many of them were kept."""
 
     def draft(
-        self, most: int, least: float, grammar: Matcher | None, terms: Terms | None = None
+        self, most: int, least: float, grammar: Matcher | None, limits: ProposerLimits | None = None
     ) -> Generator[Question, Proposal, list[int]]:
         """Tokens with at least that chance of being kept. Leaves `grammar` as it is."""
         self._guesses.clear()
@@ -82,18 +82,18 @@ class Speculator:
             allowed = grammar.mask() if grammar and not self._stays_free(draft) else None
             guess = self._guess(text, allowed)
             if (
-                terms
+                limits
                 and not (guess and self._chance(guess) >= LIKELY)
                 and self._pays(
-                    terms, range(len(draft), most), least, chance * steps / expected_tokens
+                    limits, range(len(draft), most), least, chance * steps / expected_tokens
                 )
             ):
-                steps += terms.cost(len(draft))
+                steps += limits.cost(len(draft))
                 if proposal := (yield draft, allowed):
-                    own = Guess(proposal[0], Kind("model", bisect(CONFIDENCES, proposal[1])))
+                    own = Guess(proposal[0], Kind("proposer", bisect(CONFIDENCES, proposal[1])))
                     guess = self._acceptance.best(own, guess)
-            elif terms and not terms.may_skip:
-                terms = None
+            elif limits and not limits.may_skip:
+                limits = None
             if not guess or (grammar and allowed is None and not grammar.would_take([guess.token])):
                 break
             self._guesses.append(guess)  # One that is too doubtful to try is still scored.
@@ -139,12 +139,12 @@ class Speculator:
         start = max(0, self._prompt_length - _KEPT_OF_PROMPT)
         self._history.add(self._text[start:], self._acceptance)
 
-    def _pays(self, terms: Terms, places: range, least: float, worth: float) -> bool:
+    def _pays(self, limits: ProposerLimits, places: range, least: float, worth: float) -> bool:
         """`worth` is what a right guess saves, in steps. Later ones may repay a dear first."""
         gain = 0.0
-        for place in range(places.start, min(places.stop, terms.longest))[:_LOOKAHEAD]:
+        for place in range(places.start, min(places.stop, limits.longest))[:_LOOKAHEAD]:
             worth *= self._acceptance.model_chance(is_first=not place)
-            if (gain := gain + worth - terms.cost(place) - least) >= 0:
+            if (gain := gain + worth - limits.cost(place) - least) >= 0:
                 return True
         return False
 

@@ -41,12 +41,16 @@ def _eagle3(file: Metadata, _config: Config, _keys: Mapping[str, Any]) -> Config
 
 
 def _dflash(file: Metadata, config: Config, keys: Mapping[str, Any]) -> Config:
+    if file.get("attention.scale", None):
+        raise UnsupportedModelError.feature("dflash.attention.scale")
     return {
         "model_type": "dflash",
         "block_size": file.get("block_size", None),
         "mask_token_id": keys.get(_MASK),
         "target_layer_ids": [layer - 1 for layer in file.get("target_layers")],
         "causal": file.get("attention.causal", False),
+        "input_embedding_scale": file.get("embedding_scale", None),
+        "attention_value_scale": file.get("attention.value_scale", None),
         "use_sliding_window": bool(config["sliding_window"]),
         "layer_types": layer_types(file),
     }

@@ -34,7 +34,10 @@ def pick(sizes: Mapping[str, int], wanted: str | None, remedy: str) -> dict[str,
     """`wanted` is a quantization, or a file's name."""
     ggufs = sorted(filter(_is_gguf, sizes))
     files = [name for name in ggufs if not _NO_MODEL.search(name)]
-    files = files or [*filter(_USABLE_DRAFTER.search, ggufs)]  # For `draft`.
+    drafters = [*filter(_USABLE_DRAFTER.search, ggufs)]  # For `draft`.
+    if wanted and (named := _named(wanted.lower(), {name: name for name in drafters})):
+        return whole_set(sizes, named[0])
+    files = files or drafters
     models = {parts_of(name)[0]: _label(name) for name in files}
     if not models:
         raise NoSuchSourceError("it has no model in a GGUF file")
@@ -76,8 +79,9 @@ def projector_for(sizes: Mapping[str, int], model: str, *, is_its_own: bool) -> 
 
 
 def drafter_for(sizes: Mapping[str, int], model: str, *, is_its_own: bool) -> dict[str, int]:
-    """As `projector_for`. A guess is quickest with the smallest."""
+    """As `projector_for`, but in a folder only by name. A guess is quickest with the smallest."""
     fitting = _companions(sizes, model, _USABLE_DRAFTER, is_its_own=is_its_own)
+    fitting = [name for name in fitting if is_its_own or _title(name) == _title(model)]
     best = min(
         (name for name in fitting if not PART.search(name)), key=sizes.__getitem__, default=None
     )

@@ -71,7 +71,9 @@ class Choice:
         return self.sizing.shortfall(beside, self.alternatives)
 
 
-def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> Choice:
+def choose(
+    spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}, *, is_pull: bool = False
+) -> Choice:
     """`refused` gives the reasons of engines that have turned the model down already."""
     engines = candidates(spec)
     files = with_projector(locate(spec.source, spec.revision, spec.adapter), spec)
@@ -80,12 +82,14 @@ def choose(spec: ModelSpec, memory: Memory, refused: Mapping[str, str] = {}) -> 
             "it is a drafter, and only guesses for another model. Give it as that one's `draft`"
         )
     with blamed_on(own) if (own := as_draft(spec)) else nullcontext():
-        files = with_drafter(files, spec)
+        files = with_drafter(files, spec, is_pull=is_pull)
     if files.only_native:
         if NATIVE not in engines:
             raise UnsupportedModelError(
                 f"only the native engine reads {files.only_native}. It runs on the CPU, with the "
                 f"dtypes {', '.join(NATIVE.dtypes)}. Leave engine, dtype and device at auto"
+                + ", or remove `draft`"
+                * bool(spec.draft and files.drafter)
             )
         engines = {NATIVE: f"it alone reads {files.only_native}"}
     recipe = read_recipe(files, spec)
@@ -200,6 +204,7 @@ def as_draft(spec: ModelSpec) -> ModelSpec | None:
         max_sequences=1,
         threads=spec.threads,
         images=False,
+        drafting=False,
     )
 
 

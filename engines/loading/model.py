@@ -54,12 +54,15 @@ def prepare_model(
     report: Report = unreported,
     refused: Mapping[str, str] = {},
     *,
-    must_fit: bool = True,
+    is_pull: bool = False,
 ) -> tuple[Choice, Opener]:
-    """Download and convert for the first engine that still takes the model once it sees it."""
+    """Download and convert for the first engine that still takes the model once it sees it.
+
+    A pull needs no room in memory, and also gets a drafter for a model that is already here.
+    """
     while True:
-        choice = choose(spec, memory, refused)
-        if must_fit and (shortfall := choice.shortfall()):
+        choice = choose(spec, memory, refused, is_pull=is_pull)
+        if not is_pull and (shortfall := choice.shortfall()):
             raise shortfall
         _announce(choice)
         files, plan = choice.files, choice.sizing.plan
@@ -73,7 +76,7 @@ def prepare_model(
                 _announce_file(files, spec)
             _default_sampling(files)
         check_disk_space(files, plan)
-        choice = _with_draft_prepared(choice, memory, report, must_fit=must_fit)
+        choice = _with_draft_prepared(choice, memory, report, is_pull=is_pull)
         files.fetch([layer.file for layer in choice.recipe.layers] if choice.recipe else [], report)
         try:
             opener = plan.prepare(report)
@@ -85,7 +88,7 @@ def prepare_model(
 
 
 def _with_draft_prepared(
-    choice: Choice, memory: Memory, report: Report, *, must_fit: bool
+    choice: Choice, memory: Memory, report: Report, *, is_pull: bool
 ) -> Choice:
     if not (draft := choice.draft):
         return choice
@@ -95,7 +98,7 @@ def _with_draft_prepared(
             report(progress)
 
     with blamed_on(draft.spec):
-        draft, opener = prepare_model(draft.spec, memory, report_files, must_fit=must_fit)
+        draft, opener = prepare_model(draft.spec, memory, report_files, is_pull=is_pull)
     return replace(choice, draft=draft, open_draft=opener)
 
 
@@ -191,8 +194,6 @@ def _announce(choice: Choice) -> None:
         logger.warning("%s: system has no effect on a model that does not chat", spec.name)
     if spec.draft and not spec.drafting:
         logger.warning("%s: its draft is not loaded, since drafting is false", spec.name)
-    if sizing.plan.drafter:
-        logger.info("%s: it has a drafter (%s)", spec.name, sizing.plan.drafter)
     if sizing.plan.note:
         logger.info("%s: %s", spec.name, sizing.plan.note)
     if sizing.plan.device_name == "cpu" and (hint := idle_gpu_hint(spec)):

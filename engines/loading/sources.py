@@ -117,7 +117,7 @@ def with_projector(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
     return replace(files, projector=GgufFiles(files.folder, own, files.repo) if own else None)
 
 
-def with_drafter(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
+def with_drafter(files: ModelFiles, spec: ModelSpec, *, is_pull: bool) -> ModelFiles:
     """With the drafter that `draft` names. With no `draft`, a GGUF model takes one beside it."""
     if not spec.drafting:
         return files
@@ -127,7 +127,10 @@ def with_drafter(files: ModelFiles, spec: ModelSpec) -> ModelFiles:
     if not isinstance(files, GgufFiles) or drafting_layers(files.tensors):
         return files
     found = drafter_for(_beside(files), next(iter(files.sizes)), is_its_own=bool(files.repo))
-    return replace(files, drafter=GgufFiles(files.folder, found, files.repo)) if found else files
+    own = GgufFiles(files.folder, found, files.repo)
+    # A model that is here loads with no network.
+    is_wanted = found and (own.is_fetched or is_pull or not files.is_fetched)
+    return replace(files, drafter=own) if is_wanted else files
 
 
 def _beside(files: GgufFiles) -> Mapping[str, int]:

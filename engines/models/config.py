@@ -36,10 +36,10 @@ class ModelConfig:
         """If it reads another model's hidden states, and is no model by itself."""
         if self.model_type in ("gemma4_assistant", "gemma4_unified_assistant"):
             return "assistant"
-        if self.model_type == "eagle3" or "draft_vocab_size" in self.stated:
-            return "eagle3"
-        is_dflash = self.model_type in ("dflash", "muse_glimmer_assistant")
-        return "dflash" if is_dflash or "DFlashDraftModel" in self.classes else None
+        names = f"{self.model_type} {self.classes}".lower()
+        if re.search("dflash|dspark|muse_glimmer_assistant", names):
+            return "dflash"
+        return "eagle3" if "eagle3" in names or "draft_vocab_size" in self.stated else None
 
     @property
     def is_bare_encoder(self) -> bool:

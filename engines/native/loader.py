@@ -88,7 +88,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             read_share=program.read_share,
             step_tokens=step_tokens(program, threads),
             step_bytes=step_bytes(program, step_tokens(program, threads), small),
-            note=_joined(stored, tower.note, drafter.note),
+            note=_joined(stored, tower.note),
             drafter=small.drafter.kind if small else None,
             sees=bool(tower.program),
             is_outdated=partial(has_other_pages, dtype),

@@ -103,6 +103,7 @@ class Stages:
     def variant(self, placed: PlacedStage, kind: Kind, description: Any) -> PlacedStage:
         """Another operation on that one's weights and state. It claims them in the same order."""
         stage = self._stage(kind, description, placed.prefix, placed.stage.resources.precision)
+        assert stage.resources.offsets.items() <= placed.stage.resources.offsets.items()
         return replace(placed, stage=stage)
 
     def part(self, stages: Sequence[PlacedStage]) -> "Stages":

@@ -77,8 +77,7 @@ class Origin(ABC):
 class SafetensorsOrigin(Origin):
     def __init__(self, files: ModelFiles) -> None:
         self.files, self.shards = files, files.shards(SAFETENSORS)
-        if not files.is_drafter:
-            self._decoder = describe(files.config, quantizations=METHODS)
+        self._decoder = None if files.is_drafter else describe(files.config, quantizations=METHODS)
         if not self.shards:
             raise UnsupportedModelError("it has no weights in safetensors")
         self.is_quantized = files.config.quantization in METHODS
@@ -91,6 +90,7 @@ class SafetensorsOrigin(Origin):
         self._peft = files.adapter and PeftConfig.of(files.adapter.read_json(ADAPTER_CONFIG))
 
     def describe(self) -> Decoder:
+        assert self._decoder, "a drafter is no model"
         return self._decoder
 
     def describe_vision(self) -> VisionEncoder | None:

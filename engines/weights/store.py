@@ -33,6 +33,12 @@ def entry_of(cache_dir: Path, files: ModelFiles, engine: str, dtype: str) -> Pat
     return conversions_of(cache_dir, engine, files.origin, files.revision) / f"{dtype}{adapted}"
 
 
+def drafter_entry(dtype: str, drafter: ModelFiles | None) -> str:
+    """In place of a dtype. `drafter` is any that has files of its own."""
+    name = drafter and f"{drafter.origin}@{drafter.revision}:{min(drafter.sizes)}"
+    return f"{dtype}+drafter" + (f"-{_digest(name)}" if name else "")
+
+
 def converted(
     cache_dir: Path,
     files: ModelFiles,

@@ -87,6 +87,8 @@ def _engine_rows(choice: Choice) -> Iterator[Row]:
     device = choice.sizing.plan.device_name
     how = f"{engine} at {dtype}, on {device}, with {context:,} tokens of context"
     yield Row("Engine", f"{how} ({choice.reason})")
+    if drafter := choice.sizing.plan.drafter:
+        yield Row("Drafter", drafter)  # A warning follows if it could not be converted.
     if engine == NATIVE.name:
         from engines.native.targets.host import host_targets
 

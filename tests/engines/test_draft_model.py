@@ -9,7 +9,7 @@ import pytest
 from constraints.specs import Output
 from engines.errors import LoadError
 from engines.generation.draft_model import DraftModel
-from engines.generation.speculator import Terms
+from engines.generation.speculator import ProposerLimits
 from engines.native.runner import NativeRunner
 from engines.options import ModelSpec
 from engines.types import GenerationRequest, Sampling
@@ -98,7 +98,7 @@ def test_a_drafts_length_follows_how_often_the_model_is_right():
             def ask(draft, allowed, token=token):
                 return (token + len(draft) if is_right else 5), 0.7
 
-            yield len(drafter.draft(20, 0.1, None, Terms(lambda _: 0.1), ask=ask))
+            yield len(drafter.draft(20, 0.1, None, ProposerLimits(lambda _: 0.1), ask=ask))
             drafter.note(token)
 
     right, wrong = list(lengths(True)), list(lengths(False))
@@ -113,7 +113,7 @@ def test_a_model_that_has_stood_aside_comes_back_once_it_is_right():
         def ask(draft, allowed, token=token):
             return (token + len(draft) if token > 200 else 5), 0.7
 
-        lengths.append(len(drafter.draft(20, 0.3, None, Terms(lambda _: 0.2), ask=ask)))
+        lengths.append(len(drafter.draft(20, 0.3, None, ProposerLimits(lambda _: 0.2), ask=ask)))
         drafter.note(token)
     assert sum(lengths[20:190]) < 4 and min(lengths[-50:]) > 1
 

@@ -18,5 +18,6 @@ def describe_drafter(config: ModelConfig, model: Decoder) -> Drafter:
     except ValidationError as error:
         raise UnsupportedModelError.in_file("config.json", error) from error
     if others := [layer for layer in drafter.layers if not 0 <= layer <= len(model.blocks)]:
-        raise UnsupportedModelError.mismatch("layers", max(others), len(model.blocks))
+        problem = f"it reads layer {max(others)}, and the model has {len(model.blocks)}"
+        raise UnsupportedModelError(f"{problem}. Name one that was made for this model")
     return drafter

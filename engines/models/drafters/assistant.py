@@ -53,7 +53,9 @@ def describe(stated: Mapping[str, Any], model: Decoder) -> d.Drafter:
     mixers = (block.mixer.body for block in model.blocks)
     lent = {_keys_of(mixer) for mixer in mixers if isinstance(mixer, Attention)}
     if not lent.issuperset(map(_keys_of, drafter.attentions)):
-        raise UnsupportedModelError("it reads keys of a kind that the model lacks. Name its own")
+        raise UnsupportedModelError(
+            "its heads or windows are not the model's. Name the assistant of this Gemma 4"
+        )
     return drafter
 
 

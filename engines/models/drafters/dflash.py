@@ -1,8 +1,9 @@
 """DFlash: Qwen3's layers fill in a masked block. Their keys come from the model's hidden states."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt
 
@@ -21,11 +22,20 @@ class _Config(qwen3.Config):
     mask_token_id: NonNegativeInt
     target_layer_ids: list[NonNegativeInt] = Field(min_length=1)
     causal: bool = False
+    is_causal: bool = False
+    use_swa: bool = False
+    swa_window_size: NonNegativeInt | None = None
+    input_embedding_scale: float | None = None
+    attention_value_scale: Literal[1] | None = None
+    rope_is_neox_style: Literal[True] = True
 
     def windowed(self, window: int | None) -> Attention:
         """A window leaves out a token's own place."""
+        if window or self.use_swa:
+            window = self.swa_window_size or self.sliding_window
         attention = super().windowed(window and window + 1)
-        return attention if self.causal else replace(attention, sees_ahead="its text")
+        is_causal = self.causal or self.is_causal
+        return attention if is_causal else replace(attention, sees_ahead="its text")
 
 
 def describe(stated: Mapping[str, Any], model: Decoder) -> d.Drafter:
@@ -36,6 +46,9 @@ def describe(stated: Mapping[str, Any], model: Decoder) -> d.Drafter:
         raise UnsupportedModelError.mismatch("hidden size", own.hidden_size, model.width)
     if (tokens := max(own.vocab_size, own.mask_token_id + 1)) != vocab_size:
         raise UnsupportedModelError.mismatch("vocabulary", tokens, vocab_size)
+    scale = own.input_embedding_scale
+    if scale and not math.isclose(scale, model.embedding.scale, rel_tol=0.01):
+        raise UnsupportedModelError.feature("a scale of its own for the embeddings")
     layers = tuple(layer + 1 for layer in own.target_layer_ids)
     hidden = Activations(d.HIDDEN, len(layers) * model.width)
     embedding, features, stream = (

@@ -11,7 +11,7 @@ import numpy as np
 
 from engines.errors import DamagedConversionError, EngineError, LoadError, SourceChangedError
 from engines.files.model_files import ModelFiles
-from engines.files.progress import Report, unreported
+from engines.files.progress import Report
 from engines.models import drafter as d
 from engines.native.calibration.sample import Blueprint, Sample
 from engines.native.calibration.texts import TEXTS, decoder_steps
@@ -20,7 +20,7 @@ from engines.native.drafter.program import DrafterProgram
 from engines.native.drafter.runner import ConvertedDrafter, DrafterSteps
 from engines.native.formats.dtypes import DTYPES, Formats
 from engines.native.guard.choice import checked_target
-from engines.native.precision import FAST, Precisions, everywhere
+from engines.native.precision import CAREFUL, FAST, Precisions, everywhere
 from engines.native.preparation import Prepared, precisions_for
 from engines.native.program import Program
 from engines.native.resources import LOGITS, Step
@@ -31,7 +31,7 @@ from engines.weights.blocks import Scheme
 from engines.weights.checkpoint import TensorNames
 from engines.weights.conversion import Conversion
 from engines.weights.origins import Origin
-from engines.weights.store import converted
+from engines.weights.store import converted, drafter_entry
 from engines.weights.tables import convert_tables
 
 logger = logging.getLogger("tokenmill")
@@ -64,8 +64,8 @@ class DrafterPlan:
             plan.origin = origin = origin_of(files) if files else model
             plan.drafter = origin.describe_drafter(model)
             own = plan.program(program)
-            if own and (names := origin.outline(own.drafter.naming)):
-                check_names(names, own.without(own.from_model))
+            if own:
+                plan._check_names(own)
         return plan
 
     def program(self, model: Program) -> DrafterProgram | None:
@@ -77,11 +77,21 @@ class DrafterPlan:
     def prepare(
         self, model: Prepared[Program], dtype: str, texts: Texts, report: Report
     ) -> ConvertedDrafter | None:
-        plan = replace(self, note=None)
+        plan = replace(self)
         with plan._failing_alone():
-            return plan._prepare(model, dtype, texts, report) if plan.drafter else None
-        logger.warning("%s: %s", self.spec.name, plan.note)
+            if plan.drafter and (own := plan._prepare(model, dtype, texts, report)):
+                logger.info("%s: it has a drafter (%s)", self.spec.name, own.program.drafter.kind)
+                return own
+        if plan.note:
+            logger.warning("%s: %s", self.spec.name, plan.note)
         return None
+
+    def _check_names(self, program: DrafterProgram) -> None:
+        """As far as they are known."""
+        origin, naming = self.origin, program.drafter.naming
+        is_here = all(map(origin.files.has_fetched, origin.shards))
+        if names := origin.outline(naming) or (origin.open(naming) if is_here else None):
+            check_names(names, program.without(program.from_model))
 
     @contextmanager
     def _failing_alone(self) -> Iterator[None]:
@@ -94,7 +104,7 @@ class DrafterPlan:
             if named := self.spec.draft:
                 problem = f"Cannot use {named.name} as a draft: {cause}. Or remove `draft`"
                 raise LoadError(problem) from error
-            self.drafter, self.note = None, f"its drafter is not used, since {cause}"
+            self.drafter, self.note = None, f"it runs without its drafter: {cause}"
 
     def _formats(self, drafter: d.Drafter) -> Formats:
         is_stored = self.origin.is_quantized
@@ -108,7 +118,7 @@ class DrafterPlan:
     def _prepare(
         self, model: Prepared[Program], dtype: str, texts: Texts, report: Report
     ) -> ConvertedDrafter | None:
-        origin, is_apart = self.origin, self.origin is not self.model
+        origin, apart = self.origin, self.model.files.drafter
         if origin.describes_from_weights:
             origin.fetch(report)
         self.drafter = origin.describe_drafter(self.model)  # The weights may show that it has none.
@@ -116,21 +126,23 @@ class DrafterPlan:
             return None
         checked_target(program.kernels, [model.target], model.store)
 
-        def checkpoint(report: Report = unreported) -> TensorNames:
-            origin.fetch(report)
+        def checkpoint() -> TensorNames:
+            origin.files.present(origin.shards)
             return origin.open(program.drafter.naming)
 
         def write(conversion: Conversion) -> None:
             self.model.fetch(report)
-            own, theirs = checkpoint(report), self.model.open(model.program.decoder.naming)
+            origin.fetch(report)
+            self._check_names(program)
+            own, theirs = checkpoint(), self.model.open(model.program.decoder.naming)
             convert_tables(program.tables, own, conversion)
             _convert(ConvertedDrafter(conversion, program), model, own, theirs, texts())
 
-        files = origin.files
         layout = layout_of(program) + TEXTS.read_text("utf-8") + model.conversion.identity
-        layout += repr((program.layers, files.fingerprint(), is_apart and files.origin))
+        layout += repr((program.layers, origin.files.fingerprint()))
+        entry = drafter_entry(dtype, apart)
         conversion = converted(
-            self.spec.cache_dir, self.model.files, "native", f"{dtype}+drafter", write, layout,
+            self.spec.cache_dir, self.model.files, "native", entry, write, layout,
             checkpoint,
         )  # fmt: skip
         return ConvertedDrafter(conversion, program)
@@ -151,20 +163,18 @@ def _convert(
         return DrafterProgram(program.drafter, large.at(precisions), program.formats, precisions(0))
 
     def large_steps(large: Program, conversion: Conversion) -> tuple[Workspace, list[Step]]:
-        room = drafter_at(large.precisions)
-        makers.append(Steps(conversion, large, len(texts), cached=room))
-        return decoder_steps([texts], large, conversion, makers[0])
+        return decoder_steps([texts], large, conversion, steps)
 
     def own_steps(small: DrafterProgram, _: Conversion) -> tuple[Workspace, list[Step]]:
         [large_step] = through.steps
-        maker = DrafterSteps(own, makers[0], len(hidden))
+        maker = DrafterSteps(own, steps, len(hidden))
         step = maker.begin(large_step.batch, large_step.threads, hidden.reshape(len(hidden), -1))
         step.rows = {**step.rows, LOGITS: large_step.rows[LOGITS]}
         if not program.drafter.has_keys:  # Then nothing shifts them.
             step.rows[d.PREVIOUS] = step.rows[d.FEATURES]
         return Workspace(small, len(hidden)), [step]
 
-    makers: list[Steps] = []
+    steps = Steps(model.conversion, large, len(texts), cached=drafter_at(everywhere(CAREFUL)))
     through = Sample(Blueprint(large.at, large_steps), model.conversion, model.target, model.store)
     sample = Sample(Blueprint(drafter_at, own_steps), own.conversion, model.target, model.store)
     with (
@@ -184,4 +194,3 @@ def _convert(
             file.write(source.convert(placed := sample.placed(number, FAST)).data)
             if number < len(program.stages) - 1:
                 sample.run(placed, sample.steps[0])
-    checkpoint.check_all_read()

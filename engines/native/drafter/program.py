@@ -7,7 +7,7 @@ from engines.models import drafter as d
 from engines.models.description import Activations, Attention, Head, Residual
 from engines.native.formats.dtypes import Formats
 from engines.native.ops import head, residual
-from engines.native.ops.draft_heads import Mapped, MappedHead, Rescoring, RescoringHead
+from engines.native.ops.draft_heads import ReducedHead, ReducedVocabulary, Rescoring, RescoringHead
 from engines.native.ops.projection import Projection, Shift
 from engines.native.precision import Precision, everywhere
 from engines.native.program import CachingStages, PlacedStage, Program, Stages
@@ -116,7 +116,7 @@ class DrafterProgram(CachingStages):
     def _place_head(self) -> PlacedStage:
         own, tokens, theirs = self.drafter.head, self.drafter.tokens, self.model.decoder.head
         if own and tokens:
-            return self.place(MappedHead, Mapped(own, tokens, theirs.vocab_size))
+            return self.place(ReducedHead, ReducedVocabulary(own, tokens, theirs.vocab_size))
         sketch = Head(None, theirs.vocab_size, theirs.tied_to, theirs.projection)
         placed = self.place(head.Head, own or sketch)
         self.from_model += [] if own else [placed]

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from engines.cache.pages import PagedKVCache
-from engines.generation.proposer import Ask
+from engines.generation.proposer import DraftQuery
 from engines.generation.sampling import Query, Sampled
 from engines.generation.scheduler import J, Job
 from engines.models import drafter as d
@@ -102,8 +103,8 @@ class NativeDrafter:
 
         self._features: dict[int, tuple[int, Floats]] = {}
         """By slot: where its last span began, and that one's."""
-        self._slots: dict[Job, int] = {}
-        self._carried: dict[Job, Floats] = {}
+        self._slots = WeakKeyDictionary[Job, int]()
+        self._carried = WeakKeyDictionary[Job, Floats]()
         """From one guess to the next: features, or the whole block."""
 
     def follow(self, step: Step, hidden: Floats | None) -> Workspace | None:
@@ -119,7 +120,7 @@ class NativeDrafter:
 
     def begin(self, slots: Mapping[J, int], *, is_alone: bool) -> list[J]:
         ready = [job for job, slot in slots.items() if len(self._last_features(job, slot))]
-        self._slots, self._carried = {job: slots[job] for job in ready[: self._most_jobs]}, {}
+        self._slots.update({job: slots[job] for job in ready})
         return ready[: self._most_jobs]
 
     def cost(self, drafted: int, asks: int) -> float:
@@ -128,7 +129,7 @@ class NativeDrafter:
     def note_step(self, seconds: float) -> None:
         """Its cost follows from the bytes that both read."""
 
-    def propose(self, asks: Sequence[Ask]) -> list[Sampled]:
+    def propose(self, asks: Sequence[DraftQuery]) -> list[Sampled]:
         step = self._for_head(asks) if self._masked else self._for_next(asks)
         logits = self._logits[: len(asks)]
         step.rows = {**step.rows, LOGITS: logits}
@@ -141,7 +142,7 @@ class NativeDrafter:
                 self._job, step.threads, lambda: self._sampler.ask(queries, [*logits])
             )
         if not self._masked:
-            self._carried = dict(
+            self._carried.update(
                 zip((ask.job for ask in asks), step.rows[d.FEATURES].copy(), strict=True)
             )
         return self._sampler.answers()
@@ -152,7 +153,7 @@ class NativeDrafter:
         place = len(job.tokens) - 2 - start
         return rows[place : place + 1] if place >= 0 else rows[:0]
 
-    def _for_next(self, asks: Sequence[Ask]) -> Step:
+    def _for_next(self, asks: Sequence[DraftQuery]) -> Step:
         spans = []
         for job, draft, _ in asks:
             # With no keys of its own, it stays at the last token, and sees all before that.
@@ -166,7 +167,7 @@ class NativeDrafter:
             row[:] = self._carried[job] if draft else self._last_features(job, self._slots[job])[0]
         return step
 
-    def _for_head(self, asks: Sequence[Ask]) -> Step:
+    def _for_head(self, asks: Sequence[DraftQuery]) -> Step:
         if new := [ask.job for ask in asks if not ask.draft]:
             self._fill_blocks(new)
         step = self._guessed.begin([Span(0, 0, [0], 1)] * len(asks), self._threads)
@@ -183,4 +184,6 @@ class NativeDrafter:
         step = self._guessed.begin(spans, self._threads)
         with self._guessing.on(step):
             self._executable.pool.run(self._blocks_job, step.threads)
-        self._carried |= zip(jobs, step.residual.reshape(len(jobs), size, -1).copy(), strict=True)
+        self._carried.update(
+            zip(jobs, step.residual.reshape(len(jobs), size, -1).copy(), strict=True)
+        )

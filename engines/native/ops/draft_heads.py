@@ -76,20 +76,20 @@ class RescoringHead(Head):
 
 
 @dataclass(frozen=True)
-class Mapped:
+class ReducedVocabulary:
     head: description.Head
     tokens: drafter.TokenMap
     vocab_size: int
     """The model's."""
 
 
-class MappedHead(Head):
+class ReducedHead(Head):
     """For some of the tokens. Their logits go to their places among the model's."""
 
-    def __init__(self, mapped: Mapped, resources: Resources) -> None:
-        super().__init__(mapped.head, resources)
-        self._ids = resources.tensor(TokenIds(mapped.tokens, mapped.vocab_size))
-        self._own, self._width = resources.scratch(self._linear.outputs), padded(mapped.vocab_size)
+    def __init__(self, reduced: ReducedVocabulary, resources: Resources) -> None:
+        super().__init__(reduced.head, resources)
+        self._ids = resources.tensor(TokenIds(reduced.tokens, reduced.vocab_size))
+        self._own, self._width = resources.scratch(self._linear.outputs), padded(reduced.vocab_size)
 
     def emit(self, frame: Frame) -> None:
         code, (count, logits), own = frame.code, self._logits(frame), frame.scratch(self._own)

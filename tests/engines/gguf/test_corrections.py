@@ -159,6 +159,8 @@ def test_only_a_layer_that_drafts_goes_unread(tiny_folder, tmp_path):
 def test_a_drafter_is_no_model(drafter):
     sizes = dict.fromkeys([f"{drafter}m-BF16.gguf", f"{drafter}m-Q8_0.gguf", "m-MXFP4.gguf"], 1)
     assert [*pick(sizes, None, "")] == ["m-MXFP4.gguf"]
+    if drafter != "dspark-":  # Unless its file is named, as a draft.
+        assert [*pick(sizes, f"{drafter}m-BF16.gguf", "")] == [f"{drafter}m-BF16.gguf"]
     with pytest.raises(NoSuchSourceError, match=r"no GGUF file for Q8_0\. Name one: MXFP4$"):
         pick(sizes, "Q8_0", "Name one")
 
@@ -170,7 +172,8 @@ def test_a_drafter_is_no_model(drafter):
         (["b-Q8_0", "eagle3-b-Q8_0", "drafts/dflash-a-F16"], False, "drafts/dflash-a-F16"),
         (["b-Q8_0", "eagle3-b-Q8_0"], True, None),
         (["b-Q8_0", "eagle3-draft"], False, None),
-        (["a-Q8_0", "eagle3-draft"], False, "eagle3-draft"),
+        (["a-Q8_0", "eagle3-draft"], False, None),
+        (["a-Q8_0", "eagle3-draft"], True, "eagle3-draft"),
     ],
 )
 def test_a_model_takes_the_smallest_drafter_that_is_no_others(names, is_its_own, found):

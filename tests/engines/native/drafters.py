@@ -50,6 +50,7 @@ class Pair:
     draft = None
 
     def __init__(self, folder, name, config=None):
+        folder.mkdir(exist_ok=True)
         self.folder = folder / "model"
         self.model = save(self.folder, name, config)
         self.embed = self.model.get_input_embeddings()

@@ -9,18 +9,19 @@ from safetensors.numpy import load_file, save_file
 
 from constraints.specs import Output
 from engines.errors import LoadError, UnsupportedModelError
-from engines.generation.proposer import Ask
+from engines.generation.proposer import DraftQuery
 from engines.generation.sampler import Sampler
 from engines.generation.sampling import in_whole_groups
 from engines.generation.scheduler import Job
 from engines.memory import Memory
 from engines.native.drafter.runner import NativeDrafter
 from engines.native.program import Program
+from engines.options import ModelSpec
 from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
 from tests.constraints.test_json_schema import BY_THE_VALIDATOR
 from tests.engines.native.common import NATIVE, TOKENS, slow_unless
-from tests.engines.native.drafters import PAIRS, Eagle3, Mtp
+from tests.engines.native.drafters import PAIRS, DFlash, Eagle3, Mtp
 from tests.runners import loaded, open_runner, prepared, requests, together
 
 DRAFT, OTHER = [7, 8, 9], TOKENS[:128] + TOKENS[300:309]
@@ -45,7 +46,7 @@ def guessed(runner, texts):
     allowed = in_whole_groups(np.ones(runner.vocab_size, np.bool_), runner.vocab_size)
     draw, rows = Sampler(Sampling(0), [], runner.vocab_size).draw([], allowed), []
     for depth in range(len(DRAFT) + 1):
-        samples = runner.drafter.propose([Ask(job, DRAFT[:depth], draw) for job in slots])
+        samples = runner.drafter.propose([DraftQuery(job, DRAFT[:depth], draw) for job in slots])
         assert [own.token for own in samples] == [own.logits.argmax() for own in samples]
         rows.append([own.logits.copy() for own in samples])
     return zip(texts.values(), np.swapaxes(rows, 0, 1), strict=True)
@@ -167,7 +168,7 @@ def test_a_model_runs_without_its_own_drafter_if_that_is_broken_or_gone(tmp_path
         caplog.clear()
         save_file({k: v for k, v in tensors.items() if not k.startswith(lost)}, file)
         assert open_runner(file.parent, **NATIVE).drafter is None
-        assert caplog.text.count("drafter is not used, since its weights lack") == warnings
+        assert caplog.text.count("without its drafter: its weights lack") == warnings
 
 
 def test_its_memory_is_planned_and_never_costs_the_model_its_place(pair_of):
@@ -179,12 +180,41 @@ def test_its_memory_is_planned_and_never_costs_the_model_its_place(pair_of):
     assert (choice.sizing.footprint.total, opener(64).drafter) == (plain.footprint.total, None)
 
 
+@pytest.mark.slow
+def test_each_drafter_of_a_model_keeps_its_conversion(tmp_path):
+    first = Eagle3(tmp_path)
+    second = ModelSpec("other", DFlash(tmp_path / "other").draft, tmp_path)
+    manifests = []
+    for options in (first.options, {"draft": second}) * 2:
+        prepared(first.folder, **NATIVE | options)
+        found = first.folder.glob("converted/native/*/*/manifest.json")
+        manifests.append({file: file.stat().st_mtime_ns for file in found})
+    assert len(manifests[1]) == 3 and manifests[1] == manifests[3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mtp", "eagle3", "dflash"])
+def test_replies_that_push_each_other_out_of_a_full_cache_stay_the_same(name, pair_of, monkeypatch):
+    monkeypatch.setattr(NativeDrafter, "cost", lambda *_: 0)
+    pair, replies = pair_of(name), []
+    size = prepared(pair.folder, **NATIVE | pair.options)[0].sizing.footprint.cache
+    for drafting in (False, True):
+        options = NATIVE | pair.options | {"drafting": drafting}
+        with loaded(pair.folder, Memory(cache_limit=size * 5 // 4), **options) as model:
+            replies.append([own for own, _ in together([(model, r) for r in requests(8)])])
+    assert replies[0] == replies[1]
+
+
 def test_a_drafter_is_refused_by_itself_and_for_another_model(tmp_path):
     pair = Eagle3(tmp_path)
     with pytest.raises(UnsupportedModelError, match="Give it as that one's `draft`"):
         prepared(pair.draft, **NATIVE)
-    with pytest.raises(UnsupportedModelError, match="only the native engine reads such drafters"):
+    with pytest.raises(
+        UnsupportedModelError, match=r"only the native engine reads drafters .* remove `draft`"
+    ):
         prepared(pair.folder, engine="torch", **pair.options)
     tiny.edit_json(pair.draft / "config.json", target_hidden_size=96)
-    with pytest.raises(LoadError, match=r"drafter as a draft: .* another model.* remove `draft`"):
+    with pytest.raises(
+        LoadError, match=r"drafter as a draft: .* hidden size is 96, not 64.* remove `draft`"
+    ):
         prepared(pair.folder, **NATIVE | pair.options)
