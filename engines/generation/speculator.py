@@ -80,7 +80,7 @@ class Speculator:
         text, expected_tokens, steps = self._text, 1.0, 1.0
         while True:
             allowed = grammar.mask() if grammar and not self._stays_free(draft) else None
-            guess = self._guess(text, allowed)
+            guess, proposal = self._guess(text, allowed), None
             if (
                 limits
                 and not (guess and self._chance(guess) >= LIKELY)
@@ -92,7 +92,7 @@ class Speculator:
                 if proposal := (yield draft, allowed):
                     own = Guess(proposal[0], Kind("proposer", bisect(CONFIDENCES, proposal[1])))
                     guess = self._acceptance.best(own, guess)
-            elif limits and not limits.may_skip:
+            if limits and not (proposal or limits.may_skip):
                 limits = None
             if not guess or (grammar and allowed is None and not grammar.would_take([guess.token])):
                 break

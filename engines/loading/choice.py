@@ -85,11 +85,10 @@ def choose(
         files = with_drafter(files, spec, is_pull=is_pull)
     if files.only_native:
         if NATIVE not in engines:
+            other = ", or remove `draft`" if spec.draft and files.drafter else ""
             raise UnsupportedModelError(
                 f"only the native engine reads {files.only_native}. It runs on the CPU, with the "
-                f"dtypes {', '.join(NATIVE.dtypes)}. Leave engine, dtype and device at auto"
-                + ", or remove `draft`"
-                * bool(spec.draft and files.drafter)
+                f"dtypes {', '.join(NATIVE.dtypes)}. Leave engine, dtype and device at auto{other}"
             )
         engines = {NATIVE: f"it alone reads {files.only_native}"}
     recipe = read_recipe(files, spec)
