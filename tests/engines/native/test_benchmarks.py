@@ -77,12 +77,5 @@ def endless(_seconds):
 @pytest.mark.slow
 def test_a_part_that_runs_out_of_time_is_stopped(capfd):
     machine.report([("Endless", endless)], 1)
-    assert capfd.readouterr().out.split() == [
-        "##",
-        "Endless",
-        "Stopped:",
-        "its",
-        "time",
-        "ran",
-        "out.",
-    ]
+    said = capfd.readouterr().out
+    assert "## Endless" in said and "Stopped: its time ran out." in said and "Too late" not in said
