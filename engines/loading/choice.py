@@ -85,10 +85,10 @@ def choose(
         files = with_drafter(files, spec, is_pull=is_pull)
     if files.only_native:
         if NATIVE not in engines:
-            other = ", or remove `draft`" if spec.draft and files.drafter else ""
+            remedy = ", or remove `draft`" if spec.draft and files.drafter else ""
             raise UnsupportedModelError(
                 f"only the native engine reads {files.only_native}. It runs on the CPU, with the "
-                f"dtypes {', '.join(NATIVE.dtypes)}. Leave engine, dtype and device at auto{other}"
+                f"dtypes {', '.join(NATIVE.dtypes)}. Leave engine, dtype and device at auto{remedy}"
             )
         engines = {NATIVE: f"it alone reads {files.only_native}"}
     recipe = read_recipe(files, spec)
