@@ -26,6 +26,8 @@ max_inputs: 2048
 max_tools: 512
 max_images: 64
 max_image_pixels: 52000000
+max_audio_size: 1GiB
+max_audio_time: 4h
 max_choices: 16
 max_stops: 32
 max_top_logprobs: 20

@@ -5,7 +5,7 @@ import time
 from engines.loading.model import prepare_model
 from engines.memory import Memory
 from engines.options import ModelSpec
-from engines.types import Encoder, ModelRunner, Span
+from engines.types import ModelRunner, Span
 
 
 def one_stream_speed(runner: ModelRunner, prompt_tokens: int, new_tokens: int) -> float:
@@ -20,5 +20,5 @@ def one_stream_speed(runner: ModelRunner, prompt_tokens: int, new_tokens: int) -
 def open_runner(spec: ModelSpec) -> ModelRunner:
     choice, opener = prepare_model(spec, Memory())
     runner = opener(choice.sizing.context)
-    assert not isinstance(runner, Encoder)
+    assert isinstance(runner, ModelRunner)
     return runner

@@ -19,6 +19,7 @@ Ids = NDArray[np.int32]
 EncodedView = NDArray[np.float32]
 """As [1 + later features, tokens, width]: the embeddings, and what is added to them later."""
 FinishReason = Literal["stop", "length", "tool_calls"]
+Task = Literal["generation", "embedding", "rerank", "transcription", "speech"]
 STEP_TOKENS = 256
 """Every runner takes a step of that many. Its plan may allow more."""
 PAGE_TOKENS = 64
@@ -293,6 +294,7 @@ class KVCache(ABC):
         """
 
 
+@runtime_checkable
 class ModelRunner(Protocol):
     """Owns the weights and the cache."""
 
@@ -327,6 +329,46 @@ class SeeingRunner(Protocol):
     def vision(self) -> ViewEncoder | None: ...
 
 
+@runtime_checkable
+class RecognizerRunner(Protocol):
+    """Of a model that transcribes. Each slot holds a window of sound, and a text about it."""
+
+    slots: int
+    context: int
+    """The most tokens in a slot, and in a batch."""
+    vocab_size: int
+    mels: int
+
+    def hear(self, slot: int, features: NDArray[np.float32], token: int) -> Logits:
+        """Encodes [frames, mels] into a slot, and gives the logits after a first token."""
+
+    def forward(self, batch: Batch) -> Logits: ...
+
+    def scores(
+        self, slot: int, tokens: Sequence[int], heads: Sequence[tuple[int, int]]
+    ) -> NDArray[np.float32]:
+        """Those of cross-attention, as [heads, tokens, states]. A head is (layer, number)."""
+
+
+class Voice(Protocol):
+    rate: int
+    speakers: dict[str, int]
+    """Empty unless it has several."""
+
+    def sentences(self, text: str, speaker: int | None) -> Iterator[NDArray[np.float32]]:
+        """Their samples, each made when it is asked for."""
+
+
+@runtime_checkable
+class Voices(Protocol):
+    """The runner of a model that speaks."""
+
+    names: list[str]
+
+    def voice(self, name: str) -> Voice:
+        """It may download and load it."""
+
+
 class EncoderText(NamedTuple):
     ids: Sequence[int]
     second_from: int | None = None
@@ -348,3 +390,6 @@ class Encoder:
     """How many threads may call `run` at once."""
     long_text: float = math.inf
     """Of the texts that are longer, only one may run at a time."""
+
+
+Runner = ModelRunner | Encoder | RecognizerRunner | Voices

@@ -8,10 +8,10 @@ from typing import Literal
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from engines.errors import RequestError, ShuttingDownError
-from engines.loading.choice import Task
 from engines.loading.model import LoadedModel
 from engines.registry.entry import Entry
 from engines.registry.registry import Registry
+from engines.types import Task
 from server.core.context import Answer, RequestContext
 from server.core.reply import once_begun
 from server.core.validation import Json, Shape, WireModel
@@ -118,7 +118,7 @@ def _describe(name: str, entry: Entry) -> Json:
         "engine": choice.engine,
         "dtype": sizing.plan.dtype,
         "device": sizing.plan.device_name,
-        "context_length": sizing.context,
+        "context_length": None if choice.is_for_audio else sizing.context,
         "vision": entry.sees,
         "draft": spec.draft.name if spec.draft and spec.drafting else None,
         "memory": {

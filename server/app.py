@@ -11,6 +11,7 @@ from server.core.service import Service, Yielding
 from server.core.validation import Json
 from server.dialects import DIALECTS, OWN
 from server.http.dialect import Dialect
+from server.http.forms import FormReader
 from server.http.guards import guarded
 from server.http.middleware import ContextMiddleware, answer_errors
 from server.http.routes import BodyReader, add_route
@@ -30,8 +31,8 @@ def create_app(
     registry: Registry, config: Config, *, loopback: bool, is_replica: bool = False
 ) -> ASGIApp:
     service = Service(registry, config, Metrics(registry), Yielding(), is_replica)
-    bodies = BodyReader(config.settings)
-    apps = {dialect: _app_for(dialect, bodies) for dialect in DIALECTS}
+    bodies, forms = BodyReader(config.settings), FormReader(config.settings)
+    apps = {dialect: _app_for(dialect, bodies, forms) for dialect in DIALECTS}
     for path, file in page.FILES.items():
         apps[OWN].add_route(path, partial(page.static_file, file))
     # With a model for its reply, FastAPI would import all of pydantic.v1 at each start.
@@ -53,14 +54,14 @@ def create_app(
     return app
 
 
-def _app_for(dialect: Dialect, bodies: BodyReader) -> FastAPI:
+def _app_for(dialect: Dialect, bodies: BodyReader, forms: FormReader) -> FastAPI:
     """Each has its own, since two may have a route at one path."""
     app = FastAPI(
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     for operation in dialect.operations:
-        add_route(app.router, dialect, operation, bodies)
+        add_route(app.router, dialect, operation, forms if operation.takes_form else bodies)
     answer_errors(app)
     return app
 

@@ -120,6 +120,7 @@ def make_parser() -> argparse.ArgumentParser:
         "target", type=Path, metavar="OUT.jsonl", help="the results; if it exists, the run goes on"
     )
     batch.add_argument("--model", help="in place of each line's own; downloaded if need be")
+    _add_transcribe_arguments(add("transcribe", "write down what recordings say", "threads"))
     bench = add("bench", "time a model beside this machine's limits", "threads")
     bench.add_argument("--dtype", help="auto, stored, q8, q6, q5, q4 or q3 (default: auto)")
     bench.add_argument("model", nargs="?", metavar="MODEL", help="default: the config's first")
@@ -164,6 +165,29 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
     run.add_argument("--local", action="store_true", help="in this process, even if a server runs")
 
 
+def _add_transcribe_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument("files", nargs="+", type=Path, metavar="FILE", help="sound or video")
+    command.add_argument(
+        "--model", help="a Whisper (default: the first that is served, else openai/whisper-small)"
+    )
+    command.add_argument("--language", help="a code such as en or de (default: it is detected)")
+    command.add_argument("--prompt", metavar="TEXT", help="names and spellings to expect")
+    command.add_argument("--translate", action="store_true", help="into English")
+    command.add_argument(
+        "--format",
+        dest="kind",
+        choices=["text", "srt", "vtt", "json"],
+        default="text",
+        help="json has the times of segments and words (default: text)",
+    )
+    command.add_argument(
+        "--output-dir",
+        type=Path,
+        metavar="FOLDER",
+        help="for a file for each recording (default: standard output)",
+    )
+
+
 def parse(words: list[str]) -> dict[str, Any]:
     """A prompt's words may stand on either side of flags. After `--`, none is a flag."""
     if words[:1] == ["run"] and "--" in words:
@@ -174,7 +198,7 @@ def parse(words: list[str]) -> dict[str, Any]:
     parser = make_parser()
     parsed, extra = parser.parse_known_args(words)
     arguments = vars(parsed)
-    if "prompt" in arguments:
+    if arguments["command"] == "run":
         prompt = [*arguments["prompt"], *extra]
         arguments["model"], *arguments["prompt"] = (
             word.removeprefix(_PLAIN) for word in (arguments["model"], *prompt)

@@ -13,7 +13,7 @@ from pydantic_core.core_schema import ModelSchema
 from server.core.validation import Json, WireModel
 from server.dialects import DIALECTS
 from server.http.dialect import Dialect, Operation
-from server.http.wire import IGNORED_FIELDS_HEADER
+from server.http.wire import FORM_TYPE, IGNORED_FIELDS_HEADER
 
 Schemas = Mapping[Any, Json]
 _TEXTS: dict[str, dict[str, object]] = {"text/plain": {}, "text/html": {}}  # / is also the page.
@@ -96,6 +96,7 @@ def _describe(path: str, variants: Sequence[tuple[Dialect, Operation]], schemas:
             closing = [{"const": "[DONE]"}] * bool(framing.closing)
             event = {"properties": {"data": {"anyOf": [*data, *closing]}}}
         content[framing.media_type] = {"schema": event}
+    content |= {media_type: {} for media_type in operation.other_types}
     errors = as_json(*(own.error_shape for own, _ in variants))
     described: Json = {
         "summary": operation.summary,
@@ -105,7 +106,11 @@ def _describe(path: str, variants: Sequence[tuple[Dialect, Operation]], schemas:
             "default": {"description": "An error", "content": errors},
         },
     }
-    if operation.body:
+    if operation.takes_form:
+        file = {"properties": {"file": {"type": "string", "format": "binary"}}}
+        form = {"type": "object", "allOf": [schemas[operation.body]], "required": ["file"], **file}
+        described["requestBody"] = {"required": True, "content": {FORM_TYPE: {"schema": form}}}
+    elif operation.body:
         described["requestBody"] = {"required": True, "content": as_json(operation.body)}
     if name := path.partition("{")[2].rstrip("}"):
         text = {"type": "string", "minLength": 1}

@@ -21,8 +21,8 @@ def pull(spec: ModelSpec, memory: Memory, report: Report = unreported) -> Choice
     """Downloads and converts it, and lets requests name it from then on."""
     with explained(spec.name, "pull"):
         choice, _ = prepare_model(spec, memory, report, is_pull=True)
-        # Fetches and checks it.
-        load_text(choice.files, spec, choice.sizing.context, choice.sizing.plan.sees)
+        if choice.has_text:  # This fetches and checks it.
+            load_text(choice.files, spec, choice.sizing.context, choice.sizing.plan.sees)
         pulled.record(spec)
     return choice
 

@@ -3,9 +3,20 @@
 from typing import TYPE_CHECKING
 
 from tokenmill._model import Model, load
-from tokenmill._types import Error, Options, Prompt, Reply, Settings
+from tokenmill._types import Error, Options, Passage, Prompt, Reply, Settings, Transcript
 
-__all__ = ["Error", "Model", "Options", "Prompt", "Reply", "Settings", "__version__", "load"]
+__all__ = [
+    "Error",
+    "Model",
+    "Options",
+    "Passage",
+    "Prompt",
+    "Reply",
+    "Settings",
+    "Transcript",
+    "__version__",
+    "load",
+]
 
 if TYPE_CHECKING:
     __version__: str

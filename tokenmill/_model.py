@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
-from tokenmill._types import Error, Options, Prompt, Reply, Settings
+from tokenmill._types import Error, Options, Prompt, Reply, Settings, Transcript
 
 if TYPE_CHECKING:
     import numpy as np
@@ -112,6 +112,21 @@ class Model:
     ) -> list[float]:
         """A score for each document, in their order. Higher is more relevant."""
         return self._session.scores(query, list(_several(documents, "documents")), truncation)
+
+    def transcribe(
+        self,
+        audio: str | os.PathLike[str] | bytes,
+        *,
+        language: str | None = None,
+        prompt: str | None = None,
+        temperature: float = 0,
+        translate: bool = False,
+        words: bool = False,
+    ) -> Transcript:
+        """What a file, or its bytes, says. `translate` is into English. `words` times each one."""
+        fields = {"language": language, "prompt": prompt, "temperature": temperature}
+        others = {"translates": translate, "timestamp_granularities": ["word"] * words}
+        return self._session.transcript(audio, fields | others)
 
     def close(self) -> None:
         """Frees its memory. Calls that are under way raise an `Error`."""

@@ -1,5 +1,6 @@
 """The library's calls, as requests to the core, and their errors and warnings."""
 
+import io
 import os
 import sys
 import traceback
@@ -8,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,7 +33,7 @@ from server.config.problems import ConfigError, nearest
 from server.core.context import Handler
 from server.core.validation import Json
 from tokenmill._schemas import Exact
-from tokenmill._types import Error, Options, Prompt, Reply, Settings
+from tokenmill._types import Error, Options, Passage, Prompt, Reply, Settings, Transcript
 
 T = TypeVar("T")
 
@@ -98,6 +100,24 @@ class Session:
         ranked = self._call(rank_documents, {"query": query, "documents": documents}, truncation)
         _warn_of_cuts(ranked.get("truncated_inputs"))
         return _in_order((row["index"], row["relevance_score"]) for row in ranked["results"])
+
+    def transcript(
+        self, audio: str | os.PathLike[str] | bytes, body: Mapping[str, Any]
+    ) -> Transcript:
+        with (
+            io.BytesIO(audio) if isinstance(audio, bytes) else Path(audio).open("rb") as file,
+            _as_error(),
+        ):
+            heard = self.client.transcribe(file, dict(body), _warn_of_loss)
+        return Transcript(
+            text=heard.text,
+            language=heard.language,
+            duration=heard.seconds,
+            segments=[Passage(own.text.strip(), own.start, own.end) for own in heard.segments],
+            words=[Passage(own.word, own.start, own.end) for own in heard.words],
+            srt=heard.written("srt"),
+            vtt=heard.written("vtt"),
+        )
 
     def _call(self, handler: Handler[T], body: Json, truncation: str | None) -> T:
         with _as_error():

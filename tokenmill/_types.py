@@ -58,3 +58,28 @@ class Reply:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A segment or a word of a recording. Times are in seconds."""
+
+    text: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transcript:
+    text: str
+    language: str | None
+    """The code of the one that is spoken. None if no words were heard, and none was given."""
+    duration: float
+    segments: Sequence[Passage] = field(repr=False)
+    words: Sequence[Passage] = field(repr=False)
+    """Empty unless they were asked for."""
+    srt: str = field(repr=False)
+    vtt: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text

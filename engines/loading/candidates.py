@@ -11,6 +11,7 @@ from engines.errors import UnsupportedModelError
 from engines.loading.plan import Plan, Planner
 from engines.options import CPU_PROVIDER, ModelSpec
 from engines.system.processor import has_nvidia_gpu, is_apple_silicon
+from engines.types import Task
 from tokenizers_ext.imports import LATE_IMPORT
 
 _INSTALL_TORCH = "Install it with `pip install torch`, or `make torch` in a clone"
@@ -49,6 +50,11 @@ EXPORT = Candidate(
 TORCH = Candidate(
     "torch", "engines.torch.loader", ("fp32", "fp16", "bf16"), "engines.torch.encoder"
 )
+_FOR_AUDIO: dict[Task, Candidate] = {
+    "transcription": Candidate("native", "engines.native.transcription.loader", ("q8",)),
+    "speech": Candidate("onnx", "engines.onnx.piper", ("fp32",)),
+}
+AUDIO_TASKS = _FOR_AUDIO.keys()
 _BY_SETTING = {
     "auto": (NATIVE, FUSED, EXPORT, TORCH),
     "native": (NATIVE,),
@@ -82,6 +88,20 @@ def candidates(spec: ModelSpec) -> dict[Candidate, str]:
         del found[TORCH]
         return {TORCH: "there is a CUDA GPU"} | found
     return found
+
+
+def audio_candidates(spec: ModelSpec, task: Task) -> dict[Candidate, str]:
+    own = _FOR_AUDIO[task]
+    has = {"engine": own.name, "dtype": own.dtypes[0], "device": "cpu"}
+    for setting, value in has.items():
+        if (asked := getattr(spec, setting)) not in ("auto", value):
+            raise UnsupportedModelError(
+                f"it runs only with {setting} {value}, and not {asked}. Set {setting} to auto for "
+                "it: its own entry in config.yaml outranks the top level"
+            )
+    if stated := next((key for key in ("draft", "adapter") if getattr(spec, key)), None):
+        raise UnsupportedModelError(f"a model for {task} takes no {stated}. Remove it")
+    return {own: f"the one for {task}"}
 
 
 def idle_gpu_hint(spec: ModelSpec) -> str | None:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 from engines.embedding.recipe import Recipe, is_cross_encoder, is_embedding_model, read_recipe
 from engines.errors import (
@@ -15,9 +14,10 @@ from engines.errors import (
     UnsupportedModelError,
 )
 from engines.files.model_files import ModelFiles
+from engines.files.voices import VoiceFiles
 from engines.generation.draft_model import DRAFT_CONTEXT
 from engines.gguf.files import GgufFiles
-from engines.loading.candidates import NATIVE, TORCH, candidates
+from engines.loading.candidates import AUDIO_TASKS, NATIVE, TORCH, audio_candidates, candidates
 from engines.loading.failures import explained
 from engines.loading.gguf_recipe import gguf_recipe
 from engines.loading.plan import Opener, Plan, Planner
@@ -27,15 +27,19 @@ from engines.loading.text import find_tokenizer, load_tokenizer
 from engines.memory import Footprint, Memory
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
+from engines.types import Task
 from tokenizers_ext.token_bytes import display
 from tokenizers_ext.tokenizer import Tokenizer
 
-Task = Literal["generation", "embedding", "rerank"]
 _OFFLOADED_DTYPE = "q4"  # Three bits would spare few reads, for a far greater loss.
 
 
 def tasks_of(files: ModelFiles, spec: ModelSpec) -> tuple[Task, ...]:
     """Its main one comes first. Fetches no weights."""
+    if isinstance(files, VoiceFiles):
+        return ("speech",)
+    if not isinstance(files, GgufFiles) and files.config.model_type == "whisper":
+        return ("transcription",)
     if is_cross_encoder(files, spec):
         return ("rerank",)
     if is_embedding_model(files, spec):
@@ -67,6 +71,20 @@ class Choice:
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
         return tasks_of(self.files, self.spec)
+
+    @property
+    def writes(self) -> bool:
+        """Whether it is a decoder of text, with an engine that generates."""
+        return not (self.recipe or self.is_for_audio)
+
+    @property
+    def is_for_audio(self) -> bool:
+        return self.tasks[0] in AUDIO_TASKS
+
+    @property
+    def has_text(self) -> bool:
+        """Voices have no tokenizer."""
+        return not isinstance(self.files, VoiceFiles)
 
     @property
     def notes(self) -> list[str]:
@@ -108,6 +126,8 @@ def choose(
         raise UnsupportedModelError(
             "it is a drafter, and only guesses for another model. Give it as that one's `draft`"
         )
+    if (task := tasks_of(files, spec)[0]) in AUDIO_TASKS:
+        return _for_audio(spec, files, task, memory, refused)
     with blamed_on(own) if (own := as_draft(spec)) else nullcontext():
         files = with_drafter(files, spec, is_pull=is_pull)
     if files.only_native:
@@ -157,6 +177,21 @@ def choose(
     if is_unknown and not any(name.endswith(".onnx") for name in files.sizes):
         raise UnsupportedModelError(_what_may_run(files.config, refusals.get(TORCH.name)))
     raise UnsupportedModelError(f"no engine can run it. {_listed(refusals)}")
+
+
+def _for_audio(
+    spec: ModelSpec, files: ModelFiles, task: Task, memory: Memory, refused: Mapping[str, str]
+) -> Choice:
+    [(engine, reason)] = audio_candidates(spec, task).items()
+    if engine.name in refused:
+        raise UnsupportedModelError(refused[engine.name])
+    if files.adapter:
+        raise UnsupportedModelError("it is an adapter. Name a merged model")
+    if task == "transcription":
+        find_tokenizer(files, spec)
+    [plan] = engine.planner(None)(files, spec)
+    sizing = size_up(plan, replace(spec, context=None), memory)  # It is no caller's to fill.
+    return Choice(spec, files, engine.name, reason, sizing, [sizing], None)
 
 
 def _what_may_run(config: ModelConfig, why_not_torch: str | None) -> str:
@@ -215,8 +250,9 @@ def _choose_draft(
     tokenizer = load_tokenizer(files, spec)
     with blamed_on(own):
         choice = choose(own, memory)
-        if choice.recipe:
-            raise UnsupportedModelError("it is an embedding model. Name one that writes text")
+        if not choice.writes:
+            kind = "an embedding model" if choice.recipe else f"a model for {choice.tasks[0]}"
+            raise UnsupportedModelError(f"it is {kind}. Name one that writes text")
         check_same_tokens(tokenizer, load_tokenizer(choice.files, own))
         return choice
 
@@ -226,7 +262,7 @@ def _check_writes_text(config: ModelConfig) -> None:
         kind = next(iter(config.classes), config.model_type)
         raise UnsupportedModelError(
             f"it is a {kind}, and no decoder that writes text from left to right. "
-            "Name a chat model, an embedding model or a reranker"
+            "Name a chat model, an embedding model, a reranker or a Whisper"
         )
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from constraints.compiler import Compiler
 from constraints.workers import WORKERS
+from engines.audio.speaker import Speaker
 from engines.embedding.embedder import Embedder
 from engines.errors import LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
@@ -28,7 +29,8 @@ from engines.memory import Memory
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec
 from engines.prompts.text import LACKS_TEMPLATE, ModelText
-from engines.types import Encoder, ModelRunner, Sampling, SeeingRunner
+from engines.transcription.transcriber import Transcriber
+from engines.types import Encoder, ModelRunner, RecognizerRunner, Sampling, SeeingRunner, Voices
 
 logger = logging.getLogger("tokenmill")
 
@@ -47,6 +49,9 @@ class LoadedModel:
 
     def close(self) -> None:
         self.engine.close()
+
+
+Loaded = LoadedModel | Embedder | Transcriber | Speaker
 
 
 def prepare_model(
@@ -68,7 +73,7 @@ def prepare_model(
         _announce(choice)
         files, plan = choice.files, choice.sizing.plan
         is_converted = not plan.conversion or plan.conversion.exists()
-        if not (is_converted and all(map(files.has_outline, plan.files))):
+        if choice.has_text and not (is_converted and all(map(files.has_outline, plan.files))):
             # These fail before the long work.
             text = load_text(files, spec, choice.sizing.context, plan.sees)
             if choice.tasks[0] == "generation" and not text.templates.can_chat:
@@ -108,14 +113,18 @@ def _open_draft(choice: Choice, large: ModelRunner) -> DraftModel | None:
         return None
     with blamed_on(choice.draft.spec):
         runner = choice.open_draft(choice.draft.sizing.context)
-        assert not isinstance(runner, Encoder)
+        assert isinstance(runner, ModelRunner)
         if not (runner.cache.reusable and large.cache.reusable):
             raise LoadError("its engine, or the model's, cannot take a wrong guess back")
     return DraftModel(runner)
 
 
-def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
+def open_model(choice: Choice, open_runner: Opener) -> Loaded:
     files = choice.files
+    if not choice.has_text:
+        voices = open_runner(choice.sizing.context)
+        assert isinstance(voices, Voices)
+        return Speaker(voices)
     sampling = _default_sampling(files)
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
     with ThreadPoolExecutor(1) as pool:
@@ -128,6 +137,9 @@ def open_model(choice: Choice, open_runner: Opener) -> LoadedModel | Embedder:
     if isinstance(runner, Encoder):
         assert choice.recipe
         return Embedder(text, choice.recipe, runner, files)
+    if isinstance(runner, RecognizerRunner):
+        return Transcriber(text, runner, files)
+    assert isinstance(runner, ModelRunner)
     vocabulary = Vocabulary(text.tokenizer, runner.vocab_size, _end_ids(files, text))
     run = partial(WORKERS.run, seconds=choice.spec.max_compile_time)
     compiler = Compiler(
@@ -161,36 +173,41 @@ def _announce_file(files: GgufFiles, spec: ModelSpec) -> None:
 def _announce(choice: Choice) -> None:
     spec, sizing = choice.spec, choice.sizing
     logger.info(
-        "%s: %s, %s, on %s, %d tokens of context, up to %d MB (%s)",
+        "%s: %s, %s, on %s, %sup to %d MB (%s)",
         spec.name,
         choice.engine,
         sizing.plan.dtype,
         sizing.plan.device_name,
-        sizing.context,
+        "" if choice.is_for_audio else f"{sizing.context} tokens of context, ",
         megabytes(sizing.footprint.total),
         choice.reason,
     )
     for note in choice.notes:
         logger.warning("%s: %s", spec.name, note)
-    sizing.log_cuts(spec)
+    if not choice.is_for_audio:
+        sizing.log_cuts(spec)
     stated = {
         "kv_cache_dtype": spec.kv_cache_dtype != "auto",
         "arithmetic": spec.arithmetic != "auto",
         "prefix_cache_dir": spec.prefix_folder,
     }
     for setting in filter(stated.get, stated):
-        if choice.engine != NATIVE.name and not choice.recipe:
+        if choice.engine != NATIVE.name and choice.writes:
             logger.warning("%s: %s has no effect on %s", spec.name, setting, choice.engine)
-    if (saved := spec.prefix_folder) and choice.engine == NATIVE.name and not choice.recipe:
+    if (saved := spec.prefix_folder) and choice.engine == NATIVE.name and choice.writes:
         message = "%s: prefixes are saved in %s, up to %d MB"
         logger.info(message, spec.name, saved.path, megabytes(saved.size))
-    if spec.system and choice.recipe:
+    if spec.system and not choice.writes:
         logger.warning("%s: system has no effect on a model that does not chat", spec.name)
     if spec.draft and not spec.drafting:
         logger.warning("%s: its draft is not loaded, since drafting is false", spec.name)
     if sizing.plan.note:
         logger.info("%s: %s", spec.name, sizing.plan.note)
-    if sizing.plan.device_name == "cpu" and (hint := idle_gpu_hint(spec)):
+    if (
+        sizing.plan.device_name == "cpu"
+        and not choice.is_for_audio
+        and (hint := idle_gpu_hint(spec))
+    ):
         logger.info("%s", hint)
 
 

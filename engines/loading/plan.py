@@ -9,11 +9,11 @@ from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.memory import HOST, Device
 from engines.options import ModelSpec
-from engines.types import STEP_TOKENS, CacheLayout, Encoder, ModelRunner
+from engines.types import STEP_TOKENS, CacheLayout, Runner
 
 NO_CACHE = CacheLayout(block_tokens=2**20, block_bytes=1)
 
-Opener = Callable[[int], ModelRunner | Encoder]
+Opener = Callable[[int], Runner]
 """Loads the weights, for a context of the given length."""
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from engines.errors import DamagedConversionError
 from engines.files.progress import Report
 from engines.loading.plan import Opener
-from engines.types import Encoder, ModelRunner
+from engines.types import Runner
 from engines.weights.conversion import invalidate
 
 logger = logging.getLogger("tokenmill")
@@ -23,7 +23,7 @@ def rebuilding(prepare: Callable[[Report], Opener]) -> Callable[[Report], Opener
     def prepare_soundly(report: Report) -> Opener:
         opener = _despite_damage(lambda: prepare(report), lambda: prepare(report))
 
-        def open_anew(context: int) -> ModelRunner | Encoder:
+        def open_anew(context: int) -> Runner:
             nonlocal opener
             opener = prepare(report)
             return opener(context)

@@ -8,6 +8,7 @@ from pathlib import Path
 from engines.errors import NoSuchSourceError, UnsupportedModelError
 from engines.files import hub
 from engines.files.model_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFiles
+from engines.files.voices import SETTINGS_SUFFIX, VoiceFiles, voice_files
 from engines.gguf import ollama
 from engines.gguf.files import GgufFiles, parts_of
 from engines.gguf.header import MAGIC
@@ -58,8 +59,10 @@ def is_gguf(path: Path) -> bool:
 def check_name(source: str | Path) -> None:
     """Refuse what is plainly no model, without the network."""
     if isinstance(source, Path):
-        if source.is_file() and not is_gguf(source):
-            raise NoSuchSourceError("that is no GGUF file. Name the folder of the model's files")
+        if source.is_file() and not (is_gguf(source) or _local_voice(source)):
+            beside = f", and has no {source.name}.json beside it, as a Piper voice would"
+            problem = "that is no GGUF file" + beside * (source.suffix == ".onnx")
+            raise NoSuchSourceError(f"{problem}. Name the folder of the model's files")
         if not source.exists():
             kind = "file" if source.suffix.lower() == ".gguf" else "folder"
             raise NoSuchSourceError(f"there is no {kind} {source}. Check the path")
@@ -149,14 +152,18 @@ def _files_of(source: str | Path, revision: str | None) -> ModelFiles:
     repo, quantization = split_hub_name(source)
     folder = with_room(hub.snapshot(repo, revision))
     sizes = hub.file_sizes(repo, folder.name) or _sizes_in(folder)
-    if gguf := gguf_in_hub(sizes, quantization):
+    if voices := voice_files(sizes, quantization):
+        return VoiceFiles(folder, voices, repo, revision)
+    if gguf := picked_in_hub(sizes, quantization):
         return GgufFiles(folder, gguf, repo, revision, hub_identity(repo, gguf))
     return _with_config(ModelFiles(folder, sizes, repo, revision))
 
 
-def gguf_in_hub(sizes: Mapping[str, int], quantization: str | None) -> dict[str, int]:
-    """Empty if the name means the repository's other files."""
-    return pick(sizes, quantization, _ADD_ONE) if quantization or has_only_gguf(sizes) else {}
+def picked_in_hub(sizes: Mapping[str, int], tag: str | None) -> dict[str, int]:
+    """A quantization's files, or a voice's. Empty if the name means the repository's others."""
+    if tag and (voice := voice_files(sizes, tag)):
+        return voice
+    return pick(sizes, tag, _ADD_ONE) if tag or has_only_gguf(sizes) else {}
 
 
 def hub_identity(repo: str, gguf: Mapping[str, int]) -> str:
@@ -166,13 +173,22 @@ def hub_identity(repo: str, gguf: Mapping[str, int]) -> str:
 
 def _local(source: Path) -> ModelFiles:
     identity = str(source.resolve())
+    if voice := _local_voice(source):
+        return VoiceFiles(source.parent, voice, identity=identity)
     if source.is_file():  # A link keeps its name, which says whether it is a part.
         found = filter(Path.is_file, map(source.with_name, parts_of(source.name)))
         sizes = whole_set({file.name: file.stat().st_size for file in found}, source.name)
         return GgufFiles(source.parent, sizes, identity=identity)
     if has_only_gguf(sizes := _sizes_in(source)):
         return GgufFiles(source, pick(sizes, None, "Name the file of one"), identity=identity)
+    if voices := voice_files(sizes, None):
+        return VoiceFiles(source.resolve(), voices)
     return _with_config(ModelFiles(source.resolve(), sizes))
+
+
+def _local_voice(graph: Path) -> dict[str, int]:
+    both = filter(Path.is_file, (graph, Path(f"{graph}{SETTINGS_SUFFIX}")))
+    return voice_files({file.name: file.stat().st_size for file in both}, None)
 
 
 def _with_config(files: ModelFiles) -> ModelFiles:

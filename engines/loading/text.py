@@ -3,8 +3,9 @@
 import logging
 from pathlib import Path
 
-from engines.errors import FetchError, LoadError
+from engines.errors import FetchError, LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
+from engines.files.voices import VoiceFiles
 from engines.gguf.files import GgufFiles
 from engines.options import ModelSpec
 from engines.prompts.text import ChatTemplates, ModelText
@@ -25,6 +26,8 @@ def _with_tokenizer(files: ModelFiles) -> ModelFiles:
 def find_tokenizer(files: ModelFiles, spec: ModelSpec) -> str | Path:
     """A name among the model's files, or a path. Quick, for before a long download."""
     files, wanted = _with_tokenizer(files), spec.tokenizer_file
+    if isinstance(files, VoiceFiles):
+        raise UnsupportedModelError("it is a voice, and has no tokens. Name another model")
     if wanted is None and isinstance(files, GgufFiles):
         return next(iter(files.sizes))
     if wanted is None:

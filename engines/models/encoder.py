@@ -1,9 +1,9 @@
-"""The words in which a family describes an encoder, of texts or images. Blocks are a decoder's."""
+"""The words in which a family describes an encoder: of texts, images or sound."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from engines.models.description import Activation, Block, LayerNorm, Linear, Naming, Norm
+from engines.models.description import Activation, Block, Decoder, LayerNorm, Linear, Naming, Norm
 
 
 @dataclass(frozen=True)
@@ -122,3 +122,30 @@ class VisionEncoder:
     windows: Windows | None = None
     columns_first: bool = False
     """Whether a patch's column turns the first half of RoPE's pairs, and not its row."""
+
+
+@dataclass(frozen=True)
+class Subsampling:
+    """Two convolutions over three frames, each with a GELU. The second halves their number."""
+
+    names: tuple[str, str]
+    mels: int
+    positions: Table
+    """What is then added."""
+
+
+@dataclass(frozen=True)
+class AudioEncoder:
+    width: int
+    subsampling: Subsampling
+    blocks: tuple[Block, ...]
+    last_norm: Norm
+    naming: Naming
+
+
+@dataclass(frozen=True)
+class Recognizer:
+    """A model that writes down what it hears. The decoder attends to the encoder's states."""
+
+    encoder: AudioEncoder
+    decoder: Decoder

@@ -50,6 +50,8 @@ class Arrangement:
     """Their inputs are then in the order of pixels: row, column and channel."""
     interleaved: int = 1
     """Its inputs are that many vectors, one after another. As it is stored, they take turns."""
+    is_convolution: bool = False
+    """Then those turns are the last of three axes."""
 
     def read(
         self, checkpoint: TensorNames, name: str, outputs: int, inputs: int, *, has_bias: bool
@@ -61,7 +63,10 @@ class Arrangement:
                 rows, inputs
             ), bias
         columns = self.inputs.stored(inputs) if self.inputs else inputs
-        weights = checkpoint.read(f"{name}.weight", rows, columns)
+        shape = (
+            (columns // self.interleaved, self.interleaved) if self.is_convolution else [columns]
+        )
+        weights = checkpoint.read(f"{name}.weight", rows, *shape)
         if self.interleaved > 1:
             weights = weights.reshape(rows, -1, self.interleaved).mT.reshape(rows, columns)
         if self.outputs:

@@ -68,9 +68,9 @@ class MatrixSource:
     def _read(
         self, checkpoint: TensorNames, name: str, parts: tuple[int, ...], *stack: int
     ) -> Stored:
-        shape, read = (*stack, sum(parts)), checkpoint.read
+        shape, read, has_bias = (*stack, sum(parts)), checkpoint.read, self.source.has_bias(name)
         if self.arrangement:
-            sizes, has_bias = (sum(parts), self.inputs), self.source.bias
+            sizes = sum(parts), self.inputs
             weights, bias = self.arrangement.read(checkpoint, name, *sizes, has_bias=has_bias)
             return parts, Encoded.of(weights), bias
         if self.source.is_mxfp4:
@@ -82,7 +82,7 @@ class MatrixSource:
         else:
             transposed = self.source.transposed
             stored = checkpoint.matrix(f"{name}.weight", *shape, self.inputs, transposed=transposed)
-        bias = read(f"{name}.bias", *shape) if self.source.bias else np.broadcast_to(0, shape)
+        bias = read(f"{name}.bias", *shape) if has_bias else np.broadcast_to(0, shape)
         return parts, stored, bias
 
 

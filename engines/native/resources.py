@@ -140,6 +140,8 @@ class Projections:
     factors: CacheFactors
     matrices: int
     """How many of its stage's make them."""
+    source: tuple[Scratch, int] | None = None
+    """If the keys and values are of other rows than the step's: where, and of how many."""
 
 
 T = TypeVar("T", bound=Tensor)

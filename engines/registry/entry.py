@@ -3,10 +3,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from engines.embedding.embedder import Embedder
 from engines.files.progress import Progress
 from engines.loading.choice import Choice
-from engines.loading.model import LoadedModel
+from engines.loading.model import Loaded, LoadedModel
 from engines.options import ModelSpec
 
 
@@ -17,7 +16,7 @@ class Entry:
     spec: ModelSpec
     choice: Choice | None = None
     """How it runs, or would. None until its files have been looked at."""
-    model: LoadedModel | Embedder | None = None
+    model: Loaded | None = None
     load: asyncio.Task[None] | None = None
     progress: Progress | None = None
     listeners: list[asyncio.Queue[Progress | None]] = field(default_factory=list)
@@ -36,7 +35,7 @@ class Entry:
     def sees(self) -> bool:
         """False until it has been planned. A load may still find its processor's files wanting."""
         if self.model:
-            return bool(self.model.text.image_input)
+            return isinstance(self.model, LoadedModel) and bool(self.model.text.image_input)
         return bool(self.choice and self.choice.sizing.plan.sees)
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 
-from engines.embedding.embedder import Embedder
+from engines.audio.speaker import Speaker
 from engines.errors import (
     EngineError,
     ModelBusyError,
@@ -16,9 +16,9 @@ from engines.errors import (
     UnsupportedModelError,
 )
 from engines.files.progress import Progress
-from engines.loading.choice import Task, choose, tasks_of
+from engines.loading.choice import choose, tasks_of
 from engines.loading.failures import explained
-from engines.loading.model import LoadedModel, prepare_model
+from engines.loading.model import Loaded, prepare_model
 from engines.loading.sources import check_name, locate
 from engines.memory import Memory
 from engines.options import split_variant
@@ -28,6 +28,7 @@ from engines.registry.catalog import Catalog
 from engines.registry.entry import Entry
 from engines.registry.residents import Residents
 from engines.registry.texts import Texts
+from engines.types import Task
 
 logger = logging.getLogger("tokenmill")
 
@@ -66,6 +67,10 @@ class Registry:
             entry.spec, entry.choice = spec, None
         base = self._base_of(entry)
         return base if base and entry.state == "unloaded" and entry.runs_as(base) else entry
+
+    def serves(self, name: str) -> bool:
+        """Other than through the alias for any name."""
+        return bool(self._catalog.find(name))
 
     def is_stand_in(self, name: str) -> bool:
         """Whether it reaches a model only through the alias for any name."""
@@ -108,12 +113,12 @@ class Registry:
     async def text(self, name: str | None) -> ModelText:
         """A model's tokenizer and templates, without its weights. None means the first model."""
         entry = self.entry(self._catalog.listed[0].name if name is None else name)
-        return entry.model.text if entry.model else await self._texts.get(entry)
+        if entry.model and not isinstance(entry.model, Speaker):
+            return entry.model.text
+        return await self._texts.get(entry)
 
     @asynccontextmanager
-    async def lease(
-        self, name: str, idle_time: float | None = None
-    ) -> AsyncIterator[LoadedModel | Embedder]:
+    async def lease(self, name: str, idle_time: float | None = None) -> AsyncIterator[Loaded]:
         """A model, loaded if need be. It stays loaded for as long as the lease lasts.
 
         `idle_time` stands in for the model's own, until it is unloaded or another is given.

@@ -18,7 +18,7 @@ from engines.errors import EngineError
 from engines.files import hub, receipts
 from engines.gguf import ollama
 from engines.gguf.pick import unneeded_companions
-from engines.loading.sources import gguf_in_hub, hub_identity, in_ollama, split_hub_name
+from engines.loading.sources import hub_identity, in_ollama, picked_in_hub, split_hub_name
 from engines.onnx.export.files import SUFFIXES, export_files
 from engines.options import ModelSpec
 from engines.system.files import delete_folder, with_room
@@ -47,7 +47,7 @@ def delete_files(spec: ModelSpec, dtype: str | None, consent: Consent) -> Delete
     if not (found := _snapshot(repo, spec.revision or "main")):
         return Deleted(freed + (0 if quantization else _delete_conversions(spec, repo, dtype)))
     cache, snapshot = found
-    files, gguf = _files_of(snapshot), gguf_in_hub(_sizes_of(repo, snapshot), quantization)
+    files, gguf = _files_of(snapshot), picked_in_hub(_sizes_of(repo, snapshot), quantization)
     folder = with_room(snapshot.snapshot_path)
     outlined = receipts.outlines(folder, _sizes_of(repo, snapshot)).keys()
     if dtype or gguf:  # Its other quantizations stay.
@@ -105,8 +105,8 @@ def share_files(doomed: ModelSpec, source: str | Path, revision: str | None) -> 
         return False
     with suppress(EngineError):  # A quantization that it lacks has no files to keep.
         sizes = _sizes_of(repo, found[1])
-        gguf = gguf_in_hub(sizes, own)
-        return not gguf or not gguf.keys().isdisjoint(gguf_in_hub(sizes, other))
+        gguf = picked_in_hub(sizes, own)
+        return not gguf or not gguf.keys().isdisjoint(picked_in_hub(sizes, other))
     return False
 
 
@@ -126,7 +126,7 @@ def is_last_copy(spec: ModelSpec, dtype: str) -> bool:
     if not (found := _snapshot(repo, spec.revision or "main")):
         return False
     snapshot, sizes = found[1], _sizes_of(repo, found[1])
-    gguf = gguf_in_hub(sizes, quantization)
+    gguf = picked_in_hub(sizes, quantization)
     outlined = receipts.outlines(with_room(snapshot.snapshot_path), gguf or sizes)
     folders = _conversion_folders(spec, hub_identity(repo, gguf), _revisions_of(snapshot))
     kept = (own.folder.name for folder in folders for own in conversions_in(folder))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 
 from engines.errors import EngineError, FetchError, NoSuchSourceError
-from engines.loading.choice import Task
 from engines.options import ModelSpec
 from engines.registry.registry import Registry
+from engines.types import Task
 
 logger = logging.getLogger("tokenmill")
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from engines.files.progress import unreported
 from engines.loading.candidates import NATIVE
 from engines.memory import Memory
-from engines.types import STEP_TOKENS, Encoder, Logits
+from engines.types import STEP_TOKENS, Encoder, Logits, ModelRunner
 from server.check import measures
 from server.check.search import encoder_summary, pooled, served_results
 from server.check.subject import Subject, Texts
@@ -120,7 +120,7 @@ def _compare_decoder(
     with or_skipped():
         exact_logits = reference.decoder(choice.files, choice.spec, room)
     runner = plan.prepare(unreported)(choice.sizing.context)
-    assert not isinstance(runner, Encoder)
+    assert isinstance(runner, ModelRunner)
     by_text = []
     for tokens in texts:
         with or_skipped():

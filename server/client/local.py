@@ -6,14 +6,14 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 
 from engines.errors import EngineError, RequestError, as_request_error
 from engines.loading.choice import Choice
@@ -21,6 +21,7 @@ from engines.prompts.text import ModelText
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.system.memory import return_freed_memory
+from server.apis.openai.audio.transcriptions import TranscriptionRequest, begin_transcript
 from server.apis.openai.chat.completion import complete_chat
 from server.apis.openai.chat.request import ChatRequest
 from server.client.bodies import OnLoss, encoded
@@ -28,16 +29,21 @@ from server.config.specs import Config
 from server.core.abilities import planned
 from server.core.context import Handler, RequestContext
 from server.core.service import FOR_LARGE, Service
+from server.core.transcript import Transcript
 from server.core.validation import Json
 
 logger = logging.getLogger("tokenmill")
 
 T = TypeVar("T")
 Tag = TypeVar("Tag")
+OnProgress = Callable[[float, float], None]
+"""Is told the seconds that are done, and all that there are."""
 
 _WAKE_SECONDS = 0.2  # On Windows, Ctrl-C ends no wait.
 # These guard a server against its callers. Here the caller is the operator.
-_UNGUARDED = dict.fromkeys(["max_body_size", "max_json_values", "max_inputs"], sys.maxsize)
+_UNGUARDED = dict.fromkeys(
+    ["max_body_size", "max_json_values", "max_inputs", "max_audio_time"], sys.maxsize
+)
 _PATIENT = {"max_queue_time": None, "max_queue_length": sys.maxsize}
 # A server fills its budget with old prompts, for clients that come back. A batch's do not.
 _MOST_IDLE_BYTES = 128 * 10**6
@@ -75,19 +81,22 @@ class LocalClient:
     def model(self) -> str:
         return self.catalog.listed[0].name
 
-    def load(self) -> tuple[Choice, ModelText]:
+    def load(self) -> Choice:
         """Raises the engine's own error, which unlike the API's may name folders."""
 
-        async def loading() -> tuple[Choice, ModelText]:
-            async with self._registry.lease(self.model) as model:
+        async def loading() -> Choice:
+            async with self._registry.lease(self.model):
                 choice = self._registry.entry(self.model).choice
                 assert choice
-                return choice, model.text
+                return choice
 
         loaded = _wait(self._spawn(loading))
         # After the load, so that it runs before the finalizers that close a running engine's files.
         atexit.register(self.close)
         return loaded
+
+    def text(self) -> ModelText:
+        return _wait(self._spawn(partial(self._registry.text, self.model)))
 
     def plan(self) -> Choice | None:
         """How its model would run."""
@@ -96,6 +105,32 @@ class LocalClient:
     def call(self, handler: Handler[T], body: Json) -> T:
         _, future = self._start(handler, encoded(body))
         return raised(_wait(future))
+
+    def transcribe(
+        self,
+        file: IO[bytes],
+        body: Json,
+        on_loss: OnLoss,
+        on_progress: OnProgress = lambda *_: None,
+    ) -> Transcript:
+        """`body` has the fields of OpenAI's form, and `translates`."""
+        fields = {"model": self.model, "response_format": "verbose_json", **body}
+        translates = fields.pop("translates", False)
+
+        async def listen(request: RequestContext, asked: TranscriptionRequest) -> Transcript:
+            request.upload = file
+            transcript, reached = await begin_transcript(request, asked, translates=translates)
+            on_progress(0, transcript.seconds)
+            async for heard in reached:
+                on_progress(heard.reached, transcript.seconds)
+            on_progress(transcript.seconds, transcript.seconds)
+            return transcript
+
+        request, future = self._start(listen, encoded(fields))
+        transcript = raised(_wait(future))
+        if names := ", ".join(request.ignored):
+            on_loss(names)
+        return transcript
 
     def call_many(
         self, calls: Iterable[tuple[Tag, Handler[T], bytes]]
@@ -124,7 +159,7 @@ class LocalClient:
 
         async def relay(request: RequestContext, asked: ChatRequest) -> None:
             chunks = await complete_chat(request, asked)
-            assert not isinstance(chunks, dict | list)
+            assert isinstance(chunks, AsyncIterator)
             if request.ignored:
                 items.put(", ".join(request.ignored))
             async for chunk in chunks:

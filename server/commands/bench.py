@@ -34,7 +34,8 @@ def run(config: Config, model: str | None) -> None:
     with explained(spec.name, "time"):
         choice, open_runner = prepare_model(spec, memory)
         runner = open_runner(choice.sizing.context)
-    assert isinstance(runner, NativeRunner)
+    if not isinstance(runner, NativeRunner):
+        raise ConfigError(f"{spec.name} is for {choice.tasks[0]}. Name a model that writes text.")
     if (prompt := min(_PROMPT_TOKENS, runner.context - _REPLY_TOKENS)) < 1:
         raise ConfigError(f"Timing needs a context of over {_REPLY_TOKENS} tokens. Raise context.")
     reading, writing = _speeds(runner, prompt)

@@ -57,11 +57,14 @@ def _findings(config: Config, model: str, sample: Texts) -> Iterator[Row]:
     with LocalClient(config, model) as client:
         try:
             with _warnings() as warnings:
-                choice, text = client.load()
+                choice = client.load()
         except (LoadError, UnsupportedModelError) as error:  # A wrong name is only an error.
             yield from (*warnings, Row("Load", str(error.__cause__ or error), True))
             return
-        subject = Subject(client, choice, text, abilities_of(text))
+        if choice.is_for_audio:
+            yield from (*_engine_rows(choice), *warnings, Row("Accuracy", "Not checked for audio"))
+            return
+        subject = Subject(client, choice, text := client.text(), abilities_of(text))
         yield from (*_engine_rows(choice), *warnings)
         aside("Checking. A large model takes minutes.")
         if choice.tasks[0] == "generation":
@@ -85,7 +88,8 @@ def _engine_rows(choice: Choice) -> Iterator[Row]:
     engine, dtype, context = choice.outcome
     yield Row("Family", f"{choice.files.config.model_type}, for {choice.tasks[0]}")
     device = choice.sizing.plan.device_name
-    how = f"{engine} at {dtype}, on {device}, with {context:,} tokens of context"
+    how = f"{engine} at {dtype}, on {device}"
+    how += "" if choice.is_for_audio else f", with {context:,} tokens of context"
     yield Row("Engine", f"{how} ({choice.reason})")
     if drafter := choice.sizing.plan.drafter:
         yield Row("Drafter", drafter)  # A warning follows if it could not be converted.

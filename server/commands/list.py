@@ -11,7 +11,7 @@ from engines.errors import DamagedConversionError, EngineError
 from engines.files import hub, receipts
 from engines.gguf import ollama
 from engines.loading.sizing import megabytes
-from engines.loading.sources import gguf_in_hub, hub_identity, in_ollama, locate, split_hub_name
+from engines.loading.sources import hub_identity, in_ollama, locate, picked_in_hub, split_hub_name
 from engines.options import ModelSpec, split_variant
 from engines.weights.conversion import Conversion
 from engines.weights.store import ENGINES, conversions_of, partial_of
@@ -67,7 +67,7 @@ def _downloaded(
                 f.file_path.relative_to(root).as_posix(): f.size_on_disk for f in snapshot.files
             }
             listed = hub.file_sizes(repo, snapshot.commit_hash) or here
-            gguf = gguf_in_hub(listed, quantization)
+            gguf = picked_in_hub(listed, quantization)
             outlines = receipts.outlines(root, gguf or listed)
             size = sum(here.get(name, 0) for name in gguf or here) + sum(outlines.values())
             return hub_identity(repo, gguf), size, bool(outlines.keys() - here)

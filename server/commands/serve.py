@@ -17,11 +17,11 @@ import uvicorn
 from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
-from engines.loading.choice import Task
 from engines.registry.startup import prepare_models
 from engines.system import console
 from engines.system.memory import use_one_heap
 from engines.system.sockets import EVENT_LOOP
+from engines.types import Task
 from server.app import create_app, open_registry
 from server.config.specs import Config
 from server.http.address import listen, local_url, url
@@ -35,6 +35,7 @@ _EXAMPLES: dict[Task, tuple[str, dict[str, object]]] = {
     "generation": ("chat/completions", {"messages": [{"role": "user", "content": "Hello!"}]}),
     "embedding": ("embeddings", {"input": "Hello!"}),
     "rerank": ("rerank", {"query": "Which animal purrs?", "documents": ["Dogs", "Cats"]}),
+    "speech": ("audio/speech", {"input": "Hello!"}),
 }
 
 
@@ -136,9 +137,14 @@ class HttpServer(uvicorn.Server):
 def _greeting(address: str, port: int, model: str, task: Task, needs_key: bool) -> str:
     variable = console.variable("KEY")
     key = f' -H "Authorization: Bearer {variable}"' if needs_key else ""
-    route, fields = _EXAMPLES[task]
-    body = json.dumps({"model": model, **fields})
+    if task == "transcription":
+        route = "audio/transcriptions"
+        sent = f"-F {console.quoted(f'model={model}')} -F file=@speech.wav"
+    else:
+        route, fields = _EXAMPLES[task]
+        sent = f"-d {console.quoted(json.dumps({'model': model, **fields}))}"
+        sent += " -o hello.mp3" * (task == "speech")
     return (
         f"Tokenmill is listening on {url(address, port)}. Open that in a browser, or try:\n\n"
-        f"  curl {local_url(address, port)}/v1/{route}{key} -d {console.quoted(body)}\n"
+        f"  curl {local_url(address, port)}/v1/{route}{key} {sent}\n"
     )

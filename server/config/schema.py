@@ -243,6 +243,8 @@ class Settings(ModelOptions):
     max_tools: Positive = 512
     max_images: Positive = 64
     max_image_pixels: Annotated[Positive, Field(le=178_000_000)] = 52_000_000  # Pillow's own bound.
+    max_audio_size: Bytes = ByteSize(2**30)
+    max_audio_time: Seconds = 4 * 3600
     max_choices: Positive = 16
     max_stops: Positive = 32
     max_top_logprobs: Positive = 20

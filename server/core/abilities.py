@@ -41,7 +41,7 @@ async def needs_download(registry: Registry, name: str) -> bool:
     """Of a model that writes."""
     if (entry := registry.entry(name)).model or isinstance(entry.spec.source, Path):
         return False
-    if not (choice := (await planned(registry, name)).choice) or choice.recipe:
+    if not (choice := (await planned(registry, name)).choice) or not choice.writes:
         return False
     return not all(map(choice.files.has_outline, choice.sizing.plan.files))
 

@@ -8,21 +8,20 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count, islice
-from typing import Any, Self, TypeVar, get_args
+from typing import IO, Any, Self, TypeVar, get_args
 from urllib.parse import quote
 
-from engines.embedding.embedder import Embedder
 from engines.errors import RequestError, UnknownModelError, WrongTaskError
 from engines.generation.stream import DeltaStream
-from engines.loading.choice import Choice, Task
-from engines.loading.model import LoadedModel
+from engines.loading.choice import Choice
+from engines.loading.model import Loaded, LoadedModel
 from engines.registry.registry import Registry
 from engines.system.memory import trim_heap
 from engines.system.threads import SharedThreads
-from engines.types import Advance, GenerationRequest, Watcher
+from engines.types import Advance, GenerationRequest, Task, Watcher
 from server.core.limits import check_limits, check_size
 from server.core.service import FOR_LARGE, LARGE_BYTES, Service
 from server.core.validation import (
@@ -37,7 +36,17 @@ from server.core.validation import (
 logger = logging.getLogger("tokenmill")
 
 T = TypeVar("T")
-Answer = Json | list[Json] | AsyncIterator[Json]
+
+
+@dataclass(frozen=True)
+class Content:
+    """A reply that is no JSON."""
+
+    media_type: str
+    body: bytes | AsyncIterator[bytes]
+
+
+Answer = Json | list[Json] | AsyncIterator[Json] | Content
 """What a handler returns: a whole reply, or a stream's events."""
 Handler = Callable[["RequestContext", Any], Awaitable[T]]
 """It also takes the body, which is read as the `WireModel` that its parameter `asked` names.
@@ -45,6 +54,7 @@ Handler = Callable[["RequestContext", Any], Awaitable[T]]
 In a union, the members' `chosen_by` says which of them a body is.
 """
 
+USUAL_TRANSCRIBER = "openai/whisper-small"
 _HUGE_BYTES = 2**20
 _MOST_NAMES, _NAME_CHARACTERS = 500, 300
 # These wait for seconds on a slow schema, which must not keep plain requests waiting too.
@@ -54,10 +64,14 @@ _WORDS = {
     "generation": ("writes text", "writes no text", "models that write"),
     "embedding": ("is an embedding model", "is no embedding model", "embedding models"),
     "rerank": ("is a reranker", "is no reranker", "rerankers"),
+    "transcription": ("transcribes speech", "transcribes nothing", "models that transcribe"),
+    "speech": ("is a voice", "cannot speak", "voices"),
 }
 _EXAMPLES = {
     "embedding": "sentence-transformers/all-MiniLM-L6-v2",
     "rerank": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "transcription": USUAL_TRANSCRIBER,
+    "speech": "rhasspy/piper-voices",
 }
 _INDEX = re.compile(r"(?<=messages\[)\d+|(?<=input\[)\d+")
 _PLAIN_NAME = re.compile(r"[\w./|:$\[\]-]{1,200}", re.ASCII)
@@ -75,6 +89,8 @@ class RequestContext:
         """The owner tells API keys apart, and is no key."""
         self.size = 0
         """Of all the text that it brings."""
+        self.upload: IO[bytes] | None = None
+        """The file that a form brings."""
         self.wants_stream = False
         self.idle_time: float | None = None
         """How long its model is to stay loaded after it, in place of the config's time."""
@@ -152,12 +168,12 @@ class RequestContext:
         assert isinstance(model, LoadedModel)
         return model
 
-    async def model_for(self, task: Task, name: str) -> LoadedModel | Embedder:
+    async def model_for(self, task: Task, name: str) -> Loaded:
         if task in (own := await self.registry.tasks(name)):
             return await self.lease(name)
         raise await _wrong_task(self.registry, name, own[0], task)
 
-    async def lease(self, name: str) -> LoadedModel | Embedder:
+    async def lease(self, name: str) -> Loaded:
         self.record.model, asked_at = self.registry.entry(name).spec.name, time.monotonic()
         model = await self.cleanup.enter_async_context(self.registry.lease(name, self.idle_time))
         self.load_seconds = time.monotonic() - asked_at

@@ -91,6 +91,7 @@ class Ranked:
 
 async def rerank(request: RequestContext, name: str, search: Search) -> Ranked:
     model = await request.model_for("rerank", name)
+    assert isinstance(model, Embedder | LoadedModel)
     text = model.text
     text = replace(text, context=min(text.context, search.pair_tokens or text.context))
     if isinstance(model, Embedder):

@@ -216,6 +216,9 @@ def _explain(error: ErrorDetails) -> RequestError:
             return invalid_value(param, "it must be a JSON object.")
         case "too_long":
             return invalid_value(param, f"it must have at most {context['max_length']} items.")
+        case "string_too_long":
+            problem = f"it must have at most {context['max_length']} characters."
+            return invalid_value(param, f"{problem} Split it.")
         case "too_short" | "string_too_short":
             return invalid_value(param, "it must not be empty.")
     problem = error["msg"].removeprefix("Value error, ")

@@ -26,6 +26,10 @@ class Operation:
     takes_head: bool = False
     text_type: str | None = None
     """Of a reply that is text, and not JSON."""
+    other_types: Sequence[str] = ()
+    """Of any `Content` that it may answer with."""
+    takes_form: bool = False
+    """With a `file`, in place of JSON."""
 
     @property
     def body(self) -> Any:
@@ -33,6 +37,11 @@ class Operation:
 
 
 get, post, delete = (partial(Operation, method) for method in ("GET", "POST", "DELETE"))
+_ROUTES = {
+    "rerank": "/v1/rerank",
+    "transcription": "/v1/audio/transcriptions",
+    "speech": "/v1/audio/speech",
+}
 ADMIN_ONLY = RequestContext.require_admin
 
 
@@ -54,7 +63,7 @@ class Dialect:
 
     def explain(self, error: Exception) -> RequestError:
         """With the remedy that its clients have."""
-        routes = {"embedding": self.embeds_at, "rerank": "/v1/rerank"}
+        routes = {"embedding": self.embeds_at, **_ROUTES}
         if isinstance(error, WrongTaskError) and (route := routes.get(error.task)):
             return WrongTaskError(error.problem, error.task, f"Use it at {route}.", *error.remedies)
         return as_request_error(error)

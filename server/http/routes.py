@@ -12,11 +12,12 @@ from pydantic_core import to_json
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.requests import ClientDisconnect
 
-from engines.errors import EngineError, RequestError
+from engines.errors import EngineError, RequestError, as_request_error
 from server.config.schema import Settings
-from server.core.context import Answer, RequestContext
+from server.core.context import Answer, Content, RequestContext
 from server.core.service import LARGE_BYTES
 from server.http.dialect import Dialect, Operation
+from server.http.forms import FormReader
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, Framing, ascii_json
 
 logger = logging.getLogger("tokenmill")
@@ -67,7 +68,7 @@ class BodyReader:
 
 
 def add_route(
-    router: APIRouter, dialect: Dialect, operation: Operation, bodies: BodyReader
+    router: APIRouter, dialect: Dialect, operation: Operation, bodies: BodyReader | FormReader
 ) -> None:
     takes_query = "query" in inspect.signature(operation.handler).parameters
 
@@ -111,11 +112,28 @@ async def _respond(request: RequestContext, dialect: Dialect, operation: Operati
     if isinstance(answer := await working, dict | list):
         # Encoded off the loop: with logprobs, a reply can take many megabytes.
         response = Response(await request.off_loop(to_json, answer), media_type="application/json")
+    elif isinstance(answer, Content):
+        response = _content(answer, request)
     else:
         assert framing
         response = _stream(_frames(request, working, dialect, framing), framing, request)
     response.headers.update(_headers(request))
     return response
+
+
+def _content(content: Content, request: RequestContext) -> Response:
+    if isinstance(body := content.body, bytes):
+        return Response(body, media_type=content.media_type)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        try:
+            async for piece in body:
+                yield piece
+        except Exception as failure:  # Only a broken connection can say so now.
+            request.record.error = as_request_error(failure)
+            raise
+
+    return _stream(pieces(), Framing(media_type=content.media_type), request)
 
 
 def _headers(request: RequestContext) -> dict[str, str]:
@@ -140,7 +158,7 @@ async def _frames(
     count = 0
     try:
         events = await working
-        assert not isinstance(events, dict | list)
+        assert isinstance(events, AsyncIterator)
         for name, value in _headers(request).items() if is_late else ():
             yield f": {name}: {value}\n\n".encode()
         async for event in events:

@@ -12,6 +12,7 @@ from server.core.validation import Json
 IGNORED_FIELDS_HEADER = "x-tokenmill-ignored-fields"
 DROPPED_MESSAGES_HEADER = "x-tokenmill-dropped-messages"
 REQUEST_ID_HEADER = "x-request-id"
+FORM_TYPE = "multipart/form-data"
 _SERVER_SENT = "text/event-stream"
 _CODES = {
     401: ["invalid_api_key"],

@@ -7,6 +7,7 @@ block's prefix. The defaults are Llama's. Equal parts are compiled once.
 from engines.models.description.attention import (
     Activations,
     Attention,
+    CrossAttention,
     DistanceBias,
     Heads,
     Indexer,
@@ -68,10 +69,10 @@ from engines.models.description.streams import (
 
 __all__ = [
     "MLP", "STREAMS", "Activation", "Activations", "AltUp", "Attention", "Block", "Body",
-    "ClampedSwiGLU", "Coefficients", "Convolution", "Correction", "Decoder", "DistanceBias",
-    "Embedding", "ExpertGroups", "Experts", "GatedDeltaNet", "GatedMLP", "Head", "Heads",
-    "ImageTokens", "Indexer", "Latent", "LayerEmbeddings", "LayerInput", "LayerNorm", "Linear",
-    "LowRank", "Mamba2", "NGramHashes", "NGramInput", "NGrams", "Naming", "Norm", "Prediction",
-    "QKNorm", "QueryGrowth", "RMSNorm", "Residual", "Router", "ShortConvolution", "Slab",
-    "StateHeads", "StreamMix", "Sum", "Unchanged", "linear", "with_attention",
+    "ClampedSwiGLU", "Coefficients", "Convolution", "Correction", "CrossAttention", "Decoder",
+    "DistanceBias", "Embedding", "ExpertGroups", "Experts", "GatedDeltaNet", "GatedMLP", "Head",
+    "Heads", "ImageTokens", "Indexer", "Latent", "LayerEmbeddings", "LayerInput", "LayerNorm",
+    "Linear", "LowRank", "Mamba2", "NGramHashes", "NGramInput", "NGrams", "Naming", "Norm",
+    "Prediction", "QKNorm", "QueryGrowth", "RMSNorm", "Residual", "Router", "ShortConvolution",
+    "Slab", "StateHeads", "StreamMix", "Sum", "Unchanged", "linear", "with_attention",
 ]  # fmt: skip

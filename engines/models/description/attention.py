@@ -118,3 +118,15 @@ class Attention:
     """Whether the first position is hidden from all later ones."""
     only_caches: bool = False
     """It writes its keys and values, and adds nothing."""
+
+
+@dataclass(frozen=True)
+class CrossAttention:
+    """Each token attends to all of an encoder's states, which have the stream's width."""
+
+    heads: Heads
+    query: Linear
+    kv: Linear
+    output: Linear
+    positions: int
+    """How many states there are."""

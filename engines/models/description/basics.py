@@ -33,10 +33,16 @@ class Linear:
     slab: Slab | None = None
     beside: str | None = None
     """Another tensor, which takes the second half of the inputs."""
+    unbiased: tuple[str, ...] = ()
+    """The names that have no bias, though the others do."""
 
     @property
     def tensors(self) -> tuple[str, ...]:
         return self.names or (str(self.stacked),)
+
+    def has_bias(self, name: str) -> bool:
+        """By a whole name."""
+        return self.bias and not name.endswith(self.unbiased)
 
     def held(self, parts: int) -> tuple[int, ...]:
         """How many of that many parts each name holds."""

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from engines.models.description.attention import (
     Attention,
+    CrossAttention,
 )
 from engines.models.description.basics import (
     Linear,
@@ -44,6 +45,7 @@ class Sum:
 
 Body: TypeAlias = (
     Attention
+    | CrossAttention
     | ShortConvolution
     | GatedDeltaNet
     | Mamba2
@@ -78,10 +80,12 @@ class Block:
     layer_input: Residual | None = None
     before: NGramInput | Prediction | None = None
     after: Correction | None = None
+    cross_attention: Residual | None = None
 
     @property
     def branches(self) -> list[Residual]:
-        return [b for b in (self.mixer, self.feed_forward, self.layer_input) if b]
+        in_order = self.mixer, self.cross_attention, self.feed_forward, self.layer_input
+        return [own for own in in_order if own]
 
     @property
     def attention(self) -> Attention | None:

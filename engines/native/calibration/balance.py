@@ -72,6 +72,8 @@ class SeenInputs:
                 self._seen += map(_Rows, experts.tolist(), np.split(rows, counts.cumsum()[:-1]))
             elif matrix.factor_rows > 1:  # Each head has a row for each token.
                 self._seen += map(_Rows, count(), np.split(rows.copy(), matrix.factor_rows))
+            elif not resources.inputs[matrix].rows.a_token:  # They are not the step's tokens.
+                self._seen.append(_Rows(0, rows.copy()))
             else:  # Copies for each token's experts may follow.
                 self._seen.append(_Rows(0, rows[: len(step.positions)].copy()))
         is_coarse = matrix.weight_format.scheme.sub_span
@@ -117,12 +119,16 @@ def column_sizes(matrix: Matrix, squares: Iterator[tuple[int, Floats]]) -> Float
 
 def cache_factors(sample: Sample, placed: PlacedStage, projections: Projections) -> Floats:
     """Keys are balanced with their queries, and values with each other."""
-    step, scratch, heads = sample.steps[0], projections.scratch, projections.heads
-    with sample.tried(placed, step, projections.matrices):
-        rows = sample.bytes_of(scratch).view(np.float32).reshape(-1, scratch.width)
+    step, heads = sample.steps[0], projections.heads
+    of_tokens = projections.scratch, len(step.positions)
+    undo = sample.bookmark(step)
+    sample.run(placed, step, projections.matrices)
+    undo()
 
     def squares(part: str, number: int) -> Floats:
-        own = rows[: len(step.positions), projections.starts[part] :][:, : number * heads.dim]
+        scratch, length = (part != "q" and projections.source) or of_tokens
+        rows = sample.bytes_of(scratch).view(np.float32).reshape(-1, scratch.width)
+        own = rows[:length, projections.starts[part] :][:, : number * heads.dim]
         by_head = np.square(own).reshape(len(own), heads.kv_count, -1, heads.dim)
         means: Floats = by_head.mean(axis=(0, 2))
         return means

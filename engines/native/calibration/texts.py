@@ -1,4 +1,4 @@
-"""What a calibration reads: short exchanges of many kinds, or a picture."""
+"""What a calibration reads: short exchanges of many kinds, a picture, or some speech."""
 
 import json
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ from engines.weights.conversion import Conversion
 from tokenizers_ext.tokenizer import Tokenizer
 
 TEXTS = Path(__file__).with_name("texts.json")
+SPEECH, SPEECH_TEXT = TEXTS.with_name("speech.ogg"), TEXTS.with_name("speech.txt")
+"""A model wrote the text, and Piper's en_US-ljspeech-medium read it."""
 _SHORT = {0: 48, 1: 24, 3: 24}
 """By an exchange's number, its tokens in the trial."""
 _HEAD_ROWS = 128

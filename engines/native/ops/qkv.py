@@ -37,7 +37,7 @@ class _QueryGains(Table):
 
 
 @dataclass(frozen=True)
-class _Write(Kernel):
+class WriteHead(Kernel):
     """A head's floats times their factors. It is slow to compile, so all stages share it."""
 
     PARAMETERS = {"out": I8, "place": None, "floats": F32, "factors": F32}
@@ -177,8 +177,8 @@ class QKV:
         for line in range(0, 4 * self.heads.dim, LINE):
             (head.of(I8) + line).prefetch()
 
-    def _kernel(self, kind: Literal["queries", "keys", "values"]) -> _Write:
-        return _Write(self.page_format, kind, self.heads.dim)
+    def _kernel(self, kind: Literal["queries", "keys", "values"]) -> WriteHead:
+        return WriteHead(self.page_format, kind, self.heads.dim)
 
     def _part(self, frame: Frame, row: Value, part: str) -> Array:
         return frame.scratch(self._projected)[row] + self._starts[part]

@@ -5,6 +5,7 @@ from engines.models import description
 from engines.native.compiler.values import F32, Value, Vectors
 from engines.native.ops.attention import Attention
 from engines.native.ops.convolution import ShortConvolution
+from engines.native.ops.cross_attention import CrossAttention
 from engines.native.ops.delta_net import GatedDeltaNet
 from engines.native.ops.experts import Experts
 from engines.native.ops.layer_inputs import LayerInput
@@ -93,6 +94,7 @@ class Sum:
 
 BODIES: dict[type, Callable[[Any, Resources], Body]] = {
     description.Attention: Attention,
+    description.CrossAttention: CrossAttention,
     description.ShortConvolution: ShortConvolution,
     description.GatedDeltaNet: GatedDeltaNet,
     description.Mamba2: Mamba2,

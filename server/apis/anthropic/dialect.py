@@ -26,7 +26,7 @@ _TYPES = {
 async def list_models(request: RequestContext, query: Mapping[str, str]) -> Json:
     await plan_all(request.registry, request.registry.entries())
     entries = request.registry.entries()
-    names = [name for name, e in entries.items() if not (e.choice and e.choice.recipe)]
+    names = [name for name, e in entries.items() if not e.choice or e.choice.writes]
     limit = query.get("limit", _PAGE)
     if not (limit.isdecimal() and len(limit) < 5 and 1 <= int(limit) <= _LARGEST_PAGE):
         raise invalid_value("limit", f"it must be a number from 1 to {_LARGEST_PAGE}.")

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from constraints.specs import Output
 from engines.errors import invalid_value
-from engines.loading.choice import Task
 from engines.prompts.conversation import ANY_OBJECT, ReplyFormat, Truncation
+from engines.types import Task
 from server.core.context import RequestContext
 from server.core.decoding import Decoding
 from server.core.validation import Alias, Integer, WireModel, unbuilt_fields

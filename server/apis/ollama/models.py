@@ -59,7 +59,7 @@ async def show(request: RequestContext, asked: OneModel) -> Json:
     entry = await planned(request.registry, name)
     choice = entry.choice
     assert choice
-    text = None if choice.recipe else await request.registry.text(name)
+    text = await request.registry.text(name) if choice.writes else None
     abilities = abilities_of(text) if text else None
     family, context = _family(choice), choice.sizing.context
     facts = {

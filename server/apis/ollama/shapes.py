@@ -109,7 +109,8 @@ class Shown(Shape):
     details: Details
     model_info: dict[str, str | int]
     capabilities: list[
-        Literal["completion", "embedding", "rerank", "tools", "insert", "thinking", "vision"]
+        Literal["completion", "embedding", "rerank", "transcription", "speech"]
+        | Literal["tools", "insert", "thinking", "vision"]
     ]
     modified_at: str
 

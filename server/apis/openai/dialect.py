@@ -1,4 +1,8 @@
+from functools import partial
+
+from engines.audio.encoding import FORMATS
 from server.apis.openai import shapes, tokens
+from server.apis.openai.audio import speech, transcriptions
 from server.apis.openai.chat.completion import complete_chat
 from server.apis.openai.completions import complete_text
 from server.apis.openai.responses import handlers as responses
@@ -10,6 +14,13 @@ _RERANK_PATHS = ("/v1/rerank", "/v2/rerank", "/v1/reranking", "/reranking")
 _RESPONSE = "/v1/responses/{response_id}"
 _CHAT_CHUNKS = chunks(shapes.ChatChunk)
 _EVENTS = Framing(shapes.ResponseEvent, as_named, failure=responses.error_event)
+_listening = partial(
+    post,
+    reply=transcriptions.Transcription,
+    framing=chunks(transcriptions.TranscriptEvent),
+    takes_form=True,
+    other_types=tuple(transcriptions.MEDIA_TYPES.values()),
+)
 _OPERATIONS = [
     post("/v1/chat/completions", "Chat", complete_chat, shapes.ChatCompletion, _CHAT_CHUNKS),
     post(
@@ -31,6 +42,17 @@ _OPERATIONS = [
     post("/v1/embeddings", "Embed texts", create_embeddings, shapes.Embeddings),
     *(post(at, "Rank documents for a query", rank_documents, Reranking) for at in _RERANK_PATHS),
     post("/rerank", "Rank documents or texts for a query", rank_texts, Reranking | list[Rank]),
+    _listening(
+        "/v1/audio/transcriptions", "Write down speech", transcriptions.create_transcription
+    ),
+    _listening("/v1/audio/translations", "The same, in English", transcriptions.create_translation),
+    post(
+        "/v1/audio/speech",
+        "Read a text aloud",
+        speech.create_speech,
+        framing=Framing(speech.SpeechEvent),
+        other_types=tuple(own.media_type for own in FORMATS.values()),
+    ),
     post("/tokenize", "A text's tokens", tokens.tokenize, shapes.Tokens),
     post("/detokenize", "Tokens as text", tokens.detokenize, shapes.Detokenized),
 ]

@@ -1,0 +1,1 @@
+"""Sound: files to samples and back, spectrograms, and where in those anything happens."""

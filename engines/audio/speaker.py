@@ -1,0 +1,43 @@
+"""A loaded model that speaks."""
+
+from collections.abc import AsyncGenerator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from engines.audio.decoding import Samples
+from engines.audio.encoding import AudioFormat, encoded
+from engines.audio.threads import pieces_of
+from engines.errors import ShuttingDownError
+from engines.types import Voice, Voices
+
+
+class Speaker:
+    """One sentence is made at a time, on all cores. Requests take turns."""
+
+    cache_bytes = 0
+
+    def __init__(self, voices: Voices) -> None:
+        self.voices = voices
+        self._thread, self._is_closed = ThreadPoolExecutor(1, "speak"), False
+
+    def speak(
+        self, voice: Voice, speaker: int | None, text: str, audio_format: AudioFormat, speed: float
+    ) -> AsyncGenerator[bytes]:
+        """Sentence by sentence."""
+
+        def sentences() -> Iterator[Samples]:
+            is_silent = True
+            for sentence in voice.sentences(text, speaker):
+                if self._is_closed:
+                    raise ShuttingDownError
+                is_silent = False
+                yield sentence
+            if is_silent:  # A file with no sound at all is no file to most players.
+                yield np.zeros(voice.rate // 4, np.float32)
+
+        return pieces_of(encoded(sentences(), voice.rate, audio_format, speed), self._thread)
+
+    def close(self) -> None:
+        """Its thread ends once nothing holds it."""
+        self._is_closed = True

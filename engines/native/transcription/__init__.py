@@ -1,0 +1,1 @@
+"""A model that transcribes: an audio encoder, and a decoder that attends to it."""
