@@ -3,6 +3,7 @@
 import { filesRead } from "./attachments.js";
 import { current } from "./current.js";
 import { askToKeep } from "./database.js";
+import { finishRecording, isDictatingInto } from "./dictation.js";
 import { assign, byId, isSendKey, returnToMessage, showingProblems } from "./dom.js";
 import { chosenModel } from "./models.js";
 import { ask } from "./replying.js";
@@ -18,6 +19,8 @@ const question = byId("question");
 const isEmpty = ({ text, images }) => !text.trim() && !images.length;
 
 const send = showingProblems(async () => {
+  // The message is not whole yet, and dictated words are to be read before they are sent.
+  if (isDictatingInto(current)) return finishRecording();
   const conversation = current;
   await filesRead();
   if (conversation !== current || isEmpty(current.draft)) return;
@@ -54,5 +57,5 @@ onChange(() => {
   const isRunning = Boolean(runningReplyId(current));
   assign(question, { value: current.draft.text });
   byId("stop").hidden = !isRunning;
-  byId("send").ariaDisabled = String(isRunning);
+  byId("send").ariaDisabled = String(isRunning || isDictatingInto(current));
 });

@@ -2,6 +2,7 @@
 
 import "./composer.js";
 import { openAddressed } from "./current.js";
+import "./dictation-bar.js";
 import { returnToMessage } from "./dom.js";
 import "./examples.js";
 import "./header.js";

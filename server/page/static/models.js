@@ -8,6 +8,14 @@ import { announce } from "./store.js";
 
 const POLL_MILLISECONDS = 2000;
 const PATIENCE_MILLISECONDS = 10_000;
+/** The server gives up on a plan after a few seconds, which a busy one may need. */
+const PLANNING_ATTEMPTS = 3;
+const NOT_SERVED = {
+  transcription: "No model here transcribes speech. On the server, run: tokenmill pull openai/whisper-small",
+  speech: "No voice is served here. On the server, run: tokenmill pull rhasspy/piper-voices",
+};
+/** By model, how often its plan has been asked for. */
+const attempts = new Map();
 /** For each load that is being followed, its latest event. */
 const loads = new Map();
 let rows = [];
@@ -21,6 +29,17 @@ export const loadOf = (name) => loads.get(name);
 export const rowOf = (name) => rows.find((row) => row.id === name);
 export const writers = () => rows.filter((row) => !row.alias_of && (row.task ?? "generation") === "generation");
 
+/** The one that answers a request that names none. */
+export const firstFor = (task) => rows.find((row) => row.task === task)?.id;
+
+/** Throws only if the list is sure. Otherwise the request itself finds out. */
+export function checkServed(task) {
+  if (!trouble && rows.every((row) => row.task && row.task !== task)) throw new Error(NOT_SERVED[task]);
+}
+
+/** The words for the failure of a request that named no model. */
+export const explained = (error, task) => (error.code === "wrong_kind_of_model" ? NOT_SERVED[task] : error.message);
+
 /** The conversation's own, even if the server no longer has it: no other answers in its place. */
 export function chosenModel() {
   const { model } = current.settings;
@@ -31,12 +50,22 @@ export function chosenModel() {
 /** Not while the server has yet to look at the model. */
 export const isBlind = (name) => rowOf(name)?.vision === false;
 
+/** A model has no task until it is planned, and a voice would pass for a chat model. Ollama's list plans them all. */
+async function listModels(options) {
+  const list = async () => (await call("v1/models", options)).json();
+  const answer = await list();
+  const unplanned = answer.data.filter(({ id, task }) => !task && (attempts.get(id) ?? 0) < PLANNING_ATTEMPTS);
+  if (!unplanned.length) return answer;
+  for (const { id } of unplanned) attempts.set(id, (attempts.get(id) ?? 0) + 1);
+  return call("api/tags", options).then(list, () => answer);
+}
+
 export async function refreshModels({ quiet = true } = {}) {
   clearTimeout(timer);
   const turn = ++refreshes;
   // Only a quiet call has a limit: any other may be waiting for a key to be typed.
   const signal = quiet ? AbortSignal.timeout(PATIENCE_MILLISECONDS) : undefined;
-  const answer = await call("v1/models", { quiet, signal }).then((response) => response.json()).catch((error) => ({ error }));
+  const answer = await listModels({ quiet, signal }).catch((error) => ({ error }));
   if (turn !== refreshes) return;
   const needsKey = answer.error?.status === 401;
   if (answer.error) trouble = needsKey ? "needs a key" : answer.error.status ? answer.error.message : "the server does not answer";

@@ -16,6 +16,7 @@ export function showPanel(name, isShown) {
   if (narrow.matches) uncover();
   else defaults.set(`shows-${name}`, isShown);
   reveal(name, isShown);
+  announce();
 }
 
 function uncover() {

@@ -1,9 +1,11 @@
 /** Keys that work anywhere on the page but in a dialog. */
 
 import { current } from "./current.js";
+import { finishRecording } from "./dictation.js";
 import { byId } from "./dom.js";
 import { newChat } from "./list.js";
 import { showPanel, showView } from "./panels.js";
+import { stopReading } from "./reading.js";
 import { stopReply } from "./running.js";
 
 function goToMessage() {
@@ -16,6 +18,10 @@ function goToSearch() {
   byId("search").focus();
 }
 
+function stopOneThing() {
+  if (!finishRecording() && !stopReading()) stopReply(current);
+}
+
 const SHORTCUTS = { "shift+escape": goToMessage, "control+shift+o": newChat, "control+k": goToSearch };
 
 addEventListener("keydown", (event) => {
@@ -23,7 +29,7 @@ addEventListener("keydown", (event) => {
   const held = [(event.ctrlKey || event.metaKey) && "control", event.shiftKey && "shift"];
   const keys = [...held, event.key?.toLowerCase()].filter(Boolean).join("+");
   // The browser's own use of Escape, such as clearing the search, goes on.
-  if (keys === "escape") stopReply(current);
+  if (keys === "escape") stopOneThing();
   if (!SHORTCUTS[keys]) return;
   event.preventDefault();
   SHORTCUTS[keys]();

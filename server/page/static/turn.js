@@ -7,6 +7,7 @@ import { figuresOf } from "./figures.js";
 import { thumbnails } from "./images.js";
 import { codeBlock, markdown } from "./markdown.js";
 import { probabilities } from "./probabilities.js";
+import { hasProse, readAloud, readingOf, stopReading } from "./reading.js";
 import { regenerate } from "./replying.js";
 import { requestOf } from "./request.js";
 import { runningReplyId } from "./running.js";
@@ -26,6 +27,7 @@ export class TurnView {
   #body = element("div", { className: "body" });
   #error = element("p", { className: "problem", role: "alert" });
   #figures = element("p", { className: "note figures" });
+  #voiceNote = element("span", { className: "note", hidden: true }, ["preparing the voice…"]);
   #tokens = element("div", { hidden: true });
   #count = element("span", { className: "note" });
   #buttons = {
@@ -34,6 +36,7 @@ export class TurnView {
     copy: button("Copy", ({ target }) => copy(this.#turn.text, target)),
     edit: button("Edit", () => startEditing(this.#conversation, this.#turn)),
     regenerate: button("Regenerate", showingProblems(({ detail: clicks }) => clicks < 2 && regenerate(this.#conversation, this.#turn))),
+    read: button("Read aloud", showingProblems(({ detail: clicks }) => clicks < 2 && this.#toggleReading())),
     raw: button("Raw", () => this.#toggleRaw(), { ariaPressed: "false" }),
     probabilities: button("Probabilities", () => this.#toggleTokens(), { ariaExpanded: "false" }),
     request: button("Request", () => showRequest("The request that was sent", requestOf(this.#conversation, this.#turn))),
@@ -47,7 +50,7 @@ export class TurnView {
   constructor(conversation) {
     this.#conversation = conversation;
     const { previous, next, ...others } = this.#buttons;
-    this.#actions.append(this.#stepper, ...Object.values(others));
+    this.#actions.append(this.#stepper, ...Object.values(others), this.#voiceNote);
     for (const [name, each] of Object.entries(this.#buttons)) each.name = name;
   }
 
@@ -64,6 +67,7 @@ export class TurnView {
       this.#drawActions(isRunning);
     }
     this.#drawn = state;
+    this.#drawReading();
     this.#drawEditor(isEdited);
   }
 
@@ -99,7 +103,7 @@ export class TurnView {
     const place = this.#versions.indexOf(this.#turn);
     const offered = {
       copy: text, raw: isReply && text, probabilities: tokens?.length, request: request && !isRunning,
-      edit: !isReply || (text && !isRunning), regenerate: isReply && !isRunning,
+      edit: !isReply || (text && !isRunning), regenerate: isReply && !isRunning, read: !isRunning && hasProse(this.#turn),
     };
     for (const [name, isOffered] of Object.entries(offered)) this.#buttons[name].hidden = !isOffered;
     assign(this.#buttons.regenerate, { textContent: ending === "failed" ? "Try again" : "Regenerate" });
@@ -107,6 +111,12 @@ export class TurnView {
     this.#count.textContent = `${place + 1}/${this.#versions.length}`;
     this.#buttons.previous.ariaDisabled = String(place === 0);
     this.#buttons.next.ariaDisabled = String(place === this.#versions.length - 1);
+  }
+
+  #drawReading() {
+    const phase = readingOf(this.#turn);
+    assign(this.#buttons.read, { textContent: phase ? "Stop reading" : "Read aloud", className: phase ? "active" : "" });
+    this.#voiceNote.hidden = phase !== "preparing";
   }
 
   #drawEditor(isEdited) {
@@ -125,6 +135,10 @@ export class TurnView {
   #step(by) {
     const other = this.#versions[this.#versions.indexOf(this.#turn) + by];
     if (other) this.#conversation.show(other);
+  }
+
+  #toggleReading() {
+    return readingOf(this.#turn) ? stopReading() : readAloud(this.#turn);
   }
 
   #toggleRaw() {
