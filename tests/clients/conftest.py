@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
+from tests.clients.speech import VOICES, WHISPER
 from tests.live import SMOL, running_server
 
 os.environ.update(
@@ -24,12 +26,15 @@ models:
   exact: {{source: openai-community/gpt2, dtype: fp32, engine: torch}}
   embed: sentence-transformers/all-MiniLM-L6-v2
   embed-onnx: {{source: Xenova/all-MiniLM-L6-v2, embedding: {{pooling: mean, normalize: true}}}}
+  ears: {WHISPER}
+  voice: {VOICES}
 """
 QUIET_FIREFOX = {
     "app.normandy.enabled": False,
     "app.update.disabledForTesting": True,
     "datareporting.healthreport.uploadEnabled": False,
     "datareporting.policy.dataSubmissionEnabled": False,
+    "media.cubeb.force_mock_context": True,  # Web Audio runs only with speakers, real or not.
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
     "toolkit.telemetry.enabled": False,
@@ -60,19 +65,21 @@ def downloads(tmp_path_factory):
     return tmp_path_factory.mktemp("downloads")
 
 
-@pytest.fixture(scope="module", params=BROWSERS)
-def browser(request, tmp_path_factory, downloads):
+@contextmanager
+def launched(name, home, **options):
     """The system's own build, with an empty home and a clean environment."""
     from playwright.sync_api import sync_playwright
 
-    commands, options = BROWSERS[request.param]
+    commands, usual = BROWSERS[name]
     path = next(filter(None, map(shutil.which, commands)), None)
     assert path, f"These tests need {commands[0]} on PATH."
-    home = tmp_path_factory.mktemp("home")
     env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
-    options = options | {"executable_path": path, "env": env, "downloads_path": downloads}
-    with (
-        sync_playwright() as playwright,
-        playwright[request.param].launch(**options) as browser,
-    ):
+    options = usual | {"executable_path": path, "env": env} | options
+    with sync_playwright() as playwright, playwright[name].launch(**options) as browser:
         yield browser
+
+
+@pytest.fixture(scope="module", params=BROWSERS)
+def browser(request, tmp_path_factory, downloads):
+    with launched(request.param, tmp_path_factory.mktemp("home"), downloads_path=downloads) as own:
+        yield own

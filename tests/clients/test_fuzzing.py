@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from tests.clients.speech import RATE, VOICES, WHISPER, recorded_samples, wav_of
 from tests.clients.test_snippets import output_of
 from tests.live import SMOL, running_server
 
@@ -10,9 +11,12 @@ CONFIG = f"""
 models:
   small: {{source: {SMOL}, context: 64}}
   embed: sentence-transformers/all-MiniLM-L6-v2
+  ears: {WHISPER}
+  voice: {VOICES}
 """
 # Left alone, nearly every case would end at its first bad field, or at a 404 for its model.
 HOOKS = """
+from pathlib import Path
 from random import Random
 
 import schemathesis
@@ -21,7 +25,12 @@ NEEDED = {
     "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi."}]},
     "/v1/completions": {"prompt": "Hi."},
     "/v1/responses": {"input": "Hi."},
+    "/v1/audio/speech": {"input": "Hi."},
+    "/v1/audio/transcriptions": {},
+    "/v1/audio/translations": {},
 }
+MODELS = dict(embeddings="embed", speech="voice", transcriptions="ears", translations="ears")
+RECORDING = Path("recording.wav").read_bytes()
 
 @schemathesis.hook
 def map_case(context, case):
@@ -29,13 +38,16 @@ def map_case(context, case):
         rng = Random(repr(body))
         if case.path in NEEDED and rng.random() < 0.8:
             body = NEEDED[case.path] | dict(rng.sample(list(body.items()), min(2, len(body))))
-        case.body = body | {"model": "embed" if "embeddings" in case.path else "small"}
+        case.body = body | {"model": MODELS.get(case.path.rpartition("/")[2], "small")}
+        if case.body["model"] == "ears" and rng.random() < 0.8:
+            case.body["file"] = RECORDING
     return case
 """
 
 
 def test_no_request_gets_a_500_or_an_undescribed_reply(converted, tmp_path):
     (tmp_path / "hooks.py").write_text(HOOKS)
+    (tmp_path / "recording.wav").write_bytes(wav_of(recorded_samples()[: 2 * 2 * RATE]))
     (tmp_path / "schemathesis.toml").write_text('hooks = "hooks.py"')
     with running_server(cache_dir=converted, config=CONFIG) as server:
         output_of(
@@ -50,5 +62,6 @@ def test_no_request_gets_a_500_or_an_undescribed_reply(converted, tmp_path):
         )
         assert server.metric("requests_total", outcome="failed") == 0
         assert "Traceback" not in server.log
-        for route in ("chat/completions", "completions", "responses", "embeddings"):
+        audio = [f"audio/{name}" for name in ("speech", "transcriptions", "translations")]
+        for route in ("chat/completions", "completions", "responses", "embeddings", *audio):
             assert server.metric("requests_total", outcome="ok", route=f"/v1/{route}")

@@ -1,17 +1,16 @@
 """The page in each browser, against a server of scripted models."""
 
 import json
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.clients.page.using import open_tab, press, watched_context
-from tests.live import TOKENMILL, running_server, wait_until
+from tests.clients.speech import PYTHON, VOICES, WHISPER
+from tests.live import running_server, wait_until
 
 ROOT = Path(__file__).parents[3]
-PYTHON = Path(TOKENMILL).with_name(Path(sys.executable).name)
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +41,18 @@ def serve(folder):
 def server(serve):
     with serve() as server:
         server.load("chat")
+        yield server
+
+
+@pytest.fixture(scope="session")
+def audio_models(folder):
+    """The real ones come first, where they would be picked if they passed for chat models."""
+    return {"ears": WHISPER, "voice": VOICES, "chat": str(folder / "chat")}
+
+
+@pytest.fixture(scope="session")
+def audio_server(serve, audio_models, converted):
+    with serve(models=audio_models, cache_dir=converted) as server:
         yield server
 
 

@@ -5,6 +5,9 @@ import json
 MARKDOWN = "**Bold**, `code` and 2**3 + 4**2 in __init__ at C:\\new\\_dir.\n\n```py\nx = 1\n```"
 HEBREW = "שלום עולם, זהו Tokenmill!"
 LONG_JSON = json.dumps({"words": ["mill" * 30, "wheel " * 30]})
+RECIPE = (
+    "<think>A secret.</think># Bread\n\nTake **warm** water.\n\n```py\nbake()\n```\n\nThen wait."
+)
 SCRIPT = {
     "": "Hello.",
     "One?": "First.",
@@ -14,6 +17,8 @@ SCRIPT = {
     "Json!": LONG_JSON,
     "Think!": "<think>Let me see now.</think>So.",
     "Endless!": "mill " * 20_000,
+    "Recipe!": RECIPE,
+    "Code!": "```py\nx = 1\n```",
     "sunset": '["red", "pink", "gold"]',
     "ISO date": "1969-07-20",
 }

@@ -21,7 +21,7 @@ def watched_context(browser, **options):
         context.on("page", lambda page: page.on("pageerror", lambda error: faults.append(error)))
         context.on("request", note_request)
         yield context
-    assert not faults
+    assert not faults, faults
 
 
 def open_tab(context, url):
@@ -76,6 +76,11 @@ def new_chat(page):
 
 def manage(page, title):
     press(page, f"Rename, export or delete {title}")
+
+
+def give_key(page, key):
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
 
 
 def clipboard(page):
