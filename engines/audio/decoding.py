@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +54,7 @@ class Recording:
         count = 0
         for frame in _resampled(self._frames()):
             self._check_length((count := count + frame.samples) / RATE)
-            yield np.nan_to_num(frame.to_ndarray()[0], posinf=0, neginf=0).clip(-_LOUDEST, _LOUDEST)
+            yield _mono(frame.to_ndarray().reshape(frame.samples, -1))
         if not count:
             raise invalid_value("file", f"it holds no sound that can be decoded. {_KINDS}")
         self.seconds = count / RATE
@@ -138,6 +138,16 @@ def _seconds_of(packet: "Packet[AudioStream]") -> float:
     return float(packet.duration * packet.time_base) if packet.duration and packet.time_base else 0
 
 
+def _mono(channels: NDArray[Any]) -> Samples:
+    """FFmpeg's own mix leaves out any channel that it takes for a subwoofer's."""
+    finite = np.nan_to_num(channels.T.copy(), posinf=0, neginf=0).clip(-_LOUDEST, _LOUDEST)
+    powers = np.square(finite).sum(axis=1)
+    mixed: Samples = finite.mean(axis=0)
+    # One channel may be wired backwards.
+    is_cancelled = np.square(finite.sum(axis=0)).sum() < powers.max() / 10
+    return finite[powers.argmax()] if is_cancelled else mixed
+
+
 def _resampled(frames: Iterator["AudioFrame"]) -> Iterator["AudioFrame"]:
     """Files that were joined may change their rate or their channels on the way."""
     from av import AudioResampler, FFmpegError
@@ -149,7 +159,7 @@ def _resampled(frames: Iterator["AudioFrame"]) -> Iterator["AudioFrame"]:
             own = frame.format.name, frame.layout.name, frame.sample_rate
             if not resampler or own != kind:
                 yield from resampler.resample(None) if resampler else ()
-                resampler, kind = AudioResampler("flt", "mono", RATE, _PIECE_SAMPLES), own
+                resampler, kind = AudioResampler("flt", None, RATE, _PIECE_SAMPLES), own
             frame.pts = None
             yield from resampler.resample(frame)
         yield from resampler.resample(None) if resampler else ()

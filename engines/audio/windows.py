@@ -19,6 +19,7 @@ _STEP = 5
 """Frames, of which two such steps are averaged."""
 _STEADY_STEPS = 2 * FRAME_RATE // _STEP + 1
 _LEAST_RISE = 10 ** (6 / 10)  # Steady noise reaches about 4 dB.
+_CLICK_FRAMES = 4  # A sound that is cut off clicks.
 _FLOOR = 1e-8  # About what rounding to 16 bits leaves.
 
 
@@ -77,6 +78,7 @@ def _activity(power: Power) -> NDArray[np.bool_]:
     count, mels = power.shape
     bands = np.linspace(_RUMBLE_SHARE * mels, mels, _BANDS, endpoint=False).astype(int)
     by_band = np.add.reduceat(power, bands, axis=1)
+    by_band[:_CLICK_FRAMES] = by_band[-_CLICK_FRAMES:] = np.median(by_band, axis=0)
     padded = np.pad(by_band, [(0, -count % _STEP + _STEP), (0, 0)], "symmetric")
     steps = padded.reshape(-1, _STEP, _BANDS).mean(axis=1)
     levels = (steps[:-1] + steps[1:]) / 2 + _FLOOR

@@ -38,6 +38,11 @@ class Attempt:
         return sum(self.logprobs) / len(self.logprobs)
 
     @property
+    def first_word_logprob(self) -> float:
+        """A time comes before it."""
+        return sum(self.logprobs[1:2])
+
+    @property
     def repeats(self) -> bool:
         return self.compression_ratio > _MOST_COMPRESSION
 

@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from engines.audio.spectrogram import FRAME_RATE, features_of
 from engines.audio.windows import Window
-from engines.generation.sampling import log_softmax
 from engines.transcription.search import Attempt, Steps, search
+from engines.transcription.silence import Impression
 from engines.transcription.tokens import FRAMES_A_TIMESTAMP, WhisperTokens
 from engines.transcription.types import Asked, Heard, Segment
 from engines.transcription.words import with_words
@@ -17,7 +15,6 @@ from engines.types import RecognizerRunner
 
 _HIGHER_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
 _LEAST_LOGPROB = -1.0
-_LIKELY_SILENCE = 0.6
 _SHORTEST_HALVED = 8 * FRAME_RATE
 _LEAST_REST = FRAME_RATE // 4
 """Of active frames, for which the rest of a window is heard again."""
@@ -53,16 +50,16 @@ class WindowDecoder:
     def _hear(self, window: Window) -> Steps[tuple[list[Segment], list[Window]]]:
         """And the parts that are still to be heard."""
         own, asked = self.tokens, self.asked
-        [first] = log_softmax(self.runner.hear(self.slot, features_of(window.power), own.start))
-        language = self.language or max(asked.languages, key=lambda c: first[own.language_id(c)])
-        silence = float(np.exp(first[own.no_speech]))
+        logits = self.runner.hear(self.slot, features_of(window.power), own.start)
+        impression, is_short = Impression.of(logits, own), len(window) < _SHORTEST_HALVED
+        language = self.language or max(asked.languages, key=impression.languages.__getitem__)
         opening = own.opening(language, translates=asked.translates)
         prompt = own.after(asked.prompt) + opening
         most = self.runner.context - max(len(prompt), len(opening) + 1)
         attempts = [(yield from search(own, self.slot, prompt, most, asked.temperature))]
-        if _is_invented(attempts[0], silence):
+        if impression.belies(attempts[0], window, is_last_chance=is_short):
             return [], []
-        if attempts[0].repeats and len(window) >= _SHORTEST_HALVED:
+        if attempts[0].repeats and not is_short:
             # That breaks a loop as a higher temperature would, and keeps what really repeats.
             pause = window.pause_between(len(window) // 3, 2 * len(window) // 3)
             return [], [window.part(0, pause), window.part(pause)]
@@ -71,7 +68,7 @@ class WindowDecoder:
                 attempts.append((yield from search(own, self.slot, prompt, most, temperature)))
         best = max(attempts, key=lambda each: (not each.repeats, each.avg_logprob))
         passages, rest = _finished(best, [*_passages(best.tokens, own.first_timestamp)], window)
-        if segments := [*self._segments(best, passages, window, silence)]:
+        if segments := [*self._segments(best, passages, window, impression.no_speech)]:
             self.language = language
             if asked.times_words:
                 segments = with_words(
@@ -83,7 +80,7 @@ class WindowDecoder:
         self, attempt: Attempt, passages: Sequence[_Passage], window: Window, silence: float
     ) -> Iterator[Segment]:
         for start, end, places in passages:
-            if (text := self.tokens.text(attempt.tokens[places])).strip():
+            if any(map(str.isalnum, text := self.tokens.text(attempt.tokens[places]))):
                 frames = (
                     min(at, len(window)) for at in (start, len(window) if end is None else end)
                 )
@@ -101,10 +98,6 @@ class WindowDecoder:
                     attempt.compression_ratio,
                     silence,
                 )
-
-
-def _is_invented(attempt: Attempt, silence: float) -> bool:
-    return silence > _LIKELY_SILENCE and attempt.avg_logprob < _LEAST_LOGPROB
 
 
 def _has_failed(attempt: Attempt) -> bool:
