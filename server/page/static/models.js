@@ -27,7 +27,13 @@ let timer;
 export const serverTrouble = () => trouble;
 export const loadOf = (name) => loads.get(name);
 export const rowOf = (name) => rows.find((row) => row.id === name);
-export const writers = () => rows.filter((row) => !row.alias_of && (row.task ?? "generation") === "generation");
+const awaitsPlan = ({ id, task }) => !task && (attempts.get(id) ?? 0) < PLANNING_ATTEMPTS;
+
+/** One that cannot be planned is among them, so that picking it shows why. One that may yet be is a last resort. */
+export function writers() {
+  const possible = rows.filter((row) => !row.alias_of && (row.task ?? "generation") === "generation");
+  return possible.every(awaitsPlan) ? possible : possible.filter((row) => !awaitsPlan(row));
+}
 
 /** The one that answers a request that names none. */
 export const firstFor = (task) => rows.find((row) => row.task === task)?.id;
@@ -54,7 +60,7 @@ export const isBlind = (name) => rowOf(name)?.vision === false;
 async function listModels(options) {
   const list = async () => (await call("v1/models", options)).json();
   const answer = await list();
-  const unplanned = answer.data.filter(({ id, task }) => !task && (attempts.get(id) ?? 0) < PLANNING_ATTEMPTS);
+  const unplanned = answer.data.filter(awaitsPlan);
   if (!unplanned.length) return answer;
   for (const { id } of unplanned) attempts.set(id, (attempts.get(id) ?? 0) + 1);
   return call("api/tags", options).then(list, () => answer);
