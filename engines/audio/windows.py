@@ -43,6 +43,11 @@ class Window:
             return None
         return self.part(max(0, active[0].item() - _LEAD), active[-1].item() + _TAIL)
 
+    def halves(self, end: int | None = None) -> list["Window"]:
+        """Cut at a pause near the middle of its frames up to `end`."""
+        pause = self.pause_between((length := end or len(self)) // 3, 2 * length // 3)
+        return [self.part(0, pause), self.part(pause)]
+
     def pause_between(self, first: int, end: int) -> int:
         """The middle of the deepest and longest one. Of equals, the latest."""
         levels = np.log(self.power.sum(axis=1) + _FLOOR)

@@ -36,6 +36,24 @@ class Deleted:
     """Downloads that stay for want of consent."""
 
 
+@dataclass(frozen=True)
+class Stored:
+    """What a snapshot holds for one name."""
+
+    picked: dict[str, int]
+    """Its quantization's files, or its voice's. Empty if it means all."""
+    size: int
+    is_discarded: bool
+
+    @classmethod
+    def of(cls, repo: str, snapshot: CachedRevisionInfo, tag: str | None) -> "Stored":
+        here = {name: file.size_on_disk for name, file in _files_of(snapshot).items()}
+        picked = picked_in_hub(listed := _sizes_of(repo, snapshot), tag)
+        outlines = receipts.outlines(with_room(snapshot.snapshot_path), picked or listed)
+        size = sum(here.get(name, 0) for name in picked or here) + sum(outlines.values())
+        return cls(picked, size, bool(outlines.keys() - here))
+
+
 def delete_files(spec: ModelSpec, dtype: str | None, consent: Consent) -> Deleted:
     """All of them, or only those that one dtype alone uses."""
     if isinstance(source := spec.source, Path):
@@ -47,7 +65,7 @@ def delete_files(spec: ModelSpec, dtype: str | None, consent: Consent) -> Delete
     if not (found := _snapshot(repo, spec.revision or "main")):
         return Deleted(freed + (0 if quantization else _delete_conversions(spec, repo, dtype)))
     cache, snapshot = found
-    files, gguf = _files_of(snapshot), picked_in_hub(_sizes_of(repo, snapshot), quantization)
+    files, gguf = _files_of(snapshot), Stored.of(repo, snapshot, quantization).picked
     folder = with_room(snapshot.snapshot_path)
     outlined = receipts.outlines(folder, _sizes_of(repo, snapshot)).keys()
     if dtype or gguf:  # Its other quantizations stay.
@@ -125,13 +143,11 @@ def is_last_copy(spec: ModelSpec, dtype: str) -> bool:
     repo, quantization = split_hub_name(spec.source)
     if not (found := _snapshot(repo, spec.revision or "main")):
         return False
-    snapshot, sizes = found[1], _sizes_of(repo, found[1])
-    gguf = picked_in_hub(sizes, quantization)
-    outlined = receipts.outlines(with_room(snapshot.snapshot_path), gguf or sizes)
-    folders = _conversion_folders(spec, hub_identity(repo, gguf), _revisions_of(snapshot))
+    stored = Stored.of(repo, found[1], quantization)
+    folders = _conversion_folders(spec, hub_identity(repo, stored.picked), _revisions_of(found[1]))
     kept = (own.folder.name for folder in folders for own in conversions_in(folder))
     dtypes = {name.partition("+")[0] for name in kept}
-    return bool(outlined.keys() - _files_of(snapshot)) and dtypes == {dtype}
+    return stored.is_discarded and dtypes == {dtype}
 
 
 def _revisions_of(snapshot: CachedRevisionInfo) -> set[str]:

@@ -8,11 +8,11 @@ from huggingface_hub import CachedRepoInfo, scan_cache_dir
 from huggingface_hub.errors import CacheNotFound
 
 from engines.errors import DamagedConversionError, EngineError
-from engines.files import hub, receipts
 from engines.gguf import ollama
 from engines.loading.sizing import megabytes
-from engines.loading.sources import hub_identity, in_ollama, locate, picked_in_hub, split_hub_name
+from engines.loading.sources import hub_identity, in_ollama, locate, split_hub_name
 from engines.options import ModelSpec, split_variant
+from engines.registry.removal import Stored
 from engines.weights.conversion import Conversion
 from engines.weights.store import ENGINES, conversions_of, partial_of
 from server.config.specs import Config
@@ -62,15 +62,8 @@ def _downloaded(
     (repo, quantization), wanted = split_hub_name(source), revision or "main"
     for snapshot in repos[repo].revisions if repo in repos else ():
         if wanted in snapshot.refs or snapshot.commit_hash.startswith(wanted):
-            root = snapshot.snapshot_path
-            here = {
-                f.file_path.relative_to(root).as_posix(): f.size_on_disk for f in snapshot.files
-            }
-            listed = hub.file_sizes(repo, snapshot.commit_hash) or here
-            gguf = picked_in_hub(listed, quantization)
-            outlines = receipts.outlines(root, gguf or listed)
-            size = sum(here.get(name, 0) for name in gguf or here) + sum(outlines.values())
-            return hub_identity(repo, gguf), size, bool(outlines.keys() - here)
+            stored = Stored.of(repo, snapshot, quantization)
+            return hub_identity(repo, stored.picked), stored.size, stored.is_discarded
     return repo, 0, False
 
 

@@ -92,8 +92,10 @@ def test_the_language_and_the_prompt_steer_it(server):
     assert hear(server, **{"languages[]": ["fr", "English"]}).json()["languages"] == [
         {"code": "en"}
     ]
-    prompt = "WE WRITE ALL OF IT IN CAPITALS. THAT IS OUR STYLE. <|endoftext|><|0.00|> YES IT IS."
-    assert hear(server, prompt=prompt).json()["text"] != hear(server).json()["text"]
+    train = file_of(speech()[11 * RATE // 5 : 78 * RATE // 10])
+    for word, field in [("harbour", "prompt"), ("harbor", "keywords[]")]:
+        hint = {field: f"<|endoftext|><|0.00|> We took the train to the {word}, a fine {word}."}
+        assert re.findall("harbou?r", hear(server, train, **hint).json()["text"]) == [word]
     assert IGNORED not in hear(server, prompt="word " * 200).headers
     assert hear(server, prompt="word " * 300, vad="on").headers[IGNORED] == "vad, prompt"
 
@@ -178,13 +180,16 @@ def test_audio_models_are_listed_and_refuse_other_work(server):
 
 
 def test_a_client_that_leaves_frees_the_model(server):
-    files = {"file": ("a", file_of(np.tile(speech(), 25), "ogg", "libopus"))}
+    files = {"file": ("a", file_of(np.tile(speech(), 12), "wav", "pcm_u8"))}
     with server.http.stream("POST", HEARING, files=files, data={"stream": "true"}) as response:
         next(response.iter_lines())
     with server.http.stream("POST", SPEAKING, json={"input": "Hello there. " * 300}) as response:
         next(response.iter_bytes())
     for name, route in [(WHISPER, HEARING), (VOICES, SPEAKING)]:
-        server.wait_for(f"route={route} status=200 outcome=cancelled")
+        wait_until(
+            lambda route=route: server.metric("requests_total", route=route, outcome="cancelled"),
+            30,
+        )
         assert server.unload(name).json()["state"] == "unloaded"
 
 

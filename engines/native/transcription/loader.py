@@ -66,6 +66,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
         step_bytes=scratch + min(model.most_slots * decoder.slot_bytes, _MOST_CACHE_BYTES),
         conversion=entry_of(spec.cache_dir, files, "native", _DTYPE),
         conversion_bytes=weights + tables,
+        reads_files=False,
     )
     return [plan]
 
