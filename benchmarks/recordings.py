@@ -65,7 +65,7 @@ def _transcribed(share: Path) -> Iterator[tuple[Path, str]]:
 def _samples(file: Path) -> Samples:
     with av.open(file, "r") as container:
         frames = [frame.to_ndarray()[0] for frame in container.decode(audio=0)]
-    return np.concatenate(frames).astype(np.float32) / np.float32(32768)
+    return np.asarray(np.concatenate(frames) / 32768, np.float32)
 
 
 @cache
@@ -78,6 +78,6 @@ def _normalizer() -> Any:
 
 def error_rate(said: Sequence[str], heard: Sequence[str]) -> str:
     """After Whisper's own normalisation, which evens out numbers, spellings and punctuation."""
-    found = jiwer.process_words(*([*map(_normalizer(), texts)] for texts in (said, heard)))
+    found = jiwer.process_words([*map(_normalizer(), said)], [*map(_normalizer(), heard)])
     kinds = f"{found.substitutions} wrong, {found.deletions} lost, {found.insertions} added"
     return f"{found.wer:.2%} of {sum(map(len, found.references))} words ({kinds})"

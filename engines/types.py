@@ -350,23 +350,25 @@ class RecognizerRunner(Protocol):
         """Those of cross-attention, as [heads, tokens, states]. A head is (layer, number)."""
 
 
-class Voice(Protocol):
+class Voice(NamedTuple):
     rate: int
-    speakers: dict[str, int]
+    speakers: Mapping[str, int]
     """Empty unless it has several."""
-
-    def sentences(self, text: str, speaker: int | None) -> Iterator[NDArray[np.float32]]:
-        """Their samples, each made when it is asked for."""
+    sentences: Callable[[str, int | None], Iterator[NDArray[np.float32]]]
+    """From a text and a speaker to their samples, each made when it is asked for."""
 
 
 @runtime_checkable
 class Voices(Protocol):
-    """The runner of a model that speaks."""
+    """The runner of a model that speaks. One thread calls `voice`, and reads all sentences."""
 
     names: list[str]
 
-    def voice(self, name: str) -> Voice:
-        """It may download and load it."""
+    def is_here(self, name: str) -> bool: ...
+
+    def fetch(self, name: str) -> None: ...
+
+    def voice(self, name: str) -> Voice: ...
 
 
 class EncoderText(NamedTuple):

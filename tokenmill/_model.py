@@ -125,8 +125,8 @@ class Model:
     ) -> Transcript:
         """What a file, or its bytes, says. `translate` is into English. `words` times each one."""
         fields = {"language": language, "prompt": prompt, "temperature": temperature}
-        others = {"translates": translate, "timestamp_granularities": ["word"] * words}
-        return self._session.transcript(audio, fields | others)
+        times = {"timestamp_granularities": ["word"] * words}
+        return self._session.transcript(audio, fields | times, translates=translate)
 
     def close(self) -> None:
         """Frees its memory. Calls that are under way raise an `Error`."""

@@ -102,13 +102,13 @@ class Session:
         return _in_order((row["index"], row["relevance_score"]) for row in ranked["results"])
 
     def transcript(
-        self, audio: str | os.PathLike[str] | bytes, body: Mapping[str, Any]
+        self, audio: str | os.PathLike[str] | bytes, body: Mapping[str, Any], *, translates: bool
     ) -> Transcript:
         with (
             io.BytesIO(audio) if isinstance(audio, bytes) else Path(audio).open("rb") as file,
             _as_error(),
         ):
-            heard = self.client.transcribe(file, dict(body), _warn_of_loss)
+            heard = self.client.transcribe(file, dict(body), _warn_of_loss, translates=translates)
         return Transcript(
             text=heard.text,
             language=heard.language,

@@ -2,8 +2,9 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from itertools import chain, groupby
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -25,6 +26,9 @@ _CONTAINERS = "wav,w64,mp3,aac,mov,matroska,ogg,flac,aiff,caf,amr,asf,mpeg"
 _UNSURE_OF_LENGTH = ("mp3", "aac", "amr", "mpeg")  # It guesses theirs from the first packets.
 _KINDS = "Send wav, mp3, m4a, mp4, webm, ogg or flac."
 _PIECE_SAMPLES = 4 * RATE
+_PACKETS_AT_ONCE = 2000
+_LEAST_GAP, _MOST_GAP = 0.2, 3600  # In seconds. Past that, a clock was set.
+_LONGEST_PACKET = 1
 _LEAST_RATE = 1000
 _LOUDEST = 2.0**15  # Some programs store 16-bit levels as floats.
 # Players pass over a few bad packets, such as a tag in the middle of an MP3.
@@ -35,49 +39,55 @@ class Recording:
     """Raises a `RequestError` about the field `file`."""
 
     def __init__(self, file: IO[bytes], longest: float = math.inf) -> None:
-        """It counts the packets' time, since a file may state none, or a wrong one."""
         self._file, self._longest = file, longest
         self.seconds = 0.0
+        self.is_damaged = False
+        """Whether a part of it is missing, as far as it has been read."""
+
+    def measure(self) -> Generator[float]:
+        """Counts its packets' time, a piece at a time, since it may state none or a wrong one."""
         with self._opened() as (container, stream):
-            stated = (container.duration or 0) / 1e6
-            if stream.duration and stream.time_base:
-                stated = float(stream.duration * stream.time_base)
-            is_sure = container.format.name not in _UNSURE_OF_LENGTH
-            for packet in container.demux(stream):
-                self.seconds += _seconds_of(packet)
+            stated = _stated_seconds(container, stream)
+            for number, (_, gap, seconds) in enumerate(_timed_packets(container, stream), 1):
+                self.seconds += gap + seconds
                 self._check_length(self.seconds)
-        self.is_damaged = is_sure and 0 < self.seconds < 0.98 * stated - 1
-        """Whether a part of it is missing. Reading it may find more."""
+                if not number % _PACKETS_AT_ONCE:
+                    yield self.seconds
+        self.is_damaged = 0 < self.seconds < 0.98 * stated - 1
 
     def samples(self) -> Iterator[Samples]:
         """At `RATE`. In the end, `seconds` is exact."""
         count = 0
-        for frame in _resampled(self._frames()):
-            self._check_length((count := count + frame.samples) / RATE)
-            yield _mono(frame.to_ndarray().reshape(frame.samples, -1))
+        for piece in _resampled(self._frames()):
+            self._check_length((count := count + len(piece)) / RATE)
+            yield piece
         if not count:
             raise invalid_value("file", f"it holds no sound that can be decoded. {_KINDS}")
         self.seconds = count / RATE
 
-    def _frames(self) -> Iterator["AudioFrame"]:
+    def _frames(self) -> Iterator["AudioFrame | float"]:
+        """A number is so many seconds of silence."""
         from av import FFmpegError
 
         done = lost = 0.0
         with self._opened() as (container, stream):
-            for packet in container.demux(stream):
+            for packet, gap, seconds in _timed_packets(container, stream):
+                done += gap + seconds
+                if gap:
+                    yield gap
                 try:
                     frames = stream.decode(packet)
                 except FFmpegError:
-                    self.is_damaged, lost = True, lost + (_seconds_of(packet) or 0.02)
+                    self.is_damaged, lost = True, lost + (seconds or 0.02)
                     if lost > max(_MOST_DAMAGED_SECONDS, _MOST_DAMAGED_SHARE * self.seconds):
                         problem = f"it is damaged near {done:.0f} s. Record or export it again."
                         raise invalid_value("file", problem) from None
+                    yield seconds
                     continue
                 for frame in frames:
                     if frame.sample_rate < _LEAST_RATE:
                         problem = f"it has only {frame.sample_rate} samples a second."
                         raise invalid_value("file", f"{problem} Speech needs 8,000 or more.")
-                    done += frame.samples / frame.sample_rate
                     yield frame
 
     @contextmanager
@@ -134,8 +144,31 @@ def _unreadable() -> RequestError:
     return invalid_value("file", f"it is empty, damaged, or no recording. {_KINDS}")
 
 
-def _seconds_of(packet: "Packet[AudioStream]") -> float:
-    return float(packet.duration * packet.time_base) if packet.duration and packet.time_base else 0
+def _stated_seconds(container: "InputContainer", stream: "AudioStream") -> float:
+    """0 where the file does not say."""
+    if container.format.name in _UNSURE_OF_LENGTH:
+        return 0
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    return (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
+
+
+def _timed_packets(
+    container: "InputContainer", stream: "AudioStream"
+) -> Iterator[tuple["Packet[AudioStream]", float, float]]:
+    """With the gap before each, and its length. A video's sound may begin late, or pause."""
+    tick = float(stream.time_base or 0)
+    due: float | None = None if container.start_time is None else container.start_time / 1e6
+    is_sure = True
+    for packet in container.demux(stream):
+        start = None if packet.pts is None else packet.pts * tick
+        seconds = max(0, (packet.duration or 0) * tick)
+        late = 0 if start is None or due is None else max(0, start - due)
+        if not is_sure and late <= _LONGEST_PACKET:  # That was the last one's length.
+            yield packet, 0, late + seconds
+        else:
+            yield packet, late if _LEAST_GAP < late < _MOST_GAP else 0, seconds
+        due, is_sure = None if start is None else start + seconds, seconds > 0
 
 
 def _mono(channels: NDArray[Any]) -> Samples:
@@ -148,21 +181,27 @@ def _mono(channels: NDArray[Any]) -> Samples:
     return finite[powers.argmax()] if is_cancelled else mixed
 
 
-def _resampled(frames: Iterator["AudioFrame"]) -> Iterator["AudioFrame"]:
+def _resampled(frames: Iterator["AudioFrame | float"]) -> Iterator[Samples]:
     """Files that were joined may change their rate or their channels on the way."""
     from av import AudioResampler, FFmpegError
 
-    resampler: AudioResampler | None = None
-    kind = None
+    def kind(frame: "AudioFrame | float") -> object:
+        if isinstance(frame, int | float):
+            return None
+        return frame.format.name, frame.layout.name, frame.sample_rate
+
     try:
-        for frame in frames:
-            own = frame.format.name, frame.layout.name, frame.sample_rate
-            if not resampler or own != kind:
-                yield from resampler.resample(None) if resampler else ()
-                resampler, kind = AudioResampler("flt", None, RATE, _PIECE_SAMPLES), own
-            frame.pts = None
-            yield from resampler.resample(frame)
-        yield from resampler.resample(None) if resampler else ()
+        for _, run in groupby(frames, kind):
+            resampler = AudioResampler("flt", None, RATE, _PIECE_SAMPLES)
+            for frame in chain(run, [None]):
+                if isinstance(frame, int | float):
+                    for left in range(round(frame * RATE), 0, -_PIECE_SAMPLES):
+                        yield np.zeros(min(left, _PIECE_SAMPLES), np.float32)
+                    continue
+                if frame:
+                    frame.pts = None
+                for own in resampler.resample(frame):
+                    yield _mono(own.to_ndarray().reshape(own.samples, -1))
     except FFmpegError as error:
         problem = "its channels or its rate cannot be converted. Export it in mono or stereo."
         raise invalid_value("file", problem) from error

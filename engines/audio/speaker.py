@@ -1,5 +1,6 @@
 """A loaded model that speaks."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +21,12 @@ class Speaker:
     def __init__(self, voices: Voices) -> None:
         self.voices = voices
         self._thread, self._is_closed = ThreadPoolExecutor(1, "speak"), False
+        self._downloader = ThreadPoolExecutor(1, "voices")
+
+    async def voice(self, name: str) -> Voice:
+        if not self.voices.is_here(name):
+            await asyncio.wrap_future(self._downloader.submit(self.voices.fetch, name))
+        return await asyncio.wrap_future(self._thread.submit(self.voices.voice, name))
 
     def speak(
         self, voice: Voice, speaker: int | None, text: str, audio_format: AudioFormat, speed: float
@@ -39,5 +46,5 @@ class Speaker:
         return pieces_of(encoded(sentences(), voice.rate, audio_format, speed), self._thread)
 
     def close(self) -> None:
-        """Its thread ends once nothing holds it."""
+        """Its threads end once nothing holds it."""
         self._is_closed = True

@@ -10,10 +10,10 @@ from engines.system.threads import SharedThreads
 T = TypeVar("T")
 
 # Few, since each holds the GIL for most of its time, and streams wait for that.
-AUDIO_THREADS = SharedThreads(2, "audio")
+_THREADS = SharedThreads(2, "audio")
 
 
-async def pieces_of(source: Generator[T], threads: Executor = AUDIO_THREADS) -> AsyncGenerator[T]:
+async def pieces_of(source: Generator[T], threads: Executor = _THREADS) -> AsyncGenerator[T]:
     """Each is made when it is asked for. None may be None."""
     making = threads.submit(next, source, None)
     try:

@@ -1,24 +1,28 @@
 """Piper's voices. Its own package turns text into phonemes, and runs them on our session."""
 
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import numpy as np
 from cachetools import LRUCache
 
 from engines.audio.decoding import Samples
-from engines.errors import LoadError, UnsupportedModelError
+from engines.errors import FetchError, LoadError, UnsupportedModelError
 from engines.files.model_files import ModelFiles
 from engines.files.progress import Report
 from engines.files.voices import VoiceFiles
+from engines.loading.disk import disk_shortage
 from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.onnx.session import open_session, session_options
 from engines.options import ModelSpec
 from engines.types import Voice
 from tokenizers_ext.imports import LATE_IMPORT
+
+if TYPE_CHECKING:
+    from piper import PiperConfig, PiperVoice
 
 _INSTALL = "Install Tokenmill's extra `speech`, or run `pip install piper-tts`. It is under the GPL"
 _KEPT_VOICES = 2
@@ -27,7 +31,7 @@ _MOST_PHONEMES, _WORKING_BYTES = 320, 400 * 10**6
 _PAUSE_SECONDS = 0.2
 _PEAK = 0.9
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f]|(?<=\[)(?=\[)")  # [[ begins raw phonemes.
-_WITHOUT_DOWNLOADS = ("espeak", "text")
+_BUNDLED_PHONEMES = ("espeak", "text", "hebrew")
 
 
 def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
@@ -50,49 +54,64 @@ class PiperVoices:
 
     def __init__(self, files: VoiceFiles, spec: ModelSpec) -> None:
         self._files, self._spec, self.names = files, spec, [*files.voices]
-        self._kept, self._opening = LRUCache[str, Voice](_KEPT_VOICES), threading.Lock()
-        self.voice(self.names[0])
+        self._opened = LRUCache[str, "PiperVoice"](_KEPT_VOICES)
+        self._open(self.names[0])
+
+    def is_here(self, name: str) -> bool:
+        return all(map(self._files.has_fetched, self._files.of_voice(name)))
+
+    def fetch(self, name: str) -> None:
+        if shortage := disk_shortage(self._files, self._files.of_voice(name), None, 0):
+            raise FetchError(shortage)
+        self._files.fetch(self._files.of_voice(name))
 
     def voice(self, name: str) -> Voice:
-        self._files.fetch(self._files.of_voice(name))
-        with self._opening:
-            if name not in self._kept:
-                self._kept[name] = _PiperVoice(self._files, name, self._spec)
-            return self._kept[name]
+        config = self._open(name).config
+        return Voice(config.sample_rate, config.speaker_id_map, partial(self._sentences, name))
 
-
-class _PiperVoice:
-    def __init__(self, files: VoiceFiles, name: str, spec: ModelSpec) -> None:
+    def _open(self, name: str) -> "PiperVoice":
         with LATE_IMPORT:
-            from piper import PiperConfig, PiperVoice
+            from piper import PiperVoice
 
-        graph, settings = files.of_voice(name)
-        try:
-            config = PiperConfig.from_dict(files.read_json(settings))
-        except (LookupError, ValueError, TypeError) as error:
-            raise LoadError(f"{settings} has no settings of a Piper voice ({error!r})") from error
-        if (kind := config.phoneme_type.value) not in _WITHOUT_DOWNLOADS:
-            raise UnsupportedModelError.feature(f"the phonemes {kind}")
-        options = session_options(spec.threads)
-        options.enable_cpu_mem_arena = False  # It would keep what the longest sentence took.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        session = open_session(files.folder / graph, options, spec.providers)
-        self._voice, self.rate = PiperVoice(session, config), config.sample_rate
-        self.speakers = dict(config.speaker_id_map)
+        if name not in self._opened:
+            graph, settings = self._files.of_voice(name)
+            config, options = _config_in(self._files, settings), session_options(self._spec.threads)
+            options.enable_cpu_mem_arena = False  # It would keep what the longest sentence took.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
+            session = open_session(self._files.folder / graph, options, self._spec.providers)
+            self._opened[name] = PiperVoice(session, config)
+        return self._opened[name]
 
-    def sentences(self, text: str, speaker: int | None) -> Iterator[Samples]:
-        from piper import SynthesisConfig
+    def _sentences(self, name: str, text: str, speaker: int | None) -> Iterator[Samples]:
+        """It holds no session between two of them, so no more are open than were counted."""
+        known = self._open(name).config.phoneme_id_map
+        for paragraph in _CONTROLS.sub(" ", text).split("\n\n"):
+            for sentence in self._open(name).phonemize(paragraph):
+                for phonemes in _in_breaths([own for own in sentence if own in known]):
+                    yield _spoken(self._open(name), phonemes, speaker)
 
-        voice, known = self._voice, self._voice.config.phoneme_id_map
-        lines = _CONTROLS.sub(" ", text).split("\n\n")
-        for sentence in (own for line in lines for own in voice.phonemize(line)):
-            for phonemes in _in_breaths([own for own in sentence if own in known]):
-                ids = voice.phonemes_to_ids(phonemes)
-                audio = np.asarray(
-                    voice.phoneme_ids_to_audio(ids, SynthesisConfig(speaker))
-                ).ravel()
-                level = audio * np.float32(_PEAK / max(abs(audio).max(), 0.05))
-                yield np.pad(level, (0, round(_PAUSE_SECONDS * self.rate)))
+
+def _config_in(files: VoiceFiles, name: str) -> "PiperConfig":
+    from piper import PiperConfig
+
+    stated = files.read_json(name)
+    # Some have it as Python prints it.
+    kind = str(stated.get("phoneme_type", "espeak")).removeprefix("PhonemeType.").lower()
+    if kind not in _BUNDLED_PHONEMES:
+        raise UnsupportedModelError.feature(f"the phonemes {kind:.40}")
+    try:
+        return PiperConfig.from_dict(stated | {"phoneme_type": kind})
+    except (LookupError, ValueError, TypeError) as error:
+        raise LoadError(f"{name} has no settings of a Piper voice ({error!r})") from error
+
+
+def _spoken(voice: "PiperVoice", phonemes: list[str], speaker: int | None) -> Samples:
+    from piper import SynthesisConfig
+
+    ids = voice.phonemes_to_ids(phonemes)
+    audio = np.asarray(voice.phoneme_ids_to_audio(ids, SynthesisConfig(speaker))).ravel()
+    level = audio * np.float32(_PEAK / max(abs(audio).max(), 0.05))
+    return np.pad(level, (0, round(_PAUSE_SECONDS * voice.config.sample_rate)))
 
 
 def _in_breaths(phonemes: list[str]) -> Iterator[list[str]]:

@@ -1,11 +1,12 @@
 """Windows from all recordings share the decoder's steps, on a thread of their own."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
+from weakref import WeakKeyDictionary
 
 from engines.errors import ShuttingDownError
 from engines.transcription.search import Steps
@@ -33,6 +34,8 @@ class WindowBatcher:
         self._runner = runner
         self._waiting: list[_Job] = []
         self._running: dict[int, _Running] = {}
+        self._turns, self._clock = WeakKeyDictionary[object, int](), count(1)
+        """When each recording last got a slot."""
         self._changed = threading.Condition()
         self._is_closed = False
         self._thread = threading.Thread(target=self._work, name="transcribe", daemon=True)
@@ -70,13 +73,14 @@ class WindowBatcher:
             return not self._is_closed
 
     def _admit(self) -> bool:
-        """A window of the recording that has the fewest running, so a short one waits little."""
+        """Recordings take turns, and a new one has the next, so a short one waits little."""
         free = {*range(self._runner.slots)} - self._running.keys()
-        counts = Counter(own.job.recording for own in self._running.values())
         with self._changed:
             if not (free and self._waiting):
                 return False
-            self._waiting.remove(job := min(self._waiting, key=lambda own: counts[own.recording]))
+            job = min(self._waiting, key=lambda own: self._turns.get(own.recording, 0))
+            self._waiting.remove(job)
+        self._turns[job.recording] = next(self._clock)
         self._running[min(free)] = running = _Running(job, job.begin(min(free)))
         _advance(running, None)
         return True

@@ -25,7 +25,7 @@ class Passage(NamedTuple):
     tokens: slice
 
 
-def sound_passages(
+def split_passages(
     attempt: Attempt, first_timestamp: int, window: Window
 ) -> tuple[list[Passage], list[Window]]:
     """Those to keep, and the parts of the window that are to be heard again."""

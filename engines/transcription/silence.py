@@ -24,7 +24,7 @@ _LEAST_CONFIDENCE, _LEAST_IN_A_LONG_SOUND = 0.05, 0.25
 
 
 @dataclass(frozen=True)
-class Impression:
+class Detection:
     """What the model makes of a window before it writes."""
 
     no_speech: float
@@ -33,12 +33,12 @@ class Impression:
     """Their probabilities, which sum to 1."""
 
     @classmethod
-    def of(cls, logits: Logits, own: WhisperTokens) -> "Impression":
+    def of(cls, logits: Logits, own: WhisperTokens) -> "Detection":
         among = log_softmax(logits[:, [*map(own.language_id, own.languages)]])[0]
         no_speech = math.exp(log_softmax(logits)[0, own.no_speech])
         return cls(no_speech, dict(zip(own.languages, np.exp(among).tolist(), strict=True)))
 
-    def belies(self, attempt: Attempt, window: Window, *, is_last_chance: bool) -> bool:
+    def is_hallucination(self, attempt: Attempt, window: Window, *, is_last_chance: bool) -> bool:
         """A loop may hide speech, until its window is too short to be halved."""
         if self.no_speech > _LIKELY and (attempt.repeats or attempt.avg_logprob < _UNSURE_LOGPROB):
             return True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Asked:
+class DecodeOptions:
     languages: Sequence[str]
     """Those that it may be in."""
     prompt: Sequence[int] = ()

@@ -112,10 +112,11 @@ class LocalClient:
         body: Json,
         on_loss: OnLoss,
         on_progress: OnProgress = lambda *_: None,
+        *,
+        translates: bool,
     ) -> Transcript:
-        """`body` has the fields of OpenAI's form, and `translates`."""
+        """`body` has the fields of OpenAI's form."""
         fields = {"model": self.model, "response_format": "verbose_json", **body}
-        translates = fields.pop("translates", False)
 
         async def listen(request: RequestContext, asked: TranscriptionRequest) -> Transcript:
             request.upload = file

@@ -6,10 +6,13 @@ from statistics import median
 
 import psutil
 
+from engines.errors import UnsupportedModelError
 from engines.loading.candidates import NATIVE
+from engines.loading.choice import tasks_of
 from engines.loading.failures import explained
 from engines.loading.model import prepare_model
 from engines.loading.sizing import megabytes
+from engines.loading.sources import locate
 from engines.native.limits import bytes_a_second, products_a_second
 from engines.native.runner import NativeRunner
 from engines.types import Span
@@ -32,10 +35,11 @@ def run(config: Config, model: str | None) -> None:
     spec = replace(spec, engine="native", device="cpu", draft=None)
     memory = config.memory()
     with explained(spec.name, "time"):
+        if "generation" not in (tasks := tasks_of(locate(spec.source, spec.revision), spec)):
+            raise UnsupportedModelError(f"it is for {tasks[0]}. Name a model that writes text")
         choice, open_runner = prepare_model(spec, memory)
         runner = open_runner(choice.sizing.context)
-    if not isinstance(runner, NativeRunner):
-        raise ConfigError(f"{spec.name} is for {choice.tasks[0]}. Name a model that writes text.")
+    assert isinstance(runner, NativeRunner)
     if (prompt := min(_PROMPT_TOKENS, runner.context - _REPLY_TOKENS)) < 1:
         raise ConfigError(f"Timing needs a context of over {_REPLY_TOKENS} tokens. Raise context.")
     reading, writing = _speeds(runner, prompt)

@@ -44,11 +44,15 @@ def run(
     if missing := [file for file in files if not file.is_file()]:
         raise ConfigError(f"There is no file {missing[0]}. Check the path.")
     targets, failed = _targets(files, kind, output_dir), 0
-    body = {"language": language, "prompt": prompt, "translates": translate}
+    body = {
+        "language": language,
+        "prompt": prompt,
+        "timestamp_granularities": ["word"] * (kind == "json"),
+    }
     with LocalClient(config, model or asyncio.run(_usual_model(config))) as client:
         for file, target in zip(files, targets, strict=True):
             try:
-                transcript = _transcript(client, file, body, times_words=kind == "json")
+                transcript = _transcript(client, file, body, translates=translate)
             except (RequestError, OSError) as error:
                 if isinstance(error, RequestError) and error.field != "file":
                     raise
@@ -85,7 +89,7 @@ async def _usual_model(config: Config) -> str:
     return await anext(served, USUAL_TRANSCRIBER)
 
 
-def _transcript(client: LocalClient, path: Path, body: Json, *, times_words: bool) -> Transcript:
+def _transcript(client: LocalClient, path: Path, body: Json, *, translates: bool) -> Transcript:
     meters: list[Meter] = []
 
     def show(done: float, seconds: float) -> None:
@@ -100,9 +104,8 @@ def _transcript(client: LocalClient, path: Path, body: Json, *, times_words: boo
         for name in names.split(", "):
             logger.warning("%s: %s", path, _LOSSES.get(name, name))
 
-    words = {"timestamp_granularities": ["word"] * times_words}
     with ExitStack() as stack, path.open("rb") as file:
-        return client.transcribe(file, body | words, warn, show)
+        return client.transcribe(file, body, warn, show, translates=translates)
 
 
 def _written(transcript: Transcript, kind: Kind, file: Path, *, translates: bool) -> str:

@@ -3,7 +3,10 @@
 import asyncio
 import io
 import itertools
+import threading
 from contextlib import closing
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,9 +18,11 @@ from engines.loading.model import open_model, prepare_model
 from engines.loading.sources import locate
 from engines.memory import Memory
 from engines.options import ModelSpec
+from engines.transcription.batcher import WindowBatcher
 from engines.transcription.transcriber import Transcriber
-from engines.transcription.types import Asked
+from engines.transcription.types import DecodeOptions, Heard
 from engines.transcription.words import onsets
+from engines.types import Span
 from tests.engines.native.test_whisper import reference
 from tests.sounds import (
     SAID,
@@ -31,7 +36,7 @@ from tests.sounds import (
     words_of,
 )
 
-ENGLISH = Asked(["en"])
+ENGLISH = DecodeOptions(["en"])
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +84,7 @@ def test_no_word_is_lost_or_doubled_wherever_the_edges_fall(whisper):
 def test_words_have_their_times_after_a_long_silence(whisper):
     first, second = speech()[: 11 * RATE // 5], speech()[78 * RATE // 10 : 96 * RATE // 10]
     sound = np.concatenate([silence(41), first, silence(3), second, silence(20)])
-    segments = hear(whisper, sound, Asked(whisper.tokens.languages, times_words=True))
+    segments = hear(whisper, sound, DecodeOptions(whisper.tokens.languages, times_words=True))
     words = {words_of(own.word)[0]: own for segment in segments for own in segment.words}
     assert [*words][:9] == words_of("Good morning and thank you for calling. Would like")
     assert 41 < words["morning"].start < words["calling"].end < 43.4
@@ -100,7 +105,7 @@ NOISES = {
 @pytest.mark.parametrize("seconds", [3, pytest.param(25, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", NOISES)
 def test_noise_gives_no_text(whisper, kind, seconds):
-    assert not hear(whisper, NOISES[kind](seconds), Asked(whisper.tokens.languages))
+    assert not hear(whisper, NOISES[kind](seconds), DecodeOptions(whisper.tokens.languages))
 
 
 def test_recordings_that_share_batches_get_what_they_get_alone(whisper):
@@ -159,6 +164,7 @@ class Scripted:
 
 
 LOOP = [0, "again and " * 300]
+ENDLESS = [0, np.random.default_rng(0).bytes(900).hex(" ")]
 ONE, TWO = SAID[:163], SAID[164:]
 
 
@@ -166,13 +172,14 @@ ONE, TWO = SAID[:163], SAID[164:]
     ("seconds", "scripts", "texts", "windows"),
     [
         (19, [LOOP, [0, ONE, 9], [0, TWO, 10]], [ONE, TWO], [19, 9, 10]),
+        (19, [ENDLESS, [0, ONE, 9], [0, TWO, 10]], [ONE, TWO], [19, 9, 10]),
         (6, [LOOP, LOOP, [0, ONE, 6]], [ONE], [6]),
         (19, [[0, ONE, 18, 18], [0, "Yes.", 1]], [ONE, "Yes."], [19, 1]),
         (19, [[0, ONE, 9], [0, TWO, 10]], [ONE, TWO], [19, 10]),
         (19, [[0, ONE, 9, 9, TWO]], [ONE, TWO], [19]),
         (19, [[0, ONE, 3, 3, "No.", 19], [0, TWO, 6], [0, ONE, 10]], [ONE, TWO, ONE], [19, 6, 10]),
     ],
-    ids=["loop", "short loop", "more to come", "early end", "no last time", "skipped"],
+    ids=["loop", "no room", "short loop", "more to come", "early end", "no last time", "skipped"],
 )
 def test_what_goes_wrong_is_tried_again(whisper, seconds, scripts, texts, windows):
     runner = Scripted(whisper.tokens, scripts)
@@ -180,7 +187,7 @@ def test_what_goes_wrong_is_tried_again(whisper, seconds, scripts, texts, window
         segments = hear(model, speech()[: seconds * RATE])
     assert [own.text.strip() for own in segments] == [text.strip() for text in texts]
     assert runner.windows == windows
-    assert segments[0].temperature == (0.4 if seconds == 6 else 0)
+    assert segments[0].temperature == (0.8 if seconds == 6 else 0)
 
 
 def test_a_failure_ends_only_its_own_recording(whisper):
@@ -189,3 +196,34 @@ def test_a_failure_ends_only_its_own_recording(whisper):
         with pytest.raises(TypeError):
             hear(model, speech()[: 3 * RATE])
         assert text_of(hear(model, speech()[: 3 * RATE])) == " One"
+
+
+def test_a_new_recording_waits_for_no_others_windows():
+    runner = SimpleNamespace(slots=2, context=9, forward=lambda batch: np.zeros((len(batch), 1)))
+    recordings, begun, may_go = [Recording(None) for _ in range(4)], [], threading.Event()
+
+    def work(number, slot):
+        begun.append(number)
+        if len(begun) == 6:
+            outcomes.append(batcher.submit(recordings[3], partial(work, 3)))
+        may_go.wait()
+        yield Span(slot, 0, [0], 1)
+        return Heard(0)
+
+    with closing(batcher := WindowBatcher(runner)):
+        outcomes = [batcher.submit(recordings[n], partial(work, n)) for n in sorted([0, 1, 2] * 4)]
+        may_go.set()
+        for outcome in outcomes:
+            outcome.result(30)
+    assert begun == [0, 1, 2, 0, 1, 2, 3, 0, 1, 2, 0, 1, 2]
+
+
+@pytest.mark.slow
+def test_a_fine_tune_with_only_a_vocabulary_and_merges_hears_the_same(whisper, tmp_path):
+    files = locate(WHISPER)
+    names = ["config.json", "generation_config.json", "model.safetensors", "tokenizer_config.json"]
+    for file in files.fetch([*names, "vocab.json", "merges.txt", "added_tokens.json"]):
+        (tmp_path / file.name).symlink_to(file)
+    spec, clip = ModelSpec("own", tmp_path, tmp_path / "cache", threads=1), speech()[: 8 * RATE]
+    with closing(open_model(*prepare_model(spec, Memory()))) as model:
+        assert hear(model, clip) == hear(whisper, clip)

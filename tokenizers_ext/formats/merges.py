@@ -74,7 +74,7 @@ _BY_NAMES = {
 SPLITTINGS = {name: way for names, way in _BY_NAMES.items() for name in names.split()}
 
 
-_SPLITTINGS |= {"codegen": "gpt-2", "qwen2": "qwen2", "qwen3": "qwen2"}
+_SPLITTINGS |= {"codegen": "gpt-2", "whisper": "gpt-2", "qwen2": "qwen2", "qwen3": "qwen2"}
 _END = "<|endoftext|>"
 
 

@@ -61,7 +61,7 @@ async def show(request: RequestContext, asked: OneModel) -> Json:
     assert choice
     text = await request.registry.text(name) if choice.writes else None
     abilities = abilities_of(text) if text else None
-    family, context = _family(choice), choice.sizing.context
+    family, context = _family(choice), None if choice.is_for_audio else choice.sizing.context
     facts = {
         "general.architecture": family,
         "general.basename": entry.spec.name,
@@ -71,7 +71,7 @@ async def show(request: RequestContext, asked: OneModel) -> Json:
     }
     return {
         "modelfile": "",
-        "parameters": f"num_ctx {context}",
+        "parameters": f"num_ctx {context}" if context else "",
         "template": _template(abilities) if abilities else "",
         **({"system": text.system} if text and text.system else {}),
         "details": _details(choice),

@@ -36,16 +36,21 @@ def likeness(one, other):
     return products.max() / np.linalg.norm(one) / np.linalg.norm(other)
 
 
+def measured(data, longest=np.inf):
+    list((recording := Recording(io.BytesIO(data), longest)).measure())
+    return recording
+
+
 def refusal(data, longest=np.inf):
     with pytest.raises(RequestError) as caught:
-        list(Recording(io.BytesIO(data), longest).samples())
+        list(measured(data, longest).samples())
     assert caught.value.field == "file"
     return str(caught.value)
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 def test_every_kind_gives_its_sound_and_its_length(kind):
-    recording = Recording(io.BytesIO(file_of(speech()[SHORT], *kind)))
+    recording = measured(file_of(speech()[SHORT], *kind))
     assert recording.seconds == pytest.approx(3, abs=0.15)
     assert likeness(np.concatenate([*recording.samples()]), speech()[SHORT]) > 0.9
     assert not recording.is_damaged
@@ -67,9 +72,9 @@ def test_a_browsers_webm_states_no_length_and_is_held_to_the_limit_at_once():
     data = file_of(speech(), "webm", "libopus", 48000, live=True)
     with av.open(io.BytesIO(data)) as container:
         assert container.duration is None
-    assert Recording(io.BytesIO(data)).seconds == pytest.approx(len(speech()) / RATE, abs=0.1)
+    assert measured(data).seconds == pytest.approx(len(speech()) / RATE, abs=0.1)
     with pytest.raises(RequestError, match=r"limit of 10 s.*max_audio_time"):
-        Recording(io.BytesIO(data), 10)
+        measured(data, 10)
 
 
 def test_joined_files_may_change_their_rate():
@@ -103,7 +108,7 @@ def test_what_is_no_sound_is_refused():
 
 def test_a_missing_end_is_told_and_much_damage_is_refused():
     whole = file_of(speech(), "flac", "flac")
-    assert Recording(io.BytesIO(whole[: len(whole) // 2])).is_damaged
+    assert measured(whole[: len(whole) // 2]).is_damaged
     data = bytearray(file_of(speech(), "ipod", "aac"))
     data[20_000:60_000] = np.random.default_rng(0).bytes(40_000)
     assert "damaged near" in refusal(data)
@@ -140,3 +145,19 @@ def test_speed_changes_the_length_and_not_the_pitch(speed):
     heard = decoded(b"".join(encoded([tone], RATE, "wav", speed)))
     assert len(heard) == pytest.approx(len(tone) / speed, rel=0.03)
     assert abs(np.fft.rfft(heard)).argmax() * RATE / len(heard) == pytest.approx(440, abs=3)
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+def test_a_videos_sound_keeps_its_times(container):
+    with av.open(file := io.BytesIO(), "w", container) as output:
+        video, sound = output.add_stream("mpeg4", 1), output.add_stream("aac", RATE, layout="mono")
+        for _ in range(20):
+            output.mux(video.encode(av.VideoFrame(video.width, video.height, "yuv420p")))
+        frame = av.AudioFrame.from_ndarray(speech()[None, SHORT], "flt", "mono")
+        frame.sample_rate, frame.pts = RATE, 10 * RATE
+        output.mux(video.encode(None) + sound.encode(frame) + sound.encode(None))
+    recording = measured(file.getvalue())
+    assert recording.seconds == pytest.approx(13, abs=0.2) and not recording.is_damaged
+    samples = np.concatenate([*recording.samples()])
+    assert not samples[: 98 * RATE // 10].any()
+    assert likeness(samples[98 * RATE // 10 :], speech()[SHORT]) > 0.9

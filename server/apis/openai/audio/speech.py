@@ -8,9 +8,9 @@ from pydantic import Field, field_validator
 
 from engines.audio.encoding import FORMATS, AudioFormat
 from server.apis.openai.audio.names import VOICES, served_name
-from server.core.audio import Speaking, speak
 from server.core.context import Answer, Content, RequestContext
 from server.core.reply import once_begun
+from server.core.speech import Speaking, speak
 from server.core.validation import Json, Shape, WireModel, unbuilt_fields
 
 _MOST_CHARACTERS = 4096

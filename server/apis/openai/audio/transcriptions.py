@@ -11,9 +11,9 @@ from engines.errors import contradiction, invalid_value
 from engines.transcription.languages import NAMES
 from engines.transcription.types import Heard, Segment
 from server.apis.openai.audio.names import served_name
-from server.core.audio import Listening, transcribe
 from server.core.context import Answer, Content, RequestContext
 from server.core.transcript import Transcript
+from server.core.transcription import Listening, transcribe
 from server.core.validation import Json, Many, Shape, WireModel, unbuilt_fields, unsupported
 
 _NO_SPEAKERS = "Whisper cannot tell speakers apart."

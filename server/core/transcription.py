@@ -1,27 +1,19 @@
-"""Recordings to text, and text to sound, for every dialect."""
+"""Recordings to text, for every dialect."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
 from engines.audio.decoding import Recording
-from engines.audio.encoding import AudioFormat
-from engines.audio.speaker import Speaker
-from engines.audio.threads import AUDIO_THREADS
+from engines.audio.threads import pieces_of
 from engines.errors import RequestError, invalid_value
-from engines.loading.failures import explained
-from engines.names import did_you_mean
-from engines.registry.background import in_background
 from engines.transcription.languages import NAMES, code_of
 from engines.transcription.transcriber import Transcriber
-from engines.transcription.types import Asked, Heard
-from engines.types import Voice
+from engines.transcription.types import DecodeOptions, Heard
 from server.core.context import RequestContext
 from server.core.transcript import Transcript
 
 _MOST_CHARACTERS_A_TOKEN = 16
-_LISTED_NAMES = 12
 
 
 @dataclass(frozen=True)
@@ -43,15 +35,16 @@ async def transcribe(
         problem = "'file' is required. Send the recording as a file, as `curl -F file=@NAME` does."
         raise RequestError("missing_required_parameter", problem, "file")
     codes = [_code(spelled, listening.languages_field) for spelled in listening.languages]
-    opening = AUDIO_THREADS.submit(Recording, request.upload, request.settings.max_audio_time)
-    recording = await asyncio.wrap_future(opening)  # A bad one loads no model.
+    recording = Recording(request.upload, request.settings.max_audio_time)
+    async for _ in pieces_of(recording.measure()):  # A bad one loads no model.
+        pass
     model = await request.model_for("transcription", name)
     assert isinstance(model, Transcriber)
     _check_abilities(model, listening, codes)
     tuned = model.tokens.tuned_language
     languages = codes or ([tuned] if tuned else model.tokens.languages)
     prompt = _prompt(request, listening.prompt, model)
-    asked = Asked(
+    asked = DecodeOptions(
         languages, prompt, listening.temperature, listening.translates, listening.times_words
     )
     transcript = Transcript(recording.seconds, languages[0] if len(languages) == 1 else None)
@@ -100,34 +93,3 @@ def _prompt(request: RequestContext, text: str, model: Transcriber) -> list[int]
     if len(tokens) > model.prompt_room or within_reach != text:
         request.ignore(["prompt"])
     return tokens[-model.prompt_room :]
-
-
-@dataclass(frozen=True)
-class Speaking:
-    text: str
-    voice: str | None
-    """A voice of the model's, one of its speakers, or both with a colon between them."""
-    audio_format: AudioFormat
-    speed: float = 1
-
-
-async def speak(request: RequestContext, name: str, speaking: Speaking) -> AsyncIterator[bytes]:
-    model = await request.model_for("speech", name)
-    assert isinstance(model, Speaker)
-    names, asked = model.voices.names, speaking.voice or ""
-    first, _, rest = asked.partition(":")
-    named = next((own for own in names if own.lower() == first.lower()), None)
-    with explained(name, "load a voice of"):
-        voice = await in_background(model.voices.voice, named or names[0])
-    speaker = _speaker(voice, rest if named else asked, () if named else names)
-    sound = model.speak(voice, speaker, speaking.text, speaking.audio_format, speaking.speed)
-    return await request.cleanup.enter_async_context(aclosing(sound))
-
-
-def _speaker(voice: Voice, asked: str, other_names: Sequence[str]) -> int | None:
-    if not asked or asked in voice.speakers:
-        return voice.speakers.get(asked)
-    known = [*other_names, *voice.speakers]
-    listed = ", ".join(known[:_LISTED_NAMES]) + ", ..." * (len(known) > _LISTED_NAMES)
-    remedy = did_you_mean(asked, known) or (f" Use one of: {listed}." if known else " Remove it.")
-    raise invalid_value("voice", f"this model has no voice or speaker {asked[:80]!r}.{remedy}")

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from engines.audio.spectrogram import FRAME_RATE, features_of
 from engines.audio.windows import Window
-from engines.transcription.passages import Passage, sound_passages
+from engines.transcription.passages import Passage, split_passages
 from engines.transcription.search import Attempt, Steps, search
-from engines.transcription.silence import Impression
+from engines.transcription.silence import Detection
 from engines.transcription.tokens import WhisperTokens
-from engines.transcription.types import Asked, Heard, Segment
+from engines.transcription.types import DecodeOptions, Heard, Segment
 from engines.transcription.words import with_words
 from engines.types import RecognizerRunner
 
-_HIGHER_TEMPERATURES = (0.2, 0.4, 0.6, 0.8, 1.0)
+_HIGHER_TEMPERATURES = (0.4, 0.8)
 _LEAST_LOGPROB = -1.0
 _SHORTEST_HALVED = 8 * FRAME_RATE
 
@@ -23,7 +23,7 @@ class WindowDecoder:
     runner: RecognizerRunner
     tokens: WhisperTokens
     slot: int
-    asked: Asked
+    options: DecodeOptions
     language: str | None = None
 
     def run(self, window: Window) -> Steps[Heard]:
@@ -37,27 +37,28 @@ class WindowDecoder:
 
     def _hear(self, window: Window) -> Steps[tuple[list[Segment], list[Window]]]:
         """And the parts that are still to be heard."""
-        own, asked = self.tokens, self.asked
+        own, options = self.tokens, self.options
         logits = self.runner.hear(self.slot, features_of(window.power), own.start)
-        impression, is_short = Impression.of(logits, own), len(window) < _SHORTEST_HALVED
-        language = self.language or max(asked.languages, key=impression.languages.__getitem__)
-        opening = own.opening(language, translates=asked.translates)
-        prompt = own.after(asked.prompt) + opening
+        detection, is_short = Detection.of(logits, own), len(window) < _SHORTEST_HALVED
+        language = self.language or max(options.languages, key=detection.languages.__getitem__)
+        opening = own.opening(language, translates=options.translates)
+        prompt = own.after(options.prompt) + opening
         most = self.runner.context - max(len(prompt), len(opening) + 1)
-        attempts = [(yield from search(own, self.slot, prompt, most, asked.temperature))]
-        if impression.belies(attempts[0], window, is_last_chance=is_short):
+        attempts = [(yield from search(own, self.slot, prompt, most, options.temperature))]
+        if detection.is_hallucination(attempts[0], window, is_last_chance=is_short):
             return [], []
-        if attempts[0].repeats and not is_short:
+        is_endless = attempts[0].repeats or not attempts[0].is_complete
+        if is_endless and not is_short:
             # That breaks a loop as a higher temperature would, and keeps what really repeats.
             return [], window.halves()
         for temperature in _HIGHER_TEMPERATURES:
-            if temperature > asked.temperature and _has_failed(attempts[-1]):
+            if temperature > options.temperature and _has_failed(attempts[-1]):
                 attempts.append((yield from search(own, self.slot, prompt, most, temperature)))
         best = max(attempts, key=lambda each: (not each.repeats, each.avg_logprob))
-        passages, rest = sound_passages(best, own.first_timestamp, window)
-        if segments := [*self._segments(best, passages, window, impression.no_speech)]:
+        passages, rest = split_passages(best, own.first_timestamp, window)
+        if segments := [*self._segments(best, passages, window, detection.no_speech)]:
             self.language = language
-            if asked.times_words:
+            if options.times_words:
                 segments = with_words(
                     segments, window, self.runner, self.slot, own, language, opening
                 )
