@@ -12,7 +12,7 @@ import pytest
 from tests.clients.speech import RECORDING, SPOKEN, assert_says, wav_of, words_of
 from tests.clients.test_snippets import HERE, output_of
 
-SENTENCES = "Good morning, and thank you for calling. Would you like a window seat?"
+SENTENCES = "Good morning, and thank you for calling. Heavy rain is expected on Thursday."
 HEARING = {"model": "whisper-1", "file": RECORDING}
 SPEAKING = {"model": "tts-1", "voice": "alloy", "input": SENTENCES}
 

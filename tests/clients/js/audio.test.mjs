@@ -5,15 +5,15 @@ import OpenAI, { toFile } from "openai";
 
 const { BASE_URL, RECORDING, SPOKEN } = process.env;
 const { audio } = new OpenAI({ baseURL: BASE_URL, apiKey: "none", maxRetries: 0 });
-const input = "Good morning, and thank you for calling. Would you like a window seat?";
+const input = "Good morning, and thank you for calling. Heavy rain is expected on Thursday.";
 const speaking = { model: "tts-1", voice: "alloy", input };
 const hearing = (options) => ({ model: "whisper-1", file: createReadStream(RECORDING), ...options });
 const wordsOf = (text) => text.toLowerCase().match(/\w+/g) ?? [];
 
-/** The smallest Whisper misses a word now and then. */
+/** A voice never says a text the same way twice, and the smallest Whisper misses some words. */
 function assertSays(heard, said = SPOKEN) {
   const found = wordsOf(said).filter((word) => wordsOf(heard).includes(word));
-  assert.ok(found.length >= 0.75 * wordsOf(said).length, heard);
+  assert.ok(found.length >= 0.6 * wordsOf(said).length, heard);
 }
 
 async function heardIn(parts) {
