@@ -166,7 +166,9 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
 
 
 def _add_transcribe_arguments(command: argparse.ArgumentParser) -> None:
-    command.add_argument("files", nargs="+", type=Path, metavar="FILE", help="sound or video")
+    command.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="sound or video; - is standard input"
+    )
     command.add_argument(
         "--model", help="a Whisper (default: the first that is served, else openai/whisper-small)"
     )

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
-from tokenmill._types import Error, Options, Prompt, Reply, Settings, Transcript
+from tokenmill._types import Audio, Error, Options, Prompt, Reply, Settings, Transcript
 
 if TYPE_CHECKING:
     import numpy as np
@@ -115,7 +115,7 @@ class Model:
 
     def transcribe(
         self,
-        audio: str | os.PathLike[str] | bytes,
+        audio: Audio,
         *,
         language: str | None = None,
         prompt: str | None = None,
@@ -123,7 +123,7 @@ class Model:
         translate: bool = False,
         words: bool = False,
     ) -> Transcript:
-        """What a file, or its bytes, says. `translate` is into English. `words` times each one."""
+        """What it says. `translate` is into English. `words` times each one."""
         fields = {"language": language, "prompt": prompt, "temperature": temperature}
         times = {"timestamp_granularities": ["word"] * words}
         return self._session.transcript(audio, fields | times, translates=translate)

@@ -6,11 +6,11 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ from server.config.problems import ConfigError, nearest
 from server.core.context import Handler
 from server.core.validation import Json
 from tokenmill._schemas import Exact
-from tokenmill._types import Error, Options, Passage, Prompt, Reply, Settings, Transcript
+from tokenmill._types import Audio, Error, Options, Passage, Prompt, Reply, Settings, Transcript
 
 T = TypeVar("T")
 
@@ -101,14 +101,9 @@ class Session:
         _warn_of_cuts(ranked.get("truncated_inputs"))
         return _in_order((row["index"], row["relevance_score"]) for row in ranked["results"])
 
-    def transcript(
-        self, audio: str | os.PathLike[str] | bytes, body: Mapping[str, Any], *, translates: bool
-    ) -> Transcript:
-        with (
-            io.BytesIO(audio) if isinstance(audio, bytes) else Path(audio).open("rb") as file,
-            _as_error(),
-        ):
-            heard = self.client.transcribe(file, dict(body), _warn_of_loss, translates=translates)
+    def transcript(self, audio: Audio, body: Mapping[str, Any], *, translates: bool) -> Transcript:
+        with _as_error(), _opened(audio) as file:
+            heard = self.client.transcribe(file, dict(body), _warn, translates=translates)
         return Transcript(
             text=heard.text,
             language=heard.language,
@@ -167,6 +162,19 @@ def _loaded(client: LocalClient) -> LocalClient:
         client.close()
         raise
     return client
+
+
+def _opened(audio: Audio) -> AbstractContextManager[IO[bytes]]:
+    if isinstance(audio, bytes | bytearray | memoryview):
+        return io.BytesIO(audio)
+    if isinstance(audio, str | os.PathLike):
+        try:
+            return Path(audio).expanduser().open("rb")
+        except OSError as error:
+            raise Error(f"Cannot read {audio}: {error.strerror}.", "invalid_value") from error
+    if not hasattr(audio, "seekable") or isinstance(audio, io.TextIOBase):
+        raise TypeError("audio must be a path, a file's bytes, or a file that is open as binary.")
+    return nullcontext(audio)
 
 
 def _messages(prompt: Prompt, images: list[Json]) -> list[Json]:

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import IO, Any, TypedDict
 
 Prompt = str | Sequence[Mapping[str, Any]]
 """A user's message, or a conversation as OpenAI's API has it."""
+Audio = str | os.PathLike[str] | bytes | IO[bytes]
+"""A recording's path, its bytes, or its open file."""
 
 
 class Error(Exception):

@@ -22,16 +22,18 @@ RATE = 16000
 Samples = NDArray[np.float32]
 
 # FFmpeg's names. None of these is a playlist, which would have it open other files.
-_CONTAINERS = "wav,w64,mp3,aac,mov,matroska,ogg,flac,aiff,caf,amr,asf,mpeg"
-_UNSURE_OF_LENGTH = ("mp3", "aac", "amr", "mpeg")  # It guesses theirs from the first packets.
+_CONTAINERS = "wav,w64,mp3,aac,mov,matroska,ogg,flac,aiff,caf,amr,asf,avi,mpeg,mpegts,ac3,au"
+_UNSURE_OF_LENGTH = ("mp3", "aac", "ac3", "amr", "mpeg", "mpegts")  # It guesses theirs.
 _KINDS = "Send wav, mp3, m4a, mp4, webm, ogg or flac."
 _PIECE_SAMPLES = 4 * RATE
 _PACKETS_AT_ONCE = 2000
 _LEAST_GAP, _MOST_GAP = 0.2, 3600  # In seconds. Past that, a clock was set.
 _LONGEST_PACKET = 1
+_TAG_BYTES = 4096
+_UNKNOWN_SIZES = (range(64), range(0x7FFF0000, 0x80010000), range(0xFFFF0000, 2**32))
 _LEAST_RATE = 1000
 _LOUDEST = 2.0**15  # Some programs store 16-bit levels as floats.
-# Players pass over a few bad packets, such as a tag in the middle of an MP3.
+# Players pass over a few bad packets.
 _MOST_DAMAGED_SECONDS, _MOST_DAMAGED_SHARE = 0.25, 0.01
 
 
@@ -41,7 +43,8 @@ class Recording:
     def __init__(self, file: IO[bytes], longest: float = math.inf) -> None:
         self._file, self._longest = file, longest
         self.seconds = 0.0
-        self.is_damaged = False
+        self._surplus = _bytes_past_a_wavs_end(file)
+        self.is_damaged = abs(self._surplus) > _TAG_BYTES
         """Whether a part of it is missing, as far as it has been read."""
 
     def measure(self) -> Generator[float]:
@@ -53,7 +56,7 @@ class Recording:
                 self._check_length(self.seconds)
                 if not number % _PACKETS_AT_ONCE:
                     yield self.seconds
-        self.is_damaged = 0 < self.seconds < 0.98 * stated - 1
+        self.is_damaged |= 0 < self.seconds < 0.98 * stated - 1
 
     def samples(self) -> Iterator[Samples]:
         """At `RATE`. In the end, `seconds` is exact."""
@@ -78,6 +81,8 @@ class Recording:
                 try:
                     frames = stream.decode(packet)
                 except FFmpegError:
+                    if b"ID3" in bytes(packet):  # The tag of an MP3 that was joined on.
+                        continue
                     self.is_damaged, lost = True, lost + (seconds or 0.02)
                     if lost > max(_MOST_DAMAGED_SECONDS, _MOST_DAMAGED_SHARE * self.seconds):
                         problem = f"it is damaged near {done:.0f} s. Record or export it again."
@@ -100,7 +105,10 @@ class Recording:
             with av.open(
                 _Nameless(self._file),
                 "r",
-                container_options={"format_whitelist": _CONTAINERS},
+                container_options={
+                    "format_whitelist": _CONTAINERS,
+                    "ignore_length": str(int(self._surplus > _TAG_BYTES)),
+                },
                 metadata_errors="ignore",
                 io_open=_open_nothing,
             ) as container:
@@ -141,16 +149,30 @@ def _open_nothing(*_: object) -> NoReturn:
 
 
 def _unreadable() -> RequestError:
-    return invalid_value("file", f"it is empty, damaged, or no recording. {_KINDS}")
+    return invalid_value(
+        "file", f"it is empty, cut off, damaged, or no recording that we read. {_KINDS}"
+    )
+
+
+def _bytes_past_a_wavs_end(file: IO[bytes]) -> int:
+    """Under 0 if it is cut off. A recorder that crashed leaves more than its header says."""
+    size, _, header = file.seek(0, io.SEEK_END), file.seek(0), file.read(12)
+    stated = int.from_bytes(header[4:8], "little")
+    is_known = header[:4] + header[8:] == b"RIFFWAVE" and not any(
+        stated in own for own in _UNKNOWN_SIZES
+    )
+    return size - 8 - stated if is_known else 0
 
 
 def _stated_seconds(container: "InputContainer", stream: "AudioStream") -> float:
     """0 where the file does not say."""
     if container.format.name in _UNSURE_OF_LENGTH:
         return 0
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    return (container.duration or 0) / 1e6 if len(container.streams) == 1 else 0
+    if len(container.streams) == 1:
+        return (container.duration or 0) / 1e6
+    # Only MP4 states each track's own.
+    is_own = container.format.name.startswith("mov")
+    return float((stream.duration or 0) * (stream.time_base or 0)) if is_own else 0
 
 
 def _timed_packets(

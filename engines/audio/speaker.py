@@ -34,14 +34,14 @@ class Speaker:
         """Sentence by sentence."""
 
         def sentences() -> Iterator[Samples]:
-            is_silent = True
-            for sentence in voice.sentences(text, speaker):
+            # A file with no sound at all is no file to most players.
+            spoken, silence = voice.sentences(text, speaker), np.zeros(voice.rate // 4, np.float32)
+            sentence: Samples | None = next(spoken, silence)
+            while sentence is not None:
+                yield sentence
                 if self._is_closed:
                     raise ShuttingDownError
-                is_silent = False
-                yield sentence
-            if is_silent:  # A file with no sound at all is no file to most players.
-                yield np.zeros(voice.rate // 4, np.float32)
+                sentence = next(spoken, None)
 
         return pieces_of(encoded(sentences(), voice.rate, audio_format, speed), self._thread)
 

@@ -58,7 +58,7 @@ def snapshot(repo: str, revision: str | None) -> Path:
             hf_hub_url,
             snapshot_download,
         )
-        from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+        from huggingface_hub.errors import LocalEntryNotFoundError
 
     fetch = partial(snapshot_download, repo, allow_patterns=_SMALL_FILES, tqdm_class=_no_bar())
     with explained():
@@ -70,13 +70,13 @@ def snapshot(repo: str, revision: str | None) -> Path:
             if (cached / "config.json").is_file():
                 revision = cached.name  # Another tool fetched it, and kept no list of its files.
         if not cached:  # The client would wait out a rate limit, for minutes and without a word.
-            with suppress(EntryNotFoundError):
+            with _config_may_be_missing():
                 url = hf_hub_url(repo, "config.json", revision=revision)
                 retried(partial(get_hf_file_metadata, url))
 
         def fetch_all(revision: str | None) -> Path:
             # Some mirrors name a newer commit for a branch than the one whose files they have.
-            with suppress(EntryNotFoundError):
+            with _config_may_be_missing():
                 path = hf_hub_download(repo, "config.json", revision=revision, tqdm_class=_no_bar())
                 revision = Path(path).parent.name
             return Path(str(fetch(revision=revision)))
@@ -87,6 +87,18 @@ def snapshot(repo: str, revision: str | None) -> Path:
         finally:
             for folder, name in _small_files_of(repo) - before:
                 receipts.write(folder, name)
+
+
+@contextmanager
+def _config_may_be_missing() -> Iterator[None]:
+    """A mirror's 404 may not say what is missing. If it is the repository, its listing will."""
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        yield
+    except Exception as error:
+        if not (isinstance(error, EntryNotFoundError) or _status_of(_cause_of(error)) == 404):
+            raise
 
 
 def _small_files_of(repo: str) -> set[tuple[Path, str]]:

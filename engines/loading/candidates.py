@@ -96,8 +96,8 @@ def audio_candidates(spec: ModelSpec, task: Task) -> dict[Candidate, str]:
     for setting, value in has.items():
         if (asked := getattr(spec, setting)) not in ("auto", value):
             raise UnsupportedModelError(
-                f"it runs only with {setting} {value}, and not {asked}. Set {setting} to auto for "
-                "it: its own entry in config.yaml outranks the top level"
+                f"it runs only with {setting} {value}, and not {asked}. Set {setting} to auto, "
+                "with its flag or in the model's own entry in the config"
             )
     if stated := next((key for key in ("draft", "adapter") if getattr(spec, key)), None):
         raise UnsupportedModelError(f"a model for {task} takes no {stated}. Remove it")

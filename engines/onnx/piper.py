@@ -55,7 +55,11 @@ class PiperVoices:
     def __init__(self, files: VoiceFiles, spec: ModelSpec) -> None:
         self._files, self._spec, self.names = files, spec, [*files.voices]
         self._opened = LRUCache[str, "PiperVoice"](_KEPT_VOICES)
-        self._open(self.names[0])
+        try:
+            self._open(self.names[0])
+        except (LoadError, UnsupportedModelError):
+            if not self.names[1:]:  # Otherwise only its own requests fail.
+                raise
 
     def is_here(self, name: str) -> bool:
         return all(map(self._files.has_fetched, self._files.of_voice(name)))
@@ -102,7 +106,9 @@ def _config_in(files: VoiceFiles, name: str) -> "PiperConfig":
     try:
         return PiperConfig.from_dict(stated | {"phoneme_type": kind})
     except (LookupError, ValueError, TypeError) as error:
-        raise LoadError(f"{name} has no settings of a Piper voice ({error!r})") from error
+        raise LoadError(
+            f"{name} has no settings of a Piper voice ({error!r}). Get it again"
+        ) from error
 
 
 def _spoken(voice: "PiperVoice", phonemes: list[str], speaker: int | None) -> Samples:

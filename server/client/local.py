@@ -4,15 +4,17 @@ import asyncio
 import atexit
 import logging
 import os
+import shutil
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
+from tempfile import TemporaryFile
 from typing import IO, Any, Self, TypeVar
 
 from engines.errors import EngineError, RequestError, as_request_error
@@ -44,6 +46,10 @@ _WAKE_SECONDS = 0.2  # On Windows, Ctrl-C ends no wait.
 _UNGUARDED = dict.fromkeys(
     ["max_body_size", "max_json_values", "max_inputs", "max_audio_time"], sys.maxsize
 )
+_AUDIO_LOSSES = {
+    "file": "A part of the recording is damaged or missing.",
+    "prompt": "Only the prompt's end fits.",
+}
 _PATIENT = {"max_queue_time": None, "max_queue_length": sys.maxsize}
 # A server fills its budget with old prompts, for clients that come back. A batch's do not.
 _MOST_IDLE_BYTES = 128 * 10**6
@@ -127,10 +133,13 @@ class LocalClient:
             on_progress(transcript.seconds, transcript.seconds)
             return transcript
 
-        request, future = self._start(listen, encoded(fields))
-        transcript = raised(_wait(future))
-        if names := ", ".join(request.ignored):
-            on_loss(names)
+        with ExitStack() as stack:
+            if not file.seekable():  # It is read twice.
+                shutil.copyfileobj(file, file := stack.enter_context(TemporaryFile()))
+            request, future = self._start(listen, encoded(fields))
+            transcript = raised(_wait(future))
+        for name in request.ignored:
+            on_loss(_AUDIO_LOSSES.get(name, name))
         return transcript
 
     def call_many(

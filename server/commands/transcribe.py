@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
-from engines.errors import RequestError
+from engines.errors import RequestError, WrongTaskError
 from engines.files.progress import Meter
 from engines.registry.registry import Registry
 from engines.system.memory import use_one_heap
@@ -26,7 +26,6 @@ from server.terminal.output import aside, harmless
 logger = logging.getLogger("tokenmill")
 
 Kind = Literal["text", "srt", "vtt", "json"]
-_LOSSES = {"file": "a part of it is damaged or missing", "prompt": "only the prompt's end fits"}
 
 
 def run(
@@ -41,8 +40,6 @@ def run(
 ) -> None:
     logger.setLevel(logging.WARNING)
     use_one_heap()
-    if missing := [file for file in files if not file.is_file()]:
-        raise ConfigError(f"There is no file {missing[0]}. Check the path.")
     targets, failed = _targets(files, kind, output_dir), 0
     body = {
         "language": language,
@@ -51,13 +48,22 @@ def run(
     }
     with LocalClient(config, model or asyncio.run(_usual_model(config))) as client:
         for file, target in zip(files, targets, strict=True):
+            if target and target.exists():
+                aside(f"Skipped {file}, since {target} exists")
+                continue
             try:
                 transcript = _transcript(client, file, body, translates=translate)
+            except WrongTaskError as error:
+                raise ConfigError(f"{error.problem} Give --model a Whisper.") from None
             except (RequestError, OSError) as error:
                 if isinstance(error, RequestError) and error.field != "file":
                     raise
                 failed += 1
-                logger.error("%s: %s", file, str(error).removeprefix("Invalid 'file': "))
+                logger.error(
+                    "%s: %s",
+                    file,
+                    getattr(error, "strerror", str(error).removeprefix("Invalid 'file': ")),
+                )
                 continue
             written = _written(transcript, kind, file, translates=translate)
             if target:
@@ -78,8 +84,6 @@ def _targets(files: Sequence[Path], kind: Kind, folder: Path | None) -> Sequence
     targets = [folder / f"{file.stem}.{'txt' if kind == 'text' else kind}" for file in files]
     if shared := [target for target, count in Counter(targets).items() if count > 1]:
         raise ConfigError(f"Two recordings would both be written to {shared[0]}. Rename one.")
-    if taken := [target for target in targets if target.exists()]:
-        raise ConfigError(f"{taken[0]} exists. Delete it, or give another --output-dir.")
     folder.mkdir(parents=True, exist_ok=True)
     return targets
 
@@ -100,11 +104,10 @@ def _transcript(client: LocalClient, path: Path, body: Json, *, translates: bool
             )
         meters[0].update(min(round(done), round(seconds)) - meters[0].n)
 
-    def warn(names: str) -> None:
-        for name in names.split(", "):
-            logger.warning("%s: %s", path, _LOSSES.get(name, name))
+    def warn(loss: str) -> None:
+        logger.warning("%s: %s", path, loss)
 
-    with ExitStack() as stack, path.open("rb") as file:
+    with ExitStack() as stack, sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
         return client.transcribe(file, body, warn, show, translates=translates)
 
 

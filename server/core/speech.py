@@ -1,7 +1,6 @@
 """Text to sound, for every dialect."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing
 from dataclasses import dataclass
 
 from engines.audio.encoding import AudioFormat
@@ -33,8 +32,7 @@ async def speak(request: RequestContext, name: str, speaking: Speaking) -> Async
     with explained(name, "load a voice of"):
         voice = await model.voice(named or names[0])
     speaker = _speaker(voice, rest if named else asked, () if named else names)
-    sound = model.speak(voice, speaker, speaking.text, speaking.audio_format, speaking.speed)
-    return await request.cleanup.enter_async_context(aclosing(sound))
+    return model.speak(voice, speaker, speaking.text, speaking.audio_format, speaking.speed)
 
 
 def _speaker(voice: Voice, asked: str, other_names: Sequence[str]) -> int | None:

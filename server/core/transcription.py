@@ -1,7 +1,6 @@
 """Recordings to text, for every dialect."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing
 from dataclasses import dataclass
 
 from engines.audio.decoding import Recording
@@ -48,10 +47,9 @@ async def transcribe(
         languages, prompt, listening.temperature, listening.translates, listening.times_words
     )
     transcript = Transcript(recording.seconds, languages[0] if len(languages) == 1 else None)
-    pieces = await request.cleanup.enter_async_context(aclosing(model.transcribe(recording, asked)))
 
     async def follow() -> AsyncIterator[Heard]:
-        async for heard in pieces:
+        async for heard in model.transcribe(recording, asked):
             transcript.segments += heard.segments
             transcript.language = transcript.language or heard.language
             yield heard

@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse
 from pydantic_core import to_json
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from engines.errors import EngineError, RequestError, as_request_error
 from server.config.schema import Settings
@@ -125,15 +126,21 @@ def _content(content: Content, request: RequestContext) -> Response:
     if isinstance(body := content.body, bytes):
         return Response(body, media_type=content.media_type)
 
-    async def pieces() -> AsyncIterator[bytes]:
-        try:
-            async for piece in body:
-                yield piece
-        except Exception as failure:  # Only a broken connection can say so now.
-            request.record.error = as_request_error(failure)
-            raise
+    return _Breakable(_stream(body, Framing(media_type=content.media_type), request), request)
 
-    return _stream(pieces(), Framing(media_type=content.media_type), request)
+
+class _Breakable(Response):
+    """A stream that has no way to tell of a failure but to end with the connection broken."""
+
+    def __init__(self, stream: Response, request: RequestContext) -> None:
+        self._stream, self._record, self.raw_headers = stream, request.record, stream.raw_headers
+        self.background = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._stream(scope, receive, send)
+        except* EngineError as failures:
+            self._record.error = as_request_error(failures.exceptions[0])
 
 
 def _headers(request: RequestContext) -> dict[str, str]:

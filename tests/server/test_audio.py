@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -193,6 +194,23 @@ def test_a_client_that_leaves_frees_the_model(server):
         assert server.unload(name).json()["state"] == "unloaded"
 
 
+@pytest.mark.slow
+def test_hanging_up_and_shutting_down_log_no_traceback(cache_dir):
+    files = {"file": ("a", file_of(np.tile(speech(), 20)))}
+    config = "shutdown_time: 0.1s"
+    with running_server(WHISPER, VOICES, cache_dir=cache_dir, config=config) as server:
+        hear(server), speak(server)
+        with pytest.raises(httpx.ReadTimeout):
+            server.http.post(HEARING, files=files, timeout=httpx.Timeout(60, read=0.5))
+        server.wait_for("outcome=cancelled")
+        with server.http.stream("POST", SPEAKING, json={"input": "Hello. " * 580}) as response:
+            server.process.terminate()
+            with pytest.raises(httpx.RemoteProtocolError):
+                response.read()
+        assert server.process.wait(60) == 0
+        assert "Traceback" not in server.log and "reason=shutting_down" in server.log
+
+
 def test_subtitles_keep_a_text_from_becoming_a_cue():
     text = " a\n\n2\n00:00:01,000 --> 00:00:02,000 <b>&"
     transcript = Transcript(1, "en", [Segment(3599.9996, 3661.5, text, [], [], [], 0, 0, 0, 0, 0)])
@@ -265,6 +283,7 @@ def test_only_the_chosen_voice_downloads(cache_dir, tmp_path):
             "own/voices", "own/voices:c", cache_dir=cache_dir, config="preload: false", ready=False
         ) as server,
     ):
+        fake.faults["HEAD", "config.json"] = [(404, {})] * 9  # As a mirror answers.
         assert speak(server, model="own/voices:c").is_success
         assert not [path for path in fake.paths if re.search("/[ab].onnx", path)]
         assert speak(server, voice="c").is_success
@@ -278,8 +297,16 @@ def test_a_voice_on_this_machine_needs_no_hub(cache_dir, tmp_path):
     graph, _ = (
         shutil.copy(own, tmp_path) for own in files.fetch(files.of_voice("en_US-ljspeech-medium"))
     )
+    for name in ("a.onnx", "a.onnx.json", "b.onnx", "b.onnx.json"):
+        (tmp_path / name).write_text("{}")
+    Path(graph).rename(graph := tmp_path / "c.onnx")
+    next(tmp_path.glob("en_*.json")).rename(tmp_path / "c.onnx.json")
     with serving(graph, tmp_path, cache_dir=cache_dir) as server:
-        assert all(speak(server, model=name).is_success for name in server.models())
+        assert all(speak(server, model=name, voice="c").is_success for name in server.models())
+        assert (
+            "b.onnx.json has no settings"
+            in speak(server, model=[*server.models()][1], voice="b").text
+        )
         with pytest.raises(openai.BadRequestError, match="such as openai/whisper"):
             server.client.audio.transcriptions.create(file=greeting(), model="whisper-1")
 

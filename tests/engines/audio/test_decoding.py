@@ -25,6 +25,8 @@ KINDS = [
     ("webm", "libopus", 48000, "stereo"),
     ("ogg", "libopus", 16000, "mono"),
     ("flac", "flac", 11025, "7.1"),
+    ("mpegts", "aac", 48000, "stereo"),
+    ("avi", "ac3", 48000, "stereo"),
     ("caf", "alac", 44100, "mono"),
 ]
 
@@ -161,3 +163,20 @@ def test_a_videos_sound_keeps_its_times(container):
     samples = np.concatenate([*recording.samples()])
     assert not samples[: 98 * RATE // 10].any()
     assert likeness(samples[98 * RATE // 10 :], speech()[SHORT]) > 0.9
+
+
+def test_a_wav_is_heard_to_its_true_end_whatever_its_header_says():
+    whole, first = file_of(speech()[SHORT]), file_of(speech()[:RATE])
+    for data, seconds, is_damaged in [
+        (whole[: len(whole) // 2], 1.5, True),
+        (first + whole[len(first) :], 3, True),
+        (file_of(speech()[SHORT], live=True), 3, False),
+    ]:
+        assert measured(data).seconds == pytest.approx(seconds, abs=0.01)
+        assert measured(data).is_damaged == is_damaged
+
+
+def test_joined_mp3s_are_whole():
+    recording = measured(file_of(speech()[SHORT], "mp3", "libmp3lame") * 3)
+    assert sum(map(len, recording.samples())) / RATE == pytest.approx(9, abs=0.5)
+    assert not recording.is_damaged
