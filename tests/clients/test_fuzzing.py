@@ -54,6 +54,7 @@ def test_no_request_gets_a_500_or_an_undescribed_reply(converted, tmp_path):
             Path(sys.executable).with_name("schemathesis"),
             *("run", f"{server.url}/openapi.json", "--seed", "1", "--max-examples", "100"),
             *("--phases", "fuzzing", "--suppress-health-check", "all"),
+            *("--request-timeout", "120"),  # A request may be the one that loads its model.
             *(
                 "--checks",
                 "not_a_server_error,content_type_conformance,response_schema_conformance",
