@@ -11,10 +11,15 @@ from benchmarks.phases import DEPTH, head, row
 from benchmarks.task_times import CROWD, WORKLOADS, batch_at, rounds_within, sampled_step
 from engines.models.config import ModelConfig
 from engines.system.cores import default_threads
-from engines.torch.attention import PACKED_ATTENTION
-from engines.torch.devices import DTYPES, device_name, fast_dtypes, memory_of, pick_device
-from engines.torch.packed import PackedRunner, can_pack
-from engines.types import STEP_TOKENS
+from engines.torch.devices import (
+    DTYPES,
+    device_name,
+    fast_dtypes,
+    memory_of,
+    pick_device,
+    step_tokens,
+)
+from engines.torch.packed import can_pack, packed_runner
 
 
 def lines(shapes: Mapping[str, dict[str, Any]], wanted: str, seconds: float) -> Iterator[str]:
@@ -36,7 +41,8 @@ def _speeds(
 ) -> Iterator[str]:
     config = AutoConfig.for_model(**shape)
     resolved = ModelConfig(config.to_dict())
-    layout, context = resolved.cache_layout(dtype.itemsize), DEPTH + STEP_TOKENS
+    tokens = step_tokens(device)
+    layout, context = resolved.cache_layout(dtype.itemsize), DEPTH + tokens
     with torch.device("meta"):
         skeleton = AutoModelForCausalLM.from_config(config)
     size = skeleton.num_parameters() * dtype.itemsize + CROWD * layout.bytes_for(context)
@@ -45,10 +51,10 @@ def _speeds(
         return
     with device:
         model = AutoModelForCausalLM.from_config(config, dtype=dtype).eval().requires_grad_(False)
-    model.set_attn_implementation(PACKED_ATTENTION)
-    runner = PackedRunner(model, layout, context, slots=CROWD, threads=default_threads())
+    runner = packed_runner(model, layout, context, slots=CROWD, threads=default_threads())
     for workload in WORKLOADS:
-        step = sampled_step(runner, batch := batch_at(runner, workload, DEPTH, STEP_TOKENS))
-        step()  # A device picks its kernels for each new shape.
+        step = sampled_step(runner, batch := batch_at(runner, workload, DEPTH, tokens))
+        for _ in range(3 if device.type == "cuda" else 1):  # It picks kernels, and records a graph.
+            step()
         taken = median_low(step() for _ in rounds_within(seconds))
         yield f"{len(batch) * len(batch[0].tokens) / taken:,.1f}"

@@ -1,17 +1,23 @@
 """Where torch computes, and which types are fast there."""
 
 import gc
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Sequence
 
 import torch
 
 from engines.errors import UnsupportedModelError
 from engines.memory import HOST, Device
 from engines.system.processor import processor_name
+from engines.types import STEP_TOKENS
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # For activations and the kernels' workspaces.
 _GPU_HEADROOM = 2**29
+_GPU_MEMORY_A_STEP, _MOST_STEPS_IN_ONE = 2**33, 8
+
+RECORDING = threading.Lock()
+"""CUDA records one graph at a time, and meanwhile nothing may be freed."""
 
 
 def has_cuda() -> bool:
@@ -44,8 +50,9 @@ def memory_of(device: torch.device) -> Device:
         return HOST
 
     def reclaim() -> None:
-        gc.collect()
-        getattr(torch, device.type).empty_cache()
+        with RECORDING:
+            gc.collect()
+        empty_cache(device)
         HOST.reclaim()
 
     def free_on_gpu() -> int:
@@ -55,6 +62,26 @@ def memory_of(device: torch.device) -> Device:
     if device.type == "mps":
         return Device(HOST.name, HOST.available, reclaim)
     return Device(str(device), free_on_gpu, reclaim)
+
+
+def empty_cache(device: torch.device) -> None:
+    if device.type != "cpu":
+        with RECORDING:
+            getattr(torch, device.type).empty_cache()
+
+
+def step_tokens(device: torch.device) -> int:
+    """A large GPU computes a usual step faster than Python can launch it."""
+    if device.type != "cuda":
+        return STEP_TOKENS
+    steps: int = torch.cuda.get_device_properties(device).total_memory // _GPU_MEMORY_A_STEP
+    return STEP_TOKENS * min(max(1, steps), _MOST_STEPS_IN_ONE)
+
+
+def check_ids(ids: Sequence[int], count: int) -> None:
+    """On CUDA, one past a table's end would fail every later kernel of the process."""
+    if not 0 <= min(ids) <= max(ids) < count:
+        raise IndexError(f"the model has embeddings only for the indices 0 to {count - 1}")
 
 
 def fast_dtypes(device: torch.device) -> Collection[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,11 +20,11 @@ from engines.loading.plan import NO_CACHE, Opener, Plan
 from engines.models.encoders import ENCODERS
 from engines.options import ModelSpec
 from engines.system.cores import default_threads
-from engines.torch.devices import DTYPES, memory_of, pick_device
+from engines.torch.devices import DTYPES, check_ids, memory_of, pick_device, step_tokens
 from engines.torch.guard import Receipt, padding_fault
 from engines.torch.loader import CPU, load_pretrained, weight_files
 from engines.torch.threads import CPU_THREAD, on_passing_thread
-from engines.types import Encoder
+from engines.types import STEP_TOKENS, Encoder
 
 logger = logging.getLogger("tokenmill")
 
@@ -58,7 +59,9 @@ def plans(files: ModelFiles, spec: ModelSpec, recipe: Recipe) -> Sequence[Plan]:
                 )
                 return encoder(batches=False)
             receipt.write()
-        return encoder(batches=True)
+        batched = encoder(batches=True)
+        tokens = batched.batch_tokens * step_tokens(device) // STEP_TOKENS
+        return replace(batched, batch_tokens=tokens)
 
     return [
         Plan(
@@ -94,6 +97,7 @@ def load_encoder(
 def _run(model: Any, threads: int, batch: Padded) -> NDArray[np.float32]:
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
+    check_ids(batch.input_ids.ravel().tolist(), model.config.get_text_config().vocab_size)
     inputs = {name: torch.from_numpy(a).to(model.device) for name, a in batch._asdict().items()}
     if not batch.token_type_ids.any() or getattr(model.config, "type_vocab_size", 0) < 2:
         del inputs["token_type_ids"]

@@ -21,7 +21,7 @@ from engines.types import Encoder, EncoderText, Logits, ModelRunner, Span
 
 # Of `_errors`. Rounding stays several times below these, and a wrong cache or mask far above.
 _TOLERANCES = {torch.float32: 0.01, torch.float16: 0.05, torch.bfloat16: 0.2}
-# More than a block of the cache, which on a GPU must then grow.
+# More than a block of the cache.
 _TOKENS = 96
 _ROWS = 6
 
@@ -161,5 +161,5 @@ def _not_finite(model: PreTrainedModel) -> UnsupportedModelError:
 
 @cache
 def _our_code() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()

@@ -27,13 +27,12 @@ from engines.loading.plan import Opener, Plan
 from engines.models.config import ModelConfig
 from engines.options import ModelSpec
 from engines.system.cores import default_threads
-from engines.torch.attention import PACKED_ATTENTION
-from engines.torch.devices import DTYPES, fast_dtypes, memory_of, pick_device
+from engines.torch.devices import DTYPES, fast_dtypes, memory_of, pick_device, step_tokens
 from engines.torch.guard import DecoderTrial, Receipt
-from engines.torch.packed import PackedRunner, can_pack
+from engines.torch.packed import can_pack, packed_runner
 from engines.torch.stepwise import StepwiseRunner
 from engines.torch.threads import on_passing_thread
-from engines.types import ModelRunner
+from engines.types import STEP_TOKENS, ModelRunner
 from tokenizers_ext.imports import LATE_IMPORT
 
 logger = logging.getLogger("tokenmill")
@@ -42,6 +41,8 @@ logger = logging.getLogger("tokenmill")
 BUILDING = threading.Lock()
 CPU = torch.device("cpu")
 _STEPWISE = "one reply at a time, with no reuse"
+_BYTES_A_STEP_TOKEN = 2**20  # Its activations, and its row of a long text's mask.
+_CUDA_TOKEN_COST = 0.05
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
     parameters = sum(parameter.numel() for parameter in skeleton.parameters())
     stored = next((name for name, dtype in DTYPES.items() if dtype == config.dtype), "fp32")
     automatic = [stored, "bf16"] if stored in fast_dtypes(device) else ["fp32", stored]
+    tokens = step_tokens(device) if packs else STEP_TOKENS
     return [
         Plan(
             name,
@@ -80,6 +82,9 @@ def plans(files: ModelFiles, spec: ModelSpec) -> Sequence[Plan]:
             device_name=str(device),
             memory=memory_of(device),
             automatic=name in automatic,
+            token_cost=_CUDA_TOKEN_COST if device.type == "cuda" else Plan.token_cost,
+            step_tokens=tokens,
+            step_bytes=(tokens - STEP_TOKENS) * _BYTES_A_STEP_TOKEN,
             note=None if packs else _STEPWISE,
         )
         for name in dict.fromkeys([*automatic, *DTYPES])
@@ -237,8 +242,8 @@ def _tried_runner(recipe: _Recipe, dtype: torch.dtype, context: int, *, packs: b
     try:
         trial = None if receipt.exists() else DecoderTrial(model, context)
         if packs:
-            model.set_attn_implementation(PACKED_ATTENTION)
-            runner = PackedRunner(model, layout, context, slots=spec.max_sequences, threads=threads)
+            slots = spec.max_sequences
+            runner = packed_runner(model, layout, context, slots=slots, threads=threads)
         else:
             runner = StepwiseRunner(model, layout, context, threads=threads)
         fault = trial.fault(runner) if trial else None

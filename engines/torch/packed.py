@@ -4,10 +4,12 @@ import torch
 from transformers import PreTrainedModel
 
 from engines.models.config import ModelConfig
-from engines.torch.attention import PackedStep, TensorKVCache
+from engines.torch.attention import PACKED_ATTENTION
+from engines.torch.gpu.runner import GpuRunner
+from engines.torch.mapped import PackedStep, TensorKVCache
 from engines.torch.onednn import use_onednn
 from engines.torch.threads import CPU_THREAD
-from engines.types import Batch, CacheLayout, Logits, Span
+from engines.types import Batch, CacheLayout, Logits, ModelRunner, Span
 
 # Tokens meet only in attention, and attention is told of every window. Each has a test.
 # Others claim as much and are silently wrong: LFM2 keeps state in its convolutions.
@@ -29,23 +31,36 @@ def can_pack(model: PreTrainedModel, config: ModelConfig) -> bool:
     )
 
 
+def packed_runner(
+    model: PreTrainedModel, layout: CacheLayout, context: int, *, slots: int, threads: int
+) -> ModelRunner:
+    """It changes the model, which then runs in no other way."""
+    model.set_attn_implementation(PACKED_ATTENTION)
+    if _is_on_gpu(model):
+        return GpuRunner(model, layout, context, slots=slots)
+    return PackedRunner(model, layout, context, slots=slots, threads=threads)
+
+
+def _is_on_gpu(model: PreTrainedModel) -> bool:
+    return model.device.type != "cpu"
+
+
 class PackedRunner:
+    """On a CPU."""
+
     def __init__(
         self, model: PreTrainedModel, layout: CacheLayout, context: int, *, slots: int, threads: int
     ) -> None:
         self.context = context
         self._model = model
-        self._device = model.device
         self._threads = threads
-        self.cache = TensorKVCache(layout, slots, context, mapped=self._device.type == "cpu")
+        self.cache = TensorKVCache(layout, slots, context)
         use_onednn(model)
         self.vocab_size = self.forward([Span(0, 0, [0], 1)]).shape[1]
         self.cache.trim(0, 0)
 
     def forward(self, batch: Batch) -> Logits:
-        if self._device.type == "cpu":
-            return CPU_THREAD.submit(self._forward, batch).result()
-        return self._forward(batch)
+        return CPU_THREAD.submit(self._forward, batch).result()
 
     @torch.inference_mode()
     def _forward(self, batch: Batch) -> Logits:
@@ -58,13 +73,13 @@ class PackedRunner:
             tokens += span.tokens
             positions += range(span.start, span.start + len(span.tokens))
             rows += range(len(tokens) - span.logit_rows, len(tokens))
-        inputs = torch.tensor([[tokens], [positions]], device=self._device)
+        inputs = torch.tensor([[tokens], [positions]])
         output = self._model(
             input_ids=inputs[0],
             position_ids=inputs[1],
             use_cache=False,
-            logits_to_keep=torch.tensor(rows, dtype=torch.long, device=self._device),
+            logits_to_keep=torch.tensor(rows, dtype=torch.long),
             step=PackedStep(batch, self.cache),
         )
-        logits: Logits = output.logits[0].float().cpu().numpy()
+        logits: Logits = output.logits[0].float().numpy()
         return logits

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedModel
 
+from engines.torch.devices import check_ids
 from engines.types import Batch, CacheLayout, KVCache, Logits, Span
 
 
@@ -87,6 +88,7 @@ class StepwiseRunner(KVCache):
 
     def forward(self, batch: Batch) -> Logits:
         [span] = batch
+        check_ids(span.tokens, self._model.config.get_text_config().vocab_size)
         self.trim(0, span.start)
         self._tokens += span.tokens
         # A prompt waits for its last chunk, since some caches take a prompt only whole.

@@ -13,11 +13,12 @@ from engines.generation.sequence import Sequence
 from engines.native.runner import NativeRunner
 from engines.onnx.export.runner import ExportRunner
 from engines.onnx.fused.runner import FusedRunner
-from engines.torch.attention import TensorKVCache
+from engines.torch.gpu.runner import GpuRunner
 from engines.torch.packed import PackedRunner
 from engines.torch.stepwise import StepwiseRunner
 from engines.types import GenerationRequest, Sampling, Span
 from tests import tiny
+from tests.engines.torch.devices import NEEDS_CUDA, use_the_gpus_runner
 from tests.exporting import save_traced, save_with_optimum
 from tests.runners import (
     EXACT,
@@ -46,8 +47,10 @@ KINDS = [
     pytest.param((WINDOWED, "native", NativeRunner), id="native with a window"),
     pytest.param((tiny.save_model, "onnx", FusedRunner), id="fused"),
     pytest.param((tiny.save_model, "torch", PackedRunner), id="packed"),
-    pytest.param((tiny.save_model, "torch", PackedRunner), id="packed with a GPU's cache"),
+    pytest.param((tiny.save_model, "torch", GpuRunner), id="packed as on a GPU"),
+    pytest.param((tiny.save_model, "torch", GpuRunner), id="packed on CUDA", marks=NEEDS_CUDA),
     pytest.param((HYBRID, "torch", StepwiseRunner), id="stepwise"),
+    pytest.param((HYBRID, "torch", StepwiseRunner), id="stepwise on CUDA", marks=NEEDS_CUDA),
     pytest.param((save_traced, "auto", ExportRunner), id="export"),
     pytest.param((partial(save_traced, obeys_mask=False), "auto", ExportRunner), id="maskless"),
     by_optimum("llama", "llama"),
@@ -84,10 +87,10 @@ def saved(request, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def cache_that_grows(request, monkeypatch):
-    if "GPU" in request.node.name:
-        unmapped = lambda *arguments, mapped: TensorKVCache(*arguments, mapped=False)  # noqa: E731
-        monkeypatch.setattr("engines.torch.packed.TensorKVCache", unmapped)
+def placed(request, saved, monkeypatch):
+    monkeypatch.setitem(saved.options, "device", "cuda" if "CUDA" in request.node.name else "cpu")
+    if saved.runner_class is GpuRunner:
+        use_the_gpus_runner(monkeypatch)
 
 
 @pytest.fixture

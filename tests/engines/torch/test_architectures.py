@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from engines.generation.sampling import log_softmax
+from engines.torch.gpu.runner import GpuRunner
 from engines.torch.packed import PACKED_FAMILIES, PackedRunner
 from engines.torch.stepwise import StepwiseRunner
 from engines.types import Span
 from tests import tiny
+from tests.engines.torch.devices import NEEDS_CUDA, ON_CUDA, use_the_gpus_runner
 from tests.runners import (
     TOKENS,
     assert_matches,
@@ -57,30 +59,38 @@ def test_every_packed_family_is_tested():
 
 
 @pytest.mark.parametrize("family", PACKED)
+@pytest.mark.parametrize(
+    ("device", "kind"),
+    [("cpu", PackedRunner), ("cpu", GpuRunner), pytest.param("cuda", GpuRunner, marks=NEEDS_CUDA)],
+)
 @pytest.mark.slow
-def test_packed_families_equal_transformers(tmp_path, family):
+def test_packed_families_equal_transformers(tmp_path, monkeypatch, family, device, kind):
+    if kind is GpuRunner:
+        use_the_gpus_runner(monkeypatch)
     model = tiny.save_model(tmp_path, family, **PACKED[family])
-    runner = open_runner(tmp_path, engine="torch")
-    assert type(runner) is PackedRunner
+    runner = open_runner(tmp_path, engine="torch", device=device)
+    assert type(runner) is kind
     assert_matches(model, runner)
-    assert_replies_equal_generate(model, tmp_path, engine="torch")
+    assert_replies_equal_generate(model, tmp_path, engine="torch", device=device)
 
 
 @pytest.mark.parametrize("family", STEPWISE)
+@pytest.mark.parametrize("device", ["cpu", ON_CUDA])
 @pytest.mark.slow
-def test_the_rest_run_one_at_a_time_and_equal_transformers(tmp_path, family):
+def test_the_rest_run_one_at_a_time_and_equal_transformers(tmp_path, family, device):
     model = tiny.save_model(tmp_path, family, **STEPWISE[family])
     # The engine's own sampling defaults must be all that these change.
     tiny.edit_json(tmp_path / "generation_config.json", suppress_tokens=list(range(200)))
-    assert type(open_runner(tmp_path)) is StepwiseRunner
-    assert_replies_equal_generate(model, tmp_path)
+    assert type(open_runner(tmp_path, device=device)) is StepwiseRunner
+    assert_replies_equal_generate(model, tmp_path, device=device)
 
 
 @pytest.mark.parametrize(("dtype", "most"), [("bf16", 2e-3), ("fp16", 5e-5)])
 @pytest.mark.parametrize("family", ["llama", "lfm2"])
-def test_half_precision_stays_close(tmp_path, family, dtype, most):
+@pytest.mark.parametrize("device", ["cpu", ON_CUDA])
+def test_half_precision_stays_close(tmp_path, family, dtype, most, device):
     model = tiny.save_model(tmp_path, family, **(STEPWISE | PACKED)[family])
-    runner = open_runner(tmp_path, dtype=dtype)
+    runner = open_runner(tmp_path, dtype=dtype, device=device)
     ours = log_softmax(runner.forward([Span(0, 0, TOKENS, 30)]))
     runner.cache.trim(0, 0)
     exact = log_softmax(reference_logits(model, TOKENS)[-30:])

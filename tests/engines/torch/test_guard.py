@@ -15,11 +15,15 @@ from engines.options import ModelSpec
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.torch import encoder
-from engines.torch.attention import PackedStep, TensorKVCache
+from engines.torch.gpu.pool import PooledKVCache
+from engines.torch.gpu.runner import GpuRunner
+from engines.torch.gpu.step import PaddedStep
+from engines.torch.mapped import PackedStep, TensorKVCache
 from engines.torch.packed import PackedRunner
 from engines.torch.stepwise import StepwiseRunner, _Generation
 from tests import tiny
 from tests.engines.native.test_encoders import save
+from tests.engines.torch.devices import ON_CUDA, use_the_gpus_runner
 from tests.live import SMOL
 from tests.runners import assert_matches, open_runner
 
@@ -32,7 +36,11 @@ FAULTS = {
     "a trim that spoils": (TensorKVCache, "trim", lambda f, c, slot, n: _spoil(f, c, slot, n)),
     "no kernel": (PackedStep, "mask", lambda *_: torch.ones(2) @ torch.ones(3)),
 }
-LOST_IN_GROWTH = (TensorKVCache, "_copy_of", lambda f, c, kept, *rest: f(c, kept * 0, *rest))
+GPU_FAULTS = {
+    "no mask": (PaddedStep, "view", lambda f, *given: (f(*given)[0], None)),
+    "one place for all": (PooledKVCache, "write", lambda f, c, n, at, new: f(c, n, at * 0, new)),
+    "no copy": (PooledKVCache, "_copy", lambda *_: None),
+}
 WRONG_STEP = (_Generation, "advance", lambda f, generation, token: f(generation, token + 1))
 
 
@@ -48,11 +56,9 @@ def plant(monkeypatch, owner, name, fault):
     monkeypatch.setattr(owner, name, lambda *given: fault(sound, *given))
 
 
-def use_a_gpus_cache(monkeypatch):
-    def unmapped(*given, mapped):
-        return TensorKVCache(*given, mapped=False)
-
-    monkeypatch.setattr("engines.torch.packed.TensorKVCache", unmapped)
+@pytest.fixture(autouse=True)
+def on_the_cpu_unless_asked(monkeypatch):
+    monkeypatch.setattr("engines.torch.devices.has_cuda", lambda: False)
 
 
 @pytest.fixture(scope="module")
@@ -67,21 +73,27 @@ def opened(saved, tmp_path, monkeypatch):
     return lambda **options: open_runner(saved[0], engine="torch", cache_dir=tmp_path, **options)
 
 
-@pytest.mark.parametrize("mapped", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_in_packing_leads_to_stepwise(opened, monkeypatch, caplog, fault, mapped):
-    if not mapped:
-        use_a_gpus_cache(monkeypatch)
+def test_a_fault_in_packing_leads_to_stepwise(opened, monkeypatch, caplog, fault):
     plant(monkeypatch, *FAULTS[fault])
-    assert type(opened(dtype="fp32" if mapped else "bf16")) is StepwiseRunner
+    assert type(opened()) is StepwiseRunner
     assert "in packed batches" in caplog.text
     assert "one reply at a time" in caplog.text
 
 
-def test_the_next_way_is_right_and_a_fault_is_not_remembered(saved, opened, monkeypatch):
-    use_a_gpus_cache(monkeypatch)
+@pytest.mark.parametrize("device", ["cpu", ON_CUDA])
+@pytest.mark.parametrize("fault", GPU_FAULTS)
+def test_so_does_one_in_the_gpus_runner(opened, monkeypatch, fault, device):
+    use_the_gpus_runner(monkeypatch)
     with monkeypatch.context() as patch:
-        plant(patch, *LOST_IN_GROWTH)
+        plant(patch, *GPU_FAULTS[fault])
+        assert type(opened(dtype="bf16", device=device)) is StepwiseRunner
+    assert type(opened(dtype="bf16", device=device)) is GpuRunner
+
+
+def test_the_next_way_is_right_and_a_fault_is_not_remembered(saved, opened, monkeypatch):
+    with monkeypatch.context() as patch:
+        plant(patch, *FAULTS["no mask"])
         runner = opened(max_sequences=1)
     assert type(runner) is StepwiseRunner
     try:

@@ -1,0 +1,101 @@
+"""Runs padded steps of a transformers model. The host does its own work while the GPU computes."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from engines.errors import UnsupportedModelError
+from engines.generation.sampling import Query, StepOutput, answer
+from engines.system.threads import SharedThreads
+from engines.torch.devices import check_ids
+from engines.torch.gpu.graphs import MOST_LOGIT_ROWS, Graphs
+from engines.torch.gpu.norms import fuse_norms
+from engines.torch.gpu.padding import Shape, pad
+from engines.torch.gpu.pool import PooledKVCache
+from engines.torch.gpu.step import PaddedStep
+from engines.types import Batch, CacheLayout, Logits, Span
+
+_SAMPLERS = SharedThreads(4, "sampling")
+"""NumPy lets go of the GIL for a row of logits. More threads would only wait for it."""
+
+
+class GpuRunner:
+    def __init__(
+        self, model: PreTrainedModel, layout: CacheLayout, context: int, *, slots: int
+    ) -> None:
+        self.context = context
+        self._model = model
+        self._device = model.device
+        self._ids = len(model.get_input_embeddings().weight)
+        self.cache = PooledKVCache(layout, slots, context, self._device)
+        self._graphs: Graphs | None = None
+        self._moves = 0
+        fuse_norms(model)
+        self.vocab_size = self.forward([Span(0, 0, [0], 1)]).shape[1]
+        self.cache.trim(0, 0)
+        if _can_record(model):
+            self._graphs = Graphs(self._device, self.vocab_size)
+
+    def forward(self, batch: Batch) -> Logits:
+        return self._fetch(self._launch(batch))
+
+    def step(
+        self,
+        batch: Batch,
+        queries: Callable[[], Sequence[Query]],
+        hidden: tuple[int, ...] = (),
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> StepOutput:
+        if hidden:
+            raise UnsupportedModelError("only the native engine gives hidden states")
+        pending = self._launch(batch)
+        asked = queries()
+        meanwhile()
+        logits = self._fetch(pending)
+        rows = [logits[query.row] for query in asked]
+        return StepOutput([*(_SAMPLERS.map if asked[1:] else map)(answer, asked, rows)])
+
+    @torch.inference_mode()
+    def _launch(self, batch: Batch) -> Tensor:
+        for span in batch:
+            check_ids(span.tokens, self._ids)
+        with (cache := self.cache).lock:
+            cache.open_for_writing(batch)
+            shape, numbers = pad(batch, cache.blocks, cache.layout.block_tokens)
+            if not self._graphs:
+                logits = self._compute(shape, torch.from_numpy(numbers).to(self._device))
+            else:
+                if self._moves != cache.moves:
+                    self._moves = cache.moves
+                    self._graphs.forget()
+                logits = self._graphs.run(self._compute, shape, torch.from_numpy(numbers))
+        return logits[: sum(span.logit_rows for span in batch)].float()
+
+    def _compute(self, shape: Shape, numbers: Tensor) -> Tensor:
+        step = PaddedStep(shape, numbers, self.cache)
+        output = self._model(
+            input_ids=step.tokens[None],
+            position_ids=step.positions[None],
+            use_cache=False,
+            logits_to_keep=step.logit_rows,
+            step=step,
+        )
+        logits: Tensor = output.logits[0]
+        return logits
+
+    def _fetch(self, logits: Tensor) -> Logits:
+        # Pinned memory is several times faster to copy to, but torch never gives it back.
+        is_pinned = logits.is_cuda and len(logits) <= MOST_LOGIT_ROWS
+        fetched: Logits = torch.empty(logits.shape, pin_memory=is_pinned).copy_(logits).numpy()
+        return fetched
+
+
+def _can_record(model: PreTrainedModel) -> bool:
+    """Not a pass that waits for the GPU, as experts do unless torch has a grouped product."""
+    if model.device.type != "cuda":
+        return False
+    has_experts = any(name.endswith(".experts") for name, _ in model.named_modules())
+    is_hopper = torch.cuda.get_device_capability(model.device)[0] == 9
+    return not has_experts or (is_hopper and model.dtype == torch.bfloat16)
