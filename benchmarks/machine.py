@@ -22,6 +22,7 @@ from benchmarks.task_times import CROWD, WORKLOADS, batch_at, task_times
 from engines.native.limits import bytes_a_second, products_a_second
 from engines.native.step_size import step_bytes, step_tokens
 from engines.native.targets.host import host_targets
+from engines.native.targets.target import Target
 from engines.system.cores import default_threads
 from engines.system.memory import available_memory, return_freed_memory
 from engines.system.numa import nodes_of
@@ -36,7 +37,7 @@ _MODELS = [
     ("Qwen3-30B-A3B", "q8"), ("Qwen3.5-0.8B", "q8"), ("SmolLM2-360M", "q8"),
 ]  # fmt: skip
 _TORCH_SHAPES = ("SmolLM2-360M", "Qwen3-4B")
-_BYTES_A_THREAD = 64 * 10**6
+_BYTES_A_THREAD = 128 * 10**6
 """What a token is to read: several times the largest caches."""
 _MOST_BYTES = 12 * 10**9
 _RUNTIME_BYTES = 400 * 10**6
@@ -46,8 +47,8 @@ def thread_counts(most: int) -> list[int]:
     return [2**power for power in range((most - 1).bit_length())] + [most]
 
 
-def limits(threads: int, _seconds: float) -> Iterator[str]:
-    target, nodes = host_targets()[0], nodes_of(range(psutil.cpu_count() or 1))
+def limits(target: Target, threads: int, _seconds: float) -> Iterator[str]:
+    nodes = nodes_of(range(psutil.cpu_count() or 1))
     rows = {
         "Target": target.name,
         "Threads": str(threads),
@@ -63,7 +64,9 @@ def limits(threads: int, _seconds: float) -> Iterator[str]:
         yield row(str(count), *(f"{speed / 1e9:,.1f}" for speed in speeds))
 
 
-def native(shape: dict[str, Any], weights: str, threads: int, seconds: float) -> Iterator[str]:
+def native(
+    shape: dict[str, Any], weights: str, target: Target, threads: int, seconds: float
+) -> Iterator[str]:
     least = RandomModel.of(shape, weights, 0)
     scratch = step_bytes(least.program, step_tokens(least.program, max(threads, *SIMULATED)))
     room = available_memory() - scratch - _RUNTIME_BYTES
@@ -72,13 +75,14 @@ def native(shape: dict[str, Any], weights: str, threads: int, seconds: float) ->
         return
     wanted = max(LEAST_BYTES, _BYTES_A_THREAD * threads / least.whole.read_share)
     model = RandomModel.of(shape, weights, min(wanted, _MOST_BYTES, room / 2))
-    yield from _measured(model, threads, seconds / 2)
+    yield from _measured(model, target, threads, seconds / 2)
     return_freed_memory()
-    yield from _simulated(RandomModel.of(shape, weights, min(LEAST_BYTES, room / 2)), seconds / 2)
+    model = RandomModel.of(shape, weights, min(LEAST_BYTES, room / 2))
+    yield from _simulated(model, target, seconds / 2)
 
 
-def _measured(model: RandomModel, threads: int, seconds: float) -> Iterator[str]:
-    runner, counts = model.open(CROWD, threads), thread_counts(threads)
+def _measured(model: RandomModel, target: Target, threads: int, seconds: float) -> Iterator[str]:
+    runner, counts = model.open(CROWD, threads, target=target), thread_counts(threads)
     layers = (len(own.decoder.blocks) for own in (model.program, model.whole))
     yield "Tokens a second, from {} of its {} layers:\n".format(*layers)
     yield from head("Threads", *WORKLOADS)
@@ -98,8 +102,9 @@ def _measured(model: RandomModel, threads: int, seconds: float) -> Iterator[str]
         yield row(name, *(", ".join(own.get(name, ())[1:]) for own in cells))
 
 
-def _simulated(model: RandomModel, seconds: float) -> Iterator[str]:
-    runner, each = model.open(CROWD, max(SIMULATED)), seconds / len(SIMULATED) / len(WORKLOADS)
+def _simulated(model: RandomModel, target: Target, seconds: float) -> Iterator[str]:
+    runner = model.open(CROWD, max(SIMULATED), target=target)
+    each = seconds / len(SIMULATED) / len(WORKLOADS)
     yield (
         f"\nA simulation, with {PHASE * 1e6:g} µs for each phase, {TRANSFER * 1e9:g} ns for each "
         "counter that moves between cores, and no limit on memory bandwidth:\n"
@@ -163,15 +168,18 @@ def main() -> None:
     parser.add_argument("--shapes", choices=SHAPES, nargs="+", help="in place of the usual ones")
     parser.add_argument("--weights", choices=WEIGHTS, nargs="+", default=WEIGHTS, help="for those")
     parser.add_argument("--threads", type=int, default=default_threads(), help="the most")
+    targets = {target.name: target for target in host_targets()}
+    parser.add_argument("--target", choices=targets, default=next(iter(targets)))
     parser.add_argument("--device", default="auto", help="torch's. With auto, only a GPU is timed")
     parser.add_argument("--seconds", type=float, default=_SECONDS, help="for all of it, at most")
     given = parser.parse_args()
     models = [(s, w) for s in given.shapes for w in given.weights] if given.shapes else _MODELS
     for_torch = {name: SHAPES[name] for name in given.shapes or _TORCH_SHAPES}
+    machine = targets[given.target], given.threads
     parts: list[tuple[str, Part]] = [
-        ("The machine", partial(limits, given.threads)),
+        ("The machine", partial(limits, *machine)),
         ("The torch engine", partial(on_torch, for_torch, given.device)),
-        *((f"{s} at {w}", partial(native, SHAPES[s], w, given.threads)) for s, w in models),
+        *((f"{s} at {w}", partial(native, SHAPES[s], w, *machine)) for s, w in models),
         ("The time of a step in which only one thread works", serial),
     ]
     print(f"# Random weights, after {DEPTH} tokens of context\n")

@@ -29,6 +29,7 @@ from engines.native.precision import FAST, everywhere
 from engines.native.program import Program, Stages
 from engines.native.runner import NativeRunner
 from engines.native.targets.host import host_targets
+from engines.native.targets.target import Target
 from engines.native.tensors import Matrix, Tensor
 from engines.system.cores import default_threads
 from engines.weights.blocks import Q4_K, Q5_0, Q6_K, Q8_0, Blocks, Scheme
@@ -205,7 +206,14 @@ class RandomModel:
         each = len(self.whole.decoder.blocks) / len(self.program.decoder.blocks)
         return each if stage < len(self.program.stages) - 1 else 1
 
-    def open(self, slots: int, threads: int = 0, *, has_drafter: bool = False) -> NativeRunner:
+    def open(
+        self,
+        slots: int,
+        threads: int = 0,
+        *,
+        has_drafter: bool = False,
+        target: Target | None = None,
+    ) -> NativeRunner:
         drafter = None
         if self.drafter and has_drafter:
             own = DrafterProgram(self.drafter, self.program, self.program.formats, FAST)
@@ -213,7 +221,7 @@ class RandomModel:
         return NativeRunner(
             cast(Conversion, _RandomConversion(self.program)),
             self.program,
-            host_targets()[0],
+            target or host_targets()[0],
             _CONTEXT,
             slots=slots,
             threads=threads or default_threads(),

@@ -8,6 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.phases import DEPTH, head, row
+from benchmarks.random_model import LOGIT_SPREAD
 from benchmarks.task_times import CROWD, WORKLOADS, batch_at, rounds_within, sampled_step
 from engines.models.config import ModelConfig
 from engines.system.cores import default_threads
@@ -51,6 +52,8 @@ def _speeds(
         return
     with device:
         model = AutoModelForCausalLM.from_config(config, dtype=dtype).eval().requires_grad_(False)
+    # As on the native engine. Flat logits would leave nearly all tokens for top_p to sort.
+    model.get_output_embeddings().weight.normal_(0, LOGIT_SPREAD * config.hidden_size**-0.5)
     runner = packed_runner(model, layout, context, slots=CROWD, threads=default_threads())
     for workload in WORKLOADS:
         step = sampled_step(runner, batch := batch_at(runner, workload, DEPTH, tokens))

@@ -12,6 +12,7 @@ from benchmarks.random_runner import RandomModel
 from benchmarks.shapes import SHAPES
 from benchmarks.simulation import PHASE, replayed
 from benchmarks.task_times import batch_at, task_times
+from engines.native.targets.host import host_targets
 
 TINY = SHAPES["Qwen3-4B"] | {
     "vocab_size": 512, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 6,
@@ -51,7 +52,7 @@ def test_a_few_layers_stand_for_the_whole_model_and_tracing_changes_no_logit():
 
 
 def test_the_report_has_speeds_a_profile_and_the_simulation():
-    text = "\n".join(machine.native(TINY, "q8", 3, 0))
+    text = "\n".join(machine.native(TINY, "q8", host_targets()[0], 3, 0))
     assert re.findall(r"(?m)^\| (\d)(?: \| [\d,.]+){3} \|$", text) == ["1", "2", "3"]
     assert re.search(r"(?m)^\| Attention 1.*%", text)
     assert len(re.findall(r"(?m)^\| \w+ \| (16|64) \| \d+%", text)) == 6
@@ -59,7 +60,7 @@ def test_the_report_has_speeds_a_profile_and_the_simulation():
 
 def test_a_model_that_does_not_fit_is_skipped(monkeypatch):
     monkeypatch.setattr(machine, "available_memory", lambda: 10**9)
-    assert [*machine.native(SHAPES["Qwen3-30B-A3B"], "q8", 2, 0)] == [
+    assert [*machine.native(SHAPES["Qwen3-30B-A3B"], "q8", host_targets()[0], 2, 0)] == [
         "Skipped: there is too little memory."
     ]
 
