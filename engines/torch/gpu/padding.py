@@ -11,8 +11,7 @@ from engines.types import Batch, Span
 
 SHORT_SPAN = 8
 """Up to this many tokens, as in decoding, spans attend together."""
-_WIDTH_STEP = 32
-_LEAST_LENGTH, _SHORT_TEXT = 256, 2048
+_LEAST_WIDTH, _LEAST_LENGTH, _SHORT_TEXT = 32, 256, 2048
 _LEAST_LOGIT_ROWS = 32  # The head takes as long for these as for one.
 
 
@@ -75,7 +74,8 @@ def _groups(batch: Batch) -> list[tuple[Rectangle, list[Span]]]:
     alike, groups = defaultdict[int, list[Span]](list), []
     for span in batch:
         if (width := len(span.tokens)) > SHORT_SPAN:
-            groups.append((Rectangle(1, width + -width % _WIDTH_STEP, _length([span])), [span]))
+            width = _rounded(max(width, _LEAST_WIDTH))
+            groups.append((Rectangle(1, width, _length([span])), [span]))
         else:
             alike[(((span.start + width - 1) // _SHORT_TEXT).bit_length() + 1) // 2].append(span)
     for spans in alike.values():
@@ -85,9 +85,12 @@ def _groups(batch: Batch) -> list[tuple[Rectangle, list[Span]]]:
 
 
 def _length(spans: Sequence[Span]) -> int:
-    """256, 384, 512, 768 and so on."""
-    end = max(_LEAST_LENGTH, *(span.start + len(span.tokens) for span in spans))
-    return end + -end % (_power_of_two(end) // 4)
+    return _rounded(max(_LEAST_LENGTH, *(span.start + len(span.tokens) for span in spans)))
+
+
+def _rounded(least: int) -> int:
+    """To 32, 48, 64, 96 and so on. cuDNN takes 50 ms to plan its attention for a new shape."""
+    return least + -least % (_power_of_two(least) // 4)
 
 
 def _power_of_two(least: int) -> int:

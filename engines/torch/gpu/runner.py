@@ -7,9 +7,9 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from engines.errors import UnsupportedModelError
-from engines.generation.sampling import Query, StepOutput, answer
-from engines.system.threads import SharedThreads
+from engines.generation.sampling import Draw, Query, Sampled, StepOutput, answer
 from engines.torch.devices import check_ids
+from engines.torch.gpu.drawing import draw_rows
 from engines.torch.gpu.graphs import MOST_LOGIT_ROWS, Graphs
 from engines.torch.gpu.norms import fuse_norms
 from engines.torch.gpu.padding import Shape, pad
@@ -17,8 +17,7 @@ from engines.torch.gpu.pool import PooledKVCache
 from engines.torch.gpu.step import PaddedStep
 from engines.types import Batch, CacheLayout, Logits, Span
 
-_SAMPLERS = SharedThreads(4, "sampling")
-"""NumPy lets go of the GIL for a row of logits. More threads would only wait for it."""
+_ROWS_DRAWN_AT_ONCE = 16  # Sorting takes ten times their memory.
 
 
 class GpuRunner:
@@ -52,10 +51,22 @@ class GpuRunner:
             raise UnsupportedModelError("only the native engine gives hidden states")
         pending = self._launch(batch)
         asked = queries()
+        draws = {query.row: query.draw for query in asked if query.draw and not query.ranking}
+        drawing = self._draw(pending, draws)
         meanwhile()
-        logits = self._fetch(pending)
-        rows = [logits[query.row] for query in asked]
-        return StepOutput([*(_SAMPLERS.map if asked[1:] else map)(answer, asked, rows)])
+        logits, samples = self._fetch(pending), dict[int, Sampled]()
+        found = (own for some in drawing for own in some.tolist())
+        for row, (is_finite, token, probability) in zip(draws, found, strict=True):
+            samples[row] = Sampled(
+                logits[row], logits[row], bool(is_finite), int(token), probability
+            )
+        return StepOutput([samples.get(q.row) or answer(q, logits[q.row]) for q in asked])
+
+    @torch.inference_mode()
+    def _draw(self, logits: Tensor, draws: dict[int, Draw]) -> list[Tensor]:
+        rows, most = [*draws], _ROWS_DRAWN_AT_ONCE
+        parts = (rows[first : first + most] for first in range(0, len(rows), most))
+        return [draw_rows(logits, some, [draws[row] for row in some]) for some in parts]
 
     @torch.inference_mode()
     def _launch(self, batch: Batch) -> Tensor:

@@ -31,12 +31,14 @@ class PaddedStep:
             seen = stored.index_select(0, places).view(spans, -1, 2, kv_heads, head_dim)
             keys, values = seen.permute(2, 0, 3, 1, 4)
             asking = own.view(spans, width, kv_heads, sharing, head_dim).permute(0, 2, 3, 1, 4)
-            if width <= SHORT_SPAN:
-                # Heads that share keys count as more rows of one head, so the keys are read once.
-                mixed = layer.mix(asking.flatten(2, 3), keys, values, mask)
-            else:  # That would repeat a large mask, so its KV heads count as the batch.
+            # Heads that share keys count as more rows of one head, so the keys are read once.
+            if width > SHORT_SPAN:  # That would repeat a large mask. KV heads count as the batch.
                 keys, values = (t[0, :, None].expand(-1, sharing, -1, -1) for t in (keys, values))
                 mixed = layer.mix(asking[0], keys, values, mask)
+            elif spans == 1 and not layer.cap:
+                mixed = _mix_alone(asking[0].flatten(1, 2), keys[0], values[0], mask[0], layer)
+            else:
+                mixed = layer.mix(asking.flatten(2, 3), keys, values, mask)
             outputs.append(mixed.view(asking.shape).permute(0, 3, 1, 2, 4).reshape(own.shape))
         return (torch.cat(outputs) if outputs[1:] else outputs[0])[None]
 
@@ -58,3 +60,12 @@ class PaddedStep:
         hidden = (keys > asking).logical_or_(keys <= asking - reach)
         mask = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
         return (blocks * block_tokens + read % block_tokens).flatten(), mask
+
+
+def _mix_alone(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, layer: Layer) -> Tensor:
+    """Fused attention shares out only heads and rows, so one reply would leave the GPU idle."""
+    if query.is_cuda:
+        scores = torch.bmm(query, keys.mT, out_dtype=torch.float32)
+    else:
+        scores = query.float() @ keys.mT.float()
+    return mask.add(scores, alpha=layer.scaling).softmax(-1).to(values.dtype) @ values

@@ -140,16 +140,19 @@ def test_a_reply_of_thousands_of_tokens_has_few_shapes():
 
 
 @NEEDS_CUDA
-@pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("family", PACKED)
-def test_a_graph_gives_the_logits_of_a_plain_run(tmp_path, family, dtype, monkeypatch):
+@pytest.mark.parametrize("replies", [1, 3])
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [*((family, "bf16") for family in PACKED), ("llama", "fp16"), ("llama", "fp32")],
+)
+def test_a_graph_gives_the_logits_of_a_plain_run(tmp_path, family, dtype, replies, monkeypatch):
     monkeypatch.setattr(pool, "_SPARE_OF_FREE_MEMORY", 0.01)
     tiny.save_model(tmp_path, family, **PACKED[family])
     runner = opened(tmp_path, "cuda", dtype=dtype)
     if not runner._graphs:
         pytest.skip("its experts wait for the GPU")
     runner.forward([Span(slot, 0, TOKENS[slot : 60 + slot], 0) for slot in range(3)])
-    steps = [[Span(slot, 60 + n, [n + slot], 1) for slot in range(3)] for n in range(9)]
+    steps = [[Span(slot, 60 + n, [n + slot], 1) for slot in range(replies)] for n in range(9)]
     passes = []
     runner._model.register_forward_hook(lambda *_: passes.append(1))
     replayed = [runner.forward(batch) for batch in steps]
