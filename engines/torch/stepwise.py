@@ -1,17 +1,21 @@
 """Runs one sequence at a time through stock `generate`, which knows each model's own cache."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import GenerationConfig, PreTrainedModel
 
 from engines.torch.devices import check_ids
 from engines.types import Batch, CacheLayout, KVCache, Logits, Span
+
+# Not cuDNN's, which takes 50 ms to plan for each new length on each thread: so, for every token.
+_ON_CUDA = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class _AbandonedError(Exception):
@@ -79,6 +83,7 @@ class StepwiseRunner(KVCache):
         self._threads = threads
         self._tokens: list[int] = []
         self._generation: _Generation | None = None
+        self.vocab_size = 1  # Enough for the pass that finds it.
         self.vocab_size = self.forward([Span(0, 0, [0], 1)]).shape[1]
         self.trim(0, 0)
 
@@ -88,12 +93,13 @@ class StepwiseRunner(KVCache):
 
     def forward(self, batch: Batch) -> Logits:
         [span] = batch
-        check_ids(span.tokens, self._model.config.get_text_config().vocab_size)
+        check_ids(span.tokens, self.vocab_size)
         self.trim(0, span.start)
         self._tokens += span.tokens
         # A prompt waits for its last chunk, since some caches take a prompt only whole.
         end = len(self._tokens)
-        rows = [self._logits_after(end - back) for back in reversed(range(span.logit_rows))]
+        with sdpa_kernel(_ON_CUDA) if self._model.device.type == "cuda" else nullcontext():
+            rows = [self._logits_after(end - back) for back in reversed(range(span.logit_rows))]
         return np.stack(rows) if rows else np.empty((0, self.vocab_size), np.float32)
 
     def copy(self, source: int, target: int, tokens: int) -> None:

@@ -95,4 +95,5 @@ def _race(weights: Tensor, draws: Sequence[Draw]) -> Tensor:
     of_groups, of_members = _beside(weights, noises).split([count, GROUP], 1)
     winners = (groups.sum(2) / of_groups).argmax(1, keepdim=True)
     members = groups.gather(1, winners[..., None].expand(-1, 1, GROUP))[:, 0]
-    return (winners * GROUP + (members / of_members).argmax(1, keepdim=True)).clamp(max=size - 1)
+    tokens = winners * GROUP + (members / of_members).argmax(1, keepdim=True)
+    return torch.clamp(tokens, max=size - 1)

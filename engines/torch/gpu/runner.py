@@ -27,11 +27,11 @@ class GpuRunner:
         self.context = context
         self._model = model
         self._device = model.device
-        self._ids = len(model.get_input_embeddings().weight)
         self.cache = PooledKVCache(layout, slots, context, self._device)
         self._graphs: Graphs | None = None
         self._moves = 0
         fuse_norms(model)
+        self.vocab_size = 1  # Enough for the pass that finds it.
         self.vocab_size = self.forward([Span(0, 0, [0], 1)]).shape[1]
         self.cache.trim(0, 0)
         if _can_record(model):
@@ -71,7 +71,7 @@ class GpuRunner:
     @torch.inference_mode()
     def _launch(self, batch: Batch) -> Tensor:
         for span in batch:
-            check_ids(span.tokens, self._ids)
+            check_ids(span.tokens, self.vocab_size)
         with (cache := self.cache).lock:
             cache.open_for_writing(batch)
             shape, numbers = pad(batch, cache.blocks, cache.layout.block_tokens)
