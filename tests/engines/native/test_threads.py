@@ -157,11 +157,12 @@ def test_each_task_runs_once_and_after_the_earlier_phases_while_helpers_come_and
         list(callers.map(run, [1, 2, 5, 21, 17, 4, 3, 16]))
 
 
-def test_a_step_is_done_alone_where_no_thread_can_start(tiny_folder, own_pool, monkeypatch):
+def test_a_step_is_done_alone_where_no_thread_can_start(tiny_folder, request, monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
     expected = logits_of(open_runner(tiny_folder, **NATIVE | {"threads": 1}))
+    own_pool = request.getfixturevalue("own_pool")  # After any conversion, which starts helpers.
     runner = open_runner(tiny_folder, **NATIVE)
     monkeypatch.setattr("threading.Thread.start", refuse)
     np.testing.assert_array_equal(logits_of(runner), expected)
