@@ -161,5 +161,5 @@ def _not_finite(model: PreTrainedModel) -> UnsupportedModelError:
 
 @cache
 def _our_code() -> str:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()

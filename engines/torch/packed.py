@@ -5,7 +5,7 @@ from transformers import PreTrainedModel
 
 from engines.models.config import ModelConfig
 from engines.torch.attention import PACKED_ATTENTION
-from engines.torch.gpu.runner import GpuRunner
+from engines.torch.gpu import GpuRunner
 from engines.torch.mapped import PackedStep, TensorKVCache
 from engines.torch.onednn import use_onednn
 from engines.torch.threads import CPU_THREAD

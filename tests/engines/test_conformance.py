@@ -13,7 +13,7 @@ from engines.generation.sequence import Sequence
 from engines.native.runner import NativeRunner
 from engines.onnx.export.runner import ExportRunner
 from engines.onnx.fused.runner import FusedRunner
-from engines.torch.gpu.runner import GpuRunner
+from engines.torch.gpu import GpuRunner
 from engines.torch.packed import PackedRunner
 from engines.torch.stepwise import StepwiseRunner
 from engines.types import GenerationRequest, Sampling, Span

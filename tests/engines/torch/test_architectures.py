@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from engines.generation.sampling import log_softmax
-from engines.torch.gpu.runner import GpuRunner
+from engines.torch.gpu import GpuRunner
 from engines.torch.packed import PACKED_FAMILIES, PackedRunner
 from engines.torch.stepwise import StepwiseRunner
 from engines.types import Span

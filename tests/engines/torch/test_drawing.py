@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from engines.generation.sampling import Draw, Query, answer, in_whole_groups, noise_size
-from engines.torch.gpu.drawing import draw_rows
+from engines.torch.drawing import draw_rows
 from engines.types import Sampling
 from tests.engines.torch.devices import ON_CUDA
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from engines.torch import graphs, padding, pool
 from engines.torch.devices import memory_of, pick_device
-from engines.torch.gpu import graphs, padding, pool
-from engines.torch.gpu.padding import Rectangle, pad
-from engines.torch.gpu.runner import GpuRunner
+from engines.torch.gpu import GpuRunner
+from engines.torch.padding import Rectangle, pad
 from engines.types import EncoderText, Span
 from tests import tiny
 from tests.engines.native import test_encoders

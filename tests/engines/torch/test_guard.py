@@ -15,11 +15,11 @@ from engines.options import ModelSpec
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.torch import encoder
-from engines.torch.gpu.pool import PooledKVCache
-from engines.torch.gpu.runner import GpuRunner
-from engines.torch.gpu.step import PaddedStep
+from engines.torch.gpu import GpuRunner
 from engines.torch.mapped import PackedStep, TensorKVCache
 from engines.torch.packed import PackedRunner
+from engines.torch.padded_step import PaddedStep
+from engines.torch.pool import PooledKVCache
 from engines.torch.stepwise import StepwiseRunner, _Generation
 from tests import tiny
 from tests.engines.native.test_encoders import save

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from torch import Tensor
 
 from engines.torch.devices import RECORDING
-from engines.torch.gpu.padding import Shape
+from engines.torch.padding import Shape
 
 MOST_LOGIT_ROWS = 64
 _MOST_TOKENS = 512

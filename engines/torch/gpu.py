@@ -1,4 +1,4 @@
-"""Runs padded steps of a transformers model. The host does its own work while the GPU computes."""
+"""Packed batches on a GPU, where launching a kernel takes longer than running it."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,12 +9,12 @@ from transformers import PreTrainedModel
 from engines.errors import UnsupportedModelError
 from engines.generation.sampling import Draw, Query, Sampled, StepOutput, answer
 from engines.torch.devices import check_ids
-from engines.torch.gpu.drawing import draw_rows
-from engines.torch.gpu.graphs import MOST_LOGIT_ROWS, Graphs
-from engines.torch.gpu.norms import fuse_norms
-from engines.torch.gpu.padding import Shape, pad
-from engines.torch.gpu.pool import PooledKVCache
-from engines.torch.gpu.step import PaddedStep
+from engines.torch.drawing import draw_rows
+from engines.torch.graphs import MOST_LOGIT_ROWS, Graphs
+from engines.torch.norms import fuse_norms
+from engines.torch.padded_step import PaddedStep
+from engines.torch.padding import Shape, pad
+from engines.torch.pool import PooledKVCache
 from engines.types import Batch, CacheLayout, Logits, Span
 
 _ROWS_DRAWN_AT_ONCE = 16  # Sorting takes ten times their memory.

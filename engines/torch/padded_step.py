@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from engines.torch.attention import Layer
-from engines.torch.gpu.padding import SHORT_SPAN, Shape
-from engines.torch.gpu.pool import PooledKVCache
+from engines.torch.padding import SHORT_SPAN, Shape
+from engines.torch.pool import PooledKVCache
 
 _MASK_ALIGNMENT = 64
 

@@ -1,1 +1,0 @@
-"""Packed batches on a GPU, where launching a kernel takes longer than running it."""
