@@ -8,6 +8,8 @@ from engines.types import STEP_TOKENS
 _BESIDE_STREAMS_SECONDS = 0.15
 # A newcomer waits for this step to end, and then for its own.
 _ALONE_SECONDS = 0.35
+# Such a step is mostly what any step costs, above all on a GPU, and shows no slowness.
+_BRIEF_SECONDS = _BESIDE_STREAMS_SECONDS / 2
 _FIRST_WORK = 32
 # With less, a step's time goes on reading the weights, and a slow model's prompts would starve.
 _LEAST_WORK = 16
@@ -36,6 +38,8 @@ class Pace:
     def record(self, work: int, seconds: float) -> None:
         if work >= _LEAST_WORK // 2:  # Rounding keeps a step below its allowance.
             speed = work / seconds
+            if seconds < _BRIEF_SECONDS and speed < (self._work_a_second or 0):
+                return
             # Quick to slow down, and slow to speed up.
             self._work_a_second = min(speed, (speed + (self._work_a_second or speed)) / 2)
 

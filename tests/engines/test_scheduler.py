@@ -159,6 +159,15 @@ def test_the_pace_keeps_steps_short_and_recovers_from_a_stall():
     assert len(times) < 120
 
 
+def test_a_brief_step_does_not_pass_for_a_slow_machine():
+    pace = Pace()
+    pace.record(2000, 0.05)
+    pace.record(10, 0.007)
+    assert pace.allowance(beside_streams=False) == 14_000
+    pace.record(2000, 0.5)
+    assert pace.allowance(beside_streams=False) == 1400
+
+
 def test_a_short_prompt_does_not_wait_for_a_long_one():
     model = Model(CacheBudget(10_000))
     model.add([1] * 5000)
