@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / ".venv/emulated"
 EXACT, CONVERTED = FOLDER / "exact.npy", FOLDER / "converted"
 _PYTHON = "{}.{}".format(*sys.version_info)  # The same as here, which can then compile its modules.
-_FOR_TESTS = ["hypothesis", "jsonschema", "openai", "pytest", "pytest-xdist"]
+_FOR_TESTS = ["hypothesis", "jiwer", "jsonschema", "openai", "pytest", "pytest-xdist"]
 _NATIVE = "tests/engines/native/test_{}.py"
 _TESTS = [
     *map(_NATIVE.format, ("code", "formats", "targets")),
@@ -22,6 +22,7 @@ _TESTS = [
     "tests/engines/test_system.py",
     "tests/engines/test_conformance.py",
     *map(_NATIVE.format, ("threads", "guard", "quantizer", "kernels", "families")),
+    _NATIVE.format("whisper") + "::test_logits_and_attention_equal_transformers[turbo]",
     *("-m", "(emulated_too or not slow) and not optimum"),
 ]
 _ON_ANY_SYSTEM = "compiles_for_each_system or missing_and_older_keys or is_refused_by_name"
@@ -77,7 +78,8 @@ def windows():
     if not library.exists():  # Before wine 9.
         _forward_random_numbers(library)
     # Under wine, torch's stepwise runner crashes in the heap after some generations.
-    tests = [*_TESTS, "tests/engines/test_store.py", "-k", f"not ({_ON_ANY_SYSTEM} or stepwise)"]
+    tests = [*_TESTS, "tests/engines/test_store.py", "tests/engines/audio/test_decoding.py"]
+    tests += ["-k", f"not ({_ON_ANY_SYSTEM} or stepwise)"]
     tests += ["--numprocesses", "2", "--dist", "loadfile"]
     tests += ["-o", "faulthandler_timeout=200", "-o", "faulthandler_exit_on_timeout=true"]
     return [Guest("windows", [wine, python / "python.exe"], environment, tests)]

@@ -200,7 +200,7 @@ def test_a_failure_ends_only_its_own_recording(whisper):
 
 def test_a_new_recording_waits_for_no_others_windows():
     runner = SimpleNamespace(slots=2, context=9, forward=lambda batch: np.zeros((len(batch), 1)))
-    recordings, begun, may_go = [Recording(None) for _ in range(4)], [], threading.Event()
+    recordings, begun, may_go = [Recording(io.BytesIO()) for _ in range(4)], [], threading.Event()
 
     def work(number, slot):
         begun.append(number)

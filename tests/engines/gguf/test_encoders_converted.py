@@ -98,8 +98,11 @@ def save(folder, family, options, vocabulary=ROBERTA, auto=AutoModel):
     tokenizer.model_max_length = 700
     tokenizer.save_pretrained(folder)
     download(vocabulary, folder, "tokenizer.json", "*.model")
+    file = str(folder / "tokenizer.json")
+    if family == "llama":  # For this one, the converter needs the newer spelling of that file.
+        Backend.from_file(file).save(file)
     if family == "modernbert":
-        backend = Backend.from_file(file := str(folder / "tokenizer.json"))
+        backend = Backend.from_file(file)
         frames = "<s> $A </s>", "<s> $A </s> $B </s>", [("<s>", 0), ("</s>", 2)]
         backend.post_processor = processors.TemplateProcessing(*frames)
         backend.save(file)
