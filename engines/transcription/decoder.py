@@ -54,7 +54,9 @@ class WindowDecoder:
         for temperature in _HIGHER_TEMPERATURES:
             if temperature > options.temperature and _has_failed(attempts[-1]):
                 attempts.append((yield from search(own, self.slot, prompt, most, temperature)))
-        best = max(attempts, key=lambda each: (not each.repeats, each.avg_logprob))
+        best = max(
+            attempts, key=lambda each: (not each.repeats, each.avg_logprob)
+        ).before_its_loop()
         passages, rest = split_passages(best, own.first_timestamp, window)
         if segments := [*self._segments(best, passages, window, detection.no_speech)]:
             self.language = language

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ _LATEST_FIRST_TIMESTAMP = 50
 _MOST_COMPRESSION = 2.4
 _CHECKED_EVERY = 32
 _CERTAIN_LOOP = 6
+_LOOP_TOKENS = 8
 
 
 @dataclass
@@ -45,6 +46,15 @@ class Attempt:
     @property
     def repeats(self) -> bool:
         return self.compression_ratio > _MOST_COMPRESSION
+
+    def before_its_loop(self) -> "Attempt":
+        """If it never ended: up to where it first says some tokens again."""
+        if self.is_complete or not self.repeats:
+            return self
+        firsts, starts = dict[tuple[int, ...], int](), range(len(self.tokens))
+        runs = (tuple(self.tokens[start : start + _LOOP_TOKENS]) for start in starts)
+        end = next((n for n, run in enumerate(runs) if firsts.setdefault(run, n) != n), None)
+        return replace(self, tokens=self.tokens[:end], logprobs=self.logprobs[:end])
 
 
 def search(

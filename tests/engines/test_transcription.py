@@ -174,12 +174,22 @@ ONE, TWO = SAID[:163], SAID[164:]
         (19, [LOOP, [0, ONE, 9], [0, TWO, 10]], [ONE, TWO], [19, 9, 10]),
         (19, [ENDLESS, [0, ONE, 9], [0, TWO, 10]], [ONE, TWO], [19, 9, 10]),
         (6, [LOOP, LOOP, [0, ONE, 6]], [ONE], [6]),
+        (1, [LOOP] * 3, ["again and"], [1]),
         (19, [[0, ONE, 18, 18], [0, "Yes.", 1]], [ONE, "Yes."], [19, 1]),
         (19, [[0, ONE, 9], [0, TWO, 10]], [ONE, TWO], [19, 10]),
         (19, [[0, ONE, 9, 9, TWO]], [ONE, TWO], [19]),
         (19, [[0, ONE, 3, 3, "No.", 19], [0, TWO, 6], [0, ONE, 10]], [ONE, TWO, ONE], [19, 6, 10]),
     ],
-    ids=["loop", "no room", "short loop", "more to come", "early end", "no last time", "skipped"],
+    ids=[
+        "loop",
+        "no room",
+        "short loop",
+        "endless loop",
+        "more to come",
+        "early end",
+        "no last time",
+        "skipped",
+    ],
 )
 def test_what_goes_wrong_is_tried_again(whisper, seconds, scripts, texts, windows):
     runner = Scripted(whisper.tokens, scripts)
