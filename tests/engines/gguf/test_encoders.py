@@ -153,6 +153,7 @@ def test_a_modelfile_says_where_a_text_is_cut(bert, tmp_path, monkeypatch, caplo
     assert "left out" not in caplog.text
 
 
+@pytest.mark.slow
 def test_ollamas_embeddinggemma_looks_both_ways_and_keeps_its_dense_layers(tmp_path, monkeypatch):
     model = save(tmp_path, "EmbeddingGemma", sliding_window_pattern=6)
     gains = {
