@@ -9,7 +9,13 @@ from pydantic import ValidationError
 
 from engines.names import did_you_mean
 
-UNAVAILABLE = ("fetch_failed", "insufficient_memory", "shutting_down", "not_ready")
+UNAVAILABLE = (
+    "fetch_failed",
+    "insufficient_memory",
+    "shutting_down",
+    "not_ready",
+    "storage_failed",
+)
 _FAULTS = ("load_failed", "generation_failed", "internal_error", *UNAVAILABLE)
 _FOLDERS = re.compile(r"(?<![\w.:/#|-])/(?:[^/'\"\s,:;()]+(?: [^/'\"\s,:;()]+)?/)+")
 

@@ -128,6 +128,8 @@ class GenerationRequest:
     ignores_end: bool = False
     views: tuple[PlacedView, ...] = ()
     """In the prompt's order."""
+    must_pause: Callable[[], bool] | None = None
+    """While this holds, it leaves its slot and the cores to others. The engine's thread asks."""
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from functools import partial
 
 from fastapi import FastAPI
@@ -10,29 +11,28 @@ from server.config.specs import Config
 from server.core.service import Service, Yielding
 from server.core.validation import Json
 from server.dialects import DIALECTS, OWN
+from server.http.bodies import BodyReader, FormReader
 from server.http.dialect import Dialect
-from server.http.forms import FormReader
 from server.http.guards import guarded
 from server.http.middleware import ContextMiddleware, answer_errors
-from server.http.routes import BodyReader, add_route
+from server.http.routes import add_route
 from server.monitoring.metrics import Metrics
 
 _OPENAPI = "/openapi.json"
 _PATHS = {*page.FILES, _OPENAPI, *(o.path for d in DIALECTS for o in d.operations)}
 
 
-def open_registry(config: Config) -> Registry:
+def open_service(config: Config, *, is_replica: bool = False) -> Service:
     registry = Registry(config.catalog(), config.memory())
     registry.check_names()
-    return registry
+    return Service(registry, config, Metrics(registry), Yielding(), is_replica)
 
 
-def create_app(
-    registry: Registry, config: Config, *, loopback: bool, is_replica: bool = False
-) -> ASGIApp:
-    service = Service(registry, config, Metrics(registry), Yielding(), is_replica)
-    bodies, forms = BodyReader(config.settings), FormReader(config.settings)
-    apps = {dialect: _app_for(dialect, bodies, forms) for dialect in DIALECTS}
+def create_app(service: Service, *, loopback: bool) -> ASGIApp:
+    settings = service.config.settings
+    limits = {operation.form_limit for dialect in DIALECTS for operation in dialect.operations}
+    readers = {own: FormReader(settings, own) if own else BodyReader(settings) for own in limits}
+    apps = {dialect: _app_for(dialect, readers) for dialect in DIALECTS}
     for path, file in page.FILES.items():
         apps[OWN].add_route(path, partial(page.static_file, file))
     # With a model for its reply, FastAPI would import all of pydantic.v1 at each start.
@@ -42,7 +42,7 @@ def create_app(
         await apps[scope["dialect"]](scope, receive, send)
 
     # Around the whole app, so that even a 500 has its CORS headers.
-    served = ContextMiddleware(guarded(routed, config.settings, loopback=loopback), service, _PATHS)
+    served = ContextMiddleware(guarded(routed, settings, loopback=loopback), service, _PATHS)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -54,14 +54,14 @@ def create_app(
     return app
 
 
-def _app_for(dialect: Dialect, bodies: BodyReader, forms: FormReader) -> FastAPI:
+def _app_for(dialect: Dialect, readers: Mapping[str | None, BodyReader | FormReader]) -> FastAPI:
     """Each has its own, since two may have a route at one path."""
     app = FastAPI(
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     for operation in dialect.operations:
-        add_route(app.router, dialect, operation, forms if operation.takes_form else bodies)
+        add_route(app.router, dialect, operation, readers[operation.form_limit])
     answer_errors(app)
     return app
 

@@ -114,12 +114,9 @@ def make_parser() -> argparse.ArgumentParser:
     for command in (run, chat):
         command.add_argument("--system", metavar="TEXT", help="a system prompt")
         command.add_argument("--no-history", action="store_true", help="save nothing that is typed")
-    batch = add("batch", "answer a file of requests, with no server", *HOW_IT_RUNS)
-    batch.add_argument("source", type=Path, metavar="IN.jsonl", help="in OpenAI's batch format")
-    batch.add_argument(
-        "target", type=Path, metavar="OUT.jsonl", help="the results; if it exists, the run goes on"
+    _add_batch_arguments(
+        add("batch", "answer a table or a file of requests, with no server", *HOW_IT_RUNS)
     )
-    batch.add_argument("--model", help="in place of each line's own; downloaded if need be")
     _add_transcribe_arguments(add("transcribe", "write down what recordings say", "threads"))
     bench = add("bench", "time a model beside this machine's limits", "threads")
     bench.add_argument("--dtype", help="auto, stored, q8, q6, q5, q4 or q3 (default: auto)")
@@ -150,19 +147,44 @@ def _add_run_arguments(run: argparse.ArgumentParser) -> None:
         metavar="PROMPT",
         help="any piped input follows it (default: a chat, in a terminal)",
     )
-    run.add_argument("--schema", metavar="JSON|FILE", help="a JSON schema that replies keep to")
-    run.add_argument(
-        "--image",
-        dest="images",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="shown with the first message; may be repeated",
-    )
-    run.add_argument("--max-tokens", type=int, metavar="N", help="in a reply (default: no limit)")
-    run.add_argument("--temperature", type=number, metavar="T", help="default: the model's own")
-    run.add_argument("--seed", type=int, metavar="N", help="the same one gives the same reply")
+    for flag, what in [("image", "shown"), ("file", "a PDF or a text file, sent")]:
+        run.add_argument(
+            f"--{flag}",
+            dest=f"{flag}s",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help=f"{what} with the first message; may be repeated",
+        )
+    _add_reply_arguments(run)
     run.add_argument("--local", action="store_true", help="in this process, even if a server runs")
+
+
+def _add_reply_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--schema", metavar="JSON|FILE", help="a JSON schema that replies keep to")
+    add("--max-tokens", type=int, metavar="N", help="in a reply (default: no limit)")
+    add("--temperature", type=number, metavar="T", help="default: the model's own")
+    add("--seed", type=int, metavar="N", help="the same one gives the same reply")
+
+
+def _add_batch_arguments(batch: argparse.ArgumentParser) -> None:
+    add = batch.add_argument
+    add(
+        "source",
+        type=Path,
+        metavar="IN",
+        help="CSV, TSV or JSONL with --prompt; else in OpenAI's batch format",
+    )
+    add("target", type=Path, metavar="OUT", help="the results; a run that was stopped goes on")
+    add("--model", help="in place of each line's own; downloaded if need be")
+    add("--prompt", metavar="TEXT", help="what is asked of each row, with {column} for its cells")
+    add("--labels", metavar="A,B,C", help="picks one for each row, with its probability")
+    add("--system", metavar="TEXT", help="a system prompt")
+    _add_reply_arguments(batch)
+    add("--separator", metavar="CHAR", help="of a CSV file (default: found from its header)")
+    add("--encoding", metavar="NAME", help="of a CSV file, such as cp1252 (default: utf-8)")
+    add("--header-line", type=int, metavar="N", help="default: the first with the prompt's columns")
 
 
 def _add_transcribe_arguments(command: argparse.ArgumentParser) -> None:

@@ -106,13 +106,13 @@ def _describe(path: str, variants: Sequence[tuple[Dialect, Operation]], schemas:
             "default": {"description": "An error", "content": errors},
         },
     }
-    if operation.takes_form:
+    if operation.form_limit:
         file = {"properties": {"file": {"type": "string", "format": "binary"}}}
         form = {"type": "object", "allOf": [schemas[operation.body]], "required": ["file"], **file}
         described["requestBody"] = {"required": True, "content": {FORM_TYPE: {"schema": form}}}
     elif operation.body:
         described["requestBody"] = {"required": True, "content": as_json(operation.body)}
-    if name := path.partition("{")[2].rstrip("}"):
+    if name := path.partition("{")[2].partition("}")[0]:
         text = {"type": "string", "minLength": 1}
         described["parameters"] = [{"name": name, "in": "path", "required": True, "schema": text}]
     return described

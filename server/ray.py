@@ -8,7 +8,7 @@ from starlette.types import ASGIApp
 
 from engines.registry.startup import prepare_models
 from engines.system.cores import default_threads
-from server.app import create_app, open_registry
+from server.app import create_app, open_service
 from server.config.load import load_config
 from server.config.specs import Config
 from server.http.guards import is_loopback
@@ -30,15 +30,15 @@ class Tokenmill:
         self._config = config
         logs.set_up()
         logs.use_format(config.settings.log_format)
-        self._registry = open_registry(config)
-        await prepare_models(self._registry, config.models)
+        self._service = open_service(config, is_replica=True)
+        await prepare_models(self._service.registry, config.models)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         loopback = is_loopback(self._config.settings.host)
-        return create_app(self._registry, self._config, loopback=loopback, is_replica=True)
+        return create_app(self._service, loopback=loopback)
 
     async def __del__(self) -> None:
-        await self._registry.close()
+        await self._service.registry.close()
 
 
 def build(arguments: Arguments) -> Any:

@@ -1,5 +1,6 @@
 import os
 import sys
+import tempfile
 
 # Before anything imports the libraries that read these.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1", OLLAMA_MODELS=os.devnull)
@@ -9,6 +10,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Else each server compiles the
 sys.dont_write_bytecode = False
 for variable in [name for name in os.environ if name.startswith("TOKENMILL_")]:
     del os.environ[variable]
+_DATA = tempfile.TemporaryDirectory()  # A server would go on with the developer's own batches.
+os.environ["XDG_DATA_HOME"] = _DATA.name
 
 import gc
 

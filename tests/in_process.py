@@ -43,6 +43,7 @@ def serving(*models, cache_dir, config="", ready=True, **flags):
         file, log = Path(folder, "config.yaml"), Path(folder, "log")
         file.write_text(config, "utf-8")
         flags = {"port": "0", "cache_dir": str(cache_dir), "threads": "1"} | flags
+        flags.setdefault("data_dir", str(Path(folder, "data")))
         http = HttpServer(load_config(list(map(str, models)), flags, str(file)))
         thread = threading.Thread(target=http.run, args=[[http.listener]], daemon=True)
         server = _Running(thread, log)

@@ -117,6 +117,7 @@ def started(*arguments, cache_dir, env=None, config=None, command="serve", progr
             "TOKENMILL_PORT": "0",
             "TOKENMILL_THREADS": "1",
             "XDG_CONFIG_HOME": folder,
+            "XDG_DATA_HOME": folder,
         }
         line = [*program, command, *map(str, arguments)]
         environment = os.environ | own | (env or {})

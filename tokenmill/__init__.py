@@ -3,9 +3,19 @@
 from typing import TYPE_CHECKING
 
 from tokenmill._model import Model, load
-from tokenmill._types import Error, Options, Passage, Prompt, Reply, Settings, Transcript
+from tokenmill._types import (
+    Classification,
+    Error,
+    Options,
+    Passage,
+    Prompt,
+    Reply,
+    Settings,
+    Transcript,
+)
 
 __all__ = [
+    "Classification",
     "Error",
     "Model",
     "Options",

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
-from tokenmill._types import Audio, Error, Options, Prompt, Reply, Settings, Transcript
+from tokenmill._types import (
+    Audio,
+    Classification,
+    Error,
+    Many,
+    Options,
+    Prompt,
+    Reply,
+    Settings,
+    Transcript,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,6 +29,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _Truncation = Literal["auto", "disabled"] | None
+_Labels = Iterable[str] | Mapping[str, str | None]
+_No = Literal[False]
 _PACKAGES = ("server", "engines", "constraints", "tokenizers_ext")
 _LOADING: list[int] = []
 """The process of each load that is under way."""
@@ -68,11 +80,27 @@ class Model:
         return self._session.client.model
 
     def chat(self, prompt: Prompt, **options: Unpack[Options]) -> Reply:
-        return self._session.replies([prompt], options, numbered=False)[0]
+        reply: Reply = self._session.replies([prompt], options, None)[0]
+        return reply
 
-    def chat_many(self, prompts: Iterable[Prompt], **options: Unpack[Options]) -> list[Reply]:
-        """Run together, which is several times as fast. The replies are in the prompts' order."""
-        return self._session.replies(_several(prompts, "prompts"), options)
+    @overload
+    def chat_many(
+        self, prompts: Iterable[Prompt], *, return_errors: _No = False, **options: Unpack[Options]
+    ) -> list[Reply]: ...
+    @overload
+    def chat_many(
+        self, prompts: Iterable[Prompt], *, return_errors: bool, **options: Unpack[Options]
+    ) -> list[Reply | Error]: ...
+    def chat_many(
+        self, prompts: Iterable[Prompt], *, return_errors: bool = False, **options: Unpack[Options]
+    ) -> list[Any]:
+        """Run together, which is several times as fast. The replies are in the prompts' order.
+
+        With `return_errors`, the `Error` of a prompt that fails stands in its place.
+        """
+        return self._session.replies(
+            _several(prompts, "prompts"), options, Many("prompts", return_errors)
+        )
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> Generator[str, None, None]:
         """The reply's text, piece by piece. Leaving the loop, or closing this, stops the work."""
@@ -84,25 +112,86 @@ class Model:
     def parse(self, prompt: Prompt, shape: Any, **options: Unpack[Options]) -> Any: ...
     def parse(self, prompt: Prompt, shape: Any, **options: Unpack[Options]) -> Any:
         """A reply held to the schema of a Pydantic model, or of any type that Pydantic takes."""
-        return self._session.parsed([prompt], shape, options, numbered=False)[0]
+        return self._session.parsed([prompt], shape, options, None)[0]
 
     @overload
     def parse_many(
-        self, prompts: Iterable[Prompt], shape: type[T], **options: Unpack[Options]
+        self,
+        prompts: Iterable[Prompt],
+        shape: type[T],
+        *,
+        return_errors: _No = False,
+        **options: Unpack[Options],
     ) -> list[T]: ...
     @overload
     def parse_many(
-        self, prompts: Iterable[Prompt], shape: Any, **options: Unpack[Options]
+        self,
+        prompts: Iterable[Prompt],
+        shape: type[T],
+        *,
+        return_errors: bool,
+        **options: Unpack[Options],
+    ) -> list[T | Error]: ...
+    @overload
+    def parse_many(
+        self,
+        prompts: Iterable[Prompt],
+        shape: Any,
+        *,
+        return_errors: bool = False,
+        **options: Unpack[Options],
     ) -> list[Any]: ...
     def parse_many(
-        self, prompts: Iterable[Prompt], shape: Any, **options: Unpack[Options]
+        self,
+        prompts: Iterable[Prompt],
+        shape: Any,
+        *,
+        return_errors: bool = False,
+        **options: Unpack[Options],
     ) -> list[Any]:
-        return self._session.parsed(_several(prompts, "prompts"), shape, options)
+        many = Many("prompts", return_errors)
+        return self._session.parsed(_several(prompts, "prompts"), shape, options, many)
+
+    @overload  # A string is also an iterable of strings.
+    def classify(  # type: ignore[overload-overlap]
+        self, texts: str, labels: _Labels, *, question: str | None = None
+    ) -> Classification: ...
+    @overload
+    def classify(
+        self,
+        texts: Iterable[str],
+        labels: _Labels,
+        *,
+        question: str | None = None,
+        return_errors: _No = False,
+    ) -> list[Classification]: ...
+    @overload
+    def classify(
+        self,
+        texts: Iterable[str],
+        labels: _Labels,
+        *,
+        question: str | None = None,
+        return_errors: bool,
+    ) -> list[Classification | Error]: ...
+    def classify(
+        self,
+        texts: Iterable[str],
+        labels: _Labels,
+        *,
+        question: str | None = None,
+        return_errors: bool = False,
+    ) -> Any:
+        """The likeliest label for each text, or for one string. Labels may map to descriptions."""
+        named = labels if isinstance(labels, Mapping) else dict.fromkeys(_several(labels, "labels"))
+        if isinstance(texts, str):
+            return self._session.classes([texts], named, question, None)[0]
+        return self._session.classes(texts, named, question, Many("texts", return_errors))
 
     def embed(
         self, texts: str | Iterable[str], *, truncation: _Truncation = None
     ) -> NDArray[np.float32]:
-        """A row for each text, or one vector for one string. `auto` cuts long ones to fit."""
+        """A row for each text, or one vector for one string. A long one is read in windows."""
         if isinstance(texts, str):
             return self._session.vectors([texts], truncation).ravel()
         return self._session.vectors(list(texts), truncation)

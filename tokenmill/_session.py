@@ -7,6 +7,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
 from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
@@ -25,19 +26,42 @@ from engines.errors import (
     as_request_error,
 )
 from server.apis.openai.chat.completion import complete_chat
+from server.apis.openai.decisions import create_decision
 from server.apis.openai.search import embed_input, rank_documents
-from server.client.bodies import encoded, held_to, image_part, system_messages, user_message
+from server.client.bodies import (
+    choice_request,
+    encoded,
+    file_part,
+    held_to,
+    image_part,
+    system_messages,
+    user_message,
+)
 from server.client.local import LocalClient, raised
 from server.config.load import load_config
 from server.config.problems import ConfigError, nearest
 from server.core.context import Handler
+from server.core.decisions import MOST_OPTIONS
 from server.core.validation import Json
 from tokenmill._schemas import Exact
-from tokenmill._types import Audio, Error, Options, Passage, Prompt, Reply, Settings, Transcript
+from tokenmill._types import (
+    Audio,
+    Classification,
+    Error,
+    Many,
+    Options,
+    Passage,
+    Prompt,
+    Reply,
+    Settings,
+    Transcript,
+)
 
 T = TypeVar("T")
 
 _OURS = ("tokenmill.", "server.client.")
+_OF_THE_CALL = ("closed", "invalid_schema", "invalid_grammar", "wrong_kind_of_model")
+"""These codes are no one input's."""
 _OWN_FIELDS = ("model", "messages", "stream")
 
 
@@ -59,26 +83,42 @@ class Session:
             except NoSuchSourceError as error:
                 raise NoSuchSourceError(f"{error}{config.hint_for(error)}") from None
 
-    def replies(
-        self, prompts: Iterable[Prompt], options: Options, *, numbered: bool = True
-    ) -> list[Reply]:
-        return _in_order(self._replies(prompts, options, {}, numbered=numbered))
+    def replies(self, prompts: Iterable[Prompt], options: Options, many: Many | None) -> list[Any]:
+        with _as_error():
+            return self._answers(
+                complete_chat, map(self._writer(options, {}), prompts), _reply, many
+            )
 
     def parsed(
-        self, prompts: Iterable[Prompt], shape: type[T], options: Options, *, numbered: bool = True
-    ) -> list[T]:
+        self, prompts: Iterable[Prompt], shape: Any, options: Options, many: Many | None
+    ) -> list[Any]:
         if isinstance(shape, Mapping):
             raise TypeError(
                 "shape must be a type, such as a Pydantic model. For a JSON schema, give `chat` "
                 "a response_format in `extra`."
             )
-        adapter, values = TypeAdapter(shape), []
+        adapter = TypeAdapter(shape)
         form = held_to(adapter.json_schema(schema_generator=Exact))
-        with closing(self._replies(prompts, options, form, numbered=numbered)) as replies:
-            for index, reply in replies:
-                with _as_error(index if numbered else None):
-                    values.append((index, _validated(reply, adapter)))
-        return _in_order(values)
+        with _as_error():
+            bodies = map(self._writer(options, form), prompts)
+            return self._answers(complete_chat, bodies, partial(_validated, adapter), many)
+
+    def classes(
+        self,
+        texts: Iterable[str],
+        labels: Mapping[str, str | None],
+        question: str | None,
+        many: Many | None,
+    ) -> list[Any]:
+        if not all(isinstance(label, str) for label in labels):
+            raise TypeError("labels must be strings.")
+        if not 2 <= len(labels) <= MOST_OPTIONS:
+            raise Error(f"Give from 2 to {MOST_OPTIONS} different labels.", "invalid_value")
+        bodies = (
+            choice_request(own, labels, question) | {"model": self.client.model} for own in texts
+        )
+        with _as_error():
+            return self._answers(create_decision, bodies, _classification, many)
 
     def pieces(self, prompt: Prompt, options: Options) -> Generator[str]:
         with _as_error():
@@ -93,7 +133,7 @@ class Session:
     def vectors(self, texts: list[str], truncation: str | None) -> NDArray[np.float32]:
         body = {"input": texts or ["."]}  # None has a width too.
         embedded = self._call(embed_input, body, truncation)
-        _warn_of_cuts(embedded.cut)
+        _warn_of_cuts(embedded.read.cut)
         return np.array(embedded.vectors[: len(texts)], np.float32)
 
     def scores(self, query: str, documents: list[str], truncation: str | None) -> list[float]:
@@ -119,37 +159,47 @@ class Session:
             own = {"model": self.client.model, "truncation": truncation}
             return self.client.call(handler, body | own)
 
-    def _replies(
-        self, prompts: Iterable[Prompt], options: Options, form: Json, *, numbered: bool
-    ) -> Generator[tuple[int, Reply]]:
-        with _as_error():
-            write = self._writer(options, form)
-            requests = ((n, complete_chat, encoded(write(p))) for n, p in enumerate(prompts))
-            with closing(self.client.call_many(requests)) as answers:
-                for index, request, answer in answers:
-                    with _as_error(index if numbered else None):
-                        completion = raised(answer)
-                    assert isinstance(completion, dict)
-                    if names := ", ".join(request.ignored):
-                        _warn_of_loss(names)
-                    yield index, _reply(completion)
+    def _answers(
+        self,
+        handler: Handler[Any],
+        bodies: Iterable[Json],
+        read: Callable[[Json], object],
+        many: Many | None,
+    ) -> list[Any]:
+        outcomes: list[tuple[int, object]] = []
+        requests = ((index, handler, encoded(body)) for index, body in enumerate(bodies))
+        with closing(self.client.call_many(requests)) as answers:
+            for index, request, answer in answers:
+                try:
+                    with _as_error(f"{many.argument}[{index}]: " if many else ""):
+                        body = raised(answer)
+                        if names := ", ".join(request.ignored):
+                            _warn_of_loss(names)
+                        outcomes.append((index, read(body)))
+                except Error as error:
+                    if not (many and many.returns_errors) or error.code in _OF_THE_CALL:
+                        raise
+                    outcomes.append((index, Error(str(error), error.code)))  # With no frames.
+        return _in_order(outcomes)
 
     def _writer(self, options: Options, form: Json) -> Callable[[Prompt], Json]:
-        """Images are read once, however many prompts there are."""
+        """Files and images are read once, however many prompts there are."""
         _check_names(options, Options.__annotations__, "Put the API's other fields in `extra`.")
         fields: Json = {name: value for name, value in options.items() if value is not None}
         extra, opening = fields.pop("extra", {}), system_messages(fields.pop("system", None))
         if taken := next(filter(extra.__contains__, _OWN_FIELDS), None):
             raise TypeError(f"The call sets {taken!r} itself. Remove it from `extra`.")
-        if isinstance(given := fields.pop("images", ()), str | bytes | os.PathLike):
-            raise TypeError("images must be a list, even of one.")
-        images = list(map(image_part, given))
+        attached: list[Json] = []
+        for name, part in [("files", file_part), ("images", image_part)]:
+            if isinstance(given := fields.pop(name, ()), str | bytes | os.PathLike):
+                raise TypeError(f"{name} must be a list, even of one.")
+            attached += map(part, given)
         fields |= form
         if overruled := [name for name in extra if fields.get(name, extra[name]) != extra[name]]:
             _warn_of_loss(", ".join(f"extra.{name}" for name in overruled))
 
         def body(prompt: Prompt) -> Json:
-            messages = [*opening, *_messages(prompt, images)]
+            messages = [*opening, *_messages(prompt, attached)]
             return {**extra, **fields, "model": self.client.model, "messages": messages}
 
         return body
@@ -177,18 +227,18 @@ def _opened(audio: Audio) -> AbstractContextManager[IO[bytes]]:
     return nullcontext(audio)
 
 
-def _messages(prompt: Prompt, images: list[Json]) -> list[Json]:
+def _messages(prompt: Prompt, attached: list[Json]) -> list[Json]:
     if isinstance(prompt, str):
-        return [user_message(prompt, images)]
+        return [user_message(prompt, attached)]
     if not _is_conversation(prompt):
         raise TypeError(
             "A prompt is a string, or a list of messages such as {'role': 'user', 'content': 'Hi'}."
             " For several prompts, use chat_many or parse_many."
         )
     messages = [dict(message) for message in prompt]
-    if images and messages:
+    if attached and messages:
         own = messages[-1].get("content") or []
-        messages[-1]["content"] = [*images, *([own] if isinstance(own, str) else own)]
+        messages[-1]["content"] = [*attached, *([own] if isinstance(own, str) else own)]
     return messages
 
 
@@ -208,8 +258,14 @@ def _reply(completion: Json) -> Reply:
     )
 
 
-def _validated(reply: Reply, adapter: TypeAdapter[T]) -> T:
-    if reply.finish_reason == "length":
+def _classification(decision: Json) -> Classification:
+    [answer] = decision["answers"]
+    shares = {own["value"]: own["probability"] for own in answer["probabilities"]}
+    return Classification(answer["choice"], shares[answer["choice"]], shares)
+
+
+def _validated(adapter: TypeAdapter[T], completion: Json) -> T:
+    if (reply := _reply(completion)).finish_reason == "length":
         raise RequestError(
             "reply_cut_off",
             f"The reply was cut off after {reply.completion_tokens} tokens. Raise max_tokens or "
@@ -234,8 +290,7 @@ def _check_names(given: Mapping[str, Any], known: Mapping[str, Any], remedy: str
 
 
 @contextmanager
-def _as_error(index: int | None = None) -> Iterator[None]:
-    place = "" if index is None else f"prompts[{index}]: "
+def _as_error(place: str = "") -> Iterator[None]:
     try:
         yield
     except WrongTaskError as error:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, TypedDict
+from typing import IO, Any, NamedTuple, TypedDict
 
 Prompt = str | Sequence[Mapping[str, Any]]
 """A user's message, or a conversation as OpenAI's API has it."""
@@ -17,6 +17,13 @@ class Error(Exception):
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
         self.code = code
+
+
+class Many(NamedTuple):
+    """Of a call with several inputs."""
+
+    argument: str
+    returns_errors: bool
 
 
 class Settings(TypedDict, total=False):
@@ -38,6 +45,8 @@ class Options(TypedDict, total=False):
     system: str | None
     images: Sequence[str | os.PathLike[str] | bytes] | None
     """Files or their bytes, shown with the last message."""
+    files: Sequence[str | os.PathLike[str] | bytes] | None
+    """PDFs and text files, or their bytes, sent with the last message."""
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
@@ -60,6 +69,17 @@ class Reply:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Classification:
+    label: str
+    probability: float
+    probabilities: Mapping[str, float] = field(repr=False)
+    """Of every label. They sum to 1."""
+
+    def __str__(self) -> str:
+        return self.label
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,21 @@ class Pairs:
         self.room = text.context - sum(map(len, self._frame[:3]))
         """For both texts."""
 
-    def document(self, document: str) -> list[int]:
-        return self._encode(document)
+    def document(self, document: str, *, whole: bool = False) -> list[int]:
+        """Unless `whole`, one that is far too long is read only until that is plain."""
+        return self._text.encode_text(document) if whole else self._encode(document)
+
+    @property
+    def has_room_for_windows(self) -> bool:
+        """With less, a window would say little, and each would repeat the long query."""
+        return self.room - len(self.query) >= max(1, self.room // 4)
+
+    def windows(self, document: list[int]) -> list[list[int]]:
+        """They overlap by a quarter or more, so that no short passage is only seen in halves."""
+        size = self.room - len(self.query)
+        steps = -(-(last := len(document) - size) // (size - size // 4))
+        starts = (last * number // steps for number in range(steps + 1))
+        return [document[start : start + size] for start in starts]
 
     def _encode(self, own: str) -> list[int]:
         encode = self._text.encode_text
@@ -69,8 +82,8 @@ class YesNoPairs(Pairs):
             )
         self.answers = yes, no
 
-    def document(self, document: str) -> list[int]:
-        return super().document(f" {document}")
+    def document(self, document: str, *, whole: bool = False) -> list[int]:
+        return super().document(f" {document}", whole=whole)
 
 
 def _own_frame(text: ModelText) -> Frame:

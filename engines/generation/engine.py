@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections import abc
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
@@ -116,7 +117,7 @@ class Engine:
         return stream
 
     def score_labels(
-        self, ids: tuple[int, ...], request: GenerationRequest, watcher: Watcher | None = None
+        self, ids: abc.Sequence[int], request: GenerationRequest, watcher: Watcher | None = None
     ) -> DeltaStream:
         """The stream's one delta has the logprobs that these tokens have after the prompt."""
         stream = DeltaStream(1, watcher, may_wait=request.may_wait)
@@ -131,8 +132,9 @@ class Engine:
                 f"The prompt has the token {highest}, for which the model has no weights. "
                 "Use the tokenizer and template that it was trained with."
             )
-        for sequence in sequences if request.views else ():
-            sequence.images = self._images_of(request)
+        for sequence in sequences:
+            sequence.images = self._images_of(request) if request.views else None
+            sequence.must_pause = request.must_pause
         with self._news:
             if self._closing:
                 raise self._closing
@@ -199,6 +201,7 @@ class Engine:
     def _step(self) -> None:
         """All threads but this one are idle between two passes, so it does only what they need."""
         self._drop_unwanted()
+        self._scheduler.give_way()
         decoding = self._scheduler.decoding
         if self.drafts:
             self._make_drafts(self.drafts, decoding)

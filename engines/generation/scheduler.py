@@ -29,6 +29,7 @@ class Job:
         self.images: PromptImages | None = None
         """If it has images."""
         self.shortlist: Shortlist | None = None
+        self.must_pause: Callable[[], bool] | None = None
 
     @property
     def first_wanted(self) -> int:
@@ -54,10 +55,11 @@ class Scheduler(Generic[J]):
         self._slots, self._turn_ends, self._step_tokens = slots, turn_ends, step_tokens
         self._waiting: deque[J] = deque()
         self._running: dict[J, Slot] = {}  # The oldest comes first.
+        self._paused: list[J] = []
 
     @property
     def jobs(self) -> list[J]:
-        return [*self._running, *self._waiting]
+        return [*self._running, *self._waiting, *self._paused]
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -79,7 +81,22 @@ class Scheduler(Generic[J]):
         if job in self._running:
             self._slots.release(self._running.pop(job))
         else:
-            self._waiting.remove(job)
+            (self._paused if job in self._paused else self._waiting).remove(job)
+
+    def give_way(self) -> None:
+        """A paused job frees its slot. It later goes on from the cache, as a preempted one does."""
+        for job in [job for job in self.jobs if job.must_pause]:
+            is_due = job.must_pause and job.must_pause()
+            if job in self._paused:
+                if not is_due:
+                    self._paused.remove(job)
+                    self._waiting.append(job)
+            elif is_due:
+                if job in self._running:
+                    self._slots.release(self._running.pop(job))
+                else:
+                    self._waiting.remove(job)
+                self._paused.append(job)
 
     def discard(self, job: J) -> None:
         """For a job whose cache must not be reused."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Literal, get_args
 
@@ -25,20 +25,21 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
-class Image:
+class Attachment:
     field: str
     source: str | None
     """As it was sent: base64, a data URL or an address. None where it has none of these."""
     type: str | None = None
     """Of its part, in a dialect that has parts."""
-    is_low: bool = False
-    """Whether little detail is asked for."""
+    _: KW_ONLY
+    file_id: str | None = None
+    """Of a stored file, in place of a source."""
     is_quoted: bool = False
     """Whether a result or a document holds it, inside a message of another kind."""
 
     @property
     def type_field(self) -> str:
-        """The field that says that it is an image."""
+        """The field that says what it is."""
         return f"{self.field}.type" if self.type else re.sub(r"\[\d+]$", "", self.field)
 
     @property
@@ -47,6 +48,25 @@ class Image:
         return re.sub(
             r"\[\d+]", "[]", f"{self.field}.{self.type}" if self.type else self.type_field
         )
+
+
+@dataclass(frozen=True)
+class Image(Attachment):
+    is_low: bool = False
+    """Whether little detail is asked for."""
+
+    def __str__(self) -> str:
+        return omitted("image")
+
+
+@dataclass(frozen=True)
+class Document(Attachment):
+    """A PDF or a text file. It becomes texts and images before a prompt is made."""
+
+    filename: str | None = None
+
+    def __str__(self) -> str:
+        return omitted("file")
 
 
 @dataclass(frozen=True)
@@ -61,16 +81,16 @@ class FoundTool:
         return f"Found the tool {self.name}"
 
 
-Part = str | Image | FoundTool
+Part = str | Image | Document | FoundTool
 
 
 def as_words(parts: Iterable[Part]) -> str:
     """What a model reads that cannot see."""
-    return "\n".join(omitted("image") if isinstance(part, Image) else str(part) for part in parts)
+    return "\n".join(map(str, parts))
 
 
 def quoted(parts: Iterable[Part]) -> list[Part]:
-    return [replace(part, is_quoted=True) if isinstance(part, Image) else part for part in parts]
+    return [replace(p, is_quoted=True) if isinstance(p, Attachment) else p for p in parts]
 
 
 @dataclass(frozen=True)
@@ -232,6 +252,13 @@ class Conversation:
     @property
     def images(self) -> list[Image]:
         return [image for message in self.messages for image in message.images]
+
+    @property
+    def demanded(self) -> list[Attachment]:
+        """Those of the question. An answer that ignored one would mislead."""
+        at = question_at([m.role for m in self.messages], may_prefill=bool(self.continued_by))
+        parts = () if at is None else self.messages[at].parts
+        return [part for part in parts if isinstance(part, Attachment) and not part.is_quoted]
 
 
 def question_at(roles: Sequence[str | None], *, may_prefill: bool = False) -> int | None:

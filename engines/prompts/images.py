@@ -1,6 +1,5 @@
 """A conversation's images: which of them the model sees, and where they lie in its prompt."""
 
-import binascii
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,16 +10,13 @@ from itertools import groupby
 from engines.errors import RequestError, invalid_value
 from engines.memory import MemoryPool
 from engines.prompts.controls import secret_digits
-from engines.prompts.conversation import Conversation, Image, Message, Part, as_words, question_at
+from engines.prompts.conversation import Conversation, Image, Message, Part, as_words
+from engines.prompts.inline import bytes_of, inline_source
 from engines.prompts.template import ChatTemplateError, Template
 from engines.types import PendingView
 from engines.vision.decoding import ImageError, ImageFile, TooManyPixelsError
 from engines.vision.image_input import ImageInput
 from engines.vision.processor import Layout
-
-_DATA_URL = re.compile(r"\s*data:[^,]{0,200},", re.IGNORECASE)
-_BASE64 = re.compile(r"[A-Za-z0-9+/_=\s-]*")
-_LONGEST_PATH = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +34,7 @@ def refuse_unseen(conversation: Conversation, model: str, *, sees: bool) -> None
         if not sees:
             message = f"{model} cannot see images. Send text only, or ask a model that can."
             raise RequestError("unsupported_parameter", message, image.type_field)
-        _check_inline(image)
+        inline_source(image)
 
 
 async def load_images(
@@ -65,9 +61,9 @@ async def load_images(
     loaded: dict[int, Part] = {}
     for image in [*demanded, *offered[surplus:]]:
         try:
-            _check_inline(image)
+            source = inline_source(image)
             with _blamed_on(image.field):
-                file = await off_loop(partial(_file_of, image.source or "", most_pixels))
+                file = await off_loop(partial(_file_of, source, most_pixels))
                 layout = processor.layout(file.size, is_low=image.is_low)
                 views = await image_input.views(file, layout, pool, image.field, owner)
         except RequestError:
@@ -86,29 +82,12 @@ async def load_images(
 
 
 def _in_the_question(conversation: Conversation) -> list[Image]:
-    messages = conversation.messages
-    at = question_at([m.role for m in messages], may_prefill=bool(conversation.continued_by))
-    return [] if at is None else [image for image in messages[at].images if not image.is_quoted]
-
-
-def _check_inline(image: Image) -> None:
-    source = image.source
-    if source is None or not (
-        _DATA_URL.match(source) or _BASE64.fullmatch(source, 0, _LONGEST_PATH)
-    ):
-        message = (
-            "The server fetches nothing, so it takes no URL, path or file id for an image. "
-            "Send the file's bytes in base64, as a data: URL where the API wants a URL."
-        )
-        raise RequestError("unsupported_parameter", message, image.field)
+    return [part for part in conversation.demanded if isinstance(part, Image)]
 
 
 def _bytes_of(source: str) -> bytes:
-    """Its media type is not believed: clients often state the wrong one."""
-    prefix = _DATA_URL.match(source)
-    encoded = source[prefix.end() if prefix else 0 :].replace("-", "+").replace("_", "/")
-    try:  # Some use the alphabet for URLs, and some leave the padding out.
-        return binascii.a2b_base64(encoded + "==")
+    try:
+        return bytes_of(source)
     except ValueError as error:
         raise ImageError("it is not valid base64. Encode the whole file") from error
 

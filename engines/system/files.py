@@ -25,6 +25,12 @@ def config_folder() -> Path:
     return _user_folder("XDG_CONFIG_HOME", "APPDATA", ".config")
 
 
+def data_folder() -> Path:
+    """On Windows, the cache is in the folder above it."""
+    folder = _user_folder("XDG_DATA_HOME", "LOCALAPPDATA", ".local/share")
+    return folder / "data" if folder == cache_folder() else folder
+
+
 def state_folder() -> Path:
     return _user_folder("XDG_STATE_HOME", "LOCALAPPDATA", ".local/state")
 

@@ -44,7 +44,15 @@ OnProgress = Callable[[float, float], None]
 _WAKE_SECONDS = 0.2  # On Windows, Ctrl-C ends no wait.
 # These guard a server against its callers. Here the caller is the operator.
 _UNGUARDED = dict.fromkeys(
-    ["max_body_size", "max_json_values", "max_inputs", "max_audio_time"], sys.maxsize
+    [
+        "max_body_size",
+        "max_json_values",
+        "max_inputs",
+        "max_audio_time",
+        "max_documents",
+        "max_document_size",
+    ],
+    sys.maxsize,
 )
 _AUDIO_LOSSES = {
     "file": "A part of the recording is damaged or missing.",
@@ -75,6 +83,7 @@ class LocalClient:
             self._registry.check_names()
         self._registry.is_preloading = True  # A failed load reaches its caller, and not the log.
         self._service = Service(self._registry, config)
+        self.settings = config.settings
         # Windows' own kind of loop would take the program's signals.
         self._loop, self._process = asyncio.SelectorEventLoop(), os.getpid()
         self._stopping = asyncio.Event()
@@ -153,7 +162,7 @@ class LocalClient:
         try:
             while True:
                 for tag, handler, body in islice(waiting, size - len(running)):
-                    request, future = self._start(handler, body)
+                    request, future = self._start(handler, body, in_batch=True)
                     running[future] = tag, request
                     future.add_done_callback(ended.put)
                 if not running:
@@ -208,11 +217,11 @@ class LocalClient:
         self.close()
 
     def _start(
-        self, handler: Handler[T], body: bytes
+        self, handler: Handler[T], body: bytes, *, in_batch: bool = False
     ) -> tuple[RequestContext, Future[T | RequestError]]:
-        request = RequestContext(self._service)
+        request = RequestContext(self._service, in_batch=in_batch)
         request.receive(body)
-        return request, self._spawn(partial(_answer, request, handler))
+        return request, self._spawn(partial(answer_of, request, handler))
 
     def _spawn(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         if os.getpid() != self._process:
@@ -264,7 +273,7 @@ def raised(answer: T | RequestError) -> T:
     return answer
 
 
-async def _answer(request: RequestContext, handler: Handler[T]) -> T | RequestError:
+async def answer_of(request: RequestContext, handler: Handler[T]) -> T | RequestError:
     record = request.record
     try:
         async with request:

@@ -1,56 +1,61 @@
-"""Answers a file of requests in this process, and goes on from where an earlier run stopped."""
+"""Answers a file of requests, or the rows of a table, with no server."""
 
-import hashlib
+import codecs
+import json
 import logging
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from engines.errors import RequestError, UnknownModelError
-from engines.files.progress import Meter
-from engines.gguf.files import GgufFiles
-from engines.loading.choice import Choice
+from engines.errors import UnknownModelError
 from engines.registry.catalog import Catalog
 from engines.system.memory import use_one_heap
-from server.apis.openai.dialect import OPENAI
-from server.batch import Line, Requests, Results, Run, open_results
+from server.batch.local import answer_the_rest
+from server.batch.records import RecordError
+from server.batch.requests import Requests
+from server.batch.results import open_results
+from server.batch.rows import Recipe, Rows
+from server.batch.table_writing import check_target, write_table
+from server.batch.tables import Hints, open_table
+from server.client.bodies import read_schema
 from server.client.local import LocalClient
 from server.config.problems import ConfigError
 from server.config.specs import Config
-from server.core.context import Handler, RequestContext
-from server.core.validation import Json
-from server.http.wire import status_of
+from server.core.decisions import MOST_OPTIONS
 from server.terminal.output import aside
 
 logger = logging.getLogger("tokenmill")
 
-# No fault of the line's, so it stays to be done.
-_CANNOT_LOAD = ("fetch_failed", "insufficient_memory", "load_failed")
-_MOST_WARNINGS = 20
-_HANDLERS = {operation.path: operation.handler for operation in OPENAI.operations}
+_GIVE_A_PROMPT = 'Give --prompt, with a column in braces, as in "Sum up: {text}".'
 
 
-def run(config: Config, source: Path, target: Path, model: str | None) -> None:
+def run(
+    config: Config,
+    source: Path,
+    target: Path,
+    model: str | None,
+    prompt: str | None,
+    **for_tables: Any,
+) -> None:
     use_one_heap()
     logger.setLevel(logging.WARNING)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    stated = {name: value for name, value in for_tables.items() if value is not None}
+    if stated and prompt is None:
+        raise ConfigError(f"{_flag(next(iter(stated)))} is for a table. {_GIVE_A_PROMPT}")
+    if not source.is_file():
+        raise ConfigError(f"{source} is not a file. Name one with requests, or a table.")
     started, client = time.monotonic(), LocalClient(config, model)
     try:
-        requests = Requests(source, model and client.model)
-        _check_any_can_run(requests, client.catalog)
-        if model and not target.exists():  # So that a wrong name leaves no file behind.
-            client.load()
-        with open_results(target, requests) as results:
-            if (before := results.count) < requests.count:
-                if model:
-                    if conflict := _conflict(_run_of(client.model, client.plan()), results):
-                        raise ConfigError(str(conflict))
-                    client.load()
-                with Meter("Requests", requests.count, before, unit="line") as meter:
-                    _Batch(client, results, meter).answer(requests.without(results.done))
+        if prompt is None:
+            summary, notes = _answer_requests(client, source, target, model and client.model)
+        else:
+            hints = _hints(*(stated.pop(k, None) for k in ("separator", "encoding", "header_line")))
+            summary, notes = _answer_rows(client, source, target, _recipe(prompt, **stated), hints)
+    except RecordError as error:
+        raise ConfigError(f"{source} {error}") from error
     except OSError as error:
         raise ConfigError(
             f"Cannot use {error.filename or target}: {error.strerror}. Mend that, and the same "
@@ -60,20 +65,39 @@ def run(config: Config, source: Path, target: Path, model: str | None) -> None:
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         raise
     client.close()
+    print(f"{summary} It took {time.monotonic() - started:.1f} s.")
+    for note in filter(None, notes):
+        aside(note)
+
+
+def _summary(what: str, count: int, before: int, failed: int) -> str:
     earlier = f", {before:,} of them from an earlier run" if before else ""
-    print(
-        f"Results in {target}: {results.count:,}{earlier}. {results.failed:,} failed. "
-        f"It took {time.monotonic() - started:.1f} s."
-    )
-    if results.failed:
-        aside("To try a failed line again, delete its result and run the same command.")
+    return f"{what}: {count:,}{earlier}. {failed:,} failed."
+
+
+def _answer_requests(
+    client: LocalClient, source: Path, target: Path, model: str | None
+) -> tuple[str, list[str]]:
+    requests = Requests(source, model, client.settings)
+    _check_any_can_run(requests, client.catalog)
+    if model and not target.exists():  # So that a wrong name leaves no file behind.
+        client.load()
+    with open_results(target, requests) as results:
+        before = results.count
+        answer_the_rest(client, requests, results, has_one_model=bool(model))
+    note = "To try a failed line again, delete its result and run the same command."
+    summary = _summary(f"Results in {target}", results.count, before, results.failed)
+    return summary, [note] * bool(results.failed)
 
 
 def _check_any_can_run(requests: Requests, catalog: Catalog) -> None:
     """Or the results would be one error, over and over."""
     if not requests.models:
-        why = requests.first_problem or "It is empty."
-        raise ConfigError(f"{requests.path} has no request in OpenAI's batch format. {why}")
+        why = next(iter(requests.problems.values()), None)
+        problem = f"{requests.path} has no request in OpenAI's batch format."
+        raise ConfigError(
+            f"{problem} {why} Is it a table? {_GIVE_A_PROMPT}" if why else f"{problem} It is empty."
+        )
     unknown = []
     for name in requests.models:
         try:
@@ -84,95 +108,79 @@ def _check_any_can_run(requests: Requests, catalog: Catalog) -> None:
         raise ConfigError(f"{unknown[0]} Or give --model, which replaces each line's own.")
 
 
-def _run_of(name: str, choice: Choice | None) -> Run | None:
-    if not choice:
-        return None
-    files, (engine, dtype, _) = choice.files, choice.outcome
-    system = files.system if isinstance(files, GgufFiles) else ""
-    identity = repr((files.fingerprint(), files.identity, system, choice.spec.system))
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    return Run(name, engine, dtype, digest)
-
-
-def _conflict(run: Run | None, results: Results) -> RequestError | None:
-    """Also with the same flags: short of memory, `auto` comes to another dtype."""
-    if not run or (earlier := results.runs.get(run.model, run)) == run:
-        return None
-    if earlier.digest != run.digest:
-        return RequestError(
-            "mixed_results",
-            f"The weights or the system message of {run.model} have changed since the results so "
-            "far. Name a new file for the results.",
+def _answer_rows(
+    client: LocalClient, source: Path, target: Path, recipe: Recipe, hints: Hints
+) -> tuple[str, list[str]]:
+    check_target(target)
+    rows = Rows(table := open_table(source, recipe.named_columns, hints), recipe, client.model)
+    if not rows.count:
+        raise ConfigError(f"{source} has no row with text in the columns that --prompt names.")
+    progress = target.with_name(f"{target.name}.progress")
+    if not progress.exists():
+        _check_free(target)
+        client.load()
+    with open_results(progress, rows) as results:
+        before = results.count
+        _check_free(
+            target, f" The same command then goes on, with {before:,} of {rows.count:,} rows done."
         )
-    return RequestError(
-        "mixed_results",
-        f"The results so far are of {run.model} as {earlier.dtype} on {earlier.engine}, and it "
-        f"would now run as {run.dtype} on {run.engine}. Name a new file for the results, or give "
-        f"--engine {earlier.engine} --dtype {earlier.dtype}.",
-    )
+        answer_the_rest(client, rows, results, has_one_model=True)
+        _check_free(target, " The same command then writes it at once.")
+        guarded = write_table(target, table, rows.added, rows.answered(results))
+    return _summary(f"Rows in {target}", len(rows.digests) - 1, before, rows.failed), [
+        f"New columns: {', '.join(rows.added)}.",
+        rows.first_failure and f"The first failure: {rows.first_failure}",
+        f"Lines above the header were left out: {table.skipped_lines}." * bool(table.skipped_lines),
+        f"Cells that got a ' so that they are no formulas: {guarded:,}." * bool(guarded),
+        f"{progress} lets a later run do only the rows that changed or failed. You may delete it.",
+    ]
 
 
-class _Batch:
-    def __init__(self, client: LocalClient, results: Results, meter: Meter) -> None:
-        self._client, self._results, self._meter = client, results, meter
-        self._put_off: list[tuple[Line, RequestError]] = []
-        self._given_up: list[tuple[object, RequestError]] = []
-        """Models, as lines name them."""
-        self._warned: set[str] = set()
-        self._runs: dict[str, tuple[Choice | None, Run | None]] = {}
+def _check_free(target: Path, then: str = "") -> None:
+    """It may have been edited since we wrote it."""
+    if target.exists():
+        raise ConfigError(f"{target} exists, and is left as it is. Delete or rename it.{then}")
 
-    def answer(self, lines: Iterator[Line]) -> None:
-        """A model that did not fit beside another gets its turn once that one is idle."""
-        again: list[Line] = []
-        while True:
-            before, first = self._results.count, iter(again)
-            for ended in self._client.call_many(self._to_send(chain(first, lines))):
-                self._record(*ended)
-            if not self._put_off:
-                break
-            if self._results.count == before:
-                line, failure = self._put_off[0]
-                self._given_up.append((line.model, failure))
-            again = [*(line for line, _ in self._put_off), *first]
-            self._put_off.clear()
-        if failures := " ".join(dict.fromkeys(str(failure) for _, failure in self._given_up)):
-            raise ConfigError(
-                f"{failures} The same command then goes on from here. Other lines are done."
-            )
 
-    def _to_send(self, lines: Iterator[Line]) -> Iterator[tuple[Line, Handler[Json], bytes]]:
-        while not self._put_off and (line := next(lines, None)):
-            if line.problem:
-                self._results.write(line, None, line.problem)
-                self._meter.update()
-            elif all(line.model != model for model, _ in self._given_up):
-                yield line, _HANDLERS[line.url], line.body
+def _recipe(
+    prompt: str,
+    system: str | None = None,
+    schema: str | None = None,
+    labels: str | None = None,
+    **sampling: float,
+) -> Recipe:
+    others = [*sampling, *["system"] * bool(system), *["schema"] * bool(schema)]
+    if labels is not None and others:
+        raise ConfigError(f"With --labels no text is written, so remove it or {_flag(others[0])}.")
+    own = None if labels is None else _labels(labels)
+    return Recipe(prompt, system, None if schema is None else read_schema(schema), own, sampling)
 
-    def _run(self, named: str, choice: Choice | None) -> Run | None:
-        """Worked out once for each load."""
-        name = self._client.catalog.resolve(named).name
-        if name not in self._runs or self._runs[name][0] is not choice:
-            self._runs[name] = choice, _run_of(name, choice)
-        return self._runs[name][1]
 
-    def _record(self, line: Line, request: RequestContext, answer: Json | RequestError) -> None:
-        if not isinstance(answer, RequestError):
-            status, body, refusal = 200, answer, None
-            run = self._run(answer["model"], request.choice)
-        elif answer.code in _CANNOT_LOAD:
-            self._put_off.append((line, answer))
-            return
-        else:
-            refusal, run = OPENAI.explain(answer), None
-            status, body = status_of(refusal), OPENAI.error_body(refusal, request.record.id)
-        if conflict := _conflict(run, self._results):
-            self._given_up.append((line.model, conflict))
-            return
-        response = {"status_code": status, "request_id": request.record.id, "body": body}
-        self._results.write(line, response, refusal, run)
-        self._meter.update()
-        beside = (f"{key[:100]!r} outside its body" for key in line.unknown_keys)
-        names = ", ".join([*([] if refusal else request.ignored), *beside])
-        if names and names not in self._warned and len(self._warned) < _MOST_WARNINGS:
-            self._warned.add(names)
-            logger.warning("Line %d, and any like it: loosened or left out %s", line.number, names)
+def _labels(given: str) -> dict[str, str | None]:
+    remedy = """Give them as a,b,c, or as JSON: {"a": "what a means", "b": null}."""
+    try:
+        is_json = given.lstrip().startswith(("{", "["))
+        stated = json.loads(given) if is_json else [*filter(None, map(str.strip, given.split(",")))]
+        labels = stated if isinstance(stated, dict) else dict.fromkeys(stated)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"--labels is not valid JSON ({error}). {remedy}") from error
+    are_texts = all(isinstance(k, str) and isinstance(v, str | None) for k, v in labels.items())
+    if not (are_texts and 2 <= len(labels) == len(stated) <= MOST_OPTIONS):
+        raise ConfigError(f"--labels takes from 2 to {MOST_OPTIONS} different texts. {remedy}")
+    return labels
+
+
+def _hints(separator: str | None, encoding: str | None, header_line: int | None) -> Hints:
+    separator = "\t" if separator in ("tab", "\\t") else separator
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise ConfigError("--separator takes one character, such as ';', or the word tab.")
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise ConfigError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from None
+    is_usual = not encoding or codecs.lookup(encoding).name.startswith("utf-8")
+    return Hints(separator, None if is_usual else encoding, header_line)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,13 +1,11 @@
 """One reply, or a chat: from the server if it runs and has the model, else from this process."""
 
-import json
 import logging
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 from engines.errors import RequestError
@@ -16,7 +14,15 @@ from engines.loading.sources import is_hub_name
 from engines.options import ModelSpec
 from engines.registry.catalog import ANY_NAME, Catalog
 from engines.system.memory import use_one_heap
-from server.client.bodies import ChatStream, held_to, image_part, system_messages, user_message
+from server.client.bodies import (
+    ChatStream,
+    file_part,
+    held_to,
+    image_part,
+    read_schema,
+    system_messages,
+    user_message,
+)
 from server.client.remote import Server, connected, if_running
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -35,6 +41,7 @@ def run(
     system: str | None,
     schema: str | None,
     images: list[str],
+    files: list[str],
     no_history: bool,
     **sampling: float | None,
 ) -> None:
@@ -45,8 +52,8 @@ def run(
             "--device, --threads and --context."
         )
     fields: Json = {name: value for name, value in sampling.items() if value is not None}
-    fields |= held_to(_read_schema(schema)) if schema is not None else {}
-    parts, question = list(map(image_part, images)), _question(prompt)
+    fields |= held_to(read_schema(schema)) if schema is not None else {}
+    parts, question = [*map(file_part, files), *map(image_part, images)], _question(prompt)
     with _model(config, model, url, local=local) as (stream, fields["model"]):
         if question is None:
             from server.terminal.chat import Chat  # Its editor takes a while to import.
@@ -62,17 +69,6 @@ def run(
         raise ConfigError("The JSON is incomplete. Raise the limit, or bound the schema.")
 
 
-def _read_schema(given: str) -> Any:
-    remedy = "Give a JSON schema, or the path of a file with one."
-    try:
-        is_inline = given.lstrip().startswith("{")
-        return json.loads(given if is_inline else Path(given).expanduser().read_bytes())
-    except OSError as error:
-        raise ConfigError(f"Cannot read --schema {given}: {error.strerror}. {remedy}") from error
-    except (ValueError, RuntimeError) as error:
-        raise ConfigError(f"--schema is not JSON ({error}). {remedy}") from error
-
-
 def _question(words: list[str]) -> str | None:
     """None asks for a chat."""
     is_typed = sys.stdin is not None and sys.stdin.isatty()
@@ -82,7 +78,7 @@ def _question(words: list[str]) -> str | None:
         piped = "" if is_typed or not sys.stdin else sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeError as error:
         raise ConfigError(
-            "The piped input is not text in UTF-8. Convert it, or give a picture with --image."
+            "The piped input is not text in UTF-8. Convert it, or give it with --file or --image."
         ) from error
     if texts := [text for text in (" ".join(words), piped.rstrip("\r\n")) if text.strip()]:
         return "\n\n".join(texts)

@@ -22,7 +22,8 @@ from engines.system import console
 from engines.system.memory import use_one_heap
 from engines.system.sockets import EVENT_LOOP
 from engines.types import Task
-from server.app import create_app, open_registry
+from server.app import create_app, open_service
+from server.batch.worker import Worker
 from server.config.specs import Config
 from server.http.address import listen, local_url, url
 from server.http.connections import Connections, allow_many_connections
@@ -79,10 +80,11 @@ class HttpServer(uvicorn.Server):
     ) -> None:
         """It is announced once its models have been found."""
         self._announce = partial(announce, self, config)
-        settings, self.registry = config.settings, open_registry(config)
+        settings, service = config.settings, open_service(config)
+        self.registry, self._worker = service.registry, Worker(service)
         self.listener = listen(settings.host, settings.port, settings.max_stall_time)
         self.is_loopback = ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
-        app = create_app(self.registry, config, loopback=self.is_loopback)
+        app = create_app(service, loopback=self.is_loopback)
         self._connections = Connections(app, settings.max_stall_time)
         options = uvicorn.Config(
             self._connections,
@@ -105,6 +107,7 @@ class HttpServer(uvicorn.Server):
         allow_many_connections(asyncio.get_running_loop())
         await super().startup(sockets)
         self._preparing = asyncio.create_task(self._prepare_models())
+        self._working = asyncio.create_task(self._worker.run())
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit:
@@ -117,12 +120,14 @@ class HttpServer(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.registry.is_closing = True
         self._connections.drop_uploads()
+        self._working.cancel()  # Its batches go on at the next start.
         if self._is_draining:
             logger.info(
                 "Stopping. Replies have %g s to end; a second signal ends them now.", self._grace
             )
         connections_closed = asyncio.create_task(super().shutdown(sockets))
         await asyncio.wait([connections_closed], timeout=self._grace * self._is_draining)
+        await asyncio.wait([self._working])
         await self.registry.close()
         await connections_closed
 

@@ -12,7 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from engines.options import PrefixFolder
-from engines.system.files import cache_folder, config_folder, with_room
+from engines.system.files import cache_folder, config_folder, data_folder, with_room
 from server.config.problems import ConfigError, check_backslashes, describe, nearest
 from server.config.schema import Settings
 from server.config.specs import Config
@@ -59,6 +59,7 @@ def load_config(
         return with_room((base / written.expanduser()).absolute())
 
     cache_dir = folder("cache_dir", settings.cache_dir or cache_folder())
+    data_dir = folder("data_dir", settings.data_dir or data_folder())
     place, size = settings.prefix_cache_dir, settings.prefix_cache_size
     if bool(place) != bool(size):
         raise ConfigError(
@@ -66,7 +67,7 @@ def load_config(
             "such as 10GB, or neither."
         )
     prefixes = PrefixFolder(folder("prefix_cache_dir", place), size) if place and size else None
-    return Config(settings, overrides, path, cache_dir, models, prefixes, tuple(flags))
+    return Config(settings, overrides, path, cache_dir, data_dir, models, prefixes, tuple(flags))
 
 
 def _find_file(named: str | None, *, looks_here: bool) -> Path | None:

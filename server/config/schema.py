@@ -55,10 +55,10 @@ def _seconds(value: Any) -> float | None:
     text = str(value).lower()
     if text == "never":
         return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|)", text)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|d|)", text)
     if not (match and float(match[1])):
         raise ValueError("it must be never, or a time above zero, such as 90s, 15m or 2h")
-    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2][:1], 1)
+    return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2][:1], 1)
 
 
 def _device(value: str) -> str:
@@ -243,6 +243,10 @@ class Settings(ModelOptions):
     max_tools: Positive = 512
     max_images: Positive = 64
     max_image_pixels: Annotated[Positive, Field(le=178_000_000)] = 52_000_000  # Pillow's own bound.
+    max_documents: Positive = 64
+    max_document_size: Bytes = ByteSize(32 * 2**20)
+    max_document_time: Seconds = 5
+    max_file_size: Bytes = ByteSize(512 * 2**20)
     max_audio_size: Bytes = ByteSize(2**30)
     max_audio_time: Seconds = 4 * 3600
     max_choices: Positive = 16
@@ -252,6 +256,9 @@ class Settings(ModelOptions):
     max_memory: Size = None
     kv_cache_memory: Size = None
     cache_dir: Path | None = None
+    data_dir: Path | None = None
+    max_data_size: Bytes = ByteSize(4 * 2**30)
+    keep_data_time: SecondsOrNever = 30 * 86400
     prefix_cache_dir: Path | None = None
     prefix_cache_size: Bytes | None = None
     models: dict[NonEmpty, ModelEntry] = {}

@@ -29,6 +29,7 @@ class Config:
     """From flags and the environment. They beat a model's entry."""
     file: Path | None
     cache_dir: Path
+    data_dir: Path
     named: Sequence[str]
     """The models on the command line."""
     prefix_folder: PrefixFolder | None = None

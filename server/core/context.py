@@ -32,6 +32,7 @@ from server.core.validation import (
     read_object,
     whole_characters,
 )
+from server.data.database import Database
 
 logger = logging.getLogger("tokenmill")
 
@@ -80,7 +81,8 @@ _PLAIN_NAME = re.compile(r"[\w./|:$\[\]-]{1,200}", re.ASCII)
 class RequestContext:
     """Leaving it ends the request's engine streams and leases."""
 
-    def __init__(self, service: Service, id_: str | None = None) -> None:
+    def __init__(self, service: Service, id_: str | None = None, *, in_batch: bool = False) -> None:
+        self.in_batch = in_batch
         self.service, self.registry, self.config = service, service.registry, service.config
         self.settings = self.config.settings
         self.record = Record(id_, service)
@@ -91,6 +93,7 @@ class RequestContext:
         """Of all the text that it brings."""
         self.upload: IO[bytes] | None = None
         """The file that a form brings."""
+        self.upload_name = ""
         self.wants_stream = False
         self.idle_time: float | None = None
         """How long its model is to stay loaded after it, in place of the config's time."""
@@ -155,6 +158,15 @@ class RequestContext:
             problem = "Loading, unloading, pulling and deleting need"
             raise RequestError("admin_key_required", f"{problem} one of the server's admin_keys.")
 
+    def data(self, field: str | None = None) -> Database:
+        if self.service.is_replica:
+            message = (
+                "This server is one of several replicas that share nothing, so it stores no files, "
+                "batches or responses. Send the whole conversation, with its files inline."
+            )
+            raise RequestError("unsupported_parameter", message, field)
+        return self.service.data
+
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
         by_size = self.service.for_large if self.size > LARGE_BYTES else None
         loop = asyncio.get_running_loop()
@@ -174,7 +186,10 @@ class RequestContext:
         raise await _wrong_task(self.registry, name, own[0], task)
 
     async def lease(self, name: str) -> Loaded:
-        self.record.model, asked_at = self.registry.entry(name).spec.name, time.monotonic()
+        entry, asked_at = self.registry.entry(name), time.monotonic()
+        self.record.model = entry.spec.name
+        if not self.in_batch:
+            self.cleanup.enter_context(self.service.traffic.live(loads=not entry.model))
         model = await self.cleanup.enter_async_context(self.registry.lease(name, self.idle_time))
         self.load_seconds = time.monotonic() - asked_at
         self.choice = self.registry.entry(name).choice
@@ -192,6 +207,8 @@ class RequestContext:
                 watcher(step)
 
         own = replace(generation, owner=self.owner, may_wait=self._has_submitted)
+        if self.in_batch:
+            own = replace(own, may_wait=True, must_pause=self.service.traffic.is_busy)
         stream = start(own, watch)
         self.cleanup.callback(stream.close)
         self._has_submitted = True

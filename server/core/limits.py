@@ -9,7 +9,7 @@ from server.core.validation import Json
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _VALUES_A_PART = 10  # It takes that much longer to read.
-_PART_LISTS = ("system", "input_extra", "images")
+_PART_LISTS = ("system", "input_extra", "images", "files")
 # A list counts by its length.
 _BY_FIELD = {
     "messages": "max_messages",
@@ -62,7 +62,7 @@ def check_limits(data: Json, settings: Settings) -> None:
 
 
 def _count_parts(data: Json) -> int:
-    lists = (data.get(field) for field in ("messages", "input"))
+    lists = (data.get(field) for field in ("messages", "input", "questions"))
     messages = (m for some in lists if isinstance(some, list) for m in some if isinstance(m, dict))
     holders = [*(v for message in messages for v in message.values()), *map(data.get, _PART_LISTS)]
     parts = [part for holder in holders if isinstance(holder, list) for part in holder]

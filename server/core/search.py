@@ -1,9 +1,9 @@
 """Texts to vectors, and how well each document answers a query, for every dialect."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -11,18 +11,57 @@ from engines.embedding.embedder import Embedder, Vectors
 from engines.embedding.pairs import Pairs, YesNoPairs
 from engines.errors import RequestError, invalid_value
 from engines.loading.model import LoadedModel
+from engines.options import TruncationMode
 from engines.types import EncoderText, GenerationRequest
 from server.core.context import RequestContext
 from server.core.limits import check_limit
+from server.core.scoring import a_few_at_a_time, label_logprobs
+from server.core.validation import Json
+
+IfLong = Literal["windows", "cut", "refuse"]
+
+
+def if_long(request: RequestContext, name: str, stated: TruncationMode | None) -> IfLong:
+    """Only a request can ask for a refusal: in the config, `disabled` is the default."""
+    if stated == "disabled":
+        return "refuse"
+    return "cut" if "auto" in (stated, request.registry.entry(name).spec.truncation) else "windows"
+
+
+@dataclass
+class Windows:
+    """What the model reads of each of a request's texts."""
+
+    of_texts: list[list[EncoderText]] = field(default_factory=list)
+    cut: list[int] = field(default_factory=list)
+    """The indices of the texts that lost tokens."""
+
+    @property
+    def flat(self) -> list[EncoderText]:
+        return [window for windows in self.of_texts for window in windows]
+
+    @property
+    def places(self) -> Iterator[slice]:
+        """Of each text's, in `flat`."""
+        return (slice(*ends) for ends in pairwise(accumulate(map(len, self.of_texts), initial=0)))
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(window.ids) for window in self.flat)
+
+    def notes(self) -> Json:
+        """What a reply says of long texts."""
+        windowed = [index for index, windows in enumerate(self.of_texts) if len(windows) > 1]
+        lists = {"truncated_inputs": self.cut, "windowed_inputs": windowed}
+        return {key: indices for key, indices in lists.items() if indices}
 
 
 @dataclass(frozen=True)
 class Inputs:
     texts: Sequence[str]
     field_of: Callable[[int], str]
-    may_cut: bool
-    how_to_cut: str
-    """What a caller would do to allow that."""
+    if_long: IfLong
+    truncation_field: str
     dimensions: int | None = None
     most_tokens: int | None = None
 
@@ -30,9 +69,7 @@ class Inputs:
 @dataclass(frozen=True)
 class Embedded:
     vectors: Vectors
-    tokens: int
-    cut: list[int]
-    """The indices of the texts that were too long."""
+    read: Windows
 
 
 async def embed(request: RequestContext, name: str, inputs: Inputs) -> Embedded:
@@ -43,39 +80,56 @@ async def embed(request: RequestContext, name: str, inputs: Inputs) -> Embedded:
     if inputs.dimensions not in (None, *sizes):
         remedy = "If it was trained for others, list them under embedding.dimensions in its entry"
         raise invalid_value("dimensions", f"this model has {', '.join(map(str, sizes))}. {remedy}.")
-    texts, cut = await request.off_loop(_tokens, inputs, model)
-    request.record.read(tokens := sum(len(text.ids) for text in texts))
-    return Embedded(await model.embed(texts, inputs.dimensions), tokens, cut)
+    read = await request.off_loop(_tokens, inputs, model)
+    request.record.read(read.tokens)
+    vectors = await model.embed(read.flat, inputs.dimensions)
+    if len(vectors) > len(inputs.texts):
+        vectors = await request.off_loop(_one_for_each_text, vectors, read, model)
+    return Embedded(vectors, read)
 
 
-def _tokens(inputs: Inputs, model: Embedder) -> tuple[list[EncoderText], list[int]]:
-    texts, cut, context = [], [], min(model.text.context, inputs.most_tokens or model.text.context)
+def _tokens(inputs: Inputs, model: Embedder) -> Windows:
+    read, context = Windows(), min(model.text.context, inputs.most_tokens or model.text.context)
     if context <= len(model.text.tokenizer.opening) + len(model.text.tokenizer.closing):
         raise invalid_value("truncate_prompt_tokens", "it leaves no room for a text. Raise it.")
-    for index, whole in enumerate(model.tokens_of(inputs.texts)):
-        if not (tokens := whole):
+    for index, tokens in enumerate(
+        model.tokens_of(inputs.texts, whole=inputs.if_long == "windows")
+    ):
+        if not tokens:
             raise invalid_value(inputs.field_of(index), "it has no tokens. Leave it out.")
-        if len(tokens) > context:
-            if not inputs.may_cut:
-                message = (
-                    f"This model's maximum context length is {context} tokens. However, "
-                    f"{inputs.field_of(index)} has at least {len(tokens)}. "
-                    f"Split it, or {inputs.how_to_cut} to cut it."
-                )
-                raise RequestError("context_length_exceeded", message, inputs.field_of(index))
-            tokens = model.truncated(tokens, context)
-            cut.append(index)
-        texts.append(EncoderText(tokens))
-    return texts, cut
+        if len(tokens) <= context:
+            windows = [tokens]
+        elif inputs.if_long == "windows":
+            windows = model.windows(tokens)
+        elif inputs.if_long == "cut":
+            windows = [model.truncated(tokens, context)]
+            read.cut.append(index)
+        else:
+            message = (
+                f"This model's maximum context length is {context} tokens. However, "
+                f"{inputs.field_of(index)} has at least {len(tokens)}. Split it, or remove "
+                f"'{inputs.truncation_field}' to have it read in windows."
+            )
+            raise RequestError("context_length_exceeded", message, inputs.field_of(index))
+        read.of_texts.append(list(map(EncoderText, windows)))
+    return read
+
+
+def _one_for_each_text(vectors: Vectors, read: Windows, model: Embedder) -> Vectors:
+    each = zip(read.places, read.of_texts, strict=True)
+    return np.concatenate(
+        [model.joined(vectors[at], own) if own[1:] else vectors[at] for at, own in each]
+    )
 
 
 @dataclass(frozen=True)
 class Search:
     query: str
     documents: Sequence[str]
-    may_cut: bool
+    if_long: IfLong
     document_tokens: int | None = None
-    """The most that are read of each."""
+    document_windows: int | None = None
+    """These two are the most that are read of each."""
     instruction: str | None = None
     pair_tokens: int | None = None
 
@@ -83,10 +137,8 @@ class Search:
 @dataclass(frozen=True)
 class Ranked:
     scores: list[float]
-    """From 0 to 1, in the documents' order."""
-    tokens: int
-    cut: list[int]
-    """The indices of the documents whose pairs lost tokens."""
+    """From 0 to 1, in the documents' order. Each is that of its best window."""
+    read: Windows
 
 
 async def rerank(request: RequestContext, name: str, search: Search) -> Ranked:
@@ -98,56 +150,60 @@ async def rerank(request: RequestContext, name: str, search: Search) -> Ranked:
         if search.instruction:
             raise invalid_value("instruction", "this model takes none. Remove it.")
         pairs = await request.off_loop(Pairs, text, search.query)
-        texts, cut = await request.off_loop(_joined, search, pairs, text.context)
-        logits = (await model.embed(texts)).ravel().tolist()
+        read = await request.off_loop(_joined, search, pairs, text.context)
+        logits = (await model.embed(read.flat)).ravel().tolist()
     else:
         pairs = await request.off_loop(YesNoPairs, text, search.query, search.instruction)
-        texts, cut = await request.off_loop(_joined, search, pairs, text.context)
-        logits = await _label_logits(request, model, texts, pairs.answers)
-    request.record.read(tokens := sum(len(text.ids) for text in texts))
-    return Ranked(np.exp(-np.logaddexp(0, np.negative(logits))).tolist(), tokens, cut)
+        read = await request.off_loop(_joined, search, pairs, text.context)
+        logits = await _label_logits(request, model, read.flat, pairs.answers)
+    request.record.read(read.tokens)
+    best = [max(logits[place]) for place in read.places]
+    return Ranked(np.exp(-np.logaddexp(0, np.negative(best))).tolist(), read)
 
 
-def _joined(search: Search, pairs: Pairs, context: int) -> tuple[list[EncoderText], list[int]]:
+def _joined(search: Search, pairs: Pairs, context: int) -> Windows:
     if context == search.pair_tokens and pairs.room <= 1:
         raise invalid_value("truncate_prompt_tokens", "it leaves no room for a text. Raise it.")
-    texts, cut = [], []
+    has_windows = search.if_long == "windows" and pairs.has_room_for_windows
+    is_bounded = search.if_long == "windows" and (search.document_tokens or search.document_windows)
+    may_cut = pairs.room > 1 and (search.if_long == "cut" or is_bounded)
+    read = Windows()
     for index, document in enumerate(search.documents):
-        whole = pairs.document(document)
-        read = whole[: search.document_tokens]
-        excess = len(pairs.query) + len(read) - pairs.room
-        if excess > 0 and not (search.may_cut and pairs.room > 1):
-            field = "query" if len(pairs.query) >= pairs.room else f"documents[{index}]"
-            message = (
-                f"This model's maximum context length is {context} tokens. However, the query and "
-                f"documents[{index}] have at least {context + excess}. Shorten {field}. To have it "
-                "cut, set 'truncation' to 'auto' in the request or in the model's entry in the "
-                "server's config."
-            )
-            raise RequestError("context_length_exceeded", message, field)
-        texts.append(pairs.joined(read))
-        cut += [index] * (excess > 0 or len(read) < len(whole))
-    return texts, cut
+        whole = pairs.document(document, whole=has_windows)
+        kept = whole[: search.document_tokens]
+        excess = len(pairs.query) + len(kept) - pairs.room
+        if excess > 0 and not (has_windows or may_cut):
+            raise _too_long(index, excess, pairs, context)
+        windows = pairs.windows(kept) if excess > 0 and has_windows else [kept]
+        read.of_texts.append(own := list(map(pairs.joined, windows[: search.document_windows])))
+        is_cut = (
+            len(kept) < len(whole) or len(own) < len(windows) or (excess > 0 and not has_windows)
+        )
+        read.cut += [index] * is_cut
+    return read
+
+
+def _too_long(index: int, excess: int, pairs: Pairs, context: int) -> RequestError:
+    field, remedy = f"documents[{index}]", "remove 'truncation' to have it read in windows"
+    if not pairs.has_room_for_windows:
+        field, remedy = "query", "set 'truncation' to 'auto' to have it cut"
+    message = (
+        f"This model's maximum context length is {context} tokens. However, the query and "
+        f"documents[{index}] have at least {context + excess}. Shorten {field}, or {remedy}."
+    )
+    return RequestError("context_length_exceeded", message, field)
 
 
 async def _label_logits(
     request: RequestContext, model: LoadedModel, texts: list[EncoderText], answers: tuple[int, int]
 ) -> list[float]:
-    """The odds of yes against no. A few at a time, so that other requests get slots too."""
-    logits, waiting = [0.0] * len(texts), enumerate(texts)
-    score = partial(model.engine.score_labels, answers)
+    """The odds of yes against no."""
+    logits = [0.0] * len(texts)
 
-    async def work() -> None:
-        for index, text in waiting:
-            generation = GenerationRequest(tuple(text.ids))
-            async for delta in request.submit(score, generation):
-                yes, no = (token.logprob or 0 for token in delta.sampled)
-                logits[index] = yes - no
+    async def score(index: int) -> None:
+        prompt = GenerationRequest(tuple(texts[index].ids))
+        (yes, no), _ = await label_logprobs(request, model, prompt, answers)
+        logits[index] = yes - no
 
-    workers = [asyncio.create_task(work()) for _ in range(-(-model.text.spec.max_sequences // 2))]
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for worker in workers:
-            worker.cancel()
+    await a_few_at_a_time(score, range(len(texts)), model)
     return logits

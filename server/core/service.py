@@ -5,12 +5,14 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from engines.registry.registry import Registry
 from engines.system.threads import SharedThreads
 from server.config.specs import Config
+from server.core.traffic import Traffic
+from server.data.database import Database
 
 if TYPE_CHECKING:
     from server.monitoring.metrics import Metrics
@@ -51,7 +53,13 @@ class Service:
     for_large: Executor = FOR_LARGE
     """The default leaves the interpreter's settings alone, since the program may be another's."""
     is_replica: bool = False
+    traffic: Traffic = field(default_factory=Traffic)
     _kept: dict[type, Any] = field(default_factory=dict)
+
+    @cached_property
+    def data(self) -> Database:
+        settings = self.config.settings
+        return Database(self.config.data_dir, settings.max_data_size, settings.keep_data_time)
 
     def kept(self, kind: type[T]) -> T:
         """The one instance of what a dialect keeps between requests."""

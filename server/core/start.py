@@ -12,6 +12,7 @@ from engines.prompts.text import ModelText
 from engines.prompts.tools import ToolSet
 from engines.types import GenerationRequest
 from server.core.abilities import needs_download, planned
+from server.core.attachments import with_files_read
 from server.core.context import RequestContext
 from server.core.decoding import Decoding, loosened, make_form, text_form
 from server.core.limits import check_limit
@@ -23,10 +24,7 @@ async def start(
     request: RequestContext, name: str, asked: Conversation, decoding: Decoding
 ) -> Reply:
     _check_decoding(decoding, request)
-    _check_size(asked, request)
-    await _check_image_input(asked, request, name)
-    await _check_template(asked, request, name)
-    model = await request.generator(name)
+    model, asked = await ready(request, name, asked)
     prompt = await _prompt(request, asked, model.text, must_fit=True)
     make = partial(_generation, decoding, prompt, model, request)
     generation = await request.off_loop(make, compiles=bool(asked.format or asked.tools.offered))
@@ -36,11 +34,21 @@ async def start(
     return Reply(request, model, generation, text_tools)
 
 
+async def ready(
+    request: RequestContext, name: str, asked: Conversation
+) -> tuple[LoadedModel, Conversation]:
+    """With its files read and its images loaded."""
+    asked = await _checked(request, name, asked)
+    await _check_template(asked, request, name)
+    model = await request.generator(name)
+    return model, await _with_images(request, asked, model.text)
+
+
 async def count(request: RequestContext, name: str | None, asked: Conversation) -> Prompt:
     """Its prompt, however long. Loads no weights."""
-    _check_size(asked, request)
-    await _check_image_input(asked, request, name or next(iter(request.registry.entries())))
-    return await _prompt(request, asked, await request.registry.text(name), must_fit=False)
+    asked = await _checked(request, name or next(iter(request.registry.entries())), asked)
+    text = await request.registry.text(name)
+    return await _prompt(request, await _with_images(request, asked, text), text, must_fit=False)
 
 
 async def encode_texts(
@@ -74,13 +82,26 @@ def dropped(request: RequestContext) -> dict[str, int]:
     return {} if count is None else {"dropped_messages": count}
 
 
+async def _checked(request: RequestContext, name: str, asked: Conversation) -> Conversation:
+    _check_size(asked, request)
+    asked = await with_files_read(request, name, asked)
+    await _check_image_input(asked, request, name)
+    return asked
+
+
+async def _with_images(
+    request: RequestContext, asked: Conversation, text: ModelText
+) -> Conversation:
+    if not (text.image_input and asked.images):
+        return asked
+    pool, limits = request.registry.memory.host, request.settings
+    load = partial(load_images, most=limits.max_images, most_pixels=limits.max_image_pixels)
+    return await load(asked, text.image_input, pool, request.owner, request.off_loop)
+
+
 async def _prompt(
     request: RequestContext, asked: Conversation, text: ModelText, *, must_fit: bool
 ) -> Prompt:
-    if text.image_input and asked.images:
-        pool, limits = request.registry.memory.host, request.settings
-        load = partial(load_images, most=limits.max_images, most_pixels=limits.max_image_pixels)
-        asked = await load(asked, text.image_input, pool, request.owner, request.off_loop)
     prompt = await request.off_loop(lambda: prompt_for(asked, text, must_fit=must_fit))
     request.ignore(prompt.losses)
     request.dropped_messages = prompt.dropped_messages

@@ -28,8 +28,8 @@ class Operation:
     """Of a reply that is text, and not JSON."""
     other_types: Sequence[str] = ()
     """Of any `Content` that it may answer with."""
-    takes_form: bool = False
-    """With a `file`, in place of JSON."""
+    form_limit: str | None = None
+    """Where it takes a form in place of JSON: the setting that bounds its `file`."""
 
     @property
     def body(self) -> Any:

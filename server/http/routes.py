@@ -14,58 +14,16 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from engines.errors import EngineError, RequestError, as_request_error
-from server.config.schema import Settings
 from server.core.context import Answer, Content, RequestContext
-from server.core.service import LARGE_BYTES
+from server.http.bodies import BodyReader, FormReader
 from server.http.dialect import Dialect, Operation
-from server.http.forms import FormReader
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, Framing, ascii_json
 
 logger = logging.getLogger("tokenmill")
 
 T = TypeVar("T")
 
-_LARGEST_AT_ONCE = 32
 _HEADER_CHARACTERS = 1000
-
-
-class BodyReader:
-    """Within limits on each body, and on all that are held at once."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._largest, self._seconds = settings.max_body_size, settings.max_stall_time
-        self._held = 0
-
-    async def read(self, http: Request, request: RequestContext) -> bytes:
-        """Whatever its content type: `curl -d` calls JSON a form."""
-        body, stated = bytearray(), int(http.headers.get("content-length", 0))
-        try:
-            async with asyncio.timeout(self._seconds):
-                async for chunk in http.stream():
-                    body += chunk
-                    self._held += len(chunk)
-                    self._check(max(stated, len(body)))
-        except TimeoutError:
-            message = f"The body did not arrive within {self._seconds:g} s. Send it again."
-            raise RequestError("request_timeout", message) from None
-        finally:
-            request.size = len(body)
-            request.cleanup.callback(self._release, len(body))
-        return bytes(body)
-
-    def _release(self, size: int) -> None:
-        self._held -= size
-
-    def _check(self, size: int) -> None:
-        if size > self._largest:
-            message = (
-                f"The body is over the limit of {self._largest:d} bytes. "
-                "Send less, such as smaller images, or raise max_body_size in the server's config."
-            )
-            raise RequestError("request_too_large", message)
-        if size > LARGE_BYTES and self._held > _LARGEST_AT_ONCE * self._largest:
-            message = "The server holds too many large requests. Try again soon."
-            raise RequestError("overloaded", message)
 
 
 def add_route(
@@ -83,7 +41,11 @@ def add_route(
         answer = await operation.handler(request, *http.path_params.values(), *query)
         if operation.text_type:
             return Response(answer, media_type=operation.text_type)
-        return JSONResponse(answer)
+        response = (
+            _content(answer, request) if isinstance(answer, Content) else JSONResponse(answer)
+        )
+        response.headers.update(_headers(request))
+        return response
 
     methods = [operation.method, *["HEAD"] * operation.takes_head]
     router.add_api_route(operation.path, endpoint, methods=methods)
@@ -139,7 +101,7 @@ class _Breakable(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await self._stream(scope, receive, send)
-        except* EngineError as failures:
+        except* (EngineError, RequestError) as failures:
             self._record.error = as_request_error(failures.exceptions[0])
 
 

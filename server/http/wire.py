@@ -17,10 +17,16 @@ _SERVER_SENT = "text/event-stream"
 _CODES = {
     401: ["invalid_api_key"],
     403: ["admin_key_required", "changes_not_allowed", "host_not_allowed", "origin_not_allowed"],
-    404: ["model_not_found", "response_not_found", "unknown_route"],
+    404: [
+        "model_not_found",
+        "response_not_found",
+        "file_not_found",
+        "batch_not_found",
+        "unknown_route",
+    ],
     405: ["method_not_allowed"],
     408: ["request_timeout"],
-    409: ["model_busy", "model_listed"],
+    409: ["model_busy", "model_listed", "batch_ended"],
     413: ["request_too_large"],
     422: ["retries_exhausted", "constraint_failed"],
     429: ["overloaded"],

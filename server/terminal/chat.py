@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from engines.errors import RequestError
-from server.client.bodies import ChatStream, image_part, system_messages, user_message
+from server.client.bodies import ChatStream, file_part, image_part, system_messages, user_message
 from server.core.validation import Json
 from server.terminal.display import show_reply
 from server.terminal.editor import editor, unquoted
@@ -17,6 +17,7 @@ _HELP = '''\
 /clear         Forget the conversation
 /system TEXT   Set the system prompt; with no text, remove it
 /image FILE    Show an image with the next message
+/file FILE     Send a PDF or a text file with the next message
 /retry         Answer the last message again
 /bye           Leave, as /exit and Ctrl-D do
 """            Begin a message of several lines, and end it. Alt-Enter adds a line too
@@ -29,11 +30,11 @@ _PIPED_COMMANDS = ("/bye", "/clear", "/exit", "/help")
 
 class Chat:
     def __init__(
-        self, stream: ChatStream, fields: Json, system: str | None, images: Sequence[Json] = ()
+        self, stream: ChatStream, fields: Json, system: str | None, attached: Sequence[Json] = ()
     ) -> None:
-        """`fields` go with every request, and `images` with the first message."""
+        """`fields` go with every request, and what is `attached` with the first message."""
         self._stream, self._fields = stream, fields
-        self._system, self._images = system, list(images)
+        self._system, self._attached = system, list(attached)
         self._turns: list[Json] = []
         self._last_asked: list[Json] = []
         """Whether or not it was answered."""
@@ -51,8 +52,8 @@ class Chat:
                 if command and (is_typed or line in _PIPED_COMMANDS):
                     self._obey(command[1], unquoted(command[2] or ""))
                 elif text := unquoted(line) if is_typed else line:
-                    images, self._images = self._images, []
-                    self._ask([*self._turns, user_message(text, images)])
+                    attached, self._attached = self._attached, []
+                    self._ask([*self._turns, user_message(text, attached)])
             except RequestError as error:
                 print(harmless(f"error: {error}"), file=sys.stderr)
                 failures += 1
@@ -70,13 +71,14 @@ class Chat:
             case "help" | "?":
                 aside(_HELP)
             case "clear":
-                self._turns, self._last_asked, self._images = [], [], []
+                self._turns, self._last_asked, self._attached = [], [], []
                 aside("The conversation is forgotten.")
             case "system":
                 self._system = argument
                 aside(f"The system prompt is {'set' if argument else 'removed'}.")
-            case "image":
-                self._images.append(image_part(argument.strip("'\"")))  # As a dropped file has.
+            case "image" | "file":
+                part = image_part if command == "image" else file_part
+                self._attached.append(part(argument.strip("'\"")))  # As a dropped file has.
                 aside("It goes with your next message.")
             case "retry" if self._last_asked:
                 self._ask(self._last_asked)
@@ -94,4 +96,4 @@ class Chat:
             if text:
                 self._turns = [*turns, {"role": "assistant", "content": text}]
             elif not isinstance(turns[-1]["content"], str):
-                aside("The image goes again with /retry, and not with your next message.")
+                aside("What was attached goes again with /retry, and not with your next message.")

@@ -13,8 +13,9 @@ import pytest
 
 from constraints.compiler import Compiler
 from constraints.errors import ConstraintError, RetriesExhaustedError
+from constraints.processes import watched
 from constraints.specs import Output
-from constraints.workers import Workers, watched
+from constraints.workers import Workers
 from engines.loading.sources import locate
 from tests import tiny
 from tests.forms import Bench, folded
@@ -282,7 +283,7 @@ def test_slow_or_crashing_work_is_stopped_and_harms_no_other():
 
 
 def test_a_worker_is_ended_for_its_memory_where_the_system_sets_no_limit(monkeypatch):
-    monkeypatch.setattr("constraints.workers._MEMORY_BYTES", 2**26)
+    monkeypatch.setattr("constraints.processes._MEMORY_BYTES", 2**26)
     greedy = "input(); held = b'x' * 2**27; import time; time.sleep(60)"
     with psutil.Popen([sys.executable, "-c", greedy], stdin=subprocess.PIPE) as worker:
         with pytest.raises(MemoryError), watched(worker, 60):

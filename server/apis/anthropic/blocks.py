@@ -8,8 +8,10 @@ from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, WithJsonSchema, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from engines.prompts.conversation import (
+    Document,
     FoundTool,
     Image,
     Message,
@@ -27,7 +29,7 @@ _QUOTES = ("document", "search_result")
 _READABLE = ("text", "image", "thinking", "tool_use", "tool_result", "tool_reference", *_QUOTES)
 _IMAGE_SOURCE = {
     "type": "object",
-    "properties": {key: {"type": "string"} for key in ("type", "media_type", "data")},
+    "properties": {key: {"type": "string"} for key in ("type", "media_type", "data", "file_id")},
 }
 # Claude Code puts this first, with a checksum that differs in every request.
 _BILLING = re.compile(r"x-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*")
@@ -61,7 +63,8 @@ class Block(WireModel):
     source: Annotated[
         AsText | None, WithJsonSchema({"anyOf": [{"type": "string"}, _IMAGE_SOURCE]})
     ] = None
-    """Of an image, only its base64 or its URL is kept."""
+    """Of an image or a file, only its base64 or its URL is kept."""
+    file_id: SkipJsonSchema[AsText | None] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -76,20 +79,30 @@ class Block(WireModel):
                 return block | {"source": None, "content": content}
             case {"type": "image", "source": {"data": str(given)} | {"url": str(given)}}:
                 return {"type": "image", "source": given}
+            case {"type": "image", "source": {"file_id": str(given)}}:
+                return {"type": "image", "file_id": given}
+            case {"type": "document", "source": {"data": str(given)} | {"url": str(given)}}:
+                return block | {"source": given}
+            case {"type": "document", "source": {"file_id": str(given)}}:
+                return block | {"source": None, "file_id": given}
             case {"type": str(kind)} if kind in ("image", "document") or kind not in _READABLE:
                 return {"type": kind}
         return block
 
     @property
     def is_unreadable(self) -> bool:
-        return self.type not in _READABLE or (self.type == "document" and not self.content)
+        is_empty = self.type == "document" and not (self.content or self.source or self.file_id)
+        return self.type not in _READABLE or is_empty
 
     def parts(self, field: str) -> list[Part]:
         """What the model gets of it, beside thoughts, calls and results."""
         if self.is_unreadable:
             return [omitted(self.type)] if self.type == "document" else []
         if self.type == "image":
-            return [Image(field, self.source, self.type)]
+            return [Image(field, self.source, self.type, file_id=self.file_id)]
+        if self.type == "document" and not self.content:
+            file = Document(field, self.source, self.type, self.title, file_id=self.file_id)
+            return [*filter(None, [self.context]), file]
         if self.type == "tool_reference":
             return [FoundTool(self.tool_name)]
         if self.type in _QUOTES:

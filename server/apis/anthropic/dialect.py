@@ -4,15 +4,16 @@ from collections.abc import Mapping
 
 from engines.errors import ContextLengthError, RequestError, invalid_value
 from engines.registry.entry import Entry
-from server.apis.anthropic import shapes
+from server.apis.anthropic import files, shapes
 from server.apis.anthropic.messages import count_tokens, create_message
 from server.core.abilities import modified_at, plan_all
 from server.core.context import RequestContext
+from server.core.files import CONTENT_TYPE, download, page_size
 from server.core.validation import Json
-from server.http.dialect import Dialect, get, post
+from server.http.dialect import Dialect, delete, get, post
 from server.http.wire import Framing, as_named, status_of
 
-_PAGE, _LARGEST_PAGE = "20", 1000
+_PAGE, _LARGEST_PAGE = 20, 1000
 _TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -27,16 +28,14 @@ async def list_models(request: RequestContext, query: Mapping[str, str]) -> Json
     await plan_all(request.registry, request.registry.entries())
     entries = request.registry.entries()
     names = [name for name, e in entries.items() if not e.choice or e.choice.writes]
-    limit = query.get("limit", _PAGE)
-    if not (limit.isdecimal() and len(limit) < 5 and 1 <= int(limit) <= _LARGEST_PAGE):
-        raise invalid_value("limit", f"it must be a number from 1 to {_LARGEST_PAGE}.")
+    limit = page_size(query, _PAGE, _LARGEST_PAGE)
     for cursor in ("after_id", "before_id"):
         if cursor in query:
             if query[cursor] not in names:
                 raise invalid_value(cursor, "it must be the id of a listed model.")
             at = names.index(query[cursor])
             names = names[at + 1 :] if cursor == "after_id" else names[:at]
-    page = names[-int(limit) :] if "before_id" in query else names[: int(limit)]
+    page = names[-limit:] if "before_id" in query else names[:limit]
     return {
         "data": [_describe(name, entries[name]) for name in page],
         "has_more": len(page) < len(names),
@@ -80,15 +79,25 @@ def _error_body(error: RequestError, request_id: str) -> Json:
 def _claims(method: str, path: str, headers: Mapping[str, str]) -> bool:
     if path.startswith("/v1/models"):  # OpenAI has these too.
         return method == "GET" and "anthropic-version" in headers
+    if path.startswith("/v1/files"):
+        return "anthropic-version" in headers
     return path.startswith(("/v1/messages", "/v1/v1/messages", "/messages"))
 
 
+_FILE = "/v1/files/{file_id}"
 _EVENTS = Framing(shapes.MessageEvent, as_named, ping={"type": "ping"})
 _OPERATIONS = [
     post("/v1/messages", "Create a message", create_message, shapes.AssistantMessage, _EVENTS),
     post("/v1/messages/count_tokens", "Count a request's tokens", count_tokens, shapes.TokenCount),
     get("/v1/models", "The served models", list_models, shapes.ModelPage),
     get("/v1/models/{name:path}", "One model", retrieve_model, shapes.ModelInfo),
+    post(
+        "/v1/files", "Upload a file", files.create, files.FileMetadata, form_limit="max_file_size"
+    ),
+    get("/v1/files", "The stored files", files.list_files, files.FilePage),
+    get(_FILE, "One file", files.retrieve, files.FileMetadata),
+    get(f"{_FILE}/content", "Download one", download, other_types=[CONTENT_TYPE]),
+    delete(_FILE, "Delete one", files.delete, files.DeletedFile),
 ]
 ANTHROPIC = Dialect(
     "Anthropic",

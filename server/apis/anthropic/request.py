@@ -144,7 +144,7 @@ class MessagesRequest(Filters, ThinkingFields):
                 raise missing(*place, "text")
             if block.is_unreadable:
                 what = f"Content of type {block.type[:100]!r}"
-                raise unsupported(what, "Send text or images.", *place, "type")
+                raise unsupported(what, "Send text, images or files.", *place, "type")
         return turns
 
     @model_validator(mode="after")

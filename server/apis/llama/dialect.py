@@ -1,5 +1,6 @@
 from engines.errors import ContextLengthError, RequestError
 from server.apis.llama.infill import Filling, infill
+from server.apis.llama.systemone import TypedAnswers, answer_questions
 from server.core.validation import Json, Shape
 from server.http.dialect import Dialect, post
 from server.http.wire import Framing, status_of
@@ -31,9 +32,12 @@ def _error_body(error: RequestError, _id: str) -> Json:
 
 LLAMA = Dialect(
     "llama-server",
-    lambda _method, path, _headers: path.rstrip("/") == "/infill",
-    [post("/infill", "Fill a gap in a file", infill, Filling, Framing())],
+    lambda _method, path, _headers: path.rstrip("/") in ("/infill", "/v1/systemone"),
+    [
+        post("/infill", "Fill a gap in a file", infill, Filling, Framing()),
+        post("/v1/systemone", "Decide, with probabilities", answer_questions, TypedAnswers),
+    ],
     _error_body,
     LlamaError,
-    "Code is completed at POST /infill.",
+    "Code is completed at POST /infill, and decisions are at POST /v1/systemone.",
 )

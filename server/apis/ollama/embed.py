@@ -9,11 +9,9 @@ from pydantic import BeforeValidator
 from server.apis.ollama.fields import ModelFields
 from server.apis.ollama.replies import durations
 from server.core.context import RequestContext
-from server.core.search import Embedded, Inputs, embed
+from server.core.search import IfLong, Inputs, embed, if_long
 from server.core.validation import Alias, Json, Many, unbuilt_fields
 from server.core.values import Amount
-
-_HOW_TO_CUT = "set 'truncate' to true"
 
 
 def _as_list(given: Any) -> Any:
@@ -21,8 +19,13 @@ def _as_list(given: Any) -> Any:
 
 
 class _Embedding(ModelFields):
-    truncate: bool = True
+    truncate: bool | None = None
     options: dict[str, Any] = {}
+
+    def if_long(self, request: RequestContext, name: str) -> IfLong:
+        if self.truncate is None:
+            return if_long(request, name, None)
+        return "cut" if self.truncate else "refuse"
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
         yield from super().unknown_fields(prefix)
@@ -44,23 +47,20 @@ class OlderEmbedRequest(_Embedding):
 
 async def embed_many(request: RequestContext, asked: EmbedRequest) -> Json:
     name = await asked.served(request, "embedding")
-    inputs = Inputs(
-        asked.input, "input[{}]".format, asked.truncate, _HOW_TO_CUT, asked.dimensions or None
-    )
+    mode = asked.if_long(request, name)
+    inputs = Inputs(asked.input, "input[{}]".format, mode, "truncate", asked.dimensions or None)
     embedded = await embed(request, name, inputs)
     # This route promises unit vectors, whatever the model's own recipe.
     lengths = np.linalg.norm(embedded.vectors, axis=1, keepdims=True).clip(1e-12)
     vectors = await request.off_loop((embedded.vectors / lengths).tolist)
-    body = {"model": name, "embeddings": vectors, "prompt_eval_count": embedded.tokens}
-    return body | durations(request) | _cuts(embedded)
+    body = {"model": name, "embeddings": vectors, "prompt_eval_count": embedded.read.tokens}
+    return body | durations(request) | embedded.read.notes()
 
 
 async def embed_one(request: RequestContext, asked: OlderEmbedRequest) -> Json:
     name = await asked.served(request, "embedding")
-    inputs = Inputs(_as_list(asked.prompt), lambda _: "prompt", asked.truncate, _HOW_TO_CUT)
+    inputs = Inputs(
+        _as_list(asked.prompt), lambda _: "prompt", asked.if_long(request, name), "truncate"
+    )
     embedded = await embed(request, name, inputs)
-    return {"embedding": embedded.vectors.ravel().tolist()} | _cuts(embedded)
-
-
-def _cuts(embedded: Embedded) -> Json:
-    return {"truncated_inputs": embedded.cut} if embedded.cut else {}
+    return {"embedding": embedded.vectors.ravel().tolist()} | embedded.read.notes()

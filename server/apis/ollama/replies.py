@@ -38,7 +38,7 @@ async def chat(request: RequestContext, asked: OllamaChatRequest) -> Answer:
 
 
 async def generate(request: RequestContext, asked: GenerateRequest) -> Answer:
-    if not (asked.prompt or asked.suffix or asked.images):
+    if not (asked.prompt or asked.suffix or asked.images or asked.files):
         return await _load_or_unload(request, asked, _as_response)
     name = await asked.served(request)
     if not (text := asked.text_prompt()):
@@ -60,8 +60,8 @@ async def _turn(request: RequestContext, name: str, asked: GenerateRequest) -> A
         request.ignore(["context"])
     conversation = asked.conversation(earlier or ())
     reply = await start(request, name, conversation, asked.decoding())
-    if asked.images:  # Numbers cannot hold them, so the next turn gets a placeholder.
-        request.ignore(["context.images"])
+    # Numbers cannot hold them, so the next turn gets a placeholder.
+    request.ignore(f"context.{key}" for key in ("images", "files") if getattr(asked, key))
     text = await request.registry.text(name)
 
     async def closing(whole: Completion) -> Json:

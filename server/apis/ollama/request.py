@@ -17,6 +17,7 @@ from pydantic import (
 from engines.prompts import tools
 from engines.prompts.conversation import (
     Conversation,
+    Document,
     Image,
     Message,
     Part,
@@ -59,6 +60,29 @@ def with_images(text: str, images: Images, field: str) -> list[Part]:
     return [*(Image(f"{field}[{n}]", s) for n, s in enumerate(sources)), *filter(None, [text])]
 
 
+class OllamaFile(WireModel):
+    """Ollama has none. These are spelled as OpenAI's are, or are just their base64."""
+
+    file_data: str | None = None
+    file_id: str | None = None
+    filename: str | None = None
+
+
+Files = Many[
+    Annotated[
+        OllamaFile,
+        BeforeValidator(lambda f: {"file_data": f} if isinstance(f, str) else f, str | OllamaFile),
+    ]
+]
+
+
+def documents(files: Files, field: str) -> list[Part]:
+    return [
+        Document(f"{field}[{n}]", own.file_data, filename=own.filename, file_id=own.file_id)
+        for n, own in enumerate(files)
+    ]
+
+
 class OllamaTool(WireModel):
     type: str = "function"
     function: Function | None = None
@@ -79,6 +103,7 @@ class OllamaMessage(WireModel):
     content: AsText = ""
     thinking: AsText = ""
     images: Images = []
+    files: Files = []
     tool_calls: Many[OllamaCall] = []
     tool_name: AsText | None = None
     tool_call_id: AsText | None = None
@@ -91,7 +116,8 @@ class OllamaMessage(WireModel):
         return content
 
     def neutral(self, field: str) -> Message:
-        parts = with_images(self.content, self.images, f"{field}.images")
+        parts = documents(self.files, f"{field}.files")
+        parts += with_images(self.content, self.images, f"{field}.images")
         made = self.tool_calls if self.role == "assistant" else ()
         calls = [ToolCall(c.function.name, c.function.reading[0], c.id) for c in made]
         return Message(
@@ -145,6 +171,7 @@ class GenerateRequest(Generating):
 
     prompt: str = ""
     images: Images = []
+    files: Files = []
     suffix: str = ""
     system: str = ""
     template: str = ""
@@ -163,9 +190,10 @@ class GenerateRequest(Generating):
         for name in ("system", "context"):
             if self.raw and getattr(self, name):
                 raise invalid_at("a raw prompt has no template, so remove it or 'raw'", name)
-        if self.images and self.text_prompt():
-            remedy = "Remove it, or 'raw', 'template' and 'suffix'."
-            raise unsupported("'images' without the model's chat template", remedy, "images")
+        for name in ("images", "files"):
+            if getattr(self, name) and self.text_prompt():
+                remedy = "Remove it, or 'raw', 'template' and 'suffix'."
+                raise unsupported(f"'{name}' without the model's chat template", remedy, name)
         return self
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
@@ -184,8 +212,9 @@ class GenerateRequest(Generating):
         if self.system:
             turns = [message for message in earlier if message.role != "system"]
             earlier = [Message("system", "system", self.system), *turns]
+        parts = [*documents(self.files, "files"), *with_images(self.prompt, self.images, "images")]
         return Conversation(
-            [*earlier, Message("prompt", "user", with_images(self.prompt, self.images, "images"))],
+            [*earlier, Message("prompt", "user", parts)],
             format=self.wanted_format(),
             thinking=self.stated_thinking(),
             template_options=TemplateOptions(variables=self.chat_template_kwargs),

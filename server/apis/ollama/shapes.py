@@ -59,11 +59,13 @@ class Vectors(Shape):
     total_duration: int
     load_duration: int
     truncated_inputs: list[int] = []
+    windowed_inputs: list[int] = []
 
 
 class Vector(Shape):
     embedding: list[float]
     truncated_inputs: list[int] = []
+    windowed_inputs: list[int] = []
 
 
 class Details(Shape):

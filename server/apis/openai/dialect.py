@@ -1,24 +1,29 @@
 from functools import partial
 
 from engines.audio.encoding import FORMATS
-from server.apis.openai import shapes, tokens
+from server.apis.openai import files, shapes, tokens
 from server.apis.openai.audio import speech, transcriptions
+from server.apis.openai.batches import handlers as batches
+from server.apis.openai.batches.store import Batch
 from server.apis.openai.chat.completion import complete_chat
 from server.apis.openai.completions import complete_text
+from server.apis.openai.decisions import Decision, create_decision
 from server.apis.openai.responses import handlers as responses
 from server.apis.openai.search import Rank, Reranking, create_embeddings, rank_documents, rank_texts
+from server.core.files import CONTENT_TYPE, download
 from server.http.dialect import Dialect, delete, get, post
 from server.http.wire import Framing, as_named, chunks
 
 _RERANK_PATHS = ("/v1/rerank", "/v2/rerank", "/v1/reranking", "/reranking")
 _RESPONSE = "/v1/responses/{response_id}"
+_FILE, _BATCH = "/v1/files/{file_id}", "/v1/batches/{batch_id}"
 _CHAT_CHUNKS = chunks(shapes.ChatChunk)
 _EVENTS = Framing(shapes.ResponseEvent, as_named, failure=responses.error_event)
 _listening = partial(
     post,
     reply=transcriptions.Transcription,
     framing=chunks(transcriptions.TranscriptEvent),
-    takes_form=True,
+    form_limit="max_audio_size",
     other_types=tuple(transcriptions.MEDIA_TYPES.values()),
 )
 _OPERATIONS = [
@@ -39,6 +44,7 @@ _OPERATIONS = [
     ),
     get(_RESPONSE, "A stored response", responses.retrieve, shapes.Response),
     delete(_RESPONSE, "Forget one", responses.delete, shapes.Deleted),
+    post("/v1/decisions", "Decide, with probabilities", create_decision, Decision),
     post("/v1/embeddings", "Embed texts", create_embeddings, shapes.Embeddings),
     *(post(at, "Rank documents for a query", rank_documents, Reranking) for at in _RERANK_PATHS),
     post("/rerank", "Rank documents or texts for a query", rank_texts, Reranking | list[Rank]),
@@ -53,6 +59,15 @@ _OPERATIONS = [
         framing=Framing(speech.SpeechEvent),
         other_types=tuple(own.media_type for own in FORMATS.values()),
     ),
+    post("/v1/files", "Upload a file", files.create, files.FileObject, form_limit="max_file_size"),
+    get("/v1/files", "The stored files", files.list_files, files.FileList),
+    get(_FILE, "One file", files.retrieve, files.FileObject),
+    get(f"{_FILE}/content", "Download one", download, other_types=[CONTENT_TYPE]),
+    delete(_FILE, "Delete one", files.delete, files.FileDeleted),
+    post("/v1/batches", "Begin a batch", batches.create, Batch),
+    get("/v1/batches", "The stored batches", batches.list_batches, batches.BatchList),
+    get(_BATCH, "One batch", batches.retrieve, Batch),
+    post(f"{_BATCH}/cancel", "Stop one, and keep its results", batches.cancel, Batch),
     post("/tokenize", "A text's tokens", tokens.tokenize, shapes.Tokens),
     post("/detokenize", "Tokens as text", tokens.detokenize, shapes.Detokenized),
 ]

@@ -44,6 +44,8 @@ class Part(WireModel):
         match part:
             case str():
                 return {"type": "text", "text": part}
+            case {"type": "input_json", "data": data}:
+                return {"type": "text", "text": as_text(data)}
             case {"type": "tool_result", "content": result}:  # As Anthropic's API has it.
                 parts = as_result(result)
                 parts = map(cls.model_validate, [parts] if isinstance(parts, str) else parts)
@@ -60,13 +62,23 @@ class Part(WireModel):
         return "image" in self.type
 
     @property
+    def is_file(self) -> bool:
+        return self.type in ("file", "input_file")
+
+    @property
     def is_unreadable(self) -> bool:
-        return not (self.type in (*_TEXTS, *_THOUGHTS) or self.is_image or self._result)
+        is_attached = self.is_image or self.is_file
+        return not (self.type in (*_TEXTS, *_THOUGHTS) or is_attached or self._result)
 
     def neutral(self, field: str) -> list[types.Part]:
         """Without thoughts, and with a placeholder for what no model here can take."""
         if self.is_image:
-            return [types.Image(field, self._source, self.type[:100], self._detail == "low")]
+            is_low, file_id = self._detail == "low", self._of_file("file_id")
+            return [types.Image(field, self._source, self.type[:100], is_low, file_id=file_id)]
+        if self.is_file:
+            source = self._of_file("file_data") or self._of_file("file_url") or self._source
+            name, file_id = self._of_file("filename"), self._of_file("file_id")
+            return [types.Document(field, source, self.type, name, file_id=file_id)]
         if self._result:
             return types.quoted(parts_of(self._result, f"{field}.content"))
         if self.is_unreadable:
@@ -75,10 +87,10 @@ class Part(WireModel):
         return [] if self.text is None or self.type in _THOUGHTS else [self.text]
 
     def unknown_fields(self, prefix: str = "") -> Iterator[str]:
-        """Whether an image is lost depends on the model."""
+        """Whether an image or a file is lost shows only later."""
         if self.is_unreadable:
             yield prefix + self.type[:100]
-        elif not self.is_image:
+        elif not (self.is_image or self.is_file):
             read = f"{prefix}content" if self._result else None
             yield from (name for name in super().unknown_fields(prefix) if name != read)
             yield from (prefix + key for key in ("image_url", "detail") if getattr(self, key))
@@ -88,6 +100,12 @@ class Part(WireModel):
     @property
     def _result(self) -> "list[Part] | None":
         return (self.model_extra or {}).get("content") if self.type == "tool_result" else None
+
+    def _of_file(self, key: str) -> str | None:
+        """Chat nests these in `file`, and Responses does not."""
+        own = self.model_extra or {}
+        value = own["file"].get(key) if isinstance(own.get("file"), dict) else own.get(key)
+        return value if isinstance(value, str) else None
 
     @property
     def _source(self) -> str | None:
@@ -129,7 +147,7 @@ def parts_of(parts: Iterable[Part] | None, field: str) -> list[types.Part]:
 
 def images_in(parts: Iterable[Part], path: str) -> Iterator[str]:
     """Their names as ignored fields, for a place that takes only text."""
-    return (f"{path}[].{part.type[:100]}" for part in parts if part.is_image)
+    return (f"{path}[].{part.type[:100]}" for part in parts if part.is_image or part.is_file)
 
 
 def thoughts_of(parts: Iterable[Part]) -> str:
@@ -145,4 +163,4 @@ def refuse_unreadable(parts: Iterable[Part] | None, *place: str | int) -> None:
             raise invalid_at("a part of this type must have it", *place, index, "text")
         if part.is_unreadable:
             what = f"Content of type {part.type[:100]!r}"
-            raise unsupported(what, "Send text or images.", *place, index, "type")
+            raise unsupported(what, "Send text, images or files.", *place, index, "type")

@@ -9,7 +9,7 @@ from server.apis.openai import unbuilt
 from server.apis.openai.fields import TruncationFields
 from server.apis.openai.shapes import Usage
 from server.core.context import RequestContext
-from server.core.search import Embedded, Inputs, Search, embed, rerank
+from server.core.search import Embedded, Inputs, Search, embed, if_long, rerank
 from server.core.validation import (
     Alias,
     Count,
@@ -54,10 +54,10 @@ async def create_embeddings(request: RequestContext, asked: EmbeddingRequest) ->
 
 async def embed_input(request: RequestContext, asked: EmbeddingRequest) -> Embedded:
     asked.model = await request.model_name(asked.model, "embedding")
-    asked.truncation = asked.truncation or request.registry.entry(asked.model).spec.truncation
-    may_cut, how_to_cut = asked.truncation == "auto", "set 'truncation' to 'auto'"
+    mode = if_long(request, asked.model, asked.truncation)
+    asked.truncation = "auto" if mode == "cut" else asked.truncation
     inputs = Inputs(
-        asked.input, "input[{}]".format, may_cut, how_to_cut, asked.dimensions, asked.most_tokens
+        asked.input, "input[{}]".format, mode, "truncation", asked.dimensions, asked.most_tokens
     )
     return await embed(request, asked.model, inputs)
 
@@ -70,8 +70,9 @@ def _embeddings(asked: EmbeddingRequest, embedded: Embedded) -> Json:
         for vector in embedded.vectors
     )
     data = [{"object": "embedding", "index": n, "embedding": v} for n, v in enumerate(written)]
-    body = _listing(asked.model, embedded.tokens, data=data)
-    return body | ({"truncated_inputs": embedded.cut} if asked.truncation == "auto" else {})
+    body = _listing(asked.model, embedded.read.tokens, data=data)
+    body |= {"truncated_inputs": []} if asked.truncation == "auto" else {}
+    return body | embedded.read.notes()
 
 
 class Document(WireModel):
@@ -107,7 +108,6 @@ class RerankRequest(TruncationFields):
     )
     return_documents: bool = False
     max_chunks_per_doc: Count | None = None
-    """A bound, which reading one chunk keeps."""
     max_tokens_per_doc: Count | None = None
     instruction: str | None = None
 
@@ -129,12 +129,14 @@ class Reranking(Shape):
     results: list[_Result]
     usage: Usage
     truncated_inputs: list[int] = []
+    windowed_inputs: list[int] = []
 
 
 class Rank(Shape):
     index: int
     score: float
     text: str | None = None
+    windowed: bool = False
 
 
 async def rank_texts(request: RequestContext, asked: RerankRequest) -> Json | list[Json]:
@@ -143,23 +145,23 @@ async def rank_texts(request: RequestContext, asked: RerankRequest) -> Json | li
     if "documents" not in request.spellings:
         return body
     request.ignore(f"texts[{n}]" for n in body.get("truncated_inputs", ()))
+    windowed = set(body.get("windowed_inputs", ()))
     return [
         {"index": result["index"], "score": result["relevance_score"], **result.get("document", {})}
+        | ({"windowed": True} if result["index"] in windowed else {})
         for result in body["results"]
     ]
 
 
 async def rank_documents(request: RequestContext, asked: RerankRequest) -> Json:
     name = await request.model_name(asked.model, "rerank")
-    is_bounded = asked.max_tokens_per_doc or asked.max_chunks_per_doc
-    own = "auto" if is_bounded else request.registry.entry(name).spec.truncation
-    may_cut = (asked.truncation or own) == "auto"
     texts = [document.text for document in asked.documents]
     search = Search(
         asked.query.text,
         texts,
-        may_cut,
+        if_long(request, name, asked.truncation),
         asked.max_tokens_per_doc,
+        asked.max_chunks_per_doc,
         asked.instruction,
         asked.most_tokens,
     )
@@ -168,8 +170,8 @@ async def rank_documents(request: RequestContext, asked: RerankRequest) -> Json:
     results: list[Json] = [{"index": n, "relevance_score": ranked.scores[n]} for n in best]
     if asked.return_documents:
         results = [result | {"document": {"text": texts[result["index"]]}} for result in results]
-    body = {"id": request.record.id, **_listing(name, ranked.tokens, results=results)}
-    return body | ({"truncated_inputs": ranked.cut} if ranked.cut else {})
+    body = {"id": request.record.id, **_listing(name, ranked.read.tokens, results=results)}
+    return body | ranked.read.notes()
 
 
 def _listing(model: str | None, tokens: int, **items: list[Json]) -> Json:

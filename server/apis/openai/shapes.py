@@ -197,6 +197,7 @@ class Embeddings(Shape):
     data: list[Embedding]
     usage: Usage
     truncated_inputs: list[int] = []
+    windowed_inputs: list[int] = []
 
 
 class Tokens(Shape):

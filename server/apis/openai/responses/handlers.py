@@ -2,8 +2,7 @@
 
 import itertools
 import time
-import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -11,7 +10,7 @@ from engines.errors import RequestError, as_request_error
 from engines.prompts.conversation import Message
 from server.apis.openai.responses.items import REFERENCE, Item, as_messages
 from server.apis.openai.responses.request import ResponseRequest
-from server.apis.openai.responses.store import ResponseStore, StoredResponse, item_id
+from server.apis.openai.responses.store import ResponseStore, item_id
 from server.apis.openai.responses.tools import Offered
 from server.apis.openai.shapes import error_body
 from server.core.context import Answer, RequestContext
@@ -20,6 +19,7 @@ from server.core.reply import Call, CallText, End, Event, Reply, Text, Thought, 
 from server.core.start import count, dropped, start
 from server.core.validation import Json
 from server.core.values import read_arguments
+from server.data.database import new_id
 
 _SEARCH = "tool_search_call"
 _PREFIXES = {
@@ -41,11 +41,11 @@ async def retrieve(request: RequestContext, id_: str, query: Mapping[str, str]) 
         if (name, value.lower()) != ("stream", "false"):
             message = f"A response comes back as it was stored. Remove {name[:100]!r}."
             raise RequestError("unsupported_parameter", message, name[:100])
-    return _store(request, "response_id").get(request.owner, id_).response()
+    return await _store(request, "response_id").response(id_)
 
 
 async def delete(request: RequestContext, id_: str) -> Json:
-    _store(request, "response_id").delete(request.owner, id_)
+    await _store(request, "response_id").delete(id_)
     return {"id": id_, "object": "response", "deleted": True}
 
 
@@ -60,19 +60,17 @@ async def _history(
     request: RequestContext, asked: ResponseRequest
 ) -> tuple[list[Message], list[Offered]]:
     """The whole conversation but for its instructions, and all its tools."""
-    earlier: StoredResponse | None = None
+    earlier: list[Message] = []
     if previous := asked.previous_response_id:
-        field = "previous_response_id"
-        earlier = _store(request, field).get(request.owner, previous, field)
-        request.size += len(earlier.turns)
+        earlier, size = await _store(request, "previous_response_id").messages(previous)
+        request.size += size
     references = {n: item.id or "" for n, item in enumerate(asked.input) if item.type == REFERENCE}
-    stored = request.service.kept(ResponseStore).items(request.owner, references.values())
+    can_look = references and not request.service.is_replica
+    stored = await _store(request, "input").items(references.values()) if can_look else {}
     found = {n: stored[id_] for n, id_ in references.items() if id_ in stored}
     request.ignore(f"input[{n}]" for n in references if n not in found)
     items = (Item.model_validate(found[n]) if n in found else i for n, i in enumerate(asked.input))
-    messages = await request.off_loop(
-        lambda: (earlier.messages() if earlier else []) + as_messages(items)
-    )
+    messages = await request.off_loop(lambda: earlier + as_messages(items))
     check_limit("input", len(messages), "max_messages", request.settings)
     offered = await request.off_loop(asked.offered, messages)
     check_limit("tools", len(offered), "max_tools", request.settings)
@@ -80,8 +78,9 @@ async def _history(
 
 
 async def create(request: RequestContext, asked: ResponseRequest) -> Answer:
-    keeps = not request.service.is_replica if asked.store is None else asked.store
-    store = _store(request, "store") if keeps else None
+    by_default = not (request.service.is_replica or request.in_batch)
+    keeps = by_default if asked.store is None else asked.store
+    keeps = keeps and await _succeeds(_store(request, "store").check(), request, asked)
     history, offered = await _history(request, asked)
     name = await asked.served(request)
     conversation = await request.off_loop(asked.conversation, history, offered)
@@ -93,9 +92,10 @@ async def create(request: RequestContext, asked: ResponseRequest) -> Answer:
     async def events() -> AsyncIterator[Json]:
         try:
             async for event in writer.events():
-                if store and event["type"] in ("response.completed", "response.incomplete"):
+                if keeps and event["type"] in ("response.completed", "response.incomplete"):
                     said = as_messages(map(Item.model_validate, writer.response["output"]))
-                    store.put(request.owner, writer.response, history + said)
+                    storing = _store(request, "store").put(writer.response, history + said)
+                    writer.response["store"] = await _succeeds(storing, request, asked)
                 yield event
         except Exception as error:
             yield writer.failed(as_request_error(error))
@@ -109,13 +109,21 @@ async def create(request: RequestContext, asked: ResponseRequest) -> Answer:
 
 
 def _store(request: RequestContext, field: str) -> ResponseStore:
-    if request.service.is_replica:
-        message = (
-            "This server is one of several replicas that share nothing, so it stores no responses. "
-            "Send the whole conversation as 'input'."
-        )
-        raise RequestError("unsupported_parameter", message, field)
-    return request.service.kept(ResponseStore)
+    return ResponseStore(request.data(field), request.owner)
+
+
+async def _succeeds(
+    storing: Awaitable[None], request: RequestContext, asked: ResponseRequest
+) -> bool:
+    """A caller that has not asked for it gets its reply all the same, with `store` as false."""
+    try:
+        await storing
+    except RequestError:
+        if asked.store:
+            raise
+        request.ignore(["store"])
+        return False
+    return True
 
 
 class _Writer:
@@ -124,7 +132,7 @@ class _Writer:
     ) -> None:
         sampling = reply.generation.sampling
         self.response: Json = {
-            "id": f"resp_{uuid.uuid4().hex}",
+            "id": new_id("resp_"),
             "object": "response",
             "created_at": int(time.time()),
             "status": "in_progress",

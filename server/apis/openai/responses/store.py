@@ -1,68 +1,20 @@
-"""Recent responses, in memory. The key that holds the most gives up its least recently used."""
+"""Stored responses. Short of room, the key that holds the most gives up its oldest."""
 
-from collections import Counter, OrderedDict, defaultdict
+import hashlib
+import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 from pydantic_core import from_json, to_json
 
 from engines.errors import RequestError
-from engines.prompts.conversation import FoundTool, Image, Message, Part, ToolCall
+from engines.prompts.conversation import Document, FoundTool, Image, Message, Part, ToolCall
 from server.core.validation import Json
+from server.data.database import HIDDEN, Database, Item, Items, storage_error
 
-_MOST_BYTES = 64 * 2**20
-_LEAST_COST = _MOST_BYTES // 1000  # Bounds their number too.
-
-
-@dataclass(frozen=True)
-class StoredResponse:
-    """With its conversation, as JSON, whose size is known."""
-
-    reply: bytes
-    turns: bytes
-    sources: Sequence[str]
-    """Of its images. They stay out of the JSON, so that later responses can share them."""
-
-    @classmethod
-    def of(cls, response: Json, messages: Sequence[Message], image_bytes: int) -> Self:
-        """The newest images keep their data, up to `image_bytes`."""
-        sources, numbers = list[str](), dict[int, int]()
-        for image in reversed([image for message in messages for image in message.images]):
-            if image.source and len(image.source) <= image_bytes:
-                image_bytes -= len(image.source)
-                numbers[id(image)] = len(sources)
-                sources.append(image.source)
-
-        def stored(part: Part) -> str | Json:
-            if isinstance(part, Image):
-                return vars(part) | {"source": numbers.get(id(part))}
-            return part if isinstance(part, str) else vars(part)
-
-        turns = [vars(m) | {"content": list(map(stored, m.parts))} for m in messages]
-        return cls(to_json(response), to_json(turns), sources)
-
-    def response(self) -> Json:
-        return dict(from_json(self.reply))
-
-    def messages(self) -> list[Message]:
-        """Slow for a long conversation, so run it off the event loop."""
-        return [
-            replace(
-                Message(**turn),
-                content=list(map(self._restored, turn["content"])),
-                calls=[ToolCall(**call) for call in turn["calls"]],
-            )
-            for turn in from_json(self.turns)
-        ]
-
-    def _restored(self, part: str | Json) -> Part:
-        if isinstance(part, str):
-            return part
-        if "field" not in part:
-            return FoundTool(**part)
-        source = None if part["source"] is None else self.sources[part["source"]]
-        return replace(Image(**part), field="previous_response_id", source=source)
+_SHARED_BYTES = 2**12  # A longer turn is stored once for all the responses that follow it.
+_ATTACHED_BYTES = 2**26  # A conversation's newest images and files keep their data, up to this.
+_PREVIOUS = "previous_response_id"
 
 
 def item_id(prefix: str, response_id: str, index: int) -> str:
@@ -71,50 +23,125 @@ def item_id(prefix: str, response_id: str, index: int) -> str:
 
 
 class ResponseStore:
-    def __init__(self) -> None:
-        self._stored = defaultdict[str, OrderedDict[str, StoredResponse]](OrderedDict)
-        self._holders = defaultdict[str, Counter[int]](Counter)
-        """Of each image, by its identity: the responses of one conversation share them."""
-        self._sizes = Counter[str]()
+    """One key's."""
 
-    def put(self, owner: str, response: Json, messages: Sequence[Message]) -> None:
+    def __init__(self, database: Database, owner: str) -> None:
+        self._database, self._owner = database, owner
+
+    async def check(self) -> None:
+        """Raises if nothing could be stored."""
+        await self._database.write(lambda _: None)
+
+    async def put(self, response: Json, messages: Sequence[Message]) -> None:
         """`messages` are the whole conversation, so that it outlives the responses before it."""
-        stored = StoredResponse.of(response, messages, _MOST_BYTES // 2)
-        while (total := self._sizes.total()) and total + self._cost(owner, stored) > _MOST_BYTES:
-            [(largest, _)] = self._sizes.most_common(1)
-            self.delete(largest, next(iter(self._stored[largest])))
-        self._stored[owner][response["id"]] = stored
-        self._sizes[owner] += self._cost(owner, stored)
-        self._holders[owner].update(map(id, stored.sources))
+        await self._database.write(lambda items: self._put(items, response, messages))
 
-    def get(self, owner: str, id_: str, field: str = "response_id") -> StoredResponse:
-        stored = self._find(owner, id_, field)
-        self._stored[owner].move_to_end(id_)
-        return stored
+    async def response(self, id_: str) -> Json:
+        return await self._database.read(lambda items: dict(self._find(items, id_)["response"]))
 
-    def items(self, owner: str, ids: Iterable[str]) -> dict[str, Json]:
+    async def messages(self, id_: str) -> tuple[list[Message], int]:
+        """And their size."""
+
+        def read(items: Items) -> tuple[list[Message], int]:
+            turns, size = [], 0
+            for turn in self._find(items, id_, _PREVIOUS)["turns"]:
+                shared = isinstance(turn, str) and items.get(
+                    "turn", self._owner, turn, even_hidden=True
+                )
+                turns.append(_restored(from_json(shared.body) if shared else turn))
+                size += shared.size if shared else len(turns[-1].text)
+            return turns, size
+
+        return await self._database.read(read)
+
+    async def items(self, ids: Iterable[str]) -> dict[str, Json]:
         """Those of the output items that are still here."""
         responses = {f"resp_{id_.partition('_')[2][:-4]}" for id_ in ids}
-        kept = responses.intersection(self._stored[owner])
-        outputs = (self.get(owner, id_).response()["output"] for id_ in kept)
-        return {item["id"]: item for output in outputs for item in output}
 
-    def delete(self, owner: str, id_: str) -> None:
-        stored = self._find(owner, id_, "response_id")
-        self._holders[owner] -= Counter(map(id, stored.sources))
-        self._sizes[owner] -= self._cost(owner, stored)
-        del self._stored[owner][id_]
+        def read(items: Items) -> dict[str, Json]:
+            kept = filter(None, (items.get("response", self._owner, id_) for id_ in responses))
+            return {o["id"]: o for own in kept for o in from_json(own.body)["response"]["output"]}
 
-    def _cost(self, owner: str, stored: StoredResponse) -> int:
-        """With the images that no other response holds."""
-        own = {id(s): len(s) for s in stored.sources if id(s) not in self._holders[owner]}
-        return max(len(stored.reply) + len(stored.turns), _LEAST_COST) + sum(own.values())
+        return await self._database.read(read)
 
-    def _find(self, owner: str, id_: str, field: str) -> StoredResponse:
-        if id_ not in self._stored[owner]:
+    async def delete(self, id_: str) -> None:
+        await self.response(id_)
+        await self._database.write(lambda items: items.expire(id_))
+
+    def _put(self, items: Items, response: Json, messages: Sequence[Message]) -> None:
+        id_, owner, database = response["id"], self._owner, self._database
+        turns, shared = list[Json | str](), dict[str, bytes]()
+        for turn in _stored(messages):
+            if len(body := to_json(turn)) < _SHARED_BYTES:
+                turns.append(turn)
+            else:
+                turns.append(key := hashlib.sha256(owner.encode() + body).hexdigest())
+                shared[key] = body
+        body = to_json({"response": response, "turns": turns})
+        items.put(Item(id_, owner, "response", time.time() + database.seconds, len(body), body))
+        for key, body in shared.items():
+            if not items.hold(id_, key):
+                items.put(Item(key, owner, "turn", HIDDEN, len(body), body))
+        items.sweep()
+        while (
+            sum((sizes := items.sizes(("response", "turn"))).values()) > database.room_for_responses
+        ):
+            if not (others := {o: old for o in sizes if (old := items.oldest("response", o, id_))}):
+                problem = "The conversation is larger than the room for stored responses."
+                raise storage_error(f"{problem} Raise max_data_size in the server's config.")
+            items.expire(others[max(others, key=sizes.__getitem__)])
+
+    def _find(self, items: Items, id_: str, field: str = "response_id") -> Json:
+        if not (item := items.get("response", self._owner, id_)):
             message = (
-                f"There is no response {id_[:100]!r}. Only recent ones are kept, until the server "
-                "restarts. Send the whole conversation as 'input'."
+                f"There is no response {id_[:100]!r}. It may have expired, or made room for newer "
+                "ones. Send the whole conversation as 'input'."
             )
             raise RequestError("response_not_found", message, field)
-        return self._stored[owner][id_]
+        return dict(from_json(item.body))
+
+
+def _stored(messages: Sequence[Message]) -> list[Json]:
+    """These keys are part of the data's format. Changing one takes a new version."""
+    room = _ATTACHED_BYTES
+
+    def stored(part: Part) -> str | Json:
+        nonlocal room
+        if isinstance(part, str):
+            return part
+        if isinstance(part, FoundTool):
+            return {"tool": part.name, "definition": part.source}
+        room -= len(part.source or "")
+        own = {"type": part.type, "file_id": part.file_id, "quoted": part.is_quoted}
+        kind = {"low_detail": part.is_low} if isinstance(part, Image) else {"name": part.filename}
+        return own | kind | {"data": part.source if room >= 0 else None}
+
+    return [
+        {
+            "role": message.role,
+            "parts": list(map(stored, message.parts)),
+            "thoughts": message.thoughts,
+            "calls": [
+                {"name": c.name, "arguments": c.arguments, "id": c.id} for c in message.calls
+            ],
+            "call_id": message.call_id,
+        }
+        for message in reversed(messages)
+    ][::-1]
+
+
+def _restored(turn: Json) -> Message:
+    def restored(part: str | Json) -> Part:
+        if isinstance(part, str):
+            return part
+        if "tool" in part:
+            return FoundTool(part["tool"], part["definition"])
+        given = _PREVIOUS, part["data"], part["type"]
+        own = (
+            Document(*given, part["name"]) if "name" in part else Image(*given, part["low_detail"])
+        )
+        return replace(own, file_id=part["file_id"], is_quoted=part["quoted"])
+
+    parts = list(map(restored, turn["parts"]))
+    calls = [ToolCall(call["name"], call["arguments"], call["id"]) for call in turn["calls"]]
+    return Message("input", turn["role"], parts, turn["thoughts"], calls, turn["call_id"])

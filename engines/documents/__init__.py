@@ -1,0 +1,1 @@
+"""The text and the scanned pages of PDFs and text files."""

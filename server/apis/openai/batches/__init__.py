@@ -1,0 +1,1 @@
+"""/v1/batches. `server/batch/worker.py` answers them."""

@@ -1,0 +1,1 @@
+"""What callers store on the server: files, batches and responses, under `data_dir`."""
