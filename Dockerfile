@@ -14,6 +14,7 @@ COPY --from=build /opt/tokenmill /opt/tokenmill
 ENV PATH=/opt/tokenmill/bin:$PATH \
     HF_HOME=/data/huggingface \
     TOKENMILL_CACHE_DIR=/data/converted \
+    TOKENMILL_DATA_DIR=/data/stored \
     TOKENMILL_HOST=0.0.0.0 \
     TOKENMILL_PORT=8000
 USER 10001

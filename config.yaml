@@ -26,6 +26,10 @@ max_inputs: 2048
 max_tools: 512
 max_images: 64
 max_image_pixels: 52000000
+max_documents: 64
+max_document_size: 32MiB
+max_document_time: 5s
+max_file_size: 512MiB
 max_audio_size: 1GiB
 max_audio_time: 4h
 max_choices: 16
@@ -37,6 +41,9 @@ max_stall_time: 60s
 max_memory: auto          # for all models together, such as 8GB; auto is whatever is free
 kv_cache_memory: auto     # the most of it that caches take; auto is 1/4 of free memory
 # cache_dir: ~/.cache/tokenmill   # where converted models are kept
+# data_dir: ~/.local/share/tokenmill   # where files, batches and responses are stored
+max_data_size: 4GiB
+keep_data_time: 30d       # or never, for no expiry
 # prefix_cache_dir: ~/.cache/tokenmill   # with both, long prompts outlast an unload or a restart
 # prefix_cache_size: 10GB
 

@@ -13,15 +13,17 @@ _LONGEST_PATH = 4096
 
 def inline_source(attachment: Attachment) -> str:
     source = attachment.source
-    if source is None or not (
-        _DATA_URL.match(source) or _BASE64.fullmatch(source, 0, _LONGEST_PATH)
-    ):
-        message = (
-            "The server fetches nothing, so it takes no URL or path. Send the file's bytes in "
-            "base64, as a data: URL where the API wants a URL, or upload it to /v1/files."
-        )
-        raise RequestError("unsupported_parameter", message, attachment.field)
-    return source
+    if source is None:
+        problem = f"The {attachment.type or 'file'!r} has no data."
+    elif _DATA_URL.match(source) or _BASE64.fullmatch(source, 0, _LONGEST_PATH):
+        return source
+    else:
+        problem = "The server fetches nothing, so it takes no URL or path."
+    remedy = (
+        "Send the file's bytes in base64, as a data: URL where the API wants a URL, or upload it "
+        "to /v1/files."
+    )
+    raise RequestError("unsupported_parameter", f"{problem} {remedy}", attachment.field)
 
 
 def bytes_of(source: str) -> bytes:

@@ -40,7 +40,7 @@ class Question:
         if self.kind == "predicate":
             return [listed]
         if self.kind == "choice":
-            listed.sort(key=lambda option: (option.spelled.casefold(), option.spelled))
+            listed.sort(key=lambda option: (str(option.value).casefold(), option.spelled))
         return [listed, listed[::-1]]
 
 

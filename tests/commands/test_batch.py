@@ -7,10 +7,14 @@ from collections import Counter
 
 import pytest
 
-from server.batch import Requests, open_results
+from server.batch import local
+from server.batch.records import RecordError
+from server.batch.requests import Requests
+from server.batch.results import open_results
 from server.commands import batch
 from server.config.load import load_config
 from server.config.problems import ConfigError
+from server.config.schema import Settings
 from tests import tiny
 from tests.live import CHAT, user, wait_until
 
@@ -31,10 +35,10 @@ def read(path):
 
 def answer_all(source, target, model=None):
     """With each line's own problem, and no model."""
-    requests = Requests(source, model)
+    requests = Requests(source, model, Settings())
     with open_results(target, requests) as results:
-        for each in requests.without(results.done):
-            results.write(each, None, each.problem)
+        for each in requests.without(results.has):
+            results.write(each, each.problem or {})
     return read(target)
 
 
@@ -76,7 +80,7 @@ def test_each_bad_line_gets_its_own_error(tmp_path):
         "[" * 100_000: "invalid_json_line",
         "\udcff": "invalid_json_line",
         "[]": "invalid_custom_id",
-        '{"custom_id": 1}': "invalid_custom_id",
+        '{"custom_id": true}': "invalid_custom_id",
         '{"custom_id": "b", "method": "GET"}': "invalid_method",
         line("c", url="/v1/models/unload"): "invalid_url",
         line("d", url=[]): "invalid_url",
@@ -86,6 +90,31 @@ def test_each_bad_line_gets_its_own_error(tmp_path):
     assert [r["error"] and r["error"]["code"] for r in results] == list(lines.values())
     assert [r["custom_id"] for r in results[:3]] == ["\ud800\u2028", "a", None]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_other_spellings_of_the_format_are_the_same_requests(tmp_path, as_array):
+    body = {"messages": user("水"), "seed": 2**64 - 1, "top_p": 0.1}
+    azure = "/openai/deployments/mine/chat/completions?api-version=2024-10-21"
+    given = [
+        {"custom_id": 0, "method": "post", "url": "/chat/completions", "body": body},
+        {"custom_id": 1.5, "method": "Post", "url": azure, "body": body},
+        {"custom_id": "2", "url": "v1/chat/completions/", "body": body},
+    ]
+    lines = ["\ufeff" + json.dumps(given, indent=2)] if as_array else map(json.dumps, given)
+    read = list(Requests(write(tmp_path / "in", lines), None, Settings()).without(lambda _: False))
+    assert [(own.custom_id, own.url, json.loads(own.body)) for own in read] == [
+        (id_, CHAT, body) for id_ in (0, 1.5, "2")
+    ]
+
+
+def test_a_broken_array_and_an_endless_line_are_named(tmp_path):
+    with pytest.raises(RecordError, match="no valid JSON array"):
+        Requests(write(tmp_path / "in", [f"[{line(1)}, {line(2)}"]), None, Settings())
+    long, limits = line(2, "a" * 300_000), Settings(max_body_size="100KB")
+    for lines in ([line(1), long], [f"[{line(1)}, {long}]"]):
+        with pytest.raises(RecordError, match="over 100000 bytes in request 2"):
+            Requests(write(tmp_path / "in", lines), None, limits)
 
 
 def test_results_that_are_cut_at_any_byte_are_completed(tmp_path):
@@ -165,13 +194,16 @@ LOSSES = {
 @pytest.mark.parametrize("after", [1, 2])
 @pytest.mark.parametrize("loss", LOSSES)
 def test_results_that_are_lost_meanwhile_are_no_success(tmp_path, loss, after):
-    requests, out = Requests(write(tmp_path / "in", [line(1), line(2)]), None), tmp_path / "out"
+    requests, out = (
+        Requests(write(tmp_path / "in", [line(1), line(2)]), None, Settings()),
+        tmp_path / "out",
+    )
     with (
         pytest.raises(ConfigError, match="replaced or deleted"),
         open_results(out, requests) as results,
     ):
-        for each in requests.without(results.done):
-            results.write(each, None, None)
+        for each in requests.without(results.has):
+            results.write(each, {})
             if each.number == after:
                 LOSSES[loss](out)
 
@@ -185,7 +217,7 @@ def run_batch(tiny_folder, cache_dir, tmp_path, monkeypatch):
     def run(count, model, **flags):
         source = write(tmp_path / "in", [line(n, max_tokens=1) for n in range(count)])
         config = load_config((), {"cache_dir": str(cache_dir), "threads": "1"} | flags, str(file))
-        batch.run(config, source, tmp_path / "out", model)
+        batch.run(config, source, tmp_path / "out", model, None)
         return read(tmp_path / "out")
 
     level = (logger := logging.getLogger("tokenmill")).level
@@ -215,8 +247,8 @@ def test_nor_two_models_of_one_name(run_batch, tiny_folder, tmp_path, is_retrain
 
 
 def test_a_models_digest_is_worked_out_once(run_batch, monkeypatch):
-    names, run_of = [], batch._run_of
-    monkeypatch.setattr(batch, "_run_of", lambda *given: names.append(given[0]) or run_of(*given))
+    names, run_of = [], local._run_of
+    monkeypatch.setattr(local, "_run_of", lambda *given: names.append(given[0]) or run_of(*given))
     assert len({result["tokenmill"]["digest"] for result in run_batch(3, None)}) == 1
     assert names == ["m"]
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, HttpUrl, TypeAdapter, field_validator
 
 import tokenmill
 from engines.generation.engine import Engine
-from tests import vision
+from tests import pdfs, vision
 from tests.commands.shell import ROOT
 from tests.live import SMOL, user, wait_until
 from tokenmill._schemas import Exact
@@ -118,6 +118,38 @@ def test_many_prompts_run_together_and_keep_their_order(model, monkeypatch):
     assert max(crowds) > 1
     assert model.parse_many(["City?"] * 2, Place) == [Place(city="Oslo")] * 2
     assert model.chat_many([]) == []
+
+
+def test_a_failure_may_stand_in_its_place(load, player):
+    prompts = ["City?", "mill " * 200, "Count!"]
+    with load(player, context=100) as model:
+        first, long, _ = model.chat_many(prompts, return_errors=True)
+        assert (first.text, long.code) == ('{"city": "Oslo"}', "context_length_exceeded")
+        first, long, cut = model.parse_many(prompts, Place, return_errors=True, max_tokens=18)
+        assert (first, str(long)[:11], type(cut)) == (Place(city="Oslo"), "prompts[1]:", type(long))
+        with pytest.raises(tokenmill.Error, match=r"texts\[1\]"):
+            model.classify(prompts, ["a", "b"])
+        first, long, _ = model.classify(prompts, ["a", "b"], return_errors=True)
+        assert (first.label in "ab", long.code) == (True, "context_length_exceeded")
+
+
+def test_classify_gives_each_label_its_share(load, tiny_folder):
+    with load(tiny_folder) as model:
+        first, second = model.classify(iter(["A mill", "A river"]), ["wet", "dry", "odd"])
+        assert first.probability == max(first.probabilities.values()) != second.probability
+        assert sum(first.probabilities.values()) == pytest.approx(1)
+        assert first.probabilities[str(first)] == first.probability
+        assert model.classify("A mill", ["wet", "dry", "odd"]) == first
+        assert model.classify("A mill", {"wet": "Of water", "dry": None, "odd": None}) != first
+        assert model.classify("A mill", ["wet", "dry", "odd"], question="Is it?") != first
+        with pytest.raises(TypeError, match="not one string"):
+            model.classify(["a"], "wet, dry")
+
+
+def test_files_go_with_the_last_message(model, tmp_path):
+    (tmp_path / "a.pdf").write_bytes(pdfs.pdf(pdfs.line("Mills")))
+    with pytest.raises(tokenmill.Error, match=r"File: a.pdf]\\nMills.*File]\\nRivers.*Tell!"):
+        model.chat("Tell!", files=[tmp_path / "a.pdf", b"Rivers"])
 
 
 def test_old_prompts_do_not_pile_up_and_a_shared_one_stays(load, tiny_folder, monkeypatch):

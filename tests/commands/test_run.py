@@ -218,3 +218,10 @@ def test_a_chat_outlives_its_server(shell, tiny_folder, cache_dir):
         terminal.expect("The server went away")
         terminal.say("/bye")
         assert terminal.status() == 0
+
+
+def test_a_file_goes_with_the_prompt(shell, server):
+    (shell.folder / "notes.txt").write_text("City?")
+    assert (
+        shell.run("run", "served", "Well?", "--file", "notes.txt")[0].strip() == '{"city": "Oslo"}'
+    )

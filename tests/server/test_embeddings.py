@@ -119,9 +119,23 @@ def test_dimensions_only_where_the_entry_lists_them(embedders, expected):
     assert refusal(embed(embedders, "torch", "a", dimensions=128))[2] == "dimensions"
 
 
-def test_too_long_is_an_error_unless_truncation_is_asked_for(embedders):
+def test_a_long_text_is_the_mean_of_its_windows(embedders):
+    halves = ["mill " * 200, "river " * 199 + "flour bread"]
+    reply = embed(embedders, "torch", ["A mill.", "".join(halves), *halves]).json()
+    short, whole, first, second = (np.array(row["embedding"]) for row in reply["data"])
+    mean = 202 * first + 203 * second
+    assert (reply["windowed_inputs"], reply.get("truncated_inputs")) == ([1], None)
+    np.testing.assert_allclose(whole, mean / np.linalg.norm(mean), atol=1e-6)
+    assert reply["usage"]["prompt_tokens"] == 5 + 2 * (202 + 203)
+    alone = embed(embedders, "torch", "A mill.").json()
+    assert "windowed_inputs" not in alone
+    np.testing.assert_allclose(short, alone["data"][0]["embedding"], atol=1e-6)
+
+
+def test_a_cut_or_a_refusal_can_be_asked_for(embedders):
     texts = ["word " * 254, "word " * 255]
-    assert refusal(embed(embedders, "torch", texts)) == (400, "context_length_exceeded", "input[1]")
+    refused = embed(embedders, "torch", texts, truncation="disabled")
+    assert refusal(refused) == (400, "context_length_exceeded", "input[1]")
     reply = embed(embedders, "torch", texts, truncation="auto").json()
     assert (reply["truncated_inputs"], reply["usage"]["prompt_tokens"]) == ([1], 512)
     np.testing.assert_allclose(*(row["embedding"] for row in reply["data"]), atol=1e-6)

@@ -156,7 +156,9 @@ def test_embeddings_are_those_of_the_other_route(played):
     own = np.array(
         [row["embedding"] for row in played.http.post("/v1/embeddings", json=asked).json()["data"]]
     )
-    many = reply(played, "embed", model="embeds", input=texts)
+    whole = reply(played, "embed", model="embeds", input=texts)
+    assert (whole["windowed_inputs"], whole["prompt_eval_count"]) == ([1], 608)
+    many = reply(played, "embed", model="embeds", input=texts, truncate=True)
     assert many["truncated_inputs"] == [1]
     unit = own / np.linalg.norm(own, axis=1, keepdims=True)
     np.testing.assert_allclose(many["embeddings"], unit, atol=1e-6)

@@ -88,12 +88,23 @@ def test_the_best_come_first_in_each_clients_shape(server, path):
     assert rank(server, [], path).json()["results"] == []
 
 
-def test_a_long_pair_is_named_unless_the_request_or_the_entry_lets_it_be_cut(server):
+def test_a_long_document_has_the_score_of_its_best_window(server):
+    filler, fact = "Cats purr when they are warm. " * 45, f"{DOCUMENTS[1]} "
+    documents = [filler * n + fact + filler * (3 - n) for n in range(4)] + [filler * 3, fact]
+    response = rank(server, documents)
+    assert response.json()["windowed_inputs"] == [0, 1, 2, 3, 4]
+    *with_fact, without, _ = scores(response)
+    assert min(with_fact) > 100 * without
+    assert scores(rank(server, documents[3:4], truncation="auto"))[0] < 2 * without
+    assert rank(server, [LONG * 2], model="Qwen3-Reranker").json()["windowed_inputs"] == [0]
+
+
+def test_a_long_pair_is_cut_or_refused_where_that_is_asked_for(server):
     documents, too_long = ["a", LONG], (400, "context_length_exceeded", "documents[1]")
-    assert refusal(rank(server, documents)) == too_long
+    assert refusal(rank(server, documents, truncation=False)) == too_long
     assert refusal(rank(server, documents, model="cuts", truncation="disabled")) == too_long
     assert refusal(rank(server, ["a"], query=LONG))[2] == "query"
-    for fields in ({"model": "cuts"}, {"max_chunks_per_doc": 9}, {"max_tokens_per_doc": 5}):
+    for fields in ({"model": "cuts"}, {"max_chunks_per_doc": 1}, {"max_tokens_per_doc": 5}):
         assert rank(server, documents, **fields).json()["truncated_inputs"] == [1]
     assert scores(rank(server, [LONG], max_tokens_per_doc=2)) == scores(rank(server, ["word word"]))
 
@@ -156,7 +167,7 @@ def test_texts_are_documents_and_get_their_own_reply_at_their_own_path(server):
 def test_a_refusal_names_the_fields_that_were_sent(server):
     long = rank(server, None, texts=["a", LONG], truncate=False)
     assert refusal(long) == (400, "context_length_exceeded", "texts[1]")
-    assert "Shorten texts[1]. To have it cut, set 'truncate' to" in long.text
+    assert "Shorten texts[1], or remove 'truncate' to" in long.text
     assert "documents" not in long.text
     for model in ("marco", "Qwen3-Reranker"):
         no_room = rank(server, model=model, truncate_prompt_tokens=2)

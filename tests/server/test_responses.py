@@ -5,10 +5,7 @@ import pytest
 from openai.types.responses import ResponseStreamEvent
 from pydantic import BaseModel, TypeAdapter
 
-from engines.errors import RequestError
-from engines.prompts.conversation import Image, Message
 from server.apis.openai.responses.items import Item, as_messages
-from server.apis.openai.responses.store import ResponseStore
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tests.live import events_of, user
 from tests.server.test_refusals import refusal
@@ -52,25 +49,6 @@ def test_only_stored_responses_can_be_fetched_and_only_until_deleted(smol):
         with pytest.raises(openai.NotFoundError):
             smol.client.responses.retrieve(id_)
         assert refusal(post(smol, previous_response_id=id_))[2] == "previous_response_id"
-
-
-def test_the_store_is_bounded_at_the_cost_of_the_key_that_fills_it():
-    store = ResponseStore()
-    store.put("other", {"id": "old"}, [])
-    for id_ in "abc":
-        store.put("", {"id": id_}, [Message("", "user", "x" * 2**24 * (1 + (id_ == "c")))])
-    assert store.get("", "b").response() == {"id": "b"}
-    assert store.get("other", "old").response() == {"id": "old"}
-    with pytest.raises(RequestError):
-        store.get("", "a")
-
-
-def test_responses_share_their_images_and_only_the_newest_are_kept():
-    store, images = ResponseStore(), [Image("", letter * 12 * 2**20) for letter in "abc"]
-    for id_ in range(9):
-        store.put("", {"id": str(id_)}, [Message("", "user", images)])
-    [message] = store.get("", "0").messages()
-    assert [image.source and image.source[0] for image in message.images] == [None, "b", "c"]
 
 
 @pytest.mark.parametrize(

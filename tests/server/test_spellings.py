@@ -227,4 +227,4 @@ def test_a_file_is_a_demand_unless_it_follows_a_result(played, dialect, kind):
         assert kind in offered.headers[IGNORED_FIELDS_HEADER]
         for before in ([], [*loop, ("assistant", "Done.")]):
             demanded = send(played, dialect, Ask([*before, *turns], limit=1))
-            assert demanded.status_code == 400 and f"'{kind}' is not supported" in demanded.text
+            assert demanded.status_code == 400 and f"'{kind}'" in demanded.text
