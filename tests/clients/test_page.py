@@ -8,6 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
+from tests.clients.page.pdfs import line, pdf
 from tests.clients.page.using import ask, new_chat, open_tab, pick, press, reply, watched_context
 from tests.clients.test_snippets import aimed, assert_stops, snippets
 
@@ -29,6 +30,14 @@ def test_a_chat_remembers_and_shows_its_figures_and_tokens(page):
     expect(answer).to_contain_text("tokens/s")
     press(answer, "Probabilities")
     assert answer.locator(".shaded").inner_text() == answer.locator(".body").inner_text()
+
+
+def test_a_question_about_a_pdf_is_answered_from_it(page, tmp_path):
+    pages = line("The mill was built in 1742."), line("The name of the miller is Ines Costa.")
+    (tmp_path / "mill.pdf").write_bytes(pdf(*pages))
+    page.locator("#files").set_input_files(tmp_path / "mill.pdf")
+    expect(ask(page, "What is the name of the miller?")).to_contain_text("Ines Costa")
+    expect(ask(page, "When was the mill built?")).to_contain_text("1742")
 
 
 def test_each_example_works_in_one_click(page):

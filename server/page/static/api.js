@@ -20,7 +20,7 @@ export async function call(path, { body, signal, quiet = false } = {}) {
       if (currentKey() || (!quiet && (await askForKey()))) continue;
     }
     const message = error?.message ?? `The server answered with status ${response.status}.`;
-    throw Object.assign(new Error(message), { status: response.status, code: error?.code });
+    throw Object.assign(new Error(message), { status: response.status, code: error?.code, param: error?.param });
   }
 }
 

@@ -1,43 +1,43 @@
-/** The images of the message that is being written: chosen, pasted or dropped. */
+/** The files of the message that is being written: chosen, pasted or dropped. */
 
 import { newId } from "./conversation.js";
 import { current } from "./current.js";
 import { byId, returnToMessage, showingProblems } from "./dom.js";
-import { imageFrom, thumbnails } from "./images.js";
+import { fileFrom, previews } from "./files.js";
 import { onChange } from "./store.js";
 
-const files = byId("files");
+const chooser = byId("files");
 let reading = Promise.resolve();
-let drawnImages;
+let drawnFiles;
 
 /** Settles when every file that was given has been read. */
 export const filesRead = () => reading;
 
 const attach = showingProblems(async (given) => {
   const conversation = current;
-  const read = Promise.allSettled(given.map(imageFrom));
+  const read = Promise.allSettled(given.map(fileFrom));
   const attached = reading.then(() => read).then((outcomes) => {
-    for (const { value: image } of outcomes.filter(({ value }) => value)) {
+    for (const { value: file } of outcomes.filter(({ value }) => value)) {
       const id = newId();
-      conversation.setImage(id, image);
-      conversation.setDraft({ images: [...conversation.draft.images, id] });
+      conversation.setFile(id, file);
+      conversation.setDraft({ files: [...conversation.draft.files, id] });
     }
-    return outcomes.find(({ reason }) => reason);
+    return outcomes.filter(({ reason }) => reason);
   });
   const failed = await (reading = attached);
-  if (failed) throw failed.reason;
+  if (failed.length) throw new Error(failed.map(({ reason }) => reason.message).join(" "));
 });
 
 function detach(id) {
-  current.setDraft({ images: current.draft.images.filter((other) => other !== id) });
-  current.setImage(id, undefined);
+  current.setDraft({ files: current.draft.files.filter((other) => other !== id) });
+  current.setFile(id, undefined);
   returnToMessage();
 }
 
-byId("attach").onclick = () => files.click();
-files.onchange = () => {
-  attach([...files.files]);
-  files.value = "";
+byId("attach").onclick = () => chooser.click();
+chooser.onchange = () => {
+  attach([...chooser.files]);
+  chooser.value = "";
 };
 addEventListener("paste", (event) => {
   const { files: pasted, types } = event.clipboardData;
@@ -55,7 +55,7 @@ addEventListener("drop", (event) => {
 });
 
 onChange(() => {
-  const { images } = current.draft;
-  if (drawnImages !== images.join()) byId("attached").replaceChildren(...thumbnails(current, images, detach));
-  drawnImages = images.join();
+  const { files } = current.draft;
+  if (drawnFiles !== files.join()) byId("attached").replaceChildren(...previews(current, files, detach));
+  drawnFiles = files.join();
 });

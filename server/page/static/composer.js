@@ -16,7 +16,7 @@ import { scrollToEnd } from "./transcript.js";
 
 const question = byId("question");
 
-const isEmpty = ({ text, images }) => !text.trim() && !images.length;
+const isEmpty = ({ text, files }) => !text.trim() && !files.length;
 
 const send = showingProblems(async () => {
   // The message is not whole yet, and dictated words are to be read before they are sent.
@@ -25,7 +25,7 @@ const send = showingProblems(async () => {
   await filesRead();
   if (conversation !== current || isEmpty(current.draft)) return;
   ask(current, { ...current.draft, parent: current.shown.at(-1)?.id ?? null });
-  current.setDraft({ text: "", images: [] });
+  current.setDraft({ text: "", files: [] });
   scrollToEnd();
   askToKeep();
 });
@@ -48,7 +48,7 @@ byId("stop").onclick = () => {
 
 byId("show-next-request").onclick = showingProblems(() => {
   checkSettings();
-  const next = { role: "user", ...(isEmpty(current.draft) ? { text: "Hello!", images: [] } : current.draft) };
+  const next = { role: "user", ...(isEmpty(current.draft) ? { text: "Hello!", files: [] } : current.draft) };
   const head = requestHead({ ...current.settings, model: chosenModel() });
   showRequest("The next request", wholeRequest(head, current, [...current.shown, next]));
 });

@@ -31,7 +31,7 @@ export class Conversation {
   }
 
   load() {
-    return Promise.all([load(this.id, "images"), load(this.id, "turns")]);
+    return Promise.all([load(this.id, "files"), load(this.id, "turns")]);
   }
 
   /** In its title, draft or any turn. Turns that are not in memory are read, and announced as a change. */
@@ -58,7 +58,7 @@ export class Conversation {
   }
 
   get isBlank() {
-    return !this.get("leaf") && !this.draft.text && !this.draft.images.length;
+    return !this.get("leaf") && !this.draft.text && !this.draft.files.length;
   }
 
   get title() {
@@ -82,21 +82,21 @@ export class Conversation {
   }
 
   get draft() {
-    return { text: this.get("draft") ?? "", images: this.get("attached") ?? [] };
+    return { text: this.get("draft") ?? "", files: this.get("attached") ?? [] };
   }
 
-  setDraft({ text, images }) {
+  setDraft({ text, files }) {
     if (text !== undefined) this.set("draft", text);
-    if (images) this.set("attached", images);
+    if (files) this.set("attached", files);
     if (!this.get("leaf")) this.set("changed", Date.now());
   }
 
-  image(id) {
-    return this.shelf.images.get(id);
+  file(id) {
+    return this.shelf.files.get(id);
   }
 
-  setImage(id, image) {
-    this.#write("images", id, image);
+  setFile(id, file) {
+    this.#write("files", id, file);
   }
 
   turn(id) {
@@ -110,9 +110,9 @@ export class Conversation {
 
   /** Adds a turn, and shows the branch that ends in it. */
   add(parts) {
-    const turn = { id: newId(), created: Date.now(), text: "", images: [], ...parts };
+    const turn = { id: newId(), created: Date.now(), text: "", files: [], ...parts };
     this.saveTurn(turn);
-    if (!this.get("title")) this.set("title", titleFrom(turn.text) || this.image(turn.images[0])?.name);
+    if (!this.get("title")) this.set("title", titleFrom(turn.text) || this.file(turn.files[0])?.name);
     this.set("leaf", turn.id);
     this.set("changed", turn.created);
     return turn;

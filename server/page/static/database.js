@@ -1,9 +1,11 @@
 /** The stored format, in IndexedDB. docs/page.md describes it. */
 
+import { upgraded } from "./upgrading.js";
+
 /** The database's version, and an export's. A browser refuses to open a newer database. */
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
 /** Each is a store of records `{ conversation, id, value }`. */
-export const KINDS = ["fields", "turns", "images"];
+export const KINDS = ["fields", "turns", "files"];
 
 const NEWER = "A newer Tokenmill has stored its conversations here, and they are left as they are";
 const OPEN_MILLISECONDS = 5000;
@@ -26,8 +28,9 @@ export async function open(onClosed) {
   };
   try {
     const request = indexedDB.open("tokenmill", FORMAT_VERSION);
-    request.onupgradeneeded = () => {
-      for (const kind of KINDS) request.result.createObjectStore(kind, { keyPath: ["conversation", "id"] });
+    request.onupgradeneeded = ({ oldVersion }) => {
+      if (oldVersion === 1) request.transaction.objectStore("images").name = "files";
+      else for (const kind of KINDS) request.result.createObjectStore(kind, { keyPath: ["conversation", "id"] });
     };
     const givenUp = new Promise((_, reject) => setTimeout(reject, OPEN_MILLISECONDS, new Error("no answer")));
     database = await Promise.race([outcome(request), givenUp]);
@@ -46,7 +49,9 @@ export function askToKeep() {
 /** Without a conversation, the records of all. */
 export async function read(kind, conversation) {
   if (!database) return [];
-  return outcome(database.transaction(kind).objectStore(kind).getAll(conversation && within(conversation)));
+  const records = await outcome(database.transaction(kind).objectStore(kind).getAll(conversation && within(conversation)));
+  // Here and not on opening: to rewrite every turn would take time, and room that a full storage lacks.
+  return records.map((record) => ({ ...record, value: upgraded(record.value) }));
 }
 
 /** All or none. A record without a value is removed; one without an id, its whole conversation. */

@@ -1,7 +1,7 @@
 /** Editing a turn. The unfinished edit is stored like a draft, and the result is a new version. */
 
 import { assign, button, element, isSendKey, showingProblems } from "./dom.js";
-import { thumbnails } from "./images.js";
+import { previews } from "./files.js";
 import { ask } from "./replying.js";
 
 const fieldOf = (turn) => `edit-${turn.id}`;
@@ -12,7 +12,7 @@ export const isEditing = (conversation, turn) => Boolean(conversation.get(fieldO
 
 export function startEditing(conversation, turn) {
   askedFor = turn.id;
-  conversation.set(fieldOf(turn), { text: turn.text, images: turn.images });
+  conversation.set(fieldOf(turn), { text: turn.text, files: turn.files });
 }
 
 export function editorFor(conversation, turn) {
@@ -21,7 +21,7 @@ export function editorFor(conversation, turn) {
   const change = (parts) => conversation.set(fieldOf(turn), { ...edit(), ...parts });
   const close = () => conversation.set(fieldOf(turn), undefined);
   const finish = showingProblems(() => {
-    if (!edit()?.text.trim() && !edit()?.images.length) return;
+    if (!edit()?.text.trim() && !edit()?.files.length) return;
     if (role === "user") ask(conversation, { ...edit(), parent });
     else conversation.add({ role, parent, model, format, text: edit().text, ending: "edited" });
     close();
@@ -35,18 +35,18 @@ export function editorFor(conversation, turn) {
     else finish();
   };
   const box = element("textarea", { ariaLabel: "Edited text", dir: "auto", onkeydown, oninput: () => change({ text: box.value }) });
-  const images = element("div", { className: "row images" });
+  const files = element("div", { className: "row files" });
   const buttons = [button("Cancel", close), button(role === "user" ? "Save and send" : "Save", finish, { className: "primary" })];
-  const remove = (id) => change({ images: edit().images.filter((other) => other !== id) });
-  let drawnImages;
+  const remove = (id) => change({ files: edit().files.filter((other) => other !== id) });
+  let drawnFiles;
 
   function draw() {
     assign(box, { value: edit().text });
-    if (drawnImages !== edit().images) images.replaceChildren(...thumbnails(conversation, (drawnImages = edit().images), remove));
+    if (drawnFiles !== edit().files) files.replaceChildren(...previews(conversation, (drawnFiles = edit().files), remove));
     if (askedFor !== turn.id) return;
     askedFor = undefined;
     box.focus();
   }
 
-  return { draw, node: element("div", { className: "editor" }, [images, box, element("div", { className: "row end" }, buttons)]) };
+  return { draw, node: element("div", { className: "editor" }, [files, box, element("div", { className: "row end" }, buttons)]) };
 }

@@ -35,7 +35,7 @@ for (const [title, example] of Object.entries(EXAMPLES)) {
     if (current.shown.length) return;
     checkReady(current, []);
     useFormat(example);
-    ask(current, { text: example.question, images: [], parent: null });
+    ask(current, { text: example.question, files: [], parent: null });
     returnToMessage();
   })));
 }

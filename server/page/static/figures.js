@@ -1,17 +1,16 @@
 /** The line under a reply: its speed, how it ended, and what the server left out. */
 
-const ENDINGS = { length: "cut at the token limit", stopped: "stopped", edited: "edited by you" };
-const IMAGE_FIELD = "messages[].content[].image_url";
-const isResolution = (name) => name.endsWith(".resolution");
+import { lossesInWords } from "./losses.js";
+import { requestOf } from "./request.js";
+import { counted } from "./words.js";
 
-export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const ENDINGS = { length: "cut at the token limit", stopped: "stopped", edited: "edited by you" };
+
 const duration = (milliseconds) => (milliseconds < 1000 ? `${milliseconds} ms` : `${(milliseconds / 1000).toFixed(1)} s`);
 
-export function figuresOf({ figures = {}, ending, format, text, thoughts }, isRunning) {
+export function figuresOf(reply, isRunning, conversation) {
+  const { figures = {}, ending, format, text, thoughts, request } = reply;
   const { firstTokenMs, promptTokens, droppedMessages, ignored } = figures;
-  const lost = ignored ? ignored.split(", ") : [];
-  const leftOut = lost.filter((name) => !isResolution(name)).join(", ");
-  const shrunk = lost.filter(isResolution).length;
   const notes = [
     isRunning && !text && (thoughts ? "Thinking…" : "Waiting for the model…"),
     firstTokenMs !== undefined && `first token after ${duration(firstTokenMs)}`,
@@ -20,8 +19,7 @@ export function figuresOf({ figures = {}, ending, format, text, thoughts }, isRu
     ending ? ENDINGS[ending] : !isRunning && "unfinished",
     ending === "stop" && !text && "the model wrote nothing",
     droppedMessages && `no room for ${counted(droppedMessages, "old message")}`,
-    shrunk && `${counted(shrunk, "image")} scaled down`,
-    leftOut && `ignored: ${leftOut.replace(IMAGE_FIELD, "earlier images")}`,
+    ...(ignored ? lossesInWords(ignored, request && requestOf(conversation, reply)) : []),
   ];
   return notes.filter(Boolean).join(" · ");
 }

@@ -17,7 +17,7 @@ export async function imageFrom(file) {
   return { name: file.name, ...image };
 }
 
-const dataUrl = (file) => new Promise((resolve, reject) => {
+export const dataUrl = (file) => new Promise((resolve, reject) => {
   const reader = new FileReader();
   reader.onload = () => resolve(reader.result);
   reader.onerror = () => reject(reader.error);
@@ -35,16 +35,11 @@ function asSmallJpeg(bitmap) {
   return { url: canvas.toDataURL("image/jpeg", 0.9), note };
 }
 
-/** With `onRemove`, each has a button for that. */
-export function thumbnails(conversation, ids, onRemove) {
-  return ids.filter((id) => conversation.image(id)).map((id) => {
-    const { name, url, note } = conversation.image(id);
-    const enlarge = () => {
-      Object.assign(byId("large-image"), { src: url, alt: name });
-      byId("image-dialog").showModal();
-    };
-    const remover = onRemove ? [button("×", () => onRemove(id), { className: "remove", ariaLabel: `Remove ${name}` })] : [];
-    const caption = note ? [element("small", {}, [note])] : [];
-    return element("span", { className: "thumbnail" }, [button(element("img", { src: url, alt: name }), enlarge), ...remover, ...caption]);
-  });
+export function thumbnail({ name, url, note }) {
+  const enlarge = () => {
+    Object.assign(byId("large-image"), { src: url, alt: name });
+    byId("image-dialog").showModal();
+  };
+  const caption = note ? [element("small", {}, [note])] : [];
+  return element("span", { className: "thumbnail" }, [button(element("img", { src: url, alt: name }), enlarge), ...caption]);
 }

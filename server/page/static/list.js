@@ -31,9 +31,9 @@ function rowFor(conversation) {
   const link = element("a", { href: `#${conversation.id}`, onclick }, [title, note]);
   const more = button("⋯", () => manage(conversation), { className: "quiet" });
   const draw = () => {
-    const { text, images } = conversation.draft;
+    const { text, files } = conversation.draft;
     assign(title, { textContent: conversation.title });
-    assign(note, { textContent: runningReplyId(conversation) ? "writing…" : text || images.length ? "draft" : "" });
+    assign(note, { textContent: runningReplyId(conversation) ? "writing…" : text || files.length ? "draft" : "" });
     assign(link, { ariaCurrent: conversation.id === current.id ? "page" : null });
     assign(more, { ariaLabel: `Rename, export or delete ${conversation.title}` });
   };

@@ -1,6 +1,8 @@
 /** Asks for a reply, and writes it into its conversation as it streams in. */
 
 import { call, events } from "./api.js";
+import { checkRoom, isImage } from "./files.js";
+import { refusalInWords } from "./losses.js";
 import { chosenModel, isBlind, loadModel } from "./models.js";
 import { requestHead, requestOf } from "./request.js";
 import { noteEnd, noteStart, runningReplyId } from "./running.js";
@@ -11,31 +13,33 @@ const SAVE_MILLISECONDS = 1000;
 const DRAW_MILLISECONDS = 60;
 
 /** Adds a question after the turn `parent`, and answers it. If it throws, it has added nothing. */
-export function ask(conversation, { text, images, parent }) {
-  const asking = prepare(conversation, images);
+export function ask(conversation, { text, files, parent }) {
+  checkRoom(conversation, { files, parent });
+  const asking = prepare(conversation, files);
   const before = conversation.turn(parent);
   // A tab that this one does not hear may still be writing that reply. The model is given it as it stands now.
   const cut = before && !before.ending ? { parentLength: before.text.length } : {};
-  stream(conversation, { ...asking, parent: conversation.add({ role: "user", text, images, parent, ...cut }).id });
+  stream(conversation, { ...asking, parent: conversation.add({ role: "user", text, files, parent, ...cut }).id });
 }
 
 export function regenerate(conversation, reply) {
-  const asking = prepare(conversation, conversation.turn(reply.parent).images);
+  const asking = prepare(conversation, conversation.turn(reply.parent).files);
   const isWorthKeeping = reply.text || reply.thoughts || !reply.ending || conversation.branches.has(reply.id);
   stream(conversation, { ...asking, parent: reply.parent, ...(isWorthKeeping ? {} : { id: reply.id }) });
 }
 
-/** Throws if no question with these images could be asked now, in whatever format. */
-export function checkReady(conversation, images) {
+/** Throws if no question with these files could be asked now, in whatever format. */
+export function checkReady(conversation, files) {
   const model = chosenModel();
   if (runningReplyId(conversation)) throw new Error("A reply is still being written. Wait for it, or stop it.");
   if (!model) throw new Error("There is no model to ask. The line beside the picker says why.");
-  if (images.length && isBlind(model)) throw new Error(`${model} cannot see images. Pick a model that can, or remove them.`);
+  const hasImages = files.some((id) => isImage(conversation.file(id)));
+  if (hasImages && isBlind(model)) throw new Error(`${model} cannot see images. Pick a model that can, or remove them.`);
   checkSettings();
 }
 
-function prepare(conversation, images) {
-  checkReady(conversation, images);
+function prepare(conversation, files) {
+  checkReady(conversation, files);
   const settings = { ...conversation.settings, model: chosenModel() };
   const request = requestHead(settings);
   conversation.pin(settings);
@@ -57,9 +61,10 @@ async function stream(conversation, parts) {
   const listening = new AbortController();
   addEventListener("beforeunload", () => (isLeaving = true), { signal: listening.signal });
   addEventListener("pagehide", saveSoFar, { signal: listening.signal });
+  const body = requestOf(conversation, reply);
   loadModel(reply.model);
   try {
-    const response = await call("v1/chat/completions", { body: requestOf(conversation, reply), signal });
+    const response = await call("v1/chat/completions", { body, signal });
     figures.ignored = response.headers.get("x-tokenmill-ignored-fields") ?? undefined;
     for await (const { choices: [choice], usage, dropped_messages: dropped } of events(response)) {
       const { content, reasoning_content: thought } = choice?.delta ?? {};
@@ -72,7 +77,7 @@ async function stream(conversation, parts) {
     }
   } catch (error) {
     if (signal.aborted) outcome = { ending: "stopped" };
-    else outcome = isLeaving ? {} : { ending: "failed", error: error.message };
+    else outcome = isLeaving ? {} : { ending: "failed", error: refusalInWords(error, body) };
   }
   timers.forEach(clearInterval);
   listening.abort();

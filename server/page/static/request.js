@@ -1,5 +1,7 @@
 /** From settings and turns to the body of a request. */
 
+import { isDocument } from "./files.js";
+
 const STREAMED = { stream: true, stream_options: { include_usage: true }, logprobs: true, top_logprobs: 5, truncation: "auto" };
 const NUMBERS = ["temperature", "top_p", "max_tokens", "seed"];
 
@@ -32,12 +34,17 @@ function responseFormat({ format, schema, regex }) {
   }
 }
 
+function partFor(file) {
+  if (isDocument(file)) return { type: "file", file: { filename: file.name, file_data: file.url } };
+  return { type: "image_url", image_url: { url: file?.url } };
+}
+
 /** What is sent and what is copied both come from here. */
 export function wholeRequest(head, conversation, turns) {
   const request = parseExactly(head);
-  turns.forEach(({ role, text, images }, index) => {
+  turns.forEach(({ role, text, files }, index) => {
     const said = text.slice(0, turns[index + 1]?.parentLength);
-    const parts = images.map((id) => ({ type: "image_url", image_url: { url: conversation.image(id)?.url } }));
+    const parts = files.map((id) => partFor(conversation.file(id)));
     if (parts.length) request.messages.push({ role, content: said ? [...parts, { type: "text", text: said }] : parts });
     else if (said) request.messages.push({ role, content: said });
   });

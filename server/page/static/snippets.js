@@ -8,7 +8,7 @@ const baseUrl = () => new URL("v1", location.href).href;
 const shellWord = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 const asJson = (request) => JSON.stringify(request, null, 2);
 
-/** The body comes on standard input, since an image is too long for an argument. */
+/** The body comes on standard input, since a file is too long for an argument. */
 function asCurl(request) {
   const key = currentKey() ? ' -H "Authorization: Bearer $OPENAI_API_KEY"' : "";
   const url = shellWord(`${baseUrl()}/chat/completions`);
@@ -44,8 +44,8 @@ const LANGUAGES = { curl: asCurl, Python: asPython, JSON: asJson };
 
 export function showRequest(title, request) {
   const code = () => LANGUAGES[byId("language").value](request);
-  // A browser takes seconds to lay out an image's base64.
-  const draw = () => (byId("snippet").textContent = code().replace(/(;base64,[\w+/]{40})[\w+/=]{200,}/g, "$1… (copied whole)"));
+  // A browser takes seconds to lay out a file's base64. With `{200,}`, megabytes of it overflow the stack.
+  const draw = () => (byId("snippet").textContent = code().replace(/(;base64,[\w+/]{40})[\w+/=]{200}[\w+/=]*/g, "$1… (copied whole)"));
   byId("request-title").textContent = title;
   byId("language").onchange = draw;
   byId("copy-request").onclick = ({ target }) => copy(code(), target);

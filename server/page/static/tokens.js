@@ -3,9 +3,9 @@
 import { call } from "./api.js";
 import { defaults } from "./conversation.js";
 import { assign, byId, element, showProblem } from "./dom.js";
-import { counted } from "./figures.js";
 import { chosenModel } from "./models.js";
 import { onChange } from "./store.js";
+import { counted } from "./words.js";
 
 const MOST_ROWS = 2000;
 const SAMPLE = "A mill grinds 小麦 into 1,024 tokens.";

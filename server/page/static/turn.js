@@ -4,7 +4,7 @@ import { copy } from "./clipboard.js";
 import { assign, button, byId, element, patch, showingProblems } from "./dom.js";
 import { editorFor, isEditing, startEditing } from "./editor.js";
 import { figuresOf } from "./figures.js";
-import { thumbnails } from "./images.js";
+import { previews } from "./files.js";
 import { codeBlock, markdown } from "./markdown.js";
 import { probabilities } from "./probabilities.js";
 import { hasProse, readAloud, readingOf, stopReading } from "./reading.js";
@@ -23,7 +23,7 @@ export class TurnView {
   #model = element("p", { className: "model" });
   #thoughts = element("div", { className: "thoughts plain", dir: "auto" });
   #reasoning = element("details", {}, [element("summary", {}, ["Reasoning"]), this.#thoughts]);
-  #images = element("div", { className: "row images" });
+  #files = element("div", { className: "row files" });
   #body = element("div", { className: "body" });
   #error = element("p", { className: "problem", role: "alert" });
   #figures = element("p", { className: "note figures" });
@@ -44,7 +44,7 @@ export class TurnView {
   #stepper = element("span", { className: "versions" }, [this.#buttons.previous, this.#count, this.#buttons.next]);
   #actions = element("div", { className: "actions" });
   node = element("article", { tabIndex: -1 }, [
-    this.#model, this.#reasoning, this.#images, this.#body, this.#error, this.#figures, this.#actions, this.#tokens,
+    this.#model, this.#reasoning, this.#files, this.#body, this.#error, this.#figures, this.#actions, this.#tokens,
   ]);
 
   constructor(conversation) {
@@ -59,7 +59,7 @@ export class TurnView {
     const isRunning = runningReplyId(this.#conversation) === turn.id;
     const isEdited = isEditing(this.#conversation, turn);
     const state = [turn, versions.length, isRunning, isEdited];
-    if (!this.#turn) this.#images.append(...thumbnails(this.#conversation, turn.images));
+    if (!this.#turn) this.#files.append(...previews(this.#conversation, turn.files));
     [this.#turn, this.#versions] = [turn, versions];
     if (state.some((part, index) => part !== this.#drawn[index])) {
       this.#drawParts(isRunning, isEdited);
@@ -78,7 +78,7 @@ export class TurnView {
 
   #drawParts(isRunning, isEdited) {
     const { role, model, thoughts = "", error = "" } = this.#turn;
-    const figures = role === "assistant" ? figuresOf(this.#turn, isRunning) : "";
+    const figures = role === "assistant" ? figuresOf(this.#turn, isRunning, this.#conversation) : "";
     if (this.node.ariaBusy === "true" && !isRunning) byId("announcement").textContent = `${model}: ${this.#turn.text}`;
     assign(this.node, { className: role, ariaLabel: model ?? "You", ariaBusy: String(isRunning) });
     assign(this.#model, { textContent: model ?? "", hidden: !model });
@@ -86,7 +86,7 @@ export class TurnView {
     assign(this.#error, { textContent: error, hidden: !error });
     assign(this.#figures, { textContent: figures, hidden: !figures });
     this.#reasoning.hidden = !thoughts;
-    this.#images.hidden = this.#actions.hidden = isEdited;
+    this.#files.hidden = this.#actions.hidden = isEdited;
     this.#body.hidden = isEdited || !this.#turn.text;
   }
 

@@ -67,16 +67,17 @@ def test_an_export_can_be_read_and_imported(page, downloaded):
     page.locator("#import-file").set_input_files(exported)
     expect_titles(page, "Markdown!", "Markdown!")
     everything = json.loads(downloaded(page, "Export all").read_text())
-    assert (everything["format"], everything["version"]) == ("tokenmill-conversations", 1)
+    assert (everything["format"], everything["version"]) == ("tokenmill-conversations", 2)
     assert everything["conversations"] == json.loads(exported.read_text())["conversations"] * 2
 
 
 def test_a_file_that_cannot_be_imported_adds_nothing(page, tmp_path):
-    head = {"format": "tokenmill-conversations", "version": 1}
-    turn = {"id": "a", "parent": None, "role": "user", "text": "", "images": []}
+    head = {"format": "tokenmill-conversations", "version": 2}
+    turn = {"id": "a", "parent": None, "role": "user", "text": "", "files": []}
 
-    def export(fields=(), **parts):
-        one = {"fields": {"leaf": "a", **dict(fields)}, "turns": [turn | parts], "images": {}}
+    def export(fields=(), file=None, **parts):
+        stored = {"f": {"name": "a.pdf", **file}} if file else {}
+        one = {"fields": {"leaf": "a", **dict(fields)}, "turns": [turn | parts], "files": stored}
         return json.dumps(head | {"conversations": [one]})
 
     damaged = [
@@ -87,10 +88,14 @@ def test_a_file_that_cannot_be_imported_adds_nothing(page, tmp_path):
         export({"leaf": "b"}),
         export({"format": "xml"}),
         export({"setAside": {}}),
+        export(files=["missing"]),
+        export(file={"url": "data:application/pdf;base64,"}),
+        export(file={"url": "data:text/html;base64,", "size": 0}),
+        json.dumps(head | {"version": 1, "conversations": [None, {"fields": {}, "turns": 1}]}),
     ]
     cases = [
         ("{", "not an export"),
-        (json.dumps(head | {"version": 2}), "newer Tokenmill"),
+        (json.dumps(head | {"version": 3}), "newer Tokenmill"),
         *((text, "damaged") for text in damaged),
     ]
     for number, (text, words) in enumerate(cases):

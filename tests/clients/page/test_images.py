@@ -43,7 +43,7 @@ def page(page):
 def test_an_attached_image_survives_reloads_and_is_sent_as_it_is(page, received, tmp_path):
     kept, removed = (noise(tmp_path / name, (300, 200)) for name in ("kept.png", "removed.png"))
     with page.expect_file_chooser() as chooser:
-        press(page, "Attach an image")
+        press(page, "Attach a file")
     chooser.value.set_files([kept, removed])
     press(page, "Remove removed.png")
     page.reload()

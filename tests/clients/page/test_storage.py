@@ -21,8 +21,8 @@ from tests.clients.page.using import (
 from tests.clients.test_snippets import assert_stops
 
 # Opens the database as a later page would, and gives every record.
-AS_VERSION_2 = """() => new Promise((resolve, reject) => {
-    const request = indexedDB.open("tokenmill", 2);
+AS_VERSION_3 = """() => new Promise((resolve, reject) => {
+    const request = indexedDB.open("tokenmill", 3);
     request.onerror = request.onblocked = reject;
     request.onsuccess = ({ target: { result: database } }) => {
         const stores = [...database.objectStoreNames];
@@ -47,6 +47,19 @@ FILL_UP = """() => {
     window.put = IDBObjectStore.prototype.put;
     IDBObjectStore.prototype.put = () => { throw new DOMException("", "QuotaExceededError"); };
 }"""
+
+
+def of_version_1(store):
+    records = STORED_VERSION_1[store]
+    return {own["id"]: own["value"] for own in records if own["conversation"] != "defaults"}
+
+
+def assert_all_of_version_1(exported):
+    """Version 2 only has another name for `images`."""
+    [whole] = json.loads(exported.read_text())["conversations"]
+    whole["turns"] = {turn["id"]: turn for turn in whole["turns"]}
+    old = json.dumps({store: of_version_1(store) for store in STORED_VERSION_1})
+    assert whole == json.loads(old.replace('"images":', '"files":'))
 
 
 def test_everything_survives_a_reload_and_a_restart(context, serve):
@@ -181,27 +194,34 @@ def test_what_version_1_stored_opens_whole_and_can_be_moved(context, server, dow
     press(page, "Probabilities")
     expect(page.locator(".readout .chosen")).to_have_text("1 4.3%")
     press(page, "Next version")
+    page.reload()
     press(page, "Chats")
     exported = downloaded(page, "Export all")
-    [whole] = json.loads(exported.read_text())["conversations"]
-    whole["turns"] = {turn["id"]: turn for turn in whole["turns"]}
-    for store, records in STORED_VERSION_1.items():
-        own = [record for record in records if record["conversation"] != "defaults"]
-        assert whole[store] == {record["id"]: record["value"] for record in own}
+    assert_all_of_version_1(exported)
     page.locator("#import-file").set_input_files(exported)
-    expect_titles(page, *[whole["fields"]["title"]] * 2)
+    expect_titles(page, *[of_version_1("fields")["title"]] * 2)
+
+
+def test_what_version_1_exported_is_imported_whole(page, downloaded, tmp_path):
+    one = {store: of_version_1(store) for store in STORED_VERSION_1}
+    one["turns"] = list(one["turns"].values())
+    export = {"format": "tokenmill-conversations", "version": 1, "conversations": [one]}
+    (tmp_path / "old.json").write_text(json.dumps(export))
+    page.locator("#import-file").set_input_files(tmp_path / "old.json")
+    expect(page.get_by_role("img", name="dot.png")).to_have_count(2)
+    assert_all_of_version_1(downloaded(page, "Export all"))
 
 
 def test_a_newer_format_is_never_written_to(page):
     ask(page, "One?")
-    before = page.evaluate(AS_VERSION_2)
+    before = page.evaluate(AS_VERSION_3)
     assert "First." in json.dumps(before)
     for _ in ("in the open tab", "in a new one"):
         expect(page.get_by_role("alert")).to_contain_text("A newer Tokenmill")
         expect(page.locator("#model-state")).to_contain_text("ready")
         expect(ask(page, "Two?")).to_contain_text("Second.")
         page = open_tab(page.context, page.url)
-    assert page.evaluate(AS_VERSION_2) == before
+    assert page.evaluate(AS_VERSION_3) == before
 
 
 def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page, downloaded):
@@ -227,7 +247,7 @@ def test_a_conversation_can_be_deleted_from_a_full_storage(page):
     press(page, "Delete…")
     press(page, "Delete for good")
     expect_titles(page, "Two?")
-    assert "One?" not in json.dumps(page.evaluate(AS_VERSION_2))
+    assert "One?" not in json.dumps(page.evaluate(AS_VERSION_3))
 
 
 def test_it_chats_without_any_storage(context, server):

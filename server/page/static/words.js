@@ -1,0 +1,9 @@
+/** Numbers as people read them. */
+
+export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+/** Rounded up, so that what is over the limit never reads as equal to it. */
+export function sizeInWords(bytes) {
+  if (bytes < 1000) return `${bytes} B`;
+  return bytes <= 999_000 ? `${Math.ceil(bytes / 1000)} kB` : `${Math.ceil(bytes / 1e5) / 10} MB`;
+}
