@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -18,7 +19,12 @@ from server.core.limits import remedy_for
 
 # These wait for seconds on a slow PDF, which must not keep plain requests waiting too.
 _READING = SharedThreads(8, "document")
-_IMAGE_MARKS = (b"\x89PNG\r\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a")
+# Each has a byte that no text has.
+_IMAGE_START = re.compile(
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,999}\0|RIFF.{4}WEBP.{0,8}\0|II\*\0|MM\0\*|BM.{4}\0",
+    re.DOTALL,
+)
+_FOR_FILES = " Its files take tokens too: send only the pages that matter."
 _NAME_CHARACTERS = 255
 
 
@@ -43,7 +49,8 @@ async def with_files_read(request: RequestContext, name: str, asked: Conversatio
         replace(m, content=[own for part in m.parts for own in read.get(id(part), [part])])
         for m in asked.messages
     ]
-    return replace(asked, messages=messages)
+    remedy = asked.wording.too_long + _FOR_FILES * any(isinstance(p, Document) for p in pending)
+    return replace(asked, messages=messages, wording=replace(asked.wording, too_long=remedy))
 
 
 class _Reading:
@@ -57,7 +64,7 @@ class _Reading:
 
     async def parts_of(self, part: Image | Document, *, is_demand: bool) -> list[Part]:
         content, stored_name = await self._content(part)
-        if isinstance(part, Image) or content.startswith(_IMAGE_MARKS) or content[8:12] == b"WEBP":
+        if isinstance(part, Image) or _IMAGE_START.match(content):
             source = await self._request.off_loop(base64.b64encode, content)
             image = part if isinstance(part, Image) else _image(part, part.field, None)
             return [replace(image, source=source.decode(), file_id=None)]

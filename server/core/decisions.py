@@ -90,7 +90,8 @@ async def decide(
         )
         for q in questions
     ]
-    given, scorer = conversation_of(list(parts), evidence_field), _Scorer(request, model)
+    given = replace(loaded, messages=[replace(loaded.messages[0], content=list(parts))])
+    scorer = _Scorer(request, model)
     totals = [np.zeros(len(question.options)) for question in questions]
 
     async def answer(task: tuple[int, list[Option]]) -> None:

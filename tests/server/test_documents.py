@@ -93,14 +93,22 @@ def test_a_page_without_text_is_shown_or_reported(server):
     assert "max_images" in ask(server, pdf(SCAN, SCAN, SCAN), model="sees").text
 
 
-def test_an_image_may_be_stored_or_sent_as_a_file(server):
-    stored = server.client.files.create(
-        file=vision.file_of(picture := vision.picture((64, 64))), purpose="vision"
-    )
+@pytest.mark.parametrize("format", ["PNG", "WEBP", "BMP", "TIFF"])
+def test_an_image_may_be_stored_or_sent_as_a_file(server, format):
+    file = vision.file_of(picture := vision.picture((64, 64)), format, lossless=True)
+    stored = server.client.files.create(file=file, purpose="vision")
     asked = {"model": "sees", "max_output_tokens": 1}
     for kind in ("input_image", "input_file"):
         server.client.responses.create(input=user([{"type": kind, "file_id": stored.id}]), **asked)
         assert np.array_equal(seen(server), [picture])
+
+
+@pytest.mark.parametrize(
+    "text", ["Convert WEBP files.", "GIF89a is old.", "BMW cars", "RIFF or WEBP?"]
+)
+def test_a_text_that_begins_like_an_image_is_text(server, text):
+    ask(server, text.encode()).raise_for_status()
+    assert text in prompt(server)
 
 
 BAD = {
