@@ -38,21 +38,32 @@ class DocumentReader:
         self._kept = TTLCache[object, _Outcome](_KEPT_BYTES, _KEPT_SECONDS, getsizeof=_size)
         self._lock = threading.Lock()
 
-    def read(self, content: bytes, limits: Limits, owner: str) -> list[Page]:
-        """May take seconds."""
+    def at_once(self, content: bytes, limits: Limits, owner: str) -> list[Page] | None:
+        """Of a text, or of a PDF that has been read."""
         if not is_pdf(content):
             return [Page(_decoded(content))]
-        key = owner, hashlib.sha256(content).digest(), limits
+        key = _key(content, limits, owner)
         with self._lock:
             outcome = self._kept.get(key)
-        if outcome is None:
-            outcome = _read_pdf(content, limits)
-            if _size(outcome) <= _KEPT_BYTES:
-                with self._lock:
-                    self._kept[key] = outcome
-        if isinstance(outcome, str):
-            raise DocumentError(outcome)
-        return outcome
+        return None if outcome is None else _pages(outcome)
+
+    def read_pdf(self, content: bytes, limits: Limits, owner: str) -> list[Page]:
+        """May take seconds."""
+        key, outcome = _key(content, limits, owner), _read_pdf(content, limits)
+        if _size(outcome) <= _KEPT_BYTES:
+            with self._lock:
+                self._kept[key] = outcome
+        return _pages(outcome)
+
+
+def _key(content: bytes, limits: Limits, owner: str) -> object:
+    return owner, hashlib.sha256(content).digest(), limits
+
+
+def _pages(outcome: _Outcome) -> list[Page]:
+    if isinstance(outcome, str):
+        raise DocumentError(outcome)
+    return outcome
 
 
 def _size(outcome: _Outcome) -> int:

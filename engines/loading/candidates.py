@@ -90,7 +90,7 @@ def candidates(spec: ModelSpec) -> dict[Candidate, str]:
     return found
 
 
-def audio_candidates(spec: ModelSpec, task: Task) -> dict[Candidate, str]:
+def audio_engine(spec: ModelSpec, task: Task) -> Candidate:
     own = _FOR_AUDIO[task]
     has = {"engine": own.name, "dtype": own.dtypes[0], "device": "cpu"}
     for setting, value in has.items():
@@ -101,7 +101,7 @@ def audio_candidates(spec: ModelSpec, task: Task) -> dict[Candidate, str]:
             )
     if stated := next((key for key in ("draft", "adapter") if getattr(spec, key)), None):
         raise UnsupportedModelError(f"a model for {task} takes no {stated}. Remove it")
-    return {own: f"the one for {task}"}
+    return own
 
 
 def idle_gpu_hint(spec: ModelSpec) -> str | None:

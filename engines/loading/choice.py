@@ -17,7 +17,7 @@ from engines.files.model_files import ModelFiles
 from engines.files.voices import VoiceFiles
 from engines.generation.draft_model import DRAFT_CONTEXT
 from engines.gguf.files import GgufFiles
-from engines.loading.candidates import AUDIO_TASKS, NATIVE, TORCH, audio_candidates, candidates
+from engines.loading.candidates import AUDIO_TASKS, NATIVE, TORCH, audio_engine, candidates
 from engines.loading.failures import explained
 from engines.loading.gguf_recipe import gguf_recipe
 from engines.loading.plan import Opener, Plan, Planner
@@ -182,7 +182,7 @@ def choose(
 def _for_audio(
     spec: ModelSpec, files: ModelFiles, task: Task, memory: Memory, refused: Mapping[str, str]
 ) -> Choice:
-    [(engine, reason)] = audio_candidates(spec, task).items()
+    engine = audio_engine(spec, task)
     if engine.name in refused:
         raise UnsupportedModelError(refused[engine.name])
     if files.adapter:
@@ -191,7 +191,7 @@ def _for_audio(
         find_tokenizer(files, spec)
     [plan] = engine.planner(None)(files, spec)
     sizing = size_up(plan, replace(spec, context=None), memory)  # It is no caller's to fill.
-    return Choice(spec, files, engine.name, reason, sizing, [sizing], None)
+    return Choice(spec, files, engine.name, f"the one for {task}", sizing, [sizing], None)
 
 
 def _what_may_run(config: ModelConfig, why_not_torch: str | None) -> str:

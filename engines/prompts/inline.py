@@ -30,5 +30,6 @@ def bytes_of(source: str) -> bytes:
     """Its media type is not believed: clients often state the wrong one. Raises ValueError."""
     prefix = _DATA_URL.match(source)
     encoded = source[prefix.end() if prefix else 0 :].replace("-", "+").replace("_", "/")
-    # Some use the alphabet for URLs, and some leave the padding out.
-    return binascii.a2b_base64(encoded + "==")
+    # Some use the alphabet for URLs, break lines, or leave the padding out.
+    encoded = "".join(encoded.split()).rstrip("=")
+    return binascii.a2b_base64(encoded + "=" * (-len(encoded) % 4), strict_mode=True)

@@ -52,6 +52,7 @@ class Results:
         self.runs: dict[str, Run] = {}
         """By model."""
         self._size = self._checksum = 0
+        self._failure: OSError | None = None
         file.seek(0)
         for number, text in enumerate(file, 1):
             if not text.endswith(b"\n") and _is_torn(text):
@@ -135,10 +136,16 @@ class Results:
             raise self._lost()
 
     def _append(self, text: bytes) -> None:
+        if self._failure:  # Half a line would look like another's change.
+            raise self._failure
         if not self._is_in_place():
             raise self._lost()
-        self._file.write(text)
-        self._file.flush()
+        try:
+            self._file.write(text)
+            self._file.flush()
+        except OSError as error:
+            self._failure = error
+            raise
         self._count_in(text)
 
     def _count_in(self, text: bytes) -> None:

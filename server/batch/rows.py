@@ -60,7 +60,18 @@ class Recipe:
         return ["label", "probability"] if self.labels else self.properties or ["reply"]
 
     def body(self, cell: Callable[[str], str]) -> Json:
-        text = _PLACE.sub(lambda found: cell(found[1]) if found[1] else found[0][0], self.prompt)
+        depth = 0
+
+        def filled(found: re.Match[str]) -> str:
+            nonlocal depth
+            if found[1]:
+                return cell(found[1])
+            if found[0] == "}}" and not depth:  # It ends nested JSON.
+                return found[0]
+            depth += 1 if found[0] == "{{" else -1
+            return found[0][0]
+
+        text = _PLACE.sub(filled, self.prompt)
         if self.labels:
             return choice_request(text, self.labels)
         body = {"messages": [*system_messages(self.system), user_message(text)]}

@@ -14,10 +14,11 @@ from server.config.problems import ConfigError
 from server.core.validation import Json, as_text
 
 _SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
-# A program that expects another separator begins a cell after any of them, quotes or not.
+# A program that expects another separator begins a cell after any of them, quotes or not. There,
+# a plain number stays, and so does a list's item that calls nothing.
 _FORMULA = re.compile(
-    r"""\A(?=[\s"\0]*[-=+@\uff0d\uff1d\uff0b\uff20])"""
-    r"""|(?<=[,;\t\r\n])(?="{0,9}(?:=|[-+@][^\s\d,;]{1,99}[(|]))"""
+    r"""\A(?=[\s"\0]*[-=+@\uff0d\uff1d\uff0b\uff20])|(?<=[,;\t\r\n])(?="*+[-=+@])"""
+    r"""(?![-+][\d.]++(?:[,;\]\r\n]|\Z)|[-+][- ](?:[^\r\n,;|!(]|(?<= )\()*+(?![|!(]))"""
 )
 _NUMBER = re.compile(r"[-+]\d+([.,]\d+)?")
 
@@ -36,7 +37,7 @@ def write_table(
     try:
         with partial.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
             if is_json:
-                _write_records(file, table, rows, is_array=path.suffix.lower() == ".json")
+                _write_records(file, table, added, rows, is_array=path.suffix.lower() == ".json")
             else:
                 guarded = _write_cells(file, _separator(path, table), table, added, rows)
             file.flush()
@@ -60,14 +61,22 @@ def _separator(path: Path, table: Table) -> str:
 
 
 def _write_records(
-    file: TextIO, table: Table, rows: Iterable[tuple[Row, Json]], *, is_array: bool
+    file: TextIO,
+    table: Table,
+    added: Sequence[str],
+    rows: Iterable[tuple[Row, Json]],
+    *,
+    is_array: bool,
 ) -> None:
-    names = dict[Any, str]()
+    names, taken, seen = dict(table.columns), [*table.columns.values(), *added], set[str]()
     for key, name in table.columns.items():
-        names[key] = free_name(name, table.columns.values()) if name in names.values() else name
+        if name in seen:
+            names[key] = free_name(name, taken)
+            taken.append(names[key])
+        seen.add(name)
     file.write("[\n" * is_array)
-    for number, (row, added) in enumerate(rows):
-        record = {names[key]: cell for key, cell in row.cells.items()} | added
+    for number, (row, new) in enumerate(rows):
+        record = {names[key]: cell for key, cell in row.cells.items()} | new
         text = as_record(record)
         file.write(",\n" * bool(number) + text if is_array else f"{text}\n")
     file.write("\n]\n" * is_array)

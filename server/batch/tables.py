@@ -4,6 +4,7 @@ import codecs
 import csv
 import json
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -157,16 +158,20 @@ class _Delimited(Table):
 
     def _checked(self, layout: _Layout) -> _Layout:
         """All of it is read. In a database's TSV and in a plain list, a quote is just a quote."""
+        plain = replace(layout, has_quotes=False)
         try:
-            sum(1 for _ in self._rows(layout))
+            count = sum(1 for _ in self._rows(layout))
         except _QuoteError:
-            if layout.separator not in ("\t", _NO_SEPARATOR):
-                raise
-            plain = replace(layout, has_quotes=False)
-            if any(len(row.cells) != len(layout.names) for row in self._rows(plain)):
-                raise
-            return plain
-        return layout
+            if layout.separator in ("\t", _NO_SEPARATOR) and self._full_rows(plain):
+                return plain
+            raise
+        # Two stray quotes pair up, and make one cell of the rows between them.
+        return plain if layout.separator == "\t" and self._full_rows(plain) > count else layout
+
+    def _full_rows(self, layout: _Layout) -> int:
+        """0 unless every row has a cell for each column."""
+        widths = Counter(len(cells) for _, cells in self._records(layout, is_strict=True))
+        return widths.total() - 1 if len(widths) == 1 else 0
 
     def _find_header(self, wanted: Sequence[str], hints: Hints) -> _Layout:
         separators = hints.separator or _SEPARATORS
@@ -189,16 +194,20 @@ class _Delimited(Table):
             )
             raise _no_column(self.path, names[0], row.names)
         fitting = [row for row, names in zip(rows, lacking, strict=True) if not names]
-        first = min(fitting, key=lambda row: (not row.names[1:], row.header_line))
+        first, *others = sorted(fitting, key=lambda row: (row.header_line, not row.names[1:]))
+        for other in (other for other in others if other.names[1:]):
+            if not first.names[1:]:
+                raise ConfigError(
+                    f"The header of {self.path} could be line {first.header_line} or line "
+                    f"{other.header_line}. Say which with --header-line."
+                )
+            if other.header_line == first.header_line:
+                raise ConfigError(
+                    f"The columns of {self.path} could be parted by {first.separator!r} or by "
+                    f"{other.separator!r}. Say which with --separator."
+                )
         if not first.names[1:]:
             return replace(first, separator=hints.separator or _NO_SEPARATOR)
-        if rivals := [
-            r for r in fitting if r.header_line == first.header_line and r != first and r.names[1:]
-        ]:
-            raise ConfigError(
-                f"The columns of {self.path} could be parted by {first.separator!r} or by "
-                f"{rivals[0].separator!r}. Say which with --separator."
-            )
         is_spaced = all(name.startswith(" ") for name in first.names[1:])
         spaced = replace(first, is_spaced=is_spaced)
         return replace(spaced, names=next(self._records(spaced, is_strict=False))[1])

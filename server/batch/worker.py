@@ -1,58 +1,27 @@
-"""The server's own work on its data: it answers stored batches, and sweeps out what has expired.
-
-A batch's two files of results are the only record of what is done, so a kill loses no result and
-repeats none.
-"""
+"""The server's own work on its data: it starts stored batches, and sweeps out what has expired."""
 
 import asyncio
 import logging
-import threading
+import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from functools import partial
-from typing import TypeVar
+from contextlib import suppress
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
-from engines.errors import EngineError, RequestError, UnknownModelError, as_request_error
-from engines.types import Task
+from engines.errors import RequestError
 from server.apis.openai.batches.handlers import News
 from server.apis.openai.batches.store import (
     Batch,
-    Batches,
-    BatchProblem,
-    BatchProblems,
-    Ending,
-    RequestCounts,
     unfinished,
 )
-from server.batch.records import RecordError
-from server.batch.requests import Line, Requests
-from server.batch.results import HANDLERS, Results
-from server.client.local import answer_of
-from server.config.problems import ConfigError
-from server.core.abilities import planned
-from server.core.context import RequestContext
+from server.batch.job import Job, Places
 from server.core.service import Service
-from server.core.validation import Json
-from server.data.files import storage_full
 
 logger = logging.getLogger("tokenmill")
 
-T = TypeVar("T")
-
-_TICK_SECONDS, _IDLE_SECONDS, _RETRY_SECONDS = 0.5, 60, 5
+_IDLE_SECONDS = 60
 _AT_ONCE = 4  # Of one key's batches.
-_MOST_LINES = 200_000
-_PASSING = ("overloaded", "insufficient_memory", "fetch_failed", "shutting_down")
-_TASKS: dict[str, Task] = {"/v1/embeddings": "embedding", "/v1/rerank": "rerank"}
-_NOT_RUN = {
-    "cancelled": "The batch was cancelled before this request had its answer.",
-    "expired": "The batch's completion_window ended before this request had its answer.",
-}
 
 
 class Worker:
@@ -60,22 +29,24 @@ class Worker:
         self._service, self._news = service, service.kept(News)
         self._jobs: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._not_before: dict[str, float] = {}
-        # Twice the slots keeps them full. Half of a queue stays free for live requests.
-        self._width = min(
-            max(1, min(2 * own.max_sequences, (own.max_sequences + own.max_queue_length) // 2))
-            for own in service.config.models
-        )
-        self._places = asyncio.Semaphore(self._width)
+        self._places = Places(service)
 
     async def run(self) -> None:
+        swept = -math.inf
         try:
             while True:
                 self._news.has_come.clear()
-                with suppress(RequestError):  # It is in the log.
-                    await self._service.data.sweep()
+                try:
+                    if time.monotonic() >= swept + _IDLE_SECONDS:
+                        swept = time.monotonic()
+                        await self._service.data.sweep()
                     self._start(await self._service.data.read(unfinished))
+                except RequestError:
+                    pass  # The database has logged it.
+                except Exception:
+                    logger.exception("The stored batches cannot be read")
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_IDLE_SECONDS):
+                    async with asyncio.timeout(swept + _IDLE_SECONDS - time.monotonic()):
                         await self._news.has_come.wait()
         finally:
             tasks = [task for _, task in self._jobs.values()]
@@ -87,234 +58,28 @@ class Worker:
         running = Counter(owner for owner, _ in self._jobs.values())
         for owner, batch in batches:
             is_due = running[owner] < _AT_ONCE and self._not_before.get(batch.id, 0) < time.time()
-            if batch.id not in self._jobs and (is_due or _ending(batch)):
+            if batch.id not in self._jobs and (is_due or batch.early_ending):
                 running[owner] += 1
                 self._jobs[batch.id] = owner, asyncio.create_task(self._work(owner, batch))
 
     async def _work(self, owner: str, batch: Batch) -> None:
-        is_ours = batch.id in self._news.begun
-        job = _Job(self._service, owner, batch, self._places, self._width, is_ours=is_ours)
+        job = Job(self._service, owner, batch, self._places, is_ours=batch.id in self._news.begun)
+        has_ended = False
         try:
             await job.run()
-        except UnknownModelError as error:
-            logger.warning("The batch %s waits for a server with its model. %s", batch.id, error)
-            self._not_before[batch.id] = batch.expires_at
+            has_ended = True
         except Timeout:  # Another server is at it.
-            self._not_before[batch.id] = time.time() + _IDLE_SECONDS
-        except Exception as error:
-            is_known = isinstance(error, RequestError | OSError)
-            logger.warning("The batch %s must wait: %s", batch.id, error, exc_info=not is_known)
-            self._not_before[batch.id] = time.time() + _IDLE_SECONDS
-        else:
-            self._news.begun.discard(batch.id)
-            self._not_before.pop(batch.id, None)
+            pass
+        except RequestError as error:
+            logger.warning("The batch %s must wait. %s", batch.id, error)
+        except Exception:
+            logger.exception("The batch %s must wait", batch.id)
         finally:
             del self._jobs[batch.id]
-        if batch.id not in self._not_before or not _ending(batch):
+        if has_ended:
+            self._news.begun.discard(batch.id)
+            self._not_before.pop(batch.id, None)
+        else:
+            self._not_before[batch.id] = time.time() + _IDLE_SECONDS / 2
+        if has_ended or not batch.early_ending:  # Or it would be tried again without a pause.
             self._news.has_come.set()
-
-
-def _ending(batch: Batch) -> Ending | None:
-    """How it must end, before its time."""
-    if batch.status == "cancelling":
-        return "cancelled"
-    return "expired" if time.time() >= batch.expires_at else None
-
-
-class _Job:
-    """One batch. Its files are used on one thread, and so in order even after a cancellation."""
-
-    def __init__(
-        self,
-        service: Service,
-        owner: str,
-        batch: Batch,
-        places: asyncio.Semaphore,
-        width: int,
-        *,
-        is_ours: bool,
-    ) -> None:
-        self._service, self._owner, self._batch, self._is_ours = service, owner, batch, is_ours
-        self._places, self._width = places, width
-        self._store = Batches(service.data, owner)
-        self._thread, self._files = ThreadPoolExecutor(1, "batch"), ExitStack()
-        self._is_stopped = threading.Event()
-
-    async def run(self) -> None:
-        try:
-            await self._on_thread(self._lock)
-            self._batch = await self._store.get(self._batch.id)
-            if not self._batch.has_ended:
-                await self._run()
-        except RecordError as error:
-            await self._end(
-                "failed", [BatchProblem(code="invalid_file", message=f"The file {error}")]
-            )
-        except (ConfigError, FileNotFoundError) as error:
-            logger.warning("The batch %s has failed: %s", self._batch.id, error)
-            message = "The batch's files were changed or damaged in the server's data_dir."
-            await self._end("failed", [BatchProblem(code="storage_failed", message=message)])
-        finally:
-            self._is_stopped.set()
-            self._thread.submit(self._files.close)
-            self._thread.shutdown(wait=False)
-
-    async def _run(self) -> None:
-        await self._on_thread(self._open)
-        if not _ending(self._batch):
-            if (problems := await self._problems()) and self._batch.status == "validating":
-                return await self._end("failed", problems)
-            await self._save(self._begin)
-        lines = self._requests.without(lambda n: self._output.has(n) or self._errors.has(n))
-        failure = None if _ending(self._batch) else await self._answer_all(lines)
-        ending: Ending = "failed" if failure else "completed"
-        if self._output.count + self._errors.count < self._requests.count:
-            ending = _ending(self._batch) or ending
-            why = failure or RequestError(f"batch_{ending}", _NOT_RUN[ending])
-            await self._on_thread(partial(self._give_up, why))
-        for results in (self._output, self._errors):
-            await self._on_thread(results.finish)
-        problems = [BatchProblem(code=failure.code, message=str(failure))] if failure else []
-        return await self._end(ending, problems, self._count)
-
-    def _lock(self) -> None:
-        path = self._service.data.create_file(self._batch.result_files[0]).with_suffix(".lock")
-        self._files.enter_context(FileLock(path, blocking=False))
-
-    def _open(self) -> None:
-        def on_line(number: int) -> None:
-            if number > _MOST_LINES:
-                raise RecordError(f"has more than {_MOST_LINES} lines. Split it.")
-            while self._service.traffic.is_busy() and not self._is_stopped.wait(0.05):
-                pass
-            if self._is_stopped.is_set():
-                raise asyncio.CancelledError
-
-        data, batch, limits = self._service.data, self._batch, self._service.config.settings
-        self._requests = Requests(
-            data.path_of(batch.input_file_id), None, limits, batch.endpoint, on_line
-        )
-        self._output, self._errors = (
-            Results(self._files.enter_context(data.create_file(id_).open("a+b")), self._requests)
-            for id_ in batch.result_files
-        )
-
-    async def _problems(self) -> list[BatchProblem]:
-        """Raises where another server, with other models, may be the one for it."""
-        registry, found, names = self._service.registry, dict(self._requests.problems), set[str]()
-        task = _TASKS.get(self._batch.endpoint, "generation")
-        for stated, number in self._requests.models.items():
-            try:
-                entry = await planned(registry, stated or await registry.first(task))
-                names.add(entry.spec.name)
-                if entry.choice and (shortfall := entry.choice.shortfall()):
-                    raise shortfall
-            except EngineError as error:
-                if isinstance(error, UnknownModelError) and not self._is_ours:
-                    raise
-                found[number] = as_request_error(error)
-        if self._batch.model and names and names != {self._batch.model}:
-            raise UnknownModelError(self._batch.model, sorted(names), " as it was")
-        self._model = names.pop() if len(names) == 1 else None
-        problems = [
-            BatchProblem(code=error.code, message=str(error), line=number, param=error.field)
-            for number, error in sorted(found.items())
-        ]
-        if not self._requests.count:
-            problems.append(BatchProblem(code="empty_file", message="The file has no request."))
-        return problems
-
-    async def _answer_all(self, lines: Iterator[Line]) -> RequestError | None:
-        """Until all are done, or it must end. Gives the failure that would meet every line."""
-
-        async def take_turns() -> RequestError | None:
-            while line := await self._on_thread(lambda: next(lines, None)):
-                async with self._places:
-                    request, answer = await self._answer(line)
-                if isinstance(answer, RequestError) and answer.code == "load_failed":
-                    return answer
-                results = self._errors if isinstance(answer, RequestError) else self._output
-                await self._on_thread(partial(results.write, line, answer, request))
-            return None
-
-        working, saved = {asyncio.create_task(take_turns()) for _ in range(self._width)}, 0
-        try:
-            while working and not _ending(self._batch):
-                ended, working = await asyncio.wait(working, timeout=_TICK_SECONDS)
-                if failures := [failure for task in ended if (failure := task.result())]:
-                    return failures[0]
-                if saved == (saved := self._output.count + self._errors.count):
-                    self._batch = await self._store.get(self._batch.id)
-                elif not await self._save(self._count):
-                    return storage_full()
-            return None
-        finally:
-            for task in working:
-                task.cancel()
-
-    async def _answer(self, line: Line) -> tuple[RequestContext | None, Json | RequestError]:
-        traffic = self._service.traffic
-        while not line.problem:
-            await traffic.until_quiet()
-            request = RequestContext(self._service, in_batch=True)
-            request.owner = self._owner
-            request.receive(line.body)
-            attempt = asyncio.create_task(answer_of(request, HANDLERS[line.url]))
-            traffic.on_load.add(attempt.cancel)
-            try:
-                await asyncio.wait([attempt])
-            finally:
-                traffic.on_load.discard(attempt.cancel)
-                attempt.cancel()
-            if attempt.cancelled():
-                continue
-            if not (
-                isinstance(answer := attempt.result(), RequestError) and answer.code in _PASSING
-            ):
-                request.ignore(line.unknown_keys)
-                return request, answer
-            await asyncio.sleep(_RETRY_SECONDS)
-        return None, line.problem
-
-    def _give_up(self, why: RequestError) -> None:
-        for line in self._requests.without(lambda n: self._output.has(n) or self._errors.has(n)):
-            self._errors.write(line, why)
-
-    def _begin(self, batch: Batch) -> None:
-        self._count(batch)
-        if batch.status == "validating":
-            batch.model = self._model
-            batch.turn("in_progress")
-
-    def _count(self, batch: Batch) -> None:
-        total, tokens = self._requests.count, self._output.tokens
-        batch.request_counts = RequestCounts(
-            total=total, completed=self._output.count, failed=self._errors.count
-        )
-        batch.usage = {
-            key: tokens[key] for key in ("input_tokens", "output_tokens", "total_tokens")
-        }
-        batch.usage["input_tokens_details"] = {"cached_tokens": tokens["cached_tokens"]}
-        batch.usage["output_tokens_details"] = {"reasoning_tokens": tokens["reasoning_tokens"]}
-
-    async def _end(
-        self,
-        ending: Ending,
-        problems: list[BatchProblem],
-        count: Callable[[Batch], None] = lambda _: None,
-    ) -> None:
-        def end(batch: Batch) -> None:
-            count(batch)
-            batch.errors = BatchProblems(data=problems) if problems else None
-            batch.turn("cancelled" if batch.status == "cancelling" else ending)
-
-        await self._save(end)
-        logger.info("The batch %s has ended as %s", self._batch.id, self._batch.status)
-
-    async def _save(self, change: Callable[[Batch], None]) -> bool:
-        """Whether there is room for more results."""
-        self._batch, has_room = await self._store.change(self._batch.id, change)
-        return has_room
-
-    async def _on_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(work))

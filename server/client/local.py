@@ -162,7 +162,7 @@ class LocalClient:
         try:
             while True:
                 for tag, handler, body in islice(waiting, size - len(running)):
-                    request, future = self._start(handler, body, in_batch=True)
+                    request, future = self._start(handler, body)
                     running[future] = tag, request
                     future.add_done_callback(ended.put)
                 if not running:
@@ -217,9 +217,10 @@ class LocalClient:
         self.close()
 
     def _start(
-        self, handler: Handler[T], body: bytes, *, in_batch: bool = False
+        self, handler: Handler[T], body: bytes
     ) -> tuple[RequestContext, Future[T | RequestError]]:
-        request = RequestContext(self._service, in_batch=in_batch)
+        request = RequestContext(self._service)
+        request.stores_by_default = False
         request.receive(body)
         return request, self._spawn(partial(answer_of, request, handler))
 

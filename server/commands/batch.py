@@ -115,6 +115,8 @@ def _answer_rows(
     rows = Rows(table := open_table(source, recipe.named_columns, hints), recipe, client.model)
     if not rows.count:
         raise ConfigError(f"{source} has no row with text in the columns that --prompt names.")
+    if table.skipped_lines:
+        aside(f"Lines above the header are left out: {table.skipped_lines}.")
     progress = target.with_name(f"{target.name}.progress")
     if not progress.exists():
         _check_free(target)
@@ -130,7 +132,6 @@ def _answer_rows(
     return _summary(f"Rows in {target}", len(rows.digests) - 1, before, rows.failed), [
         f"New columns: {', '.join(rows.added)}.",
         rows.first_failure and f"The first failure: {rows.first_failure}",
-        f"Lines above the header were left out: {table.skipped_lines}." * bool(table.skipped_lines),
         f"Cells that got a ' so that they are no formulas: {guarded:,}." * bool(guarded),
         f"{progress} lets a later run do only the rows that changed or failed. You may delete it.",
     ]

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -60,6 +61,7 @@ class _Reading:
         settings = request.settings
         self._request, self._model, self._sees = request, model, sees
         self._room, self._count = int(settings.max_document_size), 0
+        self._wasted = 0.0
         self._limits = Limits(self._room, settings.max_document_time, settings.max_images * sees)
 
     async def parts_of(self, part: Image | Document, *, is_demand: bool) -> list[Part]:
@@ -68,10 +70,8 @@ class _Reading:
             source = await self._request.off_loop(base64.b64encode, content)
             image = part if isinstance(part, Image) else _image(part, part.field, None)
             return [replace(image, source=source.decode(), file_id=None)]
-        read = self._request.service.kept(DocumentReader).read
         try:
-            work = _READING.submit(read, content, self._limits, self._request.owner)
-            pages = await asyncio.wrap_future(work)
+            pages = await self._read(content)
         except DocumentError as error:
             raise invalid_value(part.field, f"{error}.") from error
         self._take(part, max(0, sum(len(page.text) for page in pages) - len(content)))
@@ -80,6 +80,20 @@ class _Reading:
         name = " ".join((part.filename or stored_name or "")[:_NAME_CHARACTERS].split())
         body = self._pages(part, pages) if is_pdf(content) else [pages[0].text]
         return [f"[File: {name}]" if name else "[File]", *body, "[End of file]"]
+
+    async def _read(self, content: bytes) -> list[Page]:
+        reader = self._request.service.kept(DocumentReader)
+        given = content, self._limits, self._request.owner
+        if (pages := await self._request.off_loop(reader.at_once, *given)) is not None:
+            return pages
+        if self._wasted > self._limits.seconds:
+            raise DocumentError("the request's bad PDFs have used up its time")
+        started = time.monotonic()
+        try:
+            return await asyncio.wrap_future(_READING.submit(reader.read_pdf, *given))
+        except DocumentError:
+            self._wasted += time.monotonic() - started
+            raise
 
     async def _content(self, part: Attachment) -> tuple[bytes, str | None]:
         self._count += isinstance(part, Document)

@@ -82,7 +82,9 @@ class RequestContext:
     """Leaving it ends the request's engine streams and leases."""
 
     def __init__(self, service: Service, id_: str | None = None, *, in_batch: bool = False) -> None:
-        self.in_batch = in_batch
+        self._in_batch = in_batch
+        """Then it yields to all others."""
+        self.stores_by_default = not (in_batch or service.is_replica)
         self.service, self.registry, self.config = service, service.registry, service.config
         self.settings = self.config.settings
         self.record = Record(id_, service)
@@ -188,7 +190,7 @@ class RequestContext:
     async def lease(self, name: str) -> Loaded:
         entry, asked_at = self.registry.entry(name), time.monotonic()
         self.record.model = entry.spec.name
-        if not self.in_batch:
+        if not self._in_batch:
             self.cleanup.enter_context(self.service.traffic.live(loads=not entry.model))
         model = await self.cleanup.enter_async_context(self.registry.lease(name, self.idle_time))
         self.load_seconds = time.monotonic() - asked_at
@@ -207,7 +209,7 @@ class RequestContext:
                 watcher(step)
 
         own = replace(generation, owner=self.owner, may_wait=self._has_submitted)
-        if self.in_batch:
+        if self._in_batch:
             own = replace(own, may_wait=True, must_pause=self.service.traffic.is_busy)
         stream = start(own, watch)
         self.cleanup.callback(stream.close)

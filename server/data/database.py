@@ -30,18 +30,19 @@ _SCHEMA = (
     """CREATE TABLE items (
         id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, kind TEXT NOT NULL,
         expires_at REAL NOT NULL, size INTEGER NOT NULL, body BLOB NOT NULL)""",
-    "CREATE INDEX by_owner ON items (kind, owner, id, size)",
+    "CREATE INDEX by_owner ON items (kind, owner, id)",
     "CREATE INDEX by_expiry ON items (expires_at)",
-    """CREATE TABLE holds (
-        holder TEXT REFERENCES items (id) ON DELETE CASCADE, held TEXT,
-        PRIMARY KEY (holder, held)) WITHOUT ROWID""",
+    "CREATE TABLE holds (holder TEXT, held TEXT, PRIMARY KEY (holder, held)) WITHOUT ROWID",
     "CREATE INDEX by_held ON holds (held)",
+    """CREATE TABLE sizes (
+        kind TEXT, owner TEXT, size INTEGER NOT NULL, PRIMARY KEY (kind, owner)) WITHOUT ROWID""",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 _THREADS = SharedThreads(8, "data")
 _LOCK_SECONDS = 30  # Another server of this user's may share the folder.
-_LEAST_SIZE = 2**12  # Bounds their number too.
 _STRAY_SECONDS = 3600
+ITEM_BYTES = 2**9
+"""What each item counts for beside its size. That bounds their number too."""
 HIDDEN = 0.0
 """The expiry of an item that is there only while it is held."""
 
@@ -96,38 +97,57 @@ class Items:
         query = (
             f"INSERT INTO items VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET {change}"
         )
+        self._count(item.id, -1)
         self._run(query, astuple(item))
+        self._count(item.id, 1)
 
-    def hold(self, holder: str, held: str) -> bool:
-        """Whether that is there already."""
+    def hold(self, holder: str, held: str) -> None:
         self._run("INSERT OR IGNORE INTO holds VALUES (?, ?)", (holder, held))
-        return self.has(held)
 
     def has(self, id_: str) -> bool:
         return bool(self._run("SELECT 1 FROM items WHERE id = ?", (id_,)).fetchone())
 
     def release(self, holder: str) -> None:
-        self._run("DELETE FROM holds WHERE holder = ?", (holder,))
+        self._drop(self._let_go(holder))
 
     def expire(self, id_: str) -> None:
         self._run("UPDATE items SET expires_at = ? WHERE id = ?", (HIDDEN, id_))
-        self.sweep()
+        self._drop([id_])
 
     def sweep(self) -> None:
-        where = "expires_at <= ? AND NOT EXISTS (SELECT 1 FROM holds WHERE held = id)"
-        now = (time.time(),)
-        while gone := self._run(f"SELECT id FROM items WHERE {where}", now).fetchall():
-            self._run(f"DELETE FROM items WHERE {where}", now)
-            self.deleted += (id_ for (id_,) in gone)
+        query = "SELECT id FROM items WHERE expires_at > ? AND expires_at <= ?"
+        for (id_,) in self._run(query, (HIDDEN, time.time())).fetchall():
+            self.expire(id_)
 
     def sizes(self, kinds: tuple[Kind, Kind]) -> dict[str, int]:
         """By owner."""
-        query = "SELECT owner, sum(max(size, ?)) FROM items WHERE kind IN (?, ?) GROUP BY owner"
-        return dict(self._run(query, (_LEAST_SIZE, *kinds)))
+        query = "SELECT owner, sum(size) FROM sizes WHERE kind IN (?, ?) GROUP BY owner"
+        return dict(self._run(query, kinds))
 
     def oldest(self, kind: Kind, owner: str, but: str) -> str | None:
         query = "SELECT id FROM items WHERE kind = ? AND owner = ? AND id != ? ORDER BY id LIMIT 1"
         return next((id_ for (id_,) in self._run(query, (kind, owner, but))), None)
+
+    def _drop(self, ids: list[str]) -> None:
+        """Those that are hidden and that nothing holds; then the same with what they held."""
+        query = """SELECT 1 FROM items WHERE id = ? AND expires_at = ?
+            AND NOT EXISTS (SELECT 1 FROM holds WHERE held = id)"""
+        while ids:
+            if self._run(query, (id_ := ids.pop(), HIDDEN)).fetchone():
+                ids += self._let_go(id_)
+                self._count(id_, -1)
+                self._run("DELETE FROM items WHERE id = ?", (id_,))
+                self.deleted.append(id_)
+
+    def _let_go(self, holder: str) -> list[str]:
+        held = self._run("SELECT held FROM holds WHERE holder = ?", (holder,)).fetchall()
+        self._run("DELETE FROM holds WHERE holder = ?", (holder,))
+        return [id_ for (id_,) in held]
+
+    def _count(self, id_: str, sign: int) -> None:
+        query = """INSERT INTO sizes SELECT kind, owner, ? * (size + ?) FROM items WHERE id = ?
+            ON CONFLICT (kind, owner) DO UPDATE SET size = size + excluded.size"""
+        self._run(query, (sign, ITEM_BYTES, id_))
 
 
 class Database:
@@ -151,6 +171,10 @@ class Database:
         (path := self.path_of(id_)).touch(0o600)
         return path
 
+    async def check(self) -> None:
+        """Raises if it cannot be made or opened."""
+        await self.off_loop(lambda: self._transact(bool, writes=not self._file.exists()))
+
     async def read(self, work: Callable[[Items], T]) -> T:
         return await self.off_loop(lambda: self._transact(work, writes=False))
 
@@ -165,6 +189,7 @@ class Database:
             cause = getattr(error, "strerror", None) or error
             is_full = getattr(error, "errno", None) in DISK_IS_FULL or "is full" in str(error)
             remedy = "Free some space" if is_full else "Set data_dir to a sound, writable folder"
+            remedy = "Try again soon" if "is locked" in str(error) else remedy
             raise storage_error(
                 f"The server cannot use its data_dir: {cause}. {remedy}."
             ) from error
@@ -188,7 +213,7 @@ class Database:
     def _transact(self, work: Callable[[Items], T], *, writes: bool) -> T:
         with self._connected(writes=writes) as connection:
             outcome = work(items := Items(connection))
-        for id_ in items.deleted:
+        for id_ in (own for own in items.deleted if own.startswith("file-")):
             with suppress(OSError):  # Windows keeps a file that is open. A later sweep gets it.
                 self.path_of(id_).unlink(missing_ok=True)
         return outcome
@@ -201,7 +226,6 @@ class Database:
         is_empty = not writes and not (self._file.exists() and self._file.stat().st_size)
         place = ":memory:" if is_empty else os.fspath(self._file)
         with closing(sqlite3.connect(place, _LOCK_SECONDS, isolation_level=None)) as connection:
-            connection.execute("PRAGMA foreign_keys = ON")
             if writes:  # So that deleted text is gone, and its space comes back.
                 connection.execute("PRAGMA secure_delete = ON")
                 if not self._file.stat().st_size:
@@ -215,7 +239,6 @@ class Database:
 def _check_version(connection: sqlite3.Connection) -> None:
     [version] = connection.execute("PRAGMA user_version").fetchone()
     if version > FORMAT_VERSION:
-        problem = f"The server's data_dir has the format {version}, from a later release."
-        raise storage_error(f"{problem} Upgrade Tokenmill, or set data_dir to another folder.")
+        raise sqlite3.DatabaseError(f"it has the format {version}, of a later release")
     for statement in () if version else _SCHEMA:
         connection.execute(statement)

@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
@@ -118,6 +119,13 @@ def test_many_prompts_run_together_and_keep_their_order(model, monkeypatch):
     assert max(crowds) > 1
     assert model.parse_many(["City?"] * 2, Place) == [Place(city="Oslo")] * 2
     assert model.chat_many([]) == []
+
+
+def test_a_chat_runs_beside_an_open_stream(model):
+    with closing(model.stream("Endless!")) as pieces:
+        next(pieces)
+        assert model.chat("Count!").text == COUNT
+        assert model._session.client._service.traffic.is_busy()
 
 
 def test_a_failure_may_stand_in_its_place(load, player):

@@ -7,6 +7,7 @@ import logging
 import pytest
 
 from engines.errors import RequestError
+from server.batch.rows import Recipe
 from server.batch.table_writing import write_table
 from server.batch.tables import Hints, open_table
 from server.commands import batch
@@ -18,7 +19,7 @@ ROWS = [{"id": "007", "text": 'Grüße, "Ada"; hi'}, {"id": "2", "text": "two\nl
 SAVED = {
     "plain.csv": 'id,text\n007,"Grüße, ""Ada""; hi"\n2,"two\nlines"',
     "excel.csv": '\ufeffid;text\r\n007;"Grüße, ""Ada""; hi"\r\n;\r\n2;"two\nlines"\r\n',
-    "titled.csv": 'text\nMade, today,\n\nid,text\n\n007,"Grüße, ""Ada""; hi",\n2,"two\nlines"\n\n',
+    "titled.csv": 'Our texts\nMade, today,\n\nid,text\n\n007,"Grüße, ""Ada""; hi",\n2,"two\nlines"\n\n',
     "hinted.csv": 'sep=|\rid|text\r007|Grüße, "Ada"; hi\r2|"two\nlines"\r',
     "spaced.csv": 'id, text\n007, "Grüße, ""Ada""; hi"\n2, "two\nlines"\n',
     "tabs.tsv": 'id\ttext\n007\tGrüße, "Ada"; hi\n2\t"two\nlines"\n',
@@ -55,6 +56,8 @@ def test_quotes_and_commas_that_nobody_escaped(tmp_path):
     assert records(listed) == [{" Text ": cell} for cell in cells]
     dumped = saved(tmp_path, "dump.tsv", "".join(f"{cell}\t1\n" for cell in ["text", *cells]))
     assert [row["text"] for row in records(dumped)] == cells
+    paired = saved(tmp_path, "pair.tsv", 'n\ttext\n1\t"Best buy\n2\tFine\n3\tOf 12"\n')
+    assert [row["text"] for row in records(paired)] == ['"Best buy', "Fine", 'Of 12"']
     legacy = saved(tmp_path, "old.csv", "text,b\nGrüße,1".encode("cp1252"))
     assert records(legacy, Hints(encoding="cp1252"))[0]["text"] == "Grüße"
 
@@ -71,6 +74,7 @@ def test_quotes_and_commas_that_nobody_escaped(tmp_path):
         ("text,b\na,1".encode("utf-16-le"), "--encoding"),
         (b"PK\x03\x04", "CSV UTF-8"),
         ("\n\n", "no header"),
+        ("text\nHi\nCall, text, or write\n", "line 1 or line 3. Say which with --header-line"),
         ('{"text": "a"}\n{"text": \n', "Line 2 .* no JSON object"),
     ],
 )
@@ -82,8 +86,13 @@ def test_what_is_ambiguous_is_named(tmp_path, text, words):
 def test_no_new_cell_is_a_formula(tmp_path):
     guarded = ["=1+1", " +A1", "-2+3", "@SUM(1)", "\t=1", "\r=1", '"=1', "\uff1d1"]
     inside = {"a;=1": "a;'=1", "a\n@SUM(1)": "a\n'@SUM(1)", "a,-cmd|x": "a,'-cmd|x"}
+    for payload in ("-2+3+cmd|' /C a'!A0", "+1+SUM(A1)", "+A1", "- SUM(A1)", "- a|b", '"=1'):
+        inside |= {f"a{mark}{payload}": f"a{mark}'{payload}" for mark in ";\n"}
     expected = {text: f"'{text}" for text in guarded[:4] + guarded[6:]} | inside
-    expected |= {own: str(own) for own in (-5, "-5.5", "a = b", "Buy:\n- milk (fresh)")}
+    expected |= {
+        own: str(own)
+        for own in (-5, "-5.5", "a = b", "[1,-2]", "a\n---\nb", "Buy:\n- milk (fresh)")
+    }
     table = open_table(saved(tmp_path, "in.csv", "text,n\n=OURS(),-1\n"), ["text"], Hints())
     [row] = table.rows()
     texts = [*expected, *guarded[4:6]]
@@ -94,6 +103,18 @@ def test_no_new_cell_is_a_formula(tmp_path):
     table = open_table(saved(tmp_path, "in.jsonl", '{"text": "=1"}'), ["text"], Hints())
     write_table(tmp_path / "out.csv", table, [], [(row, {}) for row in table.rows()])
     assert written(tmp_path / "out.csv") == [{"text": "'=1"}]
+
+
+def test_columns_of_one_name_all_reach_json(tmp_path):
+    table = open_table(saved(tmp_path, "in.csv", "text,a,a,a\n1,2,3,4"), ["text"], Hints())
+    write_table(tmp_path / "out.jsonl", table, ["a_2"], [(r, {"a_2": "5"}) for r in table.rows()])
+    assert [*json.loads((tmp_path / "out.jsonl").read_text()).values()] == [*"12345"]
+
+
+def test_only_a_columns_braces_are_filled():
+    recipe = Recipe('{"a": {"b": {n}}} {"c": {"d": 1}} {{"e": {{}}}} {} {n}', None, None, None, {})
+    [message] = recipe.body(lambda _: "{n}}")["messages"]
+    assert message["content"] == '{"a": {"b": {n}}}} {"c": {"d": 1}} {"e": {}} {} {n}}'
 
 
 @pytest.fixture

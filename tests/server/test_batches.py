@@ -1,11 +1,14 @@
 """/v1/batches, through OpenAI's SDK."""
 
+import errno
+import io
 import json
 import random
 import sys
 import time
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
 import openai
 import pytest
@@ -23,7 +26,7 @@ COUNT = "one, two. three 🌾 four"
 @pytest.fixture
 def start(scripts_config, cache_dir, tmp_path, monkeypatch):
     monkeypatch.setattr("engines.registry.residents.open_model", scripted.open_model)
-    monkeypatch.setattr("server.batch.worker._TICK_SECONDS", 0.02)
+    monkeypatch.setattr("server.batch.job._TICK_SECONDS", 0.02)
 
     @contextmanager
     def started(**settings):
@@ -180,21 +183,45 @@ def test_a_batch_gives_up_its_model_for_one_that_does_not_fit_beside_it(start, t
 def test_a_batch_waits_for_a_server_with_its_model(start, scripts_config):
     source = json.loads(scripts_config)["models"]["m"]
     with start() as server:
-        batch = begin(server, [line(n, "Endless!", max_tokens=150) for n in range(16)])
+        batch = begin(server, [line(n, "Endless!", max_tokens=150) for n in range(8)])
         once(server, batch, lambda own: own.status == "in_progress")
     with start(models={"another": source}) as server:
-        server.wait_for("waits for a server with its model")
-        assert server.client.batches.retrieve(batch.id).status == "in_progress"
+        waiting = once(server, batch, lambda own: own.errors)
+        assert (waiting.status, waiting.errors.data[0].code) == ("in_progress", "model_not_found")
     with start() as server, start() as second:
-        assert len(results(second, ended(server, batch).output_file_id)) == 16
+        assert len(results(second, ended(server, batch).output_file_id)) == 8
 
 
-def test_a_batch_that_fills_the_room_ends_with_what_it_has(start):
-    with start(max_data_size="200KB") as server:
-        batch = ended(server, begin(server, [line(n) for n in range(800)]))
-        assert (batch.status, batch.errors.data[0].code) == ("failed", "storage_full")
-        good, bad = (results(server, id_) for id_ in (batch.output_file_id, batch.error_file_id))
-        assert good and len(good | bad) == len(good) + len(bad) == 800
+@pytest.mark.parametrize("cause", ["storage_full", "storage_failed"])
+def test_a_batch_waits_for_room_and_goes_on(start, monkeypatch, cause):
+    monkeypatch.setattr("server.batch.worker._IDLE_SECONDS", 0.2)
+    opened, is_full = Path.open, cause == "storage_failed"
+
+    class Filling(io.BufferedRandom):
+        def write(self, text):
+            if is_full and self.tell() > 5000:
+                super().write(text[:9])
+                self.flush()
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(text)
+
+    def filling(path, mode="r", *more, **options):
+        return (
+            Filling(io.FileIO(path, "a+"))
+            if mode == "a+b"
+            else opened(path, mode, *more, **options)
+        )
+
+    monkeypatch.setattr(Path, "open", filling)
+    with start(max_data_size="400KB") as server:
+        other = server.client.files.create(file=bytes(250_000 * (not is_full)), purpose="batch")
+        batch = begin(server, [line(n, max_tokens=4) for n in range(200)])
+        assert once(server, batch, lambda own: own.errors).errors.data[0].code == cause
+        server.client.files.delete(other.id)
+        is_full = False
+        batch = ended(server, batch)
+        assert (batch.status, batch.errors) == ("completed", None)
+        assert len(results(server, batch.output_file_id)) == 200
 
 
 @pytest.mark.slow

@@ -190,14 +190,19 @@ def test_responses_make_room_at_the_cost_of_the_key_that_has_most(folder):
         turns(database, "", "a")
 
 
-def test_responses_share_long_turns_and_keep_the_newest_images(folder, monkeypatch):
+def test_responses_share_their_turns_and_keep_the_newest_images(folder, monkeypatch):
     monkeypatch.setattr("server.apis.openai.responses.store._ATTACHED_BYTES", 250_000)
-    database, images = Database(folder, 2**30, None), [Image("", c * 100_000) for c in "abc"]
-    for id_ in "12345":
-        put(database, "", id_, *images)
-    assert len(on_disk(folder)) < 300_000
-    asyncio.run(ResponseStore(database, "").delete("1"))
-    assert [(m.images[0].source or " ")[0] for m in turns(database, "", "5")] == [*" bc"]
+    database, said = Database(folder, 2**30, None), [f"{n} " * 500 for n in range(40)]
+    for count in range(1, 41):
+        put(database, "", str(count), *said[:count])
+    assert len(on_disk(folder)) < 4 * len("".join(said))
+    for count in range(1, 40):
+        asyncio.run(ResponseStore(database, "").delete(str(count)))
+    assert [message.text for message in turns(database, "", "40")] == said
+    asyncio.run(ResponseStore(database, "").delete("40"))
+    assert asyncio.run(database.read(lambda items: items.sizes(("response", "turn")))) == {"": 0}
+    put(database, "", "images", *(Image("", letter * 100_000) for letter in "abc"))
+    assert [(m.images[0].source or " ")[0] for m in turns(database, "", "images")] == [*"  c"]
 
 
 def test_what_version_1_stored_opens_whole(start, folder):

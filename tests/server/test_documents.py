@@ -134,6 +134,7 @@ def test_what_is_not_here_is_not_fetched(server):
         ({"file_id": "../data.sqlite3"}, (404, "file_not_found")),
         ({"file_url": "http://127.0.0.1:9/a.pdf"}, (400, "unsupported_parameter")),
         ({"file_data": "A"}, (400, "invalid_value")),
+        ({"file_data": in_base64(b"first") + in_base64(b"second")}, (400, "invalid_value")),
     ]:
         assert refusal(server.http.post(CHAT, json=body_with(CHAT, file))) == (*expected, FIRST)
 

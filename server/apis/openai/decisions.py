@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 
 from engines.prompts.questions import Option, Question, yes_or_no
 from server.apis.openai.parts import Content, parts_of, refuse_unreadable
-from server.apis.openai.responses.items import REFERENCE, Item, as_messages
+from server.apis.openai.responses.items import REFERENCE, Input, Item, as_messages
 from server.core.context import RequestContext
 from server.core.decisions import MOST_OPTIONS, MOST_QUESTIONS, Distribution, decide, transcript
 from server.core.validation import Json, Shape, WireModel, invalid_at, missing
@@ -64,20 +64,17 @@ class DecisionRequest(WireModel):
     harmless = frozenset({"prompt_cache_key", "prompt_cache_options", "safety_identifier", "user"})
 
     model: str | None = None
-    input: Annotated[list[Item], Field(min_length=1, fail_fast=True)]
+    input: Input
     questions: Annotated[
         list[DecisionQuestion], Field(min_length=1, max_length=MOST_QUESTIONS, fail_fast=True)
     ]
-
-    @field_validator("input", mode="before", json_schema_input_type=str | list[Item])
-    @classmethod
-    def _as_items(cls, given: Any) -> Any:
-        return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
     @field_validator("input")
     @classmethod
     def _can_be_read(cls, items: list[Item]) -> list[Item]:
         """All of it is being asked about."""
+        if not items:
+            raise ValueError("it must not be empty")
         for index, item in enumerate(items):
             if item.type == REFERENCE or not item.speaker:
                 raise invalid_at("it must be a message, a call or its output", index, "type")

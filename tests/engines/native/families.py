@@ -77,6 +77,7 @@ GEMMA4_EXPERTS = {
 GROUPED = {"n_routed_experts": 32, "num_experts_per_tok": 4, "moe_intermediate_size": 48}
 GROUPED |= {"first_k_dense_replace": 1, "routed_scaling_factor": 1.5}
 LATENT = GROUPED | {"num_attention_heads": 5, "num_key_value_heads": 5, "hidden_size": 160}
+MILD_ROUTER = {"routed_scaling_factor": 0.7}  # At 2.5, turned ties alone reach the tests' bound.
 DEEPSEEK_YARN = scaled("yarn", mscale=0.707, mscale_all_dim=0.707, **STRETCHED)
 NEMOTRON = heads(128) | {"mamba_num_heads": 8, "n_groups": 2, "hybrid_override_pattern": "M-*M"}
 NEMOTRON_EXPERTS = GROUPED | {"moe_shared_expert_intermediate_size": 96}
@@ -169,7 +170,10 @@ MODELS = {
         "deepseek_v2",
         LATENT | {"topk_method": "group_limited_greedy", "n_group": 8, "topk_group": 3},
     ),
-    "DeepSeek-V3": ("deepseek_v3", LATENT | DEEPSEEK_YARN | {"q_lora_rank": 96, "topk_group": 2}),
+    "DeepSeek-V3": (
+        "deepseek_v3",
+        LATENT | DEEPSEEK_YARN | {"q_lora_rank": 96, "topk_group": 2} | MILD_ROUTER,
+    ),
     "Nemotron-H": ("nemotron_h", NEMOTRON),
     "Nemotron Nano 2": ("nemotron_h", NEMOTRON | {"mamba_head_dim": 80}),
     "Nemotron 3 Nano": (

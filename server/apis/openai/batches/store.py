@@ -79,6 +79,13 @@ class Batch(Shape):
         return self.status not in ("validating", "in_progress", "cancelling")
 
     @property
+    def early_ending(self) -> Ending | None:
+        """How it must end now, whatever is left of it."""
+        if self.status == "cancelling":
+            return "cancelled"
+        return "expired" if time.time() >= self.expires_at else None
+
+    @property
     def result_files(self) -> tuple[str, str]:
         """The ids that its output and its errors will have."""
         stem = self.id.replace("batch_", "file-")
@@ -102,6 +109,7 @@ class Batches:
 
     async def add(self, batch: Batch, output_seconds: float) -> None:
         def add(items: Items) -> None:
+            items.sweep()
             given = Files(self._database, self._owner).find(
                 items, batch.input_file_id, "input_file_id"
             )
@@ -148,7 +156,6 @@ class Batches:
                 self._put(items, batch)
             if batch.has_ended:
                 items.release(id_)
-            items.sweep()
             return batch, room_left(items, self._database) >= 0
 
         return await self._database.write(update)

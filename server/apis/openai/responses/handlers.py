@@ -78,9 +78,8 @@ async def _history(
 
 
 async def create(request: RequestContext, asked: ResponseRequest) -> Answer:
-    by_default = not (request.service.is_replica or request.in_batch)
-    keeps = by_default if asked.store is None else asked.store
-    keeps = keeps and await _succeeds(_store(request, "store").check(), request, asked)
+    keeps = request.stores_by_default if asked.store is None else asked.store
+    keeps = keeps and await _succeeds(request.data("store").check(), request, asked)
     history, offered = await _history(request, asked)
     name = await asked.served(request)
     conversation = await request.off_loop(asked.conversation, history, offered)

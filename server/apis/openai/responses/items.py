@@ -93,6 +93,13 @@ class Item(WireModel):
         yield from (prefix + key for key in sorted(unused))
 
 
+def _as_items(given: Any) -> Any:
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+
+Input = Annotated[Many[Item], BeforeValidator(_as_items, str | list[Item])]
+
+
 def as_messages(items: Iterable[Item]) -> list[Message]:
     """An assistant's thoughts, words and calls in a row are one message."""
     messages: list[Message] = []

@@ -13,7 +13,7 @@ from engines.prompts.tools import ToolSet
 from server.apis.openai import unbuilt
 from server.apis.openai.fields import WORDING, Prompting, SamplingFields, TokenLimit, smallest_limit
 from server.apis.openai.parts import refuse_unreadable
-from server.apis.openai.responses.items import Item
+from server.apis.openai.responses.items import Input, Item
 from server.apis.openai.responses.tools import (
     Offered,
     ResponseTool,
@@ -68,7 +68,7 @@ class ResponseRequest(SamplingFields, Prompting):
     harmless = SamplingFields.harmless - {"store", "metadata"}
     unbuilt = unbuilt.RESPONSE_FIELDS | {"n": Unbuilt((1,))}
 
-    input: Many[Item] = []
+    input: Input = []
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool | None = None
@@ -79,11 +79,6 @@ class ResponseRequest(SamplingFields, Prompting):
     text: TextOptions = TextOptions()
     include: Many[str] = []
     top_logprobs: Amount = 0
-
-    @field_validator("input", mode="before", json_schema_input_type=str | list[Item])
-    @classmethod
-    def _as_items(cls, given: Any) -> Any:
-        return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
     @field_validator("input")
     @classmethod

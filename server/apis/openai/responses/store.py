@@ -1,19 +1,32 @@
-"""Stored responses. Short of room, the key that holds the most gives up its oldest."""
+"""Stored responses. Short of room, the key that holds the most gives up its oldest.
+
+Each turn is an item that holds the turn before it, and is named by the hash of both. So responses
+share the beginning of their conversation, whether a client sends it again or names it.
+"""
 
 import hashlib
+import json
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from engines.errors import RequestError
-from engines.prompts.conversation import Document, FoundTool, Image, Message, Part, ToolCall
+from engines.prompts.conversation import (
+    Attachment,
+    Document,
+    FoundTool,
+    Image,
+    Message,
+    Part,
+    ToolCall,
+)
 from server.core.validation import Json
-from server.data.database import HIDDEN, Database, Item, Items, storage_error
+from server.data.database import HIDDEN, ITEM_BYTES, Database, Item, Items, Kind, storage_error
 
-_SHARED_BYTES = 2**12  # A longer turn is stored once for all the responses that follow it.
-_ATTACHED_BYTES = 2**26  # A conversation's newest images and files keep their data, up to this.
+_ATTACHED_BYTES = 2**26
+_KINDS: tuple[Kind, Kind] = "response", "turn"
 _PREVIOUS = "previous_response_id"
 
 
@@ -28,10 +41,6 @@ class ResponseStore:
     def __init__(self, database: Database, owner: str) -> None:
         self._database, self._owner = database, owner
 
-    async def check(self) -> None:
-        """Raises if nothing could be stored."""
-        await self._database.write(lambda _: None)
-
     async def put(self, response: Json, messages: Sequence[Message]) -> None:
         """`messages` are the whole conversation, so that it outlives the responses before it."""
         await self._database.write(lambda items: self._put(items, response, messages))
@@ -43,14 +52,11 @@ class ResponseStore:
         """And their size."""
 
         def read(items: Items) -> tuple[list[Message], int]:
-            turns, size = [], 0
-            for turn in self._find(items, id_, _PREVIOUS)["turns"]:
-                shared = isinstance(turn, str) and items.get(
-                    "turn", self._owner, turn, even_hidden=True
-                )
-                turns.append(_restored(from_json(shared.body) if shared else turn))
-                size += shared.size if shared else len(turns[-1].text)
-            return turns, size
+            turns, size, key = [], 0, self._find(items, id_, _PREVIOUS)["last_turn"]
+            while key and (item := items.get("turn", self._owner, key, even_hidden=True)):
+                turns.append(_restored(turn := json.loads(item.body)))
+                key, size = turn["follows"], size + item.size
+            return turns[::-1], size
 
         return await self._database.read(read)
 
@@ -60,7 +66,7 @@ class ResponseStore:
 
         def read(items: Items) -> dict[str, Json]:
             kept = filter(None, (items.get("response", self._owner, id_) for id_ in responses))
-            return {o["id"]: o for own in kept for o in from_json(own.body)["response"]["output"]}
+            return {o["id"]: o for own in kept for o in json.loads(own.body)["response"]["output"]}
 
         return await self._database.read(read)
 
@@ -70,25 +76,24 @@ class ResponseStore:
 
     def _put(self, items: Items, response: Json, messages: Sequence[Message]) -> None:
         id_, owner, database = response["id"], self._owner, self._database
-        turns, shared = list[Json | str](), dict[str, bytes]()
+        last, turns = None, list[Item]()
         for turn in _stored(messages):
-            if len(body := to_json(turn)) < _SHARED_BYTES:
-                turns.append(turn)
-            else:
-                turns.append(key := hashlib.sha256(owner.encode() + body).hexdigest())
-                shared[key] = body
-        body = to_json({"response": response, "turns": turns})
-        items.put(Item(id_, owner, "response", time.time() + database.seconds, len(body), body))
-        for key, body in shared.items():
-            if not items.hold(id_, key):
-                items.put(Item(key, owner, "turn", HIDDEN, len(body), body))
-        items.sweep()
-        while (
-            sum((sizes := items.sizes(("response", "turn"))).values()) > database.room_for_responses
-        ):
-            if not (others := {o: old for o in sizes if (old := items.oldest("response", o, id_))}):
-                problem = "The conversation is larger than the room for stored responses."
-                raise storage_error(f"{problem} Raise max_data_size in the server's config.")
+            body = to_json(turn | {"follows": last})
+            last = hashlib.sha256(owner.encode() + body).hexdigest()
+            turns.append(Item(last, owner, "turn", HIDDEN, len(body), body))
+        body = to_json({"response": response, "last_turn": last})
+        own = Item(id_, owner, "response", time.time() + database.seconds, len(body), body)
+        if sum(item.size + ITEM_BYTES for item in (own, *turns)) > database.room_for_responses:
+            problem = "The conversation is larger than the room for stored responses."
+            raise storage_error(f"{problem} Raise max_data_size in the server's config.")
+        items.put(holder := own)
+        for item in reversed(turns):
+            items.hold(holder.id, item.id)
+            if items.has(item.id):
+                break
+            items.put(holder := item)
+        while sum((sizes := items.sizes(_KINDS)).values()) > database.room_for_responses:
+            others = {o: old for o in sizes if (old := items.oldest("response", o, id_))}
             items.expire(others[max(others, key=sizes.__getitem__)])
 
     def _find(self, items: Items, id_: str, field: str = "response_id") -> Json:
@@ -98,23 +103,26 @@ class ResponseStore:
                 "ones. Send the whole conversation as 'input'."
             )
             raise RequestError("response_not_found", message, field)
-        return dict(from_json(item.body))
+        return dict(json.loads(item.body))
 
 
 def _stored(messages: Sequence[Message]) -> list[Json]:
     """These keys are part of the data's format. Changing one takes a new version."""
-    room = _ATTACHED_BYTES
+    attached = (p for m in messages for p in m.parts if isinstance(p, Attachment))
+    # Past the limit, the oldest half loses its data at once, so that the rest stays shared.
+    total = sum(len(part.source or "") for part in attached)
+    surplus = total - _ATTACHED_BYTES // 2 if total > _ATTACHED_BYTES else 0
 
     def stored(part: Part) -> str | Json:
-        nonlocal room
+        nonlocal surplus
         if isinstance(part, str):
             return part
         if isinstance(part, FoundTool):
             return {"tool": part.name, "definition": part.source}
-        room -= len(part.source or "")
+        data, surplus = part.source if surplus <= 0 else None, surplus - len(part.source or "")
         own = {"type": part.type, "file_id": part.file_id, "quoted": part.is_quoted}
         kind = {"low_detail": part.is_low} if isinstance(part, Image) else {"name": part.filename}
-        return own | kind | {"data": part.source if room >= 0 else None}
+        return own | kind | {"data": data}
 
     return [
         {
@@ -126,8 +134,8 @@ def _stored(messages: Sequence[Message]) -> list[Json]:
             ],
             "call_id": message.call_id,
         }
-        for message in reversed(messages)
-    ][::-1]
+        for message in messages
+    ]
 
 
 def _restored(turn: Json) -> Message:
