@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from importlib.util import find_spec
-from itertools import takewhile
+from itertools import starmap, takewhile
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -114,9 +114,13 @@ class Session:
             raise TypeError("labels must be strings.")
         if not 2 <= len(labels) <= MOST_OPTIONS:
             raise Error(f"Give from 2 to {MOST_OPTIONS} different labels.", "invalid_value")
-        bodies = (
-            choice_request(own, labels, question) | {"model": self.client.model} for own in texts
-        )
+
+        def body(index: int, text: object) -> Json:
+            if not isinstance(text, str):  # Such as the NaN of a data frame's empty cell.
+                raise TypeError(f"texts[{index}] must be a string, and is {text!r:.40}.")
+            return choice_request(text, labels, question) | {"model": self.client.model}
+
+        bodies = starmap(body, enumerate(texts))
         with _as_error():
             return self._answers(create_decision, bodies, _classification, many)
 

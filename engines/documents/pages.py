@@ -12,8 +12,8 @@ class Page:
     text: str
     is_scan: bool = False
     """Whether it shows something, and has next to no text."""
-    has_figures: bool = False
-    """Beside its text."""
+    losses: tuple[str, ...] = ()
+    """The kinds of things that its text lacks."""
     picture: str | None = None
     """Of a scan, as a JPEG in base64, if that was asked for."""
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import re
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ _POOL = ProcessPool(slots=2, niceness=5)
 _KEPT_BYTES, _KEPT_SECONDS, _LEAST_BYTES = 2**26, 3600, 2**12
 _SECONDS_A_PICTURE = 1
 _PDF_MARK, _PDF_MARK_WITHIN = b"%PDF-", 1024
+_PDF_END = re.compile(rb"startxref\s+\d+\s+%%EOF[\s\0]*\Z")
 _Outcome = list[Page] | str
 """Or why it cannot be read."""
 
@@ -30,7 +32,7 @@ class Limits:
 def is_pdf(content: bytes) -> bool:
     """Some writers put a little in front of the mark, but so does a text that speaks of it."""
     at = content.find(_PDF_MARK, 0, _PDF_MARK_WITHIN)
-    return at == 0 or (at > 0 and b"%%EOF" in content[-_PDF_MARK_WITHIN:])
+    return at == 0 or (at > 0 and bool(_PDF_END.search(content[-_PDF_MARK_WITHIN:])))
 
 
 class DocumentReader:

@@ -236,6 +236,8 @@ class Conversation:
     wording: Wording = Wording()
     losses: Sequence[str] = ()
     """The fields that the steps so far had to leave out."""
+    has_files: bool = False
+    """Whether some of its texts came from files."""
 
     def losing(self, field: str | None) -> "Conversation":
         return replace(self, losses=[*self.losses, field]) if field else self

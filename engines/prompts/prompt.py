@@ -18,6 +18,7 @@ from engines.prompts.tools import NO_PARAMETERS, definition
 from engines.types import PlacedView
 
 _LAST_TURN_TOO_LONG = "Shorten the last message, since only earlier turns can be dropped."
+_FOR_FILES = " Its files take tokens too: send only the pages that matter."
 _FOR_IMAGES = (
     " Its images take tokens too: send fewer, ask for low detail, or lower max_image_tokens."
 )
@@ -76,6 +77,7 @@ def too_long(
     wording = asked.wording
     remedy = _LAST_TURN_TOO_LONG if asked.truncation else wording.too_long
     remedy += _FOR_IMAGES * any(image.source for image in asked.images)
+    remedy += _FOR_FILES * asked.has_files
     return ContextLengthError(tokens, context, wording.of("messages"), remedy, exact=exact)
 
 

@@ -1,7 +1,6 @@
 """The cache of converted models. An entry appears whole, by a rename, or not at all."""
 
 import hashlib
-import os
 import re
 import shutil
 from collections.abc import Callable
@@ -120,4 +119,4 @@ def _current(entry: Path, key: str, source: OpenCheckpoint | None) -> Conversion
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]

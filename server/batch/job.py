@@ -30,6 +30,7 @@ from server.apis.openai.batches.store import (
 from server.batch.records import RecordError
 from server.batch.requests import Line, Requests
 from server.batch.results import HANDLERS, Results
+from server.batch.runs import Run, run_of
 from server.client.local import answer_of
 from server.config.problems import ConfigError
 from server.core.abilities import planned
@@ -83,6 +84,7 @@ class Job:
         self._places = places
         self._names: dict[str | None, str] = {}
         """The models that its lines mean."""
+        self._runs: dict[str, Run | None] = {}
         self._store = Batches(service.data, owner)
         self._thread, self._files = ThreadPoolExecutor(1, "batch"), ExitStack()
         self._is_stopped = threading.Event()
@@ -163,7 +165,8 @@ class Job:
         for stated, number in self._requests.models.items():
             try:
                 entry = await planned(registry, stated or await registry.first(task))
-                self._names[stated] = entry.spec.name
+                self._names[stated] = name = entry.spec.name
+                self._runs[name] = await self._on_thread(partial(run_of, name, entry.choice))
                 if entry.choice and (shortfall := entry.choice.shortfall()):
                     raise shortfall
             except EngineError as error:
@@ -174,6 +177,11 @@ class Job:
         if self._batch.model and names and names != {self._batch.model}:
             problem = f"It began with {self._batch.model}. Serve that under the same name."
             raise RequestError("model_not_found", problem, "model")
+        for name, earlier in self._output.runs.items():
+            if self._runs.get(name, earlier) != earlier:
+                problem = f"It began with {name} as {earlier.dtype} on {earlier.engine}."
+                remedy = "Serve that so again, with the same weights and system message."
+                raise RequestError("mixed_results", f"{problem} {remedy}", "model")
         self._model = names.pop() if len(names) == 1 else None
         problems = [
             BatchProblem(code=error.code, message=str(error), line=number, param=error.field)
@@ -188,15 +196,17 @@ class Job:
 
         async def take_turns() -> RequestError | None:
             while line := await self._on_thread(lambda: next(lines, None)):
-                stated = line.model if isinstance(line.model, str) else None
-                async with self._places[self._names.get(stated, "")]:
+                name = self._names.get(line.model if isinstance(line.model, str) else None, "")
+                async with self._places[name]:
                     request, answer = await self._answer(line)
                 if isinstance(answer, RequestError) and answer.code == "load_failed":
                     return answer
                 if isinstance(answer, RequestError) and answer.code == "fetch_failed":
                     raise answer
                 results = self._errors if isinstance(answer, RequestError) else self._output
-                await self._on_thread(partial(results.write, line, answer, request))
+                await self._on_thread(
+                    partial(results.write, line, answer, request, self._runs.get(name))
+                )
             return None
 
         tasks = {asyncio.create_task(take_turns()) for _ in range(self._places.count)}

@@ -1,16 +1,15 @@
 """Answers a batch's lines in this process, and goes on from where an earlier run stopped."""
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from itertools import chain
 
 from engines.errors import RequestError
 from engines.files.progress import Meter
-from engines.gguf.files import GgufFiles
 from engines.loading.choice import Choice
 from server.batch.requests import Line, Source
-from server.batch.results import HANDLERS, Results, Run
+from server.batch.results import HANDLERS, Results
+from server.batch.runs import Run, run_of
 from server.client.local import LocalClient
 from server.config.problems import ConfigError
 from server.core.context import Handler, RequestContext
@@ -29,21 +28,11 @@ def answer_the_rest(
     if results.count == source.count:
         return
     if has_one_model:
-        if conflict := _conflict(_run_of(client.model, client.plan()), results):
+        if conflict := _conflict(run_of(client.model, client.plan()), results):
             raise ConfigError(str(conflict))
         client.load()
     with Meter("Requests", source.count, results.count, unit="line") as meter:
         _Batch(client, source, results, meter).answer(source.without(results.has))
-
-
-def _run_of(name: str, choice: Choice | None) -> Run | None:
-    if not choice:
-        return None
-    files, (engine, dtype, _) = choice.files, choice.outcome
-    system = files.system if isinstance(files, GgufFiles) else ""
-    identity = repr((files.fingerprint(), files.identity, system, choice.spec.system))
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    return Run(name, engine, dtype, digest)
 
 
 def _conflict(run: Run | None, results: Results) -> RequestError | None:
@@ -105,7 +94,7 @@ class _Batch:
         """Worked out once for each load."""
         name = self._client.catalog.resolve(named).name
         if name not in self._runs or self._runs[name][0] is not choice:
-            self._runs[name] = choice, _run_of(name, choice)
+            self._runs[name] = choice, run_of(name, choice)
         return self._runs[name][1]
 
     def _record(self, line: Line, request: RequestContext, answer: Json | RequestError) -> None:

@@ -38,7 +38,7 @@ class Line:
 
 class Source(ABC):
     is_strict = True
-    """Whether a result for a request that has since changed is an error, or is just passed over."""
+    """Whether each result must be of its own line. If not, any line with its request takes it."""
 
     def __init__(self, path: Path, model: str | None) -> None:
         """`model` replaces each line's own."""

@@ -5,18 +5,22 @@ import os
 import re
 import zlib
 from array import array
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from engines.errors import RequestError
 from server.apis.openai.dialect import OPENAI
 from server.batch.records import as_record
 from server.batch.requests import Line, Source
+from server.batch.runs import Run
 from server.config.problems import ConfigError
 from server.core.context import RequestContext
 from server.core.validation import Json
@@ -28,16 +32,6 @@ _ID = "batch_req_1_{}_{:016x}"
 _OUR_ID = re.compile(r"batch_req_1_(\d{1,12})_([0-9a-f]{16})")
 _START = b'{"id":"batch_req_'
 _RUN = "tokenmill"
-
-
-class Run(NamedTuple):
-    """What gave a result. Results of the first release do not say."""
-
-    model: str
-    engine: str
-    dtype: str
-    digest: str
-    """Of its weights' identity and its system message."""
 
 
 class Results:
@@ -76,19 +70,29 @@ class Results:
                 f"Line {place} of {name} is not a result that this release wrote, so the file is "
                 "left as it is. Name a new file for the results."
             ) from None
-        is_stale = int(number) >= len(digests) or digests[int(number)] != int(digest, 16)
-        if not self._requests.is_strict and (is_stale or result.get("error")):
-            return
-        if is_stale:
+        line: int | None = int(number)
+        if not self._requests.is_strict:
+            line = None if result.get("error") else self._claim(int(digest, 16))
+        elif int(number) >= len(digests) or digests[int(number)] != int(digest, 16):
             raise ConfigError(
                 f"Line {place} of {name} answers another request, or another --model, than line "
                 f"{number} of {self._requests.path}. If you changed that line, delete its "
                 "result. If you moved or removed lines, name a new file."
             )
-        if run:
-            self.runs.setdefault(run.model, run)
-        if not self.has(int(number)):
-            self._mark(int(number), result, self._size)
+        if line is not None and not self.has(line):
+            self._mark(line, result, self._size)
+            if run:
+                self.runs.setdefault(run.model, run)
+
+    def _claim(self, digest: int) -> int | None:
+        """The first line with that request that has no result yet."""
+        digests, order = self._requests.digests, self._by_digest
+        at = bisect_left(order, (digest, True), key=lambda n: (digests[n], not self.has(n)))
+        return order[at] if at < len(order) and digests[order[at]] == digest else None
+
+    @cached_property
+    def _by_digest(self) -> Sequence[int]:
+        return array("Q", np.argsort(self._requests.digests, kind="stable"))
 
     def has(self, number: int) -> bool:
         return bool(self._places[number])
@@ -106,13 +110,15 @@ class Results:
     ) -> None:
         """A line that was not sent has no `request`."""
         refusal = OPENAI.explain(answer) if isinstance(answer, RequestError) else None
-        response: Json | None = request and {
-            "status_code": status_of(refusal) if refusal else 200,
-            "request_id": request.record.id,
-            "body": OPENAI.error_body(refusal, request.record.id) if refusal else answer,
-        }
-        if response and request and not refusal and request.ignored:
-            response["ignored_fields"] = request.ignored
+        response: Json | None = None
+        if request:
+            response = {
+                "status_code": status_of(refusal) if refusal else 200,
+                "request_id": request.record.id,
+                "body": OPENAI.error_body(refusal, request.record.id) if refusal else answer,
+            }
+            if request.ignored and not refusal:
+                response["ignored_fields"] = request.ignored
         result: Json = {
             "id": _ID.format(line.number, self._requests.digests[line.number]),
             "custom_id": line.custom_id,

@@ -103,14 +103,14 @@ class Recipe:
 
 
 class Rows(Source):
-    """A row's result holds for as long as its request is the same."""
+    """A row's result holds for as long as its request is the same, wherever the row moves."""
 
     is_strict = False
 
     def __init__(self, table: Table, recipe: Recipe, model: str) -> None:
         super().__init__(table.path, model)
         self._table, self._recipe = table, recipe
-        self._keys = {name: table.key_of(name) for name in recipe.named_columns}
+        self._keys = {name: table.keys_of(name) for name in recipe.named_columns}
         self.added: list[str] = []
         """The names of the new columns."""
         for name in (*recipe.new_columns, _ERROR):
@@ -148,7 +148,10 @@ class Rows(Source):
         return enumerate(map(self._text, self._table.rows()), 1)
 
     def _text(self, row: Row) -> bytes:
-        found = {name: row.cells.get(key) for name, key in self._keys.items()}
+        found = {
+            name: next((row.cells[key] for key in keys if key in row.cells), None)
+            for name, keys in self._keys.items()
+        }
         cells = {name: "" if own is None else as_text(own) for name, own in found.items()}
         if not any(cell.strip() for cell in cells.values()):
             return b""

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import json
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
@@ -58,12 +59,14 @@ class Table(ABC):
     def rows(self) -> Iterator[Row]:
         """Without the empty ones."""
 
-    def key_of(self, name: str) -> Any:
+    def keys_of(self, name: str) -> list[Any]:
+        """A row's cell is the first of these that it has."""
         if len(found := _matches(name, self.columns)) > 1:
             raise ConfigError(f"{self.path} has {len(found)} columns named {name!r}. Rename some.")
         if not found:
             raise _no_column(self.path, name, list(self.columns.values()))
-        return found[0]
+        alike = (key for key, own in self.columns.items() if _folded(own) == _folded(name))
+        return [*found, *alike] if self.is_json else found
 
 
 def open_table(path: Path, wanted: Sequence[str], hints: Hints) -> Table:
@@ -84,6 +87,11 @@ def _matches(name: str, columns: dict[Any, str]) -> list[Any]:
     """As it is spelled; or else in any case and spacing."""
     exact = [key for key, own in columns.items() if own == name]
     return exact or [key for key, own in columns.items() if _folded(own) == _folded(name)]
+
+
+def _number(text: str) -> float | str:
+    """JSON has no infinity to write it back as."""
+    return number if math.isfinite(number := float(text)) else text
 
 
 def _folded(name: str) -> str:
@@ -110,7 +118,7 @@ class _Records(Table):
     def rows(self) -> Iterator[Row]:
         for number, text in json_records(self.path):
             try:
-                record = json.loads(text.decode()) if text else {}
+                record = json.loads(text.decode(), parse_float=_number) if text else {}
             except (ValueError, RecursionError):
                 record = None
             if not isinstance(record, dict):
@@ -129,6 +137,11 @@ class _Layout:
     is_spaced: bool = False
     """Whether a space follows each separator."""
     has_quotes: bool = True
+
+    @property
+    def is_padded(self) -> bool:
+        """As a spreadsheet saves a title."""
+        return len(self.names) > 1 and sum(bool(name.strip()) for name in self.names) == 1
 
 
 class _Delimited(Table):
@@ -194,6 +207,8 @@ class _Delimited(Table):
             )
             raise _no_column(self.path, names[0], row.names)
         fitting = [row for row, names in zip(rows, lacking, strict=True) if not names]
+        if any(row.names[1:] and not row.is_padded for row in fitting):
+            fitting = [row for row in fitting if not row.is_padded]
         first, *others = sorted(fitting, key=lambda row: (row.header_line, not row.names[1:]))
         for other in (other for other in others if other.names[1:]):
             if not first.names[1:]:

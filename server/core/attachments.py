@@ -25,7 +25,6 @@ _IMAGE_START = re.compile(
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a.{0,999}\0|RIFF.{4}WEBP.{0,8}\0|II\*\0|MM\0\*|BM.{4}\0",
     re.DOTALL,
 )
-_FOR_FILES = " Its files take tokens too: send only the pages that matter."
 _NAME_CHARACTERS = 255
 
 
@@ -41,8 +40,10 @@ async def with_files_read(request: RequestContext, name: str, asked: Conversatio
     for part in sorted(pending, key=lambda own: id(own) not in demands):
         try:
             read[id(part)] = await reading.parts_of(part, is_demand=id(part) in demands)
-        except RequestError:
+        except RequestError as error:
             if id(part) in demands:
+                if isinstance(part, Document) and part.filename:
+                    error.args = (f"{error} The file is {part.filename[:_NAME_CHARACTERS]!r}.",)
                 raise
             request.ignore([part.field if part.source or part.file_id else part.name])
             read[id(part)] = [str(part)]
@@ -50,8 +51,8 @@ async def with_files_read(request: RequestContext, name: str, asked: Conversatio
         replace(m, content=[own for part in m.parts for own in read.get(id(part), [part])])
         for m in asked.messages
     ]
-    remedy = asked.wording.too_long + _FOR_FILES * any(isinstance(p, Document) for p in pending)
-    return replace(asked, messages=messages, wording=replace(asked.wording, too_long=remedy))
+    has_files = any(isinstance(part, Document) for part in pending)
+    return replace(asked, messages=messages, has_files=has_files)
 
 
 class _Reading:
@@ -145,7 +146,7 @@ class _Reading:
             elif page.is_scan:
                 self._request.ignore([field])
                 yield omitted("image")
-        self._request.ignore([f"{part.field}.figures"] * any(page.has_figures for page in pages))
+        self._request.ignore(f"{part.field}.{lost}" for page in pages for lost in page.losses)
 
 
 def _image(part: Document, field: str, source: str | None) -> Image:

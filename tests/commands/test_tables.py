@@ -19,7 +19,7 @@ ROWS = [{"id": "007", "text": 'Grüße, "Ada"; hi'}, {"id": "2", "text": "two\nl
 SAVED = {
     "plain.csv": 'id,text\n007,"Grüße, ""Ada""; hi"\n2,"two\nlines"',
     "excel.csv": '\ufeffid;text\r\n007;"Grüße, ""Ada""; hi"\r\n;\r\n2;"two\nlines"\r\n',
-    "titled.csv": 'Our texts\nMade, today,\n\nid,text\n\n007,"Grüße, ""Ada""; hi",\n2,"two\nlines"\n\n',
+    "titled.csv": 'Text,\nMade, today,\n\nid,text\n\n007,"Grüße, ""Ada""; hi",\n2,"two\nlines"\n\n',
     "hinted.csv": 'sep=|\rid|text\r007|Grüße, "Ada"; hi\r2|"two\nlines"\r',
     "spaced.csv": 'id, text\n007, "Grüße, ""Ada""; hi"\n2, "two\nlines"\n',
     "tabs.tsv": 'id\ttext\n007\tGrüße, "Ada"; hi\n2\t"two\nlines"\n',
@@ -36,7 +36,7 @@ def saved(folder, name, text):
 
 def records(path, hints=None):
     table = open_table(path, ["text"], hints or Hints())
-    table.key_of("text")
+    table.keys_of("text")
     return [{table.columns[key]: cell for key, cell in row.cells.items()} for row in table.rows()]
 
 
@@ -156,8 +156,14 @@ def test_each_row_is_written_again_with_its_new_columns(run, tmp_path):
     with pytest.raises(ConfigError, match="is left as it is"):
         run(source, "out.csv")
     out.unlink()
-    saved(tmp_path, "in.csv", "\n".join([*lines, "Count!;6"]).replace("long ", "a", 199))
+    saved(
+        tmp_path,
+        "in.csv",
+        "\n".join([lines[0], "Count!;6", *lines[:0:-1]]).replace("long ", "a", 199),
+    )
     assert ": 6, 3 of them from an earlier run." in run(source, "out.csv")
+    again = {row["Reply"]: row["reply_2"] for row in written(out, delimiter=";")}
+    assert [again[key] for key in "1256"] == [rows[n]["reply_2"] for n in (0, 1, 4, 1)]
     out.unlink()
     assert "earlier run" not in run(source, "out.csv", "Now {text}")
 

@@ -183,13 +183,21 @@ def test_a_batch_gives_up_its_model_for_one_that_does_not_fit_beside_it(start, t
 def test_a_batch_waits_for_a_server_with_its_model(start, scripts_config):
     source = json.loads(scripts_config)["models"]["m"]
     with start() as server:
-        batch = begin(server, [line(n, "Endless!", max_tokens=150) for n in range(8)])
-        once(server, batch, lambda own: own.status == "in_progress")
+        batch = begin(server, [line(0), line(1, "Endless!")])
+        once(server, batch, lambda own: own.request_counts.completed)
     with start(models={"another": source}) as server:
         waiting = once(server, batch, lambda own: own.errors)
         assert (waiting.status, waiting.errors.data[0].code) == ("in_progress", "model_not_found")
+    with start(models={"m": {"source": source, "system": "Rhyme."}}) as server:
+        once(server, batch, lambda own: own.errors.data[0].code == "mixed_results")
     with start() as server, start() as second:
-        assert len(results(second, ended(server, batch).output_file_id)) == 8
+        once(server, batch, lambda own: not own.errors)
+        for own in (server, second):
+            own.http.post(f"/v1/batches/{batch.id}/cancel")
+        batch = ended(server, batch)
+        assert [*results(second, batch.output_file_id), *results(second, batch.error_file_id)] == [
+            *"01"
+        ]
 
 
 @pytest.mark.parametrize("cause", ["storage_full", "storage_failed"])

@@ -10,7 +10,7 @@ from server.http.wire import IGNORED_FIELDS_HEADER
 from tests import vision
 from tests.in_process import serving
 from tests.live import CHAT, user
-from tests.pdfs import ENDLESS, FIGURE, FILLED_IN, SCAN, in_base64, line, pdf
+from tests.pdfs import ENDLESS, FIGURE, SCAN, annotation, in_base64, line, pdf
 from tests.server.test_images import AREAS, MESSAGES, OLLAMA, RESPONSES, seen
 from tests.server.test_openapi import body_schema, check
 from tests.server.test_refusals import refusal
@@ -77,9 +77,37 @@ def test_a_file_is_its_text_whether_inline_or_stored(server, route):
             assert server.requests[-1].prompt == typed
 
 
-def test_what_was_filled_into_a_form_is_read(server):
-    ask(server, pdf(line("Name:") + FILLED_IN)).raise_for_status()
-    assert "Ada Lovelace" in prompt(server)
+def test_what_was_filled_into_a_form_stands_beside_its_label(server):
+    box = "/Subtype /Widget /FT /Btn /AP << /N << /Yes 5 0 R /Off 5 0 R >> >>"
+    given = {
+        "Buyer": "/Subtype /Widget /FT /Tx /T (a) /V (Ada Lovelace)",
+        "Seller": "/Subtype /Widget /FT /Tx /T (b)",
+        "Smoker": f"{box} /T (c) /V /Off /AS /Off",
+        "Insured": f"{box} /T (d) /V /Yes /AS /Yes",
+        "Reads": "/Subtype /Widget /FT /Ch /Ff 2097152 /T (e) /Opt [(a) (b) (c)] /V [(a) (c)]",
+        "Due": "/Subtype /FreeText /Contents (9 April)",
+    }
+    labels = "".join(line(label, foot=700 - 30 * n) for n, label in enumerate(given))
+    added = [annotation(keys, 700 - 30 * n) for n, keys in enumerate(given.values())]
+    ask(server, pdf(labels, annotations=added)).raise_for_status()
+    read = " ".join(prompt(server).split())
+    assert "Buyer [Ada Lovelace] Seller [ ] Smoker [ ] Insured [x] Reads [a, c]" in read
+    assert "Due [Note: 9 April]" in read
+
+
+def test_a_table_is_read_by_its_rows_and_prose_by_its_columns(server):
+    cells = [("Debit", 200, 700), ("900", 200, 680), ("Credit", 300, 700), ("2500", 300, 660)]
+    cells += [("Salary", 72, 660), ("Rent", 72, 680), ("Item", 72, 700)]
+    prose = [
+        (f"Line {n} of the column at {x}.", x, 700 - 20 * n) for x in (72, 320) for n in range(5)
+    ]
+    ask(server, pdf(*("".join(line(*own) for own in page) for page in (cells, prose))))
+    header, rent, salary, _, *lines = prompt(server).partition("[Page 1]\n")[2].splitlines()
+    assert (rent.index("900"), salary.index("2500")) == (
+        header.index("Debit"),
+        header.index("Credit"),
+    )
+    assert lines[:10] == [text for text, _, _ in prose]
 
 
 def test_a_page_without_text_is_shown_or_reported(server):
@@ -104,9 +132,16 @@ def test_an_image_may_be_stored_or_sent_as_a_file(server, format):
 
 
 @pytest.mark.parametrize(
-    "text", ["Convert WEBP files.", "GIF89a is old.", "BMW cars", "RIFF or WEBP?"]
+    "text",
+    [
+        "Convert WEBP files.",
+        "GIF89a is old.",
+        "BMW cars",
+        "RIFF or WEBP?",
+        "From %PDF-1.7 to %%EOF",
+    ],
 )
-def test_a_text_that_begins_like_an_image_is_text(server, text):
+def test_a_text_that_looks_like_another_kind_is_text(server, text):
     ask(server, text.encode()).raise_for_status()
     assert text in prompt(server)
 
