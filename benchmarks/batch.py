@@ -29,17 +29,21 @@ def _report(way: str, lines: int, seconds: float, cpu_seconds: float) -> None:
     print(f"{way}: {lines / seconds:.1f} lines/s, {1000 * cpu_seconds / lines:.1f} ms of CPU each")
 
 
-def _in_a_batch(model: str, bodies: list[Json], folder: Path) -> None:
+def _in_a_batch(model: str, bodies: list[Json], folder: Path, *, as_table: bool) -> None:
     source, target = folder / "in.jsonl", folder / "out.jsonl"
     with source.open("w") as file:
         for number, body in enumerate(bodies):
-            print(json.dumps({"custom_id": str(number), "url": CHAT, "body": body}), file=file)
+            request = {"custom_id": str(number), "url": CHAT, "body": body}
+            print(json.dumps(body["messages"][0] if as_table else request), file=file)
+    command: list[object] = [Path(sys.executable).with_name("tokenmill"), "batch", source, target]
+    if as_table:
+        command += ["--prompt", "{content}", "--max-tokens", bodies[0]["max_tokens"]]
+        target = folder / "out.jsonl.progress"
     target.touch()
-    command = [Path(sys.executable).with_name("tokenmill"), "batch", source, target]
     done, samples = 0, []
     with subprocess.Popen([*map(str, command), "--model", model]) as run, target.open("rb") as out:
         process = psutil.Process(run.pid)
-        while run.poll() is None and done < len(bodies):
+        while run.poll() is None:
             time.sleep(0.05)
             if done := done + out.read().count(b"\n"):
                 with suppress(psutil.Error):
@@ -47,7 +51,8 @@ def _in_a_batch(model: str, bodies: list[Json], folder: Path) -> None:
                     samples.append((done, time.perf_counter(), cpu, memory))
     if run.returncode:
         sys.exit(run.returncode)
-    lines, seconds, cpu_seconds, _ = (b - a for a, b in zip(samples[0], samples[-1], strict=True))
+    last = next((sample for sample in samples if sample[0] == len(bodies)), samples[-1])
+    lines, seconds, cpu_seconds, _ = (b - a for a, b in zip(samples[0], last, strict=True))
     _report("batch", int(lines), seconds, cpu_seconds)
     for share in (0.01, 0.1, 0.5, 1):
         peak = max((s[3] for s in samples if s[0] <= share * len(bodies)), default=samples[0][3])
@@ -71,6 +76,7 @@ def main() -> None:
     parser.add_argument("--lines", type=int, default=200)
     parser.add_argument("--tokens", type=int, default=32)
     parser.add_argument("--no-http", action="store_true")
+    parser.add_argument("--table", action="store_true", help="as rows, in place of requests")
     arguments = parser.parse_args()
     fields = {"max_tokens": arguments.tokens, "ignore_eos": True, "temperature": 0}
     bodies = [
@@ -78,7 +84,7 @@ def main() -> None:
         for n in range(arguments.lines)
     ]
     with tempfile.TemporaryDirectory() as folder:
-        _in_a_batch(arguments.model, bodies, Path(folder))
+        _in_a_batch(arguments.model, bodies, Path(folder), as_table=arguments.table)
     if not arguments.no_http:
         _over_http(arguments.model, bodies)
 

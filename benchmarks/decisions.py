@@ -66,7 +66,7 @@ def _in_fp32(
     for text in texts:
         shares = np.zeros(len(labels))
         for listing in question.listings():
-            posed = pose(conversation_of([text], ""), question, listing, own)
+            posed = pose(conversation_of([text], "input"), question, listing, own)
             odds: dict[tuple[int, ...], torch.Tensor] = {}
             for path, index in posed.answers.items():
                 share = 1.0

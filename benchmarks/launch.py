@@ -1,5 +1,6 @@
 """Starts `tokenmill serve` or a peer, and times its start."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -48,9 +49,10 @@ def launched_peer(command: list[str], model: str = "") -> Iterator[Launch]:
         port = free.getsockname()[1]
     client = Client(f"http://127.0.0.1:{port}", model)
     command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as data:
+        env = os.environ | {"TOKENMILL_DATA_DIR": data}  # And not the user's own.
         started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log, env=env)
         try:
             _wait_for_health(client, process, log)
             health = time.perf_counter() - started

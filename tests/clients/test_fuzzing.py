@@ -25,6 +25,8 @@ NEEDED = {
     "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi."}]},
     "/v1/completions": {"prompt": "Hi."},
     "/v1/responses": {"input": "Hi."},
+    "/v1/decisions": {"input": "Hi.", "questions": [{"type": "predicate", "instructions": "So?"}]},
+    "/v1/systemone": {"state": "Hi.", "questions": {"a": {"type": "noul", "instructions": "So?"}}},
     "/v1/audio/speech": {"input": "Hi."},
     "/v1/audio/transcriptions": {},
     "/v1/audio/translations": {},
@@ -64,5 +66,14 @@ def test_no_request_gets_a_500_or_an_undescribed_reply(converted, tmp_path):
         assert server.metric("requests_total", outcome="failed") == 0
         assert "Traceback" not in server.log
         audio = [f"audio/{name}" for name in ("speech", "transcriptions", "translations")]
-        for route in ("chat/completions", "completions", "responses", "embeddings", *audio):
+        for route in (
+            "chat/completions",
+            "completions",
+            "responses",
+            "embeddings",
+            *audio,
+            "decisions",
+            "systemone",
+            "files",
+        ):
             assert server.metric("requests_total", outcome="ok", route=f"/v1/{route}")

@@ -16,6 +16,7 @@ EXACT, CONVERTED = FOLDER / "exact.npy", FOLDER / "converted"
 _PYTHON = "{}.{}".format(*sys.version_info)  # The same as here, which can then compile its modules.
 _FOR_TESTS = ["hypothesis", "jiwer", "jsonschema", "openai", "pytest", "pytest-xdist"]
 _NATIVE = "tests/engines/native/test_{}.py"
+_SERVER = "tests/server/test_{}.py"
 _TESTS = [
     *map(_NATIVE.format, ("code", "formats", "targets")),
     "tests/emulated",
@@ -79,6 +80,8 @@ def windows():
         _forward_random_numbers(library)
     # Under wine, torch's stepwise runner crashes in the heap after some generations.
     tests = [*_TESTS, "tests/engines/test_store.py", "tests/engines/audio/test_decoding.py"]
+    tests += ["tests/commands/test_tables.py", *map(_SERVER.format, ("data", "batches"))]
+    tests += [_SERVER.format("documents") + "::test_a_file_is_its_text_whether_inline_or_stored"]
     tests += ["-k", f"not ({_ON_ANY_SYSTEM} or stepwise)"]
     tests += ["--numprocesses", "2", "--dist", "loadfile"]
     tests += ["-o", "faulthandler_timeout=200", "-o", "faulthandler_exit_on_timeout=true"]
