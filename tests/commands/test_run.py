@@ -42,7 +42,7 @@ def test_a_chat_in_a_terminal_with_no_server(shell, player):
         terminal.expect("error: Cannot read the image 'absent.png'")
         terminal.say(f"/image {__file__}")
         terminal.say("Hi")
-        terminal.expect("The image goes again with /retry")
+        terminal.expect("What was attached goes again with /retry")
         terminal.say("/clear")
         terminal.say("/system Be long.")
         terminal.say("Tell!\x1b\rb\x1b[200~\rpasted\x1b[201~")

@@ -135,10 +135,10 @@ def test_a_bad_file_fails_at_once_with_its_lines(start):
             assert ended(server, begin(server, [text])).errors.data[0].code == code
 
 
-@pytest.mark.parametrize("ending", ["cancelled", "expired"])
+@pytest.mark.parametrize("ending", ["cancelled", pytest.param("expired", marks=pytest.mark.slow)])
 def test_a_batch_that_is_stopped_keeps_its_results(start, ending):
-    lines = [line("short"), *(line(n, "Endless!") for n in range(40))]
-    with start() as server:
+    lines = [line(n, "Count!" if n < 4 else "Endless!") for n in range(41)]
+    with start(max_sequences=2) as server:
         server.post(model="m").raise_for_status()
         batch = begin(server, lines, completion_window="1d" if ending == "cancelled" else "3s")
         if ending == "cancelled":
@@ -169,6 +169,7 @@ def test_a_batch_stands_still_while_anybody_waits(start, scripts_config):
         wait_until(lambda: written() > before)
 
 
+@pytest.mark.slow
 def test_a_batch_gives_up_its_model_for_one_that_does_not_fit_beside_it(start, tiny_folder):
     own = {"source": str(tiny_folder), "context": 512, "dtype": "fp32"}
     with start(models={"m": own, "other": own}, max_memory="2.2MB") as server:
@@ -200,7 +201,9 @@ def test_a_batch_waits_for_a_server_with_its_model(start, scripts_config):
         ]
 
 
-@pytest.mark.parametrize("cause", ["storage_full", "storage_failed"])
+@pytest.mark.parametrize(
+    "cause", ["storage_full", pytest.param("storage_failed", marks=pytest.mark.slow)]
+)
 def test_a_batch_waits_for_room_and_goes_on(start, monkeypatch, cause):
     monkeypatch.setattr("server.batch.worker._IDLE_SECONDS", 0.2)
     opened, is_full = Path.open, cause == "storage_failed"

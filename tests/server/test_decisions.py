@@ -158,9 +158,9 @@ def test_also_by_a_model_that_forgets(tmp_path, cache_dir, family):
             decide(server, *questions, given=text)
             .raise_for_status()
             .json()["usage"]["input_tokens"]
-            for text in ("x" * 40, "y" * 1000)
+            for text in ("x" * 40, "y" * 700)
         )
-    assert long < short + 2 * 1000
+    assert long < short + 2 * 700
 
 
 @pytest.fixture(scope="module")

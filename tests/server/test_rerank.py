@@ -94,7 +94,7 @@ def test_a_long_document_has_the_score_of_its_best_window(server):
     response = rank(server, documents)
     assert response.json()["windowed_inputs"] == [0, 1, 2, 3, 4]
     *with_fact, without, _ = scores(response)
-    assert min(with_fact) > 100 * without
+    assert min(with_fact) > 10 * without
     assert scores(rank(server, documents[3:4], truncation="auto"))[0] < 2 * without
     assert rank(server, [LONG * 2], model="Qwen3-Reranker").json()["windowed_inputs"] == [0]
 

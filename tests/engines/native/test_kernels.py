@@ -62,9 +62,8 @@ def test_a_cache_in_bytes_is_close_and_takes_little_over_half(tmp_path, monkeypa
     assert plain < rounded < 2 * plain
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "Gemma 4 E2B text")) for n in MODELS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
 def test_each_family_stays_near_with_all_the_rounding_that_users_get(tmp_path, name):
     exact = reference_logits(save(tmp_path, name), TOKENS)
     ours = logits_of(open_runner(tmp_path, **FASTEST))
