@@ -10,6 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from engines.generation.engine import Engine
+from engines.types import PAGE_TOKENS
 from server.http.wire import IGNORED_FIELDS_HEADER
 from tests import vision
 from tests.engines.native import families
@@ -151,16 +152,16 @@ def test_the_input_is_read_once(smol):
 @pytest.mark.parametrize("family", ["Qwen3-Next", "gpt-oss", "LFM2-MoE"])
 def test_also_by_a_model_that_forgets(tmp_path, cache_dir, family):
     """Its recurrent layers or windows resume only at some places."""
-    families.save(tmp_path, family)
+    families.save(tmp_path, family, families.stated(family) | {"max_position_embeddings": 4096})
     questions = [choice(TEAMS, f"{n}: which?") for n in range(20)]
     with serving(tmp_path, cache_dir=cache_dir) as server:
         short, long = (
             decide(server, *questions, given=text)
             .raise_for_status()
             .json()["usage"]["input_tokens"]
-            for text in ("x" * 40, "y" * 700)
+            for text in ("x" * 40, "y" * (40 + 16 * PAGE_TOKENS))
         )
-    assert long < short + 2 * 700
+    assert long < short + 2 * 16 * PAGE_TOKENS
 
 
 @pytest.fixture(scope="module")
