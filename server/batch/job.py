@@ -119,8 +119,11 @@ class Job:
     async def _run(self) -> None:
         await self._on_thread(self._open)
         if not self._batch.early_ending:
-            if (problems := await self._problems()) and self._batch.status == "validating":
-                return await self._end("failed", problems)
+            if problems := await self._problems():
+                if self._batch.status == "validating":
+                    return await self._end("failed", problems)
+                # It passed once, so the server's settings have changed.
+                raise RequestError(problems[0].code, problems[0].message)
             if not await self._save(self._begin):
                 raise storage_full()
         lines = self._requests.without(lambda n: self._output.has(n) or self._errors.has(n))

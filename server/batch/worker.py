@@ -11,10 +11,7 @@ from filelock import Timeout
 
 from engines.errors import RequestError
 from server.apis.openai.batches.handlers import News
-from server.apis.openai.batches.store import (
-    Batch,
-    unfinished,
-)
+from server.apis.openai.batches.store import Batch, unfinished
 from server.batch.job import Job, Places
 from server.core.service import Service
 
