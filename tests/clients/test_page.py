@@ -8,9 +8,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from tests.clients.page.pdfs import line, pdf
 from tests.clients.page.using import ask, new_chat, open_tab, pick, press, reply, watched_context
 from tests.clients.test_snippets import aimed, assert_stops, snippets
+from tests.pdfs import line, pdf
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.clients.page.pdfs import FIGURE, SCAN, line, pdf
 from tests.clients.page.using import (
     HOSTILE,
     ask,
@@ -23,6 +22,7 @@ from tests.clients.page.using import (
     say,
 )
 from tests.clients.test_snippets import output_of
+from tests.pdfs import FIGURE, SCAN, line, pdf
 
 GIVE = """([type, name]) => {
     const given = { types: ["Files"], files: [new File(["Two?"], name)] };
@@ -56,7 +56,7 @@ def test_files_survive_reloads_and_reach_a_model_that_cannot_see(page, attach, r
     press(page, "Remove removed.txt")
     page.reload()
     expect_chips(page, "#attached", *kept)
-    expect(page.locator(".chip small")).to_have_text([f"{len(kept['a.pdf'])} B", "3 kB"])
+    expect(page.locator(".chip small")).to_have_text(["4 kB", "3 kB"])
     expect(ask(page, "Read these.")).to_contain_text("Second.")
     sent = received()
     assert files_in(sent["messages"][0]) == kept
@@ -127,7 +127,7 @@ def test_each_file_that_cannot_be_sent_is_named_and_the_others_stay(page, attach
 
 
 def test_the_largest_file_is_sent_and_one_more_is_held_back(page, attach):
-    attach(page, {"large.pdf": pdf(line("Two?") + " " * 11_999_000)})
+    attach(page, {"large.pdf": pdf(line("Two?") + " " * 11_996_000)})
     expect(ask(page, "Read.")).to_contain_text("Second.")
     press(reply(page), "Request")
     expect(page.locator("#snippet")).to_contain_text("(copied whole)")
