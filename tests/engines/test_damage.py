@@ -76,6 +76,7 @@ def model_that_sees(folder):
         pytest.param(model_that_sees, id="vision", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_flipped_bit_in_any_file_is_mended_before_it_is_used(folder, set_up):
     results = set_up(folder)
     expected, sound = results(), contents(folder / "converted")

@@ -201,9 +201,8 @@ def test_a_batch_waits_for_a_server_with_its_model(start, scripts_config):
         ]
 
 
-@pytest.mark.parametrize(
-    "cause", ["storage_full", pytest.param("storage_failed", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("cause", ["storage_full", "storage_failed"])
+@pytest.mark.slow
 def test_a_batch_waits_for_room_and_goes_on(start, monkeypatch, cause):
     monkeypatch.setattr("server.batch.worker._IDLE_SECONDS", 0.2)
     opened, is_full = Path.open, cause == "storage_failed"

@@ -49,6 +49,7 @@ def test_steady_noise_has_no_window(slope, seconds):
     ("gain", "hiss"),
     [(1, 0.05), *(pytest.param(gain, 0, marks=pytest.mark.slow) for gain in (1, 0.01))],
 )
+@pytest.mark.slow
 def test_all_speech_is_in_one_window_each_and_cuts_fall_in_pauses(gain, hiss):
     gaps = [0, 0, 40, 0.3, 3, 0, 0]
     clean = np.concatenate([part for gap in gaps for part in (silence(gap), speech())])

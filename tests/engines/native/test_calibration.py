@@ -107,6 +107,7 @@ def test_a_short_text_is_next_to_exact_beside_a_long_one(tmp_path):
 
 @each_target
 @pytest.mark.parametrize("scheme", [Q8, Q8_0, Q4_K, Q6_K, MXFP4], ids=lambda scheme: scheme.name)
+@pytest.mark.slow
 def test_a_second_term_keeps_the_neighbours_of_a_huge_input(scheme, target):
     blocks = random_blocks(scheme)
     weights = weights_of(blocks, format_for(scheme), target).T

@@ -83,6 +83,7 @@ def assert_equals_reference(pair, runner):
 
 @each_pair
 @pytest.mark.usefixtures("no_rounding")
+@pytest.mark.slow
 def test_its_logits_are_its_references_and_not_those_of_another_row_or_position(
     name, pair_of, tmp_path
 ):

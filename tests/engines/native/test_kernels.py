@@ -50,6 +50,7 @@ def test_each_target_is_as_close_as_onnx_runtime(tmp_path, monkeypatch, target):
 
 
 @each_target
+@pytest.mark.slow
 def test_a_cache_in_bytes_is_close_and_takes_little_over_half(tmp_path, monkeypatch, target):
     monkeypatch.setattr("engines.native.preparation.host_targets", lambda: [target])
     sizes = ODD | {"num_key_value_heads": 2}
@@ -234,6 +235,7 @@ def test_each_matrix_can_have_a_format_of_its_own(tiny_folder, monkeypatch):
     assert 0 < one < error(lambda _: Q4_0) / 4
 
 
+@pytest.mark.slow
 def test_a_description_that_changes_the_weights_layout_converts_again(tmp_path, monkeypatch):
     tiny.save_model(tmp_path)
     open_runner(tmp_path, **NATIVE)

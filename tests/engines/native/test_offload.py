@@ -58,6 +58,7 @@ def in_steps(runner):
     return np.concatenate(rows)
 
 
+@pytest.mark.slow
 def test_logits_have_the_same_bits_as_from_memory(folder, reads):
     expected = in_steps(open_runner(folder, **NATIVE))
     assert not reads
