@@ -78,6 +78,9 @@ class Scheduler(Generic[J]):
     def remove(self, job: J) -> None:
         if job.images:
             job.images.stop()
+        self._take_out(job)
+
+    def _take_out(self, job: J) -> None:
         if job in self._running:
             self._slots.release(self._running.pop(job))
         else:
@@ -86,17 +89,10 @@ class Scheduler(Generic[J]):
     def give_way(self) -> None:
         """A paused job frees its slot. It later goes on from the cache, as a preempted one does."""
         for job in [job for job in self.jobs if job.must_pause]:
-            is_due = job.must_pause and job.must_pause()
-            if job in self._paused:
-                if not is_due:
-                    self._paused.remove(job)
-                    self._waiting.append(job)
-            elif is_due:
-                if job in self._running:
-                    self._slots.release(self._running.pop(job))
-                else:
-                    self._waiting.remove(job)
-                self._paused.append(job)
+            is_due = bool(job.must_pause and job.must_pause())
+            if is_due != (job in self._paused):
+                self._take_out(job)
+                (self._paused if is_due else self._waiting).append(job)
 
     def discard(self, job: J) -> None:
         """For a job whose cache must not be reused."""

@@ -126,8 +126,7 @@ class Job:
                 raise RequestError(problems[0].code, problems[0].message)
             if not await self._save(self._begin):
                 raise storage_full()
-        lines = self._requests.without(lambda n: self._output.has(n) or self._errors.has(n))
-        failure = None if self._batch.early_ending else await self._answer_all(lines)
+        failure = None if self._batch.early_ending else await self._answer_all(self._left())
         ending: Ending = "failed" if failure else "completed"
         if self._output.count + self._errors.count < self._requests.count:
             ending = self._batch.early_ending or ending
@@ -253,8 +252,11 @@ class Job:
             await asyncio.sleep(_RETRY_SECONDS)
         return None, line.problem
 
+    def _left(self) -> Iterator[Line]:
+        return self._requests.without(lambda n: self._output.has(n) or self._errors.has(n))
+
     def _give_up(self, why: RequestError) -> None:
-        for line in self._requests.without(lambda n: self._output.has(n) or self._errors.has(n)):
+        for line in self._left():
             self._errors.write(line, why)
 
     def _begin(self, batch: Batch) -> None:

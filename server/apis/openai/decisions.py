@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from engines.prompts.questions import Option, Question, yes_or_no
 from server.apis.openai.parts import Content, parts_of, refuse_unreadable
 from server.apis.openai.responses.items import REFERENCE, Input, Item, as_messages
+from server.apis.openai.shapes import response_usage
 from server.core.context import RequestContext
 from server.core.decisions import MOST_OPTIONS, MOST_QUESTIONS, Distribution, decide, transcript
 from server.core.validation import Json, Shape, WireModel, invalid_at, missing
@@ -116,16 +117,7 @@ async def create_decision(request: RequestContext, asked: DecisionRequest) -> Js
         "answers": [
             {"type": own.type, "name": own.name, **_answer(found)} for own, found in answers
         ],
-        "usage": {
-            "input_tokens": decided.tokens,
-            "input_tokens_details": {
-                "cached_tokens": decided.cached_tokens,
-                "cache_write_tokens": 0,
-            },
-            "output_tokens": 0,
-            "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": decided.tokens,
-        },
+        "usage": response_usage(decided.tokens, decided.cached_tokens),
     }
 
 

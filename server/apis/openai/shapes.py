@@ -44,6 +44,17 @@ def usage(prompt: int, completion: int, cached: int) -> Json:
     }
 
 
+def response_usage(read: int, cached: int, written: int = 0, reasoned: int = 0) -> Json:
+    """As the newer routes name the counts."""
+    return {
+        "input_tokens": read,
+        "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
+        "output_tokens": written,
+        "output_tokens_details": {"reasoning_tokens": reasoned},
+        "total_tokens": read + written,
+    }
+
+
 class Logprob(Shape):
     token: str
     logprob: float

@@ -12,7 +12,7 @@ from server.apis.openai.responses.items import REFERENCE, Item, as_messages
 from server.apis.openai.responses.request import ResponseRequest
 from server.apis.openai.responses.store import ResponseStore, item_id
 from server.apis.openai.responses.tools import Offered
-from server.apis.openai.shapes import error_body
+from server.apis.openai.shapes import error_body, response_usage
 from server.core.context import Answer, RequestContext
 from server.core.limits import check_limit
 from server.core.reply import Call, CallText, End, Event, Reply, Text, Thought, logprob_entry
@@ -258,13 +258,8 @@ class _Writer:
 
 def _usage(prompt_tokens: int, end: End) -> Json:
     finish = end.finish
-    return {
-        "input_tokens": prompt_tokens,
-        "input_tokens_details": {"cached_tokens": finish.cached_tokens, "cache_write_tokens": 0},
-        "output_tokens": finish.completion_tokens,
-        "output_tokens_details": {"reasoning_tokens": finish.reasoning_tokens},
-        "total_tokens": prompt_tokens + finish.completion_tokens,
-    }
+    counts = finish.cached_tokens, finish.completion_tokens, finish.reasoning_tokens
+    return response_usage(prompt_tokens, *counts)
 
 
 def error_event(error: RequestError, number: int) -> Json:
