@@ -25,7 +25,8 @@ from engines.generation.engine import Engine
 from engines.generation.proposer import DraftQuery
 from engines.generation.sampling import Sampled
 from engines.native.runner import NativeRunner
-from engines.types import GenerationRequest, Sampling, Span
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest, Span
 
 _PROMPT_TOKENS, _MOST_VERIFIED = 64, 8
 _BUILT_BYTES = 3 * 10**9

@@ -26,7 +26,8 @@ from engines.native.runner import NativeRunner
 from engines.native.threads.job import StepJob
 from engines.native.threads.pool import shared_pool
 from engines.native.threads.trace import Trace
-from engines.types import GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest
 
 VOCAB_SIZE = 150_000
 _SHAPE = SHAPES["Qwen3-4B"] | {

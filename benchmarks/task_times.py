@@ -27,7 +27,8 @@ from engines.native.stage import Frame, Stage
 from engines.native.targets.target import Target
 from engines.native.threads.pool import shared_pool
 from engines.native.threads.trace import Trace, ticks
-from engines.types import Batch, ModelRunner, Sampling, Span
+from engines.sampling_params import Sampling
+from engines.types import Batch, ModelRunner, Span
 
 WORKLOADS = ("prompt", "stream", "crowd")
 CROWD = 8

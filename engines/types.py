@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constraints.form import Form
+from engines.sampling_params import Sampling
 
 Logits = NDArray[np.float32]
 Ids = NDArray[np.int32]
@@ -25,29 +26,6 @@ STEP_TOKENS = 256
 PAGE_TOKENS = 64
 LONGEST_DRAFT = 24
 _MORE_THAN_ANY_CONTEXT = 2**40
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """The defaults leave the model's distribution as it is."""
-
-    temperature: float = 1.0
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repetition_penalty: float = 1.0
-    penalty_window: int | None = None
-    """The penalties see only that many of the last tokens."""
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
-    seed: int | None = None
-
-    @cached_property
-    def bias_arrays(self) -> tuple[Ids, NDArray[np.float32]]:
-        """The ids in order, and their biases, made once for all of a request's choices."""
-        ids = sorted(self.logit_bias)
-        return np.array(ids, np.int32), np.array([self.logit_bias[i] for i in ids], np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,8 @@ from constraints.compiler import Compiler
 from engines.generation.sampling import answer
 from engines.generation.sequence import Sequence
 from engines.generation.vocabulary import Vocabulary
-from engines.types import GenerationRequest, Sampling, Span
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest, Span
 from tests import tiny
 from tokenizers_ext.tokenizer import Tokenizer
 

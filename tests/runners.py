@@ -12,7 +12,8 @@ import torch
 from engines.loading.model import open_model, prepare_model
 from engines.memory import Memory
 from engines.options import ModelSpec
-from engines.types import GenerationRequest, Sampling, Span
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest, Span
 from tests import tiny
 
 TOKENS = np.random.default_rng(0).integers(0, tiny.VOCAB_SIZE, 90).tolist()

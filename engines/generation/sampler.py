@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from constraints.types import Mask
 from engines.generation.sampling import Draw, Noise, noise_size
-from engines.types import Ids, Sampling, Shortlist
+from engines.sampling_params import Sampling
+from engines.types import Ids, Shortlist
 
 # Below this, dividing by the temperature overflows, and the result is the argmax anyway.
 _GREEDY_BELOW = 1e-5

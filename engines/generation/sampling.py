@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from constraints.types import Mask
 from engines.errors import GenerationError, UnsupportedModelError
-from engines.types import Batch, Ids, Logits, ModelRunner, Sampling
+from engines.sampling_params import Sampling
+from engines.types import Batch, Ids, Logits, ModelRunner
 
 Weights = NDArray[np.float32]
 Noise = NDArray[np.float32]

@@ -29,8 +29,9 @@ from engines.memory import Memory
 from engines.models.config import end_ids_in
 from engines.options import ModelSpec
 from engines.prompts.text import LACKS_TEMPLATE, ModelText
+from engines.sampling_params import Sampling
 from engines.transcription.transcriber import Transcriber
-from engines.types import Encoder, ModelRunner, RecognizerRunner, Sampling, SeeingRunner, Voices
+from engines.types import Encoder, ModelRunner, RecognizerRunner, SeeingRunner, Voices
 
 logger = logging.getLogger("tokenmill")
 

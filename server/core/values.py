@@ -12,7 +12,7 @@ from constraints import specs
 from engines.errors import contradiction, invalid_value
 from engines.prompts import tools
 from engines.prompts.conversation import EFFORTS, Effort, Thinking
-from engines.types import Sampling
+from engines.sampling_params import Sampling
 from server.core.validation import (
     AsText,
     Count,

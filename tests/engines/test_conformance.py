@@ -13,10 +13,11 @@ from engines.generation.sequence import Sequence
 from engines.native.runner import NativeRunner
 from engines.onnx.export.runner import ExportRunner
 from engines.onnx.fused.runner import FusedRunner
+from engines.sampling_params import Sampling
 from engines.torch.gpu import GpuRunner
 from engines.torch.packed import PackedRunner
 from engines.torch.stepwise import StepwiseRunner
-from engines.types import GenerationRequest, Sampling, Span
+from engines.types import GenerationRequest, Span
 from tests import tiny
 from tests.engines.torch.devices import NEEDS_CUDA, use_the_gpus_runner
 from tests.exporting import save_traced, save_with_optimum

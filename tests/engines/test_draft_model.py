@@ -12,7 +12,8 @@ from engines.generation.draft_model import DraftModel
 from engines.generation.speculator import ProposerLimits
 from engines.native.runner import NativeRunner
 from engines.options import ModelSpec
-from engines.types import GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest
 from tests import tiny
 from tests.constraints.test_json_schema import BY_THE_VALIDATOR
 from tests.engines.native.families import save, stated

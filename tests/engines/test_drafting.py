@@ -11,7 +11,8 @@ from engines.generation.pace import DraftCost
 from engines.generation.speculator import Speculator
 from engines.memory import Memory
 from engines.native.runner import NativeRunner
-from engines.types import LONGEST_DRAFT, GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import LONGEST_DRAFT, GenerationRequest
 from tests import tiny
 from tests.constraints.test_json_schema import BY_THE_MASK, BY_THE_VALIDATOR
 from tests.engines.test_engine import KINDS

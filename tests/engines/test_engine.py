@@ -14,7 +14,8 @@ from engines.errors import ContextLengthError, GenerationError, ShuttingDownErro
 from engines.memory import Memory
 from engines.native.runner import NativeRunner
 from engines.onnx.fused.runner import FusedRunner, MappedKVCache
-from engines.types import GenerationRequest, Sampling, Span
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest, Span
 from engines.weights.tables import Table
 from tests import tiny
 from tests.runners import NEVER_END, loaded, read, requests, together

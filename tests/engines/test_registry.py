@@ -19,7 +19,8 @@ from engines.registry import registry as registry_module
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.registry.startup import prepare_models
-from engines.types import GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest
 from tests import tiny
 from tests.live import wait_until
 from tests.runners import read

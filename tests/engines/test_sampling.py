@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from engines.generation.sampler import Sampler
 from engines.generation.sampling import Query, answer, best_ids, candidates, noise_size, race
-from engines.types import Sampling
+from engines.sampling_params import Sampling
 
 
 def random_logits(seed, size=1000):

@@ -7,7 +7,8 @@ import pytest
 
 from engines.memory import Memory
 from engines.options import PrefixFolder
-from engines.types import GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest
 from tests import tiny
 from tests.engines.native.families import save, stated
 from tests.engines.test_engine import KINDS

@@ -14,7 +14,8 @@ from engines.native.sampling.stage import CompiledSampler
 from engines.native.targets.target import Target
 from engines.native.threads.job import StepJob
 from engines.native.threads.pool import Pool
-from engines.types import Logits, Sampling
+from engines.sampling_params import Sampling
+from engines.types import Logits
 
 _SIZE = 2 * CHUNK + 301  # It ends within a chunk, a group and a vector.
 _CASES = (

@@ -17,7 +17,8 @@ from engines.memory import Memory
 from engines.native.drafter.runner import NativeDrafter
 from engines.native.program import Program
 from engines.options import ModelSpec
-from engines.types import GenerationRequest, Sampling, Span
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest, Span
 from tests import tiny
 from tests.constraints.test_json_schema import BY_THE_VALIDATOR
 from tests.engines.native.common import NATIVE, TOKENS, slow_unless

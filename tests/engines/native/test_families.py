@@ -15,7 +15,8 @@ from engines.loading.sources import locate
 from engines.models.config import ModelConfig
 from engines.models.families import FAMILIES, describe
 from engines.native.runner import NativeRunner
-from engines.types import GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest
 from tests import tiny
 from tests.engines.native.common import (
     NATIVE,

@@ -10,7 +10,8 @@ from constraints.specs import Output
 from engines.generation.sequence import Sequence
 from engines.memory import Memory
 from engines.native.runner import NativeRunner
-from engines.types import GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest
 from tests import tiny
 from tests.engines.native.common import NATIVE, logits_of
 from tests.engines.native.families import save, stated

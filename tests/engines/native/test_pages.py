@@ -9,7 +9,8 @@ import pytest
 from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSize
 from engines.memory import Memory
-from engines.types import CacheLayout, GenerationRequest, Sampling, WindowBlocks
+from engines.sampling_params import Sampling
+from engines.types import CacheLayout, GenerationRequest, WindowBlocks
 from tests import tiny
 from tests.engines.native.common import NATIVE
 from tests.runners import NEVER_END, loaded, together

@@ -17,7 +17,8 @@ from engines.native.sampling.kernel import SamplingStage
 from engines.native.sampling.stage import KEPT_ROWS
 from engines.native.targets.host import host_targets
 from engines.native.threads.pool import shared_pool
-from engines.types import Sampling, Span
+from engines.sampling_params import Sampling
+from engines.types import Span
 from tests.engines.native.common import NATIVE, TOKENS
 from tests.runners import open_runner
 

@@ -9,7 +9,8 @@ from engines.generation.sampler import Sampler
 from engines.generation.sampling import Query, in_whole_groups
 from engines.native import shortlisting
 from engines.native.shortlisting import Shortlisting
-from engines.types import GenerationRequest, Sampling, Span
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest, Span
 from tests.engines.native.test_accuracy import DEFAULTS, texts
 from tests.live import SMOL
 from tests.runners import loaded, open_runner, together

@@ -13,7 +13,8 @@ from engines.models.config import ModelConfig
 from engines.models.families import describe, describe_vision
 from engines.native.encoders.vision import VisionRunner
 from engines.native.precision import CAREFUL, FAST
-from engines.types import GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest
 from tests import tiny
 from tests.engines.native import seeing
 from tests.engines.native.common import NATIVE, each_model, logits_of

@@ -10,7 +10,8 @@ from transformers import AutoModelForCausalLM
 from engines.errors import LoadError
 from engines.files.model_files import SAFETENSORS
 from engines.loading.sources import locate
-from engines.types import GenerationRequest, Sampling
+from engines.sampling_params import Sampling
+from engines.types import GenerationRequest
 from tests.exporting import optimum_export, save_traced
 from tests.runners import loaded, open_runner, requests, together
 

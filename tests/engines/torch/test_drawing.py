@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from engines.generation.sampling import Draw, Query, answer, in_whole_groups, noise_size
+from engines.sampling_params import Sampling
 from engines.torch.drawing import draw_rows
-from engines.types import Sampling
 from tests.engines.torch.devices import ON_CUDA
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", ON_CUDA])
