@@ -24,6 +24,7 @@ from engines.errors import (
     UnmetConstraintError,
     UnsupportedModelError,
 )
+from engines.generation.activity import Activity
 from engines.generation.draft_model import DraftModel
 from engines.generation.drafts import Drafts
 from engines.generation.encodings import Encodings, PromptImages
@@ -83,6 +84,8 @@ class Engine:
         self._arrivals: list[Work] = []
         self._undelivered: list[Work] = []
         """Those whose last step has yet to be turned into text."""
+        self._progress: list[Addressed] = []
+        self._slot_count = cache.slots
         self._closing: EngineError | None = None
         self._news = threading.Condition()
         vision = runner.vision if isinstance(runner, SeeingRunner) else None
@@ -99,6 +102,12 @@ class Engine:
         """How many sequences have a slot, and how many wait for one."""
         running, waiting = self._scheduler.counts
         return running, waiting + len(self._arrivals)
+
+    @property
+    def activities(self) -> list[Activity | None]:
+        """Of each slot."""
+        jobs = self._scheduler.by_slot
+        return [jobs[n].activity if n in jobs else None for n in range(self._slot_count)]
 
     def submit(self, request: GenerationRequest, watcher: Watcher | None = None) -> DeltaStream:
         """Start generating. Call it on the event loop that will read the stream."""
@@ -214,6 +223,10 @@ class Engine:
         has_prompts = len(plan) > len(decoding)
         if has_prompts and any(span.start == 0 for span in plan.values()):
             self._deliver()  # A text's first token may take a pass of its own.
+        reading = [job for job in plan if job.activity.is_reading]
+        for job in reading:
+            if job.activity.begin(job.cached_tokens or 0):
+                self._note_progress(job)
         asked: dict[Work, slice] = {}
         started = time.perf_counter()
         try:
@@ -224,12 +237,19 @@ class Engine:
             return
         seconds = time.perf_counter() - started
         self._scheduler.commit(plan)
+        for job in reading:
+            job.activity.note_read(plan[job].start + len(plan[job].tokens))
+            self._note_progress(job)
         if has_prompts:
             self._pace.record(sum(map(work_of, plan.values())) - len(decoding), seconds)
         elif self.drafts and len(plan) == 1:
             self.drafts.note_step(next(iter(plan.values())).drafted, seconds)
         for sequence, own in asked.items():
             self._advance(sequence, plan[sequence], samples[own])
+
+    def _note_progress(self, job: Work) -> None:
+        if job.stream.note(job.activity.reading):
+            self._progress.append((job.stream, job.activity.reading))
 
     def _make_drafts(self, drafts: Drafts, decoding: dict[Work, int]) -> None:
         if replies := {job: slot for job, slot in decoding.items() if isinstance(job, Sequence)}:
@@ -258,6 +278,7 @@ class Engine:
     def _advance(self, sequence: Work, span: Span, samples: list[Sampled]) -> None:
         try:
             is_finished = sequence.take(span, samples)
+            sequence.activity.note_written(len(sequence.tokens) - sequence.activity.reading.total)
             self._scheduler.rewind(sequence)
             if is_finished:
                 self._scheduler.remove(sequence)
@@ -269,7 +290,7 @@ class Engine:
             self._undelivered.append(sequence)
 
     def _deliver(self) -> None:
-        items: list[Addressed] = []
+        items, self._progress = self._progress, []
         for sequence in self._undelivered:
             try:
                 if delta := sequence.delta():

@@ -5,11 +5,10 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Generic, TypeVar
 
 from engines.cache.slots import Lineage, Slot, SlotTable, Text, shared_length
+from engines.generation.activity import DOUBLING_POSITION, Activity
 from engines.generation.encodings import PromptImages
 from engines.types import STEP_TOKENS, Shortlist, Span
 
-# A token at this position costs about twice what the first does, for its attention.
-_DOUBLING_POSITION = 4096
 # A shared prefix shorter than this is quicker to compute again than to wait for.
 _WORTH_WAITING_FOR = 32
 
@@ -20,6 +19,7 @@ class Job:
     def __init__(self, tokens: Iterable[int], owner: str = "") -> None:
         self.tokens = list(tokens)
         self.owner = owner
+        self.activity = Activity(len(self.tokens))
         self.draft: list[int] = []
         """Guesses at what follows. They run while it is decoding, where there is room."""
         self.cached_tokens: int | None = None
@@ -42,7 +42,7 @@ J = TypeVar("J", bound=Job)
 
 def work_of(span: Span) -> int:
     """In tokens at the start of a text."""
-    return len(span.tokens) * (_DOUBLING_POSITION + span.start) // _DOUBLING_POSITION
+    return len(span.tokens) * (DOUBLING_POSITION + span.start) // DOUBLING_POSITION
 
 
 class Scheduler(Generic[J]):
@@ -65,6 +65,11 @@ class Scheduler(Generic[J]):
     def counts(self) -> tuple[int, int]:
         """Running and waiting. Any thread may ask."""
         return len(self._running), len(self._waiting)
+
+    @property
+    def by_slot(self) -> dict[int, J]:
+        """The running. Any thread may ask."""
+        return {slot.index: job for job, slot in self._running.copy().items()}
 
     @property
     def decoding(self) -> dict[J, int]:
@@ -128,7 +133,7 @@ class Scheduler(Generic[J]):
         # The shortest first, so that the others get what it leaves of its share.
         for served, job in enumerate(sorted(gaps, key=gaps.__getitem__)):
             sharing, position = len(gaps) - served, len(self._running[job].tokens)
-            affordable = allowance * _DOUBLING_POSITION // (_DOUBLING_POSITION + position)
+            affordable = allowance * DOUBLING_POSITION // (DOUBLING_POSITION + position)
             if room > 0:
                 share = max(1, min(room, affordable) // sharing)
                 # A short rest would read all the weights once more.

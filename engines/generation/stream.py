@@ -4,7 +4,10 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from engines.errors import EngineError
+from engines.generation.activity import PromptProgress
 from engines.types import Delta, Watcher
+
+Item = Delta | PromptProgress | EngineError
 
 
 class DeltaStream:
@@ -15,23 +18,44 @@ class DeltaStream:
         self.waiting_since: float | None = None if may_wait else time.monotonic()
         """None once any of its choices has run, or if it may wait for any time."""
         self._loop = asyncio.get_running_loop()
-        self._queue: asyncio.Queue[Delta | EngineError] = asyncio.Queue()
+        self._queue: asyncio.Queue[Item] = asyncio.Queue()
+        self.progress: PromptProgress | None = None
+        """That of the choice which is furthest."""
+        self.reports_progress = False
         self._unfinished = choices
         self.closed = False
 
-    async def __aiter__(self) -> AsyncIterator[Delta]:
+    def __aiter__(self) -> AsyncIterator[Delta]:
+        return (item async for item in self._items() if isinstance(item, Delta))
+
+    async def with_progress(self) -> AsyncIterator[Delta | PromptProgress]:
+        self.reports_progress = True
+        if so_far := self.progress:
+            yield so_far
+        async for item in self._items():
+            if item is not so_far:
+                yield item
+
+    async def _items(self) -> AsyncIterator[Delta | PromptProgress]:
         while self._unfinished:
             item = await self._queue.get()
             if isinstance(item, EngineError):
                 raise item
-            self._unfinished -= item.finish is not None
+            self._unfinished -= isinstance(item, Delta) and item.finish is not None
             yield item
+
+    def note(self, progress: PromptProgress) -> bool:
+        """Whether it is news that the reader waits for."""
+        if self.progress and progress.processed <= self.progress.processed:
+            return False
+        self.progress = progress
+        return self.reports_progress
 
     def close(self) -> None:
         """Stop listening. The engine drops the request at its next step."""
         self.closed = True
 
-    def put(self, item: Delta | EngineError) -> None:
+    def put(self, item: Item) -> None:
         """Callable from any thread. An error ends every choice."""
         self.put_each([(self, item)])
 
@@ -53,4 +77,4 @@ class DeltaStream:
             stream._queue.put_nowait(item)
 
 
-Addressed = tuple[DeltaStream, Delta | EngineError]
+Addressed = tuple[DeltaStream, Item]

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 from pydantic_core import from_json
 
 from constraints.tools.plans import INPUT
+from engines.generation.activity import PromptProgress
 from engines.generation.stream import DeltaStream
 from engines.loading.model import LoadedModel
 from engines.types import Advance, Delta, Finish, GenerationRequest, Token
@@ -87,7 +88,7 @@ class End:
         return self.finish.stop if self.reason == "stop" else None
 
 
-Event = Thought | Text | CallText | End
+Event = PromptProgress | Thought | Text | CallText | End
 
 
 @dataclass
@@ -171,8 +172,19 @@ class Reply:
     def writing_seconds(self) -> float:
         return self._last_step - self._first_step
 
-    async def events(self) -> AsyncIterator[Event]:
-        async for delta in self._deltas or _nothing_written(self.generation.choices):
+    @property
+    def completion_tokens(self) -> int:
+        """So far."""
+        if len(self.ends) < self.generation.choices:
+            return self.written_tokens
+        return sum(end.finish.completion_tokens for end in self.ends.values())
+
+    async def events(self, *, with_progress: bool = False) -> AsyncIterator[Event]:
+        own = self._deltas.with_progress() if self._deltas and with_progress else self._deltas
+        async for delta in own or _nothing_written(self.generation.choices):
+            if isinstance(delta, PromptProgress):
+                yield delta
+                continue
             if not self._only_reads:
                 for event in self._events_of(delta):
                     yield event
@@ -185,7 +197,8 @@ class Reply:
     async def whole(self) -> list[Completion]:
         choices = [Completion() for _ in range(self.generation.choices)]
         async for event in self.events():
-            choices[event.choice].add(event)
+            if not isinstance(event, PromptProgress):
+                choices[event.choice].add(event)
         return choices
 
     def close(self) -> None:

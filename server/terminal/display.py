@@ -1,5 +1,7 @@
-"""Shows a model's load, and a reply as it is written."""
+"""Shows a model's load, how far a prompt is read, and a reply as it is written."""
 
+import math
+import shutil
 import sys
 import time
 from contextlib import closing
@@ -13,6 +15,8 @@ from server.client.bodies import ChatStream
 from server.client.remote import Server
 from server.core.validation import Json
 from server.terminal.output import aside, harmless
+
+_NOTICED_MS, _LINE_MS = 1000, 10_000
 
 
 def show_load(server: Server, model: str) -> None:
@@ -41,10 +45,13 @@ def show_reply(stream: ChatStream, body: Json, *, is_exact: bool = False) -> Sho
     shown, clock, is_watched = Shown(), _Clock(), sys.stdout.isatty()
     is_thinking, dropped, usage = False, 0, None
     body = body | {"truncation": "auto", "stream_options": {"include_usage": True}}
+    body["return_progress"] = True
     try:
-        with closing(stream(body, _tell_of_loss)) as events:
+        with closing(stream(body, _tell_of_loss)) as events, closing(_ReadingLine()) as line:
             for event in events:
                 dropped, usage = event.get("dropped_messages", 0), event["usage"]
+                if progress := event.get("prompt_progress"):
+                    line.show(progress)
                 for choice in event["choices"]:
                     shown.is_cut = choice["finish_reason"] == "length"
                     if thought := choice["delta"].get("reasoning_content"):
@@ -74,6 +81,41 @@ def show_reply(stream: ChatStream, body: Json, *, is_exact: bool = False) -> Sho
     elif usage and is_watched:
         aside(clock.speed(usage["completion_tokens"]))
     return shown
+
+
+def how_far(progress: Json) -> str:
+    words = f"{progress['processed']:,} of {progress['total']:,} tokens"
+    if progress["time_left_ms"] is None:
+        return words
+    seconds = math.ceil(progress["time_left_ms"] / 1000)
+    return f"{words}, {f'{seconds} s' if seconds < 120 else f'{round(seconds / 60)} min'} left"
+
+
+class _ReadingLine:
+    """A terminal has one, which goes before the reply. Elsewhere there is one now and then."""
+
+    def __init__(self) -> None:
+        self._is_watched = sys.stderr.isatty()
+        self._width, self._next_ms = 0, _LINE_MS
+
+    def show(self, progress: Json) -> None:
+        text = f"Reading the prompt: {how_far(progress)}"
+        if progress["processed"] == progress["total"]:
+            self.close()
+        elif not self._is_watched:
+            if progress["time_ms"] >= self._next_ms:
+                self._next_ms = progress["time_ms"] + _LINE_MS
+                aside(text)
+        elif progress["time_ms"] + (progress["time_left_ms"] or 0) >= _NOTICED_MS:
+            self._draw(text[: shutil.get_terminal_size().columns - 1])
+
+    def close(self) -> None:
+        if self._width:
+            self._draw("")
+
+    def _draw(self, text: str) -> None:
+        aside(text.ljust(self._width), end="\r")
+        self._width = len(text)
 
 
 @cache  # Each turn of a chat has the same.

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from engines.generation.activity import PromptProgress
 from engines.types import Token
 from server.apis.openai import unbuilt
 from server.apis.openai.fields import OutputFields, SamplingFields, smallest_limit
@@ -21,13 +22,14 @@ from server.core.limits import check_limit
 from server.core.reply import End, ScoredReply, Text
 from server.core.start import encode_texts
 from server.core.text_prompt import EncodedPrompt, Gap, TextPrompt
+from server.core.timings import TimingFields, prompt_progress, timings
 from server.core.validation import Integer, Json, Many, invalid_at
 from server.core.values import Amount
 from tokenizers_ext.token_bytes import display
 from tokenizers_ext.tokenizer import Tokenizer
 
 
-class CompletionRequest(SamplingFields, OutputFields):
+class CompletionRequest(SamplingFields, OutputFields, TimingFields):
     unbuilt = unbuilt.COMPLETION_FIELDS
 
     prompt: Annotated[Many[str | Many[int]], Field(min_length=1)]
@@ -125,31 +127,40 @@ class _Writer:
         }
         self._asked, self._replies, self._tokenizer = asked, replies, tokenizer
         self._read = self._written = self._cached = 0
+        self._begun: list[ScoredReply] = []
 
     async def whole(self) -> Json:
         by_index: dict[int, list[Json]] = {}
         async for part in self._parts():
             by_index.setdefault(part["index"], []).append(part)
         choices = [_joined(by_index[index]) for index in sorted(by_index)]
-        return self._head | {
-            "choices": choices,
-            "usage": usage(self._read, self._written, self._cached),
-        }
+        return self._head | {"choices": choices} | self._totals()
 
     async def chunks(self) -> AsyncIterator[Json]:
+        asked = self._asked
+        include_usage, unended = asked.stream_options.include_usage, len(asked.prompt) * asked.n
         async for part in self._parts():
-            yield self._head | {"choices": [part]}
-        if self._asked.stream_options.include_usage:
-            yield self._head | {
-                "choices": [],
-                "usage": usage(self._read, self._written, self._cached),
-            }
+            progress = part.pop("prompt_progress", None)
+            chunk = self._head | {"choices": [part]}
+            unended -= bool(part["finish_reason"])
+            if progress:
+                chunk["prompt_progress"] = progress
+            elif asked.timings_per_token or not (unended or include_usage):
+                chunk["timings"] = timings(*self._begun)
+            yield chunk
+        if include_usage:
+            yield self._head | {"choices": []} | self._totals()
+
+    def _totals(self) -> Json:
+        counts = usage(self._read, self._written, self._cached)
+        return {"usage": counts, "timings": timings(*self._begun)}
 
     async def _parts(self) -> AsyncIterator[Json]:
         """Prompt by prompt, though they are computed side by side."""
         asked = self._asked
         for number, (prompt, reply) in enumerate(self._replies):
             first, scores = number * asked.n, None
+            self._begun.append(reply)
             await asyncio.sleep(0)  # Streams that are already full would never let go of the loop.
             if asked.echo:
                 scores = await self._prompt_logprobs(prompt, reply)
@@ -158,8 +169,10 @@ class _Writer:
             repeated = prompt.generation.form.repeated.decode(errors="replace")
             offsets = [_Offsets(max(0, len(prompt.text) - len(repeated))) for _ in range(asked.n)]
             held: Json = {}  # The last text and its finish_reason share a chunk.
-            async for event in reply.events():
+            async for event in reply.events(with_progress=asked.stream and asked.return_progress):
                 match event:
+                    case PromptProgress():
+                        yield _part(first, "", None) | {"prompt_progress": prompt_progress(event)}
                     case Text(choice, text, tokens, is_last):
                         starts = [offsets[choice].advance(token.piece) for token in tokens]
                         held = _part(first + choice, text, self._logprobs(tokens, starts))

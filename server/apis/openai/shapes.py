@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict
 
 from engines.errors import RequestError
+from server.core.timings import ReadSoFar
 from server.core.validation import Json, Shape
 
 
@@ -116,6 +117,8 @@ class _Completion(Shape):
     created: int
     model: str
     usage: Usage | None = None
+    timings: dict[str, float] = {}
+    prompt_progress: ReadSoFar | None = None
 
 
 class ChatCompletion(_Completion):

@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from constraints.tools.reading import CallReading
+from engines.generation.activity import PromptProgress
 from engines.types import Token
 from server.apis.openai.chat.request import ChatRequest
 from server.apis.openai.shapes import usage
 from server.core.context import Answer, RequestContext
 from server.core.reply import Call, CallText, Completion, End, Reply, Text, Thought, logprob_entry
 from server.core.start import dropped, start
+from server.core.timings import prompt_progress, timings
 from server.core.validation import Json
 
 
@@ -23,7 +25,7 @@ async def complete_chat(request: RequestContext, asked: ChatRequest) -> Answer:
     head = {"model": name, **dropped(request)}
     writer = _Writer(reply, head, as_function_call=bool(asked.functions))
     if asked.stream:
-        return writer.chunks(include_usage=asked.stream_options.include_usage)
+        return writer.chunks(asked)
     return await writer.whole()
 
 
@@ -48,10 +50,12 @@ class _Writer:
             "object": "chat.completion",
             "choices": choices,
             "usage": self._usage(),
+            "timings": timings(self._reply),
         }
 
-    async def chunks(self, *, include_usage: bool) -> AsyncIterator[Json]:
-        head = self._head | {"object": "chat.completion.chunk"}
+    async def chunks(self, asked: ChatRequest) -> AsyncIterator[Json]:
+        head, reply = self._head | {"object": "chat.completion.chunk"}, self._reply
+        include_usage = asked.stream_options.include_usage
 
         def chunk(index: int, delta: Json, **rest: Any) -> Json:
             choice = {
@@ -60,15 +64,20 @@ class _Writer:
                 "logprobs": None,
                 "finish_reason": None,
             } | rest
-            return head | {"choices": [choice]} | ({"usage": None} if include_usage else {})
+            whole = head | {"choices": [choice]} | ({"usage": None} if include_usage else {})
+            is_last = len(reply.ends) == self._request.choices and not include_usage
+            is_timed = is_last or (asked.timings_per_token and reply.written_tokens)
+            return whole | ({"timings": timings(reply)} if is_timed else {})
 
         # With tools, content stays null until there is some, as in the plain reply.
         may_call = isinstance(self._request.form.reading, CallReading)
         unspoken = set(range(self._request.choices))
         for index in range(self._request.choices):
             yield chunk(index, {"role": "assistant", "content": None if may_call else ""})
-        async for event in self._reply.events():
+        async for event in reply.events(with_progress=asked.return_progress):
             match event:
+                case PromptProgress():
+                    yield chunk(0, {}) | {"prompt_progress": prompt_progress(event)}
                 case Thought(index, text):
                     yield chunk(index, {"reasoning_content": text})
                 case Text(index, text, tokens):
@@ -83,7 +92,7 @@ class _Writer:
                         yield chunk(index, {"content": ""}, logprobs=self._logprobs(()))
                     yield chunk(index, {}, finish_reason=self._reason(event))
         if include_usage:
-            yield head | {"choices": [], "usage": self._usage()}
+            yield head | {"choices": [], "usage": self._usage(), "timings": timings(reply)}
 
     def _logprobs(self, tokens: Iterable[Token]) -> Json | None:
         if self._request.top_logprobs is None:

@@ -28,6 +28,7 @@ from server.apis.openai.parts import (
     thoughts_of,
 )
 from server.core.decoding import Decoding
+from server.core.timings import TimingFields
 from server.core.validation import AsText, Json, Many, WireModel, invalid_at, unbuilt_fields
 from server.core.values import Amount, CalledFunction, Function
 
@@ -275,7 +276,7 @@ class Prediction(WireModel):
         yield from images_in(self.content, f"{prefix}content")
 
 
-class ChatRequest(SamplingFields, PromptFields):
+class ChatRequest(SamplingFields, PromptFields, TimingFields):
     unbuilt = unbuilt.REQUEST_FIELDS
 
     prediction: Prediction | None = None
