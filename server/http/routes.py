@@ -3,21 +3,22 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic_core import to_json
-from sse_starlette import EventSourceResponse, ServerSentEvent
+from sse_starlette import EventSourceResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from engines.errors import EngineError, RequestError, as_request_error
 from server.core.context import Answer, Content, RequestContext
+from server.core.validation import Json
 from server.http.bodies import BodyReader, FormReader
 from server.http.dialect import Dialect, Operation
-from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, Framing, ascii_json
+from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, Framing
 
 logger = logging.getLogger("tokenmill")
 
@@ -70,8 +71,8 @@ async def _respond(request: RequestContext, dialect: Dialect, operation: Operati
     request.cleanup.callback(working.cancel)
     await asyncio.wait([working], timeout=request.settings.keep_alive_time)
     framing = operation.framing
-    if framing and request.wants_stream and framing.has_comments and not working.done():
-        return _stream(_frames(request, working, dialect, framing, is_late=True), framing, request)
+    if framing and request.wants_stream and framing.has_keep_alives and not working.done():
+        return _Frames(request, working, dialect, framing).response(is_late=True)
     if isinstance(answer := await working, dict | list):
         # Encoded off the loop: with logprobs, a reply can take many megabytes.
         response = Response(await request.off_loop(to_json, answer), media_type="application/json")
@@ -79,7 +80,7 @@ async def _respond(request: RequestContext, dialect: Dialect, operation: Operati
         response = _content(answer, request)
     else:
         assert framing
-        response = _stream(_frames(request, working, dialect, framing), framing, request)
+        response = _Frames(request, working, dialect, framing).response(is_late=False)
     response.headers.update(_headers(request))
     return response
 
@@ -115,43 +116,67 @@ def _headers(request: RequestContext) -> dict[str, str]:
     return headers
 
 
-async def _frames(
-    request: RequestContext,
-    working: Awaitable[Answer],
-    dialect: Dialect,
-    framing: Framing,
-    *,
-    is_late: bool = False,
-) -> AsyncIterator[bytes]:
+class _Frames:
     """A stream that is slow to begin has its headers as comments, and a refusal as an event."""
-    count = 0
-    try:
-        events = await working
-        assert isinstance(events, AsyncIterator)
-        for name, value in _headers(request).items() if is_late else ():
-            yield f": {name}: {value}\n\n".encode()
-        async for event in events:
-            yield framing.frame(event)
-            count += 1
-    except Exception as failure:
-        if not isinstance(failure, EngineError | RequestError):
-            logger.exception("A stream failed")
-        request.record.error = error = dialect.explain(failure)
-        own = framing.failure and framing.failure(error, count)
-        yield framing.frame(own or dialect.error_body(error, request.record.id))
-    else:
-        yield framing.closing
+
+    def __init__(
+        self,
+        request: RequestContext,
+        working: Awaitable[Answer],
+        dialect: Dialect,
+        framing: Framing,
+    ) -> None:
+        self._request, self._working, self._dialect = request, working, dialect
+        self._framing = framing
+        self._last: Json | None = None
+
+    def response(self, *, is_late: bool) -> Response:
+        ping = self._ping if self._framing.ping else None
+        return _stream(self._frames(is_late), self._framing, self._request, ping)
+
+    def _ping(self) -> bytes:
+        assert self._framing.ping
+        return self._framing.frame(self._framing.ping(self._request.record.model, self._last))
+
+    async def _frames(self, is_late: bool) -> AsyncIterator[bytes]:
+        request, framing, count = self._request, self._framing, 0
+        try:
+            events = await self._working
+            assert isinstance(events, AsyncIterator)
+            for frame in self._late_headers() if is_late else ():
+                yield frame
+            async for self._last in events:
+                yield framing.frame(self._last)
+                count += 1
+        except Exception as failure:
+            if not isinstance(failure, EngineError | RequestError):
+                logger.exception("A stream failed")
+            request.record.error = error = self._dialect.explain(failure)
+            own = framing.failure and framing.failure(error, count)
+            yield framing.frame(own or self._dialect.error_body(error, request.record.id))
+        else:
+            yield framing.closing
+
+    def _late_headers(self) -> Iterator[bytes]:
+        """Where there are no comments, a keep-alive has them."""
+        framing, headers = self._framing, _headers(self._request)
+        if framing.has_comments:
+            yield from (f": {name}: {value}\n\n".encode() for name, value in headers.items())
+        elif framing.ping and headers:
+            yield framing.frame(framing.ping(self._request.record.model, None) | headers)
 
 
-def _stream(frames: AsyncIterator[bytes], framing: Framing, request: RequestContext) -> Response:
+def _stream(
+    frames: AsyncIterator[bytes],
+    framing: Framing,
+    request: RequestContext,
+    ping: Callable[[], Any] | None = None,
+) -> Response:
     """For lines too: unlike starlette's own, it notices a client that leaves between two frames."""
-    ping = framing.ping and ServerSentEvent(
-        ascii_json(framing.ping), event=framing.ping["type"], sep="\n"
-    )
     return EventSourceResponse(
         frames,
         media_type=framing.media_type,
         sep="\n",
-        ping=request.settings.keep_alive_time if framing.has_comments else 0,
-        ping_message_factory=(lambda: ping) if ping else None,
+        ping=request.settings.keep_alive_time if framing.has_keep_alives else 0,
+        ping_message_factory=ping,
     )

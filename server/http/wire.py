@@ -66,15 +66,18 @@ class Framing:
     media_type: str = _SERVER_SENT
     closing: bytes = b""
     """After the last event of a good stream."""
-    ping: Json | None = None
-    """In place of a keep-alive comment."""
+    ping: Callable[[str, Json | None], Json] | None = None
+    """An event in place of a keep-alive comment, from the model's name and the last event."""
     failure: Callable[[RequestError, int], Json] | None = None
     """The event for a fault after so many, where that is not the dialect's body for it."""
 
     @property
     def has_comments(self) -> bool:
-        """Without them, a stream has nothing to send while it waits."""
         return self.media_type == _SERVER_SENT
+
+    @property
+    def has_keep_alives(self) -> bool:
+        return bool(self.has_comments or self.ping)
 
 
 chunks = partial(Framing, closing=b"data: [DONE]\n\n")

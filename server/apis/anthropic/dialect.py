@@ -85,7 +85,7 @@ def _claims(method: str, path: str, headers: Mapping[str, str]) -> bool:
 
 
 _FILE = "/v1/files/{file_id}"
-_EVENTS = Framing(shapes.MessageEvent, as_named, ping={"type": "ping"})
+_EVENTS = Framing(shapes.MessageEvent, as_named, ping=lambda *_: {"type": "ping"})
 _OPERATIONS = [
     post("/v1/messages", "Create a message", create_message, shapes.AssistantMessage, _EVENTS),
     post("/v1/messages/count_tokens", "Count a request's tokens", count_tokens, shapes.TokenCount),

@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from functools import partial
 from importlib.metadata import version
 
 from engines.errors import RequestError
@@ -11,7 +12,7 @@ from server.http.wire import Framing, as_line
 # The release whose API this follows. Apps turn features on by it.
 _VERSION = "0.24.0"
 _ITS_PORT = ":11434"
-_LINES = Framing(frame=as_line, media_type="application/x-ndjson")
+_lines = partial(Framing, frame=as_line, media_type="application/x-ndjson")
 
 
 def _claims(_method: str, path: str, headers: Mapping[str, str]) -> bool:
@@ -36,13 +37,13 @@ async def _heartbeat(_: RequestContext) -> str:
 
 
 _OPERATIONS = [
-    post("/api/chat", "Chat", replies.chat, shapes.ChatLine, _LINES),
+    post("/api/chat", "Chat", replies.chat, shapes.ChatLine, _lines(ping=replies.empty_message)),
     post(
         "/api/generate",
         "Answer, continue a text, or fill a gap in it",
         replies.generate,
         shapes.GenerateLine,
-        _LINES,
+        _lines(ping=replies.empty_response),
     ),
     post("/api/embed", "Embed texts", embed.embed_many, shapes.Vectors),
     post("/api/embeddings", "Embed a text", embed.embed_one, shapes.Vector),
@@ -51,7 +52,12 @@ _OPERATIONS = [
     post("/api/show", "What a model can do", models.show, shapes.Shown),
     get("/api/version", "Of the API", _version, shapes.Version, takes_head=True),
     post(
-        "/api/pull", "Download a model", pulls.pull_model, shapes.Change, _LINES, guard=ADMIN_ONLY
+        "/api/pull",
+        "Download a model",
+        pulls.pull_model,
+        shapes.Change,
+        _lines(ping=pulls.status_again),
+        guard=ADMIN_ONLY,
     ),
     delete(
         "/api/delete",

@@ -33,6 +33,7 @@ from server.core.validation import Json
 logger = logging.getLogger("tokenmill")
 
 _LONGEST_NAME = 256
+_BEGUN: Json = {"status": "pulling manifest"}
 _SUCCESS: Json = {"status": "success"}
 # A pull can take hours, so it holds none of the threads that load models.
 _THREADS = ThreadPoolExecutor(2, "pull")
@@ -138,10 +139,14 @@ def _on_the_hub(request: RequestContext, given: str) -> ModelSpec:
 
 
 async def _pulling(request: RequestContext, spec: ModelSpec) -> AsyncIterator[Json]:
-    yield {"status": "pulling manifest"}
+    yield _BEGUN
     async for progress in follow(spec, request.registry.memory):
         yield _status(progress)
     yield _SUCCESS
+
+
+def status_again(_model: str, last: Json | None) -> Json:
+    return last or _BEGUN
 
 
 async def _only(line: Json) -> AsyncIterator[Json]:

@@ -75,6 +75,7 @@ async def _turn(request: RequestContext, name: str, asked: GenerateRequest) -> A
 
 async def _load_or_unload(request: RequestContext, asked: Generating, spelling: Spelling) -> Json:
     """What a request with nothing to answer means."""
+    request.wants_stream = False  # Its callers read one object, however long that takes.
     name = await asked.served(request)
     if unloads := asked.keep_alive == 0:
         request.require_admin()
@@ -101,6 +102,15 @@ def _line(
     fields = {"model": model, "created_at": datetime.now(UTC).isoformat(), **spelling(completion)}
     fields |= {"logprobs": list(map(logprob_entry, completion.tokens))} if completion.tokens else {}
     return fields | ({"done": True, "done_reason": done_reason} if done_reason else {"done": False})
+
+
+def empty_message(model: str, _last: Json | None) -> Json:
+    """A keep-alive. Ollama's clients fail on a comment or on a blank line."""
+    return _line(model, _as_message, Completion())
+
+
+def empty_response(model: str, _last: Json | None) -> Json:
+    return _line(model, _as_response, Completion())
 
 
 def durations(request: RequestContext) -> Json:
