@@ -106,6 +106,8 @@ class GenerationRequest:
     ignores_end: bool = False
     views: tuple[PlacedView, ...] = ()
     """In the prompt's order."""
+    lists_tokens: bool = False
+    """Whether deltas have the sampled tokens even without logprobs."""
     must_pause: Callable[[], bool] | None = None
     """While this holds, it leaves its slot and the cores to others. The engine's thread asks."""
 

@@ -50,10 +50,29 @@ class Options(TypedDict, total=False):
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    typical_p: float | None
+    top_n_sigma: float | None
+    min_keep: int | None
+    xtc_probability: float | None
+    xtc_threshold: float | None
+    dynatemp_range: float | None
+    dynatemp_exponent: float | None
+    dry_multiplier: float | None
+    dry_base: float | None
+    dry_allowed_length: int | None
+    dry_penalty_last_n: int | None
+    dry_sequence_breakers: Sequence[str] | None
+    mirostat: int | None
+    mirostat_tau: float | None
+    mirostat_eta: float | None
+    samplers: Sequence[str] | None
+    """Their order. One that is not listed is off."""
     seed: int | None
     stop: str | Sequence[str] | None
     extra: Mapping[str, Any] | None
-    """Any other field of a chat completion request, such as `tools` or `top_k`."""
+    """Any other field of a chat completion request, such as `tools` or `logit_bias`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,6 +69,17 @@ class Sampled:
     log_total: float = 0
     best: Sequence[int] = ()
 
+    @property
+    def is_dead_end(self) -> bool:
+        """Whether every token was masked or banned."""
+        return bool(self.drawn_from[self.token] == -np.inf)
+
+    def rank_only(self, ids: Places, logprobs: Logits) -> None:
+        """These take the place of the model's own."""
+        self.logits, self.log_total = np.full(len(self.logits), -np.inf, np.float32), 0
+        self.logits[ids] = logprobs
+        self.best = ids[best_ids(logprobs, len(self.best))].tolist()
+
     def logprob(self, token: int) -> float:
         return float(self.logits[token] - np.float32(self.log_total))
 
@@ -171,7 +182,7 @@ def candidates(logits: Logits, sampling: Sampling) -> tuple[Places | None, Weigh
 
     Weights are not normalised. Each filter first drops, in one pass, what cannot matter to it.
     """
-    ids = _top_k(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
+    ids = top_k_ids(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
     weights = _weights(logits if ids is None else logits[ids], sampling.temperature)
     if sampling.top_p >= 1 and not sampling.min_p:
         return ids, weights
@@ -192,7 +203,7 @@ def _weights(logits: Logits, temperature: float) -> Weights:
     return np.exp2(weights, out=weights)
 
 
-def _top_k(logits: Logits, count: int) -> Places:
+def top_k_ids(logits: Logits, count: int) -> Places:
     """With any that tie for the last place."""
     tops = logits[: len(logits) - len(logits) % GROUP].reshape(GROUP, -1).max(axis=0)
     bound = np.partition(tops, -count)[-count] if count <= len(tops) else -np.inf

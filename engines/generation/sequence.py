@@ -47,7 +47,9 @@ class Sequence(DraftingJob):
         self._vocabulary = vocabulary
         self._length_limit = min(context, len(request.prompt) + (request.max_tokens or context))
         words = [id_ for id_ in request.prompt if id_ >= 0] if request.views else request.prompt
-        self._sampler = Sampler(request.sampling, words, vocabulary.size, choice)
+        self._sampler = Sampler(
+            request.sampling, words, vocabulary.size, choice, vocabulary.token_bytes
+        )
         self._constraint = request.form.constraint and request.form.constraint.fork()
         self._unwritten: list[Token] = []
         self._delta = Delta(choice)
@@ -75,6 +77,8 @@ class Sequence(DraftingJob):
             while True:
                 allowed = self._allowed(len(draft), mask)
                 sample = yield DraftQuery(self, draft, self._sampler.draw(draft, allowed))
+                if sample:
+                    self._sampler.finish(sample, draft)
                 draft, mask = questions.send(self._proposal(sample, allowed) if sample else None)
         except StopIteration as end:
             self.draft = end.value
@@ -170,10 +174,11 @@ class Sequence(DraftingJob):
 
     def _advance(self, sample: Sampled) -> bool:
         """Whether the reply goes on from that token. It may end, or `tokens` may get shorter."""
+        self._sampler.finish(sample)
         token, constraint = self._token(sample), self._constraint
         self.tokens.append(token.id)
         self._unwritten.append(token)
-        self._sampler.note(token.id)
+        self._sampler.note(token.id, sample.probability)
         if self._speculator:
             self._speculator.note(token.id)
         if constraint and (count := constraint.advance(token.id, sample.drawn_from)):
@@ -203,12 +208,14 @@ class Sequence(DraftingJob):
         if certain := self._unwritten[: len(self._unwritten) - held]:
             del self._unwritten[: len(certain)]
             delta = self._text.push(certain, end)
-            if self._request.top_logprobs is not None:
+            if self._request.top_logprobs is not None or self._request.lists_tokens:
                 delta = replace(delta, sampled=tuple(certain))
             self._delta = self._delta + delta if self._delta else delta
 
     def _token(self, sample: Sampled) -> Token:
         sample.check_finite()
+        if self._request.sampling.logit_bias and sample.is_dead_end:
+            raise ConstraintError("logit_bias bans every token that can follow the text so far")
         id_, pieces = sample.token, self._vocabulary.pieces
         piece = self._request.form.markers.get(id_, pieces[id_])  # A reply may quote one.
         if self._request.top_logprobs is None:

@@ -19,6 +19,7 @@ from pydantic import (
 
 from constraints.tools.formats import FormatName
 from engines.options import CPU_PROVIDER, Arithmetic, CacheDtype, Dtype, EngineName, TruncationMode
+from engines.sampling_params import BREAKER_CHARACTERS, MOST_BREAKERS, MOST_SAMPLERS, SamplerName
 from engines.types import STEP_TOKENS
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -124,6 +125,8 @@ NonEmpty = Annotated[str, Field(min_length=1)]
 Size = Annotated[Annotated[ByteSize, Field(gt=0)] | None, BeforeValidator(_with_unit)]
 Share = Annotated[float, Field(ge=0, le=1), Number]
 Penalty = Annotated[float, Field(ge=-2, le=2), Number]
+Strength = Annotated[float, Field(ge=0, le=100), Number]
+Breaker = Annotated[str, Field(max_length=BREAKER_CHARACTERS)]
 Positive = Annotated[int, Field(ge=1), Number]
 Bytes = Annotated[ByteSize, Field(gt=0), BeforeValidator(_stated_size)]
 Seconds = Annotated[float, Field(le=24 * 3600), BeforeValidator(_time)]
@@ -188,6 +191,22 @@ class SamplingDefaults(Section):
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100), Number] | None = None
+    typical_p: Share | None = None
+    top_n_sigma: Annotated[float, Field(le=100), Number] | None = None
+    min_keep: Annotated[int, Field(ge=0), Number] | None = None
+    xtc_probability: Share | None = None
+    xtc_threshold: Share | None = None
+    dynatemp_range: Strength | None = None
+    dynatemp_exponent: Strength | None = None
+    dry_multiplier: Strength | None = None
+    dry_base: Annotated[float, Field(ge=1, le=100), Number] | None = None
+    dry_allowed_length: Annotated[int, Field(ge=0, lt=2**31), Number] | None = None
+    dry_penalty_last_n: Annotated[int, Field(ge=-1, lt=2**31), Number] | None = None
+    dry_sequence_breakers: Annotated[tuple[Breaker, ...], Field(max_length=MOST_BREAKERS)] = ()
+    mirostat: Annotated[int, Field(ge=0, le=2), Number] | None = None
+    mirostat_tau: Strength | None = None
+    mirostat_eta: Strength | None = None
+    samplers: Annotated[tuple[SamplerName, ...], Field(max_length=MOST_SAMPLERS)] | None = None
 
 
 class TokenizerEntry(Section):

@@ -36,6 +36,8 @@ class Decoding:
     min_tokens: int = 0
     ignore_eos: bool = False
     prediction: str | None = None
+    sampling_fields: Mapping[str, str] = field(default_factory=dict)
+    """The request's own names for those in `sampling`, where they differ."""
 
     def generation(self, model: LoadedModel, form: Form) -> GenerationRequest:
         """With no prompt yet."""
@@ -68,6 +70,11 @@ class Decoding:
             min_tokens=self.min_tokens,
             ignores_end=self.ignore_eos,
         )
+
+    def overruled(self, generation: GenerationRequest) -> list[str]:
+        """The fields that turn on a sampler which mirostat, or the list of samplers, leaves out."""
+        names = (name for name in generation.sampling.overruled if name in self.sampling)
+        return [self.sampling_fields.get(name, name) for name in names]
 
     def _predicted(self, model: LoadedModel) -> tuple[int, ...]:
         if not (self.prediction and model.engine.drafts):

@@ -25,6 +25,7 @@ async def start(
 ) -> Reply:
     _check_decoding(decoding, request)
     model, asked = await ready(request, name, asked)
+    decoding = _with_default_limit(decoding, model)
     prompt = await _prompt(request, asked, model.text, must_fit=True)
     make = partial(_generation, decoding, prompt, model, request)
     generation = await request.off_loop(make, compiles=bool(asked.format or asked.tools.offered))
@@ -61,6 +62,7 @@ async def encode_texts(
     """Each is then ready for a `Reply`."""
     _check_decoding(decoding, request)
     model = await request.generator(name)
+    decoding = _with_default_limit(decoding, model)
 
     def encode() -> list[EncodedPrompt]:
         form = text_form(wanted, model, request.owner)
@@ -68,6 +70,7 @@ async def encode_texts(
         encoded = [encode_prompt(prompt, shared, model) for prompt in prompts]
         request.ignore(field for each in encoded for field in each.dropped_files)
         request.ignore(loosened(form, wanted, ToolSet()))
+        request.ignore(decoding.overruled(shared))
         return encoded
 
     encoded = await request.off_loop(encode, compiles=bool(wanted))
@@ -108,6 +111,12 @@ async def _prompt(
     return prompt
 
 
+def _with_default_limit(decoding: Decoding, model: LoadedModel) -> Decoding:
+    if decoding.max_tokens is None and (limit := model.text.spec.max_tokens):
+        return replace(decoding, max_tokens=max(limit, decoding.min_tokens))
+    return decoding
+
+
 def _generation(
     decoding: Decoding, prompt: Prompt, model: LoadedModel, request: RequestContext
 ) -> GenerationRequest:
@@ -118,6 +127,7 @@ def _generation(
     if asked.thinking and asked.thinking.is_on and not form.thoughts:
         request.ignore([asked.thinking.field])
     request.ignore(loosened(form, asked.format, asked.tools))
+    request.ignore(decoding.overruled(generation))
     if decoding.prediction is not None and not generation.prediction:
         request.ignore(["prediction"])
     return generation

@@ -25,7 +25,6 @@ from server.core.validation import (
 )
 
 STOP_CHARACTERS = 256
-_LLAMA_CPP_PENALTY_WINDOW = 64
 Budget = Annotated[Integer, Field(ge=-1)]
 """-1 sets none."""
 _BUDGETS = (
@@ -58,10 +57,8 @@ def _as_schema(value: Any) -> Any:
 Schema = Annotated[Any, AfterValidator(_as_schema)]
 Stop = Annotated[str, Field(max_length=STOP_CHARACTERS)]
 Stops = Annotated[Many[Stop], one_or_many("strings", Stop | list[Stop])]
-Penalty = Annotated[float, Field(ge=-2, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[Integer, Field(ge=0)]
-Repetition = Annotated[float, Field(ge=0.01, le=100)]
 
 
 class Filters(WireModel):
@@ -75,34 +72,6 @@ class Filters(WireModel):
         """Of the fields that this class declares: an unknown one is only reported."""
         names = (f.name for f in fields(Sampling) if f.name in type(self).model_fields)
         return {name: value for name in names if (value := getattr(self, name)) is not None}
-
-
-class Samplers(Filters):
-    min_p: Share | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    repeat_penalty: Repetition | None = None
-    repeat_last_n: Annotated[Integer, Field(ge=-1)] = -1
-    seed: Annotated[Integer, Field(ge=-(2**63), lt=2**64)] | None = None
-    stop: Stops = []
-
-    def sampling(self) -> Json:
-        stated = super().sampling()
-        if self.repeat_penalty is not None:
-            stated.setdefault("repetition_penalty", self.repeat_penalty)
-        if self.repeat_last_n >= 0:
-            stated["penalty_window"] = self.repeat_last_n
-        if self.seed == -1:  # Random, on every other server.
-            del stated["seed"]
-        return stated
-
-    def sampling_as_in_llama_cpp(self) -> Json:
-        """Its users choose their penalties for its window."""
-        stated = self.sampling()
-        has_penalty = any(name.endswith("_penalty") for name in stated)
-        if has_penalty and "repeat_last_n" not in self.model_fields_set:
-            stated["penalty_window"] = _LLAMA_CPP_PENALTY_WINDOW
-        return stated
 
 
 class Function(WireModel):

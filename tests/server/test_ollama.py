@@ -124,7 +124,7 @@ def test_a_reply_goes_on_from_an_assistants_last_message(played):
     [
         ("chat", {"messages": [{"role": "user", "images": ["AA=="]}]}, "messages[0].images: "),
         ("chat", {"messages": user([{"type": "text"}])}, "'messages[0].content'"),
-        ("chat", {"options": {"mirostat": 2}}, "options.mirostat: "),
+        ("chat", {"options": {"tfs_z": 0.5}}, "options.tfs_z: "),
         ("chat", {"temperature": 0, "options": {"temperature": 1}}, "contradicts"),
         ("chat", {"max_tokens": "3"}, "'max_tokens'"),
         ("chat", {"format": "yaml"}, "'format'"),

@@ -82,7 +82,7 @@ def test_models_and_embeddings_fit_it(embedders):
     check_reply(embedders.http.get("/v1/models"), "/v1/models")
 
 
-@pytest.mark.parametrize("change", [{"mirostat": 2}, {"temperature": 3}, {"tool_choice": "any"}])
+@pytest.mark.parametrize("change", [{"tfs_z": 0.5}, {"temperature": 3}, {"tool_choice": "any"}])
 def test_what_is_refused_does_not_fit_it(change):
     with pytest.raises(jsonschema.ValidationError):
         check(CHAT | change, body_schema("/v1/chat/completions"))

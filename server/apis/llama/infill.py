@@ -1,8 +1,8 @@
 """llama-server's /infill, which its editor plugins call."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
-from typing import Annotated, Any, Literal, Self
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -11,21 +11,14 @@ from engines.prompts.conversation import ReplyFormat
 from server.core.context import Answer, RequestContext
 from server.core.decoding import Decoding
 from server.core.reply import End, Reply, Text
+from server.core.samplers import Samplers
 from server.core.start import encode_texts
 from server.core.text_prompt import File, Gap, TextPrompt
 from server.core.validation import Integer, Json, Many, Shape, WireModel, invalid_at, unbuilt_fields
-from server.core.values import Amount, Samplers, Schema
+from server.core.values import Amount, Schema
 
 _STOP_TYPES = {"end": "eos", "stop": "word"}
 _LINE_END = re.compile(r"(?<=\n)")
-# In the order that we apply them, each with the values that turn it off.
-_SAMPLERS: dict[str, dict[str, Any]] = {
-    "penalties": {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0},
-    "temperature": {"temperature": 1},
-    "top_k": {"top_k": 0},
-    "top_p": {"top_p": 1},
-    "min_p": {"min_p": 0},
-}
 
 
 class Extra(WireModel):
@@ -38,11 +31,8 @@ class Extra(WireModel):
 class InfillRequest(Samplers):
     harmless = frozenset({"cache_prompt", "id_slot", "n_cache_reuse"})  # The cache is automatic.
     unbuilt = {
-        **unbuilt_fields("n_cmpl n typical_p tfs_z", 1),
-        **unbuilt_fields(
-            "n_probs mirostat dry_multiplier xtc_probability dynatemp_range min_keep", 0
-        ),
-        **unbuilt_fields("top_n_sigma", -1),
+        **unbuilt_fields("n_cmpl n tfs_z", 1),
+        **unbuilt_fields("n_probs", 0),
         **unbuilt_fields("logit_bias lora", [], {}),
         **unbuilt_fields("return_tokens timings_per_token post_sampling_probs grammar_lazy", False),
         **unbuilt_fields("max_tokens", remedy="Use 'n_predict'."),
@@ -57,7 +47,6 @@ class InfillRequest(Samplers):
     n_predict: Annotated[Integer, Field(ge=-1)] = -1
     n_indent: Amount = 0
     t_max_predict_ms: Annotated[float, Field(ge=-1)] = 0
-    samplers: Many[str] | None = None
     ignore_eos: bool = False
     grammar: str = ""
     json_schema: Schema = None
@@ -72,11 +61,6 @@ class InfillRequest(Samplers):
             )
         return self
 
-    def unknown_fields(self, prefix: str = "") -> Iterator[str]:
-        yield from super().unknown_fields(prefix)
-        if self.samplers and self.samplers != [name for name in _SAMPLERS if name in self.samplers]:
-            yield "samplers"
-
     def text_prompt(self) -> TextPrompt:
         files = [
             File(f"input_extra[{n}]", e.filename, e.text) for n, e in enumerate(self.input_extra)
@@ -86,8 +70,8 @@ class InfillRequest(Samplers):
 
     def decoding(self) -> Decoding:
         sampling = self.sampling_as_in_llama_cpp()
-        for name in () if self.samplers is None else _SAMPLERS.keys() - self.samplers:
-            sampling |= _SAMPLERS[name]
+        if self.samplers == []:
+            sampling["samplers"] = ()
         limit = self.n_predict if self.n_predict >= 0 else None
         return Decoding(sampling, limit, self.stop, ignore_eos=self.ignore_eos)
 

@@ -13,8 +13,9 @@ from engines.prompts.conversation import ANY_OBJECT, ReplyFormat, Truncation
 from engines.types import Task
 from server.core.context import RequestContext
 from server.core.decoding import Decoding
+from server.core.samplers import Samplers
 from server.core.validation import Alias, Integer, WireModel, unbuilt_fields
-from server.core.values import Amount, Samplers, ThinkingFields
+from server.core.values import Amount, ThinkingFields
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _AMOUNT = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
@@ -53,8 +54,7 @@ class ModelFields(WireModel):
 class Options(Samplers):
     """Those that set up Ollama's runner, such as num_gpu, are reported as unknown."""
 
-    harmless = frozenset({"mirostat_tau", "mirostat_eta"})
-    unbuilt = unbuilt_fields("mirostat", 0) | unbuilt_fields("typical_p tfs_z", 1)
+    unbuilt = unbuilt_fields("tfs_z", 1)
 
     num_predict: Annotated[Integer, Field(ge=-2)] = -1
     num_ctx: Amount = 0
@@ -116,6 +116,7 @@ class Generating(ModelFields, ThinkingFields):
             options.stop,
             "options.stop",
             self.top_logprobs if self.logprobs else None,
+            sampling_fields=options.sampling_fields("options."),
         )
 
     def wanted_format(self) -> ReplyFormat | None:

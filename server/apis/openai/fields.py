@@ -29,8 +29,9 @@ from engines.prompts.tools import ToolSet
 from server.apis.openai import unbuilt
 from server.core.context import RequestContext
 from server.core.decoding import Decoding
+from server.core.samplers import Repetition, Samplers
 from server.core.validation import Alias, Count, Integer, Many, WireModel, invalid_at
-from server.core.values import Amount, Repetition, Samplers, Schema, ThinkingFields
+from server.core.values import Amount, Schema, ThinkingFields
 
 Choices = Annotated[list[str], Field(min_length=1, fail_fast=True)]
 Bias = Annotated[float, Field(ge=-100, le=100)]
@@ -226,6 +227,7 @@ class SamplingFields(Samplers):
             stop_token_ids=self.stop_token_ids,
             min_tokens=self.min_tokens,
             ignore_eos=self.ignore_eos,
+            sampling_fields=self.sampling_fields(),
         )
 
 

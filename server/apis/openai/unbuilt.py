@@ -37,18 +37,16 @@ REQUEST_FIELDS = {
     **_fields("repetition_detection"),
     # Sampling
     **_fields("n_cmpl best_of", 1, remedy="Use 'n'."),
-    **_fields("typical_p tfs_z length_penalty", 1),
-    **_fields("mirostat dry_multiplier xtc_probability dynatemp_range min_keep", 0),
-    **_fields("top_n_sigma adaptive_target", -1),
+    **_fields("tfs_z length_penalty", 1),
     **_fields("use_beam_search", False),
-    **_fields("samplers lora vllm_xargs kv_transfer_params speculative", *_EMPTY),
+    **_fields("lora vllm_xargs kv_transfer_params speculative", *_EMPTY),
     **_fields("speculative.n_max speculative.n_min speculative.p_min"),
     # What a reply holds
     **_fields("n_probs", 0, remedy="Use 'logprobs' and 'top_logprobs'."),
     **_fields("prompt_logprobs logprob_token_ids response_fields preserved_tokens", []),
     **_fields("skip_special_tokens spaces_between_special_tokens", True),
     **_fields("return_token_ids return_tokens_as_token_ids return_tokens", False),
-    **_fields("post_sampling_probs timings_per_token return_progress", False),
+    **_fields("post_sampling_probs", False),
     # Scheduling and the cache
     **_fields("priority n_cache_reuse", 0),
     **_fields("id_slot", -1),
@@ -69,7 +67,7 @@ COMPLETION_FIELDS = {
 
 RESPONSE_FIELDS = {
     **REQUEST_FIELDS,
-    **_fields("background", False),
+    **_fields("background timings_per_token return_progress", False),
     **_fields("conversation", remedy="Use 'previous_response_id'."),
     **_fields("prompt context_management", []),
     **_fields(
