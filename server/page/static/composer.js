@@ -4,10 +4,12 @@ import { filesRead } from "./attachments.js";
 import { current } from "./current.js";
 import { askToKeep } from "./database.js";
 import { finishRecording, isDictatingInto } from "./dictation.js";
-import { assign, byId, isSendKey, returnToMessage, showingProblems } from "./dom.js";
+import { assign, byId, isSendKey, returnToMessage } from "./dom.js";
 import { chosenModel } from "./models.js";
+import { rechecked, showingProblems } from "./problems.js";
 import { ask } from "./replying.js";
 import { requestHead, wholeRequest } from "./request.js";
+import { filesToOmit } from "./room.js";
 import { runningReplyId, stopReply } from "./running.js";
 import { checkSettings } from "./settings.js";
 import { showRequest } from "./snippets.js";
@@ -24,7 +26,7 @@ const send = showingProblems(async () => {
   const conversation = current;
   await filesRead();
   if (conversation !== current || isEmpty(current.draft)) return;
-  ask(current, { ...current.draft, parent: current.shown.at(-1)?.id ?? null });
+  ask(current, () => ({ ...current.draft, parent: current.shown.at(-1)?.id ?? null }));
   current.setDraft({ text: "", files: [] });
   scrollToEnd();
   askToKeep();
@@ -47,10 +49,13 @@ byId("stop").onclick = () => {
 };
 
 byId("show-next-request").onclick = showingProblems(() => {
-  checkSettings();
+  const head = rechecked(() => {
+    checkSettings();
+    return requestHead({ ...current.settings, model: chosenModel() });
+  });
   const next = { role: "user", ...(isEmpty(current.draft) ? { text: "Hello!", files: [] } : current.draft) };
-  const head = requestHead({ ...current.settings, model: chosenModel() });
-  showRequest("The next request", wholeRequest(head, current, [...current.shown, next]));
+  const turns = [...current.shown, next];
+  showRequest("The next request", wholeRequest(head, current, turns, filesToOmit(head, current, turns)));
 });
 
 onChange(() => {

@@ -1,9 +1,12 @@
 /**
  * A conversation is a tree of turns. An edit or another reply is a sibling of the turn that it
- * replaces, so nothing is overwritten. The field `leaf` picks the branch that is shown.
+ * replaces, so nothing is overwritten. Its last turn, the leaf, picks the branch that a tab shows.
  */
 
+import { newId } from "./ids.js";
+import { notePlace, placeIn } from "./places.js";
 import { conversationIds, hold, load, shelfOf, write } from "./store.js";
+import { Unsent } from "./unsent.js";
 
 export const SETTINGS = {
   model: "", system: "", temperature: "", top_p: "", max_tokens: "", seed: "", reasoning_effort: "",
@@ -13,15 +16,13 @@ export const SETTINGS = {
 export const FORMATS = { schema: "JSON", regex: "regex" };
 const TITLE_LENGTH = 60;
 
-/** `crypto.randomUUID` is missing where the page comes over plain HTTP from another machine. */
-export const newId = () => [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(36)).join("");
-
 const titleFrom = (text) => [...text.trim().slice(0, 4 * TITLE_LENGTH).replace(/\s+/g, " ")].slice(0, TITLE_LENGTH).join("");
 
 export class Conversation {
   constructor(id = newId()) {
     this.id = id;
     this.shelf = shelfOf(id);
+    this.unsent = new Unsent(id);
   }
 
   /** Those with something in them, the latest first. */
@@ -34,11 +35,11 @@ export class Conversation {
     return Promise.all([load(this.id, "files"), load(this.id, "turns")]);
   }
 
-  /** In its title, draft or any turn. Turns that are not in memory are read, and announced as a change. */
-  mentions(sought) {
-    load(this.id, "turns");
-    const texts = [this.title, this.draft.text, ...[...this.shelf.turns.values()].map((turn) => turn.text)];
-    return texts.some((text) => text.toLowerCase().includes(sought.toLowerCase()));
+  /** Once it is loaded. From here on, what is done in other tabs and conversations leaves this tab's view as it is. */
+  enter() {
+    if (this.isBlank) this.shelf.inherited ??= new Map(defaults.shelf.fields);
+    notePlace(this.id, { leaf: this.#lastAfter(this.leaf) });
+    this.unsent.take();
   }
 
   delete() {
@@ -58,20 +59,21 @@ export class Conversation {
   }
 
   get isBlank() {
-    return !this.get("leaf") && !this.draft.text && !this.draft.files.length;
+    return !this.get("leaf") && !this.unsent.slots.length;
   }
 
   get title() {
-    return this.get("title")?.trim() || titleFrom(this.draft.text) || "Untitled";
+    return this.get("title")?.trim() || titleFrom(this.draft.text || (this.unsent.get("draft", this.unsent.slots[0]) ?? "")) || "Untitled";
   }
 
   get settings() {
-    const chosen = ([name, usual]) => [name, this.get(name) ?? defaults.get(name) ?? usual];
+    const chosen = ([name, usual]) => [name, this.get(name) ?? (this.shelf.inherited ?? defaults.shelf.fields).get(name) ?? usual];
     return Object.fromEntries(Object.entries(SETTINGS).map(chosen));
   }
 
   /** The next new conversation starts with it too. */
   choose(setting, value) {
+    this.#keepSettings();
     this.set(setting, value);
     defaults.set(setting, value);
   }
@@ -81,14 +83,22 @@ export class Conversation {
     for (const [name, value] of Object.entries(settings)) if (this.get(name) !== value) this.set(name, value);
   }
 
+  /** Not the model: the one that was chosen last may no longer be served. */
+  #keepSettings() {
+    const { model, ...others } = this.settings;
+    this.pin(others);
+  }
+
   get draft() {
-    return { text: this.get("draft") ?? "", files: this.get("attached") ?? [] };
+    return { text: this.unsent.get("draft") ?? "", files: this.unsent.get("attached") ?? [] };
   }
 
   setDraft({ text, files }) {
-    if (text !== undefined) this.set("draft", text);
-    if (files) this.set("attached", files);
-    if (!this.get("leaf")) this.set("changed", Date.now());
+    if (text !== undefined) this.unsent.set("draft", text);
+    if (files) this.unsent.set("attached", files);
+    if (this.get("leaf")) return;
+    this.#keepSettings();
+    this.set("changed", Date.now());
   }
 
   file(id) {
@@ -97,6 +107,12 @@ export class Conversation {
 
   setFile(id, file) {
     this.#write("files", id, file);
+  }
+
+  /** Removes those of these files that no turn, draft or edit has. */
+  dropUnused(ids) {
+    const used = new Set([...this.turns.flatMap((turn) => turn.files), ...this.unsent.fileIds()]);
+    for (const id of ids) if (!used.has(id)) this.setFile(id, undefined);
   }
 
   turn(id) {
@@ -113,7 +129,7 @@ export class Conversation {
     const turn = { id: newId(), created: Date.now(), text: "", files: [], ...parts };
     this.saveTurn(turn);
     if (!this.get("title")) this.set("title", titleFrom(turn.text) || this.file(turn.files[0])?.name);
-    this.set("leaf", turn.id);
+    this.#setLeaf(turn.id);
     this.set("changed", turn.created);
     return turn;
   }
@@ -134,8 +150,19 @@ export class Conversation {
     return path.reverse();
   }
 
+  /** This tab's own, or else the one that any tab chose last. */
+  get leaf() {
+    const own = placeIn(this.id)?.leaf;
+    return this.turn(own) ? own : this.get("leaf");
+  }
+
+  #setLeaf(leaf) {
+    notePlace(this.id, { leaf });
+    this.set("leaf", leaf);
+  }
+
   get shown() {
-    return this.pathTo(this.get("leaf"));
+    return this.pathTo(this.leaf);
   }
 
   /** For each turn's id, or null for the start, the turns that follow it. */
@@ -145,9 +172,13 @@ export class Conversation {
 
   /** Shows a turn, and the latest of what followed it. */
   show(turn) {
+    this.#setLeaf(this.#lastAfter(turn.id));
+  }
+
+  #lastAfter(id) {
     const { branches } = this;
-    while (branches.has(turn.id)) turn = branches.get(turn.id).at(-1);
-    this.set("leaf", turn.id);
+    while (branches.has(id)) id = branches.get(id).at(-1).id;
+    return id;
   }
 }
 

@@ -1,7 +1,7 @@
 /** Which conversation this tab shows. Its id is in the address, so a reload and Back both work. */
 
 import { Conversation, defaults } from "./conversation.js";
-import { showProblem } from "./dom.js";
+import { showProblem } from "./problems.js";
 import { announce, onChange } from "./store.js";
 
 export let current = new Conversation();
@@ -14,6 +14,7 @@ export async function openConversation(conversation, { replaces = false } = {}) 
   if (!conversation.isBlank) await conversation.load();
   if (wanted !== conversation) return;
   current = conversation;
+  current.enter();
   showProblem();
   announce();
 }

@@ -3,7 +3,7 @@
 import { upgraded } from "./upgrading.js";
 
 /** The database's version, and an export's. A browser refuses to open a newer database. */
-export const FORMAT_VERSION = 2;
+export const FORMAT_VERSION = 3;
 /** Each is a store of records `{ conversation, id, value }`. */
 export const KINDS = ["fields", "turns", "files"];
 
@@ -29,8 +29,9 @@ export async function open(onClosed) {
   try {
     const request = indexedDB.open("tokenmill", FORMAT_VERSION);
     request.onupgradeneeded = ({ oldVersion }) => {
+      // Version 3 only adds to what version 2 may hold.
       if (oldVersion === 1) request.transaction.objectStore("images").name = "files";
-      else for (const kind of KINDS) request.result.createObjectStore(kind, { keyPath: ["conversation", "id"] });
+      else if (!oldVersion) for (const kind of KINDS) request.result.createObjectStore(kind, { keyPath: ["conversation", "id"] });
     };
     const givenUp = new Promise((_, reject) => setTimeout(reject, OPEN_MILLISECONDS, new Error("no answer")));
     database = await Promise.race([outcome(request), givenUp]);

@@ -2,8 +2,9 @@
 
 import { current } from "./current.js";
 import { dictation, discardDictation, finishRecording, startDictation, transcribe } from "./dictation.js";
-import { assign, byId, returnToMessage, showingProblems } from "./dom.js";
+import { assign, byId, returnToMessage } from "./dom.js";
 import { firstFor, loadOf } from "./models.js";
+import { showingProblems, wordsFor } from "./problems.js";
 import { onChange } from "./store.js";
 
 const METER_MILLISECONDS = 100;
@@ -38,7 +39,8 @@ function draw() {
   if (phase !== "failed" && document.activeElement === retry) opener.focus();
   bar.dataset.phase = phase;
   assign(byId("dictation-state"), { textContent: phase && describe(dictation) });
-  assign(byId("dictation-problem"), { textContent: phase === "failed" ? problem : "", hidden: phase !== "failed" });
+  const words = (phase === "failed" && wordsFor(problem)) || "";
+  assign(byId("dictation-problem"), { textContent: words, hidden: !words });
   assign(byId("dictate-label"), { textContent: isRecording ? "Stop recording" : "Dictate" });
   assign(opener, { className: isRecording ? "danger" : "quiet", ariaDisabled: String(isHeld()) });
   assign(discard, { textContent: phase === "failed" ? "Discard" : "Cancel", hidden: !phase });

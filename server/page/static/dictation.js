@@ -5,10 +5,11 @@
 
 import { brokenOff, call } from "./api.js";
 import { current } from "./current.js";
-import { byId, showProblem } from "./dom.js";
+import { byId } from "./dom.js";
 import { addToDraft } from "./draft.js";
 import { checkRecordable, record } from "./microphone.js";
 import { checkServed, explained, firstFor, loadModel } from "./models.js";
+import { showProblem } from "./problems.js";
 import { isReadingAloud, stopReading } from "./reading.js";
 import { announce, onChange } from "./store.js";
 
@@ -69,7 +70,7 @@ export async function transcribe() {
     const text = await textOf(sound, request.signal);
     if (request.signal.aborted) return;
     if (text) deliver(conversation, text);
-    else showProblem(SILENCE);
+    else showProblem(new Error(SILENCE));
     discardDictation();
   } catch (error) {
     if (!request.signal.aborted) enter("failed", { problem: explained(error, "transcription") });

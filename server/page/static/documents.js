@@ -2,15 +2,16 @@
 
 import { element } from "./dom.js";
 import { dataUrl } from "./images.js";
+import { fileLimit } from "./limits.js";
 import { sizeInWords } from "./words.js";
 
-/** In base64, this just fits the 16 MiB that the server takes in a request by default. */
-export const MOST_BYTES = 12_000_000;
 const PDF_MARK_WITHIN = 1024;
 
 export async function documentFrom(file) {
   const { name, size } = file;
-  if (size > MOST_BYTES) throw new Error(`${name} is too large: ${sizeInWords(size)}, and the limit is ${sizeInWords(MOST_BYTES)}.`);
+  if (size > fileLimit()) {
+    throw new Error(`${name} is too large: ${sizeInWords(size)}, and the server's max_body_size has room for ${sizeInWords(fileLimit(), Math.floor)}.`);
+  }
   const bytes = await file.arrayBuffer().catch(() => {
     throw new Error(`${name} cannot be opened. If it is a folder, attach the files in it.`);
   });

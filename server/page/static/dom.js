@@ -26,25 +26,28 @@ export function arrange(parent, nodes) {
   }
 }
 
-/** Arranges freshly made nodes, keeping each old one that is equal to its successor. */
+/** What a button says of its last press is not a difference. */
+function isAlike(old, fresh) {
+  if (old?.nodeName !== fresh.nodeName) return false;
+  if (!(old instanceof Element)) return true;
+  const names = new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()]);
+  return [...names].every((name) => name === "data-outcome" || old.getAttribute(name) === fresh.getAttribute(name));
+}
+
+function updated(old, fresh) {
+  if (old?.isEqualNode(fresh)) return old;
+  if (!isAlike(old, fresh)) return fresh;
+  if (old instanceof Element) patch(old, [...fresh.childNodes]);
+  else if (fresh.data.startsWith(old.data)) old.appendData(fresh.data.slice(old.length));
+  else old.data = fresh.data;
+  return old;
+}
+
+/** Makes the children equal to freshly made nodes with few changes, so that a click or a selection outlasts it. Old handlers stay. */
 export function patch(parent, nodes) {
   const old = [...parent.childNodes];
-  arrange(parent, nodes.map((node, index) => (old[index]?.isEqualNode(node) ? old[index] : node)));
+  arrange(parent, nodes.map((node, index) => updated(old[index], node)));
 }
-
-export function showProblem(message = "") {
-  assign(byId("problem"), { textContent: message, hidden: !message });
-}
-
-/** For an event's handler: what it throws is shown. */
-export const showingProblems = (action) => async (...given) => {
-  showProblem();
-  try {
-    await action(...given);
-  } catch (error) {
-    showProblem(error.message);
-  }
-};
 
 const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
 

@@ -1,7 +1,8 @@
 /** Questions to try, each with the format that its reply keeps to. */
 
 import { current } from "./current.js";
-import { button, byId, returnToMessage, showingProblems } from "./dom.js";
+import { button, byId, returnToMessage } from "./dom.js";
+import { rechecked, showingProblems } from "./problems.js";
 import { ask, checkReady } from "./replying.js";
 import { useFormat } from "./settings.js";
 
@@ -33,9 +34,9 @@ const EXAMPLES = {
 for (const [title, example] of Object.entries(EXAMPLES)) {
   byId("examples").append(button(title, showingProblems(() => {
     if (current.shown.length) return;
-    checkReady(current, []);
+    rechecked(() => checkReady(current, []));
     useFormat(example);
-    ask(current, { text: example.question, files: [], parent: null });
+    ask(current, () => ({ text: example.question, files: [], parent: null }));
     returnToMessage();
   })));
 }

@@ -1,37 +1,33 @@
-/** Conversations to files. docs/page.md describes the format. */
+/** Conversations to a JSON file. docs/page.md describes the format. */
 
 import { FORMAT_VERSION } from "./database.js";
-import { element } from "./dom.js";
-import { isImage } from "./files.js";
+import { download } from "./download.js";
+import { peek } from "./store.js";
 
 export const EXPORT_FORMAT = "tokenmill-conversations";
-const KEEP_MILLISECONDS = 60_000;
+/** Each conversation has a line between these two, since all of them may be more than a string can hold. */
+export const [FIRST_LINE, LAST_LINE] = [`{"format":"${EXPORT_FORMAT}","version":${FORMAT_VERSION},"conversations":[`, "]}"];
 
-function download(title, ending, type, text) {
-  const href = URL.createObjectURL(new Blob([text], { type }));
-  const name = title.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-|-$/g, "") || "conversation";
-  element("a", { href, download: `${name}.${ending}` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), KEEP_MILLISECONDS);
+const separated = (parts, separator) => parts.flatMap((part, index) => (index ? [separator, part] : [part]));
+
+/** A blob, which the browser may keep on disk. */
+async function lineOf(conversation) {
+  const [turns, files] = await Promise.all(["turns", "files"].map((kind) => peek(conversation.id, kind)));
+  const fields = Object.fromEntries(conversation.shelf.fields);
+  if (fields.leaf && !turns.has(fields.leaf)) throw new Error(`“${conversation.title}” cannot be read from the browser's storage`);
+  const oldestFirst = [...turns.values()].sort((a, b) => a.created - b.created);
+  return new Blob([
+    `{"fields":${JSON.stringify(fields)},"turns":[`, ...separated(oldestFirst.map((turn) => JSON.stringify(turn)), ","),
+    '],"files":{', ...separated([...files].map((entry) => entry.map((part) => JSON.stringify(part)).join(":")), ","), "}}",
+  ]);
 }
 
-export async function exportJson(chosen, title) {
-  await Promise.all(chosen.map((each) => each.load()));
-  const conversations = chosen.map(({ shelf, turns }) => (
-    { fields: Object.fromEntries(shelf.fields), turns, files: Object.fromEntries(shelf.files) }
-  ));
-  download(title, "json", "application/json", JSON.stringify({ format: EXPORT_FORMAT, version: FORMAT_VERSION, conversations }));
-}
-
-/** A file's name, which can become the title too, must not be read as markup. */
-const escaped = (text) => text.replace(/[\\`*_[\]<>&]/g, "\\$&").replace(/\s+/g, " ");
-const link = (file) => `${isImage(file) ? "![image]" : `[${escaped(file.name)}]`}(${file.url})`;
-
-/** The branch that is shown, for people to read. */
-export async function exportMarkdown(conversation) {
-  await conversation.load();
-  const { system } = conversation.settings;
-  const links = (ids) => ids.map((id) => conversation.file(id)).filter(Boolean).map(link);
-  const turns = conversation.shown.flatMap(({ model, files, text }) => [`## ${model ?? "You"}`, ...links(files), text]);
-  const parts = [`# ${escaped(conversation.title)}`, ...(system.trim() ? ["## System prompt", system] : []), ...turns];
-  download(conversation.title, "md", "text/markdown", `${parts.filter(Boolean).join("\n\n")}\n`);
-}
+/** Gives the file's size. */
+export const exportJson = (chosen, title, onProgress) => download(title, "json", "application/json", async () => {
+  const lines = [];
+  for (const conversation of chosen) {
+    onProgress?.(lines.length);
+    lines.push(await lineOf(conversation));
+  }
+  return [`${FIRST_LINE}\n`, ...separated(lines, ",\n"), `\n${LAST_LINE}\n`];
+});

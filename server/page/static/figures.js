@@ -1,6 +1,7 @@
 /** The line under a reply: its speed, how it ended, and what the server left out. */
 
-import { lossesInWords } from "./losses.js";
+import { lossesInWords, omissionsInWords } from "./losses.js";
+import { progressInWords } from "./prompt-progress.js";
 import { requestOf } from "./request.js";
 import { counted } from "./words.js";
 
@@ -8,17 +9,20 @@ const ENDINGS = { length: "cut at the token limit", stopped: "stopped", edited: 
 
 const duration = (milliseconds) => (milliseconds < 1000 ? `${milliseconds} ms` : `${(milliseconds / 1000).toFixed(1)} s`);
 
+export const endingOf = ({ ending }) => (ending ? ENDINGS[ending] : "unfinished");
+
 export function figuresOf(reply, isRunning, conversation) {
-  const { figures = {}, ending, format, text, thoughts, request } = reply;
+  const { figures = {}, ending, format, text, thoughts, request, progress, omitted = [] } = reply;
   const { firstTokenMs, promptTokens, droppedMessages, ignored } = figures;
   const notes = [
-    isRunning && !text && (thoughts ? "Thinking…" : "Waiting for the model…"),
+    isRunning && !text && (thoughts ? "Thinking…" : progress ? progressInWords(progress) : "Waiting for the model…"),
     firstTokenMs !== undefined && `first token after ${duration(firstTokenMs)}`,
     pace(figures, format),
     promptTokens && `${promptTokens} in the prompt`,
-    ending ? ENDINGS[ending] : !isRunning && "unfinished",
+    !isRunning && endingOf(reply),
     ending === "stop" && !text && "the model wrote nothing",
     droppedMessages && `no room for ${counted(droppedMessages, "old message")}`,
+    omissionsInWords(omitted.map((id) => conversation.file(id))),
     ...(ignored ? lossesInWords(ignored, request && requestOf(conversation, reply)) : []),
   ];
   return notes.filter(Boolean).join(" · ");

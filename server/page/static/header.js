@@ -1,8 +1,9 @@
 /** The model picker, and the words and bar beside it. */
 
 import { current } from "./current.js";
-import { assign, byId, element, patch, showProblem } from "./dom.js";
+import { assign, byId, element, patch } from "./dom.js";
 import { chosenModel, loadModel, loadOf, rowOf, serverTrouble, writers } from "./models.js";
+import { showProblem } from "./problems.js";
 import { onChange } from "./store.js";
 
 /** Arrow keys pick each model that they pass, and a load can be a download of gigabytes. */

@@ -1,18 +1,22 @@
 /** From a file to an image that can be stored and sent, and from that to a thumbnail. */
 
 import { button, byId, element } from "./dom.js";
+import { fileLimit } from "./limits.js";
 
 const SERVER_READS = ["image/png", "image/jpeg", "image/webp", "image/gif"];
-/** Each request holds all of a conversation's images, and the server takes 16 MiB by default. */
+/** Each request holds all of a conversation's images. */
 const MOST_BYTES = 1_000_000;
-const LONGEST_SIDE = 2048;
+const [LONGEST_SIDE, SHORTEST_TRIED] = [2048, 256];
+/** However little the server takes, so many images fit in one message. */
+const LEAST_IMAGES = 3;
 
 export async function imageFrom(file) {
   const bitmap = await createImageBitmap(file).catch(() => {
     throw new Error(`${file.name} is not an image that this browser can read. PNG, JPEG, WebP and GIF work.`);
   });
-  const isFit = SERVER_READS.includes(file.type) && file.size <= MOST_BYTES;
-  const image = isFit ? { url: await dataUrl(file) } : asSmallJpeg(bitmap);
+  const room = fileLimit() / LEAST_IMAGES;
+  const isFit = SERVER_READS.includes(file.type) && file.size <= Math.min(MOST_BYTES, room);
+  const image = isFit ? { url: await dataUrl(file) } : asJpegWithin(bitmap, room);
   bitmap.close();
   return { name: file.name, ...image };
 }
@@ -24,8 +28,15 @@ export const dataUrl = (file) => new Promise((resolve, reject) => {
   reader.readAsDataURL(file);
 });
 
-function asSmallJpeg(bitmap) {
-  const scale = Math.min(1, LONGEST_SIDE / Math.max(bitmap.width, bitmap.height));
+function asJpegWithin(bitmap, bytes) {
+  for (let side = Math.min(LONGEST_SIDE, Math.max(bitmap.width, bitmap.height)); ; side *= 0.75) {
+    const image = asJpeg(bitmap, side);
+    if (0.75 * image.url.length <= bytes || side <= SHORTEST_TRIED) return image;
+  }
+}
+
+function asJpeg(bitmap, longestSide) {
+  const scale = Math.min(1, longestSide / Math.max(bitmap.width, bitmap.height));
   const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.max(1, Math.round(side * scale)));
   const canvas = element("canvas", { width, height });
   const context = Object.assign(canvas.getContext("2d"), { fillStyle: "white", imageSmoothingQuality: "high" });

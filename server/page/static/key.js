@@ -28,12 +28,19 @@ export function noteRefusal(refused) {
   setKey("");
 }
 
-/** Whether one was given. Requests that are refused together share the dialog. */
+/** The server has answered without one. Requests that wait for a key go on. */
+export function noteNoKeyNeeded() {
+  if (key) return;
+  opener.hidden = true;
+  if (dialog.open) dialog.close("unneeded");
+}
+
+/** Whether a request is worth trying again. Requests that are refused together share the dialog. */
 export function askForKey() {
   return (asking ??= new Promise((resolve) => {
     dialog.returnValue = "";
     dialog.onclose = () => {
-      if (dialog.returnValue) setKey(input.value.trim());
+      if (dialog.returnValue === "use") setKey(input.value.trim());
       input.value = "";
       byId("key-reason").textContent = "This server needs a key.";
       asking = undefined;

@@ -2,6 +2,8 @@
 
 import { copy } from "./clipboard.js";
 import { button, element } from "./dom.js";
+import { formula } from "./formulas.js";
+import { highlighted } from "./highlighting.js";
 import { parser } from "./markdown-dialect.js";
 
 /** Each takes its direction from its own first letter. A list or a quote takes it for all its parts. */
@@ -13,9 +15,13 @@ export function markdown(text) {
   return [...root.childNodes];
 }
 
-export function codeBlock(text, language = "") {
-  const head = [element("span", {}, [language]), button("Copy", ({ target }) => copy(text, target), { ariaLabel: "Copy the code" })];
-  const code = element("pre", {}, [element("code", {}, [text])]);
+/** The button outlasts the text that it was made with, while the reply grows. */
+const copyCode = ({ target }) => copy(target.closest(".code-block").querySelector("code").textContent, target);
+
+/** A fence's label may go on after the language, as in `py title="a.py"` or `js:a.js`. */
+export function codeBlock(text, label = "", language = /^[\w+#-]*/.exec(label)[0]) {
+  const head = [element("span", {}, [label]), button("Copy", copyCode, { ariaLabel: "Copy the code" })];
+  const code = element("pre", {}, [element("code", {}, [highlighted(text, language)])]);
   return element("div", { className: "code-block", dir: "ltr" }, [element("div", { className: "code-head" }, head), code]);
 }
 
@@ -40,6 +46,8 @@ function opened(token, isOutermost) {
   const node = element(token.tag.replace(/^h(\d)$/, (_, level) => `h${Math.min(6, Number(level) + 1)}`));
   if (isOutermost && DIRECTED.test(token.tag)) node.dir = "auto";
   if (token.tag === "li" && token.info) node.value = Number(token.info);
+  // It may be a line of a diff.
+  if (token.tag === "ul" && token.markup === "+") node.className = "plus";
   if (token.attrGet("style")) node.style.textAlign = token.attrGet("style").split(":")[1];
   if (token.tag === "a") {
     const href = token.attrGet("href");
@@ -48,7 +56,11 @@ function opened(token, isOutermost) {
   return node;
 }
 
-function leaf({ type, content, info }) {
+function leaf({ type, content, info, meta }) {
+  if (type === "formula") return formula(meta.latex, meta.isDisplayed) ?? content;
+  if (type === "formula_block") return formula(meta.latex, true) ?? codeBlock(content);
+  if (type === "fence" && info.trim() === "math") return formula(content, true) ?? codeBlock(content.trimEnd(), "math");
+  if (type === "indented_text") return element("p", { dir: "auto" }, [content]);
   if (type === "fence" || type === "code_block") return codeBlock(content.replace(/\n$/, ""), info.trim());
   if (type === "code_inline") return element("code", { dir: "ltr" }, [content]);
   if (type === "softbreak" || type === "hardbreak") return element("br");

@@ -3,10 +3,14 @@
 import { call, events } from "./api.js";
 import { current } from "./current.js";
 import { byId } from "./dom.js";
-import { askForKey } from "./key.js";
-import { announce } from "./store.js";
+import { askForKey, currentKey } from "./key.js";
+import { refreshLimit } from "./limits.js";
+import { lasting, rechecked } from "./problems.js";
+import { announce, onChange } from "./store.js";
 
 const POLL_MILLISECONDS = 2000;
+/** The server logs each refusal. */
+const LOCKED_POLL_MILLISECONDS = 10_000;
 const PATIENCE_MILLISECONDS = 10_000;
 /** The server gives up on a plan after a few seconds, which a busy one may need. */
 const PLANNING_ATTEMPTS = 3;
@@ -40,11 +44,13 @@ export const firstFor = (task) => rows.find((row) => row.task === task)?.id;
 
 /** Throws only if the list is sure. Otherwise the request itself finds out. */
 export function checkServed(task) {
-  if (!trouble && rows.every((row) => row.task && row.task !== task)) throw new Error(NOT_SERVED[task]);
+  rechecked(() => {
+    if (!trouble && rows.every((row) => row.task && row.task !== task)) throw new Error(NOT_SERVED[task]);
+  });
 }
 
-/** The words for the failure of a request that named no model. */
-export const explained = (error, task) => (error.code === "wrong_kind_of_model" ? NOT_SERVED[task] : error.message);
+/** The error for the failure of a request that named no model. */
+export const explained = (error, task) => (error.code === "wrong_kind_of_model" ? lasting(NOT_SERVED[task], () => !firstFor(task)) : error);
 
 /** The conversation's own, even if the server no longer has it: no other answers in its place. */
 export function chosenModel() {
@@ -66,18 +72,23 @@ async function listModels(options) {
   return call("api/tags", options).then(list, () => answer);
 }
 
-export async function refreshModels({ quiet = true } = {}) {
+export async function refreshModels({ asksForKey = false } = {}) {
   clearTimeout(timer);
   const turn = ++refreshes;
-  // Only a quiet call has a limit: any other may be waiting for a key to be typed.
-  const signal = quiet ? AbortSignal.timeout(PATIENCE_MILLISECONDS) : undefined;
-  const answer = await listModels({ quiet, signal }).catch((error) => ({ error }));
-  if (turn !== refreshes) return;
+  const answer = await listModels({ quiet: true, signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) }).catch((error) => ({ error }));
   const needsKey = answer.error?.status === 401;
+  if (needsKey && asksForKey && !currentKey()) askForKey();
+  if (turn !== refreshes) return;
   if (answer.error) trouble = needsKey ? "needs a key" : answer.error.status ? answer.error.message : "the server does not answer";
-  else [rows, trouble] = [answer.data, ""];
+  else {
+    // It may have been restarted with other settings.
+    const isBack = Boolean(trouble);
+    [rows, trouble] = [answer.data, ""];
+    mayLoad ||= isBack;
+    if (isBack) refreshLimit(chosenModel()).then(announce);
+  }
   if (!trouble && rowOf(chosenModel())?.state === "loading") loadModel(chosenModel());
-  if (!needsKey && !document.hidden) timer = setTimeout(refreshModels, POLL_MILLISECONDS);
+  if (!document.hidden) timer = setTimeout(refreshModels, needsKey ? LOCKED_POLL_MILLISECONDS : POLL_MILLISECONDS);
   announce();
 }
 
@@ -94,17 +105,19 @@ export async function loadModel(model, onFailure) {
   } catch (error) {
     // Without the key for loading, a chat still loads the model. Only its stages are not shown.
     if (error.status === 403) mayLoad = false;
-    else onFailure?.(error.message);
+    else onFailure?.(error.now ? error : lasting(error.message, () => chosenModel() === model && rowOf(model)?.state === "unloaded"));
   }
   await refreshModels();
   loads.delete(model);
   announce();
 }
 
+// A draft keeps the model that it was written for, whatever is picked or loaded later.
+onChange(() => !current.isBlank && !current.get("model") && rowOf(chosenModel())?.task && current.set("model", chosenModel()));
 byId("show-key").onclick = askForKey;
 // After the dialog's own handler has taken the key, which may be one that can load.
 byId("key-dialog").addEventListener("close", ({ target }) => target.returnValue && setTimeout(() => {
   mayLoad = true;
-  refreshModels({ quiet: false });
+  refreshModels({ asksForKey: true });
 }));
 document.addEventListener("visibilitychange", () => document.hidden || refreshModels());

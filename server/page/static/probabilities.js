@@ -1,7 +1,7 @@
 /** A reply's tokens, shaded where the model was unsure. A tap or the arrow keys pick one to read. */
 
-import { newId } from "./conversation.js";
 import { element } from "./dom.js";
+import { newId } from "./ids.js";
 
 const UNSURE_BELOW = 0.5;
 
@@ -19,6 +19,12 @@ function piecesOf(tokens) {
   return pieces;
 }
 
+/** A line break has no width, nor has a token of control characters. The style sheet gives each a sign. */
+function clickable(text) {
+  if (/^[\p{Cf}\p{Cc}]+$/u.test(text) && !/[\n\t]/.test(text)) return [element("i", { className: "invisible" }, [text])];
+  return text.split(/(\n)/).map((part) => (part === "\n" ? element("i", { className: "break" }, [part]) : part));
+}
+
 function reading({ token, logprob, likeliest }) {
   const chance = ([text, value], className) => element("span", { className }, [spelled(text), ` ${percent(value)}`]);
   const others = likeliest.filter(([other]) => other !== token).map((other) => chance(other, "other"));
@@ -29,7 +35,7 @@ export function probabilities(tokens) {
   const pieces = piecesOf(tokens);
   const prefix = newId();
   const spans = pieces.map((piece, index) => {
-    const span = element("span", { id: `${prefix}-${index}`, role: "option" }, [piece.at(-1).text || "�"]);
+    const span = element("span", { id: `${prefix}-${index}`, role: "option" }, clickable(piece.at(-1).text || "�"));
     span.style.setProperty("--doubt", (1 - chanceOf(piece)).toFixed(3));
     return span;
   });
@@ -45,7 +51,7 @@ export function probabilities(tokens) {
     readout.replaceChildren(...pieces[index].map(reading));
   }
 
-  text.onclick = ({ target }) => pick(spans.indexOf(target));
+  text.onclick = ({ target }) => pick(spans.indexOf(target.closest("[role=option]")));
   text.onkeydown = (event) => {
     const rightwards = text.matches(":dir(rtl)") ? -1 : 1;
     const isUnsure = (piece) => chanceOf(piece) < UNSURE_BELOW;

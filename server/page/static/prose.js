@@ -9,8 +9,6 @@ const SAYABLE = /[\p{L}\p{N}]/u;
 const UNSAID = [
   [/^\[[ xX]\] /, ""],
   [/<br ?\/?>/g, " "],
-  [/\\[()[\]]|\$\$/g, " "],
-  [/\$(?![\s\d])([^$]+)(?<!\s)\$(?!\d)/g, "$1"],
   [/[_`\\]+|[=~]{2,}|(?<!\S)\*+(?=\p{L})|(?<=[\p{L}.:!?])\*+(?!\S)/gu, " "],
   [/\s+/g, " "],
 ];
@@ -34,7 +32,8 @@ export function proseOf(markdown) {
 }
 
 function wordsOf(tokens) {
-  const words = tokens.map(({ type, content }, index) => {
+  const words = tokens.map(({ type, content, meta }, index) => {
+    if (type === "formula") return meta.latex;
     const [before, after] = [tokens[index - 1], tokens[index + 1]];
     if (type.endsWith("break")) return " ";
     // Of an address on its own, only the host.

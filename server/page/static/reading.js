@@ -20,7 +20,7 @@ export async function readAloud(turn) {
   checkServed("speech");
   stopReading();
   const [player, request] = [new Player(), new AbortController()];
-  const own = (reading = { turn, player, request, phase: "preparing", conversationId: current.id, leaf: current.get("leaf") });
+  const own = (reading = { turn, player, request, phase: "preparing", conversationId: current.id, leaf: current.leaf });
   announce();
 
   function noteSound() {
@@ -38,7 +38,7 @@ export async function readAloud(turn) {
     }
     await player.played;
   } catch (error) {
-    if (!request.signal.aborted) throw new Error(explained(error, "speech"));
+    if (!request.signal.aborted) throw explained(error, "speech");
   } finally {
     if (reading === own) stopReading();
   }
@@ -57,5 +57,5 @@ export function stopReading() {
 onChange(() => {
   if (!reading) return;
   const { conversationId, leaf, turn } = reading;
-  if (current.id !== conversationId || current.get("leaf") !== leaf || isEditing(current, turn)) stopReading();
+  if (current.id !== conversationId || current.leaf !== leaf || isEditing(current, turn)) stopReading();
 });

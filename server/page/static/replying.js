@@ -1,21 +1,29 @@
 /** Asks for a reply, and writes it into its conversation as it streams in. */
 
 import { call, events } from "./api.js";
-import { checkRoom, isImage } from "./files.js";
+import { isImage } from "./files.js";
+import { refreshLimit } from "./limits.js";
 import { refusalInWords } from "./losses.js";
 import { chosenModel, isBlind, loadModel } from "./models.js";
+import { rechecked } from "./problems.js";
+import { PromptProgress } from "./prompt-progress.js";
 import { requestHead, requestOf } from "./request.js";
+import { checkRoom, filesToOmit } from "./room.js";
 import { noteEnd, noteStart, runningReplyId } from "./running.js";
 import { checkSettings } from "./settings.js";
 
+const IGNORED = "x-tokenmill-ignored-fields";
 const SAVE_MILLISECONDS = 1000;
 /** Drawing every token would take cores from the model, which is likely on this machine. */
 const DRAW_MILLISECONDS = 60;
 
-/** Adds a question after the turn `parent`, and answers it. If it throws, it has added nothing. */
-export function ask(conversation, { text, files, parent }) {
-  checkRoom(conversation, { files, parent });
-  const asking = prepare(conversation, files);
+/**
+ * Adds a question after the turn `parent`, and answers it. If it throws, it has added nothing.
+ * `question` gives its `{ text, files, parent }` as they are now, so that a refusal can end once they are mended.
+ */
+export function ask(conversation, question) {
+  const asking = prepare(conversation, question);
+  const { text, files, parent } = question();
   const before = conversation.turn(parent);
   // A tab that this one does not hear may still be writing that reply. The model is given it as it stands now.
   const cut = before && !before.ending ? { parentLength: before.text.length } : {};
@@ -23,7 +31,7 @@ export function ask(conversation, { text, files, parent }) {
 }
 
 export function regenerate(conversation, reply) {
-  const asking = prepare(conversation, conversation.turn(reply.parent).files);
+  const asking = prepare(conversation, () => conversation.turn(reply.parent));
   const isWorthKeeping = reply.text || reply.thoughts || !reply.ending || conversation.branches.has(reply.id);
   stream(conversation, { ...asking, parent: reply.parent, ...(isWorthKeeping ? {} : { id: reply.id }) });
 }
@@ -38,10 +46,15 @@ export function checkReady(conversation, files) {
   checkSettings();
 }
 
-function prepare(conversation, files) {
-  checkReady(conversation, files);
-  const settings = { ...conversation.settings, model: chosenModel() };
-  const request = requestHead(settings);
+function prepare(conversation, question) {
+  const { settings, request } = rechecked(() => {
+    const turn = { role: "user", text: "", files: [], ...question() };
+    checkReady(conversation, turn.files);
+    const settings = { ...conversation.settings, model: chosenModel() };
+    const request = requestHead(settings);
+    checkRoom(request, conversation, [...conversation.pathTo(turn.parent), turn]);
+    return { settings, request };
+  });
   conversation.pin(settings);
   return { role: "assistant", model: settings.model, format: settings.format, request };
 }
@@ -50,7 +63,12 @@ async function stream(conversation, parts) {
   let reply = conversation.add({ ...parts, thoughts: "" });
   const signal = noteStart(conversation, reply.id);
   const saveSoFar = () => conversation.saveTurn(reply);
-  const drawSoFar = () => conversation.turn(reply.id) === reply || conversation.holdTurn(reply);
+  const reading = new PromptProgress();
+  const drawSoFar = () => {
+    const progress = reply.text || reply.thoughts ? undefined : reading.now;
+    if (JSON.stringify(progress) !== JSON.stringify(reply.progress)) reply = { ...reply, progress };
+    if (conversation.turn(reply.id) !== reply) conversation.holdTurn(reply);
+  };
   const timers = [setInterval(saveSoFar, SAVE_MILLISECONDS), setInterval(drawSoFar, DRAW_MILLISECONDS)];
   const askedAt = performance.now();
   const elapsed = () => Math.round(performance.now() - askedAt);
@@ -61,14 +79,18 @@ async function stream(conversation, parts) {
   const listening = new AbortController();
   addEventListener("beforeunload", () => (isLeaving = true), { signal: listening.signal });
   addEventListener("pagehide", saveSoFar, { signal: listening.signal });
-  const body = requestOf(conversation, reply);
+  const noteHeader = (name, value) => name === IGNORED && value && (figures.ignored = value);
+  let body;
   loadModel(reply.model);
   try {
+    reply = await fitted(conversation, reply);
+    body = requestOf(conversation, reply);
     const response = await call("v1/chat/completions", { body, signal });
-    figures.ignored = response.headers.get("x-tokenmill-ignored-fields") ?? undefined;
-    for await (const { choices: [choice], usage, dropped_messages: dropped } of events(response)) {
+    noteHeader(IGNORED, response.headers.get(IGNORED));
+    for await (const { choices: [choice], usage, dropped_messages: dropped, prompt_progress: progress } of events(response, noteHeader)) {
       const { content, reasoning_content: thought } = choice?.delta ?? {};
       if (content || thought) figures.firstTokenMs ??= elapsed();
+      if (progress) reading.note(progress);
       if (dropped) figures.droppedMessages = dropped;
       if (usage) Object.assign(figures, { promptTokens: usage.prompt_tokens, replyTokens: usage.completion_tokens, totalMs: elapsed() });
       if (choice?.finish_reason) outcome = { ending: choice.finish_reason };
@@ -81,8 +103,18 @@ async function stream(conversation, parts) {
   }
   timers.forEach(clearInterval);
   listening.abort();
-  conversation.saveTurn({ ...reply, ...outcome, tokens });
+  const { progress, ...written } = reply;
+  conversation.saveTurn({ ...written, ...outcome, tokens });
   noteEnd(conversation);
+}
+
+/** With the earlier files for which its request has no room. */
+async function fitted(conversation, reply) {
+  const turns = conversation.pathTo(reply.parent);
+  if (!turns.some(({ files }) => files.length)) return reply;
+  await refreshLimit(reply.model);
+  const omitted = filesToOmit(reply.request, conversation, turns);
+  return omitted.length ? { ...reply, omitted } : reply;
 }
 
 /** `text` has the characters that end in this token, which may be none. */

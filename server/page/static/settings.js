@@ -4,6 +4,7 @@ import { FORMATS } from "./conversation.js";
 import { current } from "./current.js";
 import { assign, byId, returnToMessage } from "./dom.js";
 import { showPanel } from "./panels.js";
+import { readSchema } from "./request.js";
 import { onChange } from "./store.js";
 
 const form = byId("options");
@@ -19,6 +20,17 @@ export function useFormat({ format, constraint }) {
   const replaced = current.settings[format];
   current.set("setAside", replaced.trim() && replaced !== constraint ? { format, constraint: replaced } : undefined);
   current.pin({ format, [format]: constraint });
+}
+
+/** Says what is wrong with the schema while it is typed. */
+function drawSchemaNote({ format, schema }) {
+  let note = { textContent: "", className: "note" };
+  try {
+    if (format === "schema" && schema.trim() && readSchema(schema).wasWrapped) note.textContent = "The schema inside this wrapper is used.";
+  } catch (error) {
+    note = { textContent: error.message, className: "note wrong" };
+  }
+  assign(byId("schema-note"), { ...note, hidden: !note.textContent });
 }
 
 form.oninput = ({ target }) => current.choose(target.name, target.value);
@@ -41,6 +53,7 @@ onChange(() => {
   const { settings } = current;
   for (const control of controls) assign(control, { value: settings[control.name] });
   for (const format of Object.keys(FORMATS)) form.elements[format].parentNode.hidden = settings.format !== format;
+  drawSchemaNote(settings);
   const setAside = current.get("setAside");
   assign(byId("restore-format"), { hidden: !setAside, textContent: `Bring back the other ${setAside?.format}` });
   byId("format-sign").hidden = !settings.format;

@@ -18,7 +18,9 @@ function goToSearch() {
   byId("search").focus();
 }
 
-function stopOneThing() {
+/** In a field of its own, such as the search or an edit, Escape is about that field. */
+function stopOneThing({ target }) {
+  if (target.matches?.("input, select, textarea:not(#question)")) return;
   if (!finishRecording() && !stopReading()) stopReply(current);
 }
 
@@ -28,8 +30,7 @@ addEventListener("keydown", (event) => {
   if (event.defaultPrevented || event.isComposing || event.altKey || document.querySelector("dialog[open]")) return;
   const held = [(event.ctrlKey || event.metaKey) && "control", event.shiftKey && "shift"];
   const keys = [...held, event.key?.toLowerCase()].filter(Boolean).join("+");
-  // The browser's own use of Escape, such as clearing the search, goes on.
-  if (keys === "escape") stopOneThing();
+  if (keys === "escape") stopOneThing(event);
   if (!SHORTCUTS[keys]) return;
   event.preventDefault();
   SHORTCUTS[keys]();

@@ -15,14 +15,14 @@ function asCurl(request) {
   return `curl -N ${url}${key} -H 'Content-Type: application/json' --data-binary @- <<'END'\n${asJson(request)}\nEND`;
 }
 
-/** The SDK has no argument for `truncation` in a chat. */
-function asPython({ truncation, ...known }) {
+/** The SDK has no arguments for these two in a chat. An older reply's request has only the first. */
+function asPython({ truncation, return_progress, ...known }) {
   return [
     "from openai import OpenAI",
     "",
     `client = OpenAI(base_url=${python(baseUrl())}${currentKey() ? ")  # reads OPENAI_API_KEY" : ', api_key="none")'}`,
     "stream = client.chat.completions.create(",
-    ...Object.entries({ ...known, extra_body: { truncation } }).map(([name, value]) => `    ${name}=${python(value)},`),
+    ...Object.entries({ ...known, extra_body: { truncation, ...(return_progress && { return_progress }) } }).map(([name, value]) => `    ${name}=${python(value)},`),
     ")",
     "for chunk in stream:",
     "    for choice in chunk.choices:",

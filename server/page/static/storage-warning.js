@@ -3,6 +3,7 @@
 import { current } from "./current.js";
 import { assign, byId } from "./dom.js";
 import { exportJson } from "./exporting.js";
+import { showingProblems } from "./problems.js";
 import { hasUnsaved, onChange, save, storageFailure } from "./store.js";
 
 onChange(() => {
@@ -10,5 +11,5 @@ onChange(() => {
   assign(byId("storage-reason"), { textContent: `${storageFailure().replace(/\.$/, "")}. What you write now is not being saved.` });
 });
 byId("save-again").onclick = save;
-byId("rescue").onclick = () => exportJson([current], current.title);
+byId("rescue").onclick = showingProblems(() => exportJson([current], current.title));
 addEventListener("beforeunload", (event) => storageFailure() && hasUnsaved() && event.preventDefault());

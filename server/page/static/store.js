@@ -9,6 +9,7 @@ const otherTabs = new BroadcastChannel(`tokenmill-${database.FORMAT_VERSION}`);
 const shelves = new Map();
 const unsaved = new Map();
 const listeners = [];
+const guards = [];
 let failure = "";
 
 const keyOf = ({ kind, conversation, id }) => JSON.stringify([conversation, kind, id]);
@@ -18,6 +19,8 @@ export const conversationIds = () => [...shelves.keys()];
 export const storageFailure = () => failure;
 export const hasUnsaved = () => unsaved.size > 0;
 export const onChange = (listener) => listeners.push(listener);
+/** The guard gets each record that another tab writes, while this one still has the old. */
+export const beforeOthersChange = (guard) => guards.push(guard);
 
 /** A conversation's records: a map by id for each kind. */
 export function shelfOf(conversation) {
@@ -88,7 +91,21 @@ export function write(record) {
   save();
 }
 
+/** Stores a new conversation and keeps only its fields in memory, unless it cannot be stored. */
+export async function writeWhole(records) {
+  try {
+    await database.write(records);
+  } catch {
+    return records.forEach(write);
+  }
+  for (const record of records.filter(({ kind }) => kind === "fields")) {
+    hold(record);
+    otherTabs.postMessage(record);
+  }
+}
+
 otherTabs.onmessage = ({ data: record }) => {
+  for (const guard of guards) guard(record);
   unsaved.delete(keyOf(record));
   hold(record);
 };
@@ -108,4 +125,10 @@ export async function openStore() {
 /** Reads a conversation's records of one kind, once. */
 export function load(conversation, kind) {
   return ((shelfOf(conversation).reads ??= {})[kind] ??= read(kind, conversation));
+}
+
+/** The same by id, without keeping them: all conversations together may not fit in memory. */
+export async function peek(conversation, kind) {
+  const stored = await database.read(kind, conversation);
+  return new Map([...stored.map(({ id, value }) => [id, value]), ...shelfOf(conversation)[kind]]);
 }

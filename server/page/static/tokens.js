@@ -2,8 +2,8 @@
 
 import { call } from "./api.js";
 import { defaults } from "./conversation.js";
-import { assign, byId, element, showProblem } from "./dom.js";
-import { chosenModel } from "./models.js";
+import { assign, byId, element } from "./dom.js";
+import { chosenModel, serverTrouble } from "./models.js";
 import { onChange } from "./store.js";
 import { counted } from "./words.js";
 
@@ -11,6 +11,10 @@ const MOST_ROWS = 2000;
 const SAMPLE = "A mill grinds 小麦 into 1,024 tokens.";
 let asking;
 let shown;
+/** Once this tab has shown a text, another tab's does not replace it. */
+let text;
+
+const showFailure = (words) => assign(byId("tokens-problem"), { textContent: words, hidden: !words });
 
 async function showTokens(model, prompt) {
   asking?.abort();
@@ -21,9 +25,11 @@ async function showTokens(model, prompt) {
     const rows = found.tokens.slice(0, MOST_ROWS).map((id, n) => row(found.token_strs[n], id, found.token_bytes[n]));
     byId("tokens").replaceChildren(...rows);
     byId("count").textContent = `${counted(found.count, "token")}${found.count > MOST_ROWS ? `; the first ${MOST_ROWS} are shown` : ""}`;
-    showProblem();
+    showFailure("");
   } catch (error) {
-    if (!signal.aborted) showProblem(error.message);
+    if (signal.aborted) return;
+    for (const id of ["tokens", "count"]) byId(id).replaceChildren();
+    showFailure(error.message);
   }
 }
 
@@ -33,12 +39,15 @@ function row(text, id, bytes) {
   return element("tr", {}, cells.map((cell) => element("td", {}, [cell])));
 }
 
-byId("text").oninput = ({ target }) => defaults.set("tokenized", target.value);
+byId("text").oninput = ({ target }) => defaults.set("tokenized", (text = target.value));
 
 onChange(() => {
-  const [model, text] = [chosenModel(), defaults.get("tokenized") ?? SAMPLE];
+  if (byId("tokens-view").hidden) return (shown = undefined);
+  const model = chosenModel();
+  text ??= defaults.get("tokenized") ?? SAMPLE;
   assign(byId("text"), { value: text });
-  const wanted = model && !byId("tokens-view").hidden && JSON.stringify([model, text]);
+  // It asks again when the server comes back.
+  const wanted = model && JSON.stringify([model, text, !serverTrouble()]);
   if (wanted && wanted !== shown) showTokens(model, text);
   shown = wanted;
 });

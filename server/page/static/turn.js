@@ -1,16 +1,22 @@
 /** One turn on the page, with what can be done to it. */
 
+import { inHindsight } from "./api.js";
 import { copy } from "./clipboard.js";
-import { assign, button, byId, element, patch, showingProblems } from "./dom.js";
+import { assign, button, byId, element, patch } from "./dom.js";
 import { editorFor, isEditing, startEditing } from "./editor.js";
 import { figuresOf } from "./figures.js";
 import { previews } from "./files.js";
+import { librariesLoaded } from "./lazy.js";
+import { schemaWarning } from "./losses.js";
 import { codeBlock, markdown } from "./markdown.js";
 import { probabilities } from "./probabilities.js";
+import { showingProblems } from "./problems.js";
+import { drawProgress, progressBar } from "./prompt-progress.js";
 import { hasProse, readAloud, readingOf, stopReading } from "./reading.js";
 import { regenerate } from "./replying.js";
 import { requestOf } from "./request.js";
 import { runningReplyId } from "./running.js";
+import { rangesIn } from "./search.js";
 import { showRequest } from "./snippets.js";
 
 export class TurnView {
@@ -25,8 +31,9 @@ export class TurnView {
   #reasoning = element("details", {}, [element("summary", {}, ["Reasoning"]), this.#thoughts]);
   #files = element("div", { className: "row files" });
   #body = element("div", { className: "body" });
-  #error = element("p", { className: "problem", role: "alert" });
+  #error = element("p");
   #figures = element("p", { className: "note figures" });
+  #progress = progressBar();
   #voiceNote = element("span", { className: "note", hidden: true }, ["preparing the voice…"]);
   #tokens = element("div", { hidden: true });
   #count = element("span", { className: "note" });
@@ -44,7 +51,7 @@ export class TurnView {
   #stepper = element("span", { className: "versions" }, [this.#buttons.previous, this.#count, this.#buttons.next]);
   #actions = element("div", { className: "actions" });
   node = element("article", { tabIndex: -1 }, [
-    this.#model, this.#reasoning, this.#files, this.#body, this.#error, this.#figures, this.#actions, this.#tokens,
+    this.#model, this.#reasoning, this.#files, this.#body, this.#error, this.#figures, this.#progress, this.#actions, this.#tokens,
   ]);
 
   constructor(conversation) {
@@ -55,10 +62,10 @@ export class TurnView {
   }
 
   /** `versions` are the turn and its siblings. */
-  draw(turn, versions) {
+  draw(turn, versions, isLast) {
     const isRunning = runningReplyId(this.#conversation) === turn.id;
     const isEdited = isEditing(this.#conversation, turn);
-    const state = [turn, versions.length, isRunning, isEdited];
+    const state = [turn, versions.length, isRunning, isEdited, librariesLoaded];
     if (!this.#turn) this.#files.append(...previews(this.#conversation, turn.files));
     [this.#turn, this.#versions] = [turn, versions];
     if (state.some((part, index) => part !== this.#drawn[index])) {
@@ -67,8 +74,17 @@ export class TurnView {
       this.#drawActions(isRunning);
     }
     this.#drawn = state;
+    this.#drawError(isLast);
     this.#drawReading();
     this.#drawEditor(isEdited);
+  }
+
+  /** With `uncovers`, it opens the reasoning or shows the text as written, if the match is only there. */
+  rangesOf(pattern, uncovers) {
+    const inText = () => rangesIn(this.#body, pattern);
+    if (uncovers && this.#turn.text.search(pattern) < 0) this.#reasoning.open = true;
+    else if (uncovers && !inText().length && !this.#isRaw) this.#toggleRaw();
+    return [...inText(), ...rangesIn(this.#thoughts, pattern)];
   }
 
   focusLike({ name }) {
@@ -77,23 +93,32 @@ export class TurnView {
   }
 
   #drawParts(isRunning, isEdited) {
-    const { role, model, thoughts = "", error = "" } = this.#turn;
+    const { role, model, thoughts = "" } = this.#turn;
     const figures = role === "assistant" ? figuresOf(this.#turn, isRunning, this.#conversation) : "";
     if (this.node.ariaBusy === "true" && !isRunning) byId("announcement").textContent = `${model}: ${this.#turn.text}`;
     assign(this.node, { className: role, ariaLabel: model ?? "You", ariaBusy: String(isRunning) });
     assign(this.#model, { textContent: model ?? "", hidden: !model });
-    assign(this.#thoughts, { textContent: thoughts });
-    assign(this.#error, { textContent: error, hidden: !error });
+    patch(this.#thoughts, [new Text(thoughts)]);
     assign(this.#figures, { textContent: figures, hidden: !figures });
+    drawProgress(this.#progress, isRunning && this.#turn.progress);
     this.#reasoning.hidden = !thoughts;
     this.#files.hidden = this.#actions.hidden = isEdited;
     this.#body.hidden = isEdited || !this.#turn.text;
   }
 
+  /** Red only while it is what to deal with next. After that it is a note of what happened. */
+  #drawError(isLast) {
+    const { error, figures } = this.#turn;
+    const past = inHindsight(error);
+    const words = past ?? (error || schemaWarning(figures?.ignored));
+    const isUrgent = isLast && !past;
+    assign(this.#error, { textContent: words, hidden: !words, className: isUrgent ? "problem" : "note", role: isUrgent ? "alert" : null });
+  }
+
   #drawBody() {
     const { role, text, format } = this.#turn;
     if (role === "user" || this.#isRaw) patch(this.#body, [element("div", { className: "plain", dir: "auto" }, [text])]);
-    else patch(this.#body, format ? [codeBlock(text)] : markdown(text));
+    else patch(this.#body, format ? [codeBlock(text, "", format === "schema" ? "json" : "")] : markdown(text));
     this.#body.classList.toggle("raw", this.#isRaw);
   }
 

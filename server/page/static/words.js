@@ -2,8 +2,8 @@
 
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-/** Rounded up, so that what is over the limit never reads as equal to it. */
-export function sizeInWords(bytes) {
+/** Rounded up, and a limit down, so that what is over the limit never reads as equal to it. */
+export function sizeInWords(bytes, round = Math.ceil) {
   if (bytes < 1000) return `${bytes} B`;
-  return bytes <= 999_000 ? `${Math.ceil(bytes / 1000)} kB` : `${Math.ceil(bytes / 1e5) / 10} MB`;
+  return bytes <= 999_000 ? `${round(bytes / 1000)} kB` : `${round(bytes / 1e5) / 10} MB`;
 }

@@ -66,7 +66,7 @@ def received(folder):
 def downloaded(downloads):
     """Gives the file that a button saves. Playwright has no event for that from a stock Firefox."""
 
-    def downloaded(page, button):
+    def downloaded(page, button, seconds=30):
         def whole_files():
             new = set(downloads.iterdir()) - before
             is_partial = any(file.suffix in (".part", ".crdownload") for file in new)
@@ -74,7 +74,7 @@ def downloaded(downloads):
 
         before = set(downloads.iterdir())
         press(page, button)
-        [file] = wait_until(whole_files, seconds=30)
+        [file] = wait_until(whole_files, seconds=seconds)
         return file
 
     return downloaded

@@ -8,6 +8,9 @@ LONG_JSON = json.dumps({"words": ["mill" * 30, "wheel " * 30]})
 RECIPE = (
     "<think>A secret.</think># Bread\n\nTake **warm** water.\n\n```py\nbake()\n```\n\nThen wait."
 )
+FORMULAS = (
+    "It costs $5 and $10, and $e^{i\\pi} = -1$.\n\n\\[\n\\frac{a}{b} = 50%\n\\]\n\n$\\nosuch{x}$"
+)
 SCRIPT = {
     "": "Hello.",
     "One?": "First.",
@@ -19,6 +22,8 @@ SCRIPT = {
     "Endless!": "mill " * 20_000,
     "Recipe!": RECIPE,
     "Code!": "```py\nx = 1\n```",
+    "Formulas!": FORMULAS,
+    "Lines!": "One.\n\nTwo\u200b.",
     "sunset": '["red", "pink", "gold"]',
     "ISO date": "1969-07-20",
 }

@@ -46,6 +46,20 @@ def test_conversations_are_listed_renamed_searched_and_deleted(page):
     expect_titles(page, HOSTILE)
 
 
+def test_a_title_changes_only_when_it_is_confirmed(page):
+    ask(page, "One?")
+    for leave in (lambda: page.keyboard.press("Escape"), lambda: press(page, "Cancel")):
+        manage(page, "One?")
+        page.keyboard.type("Hal")
+        leave()
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        expect_titles(page, "One?")
+    manage(page, "One?")
+    page.keyboard.type("Whole")
+    press(page, "Done")
+    expect_titles(page, "Whole")
+
+
 def test_the_search_reads_conversations_that_are_not_open(page):
     ask(page, "One?")
     new_chat(page)
@@ -67,7 +81,7 @@ def test_an_export_can_be_read_and_imported(page, downloaded):
     page.locator("#import-file").set_input_files(exported)
     expect_titles(page, "Markdown!", "Markdown!")
     everything = json.loads(downloaded(page, "Export all").read_text())
-    assert (everything["format"], everything["version"]) == ("tokenmill-conversations", 2)
+    assert (everything["format"], everything["version"]) == ("tokenmill-conversations", 3)
     assert everything["conversations"] == json.loads(exported.read_text())["conversations"] * 2
 
 
@@ -88,6 +102,8 @@ def test_a_file_that_cannot_be_imported_adds_nothing(page, tmp_path):
         export({"leaf": "b"}),
         export({"format": "xml"}),
         export({"setAside": {}}),
+        export({"draft@a": 1}),
+        export(omitted="f"),
         export(files=["missing"]),
         export(file={"url": "data:application/pdf;base64,"}),
         export(file={"url": "data:text/html;base64,", "size": 0}),
@@ -95,7 +111,7 @@ def test_a_file_that_cannot_be_imported_adds_nothing(page, tmp_path):
     ]
     cases = [
         ("{", "not an export"),
-        (json.dumps(head | {"version": 3}), "newer Tokenmill"),
+        (json.dumps(head | {"version": 4}), "newer Tokenmill"),
         *((text, "damaged") for text in damaged),
     ]
     for number, (text, words) in enumerate(cases):
@@ -178,8 +194,8 @@ def test_a_copied_request_is_the_one_that_was_sent(page, received):
     page.get_by_label("Seed").fill("9007199254740993")
     ask(page, "One?")
     page.get_by_label("Reply format").select_option("JSON")
-    page.get_by_label("JSON schema").fill('{"const": 4, "maximun": 3}')
-    expect(ask(page, "Two?")).to_contain_text("maximun")
+    page.get_by_label("JSON schema").fill('{"const": 4, "unit": 3}')
+    expect(ask(page, "Two?")).to_contain_text("unit")
     sent = received()
     assert (sent["truncation"], sent["seed"]) == ("auto", 9007199254740993)
     page.get_by_label("Temperature").fill("1.5")

@@ -16,6 +16,7 @@ from tests.clients.page.using import (
     expect_turns,
     manage,
     message_box,
+    open_tab,
     pick,
     press,
     reply,
@@ -24,10 +25,10 @@ from tests.clients.page.using import (
 from tests.clients.test_snippets import output_of
 from tests.pdfs import FIGURE, SCAN, line, pdf
 
-GIVE = """([type, name]) => {
+GIVE = """(node, [type, name]) => {
     const given = { types: ["Files"], files: [new File(["Two?"], name)] };
-    const event = new Event(type);
-    dispatchEvent(Object.assign(event, { clipboardData: given, dataTransfer: given }));
+    const event = new Event(type, { bubbles: true });
+    node.dispatchEvent(Object.assign(event, { clipboardData: given, dataTransfer: given }));
 }"""
 
 
@@ -73,7 +74,7 @@ def test_files_survive_reloads_and_reach_a_model_that_cannot_see(page, attach, r
 
 @pytest.mark.parametrize("event", ["paste", "drop"])
 def test_a_file_is_pasted_or_dropped_and_its_name_stays_text(page, received, downloaded, event):
-    page.evaluate(GIVE, [event, HOSTILE])
+    page.locator("body").evaluate(GIVE, [event, HOSTILE])
     expect_chips(page, "#attached", HOSTILE)
     press(page, "Send")
     expect(reply(page)).to_contain_text("Second.")
@@ -118,7 +119,7 @@ def test_each_file_that_cannot_be_sent_is_named_and_the_others_stay(page, attach
         "wide.txt": ("Hello".encode("utf-16"), "is not a PDF"),
         "latin.csv": ("Größe".encode("latin-1"), "is not a PDF"),
         "empty.txt": (b"", "is empty"),
-        "huge.pdf": (b"%PDF-".ljust(12_000_001), "is too large: 12.1 MB, and the limit is 12 MB"),
+        "huge.pdf": (b"%PDF-".ljust(12_590_000), "is too large: 12.6 MB, and the server's max"),
     }
     attach(page, {name: own[0] for name, own in refused.items()} | {"Makefile": b"all:"})
     for name, (_, words) in refused.items():
@@ -126,17 +127,57 @@ def test_each_file_that_cannot_be_sent_is_named_and_the_others_stay(page, attach
     expect_chips(page, "#attached", "Makefile")
 
 
-def test_the_largest_file_is_sent_and_one_more_is_held_back(page, attach):
-    attach(page, {"large.pdf": pdf(line("Two?") + " " * 11_996_000)})
+def test_the_largest_file_is_sent_and_gives_way_to_the_next(page, attach, received):
+    attach(page, {"large.pdf": pdf(line("Two?") + " " * 12_577_000), "more.txt": b"mill " * 1000})
+    say(page, "Read.")
+    expect(page.get_by_role("alert")).to_contain_text("come to 12.6 MB, and there is room for 12.5")
+    expect(message_box(page)).to_have_value("Read.")
+    press(page, "Remove more.txt")
+    expect(page.get_by_role("alert")).to_have_count(0)
     expect(ask(page, "Read.")).to_contain_text("Second.")
     press(reply(page), "Request")
     expect(page.locator("#snippet")).to_contain_text("(copied whole)")
     press(page, "Close")
-    attach(page, {"more.txt": b"mill " * 1000})
-    say(page, "And this?")
-    expect(page.get_by_role("alert")).to_contain_text("files come to 12.1 MB")
-    expect(message_box(page)).to_have_value("And this?")
-    expect_chips(page, "#attached", "more.txt")
+    attach(page, {"more.txt": b"mill " * 600})
+    expect(ask(page, "One?")).to_contain_text("no room in the request for large.pdf")
+    assert received()["messages"][0]["content"][0]["text"] == "[large.pdf omitted]"
+
+
+def test_the_limit_is_the_servers_own(context, serve, attach):
+    with serve(max_body_size="100KB") as server:
+        page = open_tab(context, server.url)
+        attach(page, {"a.txt": b"a" * 80_000})
+        expect(page.get_by_role("alert")).to_contain_text("max_body_size has room for 73 kB")
+        say(page, "a" * 100_000)
+        expect(page.get_by_role("alert")).to_contain_text("text comes to 101 kB")
+    with serve(port=server.url.rpartition(":")[2], max_body_size="20MB"):
+        expect(page.get_by_role("alert")).to_have_count(0)
+        attach(page, {"large.pdf": pdf(line("Two?") + " " * 14_000_000)})
+        expect(ask(page, "Read.")).to_contain_text("Second.")
+
+
+def test_files_that_are_added_during_an_edit_go_to_the_edit(page, received, tmp_path, downloaded):
+    ask(page, "Read.")
+    press(page.locator(".user"), "Edit")
+    page.get_by_label("Edited text").evaluate(GIVE, ["paste", "pasted.txt"])
+    page.locator(".assistant").evaluate(GIVE, ["drop", "dropped.txt"])
+    message_box(page).evaluate(GIVE, ["paste", "draft.txt"])
+    Image.new("L", (64, 64)).save(tmp_path / "a.png")
+    with page.expect_file_chooser() as chooser:
+        press(page, "Attach a file to the edit")
+    chooser.value.set_files(tmp_path / "a.png")
+    expect(page.locator(".editor img")).to_have_count(1)
+    expect_chips(page, ".editor", "pasted.txt", "dropped.txt")
+    expect_chips(page, "#attached", "draft.txt")
+    press(page, "Remove dropped.txt")
+    pick(page, "sees")
+    press(page, "Save and send")
+    expect_turns(page, "Read.", "Seen.")
+    assert list(files_in(received()["messages"][0])) == ["pasted.txt"]
+    assert "dropped.txt" not in downloaded(page, "Export all").read_text()
+    press(reply(page), "Edit")
+    page.get_by_label("Edited text").evaluate(GIVE, ["paste", "b.txt"])
+    expect(page.get_by_role("alert")).to_contain_text("A reply cannot have files")
 
 
 def test_a_file_that_the_server_refuses_is_named_then_and_later(page, attach):

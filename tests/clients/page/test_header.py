@@ -119,7 +119,7 @@ def test_the_key_dialog_can_be_left_and_a_refused_key_is_cleared(context, serve)
         key.press("Enter")
         expect(dialog).to_contain_text("refused that key")
         expect(key).to_have_value("")
-        assert page.evaluate("sessionStorage.length") == 0
+        assert "wrong" not in page.evaluate("JSON.stringify(sessionStorage)")
         press(page, "Cancel")
         press(page, "Enter key")
         key.fill("right")
@@ -135,12 +135,17 @@ def test_the_key_dialog_can_be_left_and_a_refused_key_is_cleared(context, serve)
         expect(dialog).to_contain_text("Bearer $OPENAI_API_KEY")
 
 
-def test_a_server_that_needs_a_key_no_longer_is_found_on_returning_to_the_tab(context, serve):
+def test_a_server_that_needs_a_key_no_longer_is_found(context, serve):
     with serve(key="right") as server:
-        page = context.new_page()
-        page.goto(server.url)
-        press(page, "Cancel")
-        expect(page.locator("#model-state")).to_have_text("needs a key")
+        left, asked = context.new_page(), context.new_page()
+        left.goto(server.url)
+        press(left, "Cancel")
+        asked.goto(server.url)
+        expect(asked.get_by_role("dialog")).to_be_visible()
+        expect(left.locator("#model-state")).to_have_text("needs a key")
     with serve(port=server.url.rpartition(":")[2]):
-        page.evaluate('document.dispatchEvent(new Event("visibilitychange"))')
-        expect(page.locator("#model-state")).to_have_text("not loaded")
+        for page in (asked, left):
+            page.bring_to_front()
+            expect(page.locator("#model-state")).to_have_text("not loaded")
+            expect(page.get_by_role("dialog")).to_have_count(0)
+            expect(page.get_by_role("button", name="Enter key")).to_have_count(0)

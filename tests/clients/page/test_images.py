@@ -13,6 +13,7 @@ from tests.clients.page.using import (
     ask,
     copied_request,
     message_box,
+    open_tab,
     pick,
     press,
     reply,
@@ -109,6 +110,35 @@ def test_photos_are_scaled_down_upright_and_more_fit_than_local_storage_holds(
     expect(page.locator(".user img")).to_have_count(3)
     expect(page.locator(".user small")).to_contain_text(["scaled down to 1536"] * 3)
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_old_photos_give_way_when_the_request_is_full(context, serve, received, tmp_path):
+    def sent_images():
+        contents = [own["content"] for own in received()["messages"] if own["role"] == "user"]
+        return [parts[0]["type"] == "image_url" for parts in contents if isinstance(parts, list)]
+
+    photo = noise(tmp_path / "photo.png", (160, 160))
+    with serve(max_body_size="600KB") as server:
+        page = open_tab(context, server.url)
+        pick(page, "sees")
+        for _ in range(6):
+            page.locator("#files").set_input_files(photo)
+            answer = ask(page, "And this?")
+            expect(answer.locator(".body")).to_have_text("Seen.")
+        expect(answer).to_contain_text("no room in the request for 2 old images")
+        assert sent_images() == [False] * 2 + [True] * 4
+        page.locator("#files").set_input_files(photo)
+        ask(page, "The same ones are left out, so that the cached prompt holds.")
+        assert sent_images() == [False] * 2 + [True] * 5
+        expect(ask(page, "No photo.").locator(".body")).to_have_text("Seen.")
+        page.reload()
+        expect(page.locator(".user img")).to_have_count(7)
+        press(reply(page), "Request")
+        assert json.loads(copied_request(page, "JSON")) == received()
+        press(page, "Close")
+        page.locator("#files").set_input_files(noise(tmp_path / "large.png", (900, 900)))
+        expect(ask(page, "And a large one?").locator(".body")).to_have_text("Seen.")
+        assert len(images_in(received())[0]) < 150_000
 
 
 def test_what_cannot_be_seen_is_refused_and_the_draft_stays(page, tmp_path):

@@ -131,3 +131,23 @@ def test_a_reply_is_followed_until_the_reader_takes_the_least_step_back(phone):
     assert left_after_it_grows() > 60
     messages.evaluate("(node) => (node.scrollTop = node.scrollHeight)")
     assert left_after_it_grows() < 2
+
+
+def test_the_tokens_view_fills_the_room_between_the_panels(page):
+    page.set_viewport_size({"width": 1920, "height": 1000})
+    press(page, "Tokens")
+    expect(page.locator("#tokens tr").first).to_be_visible()
+    for part in ("#text", "#tokens-view table"):
+        assert page.locator(part).bounding_box()["width"] > 700
+
+
+def test_a_line_break_and_other_tokens_without_width_can_be_clicked(page):
+    answer = ask(page, "Lines!")
+    press(answer, "Probabilities")
+    for index in range(2):
+        answer.locator(".break").nth(index).click(position={"x": 4, "y": 6})
+        expect(answer.locator(".readout .chosen")).to_contain_text("↵")
+        token = answer.get_by_role("option").nth(len("One.") + index)
+        expect(token).to_have_attribute("aria-selected", "true")
+    answer.locator(".invisible").click()
+    expect(answer.locator("[aria-selected=true] .invisible")).to_have_count(1)

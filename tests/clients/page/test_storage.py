@@ -21,8 +21,8 @@ from tests.clients.page.using import (
 from tests.clients.test_snippets import assert_stops
 
 # Opens the database as a later page would, and gives every record.
-AS_VERSION_3 = """() => new Promise((resolve, reject) => {
-    const request = indexedDB.open("tokenmill", 3);
+AS_LATER_VERSION = """() => new Promise((resolve, reject) => {
+    const request = indexedDB.open("tokenmill", 4);
     request.onerror = request.onblocked = reject;
     request.onsuccess = ({ target: { result: database } }) => {
         const stores = [...database.objectStoreNames];
@@ -55,7 +55,7 @@ def of_version_1(store):
 
 
 def assert_all_of_version_1(exported):
-    """Version 2 only has another name for `images`."""
+    """Later versions only have another name for `images`."""
     [whole] = json.loads(exported.read_text())["conversations"]
     whole["turns"] = {turn["id"]: turn for turn in whole["turns"]}
     old = json.dumps({store: of_version_1(store) for store in STORED_VERSION_1})
@@ -98,6 +98,24 @@ def test_each_conversation_keeps_its_own_settings_and_draft(page):
     expect(page.get_by_label("System prompt")).to_have_value("")
     page.get_by_role("link", name="Never sent").click()
     expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
+
+
+def test_an_unsent_conversation_takes_on_no_later_settings(page, context):
+    expect(page.locator("#model-state")).to_contain_text("ready")
+    blank = open_tab(context, f"{page.url}x")
+    page.bring_to_front()
+    message_box(page).fill("Never sent")
+    new_chat(page)
+    pick(page, "other")
+    page.get_by_label("System prompt").fill("Be brief.")
+    ask(page, "One?")
+    page.reload()
+    page.get_by_role("link", name="Never sent").click()
+    for tab in (page, blank):
+        tab.bring_to_front()
+        expect_titles(tab, "One?", "Never sent")
+        expect(tab.get_by_label("System prompt")).to_have_value("")
+        expect(tab.get_by_label("Model", exact=True)).to_have_value("chat")
 
 
 def test_a_reload_in_mid_reply_keeps_what_was_written(page, context):
@@ -154,7 +172,7 @@ def test_two_tabs_keep_each_others_work(page, context):
     message_box(other).fill("From the second tab")
     page.bring_to_front()
     expect_turns(page, "One?", "First.", "Two?", "Second.")
-    expect(message_box(page)).to_have_value("From the second tab")
+    expect(message_box(page)).to_have_value("")
     page.get_by_label("Top p").fill("0.5")
     new_chat(page)
     ask(page, "Apart")
@@ -189,7 +207,7 @@ def test_what_version_1_stored_opens_whole_and_can_be_moved(context, server, dow
     expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
     expect(page.get_by_role("img", name="dot.png")).to_have_count(2)
     expect(page.locator(".assistant code")).to_have_text("1969-07-20")
-    expect(reply(page)).to_contain_text("The server does not answer")
+    expect(reply(page)).to_contain_text("The server did not answer")
     press(page, "Previous version")
     press(page, "Probabilities")
     expect(page.locator(".readout .chosen")).to_have_text("1 4.3%")
@@ -200,6 +218,38 @@ def test_what_version_1_stored_opens_whole_and_can_be_moved(context, server, dow
     assert_all_of_version_1(exported)
     page.locator("#import-file").set_input_files(exported)
     expect_titles(page, *[of_version_1("fields")["title"]] * 2)
+
+
+def test_what_version_2_stored_and_exported_opens_whole(context, server, downloaded, tmp_path):
+    stores = json.loads(json.dumps(STORED_VERSION_1).replace('"images":', '"files":'))
+    stores["fields"] += [
+        {"conversation": "unsent", "id": name, "value": value}
+        for name, value in {"draft": "Never sent", "attached": [], "changed": 1}.items()
+    ]
+    page = context.new_page()
+    page.goto(f"{server.url}/static/markdown-it/LICENSE")
+    page.evaluate(AS_VERSION_1.replace('"tokenmill", 1', '"tokenmill", 2'), stores)
+    page.goto(server.url)
+    expect(message_box(page)).to_have_value("Half a thought")
+    expect(page.get_by_label("Edited text")).to_have_value("Half an edit")
+    expect(page.get_by_role("img", name="dot.png")).to_have_count(2)
+    page.get_by_label("System prompt").fill("Another")
+    page.reload()
+    press(page, "Chats")
+    page.get_by_role("link", name="Never sent").click()
+    expect(page.get_by_label("System prompt")).to_have_value("Be brief.")
+    page.go_back()
+    expect(page.get_by_label("System prompt")).to_have_value("Another")
+    page.get_by_label("System prompt").fill("Be brief.")
+    manage(page, of_version_1("fields")["title"])
+    exported = downloaded(page, "Export as JSON")
+    assert_all_of_version_1(exported)
+    press(page, "Done")
+    (tmp_path / "2.json").write_text(json.dumps(json.loads(exported.read_text()) | {"version": 2}))
+    page.locator("#import-file").set_input_files(tmp_path / "2.json")
+    expect(page.locator("#notice")).to_contain_text("Added 1 conversation")
+    page.locator("#chat-list [aria-current] + button").click()
+    assert_all_of_version_1(downloaded(page, "Export as JSON"))
 
 
 def test_what_version_1_exported_is_imported_whole(page, downloaded, tmp_path):
@@ -214,14 +264,14 @@ def test_what_version_1_exported_is_imported_whole(page, downloaded, tmp_path):
 
 def test_a_newer_format_is_never_written_to(page):
     ask(page, "One?")
-    before = page.evaluate(AS_VERSION_3)
+    before = page.evaluate(AS_LATER_VERSION)
     assert "First." in json.dumps(before)
     for _ in ("in the open tab", "in a new one"):
         expect(page.get_by_role("alert")).to_contain_text("A newer Tokenmill")
         expect(page.locator("#model-state")).to_contain_text("ready")
         expect(ask(page, "Two?")).to_contain_text("Second.")
         page = open_tab(page.context, page.url)
-    assert page.evaluate(AS_VERSION_3) == before
+    assert page.evaluate(AS_LATER_VERSION) == before
 
 
 def test_a_full_storage_is_shown_and_nothing_is_lost_once_there_is_room(page, downloaded):
@@ -247,7 +297,7 @@ def test_a_conversation_can_be_deleted_from_a_full_storage(page):
     press(page, "Delete…")
     press(page, "Delete for good")
     expect_titles(page, "Two?")
-    assert "One?" not in json.dumps(page.evaluate(AS_VERSION_3))
+    assert "One?" not in json.dumps(page.evaluate(AS_LATER_VERSION))
 
 
 def test_it_chats_without_any_storage(context, server):

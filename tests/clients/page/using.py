@@ -1,5 +1,6 @@
 """What a user does on the page."""
 
+import json
 from contextlib import contextmanager
 
 from playwright.sync_api import expect
@@ -22,6 +23,28 @@ def watched_context(browser, **options):
         context.on("request", note_request)
         yield context
     assert not faults, faults
+
+
+def hold_replies(page):
+    """In place of the server's streams. Gives a function that sends a chunk, or any line."""
+    page.evaluate("""() => {
+        const realFetch = fetch;
+        window.fetch = async (path, options) => {
+            if (path !== "v1/chat/completions") return realFetch(path, options);
+            const { readable, writable } = new TextEncoderStream();
+            const writer = writable.getWriter();
+            options.signal.onabort = () => writer.abort();
+            window.sendLine = (line) => void writer.write(`${line}\\n\\n`).catch(() => {});
+            return new Response(readable);
+        };
+    }""")
+
+    def emit(content=None, *, line=None, **parts):
+        chunk = {"choices": [{"delta": {"content": content} if content else {}}], **parts}
+        page.wait_for_function("() => Boolean(window.sendLine)")
+        page.evaluate("(line) => sendLine(line)", line or f"data: {json.dumps(chunk)}")
+
+    return emit
 
 
 def open_tab(context, url):
@@ -58,6 +81,15 @@ def ask(page, text):
     before = page.locator(".assistant").count()
     say(page, text)
     expect(page.locator(".assistant")).to_have_count(before + 1)
+    return reply(page)
+
+
+def rewrite(page, answer, text):
+    """Gives the last reply any text, which is quicker than having it written."""
+    press(answer, "Edit")
+    page.get_by_label("Edited text").fill(text)
+    press(page, "Save")
+    expect(page.get_by_label("Edited text")).to_have_count(0)
     return reply(page)
 
 
