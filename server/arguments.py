@@ -21,6 +21,7 @@ SETTINGS = {
     "chat_template": "a Jinja template, or its file (default: the model's own)",
 }
 HOW_IT_RUNS = ("engine", "dtype", "device", "threads", "context")
+AGENTS = ("claude", "codex", "opencode", "aider")
 _MODEL = (
     "a Hugging Face id, a folder, a GGUF file, or a name from Ollama or the config; add '|dtype' "
     "for a variant"
@@ -96,6 +97,9 @@ def make_parser() -> argparse.ArgumentParser:
             "models", nargs="*", metavar="MODEL", help=f"{_MODEL} (default: the config's models)"
         )
     add("list", "list the models on this machine, and the disk that they take", alias="ls")
+    show = add("show", "print a model's settings, abilities and template")
+    show.add_argument("model", metavar="MODEL", help=_MODEL)
+    show.add_argument("--template", action="store_true", help="print only its chat template")
     remove = add("rm", "delete what was downloaded and converted for models", "host", "port")
     remove.add_argument("models", nargs="+", metavar="MODEL", help=_MODEL)
     remove.add_argument(
@@ -106,10 +110,13 @@ def make_parser() -> argparse.ArgumentParser:
     stop.add_argument("names", nargs="+", metavar="MODEL", help="as `tokenmill ps` shows it")
     chat = add("chat", "chat with a running server", "host", "port")
     chat.add_argument("model", nargs="?", metavar="MODEL", help="default: the first one served")
-    for command in (run, remove, ps, stop, chat):
+    launch = add("launch", "start a coding agent against a running server", "host", "port")
+    launch.add_argument("agent", choices=AGENTS, help="its own arguments follow --")
+    launch.add_argument("--model", help="default: the first one served that can chat")
+    for command in (run, remove, ps, stop, chat, launch):
         use = "for the server (default: a configured one, if the server is your own)"
         _add_key_flag(command, "api", use)
-    for command in (run, ps, stop, chat):
+    for command in (run, ps, stop, chat, launch):
         command.add_argument("--url", help="the server, in place of its host and port")
     for command in (run, chat):
         command.add_argument("--system", metavar="TEXT", help="a system prompt")
@@ -130,6 +137,9 @@ def make_parser() -> argparse.ArgumentParser:
     tokenize.add_argument("text", nargs="?", metavar="TEXT", help="default: standard input")
     tokenize.add_argument("--model", help="a model or a tokenizer file (default: the first model)")
     tokenize.add_argument("--pattern", help="the split pattern, for a tiktoken file")
+    job = "print the script that makes Tab complete commands, flags and models"
+    completion = commands.add_parser("completion", help=job, description=job)
+    completion.add_argument("shell", choices=["bash", "zsh", "fish", "powershell"])
     return parser
 
 
@@ -217,6 +227,10 @@ def parse(words: list[str]) -> dict[str, Any]:
     if words[:1] == ["run"] and "--" in words:
         end = words.index("--")
         words = [*words[:end], *(_PLAIN + word for word in words[end + 1 :])]
+    agents_words: list[str] = []
+    if words[:1] == ["launch"] and "--" in words:
+        end = words.index("--")
+        words, agents_words = words[:end], words[end + 1 :]
     if words[:1] == ["help"]:
         words = [*words[1:], "--help"]
     parser = make_parser()
@@ -229,10 +243,13 @@ def parse(words: list[str]) -> dict[str, Any]:
         )
         # argparse takes a mistyped flag for a word if its value has a space.
         extra = [*filter(_FLAG.fullmatch, extra)] or [*filter(_FLAG_WITH_VALUE.match, prompt)]
+    advice = ""
+    if arguments["command"] == "launch":
+        arguments["words"], advice = agents_words, ". Put the agent's own arguments after --"
     if extra:
         may_hold_key = words_after_keys(words) & {*extra}
         parser.error(
-            ONE_KEY_A_FLAG if may_hold_key else f"unrecognized arguments: {' '.join(extra)}"
+            ONE_KEY_A_FLAG if may_hold_key else f"unrecognized arguments: {' '.join(extra)}{advice}"
         )
     return arguments
 

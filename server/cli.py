@@ -21,7 +21,18 @@ _BROKEN_PIPE = 141
 def main() -> NoReturn:
     console.use_utf8()
     console.allow_colours()
+    if "_ARGCOMPLETE" in os.environ:  # A shell asks what could follow.
+        from server.completion import complete
+
+        complete()
     arguments = parse(sys.argv[1:])
+    if arguments["command"] == "completion":  # Each new shell runs it, in any folder.
+        from server.completion import script_for
+
+        print(script_for(arguments["shell"]))
+        _exit(0)
+    if arguments["command"] == "launch":  # Before we set variables for our own libraries.
+        arguments["environment"] = dict(os.environ)
     after_keys = words_after_keys(sys.argv[1:]) & {*arguments.get("models", ())}
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is no reason for a traceback.
     logs.set_up()

@@ -42,11 +42,12 @@ SCRIPT = {
 }
 
 
-def scripted_server(folder, script, converted, names):
-    config = json.dumps({"models": dict.fromkeys(names, str(tiny.save_scripted(folder, script)))})
+def scripted_server(folder, script, converted, names, **options):
+    models = dict.fromkeys(names, str(tiny.save_scripted(folder, script)))
+    config = json.dumps({"models": models}, ensure_ascii=False)
     program = (Path(TOKENMILL).with_name("python"), "-m", "tests.scripted")
     env = {"PYTHONPATH": str(HERE.parent.parent)}
-    return running_server(config=config, program=program, env=env, cache_dir=converted)
+    return running_server(config=config, program=program, env=env, cache_dir=converted, **options)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""What each coding agent must be told, so that it uses our server and no other."""
