@@ -1,7 +1,8 @@
 """What an operator decides about a model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -27,6 +28,14 @@ CacheDtype = Literal["auto", "q8", "fp16"]
 Arithmetic = Literal["auto", "fast", "careful"]
 TruncationMode = Literal["auto", "disabled"]
 CPU_PROVIDER = "CPUExecutionProvider"
+# A request takes these from the model that it names, whichever one the weights were loaded for.
+_FOR_EACH_REQUEST = frozenset(
+    {
+        *("name", "aliases", "preload", "idle_time", "max_queue_length", "truncation"),
+        *("sampling", "system", "stops", "max_tokens", "context_cap"),
+        *("tool_format", "schema_in_prompt"),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,12 @@ class ModelSpec:
     """Jinja, in place of the model's own templates."""
     system: str | None = None
     """The system message of a conversation that has none. None leaves that to a Modelfile."""
+    stops: tuple[str, ...] | None = None
+    """For free text, where a request has none. None leaves them to a Modelfile."""
+    max_tokens: int | None = None
+    """In a reply, where its request sets no limit."""
+    context_cap: int | None = None
+    """A shorter context than the one that its weights are loaded with."""
     tool_format: str = "auto"
     schema_in_prompt: bool | None = None
     """None shows a schema that has descriptions which the messages lack."""
@@ -93,8 +108,30 @@ class ModelSpec:
     trust_remote_code: bool = False
     allow_pickle: bool = False
 
+    @property
+    def is_named_reranker(self) -> bool:
+        return "reranker" in f"{self.name} {self.source}".lower()
+
+    @cached_property
+    def load_key(self) -> str:
+        """Models that have the same share their loaded weights, their slots and their cache."""
+        values = (getattr(self, f.name) for f in fields(self) if f.name not in _FOR_EACH_REQUEST)
+        return repr([self.is_named_reranker, *map(_in_order, values)])
+
+    def answers_as(self, other: "ModelSpec") -> bool:
+        return replace(self, name=other.name, aliases=other.aliases, preload=other.preload) == other
+
+    def context_within(self, loaded: int) -> int:
+        return min(loaded, self.context_cap or loaded)
+
     def variant(self, dtype: Dtype) -> Self:
         return replace(self, name=f"{split_variant(self.name)[0]}|{dtype}", dtype=dtype, aliases=())
+
+
+def _in_order(value: object) -> object:
+    if isinstance(value, ModelSpec):
+        return value.load_key
+    return sorted(value.items()) if isinstance(value, Mapping) else value
 
 
 def split_variant(name: str) -> tuple[str, Dtype | None]:

@@ -39,6 +39,8 @@ class Model(Shape):
     owned_by: str
     alias_of: str | None
     state: Literal["unloaded", "loading", "loaded"]
+    weights_of: str | None
+    open_requests: int
     task: Task | None
     engine: str | None
     dtype: str | None
@@ -98,7 +100,7 @@ async def _load_events(name: str, registry: Registry) -> AsyncIterator[Json]:
 
 
 def _describe(name: str, entry: Entry) -> Json:
-    spec, choice = entry.spec, entry.choice
+    spec, choice, last = entry.spec, entry.choice, entry.instance.spec.name
     row: Json = {
         "id": name,
         "object": "model",
@@ -106,6 +108,8 @@ def _describe(name: str, entry: Entry) -> Json:
         "owned_by": "tokenmill",
         "alias_of": spec.name if name != spec.name else None,
         "state": entry.state,
+        "weights_of": last if entry.state != "unloaded" and last != spec.name else None,
+        "open_requests": entry.instance.leases,
         "draft_sources": _draft_sources(entry),
     }
     if not choice:
@@ -118,19 +122,20 @@ def _describe(name: str, entry: Entry) -> Json:
         "engine": choice.engine,
         "dtype": sizing.plan.dtype,
         "device": sizing.plan.device_name,
-        "context_length": None if choice.is_for_audio else sizing.context,
+        "context_length": entry.context,
         "vision": entry.sees,
         "draft": spec.draft.name if spec.draft and spec.drafting else None,
         "memory": {
             "needed_bytes": sizing.footprint.total,
             "weights_bytes": sizing.footprint.weights,
-            "cache_bytes": entry.model.cache_bytes if entry.model else 0,
+            "cache_bytes": model.cache_bytes if (model := entry.instance.model) else 0,
         },
     }
 
 
 def _draft_sources(entry: Entry) -> list[Json]:
-    drafts = entry.model.engine.drafts if isinstance(entry.model, LoadedModel) else None
+    model = entry.instance.model
+    drafts = model.engine.drafts if isinstance(model, LoadedModel) else None
     return [
         {
             "source": source,
@@ -147,9 +152,9 @@ async def _health(_: RequestContext) -> Json:
 
 
 async def _ready(request: RequestContext) -> Json:
-    if request.registry.is_closing:
+    if request.registry.residents.is_closing:
         raise ShuttingDownError
-    if request.registry.is_preloading:
+    if request.registry.residents.is_preloading:
         raise RequestError("not_ready", "The first models are still loading. Ask again soon.")
     return {"status": "ready"}
 

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from fastapi import FastAPI
@@ -28,10 +28,10 @@ def open_service(config: Config, *, is_replica: bool = False) -> Service:
     return Service(registry, config, Metrics(registry), Yielding(), is_replica)
 
 
-def create_app(service: Service, *, loopback: bool) -> ASGIApp:
-    settings = service.config.settings
+def create_app(service: Callable[[], Service], *, loopback: bool) -> ASGIApp:
+    """`service` gives the one for a new request."""
     limits = {operation.form_limit for dialect in DIALECTS for operation in dialect.operations}
-    readers = {own: FormReader(settings, own) if own else BodyReader(settings) for own in limits}
+    readers = {own: FormReader(own) if own else BodyReader() for own in limits}
     apps = {dialect: _app_for(dialect, readers) for dialect in DIALECTS}
     for path, file in page.FILES.items():
         apps[OWN].add_route(path, partial(page.static_file, file))
@@ -42,7 +42,7 @@ def create_app(service: Service, *, loopback: bool) -> ASGIApp:
         await apps[scope["dialect"]](scope, receive, send)
 
     # Around the whole app, so that even a 500 has its CORS headers.
-    served = ContextMiddleware(guarded(routed, settings, loopback=loopback), service, _PATHS)
+    served = ContextMiddleware(guarded(routed, loopback=loopback), service, _PATHS)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -35,7 +35,7 @@ class Tokenmill:
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         loopback = is_loopback(self._config.settings.host)
-        return create_app(self._service, loopback=loopback)
+        return create_app(lambda: self._service, loopback=loopback)
 
     async def __del__(self) -> None:
         await self._service.registry.close()

@@ -1,6 +1,7 @@
 """Pulling and removing models, for the commands and for the routes that may."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from engines.files import pulled
@@ -13,7 +14,15 @@ from engines.loading.text import load_text
 from engines.memory import Memory
 from engines.options import ModelSpec, split_variant
 from engines.registry.discarding import why_kept
-from engines.registry.removal import Consent, Deleted, delete_files, is_last_copy, share_files
+from engines.registry.removal import (
+    Consent,
+    Deleted,
+    delete_commit,
+    delete_files,
+    is_last_copy,
+    share_files,
+)
+from engines.registry.updating import Update, update
 from server.config.specs import Config
 
 
@@ -25,6 +34,27 @@ def pull(spec: ModelSpec, memory: Memory, report: Report = unreported) -> Choice
             load_text(choice.files, spec, choice.sizing.context, choice.sizing.plan.sees)
         pulled.record(spec)
     return choice
+
+
+def pull_latest(
+    config: Config, spec: ModelSpec, memory: Memory, report: Report = unreported
+) -> tuple[Choice, list[Update]]:
+    """What a newer commit replaces is deleted, unless a model is held at that commit."""
+    with explained(spec.name, "update"):
+        updates = list(update(spec, memory, report))
+    choice = pull(spec, memory, report)
+    known = (own for each in _known(config) for own in (each, each.draft) if own)
+    revisions = tuple(filter(None, (own.revision for own in known)))
+    for own in updates:
+        if own.new != own.old and not own.old.startswith(revisions):
+            with suppress(OSError):  # On Windows, a server may still hold it.
+                delete_commit(own.repo, own.old)
+    return choice, updates
+
+
+def _known(config: Config) -> list[ModelSpec]:
+    entries = map(config.spec, config.settings.models)
+    return [*entries, *config.pulled_models(), *config.created_models()]
 
 
 @dataclass(frozen=True)
@@ -44,12 +74,12 @@ def remove(
     served: Sequence[ModelSpec] = (),
     consent: Consent = lambda *_: False,
 ) -> Iterator[Removal]:
-    """Files stay that a model of the config's, a pulled one or one of `served` still needs."""
+    """Files stay that an entry, a pulled model, a variant or one of `served` still needs."""
     records = {spec.name: spec for spec in config.pulled_models()}
     doomed = [records.get(spec.name, spec) for spec in specs]
     others = [
         spec
-        for spec in (*map(config.spec, config.settings.models), *records.values(), *served)
+        for spec in (*_known(config), *served)
         if not any(covers(gone, spec.name) for gone in doomed)
     ]
     for spec in doomed:
@@ -65,7 +95,7 @@ def remove(
                 else:
                     deleted.append(delete_files(own, split_variant(spec.name)[1], consent))
             for name in forgotten:
-                pulled.forget(config.cache_dir, name)
+                pulled.pulled_in(config.cache_dir).forget(name)
         freed, spared = sum(d.freed_bytes for d in deleted), sum(d.spared_bytes for d in deleted)
         yield Removal(spec, freed, spared, bool(forgotten), [*dict.fromkeys(sharing)])
 
@@ -99,7 +129,8 @@ def _needs_files_of(other: ModelSpec, spec: ModelSpec) -> bool:
 def why_download_stays(config: Config, choice: Choice, pulled_too: Sequence[Choice]) -> str | None:
     """`pulled_too` have their conversions, whatever else shares its files."""
     converted = {own.spec.name for own in (choice, *pulled_too) if not why_kept(own)}
-    known = (*map(config.spec, config.settings.models), *config.pulled_models())
+    loaded_alike = {own.spec.load_key for own in pulled_too if own.spec.name in converted}
+    known = (own for own in _known(config) if own.load_key not in loaded_alike)
     whole = replace(choice.spec, name=split_variant(choice.spec.name)[0])
     others = (own for own in known if own.name not in converted and _needs_files_of(own, whole))
     names = ", ".join(dict.fromkeys(own.name for own in others))

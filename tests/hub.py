@@ -22,8 +22,10 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.paths.append(self.path)
         repo, action, revision, name = ROUTE.match(self.path).groups()
-        self.commit = OLD_COMMIT if revision in ("old", OLD_COMMIT) else COMMIT
+        self.commit = OLD_COMMIT if revision in ("old", OLD_COMMIT) else self.server.commit
         files = self.server.repos.get(repo)
+        if revision in self.server.earlier:
+            self.commit, files = revision, self.server.earlier[revision].get(repo)
         if repo == "acme/late":
             self.server.stalling.wait()
         if faults := self.server.faults.get((self.command, name or action or "info")):
@@ -101,6 +103,12 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
+class Repositories(ThreadingHTTPServer):
+    def publish(self, commit, repos):
+        self.earlier[self.commit] = self.repos
+        self.commit, self.repos = commit, self.repos | repos
+
+
 def digest(data):
     return hashlib.sha256(data).hexdigest()
 
@@ -113,8 +121,9 @@ def files_in(folder):
 @contextmanager
 def serving(repos):
     """Each repository is its files' bytes, by path."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with Repositories(("127.0.0.1", 0), Hub) as server:
         server.repos, server.paths, server.sent = repos, [], []
+        server.commit, server.earlier = COMMIT, {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         # By method and file, the statuses and headers that come before the true reply.
         server.faults = {}

@@ -47,6 +47,7 @@ def serving(*models, cache_dir, config="", ready=True, **flags):
         http = HttpServer(load_config(list(map(str, models)), flags, str(file)))
         thread = threading.Thread(target=http.run, args=[[http.listener]], daemon=True)
         server = _Running(thread, log)
+        server.config_file = file
         with _logging_to(log):
             thread.start()
             try:

@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from engines.errors import FetchError, NoSuchSourceError
 from engines.files import receipts
 from engines.system.files import DISK_IS_FULL
 from tokenizers_ext.imports import LATE_IMPORT
 
+if TYPE_CHECKING:
+    from huggingface_hub import RepoFile
+
 Result = TypeVar("Result")
 
+_ASKING_SECONDS = 10
 _PAUSES = (1, 2, 4, 8, 8)  # Seconds before each new try.
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _RANGE_BYTES = 2**32  # The Hub's CDN refuses to send over 50 GB in one reply.
@@ -49,7 +53,39 @@ def check_id(repo: str) -> None:
         )
 
 
-def snapshot(repo: str, revision: str | None) -> Path:
+def cached_snapshot(repo: str, revision: str | None) -> Path | None:
+    with LATE_IMPORT:
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import LocalEntryNotFoundError
+
+    with explained(), suppress(LocalEntryNotFoundError):
+        options: dict[str, Any] = {"allow_patterns": _SMALL_FILES, "local_files_only": True}
+        return Path(str(snapshot_download(repo, revision=revision, **options)))
+    return None
+
+
+def latest(repo: str, revision: str | None, cached: Path) -> tuple[str, dict[str, str]]:
+    """The commit that a revision names now, and its `blob_ids`. It asks only once."""
+    from huggingface_hub import HfApi, RepoFile, get_hf_file_metadata, hf_hub_url, is_offline_mode
+
+    if is_offline_mode():
+        raise FetchError("HF_HUB_OFFLINE is set")
+    commit, api = None, HfApi()
+    with explained():
+        with _config_may_be_missing():  # See `fetch_all` below.
+            if (cached / "config.json").is_file():
+                url = hf_hub_url(repo, "config.json", revision=revision)
+                commit = get_hf_file_metadata(url).commit_hash
+        commit = commit or api.model_info(repo, revision=revision, timeout=_ASKING_SECONDS).sha
+        if not (commit and re.fullmatch(r"[0-9a-f]{40}", commit)):
+            raise FetchError("the Hub names no commit. Check HF_ENDPOINT")
+        if commit == cached.name:
+            return commit, blob_ids(repo, commit)
+        tree = api.list_repo_tree(repo, recursive=True, revision=commit)
+        return commit, {file.path: file.blob_id for file in tree if isinstance(file, RepoFile)}
+
+
+def snapshot(repo: str, revision: str | None, *, is_update: bool = False) -> Path:
     """The folder with a model's small files. A complete cached one needs no network."""
     with LATE_IMPORT:  # This comes first, and brings in all that the other functions use.
         from huggingface_hub import (
@@ -58,13 +94,10 @@ def snapshot(repo: str, revision: str | None) -> Path:
             hf_hub_url,
             snapshot_download,
         )
-        from huggingface_hub.errors import LocalEntryNotFoundError
 
     fetch = partial(snapshot_download, repo, allow_patterns=_SMALL_FILES, tqdm_class=_no_bar())
     with explained():
-        cached = None
-        with suppress(LocalEntryNotFoundError):
-            cached = Path(str(fetch(revision=revision, local_files_only=True)))
+        if cached := None if is_update else cached_snapshot(repo, revision):
             if file_sizes(repo, cached.name):
                 return cached
             if (cached / "config.json").is_file():
@@ -123,14 +156,22 @@ def cached_repos() -> list[str]:
 
 
 def file_sizes(repo: str, commit: str) -> dict[str, int]:
-    """From the list that came with the snapshot. Empty if none did."""
+    return {file.path: file.size for file in _tree(repo, commit)}
+
+
+def blob_ids(repo: str, commit: str) -> dict[str, str]:
+    return {file.path: file.blob_id for file in _tree(repo, commit)}
+
+
+def _tree(repo: str, commit: str) -> list["RepoFile"]:
+    """The list that came with the snapshot. Empty if none did."""
     from huggingface_hub import get_cached_repo_tree
     from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
     try:
-        return {file.path: file.size for file in get_cached_repo_tree(repo, revision=commit)}
+        return get_cached_repo_tree(repo, revision=commit)
     except CachedRepoTreeNotFoundError:
-        return {}
+        return []
 
 
 def stream(repo: str, commit: str, name: str) -> Iterator[bytes]:

@@ -248,8 +248,9 @@ class Engine:
             self._advance(sequence, plan[sequence], samples[own])
 
     def _note_progress(self, job: Work) -> None:
-        if job.stream.note(job.activity.reading):
-            self._progress.append((job.stream, job.activity.reading))
+        if (progress := job.activity.reading).processed > job.stream.furthest:
+            job.stream.furthest = progress.processed
+            self._progress.append((job.stream, progress))
 
     def _make_drafts(self, drafts: Drafts, decoding: dict[Work, int]) -> None:
         if replies := {job: slot for job, slot in decoding.items() if isinstance(job, Sequence)}:

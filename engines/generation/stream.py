@@ -19,37 +19,21 @@ class DeltaStream:
         """None once any of its choices has run, or if it may wait for any time."""
         self._loop = asyncio.get_running_loop()
         self._queue: asyncio.Queue[Item] = asyncio.Queue()
-        self.progress: PromptProgress | None = None
-        """That of the choice which is furthest."""
-        self.reports_progress = False
+        self.furthest = -1
+        """How much of the prompt any choice is known to have read."""
         self._unfinished = choices
         self.closed = False
 
     def __aiter__(self) -> AsyncIterator[Delta]:
-        return (item async for item in self._items() if isinstance(item, Delta))
+        return (item async for item in self.with_progress() if isinstance(item, Delta))
 
     async def with_progress(self) -> AsyncIterator[Delta | PromptProgress]:
-        self.reports_progress = True
-        if so_far := self.progress:
-            yield so_far
-        async for item in self._items():
-            if item is not so_far:
-                yield item
-
-    async def _items(self) -> AsyncIterator[Delta | PromptProgress]:
         while self._unfinished:
             item = await self._queue.get()
             if isinstance(item, EngineError):
                 raise item
             self._unfinished -= isinstance(item, Delta) and item.finish is not None
             yield item
-
-    def note(self, progress: PromptProgress) -> bool:
-        """Whether it is news that the reader waits for."""
-        if self.progress and progress.processed <= self.progress.processed:
-            return False
-        self.progress = progress
-        return self.reports_progress
 
     def close(self) -> None:
         """Stop listening. The engine drops the request at its next step."""

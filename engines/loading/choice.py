@@ -47,8 +47,7 @@ def tasks_of(files: ModelFiles, spec: ModelSpec) -> tuple[Task, ...]:
     if isinstance(files, GgufFiles) and files.only_ranks:
         return ("rerank",)
     # Nothing but its name tells Qwen3-Reranker from a Qwen3 that chats.
-    is_named = "reranker" in f"{spec.name} {spec.source}".lower()
-    reranks = is_named and files.config.model_type == "qwen3"
+    reranks = spec.is_named_reranker and files.config.model_type == "qwen3"
     return ("rerank", "generation") if reranks else ("generation",)
 
 

@@ -48,6 +48,10 @@ class LoadedModel:
     def cache_bytes(self) -> int:
         return self.engine.cache_bytes
 
+    def served_as(self, spec: ModelSpec) -> "LoadedModel":
+        sampling = replace(self.default_sampling, **spec.sampling)
+        return replace(self, text=self.text.served_as(spec), default_sampling=sampling)
+
     def close(self) -> None:
         self.engine.close()
 
@@ -81,7 +85,7 @@ def prepare_model(
                 logger.warning("%s can only complete texts. It %s.", spec.name, LACKS_TEMPLATE)
             if isinstance(files, GgufFiles):
                 _announce_file(files, spec)
-            _default_sampling(files)
+            default_sampling(files)
         check_disk_space(files, plan)
         choice = _with_draft_prepared(choice, memory, report, is_pull=is_pull)
         files.fetch([layer.file for layer in choice.recipe.layers] if choice.recipe else [], report)
@@ -126,7 +130,7 @@ def open_model(choice: Choice, open_runner: Opener) -> Loaded:
         voices = open_runner(choice.sizing.context)
         assert isinstance(voices, Voices)
         return Speaker(voices)
-    sampling = _default_sampling(files)
+    sampling = default_sampling(files)
     # Side by side: the tokenizer's time goes on Python imports, the runner's on native code.
     with ThreadPoolExecutor(1) as pool:
         sees = choice.sizing.plan.sees
@@ -146,7 +150,6 @@ def open_model(choice: Choice, open_runner: Opener) -> Loaded:
     compiler = Compiler(
         text.tokenizer, vocabulary.size, vocabulary.end_ids, run, choice.spec.max_schema_size
     )
-    sampling = replace(sampling, **choice.spec.sampling)
     plan = choice.sizing.plan
     draft_cost = plan.token_cost if choice.spec.drafting and plan.takes_drafts else None
     engine = Engine(
@@ -230,7 +233,7 @@ class _GenerationConfig(BaseModel):
     frequency_penalty: float | None = None
 
 
-def _default_sampling(files: ModelFiles) -> Sampling:
+def default_sampling(files: ModelFiles) -> Sampling:
     config = files.generation_config
     if config.get("do_sample") is False:
         config = config | {"temperature": 0}

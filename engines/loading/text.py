@@ -64,7 +64,6 @@ def load_text(files: ModelFiles, spec: ModelSpec, context: int, sees: bool = Fal
         tokenizer, spec.chat_template, image_input.markup if image_input else ""
     )
     system, stops = (files.system, files.stops) if isinstance(files, GgufFiles) else ("", ())
-    system = system if spec.system is None else spec.system
     return ModelText(spec, tokenizer, templates, context, image_input, system, stops)
 
 

@@ -1,7 +1,7 @@
 """A model's tokenizer and templates. They load without its weights."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from jinja2 import TemplateSyntaxError
@@ -120,6 +120,16 @@ class ModelText:
     """For a conversation that has no system message."""
     stops: tuple[str, ...] = ()
     """For free text, where a request has none."""
+
+    def served_as(self, spec: ModelSpec) -> Self:
+        """From the text as its files have it, that of one of the models which share them."""
+        return replace(
+            self,
+            spec=spec,
+            context=spec.context_within(self.context),
+            system=self.system if spec.system is None else spec.system,
+            stops=self.stops if spec.stops is None else spec.stops,
+        )
 
     def encode_text(self, text: str) -> list[int]:
         """With no template. Control tokens in it stay text."""

@@ -12,7 +12,7 @@ _LONGEST_NAME = 256  # Each event of a stream repeats it.
 
 
 class Catalog:
-    """The operator's list, and what `pulled` finds at the moment: a pull needs no restart."""
+    """The operator's list, and the pulled and created models that `pulled` finds at the moment."""
 
     def __init__(
         self, listed: Sequence[ModelSpec], pulled: Callable[[], Sequence[ModelSpec]] = tuple

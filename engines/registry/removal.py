@@ -99,6 +99,18 @@ def delete_downloads(repo: str, commit: str, names: Collection[str]) -> int:
     return deletion.expected_freed_size
 
 
+def delete_commit(repo: str, commit: str) -> int:
+    """If no branch or tag names it, and no other program downloaded any of it."""
+    if not (found := _snapshot(repo, commit)) or found[1].refs:
+        return 0
+    folder = with_room(found[1].snapshot_path)
+    if not all(receipts.is_ours(folder, name) for name in _files_of(found[1])):
+        return 0
+    (deletion := found[0].delete_revisions(commit)).execute()
+    receipts.discard(folder)
+    return deletion.expected_freed_size
+
+
 def _only_for(dtype: str, folder: Path, names: Collection[str]) -> set[str]:
     """Two exports' graphs may name the same data."""
     others = (export_files(folder, names, other) for other in SUFFIXES if other != dtype)

@@ -25,7 +25,7 @@ async def prepare_models(
 
     `on_found` is told what the first model is for.
     """
-    registry.is_preloading = True
+    registry.residents.is_preloading = True
     finding = asyncio.gather(*(_find(registry, spec) for spec in listed))
     task: Task = "generation"
     with suppress(TimeoutError):
@@ -38,7 +38,7 @@ async def prepare_models(
     _, found = await asyncio.gather(preloading, finding)
     for name in filter(None, found):
         try:
-            await registry.plan(name)
+            await registry.plan(registry.entry(name))
         except EngineError as error:
             logger.warning("%s", error)
 
@@ -47,7 +47,7 @@ async def _preload(registry: Registry, names: Sequence[str]) -> None:
     async with AsyncExitStack() as leases:  # Held to the end, or one might unload another.
         for name in names:
             await leases.enter_async_context(registry.lease(name))
-        registry.is_preloading = False
+        registry.residents.is_preloading = False
 
 
 async def _find(registry: Registry, spec: ModelSpec) -> str | None:

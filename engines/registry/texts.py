@@ -17,7 +17,7 @@ from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.prompts.text import ModelText
 from engines.registry.background import in_background
-from engines.registry.entry import Entry
+from engines.registry.entry import Entry, Instance
 from tokenizers_ext.files import MERGES, NAMED_TEMPLATES, TOKENIZER_CODE
 
 # A large vocabulary takes hundreds of megabytes.
@@ -47,29 +47,29 @@ class _Read:
 class Texts:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._recent: dict[Entry, tuple[object, asyncio.Task[_Read]]] = {}
+        self._recent: dict[Instance, tuple[bool, asyncio.Task[_Read]]] = {}
 
     async def get(self, entry: Entry) -> ModelText:
         """As a load would find it now."""
+        instance = entry.instance
         read = await asyncio.shield(reading := self._reading(entry))
         if await in_background(read.is_outdated):
-            if reading in self._recent.get(entry, ()):  # Or another request has begun again.
-                self.forget(entry)
+            if reading in self._recent.get(instance, ()):  # Or another request has begun again.
+                self.forget(instance)
             read = await asyncio.shield(self._reading(entry))
-        if read.new_choice and entry.state == "unloaded" and entry.spec == read.text.spec:
-            entry.choice = read.new_choice
+        if read.new_choice and entry.state == "unloaded":
+            instance.choice = read.new_choice
         return read.text
 
-    def forget(self, entry: Entry) -> None:
-        self._recent.pop(entry, None)
+    def forget(self, instance: Instance) -> None:
+        self._recent.pop(instance, None)
 
     def _reading(self, entry: Entry) -> asyncio.Task[_Read]:
-        read_for, reading = self._recent.pop(entry, (None, None))
-        wanted = entry.spec, entry.sees
-        if not reading or read_for != wanted or (reading.done() and reading.exception()):
+        saw, reading = self._recent.pop(entry.instance, (None, None))
+        if not reading or saw != entry.sees or (reading.done() and reading.exception()):
             work = in_background(_read, entry.spec, entry.choice, self._memory)
             reading = asyncio.create_task(work)
-        self._recent[entry] = wanted, reading
+        self._recent[entry.instance] = entry.sees, reading
         if len(self._recent) > _KEPT:
             self.forget(next(iter(self._recent)))
         return reading

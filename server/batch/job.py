@@ -18,6 +18,7 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from engines.errors import EngineError, RequestError, UnknownModelError, as_request_error
+from engines.loading.choice import Choice
 from engines.types import Task
 from server.apis.openai.batches.store import (
     Batch,
@@ -168,7 +169,7 @@ class Job:
             try:
                 entry = await planned(registry, stated or await registry.first(task))
                 self._names[stated] = name = entry.spec.name
-                self._runs[name] = await self._on_thread(partial(run_of, name, entry.choice))
+                self._runs[name] = await self._on_thread(partial(run_of, entry.spec, entry.choice))
                 if entry.choice and (shortfall := entry.choice.shortfall()):
                     raise shortfall
             except EngineError as error:
@@ -205,6 +206,8 @@ class Job:
                     return answer
                 if isinstance(answer, RequestError) and answer.code == "fetch_failed":
                     raise answer
+                if request and request.choice:
+                    await self._check_unchanged(name, request.choice)
                 results = self._errors if isinstance(answer, RequestError) else self._output
                 await self._on_thread(
                     partial(results.write, line, answer, request, self._runs.get(name))
@@ -227,6 +230,14 @@ class Job:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _check_unchanged(self, name: str, choice: Choice) -> None:
+        """It keeps its config, but a pull or Ollama's `create` may change its model."""
+        spec, began = self._service.registry.entry(name).spec, self._runs.get(name)
+        now = await self._on_thread(partial(run_of, spec, choice))
+        if began and now and began.digest != now.digest:
+            problem = f"The weights or the system message of {name} have changed since it began."
+            raise RequestError("mixed_results", f"{problem} Cancel it, and begin another.", "model")
 
     async def _answer(self, line: Line) -> tuple[RequestContext | None, Json | RequestError]:
         traffic = self._service.traffic

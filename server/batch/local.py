@@ -28,7 +28,7 @@ def answer_the_rest(
     if results.count == source.count:
         return
     if has_one_model:
-        if conflict := _conflict(run_of(client.model, client.plan()), results):
+        if conflict := _conflict(run_of(client.catalog.listed[0], client.plan()), results):
             raise ConfigError(str(conflict))
         client.load()
     with Meter("Requests", source.count, results.count, unit="line") as meter:
@@ -92,9 +92,9 @@ class _Batch:
 
     def _run(self, named: str, choice: Choice | None) -> Run | None:
         """Worked out once for each load."""
-        name = self._client.catalog.resolve(named).name
+        name = (spec := self._client.catalog.resolve(named)).name
         if name not in self._runs or self._runs[name][0] is not choice:
-            self._runs[name] = choice, run_of(name, choice)
+            self._runs[name] = choice, run_of(spec, choice)
         return self._runs[name][1]
 
     def _record(self, line: Line, request: RequestContext, answer: Json | RequestError) -> None:

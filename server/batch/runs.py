@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from engines.gguf.files import GgufFiles
 from engines.loading.choice import Choice
+from engines.options import ModelSpec
 
 
 class Run(NamedTuple):
@@ -17,11 +18,11 @@ class Run(NamedTuple):
     """Of its weights' identity and its system message."""
 
 
-def run_of(name: str, choice: Choice | None) -> Run | None:
+def run_of(spec: ModelSpec, choice: Choice | None) -> Run | None:
     if not choice:
         return None
     files, (engine, dtype, _) = choice.files, choice.outcome
     system = files.system if isinstance(files, GgufFiles) else ""
-    identity = repr((files.fingerprint(), files.identity, system, choice.spec.system))
+    identity = repr((files.fingerprint(), files.identity, system, spec.system))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    return Run(name, engine, dtype, digest)
+    return Run(spec.name, engine, dtype, digest)

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 from filelock import Timeout
@@ -22,11 +23,12 @@ _AT_ONCE = 4  # Of one key's batches.
 
 
 class Worker:
-    def __init__(self, service: Service) -> None:
-        self._service, self._news = service, service.kept(News)
+    def __init__(self, service: Callable[[], Service]) -> None:
+        """`service` gives the one for a batch that begins, which keeps it to its end."""
+        self._service, self._news = service, service().kept(News)
         self._jobs: dict[str, tuple[str, asyncio.Task[None]]] = {}
         self._not_before: dict[str, float] = {}
-        self._places = Places(service)
+        self._places = Places(service())
 
     async def run(self) -> None:
         swept = -math.inf
@@ -36,8 +38,8 @@ class Worker:
                 try:
                     if time.monotonic() >= swept + _IDLE_SECONDS:
                         swept = time.monotonic()
-                        await self._service.data.sweep()
-                    self._start(await self._service.data.read(unfinished))
+                        await self._service().data.sweep()
+                    self._start(await self._service().data.read(unfinished))
                 except RequestError:
                     pass  # The database has logged it.
                 except Exception:
@@ -60,7 +62,9 @@ class Worker:
                 self._jobs[batch.id] = owner, asyncio.create_task(self._work(owner, batch))
 
     async def _work(self, owner: str, batch: Batch) -> None:
-        job = Job(self._service, owner, batch, self._places, is_ours=batch.id in self._news.begun)
+        if (places := Places(service := self._service())).count != self._places.count:
+            self._places = places
+        job = Job(service, owner, batch, self._places, is_ours=batch.id in self._news.begun)
         has_ended = False
         try:
             await job.run()

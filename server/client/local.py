@@ -81,7 +81,7 @@ class LocalClient:
         self._registry = Registry(self.catalog, memory)
         if model:
             self._registry.check_names()
-        self._registry.is_preloading = True  # A failed load reaches its caller, and not the log.
+        self._registry.residents.is_preloading = True  # A failure reaches its caller, not the log.
         self._service = Service(self._registry, config)
         self.settings = config.settings
         # Windows' own kind of loop would take the program's signals.
@@ -247,10 +247,10 @@ class LocalClient:
             atexit.unregister(self.close)
 
     async def _end_tasks(self) -> None:
-        self._registry.is_closing = True
-        for entry in self._registry.entries().values():
-            if entry.load and entry.progress and entry.progress.stage == "loading":
-                await asyncio.wait([entry.load])  # Or its engine would start with no owner.
+        self._registry.residents.is_closing = True
+        for own in self._registry.residents.active:
+            if own.load and own.progress and own.progress.stage == "loading":
+                await asyncio.wait([own.load])  # Or its engine would start with no owner.
         while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
             for task in tasks:
                 task.cancel()
@@ -258,11 +258,11 @@ class LocalClient:
 
     def _free_models(self) -> None:
         reclaims = {return_freed_memory}
-        for entry in self._registry.entries().values():
-            if entry.model and entry.choice:
-                entry.model.close()
-                entry.model = None
-                reclaims.add(entry.choice.sizing.plan.memory.reclaim)
+        for instance in self._registry.residents.active:
+            if instance.model and instance.choice:
+                instance.model.close()
+                instance.model = None
+                reclaims.add(instance.choice.sizing.plan.memory.reclaim)
         for reclaim in reclaims:
             with suppress(RuntimeError):  # A device's own thread is gone once Python exits.
                 reclaim()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
 
 import httpx
 import psutil
@@ -14,6 +15,8 @@ from server.config.specs import Config
 from server.core.validation import Json
 from server.http.address import local_url
 from server.http.wire import IGNORED_FIELDS_HEADER
+
+T = TypeVar("T")
 
 _SECONDS_TO_ANSWER, _SECONDS_TO_LOOK = 10, 2
 _LATE_LOSS = f": {IGNORED_FIELDS_HEADER}: "  # In a stream that was slow to begin.
@@ -27,17 +30,20 @@ class Server:
         self.http = httpx.Client(headers=headers, trust_env=False)
 
     def get(self, path: str) -> Json:
-        return _body_of(self.http.get(self.url + path, timeout=self._patience))
+        return _body_of(self.http.get(self.url + path, timeout=self._patience), dict)
+
+    def get_list(self, path: str) -> list[Json]:
+        return _body_of(self.http.get(self.url + path, timeout=self._patience), list)
 
     def post(self, path: str, body: Json) -> Json:
         with self._posting(path, body) as response:
-            return _body_of(response)
+            return _body_of(response, dict)
 
     def events(self, path: str, body: Json, on_loss: OnLoss = lambda _: None) -> Generator[Json]:
         """Closing it hangs up, which stops the work."""
         with self._posting(path, body) as response:
             if not response.is_success:
-                _body_of(response)
+                _body_of(response, dict)
             if names := response.headers.get(IGNORED_FIELDS_HEADER):
                 on_loss(names)
             for line in response.iter_lines():
@@ -75,11 +81,11 @@ class Server:
         return self.http.stream("POST", self.url + path, content=encoded(body), timeout=timeout)
 
 
-def _body_of(response: httpx.Response) -> Json:
+def _body_of(response: httpx.Response, kind: type[T]) -> T:
     content = response.read()
     try:
-        body = dict(json.loads(content))
-        if response.is_success:
+        body = json.loads(content)
+        if response.is_success and isinstance(body, kind):
             return body
         refusal = RequestError(body["error"]["code"], str(body["error"]["message"]))
     except (ValueError, LookupError, TypeError):  # Such as a proxy's page.

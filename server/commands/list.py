@@ -1,4 +1,4 @@
-"""The models on this machine, and the disk that each takes. It needs no network and no server."""
+"""The models on this machine, the disk that each takes, and which are served."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -7,31 +7,49 @@ from pathlib import Path
 from huggingface_hub import CachedRepoInfo, scan_cache_dir
 from huggingface_hub.errors import CacheNotFound
 
-from engines.errors import DamagedConversionError, EngineError
+from engines.errors import DamagedConversionError, EngineError, RequestError
 from engines.gguf import ollama
 from engines.loading.sizing import megabytes
 from engines.loading.sources import hub_identity, in_ollama, locate, split_hub_name
 from engines.options import ModelSpec, split_variant
+from engines.registry.catalog import Catalog
 from engines.registry.removal import Stored
 from engines.weights.conversion import Conversion
 from engines.weights.store import ENGINES, conversions_of, partial_of
+from server.client.remote import if_running
 from server.config.specs import Config
 from server.terminal.output import aside, print_table
 
-_HEADINGS = ["NAME", "FROM", "FILES", "CONVERTED"]
+_HEADINGS = ["NAME", "FROM", "FILES", "CONVERTED", "SERVED"]
 
 
 def run(config: Config) -> None:
     repos: dict[str, CachedRepoInfo] = {}
     with suppress(CacheNotFound):
         repos = {r.repo_id: r for r in scan_cache_dir().repos if r.repo_type == "model"}
-    known = [*map(config.spec, config.settings.models), *config.pulled_models()]
+    known = [
+        *map(config.spec, config.settings.models),
+        *config.pulled_models(),
+        *config.created_models(),
+    ]
     rows = {spec.name: _cells(spec, repos) for spec in known}
     for repo in sorted({*config.converted_repos()} - {spec.source for spec in known}):
         rows.setdefault(repo, _cells(ModelSpec(repo, repo, config.cache_dir), repos))
-    print_table([_HEADINGS, *([name, *cells] for name, cells in rows.items())])
+    served, by_whom = _served(config)
+    marks = {name: "yes" if served.find(name) else "no" for name in rows}
+    print_table([_HEADINGS, *([name, *cells, marks[name]] for name, cells in rows.items())])
     if not rows:
         aside("There are none yet. Get one with `tokenmill run OWNER/NAME`.")
+    elif "no" in marks.values():
+        aside(f"SERVED is {by_whom}. To serve another, run `tokenmill pull NAME`.")
+
+
+def _served(config: Config) -> tuple[Catalog, str]:
+    with if_running(config) as server, suppress(RequestError):  # It may want another key.
+        if server:
+            specs = [ModelSpec(model["id"], "", Path()) for model in server.models()]
+            return Catalog(specs), f"by the server at {server.url}"
+    return config.catalog(), "by `tokenmill serve`, once it runs"
 
 
 def _cells(spec: ModelSpec, repos: Mapping[str, CachedRepoInfo]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Downloads and converts ahead of time, and lets requests name the model from then on."""
+"""Downloads or updates, converts ahead of time, and lets requests name the model from then on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,10 +7,12 @@ from pathlib import Path
 from engines.loading.choice import Choice
 from engines.loading.failures import explained
 from engines.loading.sizing import megabytes
+from engines.loading.sources import is_hub_name
+from engines.options import ModelSpec, split_variant
 from engines.registry.discarding import discard_download, downloads_of
 from server.config.problems import ConfigError
 from server.config.specs import Config
-from server.storage import pull, why_download_stays
+from server.storage import pull_latest, why_download_stays
 from server.terminal.output import aside
 
 
@@ -21,11 +23,25 @@ def run(config: Config, revision: str | None, discards: bool) -> None:
             raise ConfigError(f"{spec.name} is a folder, so it has no revisions. Drop --revision.")
         if revision and config.has_entry(spec.name):
             raise ConfigError(f"{spec.name} is in {config.file}. Set its revision there.")
-        choices.append(choice := pull(replace(spec, revision=revision or spec.revision), memory))
+        if variant := config.variants().get(split_variant(spec.name)[0]):
+            raise ConfigError(f"{spec.name} is a variant. Pull {variant.base.name} for it.")
+        if is_hub_name(spec.source) and not config.has_entry(spec.name):
+            spec = _as_remembered(config, spec)
+        spec = replace(spec, revision=revision or spec.revision)
+        choice, updates = pull_latest(config, spec, memory)
+        choices.append(choice)
+        for own in updates:
+            print(own)
         print(f"Pulled {spec.name}. Requests can name it now.")
         if shortfall := choice.shortfall():
             print(f"It does not fit in memory at the moment: {shortfall}.")
     (_discard if discards else _offer_to_discard)(config, choices)
+
+
+def _as_remembered(config: Config, spec: ModelSpec) -> ModelSpec:
+    """Pulled again, it keeps its revision and its dtype."""
+    is_pulled = any(own.name == spec.name for own in config.pulled_models())
+    return config.as_served(spec.name) if is_pulled else spec
 
 
 def _offer_to_discard(config: Config, choices: Sequence[Choice]) -> None:

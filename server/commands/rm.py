@@ -1,18 +1,23 @@
 """Deletes downloads and conversions. A folder of the operator's own is never touched."""
 
 import sys
+from dataclasses import replace
 
 from engines.errors import RequestError
 from engines.loading.sizing import megabytes
 from engines.loading.sources import in_ollama, plain_name
 from engines.options import ModelSpec, split_variant
+from engines.registry.catalog import LATEST
 from server.client.remote import if_running
 from server.config.problems import ConfigError
 from server.config.specs import Config
+from server.config.variants import variants_in
 from server.storage import covers, remove
 
 
 def run(config: Config, yes: bool) -> None:
+    if not (config := replace(config, named=_without_variants(config))).named:
+        return
     _unload(config)
     emptied, absent = [], []
     for removal in remove(config, config.models, consent=lambda *asked: yes or _ask(*asked)):
@@ -37,6 +42,18 @@ def run(config: Config, yes: bool) -> None:
     if absent:
         hint = "" if split_variant(absent[0])[1] else config.nearest_to(absent[0])
         raise ConfigError(f"Nothing is stored for {', '.join(absent)}.{hint} See `tokenmill list`.")
+
+
+def _without_variants(config: Config) -> list[str]:
+    """Removes those that are named. They have no files of their own."""
+    variants, others = config.variants(), []
+    for name in config.named:
+        if variant := variants.get(name.removesuffix(LATEST)):
+            variants_in(config.data_dir).forget(variant.name)
+            print(f"Removed {variant.name}, which was a variant of {variant.base.name}.")
+        else:
+            others.append(name)
+    return others
 
 
 def _ask(spec: ModelSpec, size: int) -> bool:

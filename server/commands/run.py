@@ -114,7 +114,7 @@ def _model(
 
 def _on_server(server: Server, config: Config, name: str) -> str | None:
     spec = config.spec(name)
-    is_own = config.has_entry(spec.name) or Path(spec.name).is_absolute()
+    is_own = config.defines(spec.name) or Path(spec.name).is_absolute()
     if isinstance(spec.source, Path) and not is_own:  # There, it may be another folder.
         return None
     if served := _served_as(server, name) or _served_as(server, spec.name):
@@ -148,4 +148,4 @@ def _served_as(server: Server, name: str) -> str | None:
 def _is_new(config: Config, spec: ModelSpec) -> bool:
     """Whether it is from the Hub, and in neither the config nor the list of pulled models."""
     is_pulled = Catalog(config.pulled_models()).find(spec.name)
-    return is_hub_name(spec.source) and not (is_pulled or config.has_entry(spec.name))
+    return is_hub_name(spec.source) and not (is_pulled or config.defines(spec.name))

@@ -17,6 +17,7 @@ import uvicorn
 from sse_starlette.sse import AppStatus
 
 from engines.errors import EngineError, ShuttingDownError
+from engines.registry.registry import Registry
 from engines.registry.startup import prepare_models
 from engines.system import console
 from engines.system.memory import use_one_heap
@@ -28,6 +29,7 @@ from server.config.specs import Config
 from server.http.address import listen, local_url, url
 from server.http.connections import Connections, allow_many_connections
 from server.monitoring.logs import use_format
+from server.reloading import Reloader
 
 logger = logging.getLogger("tokenmill")
 
@@ -80,11 +82,11 @@ class HttpServer(uvicorn.Server):
     ) -> None:
         """It is announced once its models have been found."""
         self._announce = partial(announce, self, config)
-        settings, service = config.settings, open_service(config)
-        self.registry, self._worker = service.registry, Worker(service)
+        settings, self._reloader = config.settings, Reloader(open_service(config))
+        self._worker = Worker(lambda: self._reloader.service)
         self.listener = listen(settings.host, settings.port, settings.max_stall_time)
         self.is_loopback = ipaddress.ip_address(self.listener.getsockname()[0]).is_loopback
-        app = create_app(service, loopback=self.is_loopback)
+        app = create_app(lambda: self._reloader.service, loopback=self.is_loopback)
         self._connections = Connections(app, settings.max_stall_time)
         options = uvicorn.Config(
             self._connections,
@@ -103,11 +105,16 @@ class HttpServer(uvicorn.Server):
         self._is_draining = False
         self.failure: EngineError | None = None
 
+    @property
+    def registry(self) -> Registry:
+        return self._reloader.service.registry
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         allow_many_connections(asyncio.get_running_loop())
         await super().startup(sockets)
         self._preparing = asyncio.create_task(self._prepare_models())
         self._working = asyncio.create_task(self._worker.run())
+        self._reloading = asyncio.create_task(self._reloader.run())
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self.should_exit:
@@ -118,7 +125,8 @@ class HttpServer(uvicorn.Server):
             super().handle_exit(sig, frame)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.registry.is_closing = True
+        self.registry.residents.is_closing = True
+        self._reloading.cancel()
         self._connections.drop_uploads()
         self._working.cancel()  # Its batches go on at the next start.
         if self._is_draining:
@@ -127,7 +135,7 @@ class HttpServer(uvicorn.Server):
             )
         connections_closed = asyncio.create_task(super().shutdown(sockets))
         await asyncio.wait([connections_closed], timeout=self._grace * self._is_draining)
-        await asyncio.wait([self._working])
+        await asyncio.wait([self._working, self._reloading])
         await self.registry.close()
         await connections_closed
 

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,39 @@ def load_config(
         flags,
         lambda key: f"--{key.replace('_', '-').replace('-keys', '-key')}" if from_command else key,
     )
-    settings = Settings.model_construct(**from_file | overrides)
+    return _merged(from_file, overrides, path, models, tuple(flags))
+
+
+def read_again(config: Config) -> Config:
+    """With the same flags and variables. A server that began with no file may have one now."""
+    path = config.file or _find_file(None, looks_here=True)
+    from_file = _read_file(path) if path else {}
+    return _merged(from_file, config.overrides, path, config.named, config.flags)
+
+
+def file_stamps(config: Config) -> dict[Path, object]:
+    """They change whenever `read_again` may give something else. A pipe is read only once."""
+    if config.file and config.file.exists() and not config.file.is_file():
+        return {}
+    paths = [config.file] if config.file else _usual_files(looks_here=True)
+    return {path: _stamp(path) for path in (*paths, *config.template_files())}
+
+
+def _stamp(path: Path) -> object:
+    with suppress(OSError):
+        stat = path.stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return None
+
+
+def _merged(
+    from_file: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    path: Path | None,
+    models: Sequence[str],
+    flags: Collection[str],
+) -> Config:
+    settings = Settings.model_construct(**{**from_file, **overrides})
 
     def folder(key: str, written: Path) -> Path:
         check_backslashes(str(written))
@@ -67,14 +100,19 @@ def load_config(
             "such as 10GB, or neither."
         )
     prefixes = PrefixFolder(folder("prefix_cache_dir", place), size) if place and size else None
-    return Config(settings, overrides, path, cache_dir, data_dir, models, prefixes, tuple(flags))
+    return Config(
+        settings, overrides, path, cache_dir, data_dir, models, prefixes, flags, from_file
+    )
 
 
 def _find_file(named: str | None, *, looks_here: bool) -> Path | None:
     if named:
         return Path(named).expanduser()
-    usual = [_HERE] * looks_here + [config_folder() / "config.yaml"]
-    return next((path for path in usual if path.is_file()), None)
+    return next(filter(Path.is_file, _usual_files(looks_here=looks_here)), None)
+
+
+def _usual_files(*, looks_here: bool) -> list[Path]:
+    return [_HERE] * looks_here + [config_folder() / "config.yaml"]
 
 
 def _read_file(path: Path) -> dict[str, Any]:

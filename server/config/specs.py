@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -15,11 +15,12 @@ from engines.loading.sources import in_ollama
 from engines.memory import Memory
 from engines.names import did_you_mean, meant_by
 from engines.options import ModelSpec, PrefixFolder, split_variant
-from engines.registry.catalog import Catalog
+from engines.registry.catalog import LATEST, Catalog
 from engines.system.files import is_written_as_path
 from engines.weights.store import ENGINES, conversions_of
 from server.config.problems import ConfigError, check_backslashes
 from server.config.schema import DEFAULT_MODEL, ModelEntry, ModelOptions, Settings
+from server.config.variants import Changes, Variant, variants_in
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Config:
     prefix_folder: PrefixFolder | None = None
     flags: Collection[str] = ()
     """The overrides that are not from the environment."""
+    from_file: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def models(self) -> list[ModelSpec]:
@@ -44,8 +46,9 @@ class Config:
         return [replace(first, preload=preloads_first), *others]
 
     def catalog(self) -> Catalog:
-        read = lru_cache(1)(lambda _stamp: tuple(self.pulled_models()))
-        return Catalog(self.models, lambda: read(pulled.stamp(self.cache_dir)))
+        stores = pulled.pulled_in(self.cache_dir), variants_in(self.data_dir)
+        read = lru_cache(1)(lambda *_stamps: (*self.pulled_models(), *self.created_models()))
+        return Catalog(self.models, lambda: read(*(store.stamp() for store in stores)))
 
     def memory(self) -> Memory:
         return Memory(self.settings.max_memory, self.settings.kv_cache_memory)
@@ -53,10 +56,33 @@ class Config:
     def pulled_models(self) -> list[ModelSpec]:
         return [self._as_pulled(record) for record in pulled.records(self.cache_dir)]
 
+    def variants(self) -> dict[str, Variant]:
+        """An entry wins a name that both have."""
+        stored = sorted(variants_in(self.data_dir), key=lambda variant: variant.name)
+        return {own.name: own for own in stored if not self.has_entry(own.name)}
+
+    def created_models(self) -> list[ModelSpec]:
+        return [self._as_created(own) for own in self.variants().values() if self._has_base(own)]
+
+    def variant_of(self, spec: ModelSpec, name: str, changes: Changes) -> Variant:
+        """`spec` is that of a served model."""
+        bare, dtype = split_variant(spec.name)
+        if parent := self.variants().get(bare):
+            base = parent.base
+            if dtype:
+                base = base.model_copy(update={"dtype": dtype})
+            own = {"name": name, "base": base, "changes": changes.over(parent.changes)}
+            return parent.model_copy(update=own)
+        plain, keys = vars(self._exactly(spec.name)), ("revision", "engine", "dtype")
+        remembered = {key: own for key in keys if (own := getattr(spec, key)) != plain[key]}
+        base = pulled.Pulled(name=spec.name, source=str(spec.source), **remembered)
+        follows = self.has_entry(spec.name)
+        return Variant(name=name, base=base, follows_entry=follows, changes=changes)
+
     def as_served(self, name: str) -> ModelSpec:
         """With what its pull remembers, unless a flag or a variable says otherwise."""
         spec = self.spec(name)
-        if self.has_entry(spec.name) or not (own := Catalog(self.pulled_models()).find(spec.name)):
+        if self.defines(spec.name) or not (own := Catalog(self.pulled_models()).find(spec.name)):
             return spec
         stated = self.overrides.keys() & {"engine", "dtype"}
         return replace(own, **{key: getattr(spec, key) for key in stated})
@@ -77,22 +103,37 @@ class Config:
     def has_entry(self, name: str) -> bool:
         return self._entry(name)[0] is not None
 
+    def defines(self, name: str) -> bool:
+        """As an entry or as a variant."""
+        return self.has_entry(name) or split_variant(name)[0] in self.variants()
+
     def knows(self, name: str) -> bool:
         """Whether it is an entry, a folder, or spelled like a Hugging Face id with its owner."""
         source = self.spec(name := self._in_full(name)).source
         is_there = source.exists() if isinstance(source, Path) else source.count("/") == 1
         is_there = is_there or bool(isinstance(source, str) and in_ollama(source))
-        return is_there or self.has_entry(name) or name in {m.name for m in self.pulled_models()}
+        return is_there or self.defines(name) or name in {m.name for m in self.pulled_models()}
 
     def spec(self, name: str) -> ModelSpec:
         """For a name that the operator typed: an entry, an alias, a Hugging Face id or a folder."""
-        return self._exactly(self._in_full(name))
+        base, dtype = split_variant(name := self._in_full(name))
+        if not (variant := self.variants().get(base)):
+            return self._exactly(name)
+        if not self._has_base(variant):
+            problem = f"{base} was made from {variant.base.name}, which is no longer in the config."
+            raise ConfigError(f"{problem} Put that back, or run `tokenmill rm {base}`.")
+        return self._as_created(variant).variant(dtype) if dtype else self._as_created(variant)
 
     def names(self) -> list[str]:
         """Those that it knows without the network."""
         entries = self.settings.models.items()
         listed = (name for key, entry in entries for name in (key, *entry.aliases))
-        return [*listed, *(record.name for record in pulled.records(self.cache_dir)), DEFAULT_MODEL]
+        records = (record.name for record in pulled.records(self.cache_dir))
+        return [*listed, *records, *self.variants(), DEFAULT_MODEL]
+
+    def template_files(self) -> list[Path]:
+        own = (self._options(entry)["chat_template"] for entry in self._entries())
+        return [path for written in own if (path := self._template_file(written))]
 
     def converted_repos(self) -> list[str]:
         """`serve`, `batch` and the library leave no record of a model but its conversion."""
@@ -105,12 +146,20 @@ class Config:
             )
         ]
 
+    def _entries(self) -> list[ModelEntry]:
+        """With the empty one, which stands for all other models."""
+        return [*self.settings.models.values(), ModelEntry()]
+
     def _in_full(self, typed: str) -> str:
         """With its own letter case, and its owner."""
         if not typed.strip():
             raise ConfigError("The model's name is empty. Give one, such as owner/name.")
         base, dtype = split_variant(typed)
-        if self.has_entry(typed) or isinstance(_source(typed, Path()), Path) or in_ollama(base):
+        if self.defines(typed) or isinstance(_source(typed, Path()), Path):
+            return typed
+        if (untagged := base.removesuffix(LATEST)) in self.variants():
+            return untagged + f"|{dtype}" * bool(dtype)
+        if in_ollama(base):
             return typed
         meant = meant_by(base, self.names()) or meant_by(base, self.converted_repos())
         if len(meant) > 1 and base not in meant:
@@ -163,15 +212,20 @@ class Config:
         """What the file's paths are relative to."""
         return self.file.parent if self.file else Path()
 
-    def _template(self, written: str | None) -> str | None:
+    def _template_file(self, written: str | None) -> Path | None:
         if written is None or "{{" in written or "{%" in written:
+            return None
+        folder = Path() if "chat_template" in self.overrides else self._folder
+        return Path(_source(written, folder))
+
+    def _template(self, written: str | None) -> str | None:
+        if not (path := self._template_file(written)):
             return written
-        path = _source(written, Path() if "chat_template" in self.overrides else self._folder)
         remedy = "It must be Jinja, or the path of a .jinja file in UTF-8."
         if str(path).endswith(".json"):
             raise ConfigError(f"chat_template cannot be the JSON file {written}. {remedy}")
         try:
-            return Path(path).read_text("utf-8-sig")
+            return path.read_text("utf-8-sig")
         except (OSError, UnicodeError) as error:
             raise ConfigError(f"chat_template {written} cannot be read. {remedy}") from error
 
@@ -180,7 +234,16 @@ class Config:
         if self.has_entry(record.name):
             return spec
         source = Path(record.source) if Path(record.source).is_absolute() else record.source
-        return replace(spec, source=source, **record.model_dump(exclude={"source"}))
+        stated = record.model_dump(exclude={"source"}, exclude_none=True)
+        return replace(spec, source=source, **stated)
+
+    def _has_base(self, variant: Variant) -> bool:
+        return not variant.follows_entry or self.has_entry(variant.base.name)
+
+    def _as_created(self, variant: Variant) -> ModelSpec:
+        base = self._as_pulled(variant.base)
+        own = replace(base, name=variant.name, aliases=(), preload=False)
+        return variant.changes.applied_to(replace(own, dtype=variant.base.dtype or own.dtype))
 
     def _entry(self, name: str) -> tuple[str | None, ModelEntry]:
         for wanted in (name, split_variant(name)[0]):

@@ -39,7 +39,7 @@ def abilities_of(text: ModelText) -> Abilities:
 
 async def needs_download(registry: Registry, name: str) -> bool:
     """Of a model that writes."""
-    if (entry := registry.entry(name)).model or isinstance(entry.spec.source, Path):
+    if (entry := registry.entry(name)).state == "loaded" or isinstance(entry.spec.source, Path):
         return False
     if not (choice := (await planned(registry, name)).choice) or not choice.writes:
         return False
@@ -47,10 +47,10 @@ async def needs_download(registry: Registry, name: str) -> bool:
 
 
 async def planned(registry: Registry, name: str) -> Entry:
-    if not registry.entry(name).choice:
+    while not (entry := registry.entry(name)).choice:
         with suppress(InsufficientMemoryError):  # It has a plan all the same.
-            await registry.plan(name)
-    return registry.entry(name)
+            await registry.plan(entry)
+    return entry
 
 
 async def plan_all(registry: Registry, names: Iterable[str]) -> None:

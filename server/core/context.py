@@ -191,7 +191,7 @@ class RequestContext:
         entry, asked_at = self.registry.entry(name), time.monotonic()
         self.record.model = entry.spec.name
         if not self._in_batch:
-            self.cleanup.enter_context(self.service.traffic.live(loads=not entry.model))
+            self.cleanup.enter_context(self.service.traffic.live(loads=entry.state != "loaded"))
         model = await self.cleanup.enter_async_context(self.registry.lease(name, self.idle_time))
         self.load_seconds = time.monotonic() - asked_at
         self.choice = self.registry.entry(name).choice

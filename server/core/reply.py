@@ -207,7 +207,9 @@ class Reply:
             self._deltas.close()
 
     def _submit(self, request: RequestContext, model: LoadedModel) -> DeltaStream | None:
-        running = replace(self.generation, max_tokens=1) if self._only_reads else self.generation
+        room = self.context - self.prompt_tokens  # A variant's context may be below its engine's.
+        limit = 1 if self._only_reads else min(room, self.generation.max_tokens or room)
+        running = replace(self.generation, max_tokens=limit)
         return request.submit(model.engine.submit, running, self._watch)
 
     def _tokens_of(self, delta: Delta) -> tuple[Token, ...]:

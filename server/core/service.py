@@ -47,6 +47,8 @@ class Yielding(Executor):
 
 @dataclass(frozen=True)
 class Service:
+    """A request or a batch keeps the one that it began with. A new config makes another."""
+
     registry: Registry
     config: Config
     metrics: "Metrics | None" = None

@@ -14,7 +14,6 @@ from starlette.exceptions import HTTPException
 from starlette.types import Message
 
 from engines.errors import RequestError, invalid_value
-from server.config.schema import Settings
 from server.core.context import RequestContext
 from server.core.service import LARGE_BYTES
 from server.core.validation import Json
@@ -30,8 +29,8 @@ _LEAST_BYTES_A_SECOND = 2**14
 class _Held:
     """The bytes of the requests that have not ended."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self._sizes, self._total = most, dict[RequestContext, int](), 0
+    def __init__(self) -> None:
+        self._sizes, self._total = dict[RequestContext, int](), 0
 
     def note(self, request: RequestContext, size: int) -> None:
         if request not in self._sizes:
@@ -39,8 +38,8 @@ class _Held:
         self._total += size - self._sizes.get(request, 0)
         self._sizes[request] = size
 
-    def check(self, size: int) -> None:
-        if size > LARGE_BYTES and self._total > self._most:
+    def check(self, size: int, most: int) -> None:
+        if size > LARGE_BYTES and self._total > most:
             message = "The server holds too many large requests. Try again soon."
             raise RequestError("overloaded", message)
 
@@ -49,49 +48,48 @@ class _Held:
 
 
 class BodyReader:
-    def __init__(self, settings: Settings) -> None:
-        self._largest, self._seconds = settings.max_body_size, settings.max_stall_time
-        self._held = _Held(_LARGEST_BODIES * self._largest)
+    def __init__(self) -> None:
+        self._held = _Held()
 
     async def read(self, http: Request, request: RequestContext) -> bytes:
         """Whatever its content type: `curl -d` calls JSON a form."""
         body, stated = bytearray(), int(http.headers.get("content-length", 0))
+        seconds = request.settings.max_stall_time
         try:
-            async with asyncio.timeout(self._seconds):
+            async with asyncio.timeout(seconds):
                 async for chunk in http.stream():
                     body += chunk
                     self._held.note(request, len(body))
-                    self._check(max(stated, len(body)))
+                    self._check(max(stated, len(body)), request.settings.max_body_size)
         except TimeoutError:
-            message = f"The body did not arrive within {self._seconds:g} s. Send it again."
+            message = f"The body did not arrive within {seconds:g} s. Send it again."
             raise RequestError("request_timeout", message) from None
         finally:
             request.size = len(body)
         return bytes(body)
 
-    def _check(self, size: int) -> None:
-        if size > self._largest:
+    def _check(self, size: int, largest: int) -> None:
+        if size > largest:
             message = (
-                f"The body is over the limit of {self._largest:d} bytes. Send less, such as "
+                f"The body is over the limit of {largest:d} bytes. Send less, such as "
                 "smaller images, upload files to /v1/files, or raise max_body_size in the "
                 "server's config."
             )
             raise RequestError("request_too_large", message)
-        self._held.check(size)
+        self._held.check(size, _LARGEST_BODIES * largest)
 
 
 class FormReader:
-    def __init__(self, settings: Settings, limit: str) -> None:
+    def __init__(self, limit: str) -> None:
         """`limit` is the setting that bounds a file."""
-        self._limit, self._seconds = limit, settings.max_stall_time
-        self._largest: int = getattr(settings, limit)
-        self._held = _Held(_LARGEST_FORMS * self._largest)
+        self._limit, self._held = limit, _Held()
 
     async def read(self, http: Request, request: RequestContext) -> bytes:
         """Its fields as JSON. Its file becomes the request's upload."""
         if not http.headers.get("content-type", "").lower().startswith(FORM_TYPE):
             raise _no_form(f"The body is no {FORM_TYPE}")
-        self._check(int(http.headers.get("content-length", 0)) - _FRAMING_BYTES)
+        seconds, largest = request.settings.max_stall_time, getattr(request.settings, self._limit)
+        self._check(int(http.headers.get("content-length", 0)) - _FRAMING_BYTES, largest)
         size = 0
 
         async def receive() -> Message:
@@ -99,19 +97,19 @@ class FormReader:
             message = await http.receive()
             count = len(message.get("body", b""))
             self._held.note(request, size := size + count)
-            self._check(size - _FRAMING_BYTES)
+            self._check(size - _FRAMING_BYTES, largest)
             # It may take any time, so long as it keeps coming.
             later = (deadline.when() or 0) + count / _LEAST_BYTES_A_SECOND
-            deadline.reschedule(min(later, asyncio.get_running_loop().time() + self._seconds))
+            deadline.reschedule(min(later, asyncio.get_running_loop().time() + seconds))
             return message
 
         try:
-            async with asyncio.timeout(self._seconds) as deadline:
+            async with asyncio.timeout(seconds) as deadline:
                 form = await Request(http.scope, receive).form(
                     max_files=1, max_fields=_MOST_FIELDS, max_part_size=_FIELD_BYTES
                 )
         except TimeoutError:
-            message = f"The body stalled for {self._seconds:g} s. Send it again."
+            message = f"The body stalled for {seconds:g} s. Send it again."
             raise RequestError("request_timeout", message) from None
         except HTTPException as error:
             raise _no_form(f"The form cannot be read ({error.detail.rstrip('.')})") from error
@@ -122,16 +120,16 @@ class FormReader:
             raise RequestError("overloaded", message) from error
         request.cleanup.push_async_callback(form.close)
         if isinstance(file := form.get(_FILE), UploadFile):
-            self._check(file.size or 0)
+            self._check(file.size or 0, largest)
             request.upload, request.upload_name = file.file, file.filename or ""
         texts = ((key, own) for key, own in form.multi_items() if isinstance(own, str))
         return json.dumps(_as_json(texts)).encode()
 
-    def _check(self, size: int) -> None:
-        if size > self._largest:
+    def _check(self, size: int, largest: int) -> None:
+        if size > largest:
             remedy = f"Compress or split it, or raise {self._limit} in the server's config."
-            raise invalid_value(_FILE, f"it is past the limit of {self._largest:d} bytes. {remedy}")
-        self._held.check(size)
+            raise invalid_value(_FILE, f"it is past the limit of {largest:d} bytes. {remedy}")
+        self._held.check(size, _LARGEST_FORMS * largest)
 
 
 def _no_form(problem: str) -> RequestError:

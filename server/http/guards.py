@@ -25,7 +25,21 @@ _OPEN_PATHS = frozenset({"/health", *page.FILES})
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCII)
 
 
-def guarded(app: ASGIApp, settings: Settings, *, loopback: bool) -> ASGIApp:
+def guarded(app: ASGIApp, *, loopback: bool) -> ASGIApp:
+    """By each request's own settings."""
+    last: tuple[Settings, ASGIApp] | None = None
+
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal last
+        settings = scope["context"].settings
+        if not last or last[0] is not settings:
+            last = settings, _guards(app, settings, loopback=loopback)
+        await last[1](scope, receive, send)
+
+    return guard
+
+
+def _guards(app: ASGIApp, settings: Settings, *, loopback: bool) -> ASGIApp:
     app = _OriginGuard(_KeyGuard(app, settings), settings.allowed_origins, settings.allowed_hosts)
     hosts = settings.allowed_hosts
     # No page has a key, so a server that needs one can have names that we were not told of.

@@ -1,7 +1,7 @@
 """What surrounds every route: the request's context and its record, and refusals as responses."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
@@ -26,19 +26,19 @@ _PAGES_FILES = "/static/"  # Dozens for each visit.
 class ContextMiddleware:
     """Keeps a context in `scope["context"]` until the last byte is sent, or the client has gone."""
 
-    def __init__(self, app: ASGIApp, service: Service, paths: Container[str]) -> None:
+    def __init__(self, app: ASGIApp, service: Callable[[], Service], paths: Container[str]) -> None:
         self._app, self._service, self._paths = app, service, paths
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get(REQUEST_ID_HEADER, "")
-        request = RequestContext(self._service, given if _PLAIN_ID.fullmatch(given) else None)
+        request = RequestContext(self._service(), given if _PLAIN_ID.fullmatch(given) else None)
         scope["context"], record, status = request, request.record, 0
 
         async def recorded(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status, headers = message["status"], MutableHeaders(scope=message)
-                if not self._service.is_replica:  # Ray returns it.
+                if not request.service.is_replica:  # Ray returns it.
                     headers[REQUEST_ID_HEADER] = record.id
                 if own_header := scope["dialect"].id_header:
                     headers[own_header] = record.id
@@ -59,7 +59,7 @@ class ContextMiddleware:
         # Starlette refuses a bad preflight or range by itself, with no error of ours.
         is_refused = 400 <= status < _CLIENT_WENT_AWAY and not record.error
         outcome = "refused" if is_refused or (route, status) == ("/ready", 503) else record.outcome
-        if metrics := self._service.metrics:
+        if metrics := self._service().metrics:
             metrics.requests.labels(route, outcome).inc()
         if outcome != "ok" or not (route in _PROBES or route.startswith(_PAGES_FILES)):
             method = scope["method"][:16]

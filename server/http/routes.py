@@ -69,10 +69,11 @@ async def _while_connected(http: Request, work: Coroutine[Any, Any, T]) -> T:
 async def _respond(request: RequestContext, dialect: Dialect, operation: Operation) -> Response:
     working: asyncio.Task[Answer] = asyncio.create_task(request.run(operation.handler))
     request.cleanup.callback(working.cancel)
-    await asyncio.wait([working], timeout=request.settings.keep_alive_time)
     framing = operation.framing
-    if framing and request.wants_stream and framing.has_keep_alives and not working.done():
-        return _Frames(request, working, dialect, framing).response(is_late=True)
+    # Again and again, since a large body may not even be parsed by the first time.
+    while not (await asyncio.wait([working], timeout=request.settings.keep_alive_time))[0]:
+        if framing and request.wants_stream and framing.has_keep_alives:
+            return _Frames(request, working, dialect, framing).response(is_late=True)
     if isinstance(answer := await working, dict | list):
         # Encoded off the loop: with logprobs, a reply can take many megabytes.
         response = Response(await request.off_loop(to_json, answer), media_type="application/json")

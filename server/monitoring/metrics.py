@@ -1,5 +1,6 @@
 """What /metrics shows. A label is a route's pattern, an outcome, a model or a source of drafts."""
 
+import operator
 from collections.abc import Iterator
 
 from prometheus_client import (
@@ -24,7 +25,8 @@ _BY_SOURCE = "model", "source"
 class Metrics:
     def __init__(self, models: Registry) -> None:
         self._registry = registry = CollectorRegistry()
-        registry.register(_Models(models))
+        self._models = _Models(models)
+        registry.register(self._models)
         ProcessCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -50,6 +52,9 @@ class Metrics:
             _BETWEEN_TOKENS_SECONDS,
         )
 
+    def follow(self, models: Registry) -> None:
+        self._models.models = models
+
     def advance(self, model: str, step: Advance, first_token: float | None) -> None:
         if step.pause is not None:
             self.between_tokens.labels(model).observe(step.pause)
@@ -72,7 +77,7 @@ class Metrics:
 
 class _Models(Collector):
     def __init__(self, models: Registry) -> None:
-        self._models = models
+        self.models = models
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         meanings = {
@@ -85,14 +90,18 @@ class _Models(Collector):
         gauges = [
             GaugeMetricFamily(f"tokenmill_{n}", m, labels=["model"]) for n, m in meanings.items()
         ]
-        for entry in dict.fromkeys(self._models.entries().values()):
-            model, choice = entry.model, entry.choice
+        totals = {entry.spec.name: [0] * len(gauges) for entry in self.models.entries().values()}
+        for instance in self.models.residents.active:  # Under the name that used it last.
+            model, choice = instance.model, instance.choice
             values = (
-                entry.leases,
+                instance.leases,
                 *(model.engine.occupancy if isinstance(model, LoadedModel) else (0, 0)),
                 model.cache_bytes if model else 0,
                 choice.sizing.footprint.weights if model and choice else 0,
             )
-            for gauge, value in zip(gauges, values, strict=True):
-                gauge.add_metric([entry.spec.name], value)
+            earlier = totals.get(instance.spec.name, [0] * len(gauges))
+            totals[instance.spec.name] = list(map(operator.add, earlier, values))
+        for name, own in totals.items():
+            for gauge, value in zip(gauges, own, strict=True):
+                gauge.add_metric([name], value)
         yield from gauges

@@ -248,7 +248,9 @@ def test_nor_two_models_of_one_name(run_batch, tiny_folder, tmp_path, is_retrain
 
 def test_a_models_digest_is_worked_out_once(run_batch, monkeypatch):
     names, run_of = [], local.run_of
-    monkeypatch.setattr(local, "run_of", lambda *given: names.append(given[0]) or run_of(*given))
+    monkeypatch.setattr(
+        local, "run_of", lambda *given: names.append(given[0].name) or run_of(*given)
+    )
     assert len({result["tokenmill"]["digest"] for result in run_batch(3, None)}) == 1
     assert names == ["m"]
 

@@ -152,12 +152,14 @@ def test_ps_stop_and_rm_follow_the_server(shell, server):
 @slow
 def test_list_shows_what_is_stored_until_rm_unloads_and_deletes_it(shell, server, player):
     (shell.folder / "config.yaml").write_text(f"models: {{served: '{player}', gone: ./gone}}")
-    assert re.search(r"served +path +1 MB +q8 1 MB\ngone +path +- +-\n", shell.run("list")[0])
+    assert re.search(
+        r"served +path +1 MB +q8 1 MB +yes\ngone +path +- +- +no\n", shell.run("list")[0]
+    )
     output, errors = shell.run("rm", "gone", "served", status=1)
     assert re.match("Unloaded served from the server.*\nRemoved", output)
     assert "Nothing is stored for gone" in errors
     assert server.models()["served"].state == "unloaded"
-    assert re.search(r"served +path +1 MB +-\n", shell.run("list")[0])
+    assert re.search(r"served +path +1 MB +- +yes\n", shell.run("list")[0])
 
 
 @slow

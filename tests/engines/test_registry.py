@@ -15,7 +15,7 @@ from engines.errors import (
 from engines.loading.choice import choose
 from engines.memory import Memory
 from engines.options import ModelSpec
-from engines.registry import registry as registry_module
+from engines.registry import residents
 from engines.registry.catalog import Catalog
 from engines.registry.registry import Registry
 from engines.registry.startup import prepare_models
@@ -41,7 +41,8 @@ def run(spec):
     """Runs `scene(registry)` on the models a, b and c, with memory for `room` of them."""
 
     def run(scene, room=3, **options):
-        specs = [replace(spec, name=name, **options) for name in "abc"]
+        # A limit of its own keeps each from sharing another's weights.
+        specs = [replace(spec, name=n, max_schema_size=ord(n), **options) for n in "abc"]
         limit = int(room * choose(spec, Memory()).sizing.footprint.total)
         registry = Registry(Catalog(specs), Memory(limit))
 
@@ -63,7 +64,7 @@ async def use(registry, name="a"):
 
 
 def in_memory(registry):
-    return "".join(name for name, entry in registry.entries().items() if entry.model)
+    return "".join(name for name, entry in registry.entries().items() if entry.state == "loaded")
 
 
 def test_loads_once_however_many_ask_and_whoever_leaves(run, caplog):
@@ -74,7 +75,7 @@ def test_loads_once_however_many_ask_and_whoever_leaves(run, caplog):
         return await asyncio.gather(*stayers)
 
     caplog.set_level(logging.INFO, "tokenmill")
-    assert len({id(model) for model in run(scene)}) == 1
+    assert len({id(model.engine) for model in run(scene)}) == 1
     assert caplog.text.count("Loading a") == 1
 
 
@@ -144,7 +145,7 @@ def test_an_idle_model_is_unloaded_and_a_leased_one_is_not(run):
         await use(registry, "a")
         async with registry.lease("a"):
             await use(registry, "b")
-            await asyncio.to_thread(wait_until, lambda: not registry.entry("b").model)
+            await asyncio.to_thread(wait_until, lambda: registry.entry("b").state != "loaded")
             assert in_memory(registry) == "a"
         await use(registry, "b")
 
@@ -152,7 +153,7 @@ def test_an_idle_model_is_unloaded_and_a_leased_one_is_not(run):
 
 
 def test_other_models_answer_while_one_loads(run, monkeypatch):
-    may_go_on, prepare_model = threading.Event(), registry_module.prepare_model
+    may_go_on, prepare_model = threading.Event(), residents.prepare_model
 
     def stalling(spec, *rest):
         assert spec.name != "b" or may_go_on.wait(60)
@@ -165,7 +166,7 @@ def test_other_models_answer_while_one_loads(run, monkeypatch):
         may_go_on.set()
         await slow
 
-    monkeypatch.setattr(registry_module, "prepare_model", stalling)
+    monkeypatch.setattr(residents, "prepare_model", stalling)
     run(scene)
 
 
@@ -200,7 +201,7 @@ def test_a_name_and_the_variant_that_it_comes_to_are_one_model(run, names, at_on
         if not at_once:
             await use(registry, names[0])
         first, second = await asyncio.gather(*(use(registry, name) for name in names))
-        assert first is second is not await use(registry, "b|q8")
+        assert first.engine is second.engine is not (await use(registry, "b|q8")).engine
         assert len(registry.memory.host.held) == 2 and registry.entry("a|q8").spec.name == "a"
         await registry.unload(names[1])
         assert [registry.entry(name).state for name in names] == ["unloaded"] * 2
@@ -209,7 +210,7 @@ def test_a_name_and_the_variant_that_it_comes_to_are_one_model(run, names, at_on
 
 
 def test_another_variants_load_neither_delays_twins_nor_parts_them(run, monkeypatch):
-    prepare, may_go_on = registry_module.prepare_model, threading.Event()
+    prepare, may_go_on = residents.prepare_model, threading.Event()
 
     def slow_for_fp32(spec, *arguments):
         assert spec.dtype != "fp32" or may_go_on.wait(60)
@@ -219,23 +220,23 @@ def test_another_variants_load_neither_delays_twins_nor_parts_them(run, monkeypa
         other = asyncio.create_task(use(registry, "a|fp32"))
         first, second = await asyncio.gather(use(registry, "a"), use(registry, "a|q8"))
         may_go_on.set()
-        assert first is second is not await other
+        assert first.engine is second.engine is not (await other).engine
 
-    monkeypatch.setattr(registry_module, "prepare_model", slow_for_fp32)
+    monkeypatch.setattr(residents, "prepare_model", slow_for_fp32)
     run(scene, room=9)
 
 
 def test_a_variant_keeps_its_dtype_when_its_base_comes_to_another(run, monkeypatch):
-    prepare = registry_module.prepare_model
+    prepare = residents.prepare_model
 
     def short_of_memory(spec, *arguments):
         return prepare(replace(spec, dtype="fp32") if spec.dtype == "auto" else spec, *arguments)
 
     async def scene(registry):
-        assert await use(registry, "a|q8") is not await use(registry, "a")
+        assert (await use(registry, "a|q8")).engine is not (await use(registry, "a")).engine
         assert registry.entry("a|q8").choice.sizing.plan.dtype == "q8"
 
-    monkeypatch.setattr(registry_module, "prepare_model", short_of_memory)
+    monkeypatch.setattr(residents, "prepare_model", short_of_memory)
     run(scene, room=9)
 
 

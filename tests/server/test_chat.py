@@ -70,17 +70,17 @@ def test_logprobs_equal_transformers(exact_smol, reference):
 
 def test_replies_and_chunks_are_the_sdks_own_types(smol):
     options = {"max_tokens": 5, "n": 2, "logprobs": True, "top_logprobs": 2}
-    ChatCompletion.model_validate_json(smol.post(**options).text, strict=True, extra="forbid")
+
+    def parsed(kind, text):
+        own = {key: value for key, value in json.loads(text).items() if key != "timings"}
+        return kind.model_validate_json(json.dumps(own), strict=True, extra="forbid")
+
+    parsed(ChatCompletion, smol.post(**options).text)
     response = smol.post(**options, stream=True, stream_options={"include_usage": True})
     assert response.headers["content-type"].startswith("text/event-stream")
     *events, done, rest = response.text.split("\n\n")
     assert (done, rest) == ("data: [DONE]", "")
-    *chunks, last = (
-        ChatCompletionChunk.model_validate_json(
-            e.removeprefix("data: "), strict=True, extra="forbid"
-        )
-        for e in events
-    )
+    *chunks, last = (parsed(ChatCompletionChunk, e.removeprefix("data: ")) for e in events)
     assert last.choices == []
     assert last.usage.total_tokens == last.usage.prompt_tokens + last.usage.completion_tokens
     assert all(chunk.usage is None and chunk.id == last.id for chunk in chunks)

@@ -52,7 +52,7 @@ async def retrieve_model(request: RequestContext, name: str, query: Mapping[str,
 
 
 def _describe(name: str, entry: Entry) -> Json:
-    context = entry.choice.sizing.context if entry.choice else None
+    context = entry.context
     return {
         "type": "model",
         "id": name,

@@ -34,14 +34,13 @@ class Slot(Shape):
 
 
 async def list_slots(request: RequestContext, query: Mapping[str, str]) -> list[Json]:
-    entries = dict.fromkeys(request.registry.entries().values())
-    if name := query.get("model"):
-        entries = {request.registry.entry(name): None}
+    registry, name = request.registry, query.get("model")
+    instances = [registry.entry(name).instance] if name else registry.residents.active
     slots = [
         slot
-        for entry in entries
-        if isinstance(entry.model, LoadedModel)
-        for slot in _slots_of(entry.spec.name, entry.model.engine)
+        for instance in instances
+        if isinstance(instance.model, LoadedModel)
+        for slot in _slots_of(instance.spec.name, instance.model.engine)
     ]
     is_full = slots and all(slot["is_processing"] for slot in slots)
     if is_full and query.get("fail_on_no_slot", "0") not in ("0", "false"):

@@ -3,7 +3,7 @@ from functools import partial
 from importlib.metadata import version
 
 from engines.errors import RequestError
-from server.apis.ollama import embed, models, pulls, replies, shapes
+from server.apis.ollama import embed, models, pulls, replies, shapes, variants
 from server.core.context import RequestContext
 from server.core.validation import Json
 from server.http.dialect import ADMIN_ONLY, Dialect, delete, get, post
@@ -59,9 +59,24 @@ _OPERATIONS = [
         _lines(ping=pulls.status_again),
         guard=ADMIN_ONLY,
     ),
+    post(
+        "/api/create",
+        "Name a variant of a model",
+        variants.create_model,
+        shapes.Change,
+        _lines(ping=pulls.status_again),
+        guard=pulls.check_allowed,
+    ),
+    post(
+        "/api/copy",
+        "Give a model another name",
+        variants.copy_model,
+        shapes.Change,
+        guard=pulls.check_allowed,
+    ),
     delete(
         "/api/delete",
-        "Remove a pulled model",
+        "Remove a pulled model or a variant",
         pulls.delete_model,
         shapes.Change,
         guard=pulls.check_allowed,
@@ -74,6 +89,6 @@ OLLAMA = Dialect(
     _OPERATIONS,
     _error_body,
     shapes.OllamaError,
-    "Chat is at POST /api/chat. Models are set up in config.yaml, not created or copied.",
+    "Chat is at POST /api/chat. Files are not uploaded or pushed: name them in config.yaml.",
     embeds_at="/api/embed",
 )

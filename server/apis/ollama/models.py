@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import math
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -12,11 +13,12 @@ from pydantic import Field
 from engines.gguf.files import GgufFiles
 from engines.loading.choice import Choice
 from engines.registry.catalog import LATEST
-from engines.registry.entry import Entry
+from engines.registry.entry import Entry, Instance
 from server.core.abilities import Abilities, abilities_of, modified_at, plan_all, planned
 from server.core.context import RequestContext
 from server.core.validation import Alias, Json, Spellings, WireModel
 
+_OPTION_NAMES = {"repetition_penalty": "repeat_penalty", "penalty_window": "repeat_last_n"}
 _NEVER = "2999-01-01T00:00:00+00:00"
 
 
@@ -44,13 +46,13 @@ async def list_served(request: RequestContext) -> Json:
 
 async def list_loaded(request: RequestContext) -> Json:
     rows = []
-    for entry in dict.fromkeys(request.registry.entries().values()):
-        if entry.model and entry.choice:
-            sizing = entry.choice.sizing
-            size = sizing.footprint.weights + entry.model.cache_bytes
+    for instance in request.registry.residents.active:  # Under the name that used it last.
+        if instance.model and instance.choice and not instance.is_retired:
+            entry, sizing = Entry(instance.spec, instance), instance.choice.sizing
+            size = sizing.footprint.weights + instance.model.cache_bytes
             state = {"size": size, "size_vram": size * (sizing.plan.device_name != "cpu")}
-            state |= {"context_length": sizing.context}
-            rows.append(_row(entry.spec.name, entry) | state | {"expires_at": _expiry(entry)})
+            state |= {"context_length": entry.context or sizing.context}
+            rows.append(_row(entry.spec.name, entry) | state | {"expires_at": _expiry(instance)})
     return {"models": rows}
 
 
@@ -61,7 +63,8 @@ async def show(request: RequestContext, asked: OneModel) -> Json:
     assert choice
     text = await request.registry.text(name) if choice.writes else None
     abilities = abilities_of(text) if text else None
-    family, context = _family(choice), None if choice.is_for_audio else choice.sizing.context
+    family, context = _family(choice), entry.context
+    variant = request.config.variants().get(entry.spec.name)
     facts = {
         "general.architecture": family,
         "general.basename": entry.spec.name,
@@ -71,14 +74,28 @@ async def show(request: RequestContext, asked: OneModel) -> Json:
     }
     return {
         "modelfile": "",
-        "parameters": f"num_ctx {context}" if context else "",
-        "template": _template(abilities) if abilities else "",
+        "parameters": "\n".join(_parameter_lines(entry)),
+        "template": shown_template(abilities) if abilities else "",
         **({"system": text.system} if text and text.system else {}),
-        "details": _details(choice),
+        "details": _details(choice) | {"parent_model": variant.base.name if variant else ""},
         "model_info": {key: value for key, value in facts.items() if value},
         "capabilities": list(_capabilities(abilities)) if abilities else [choice.tasks[0]],
         "modified_at": modified_at(entry),
     }
+
+
+def _parameter_lines(entry: Entry) -> Iterator[str]:
+    spec = entry.spec
+    sampling = sorted((_OPTION_NAMES.get(key, key), own) for key, own in spec.sampling.items())
+    stops = (("stop", stop) for stop in spec.stops or ())
+    for key, value in (
+        ("num_ctx", entry.context),
+        ("num_predict", spec.max_tokens),
+        *sampling,
+        *stops,
+    ):
+        if value is not None:
+            yield f"{key} {json.dumps(value, ensure_ascii=False)}"
 
 
 def _capabilities(abilities: Abilities) -> Iterator[str]:
@@ -92,7 +109,7 @@ def _capabilities(abilities: Abilities) -> Iterator[str]:
     return filter(has.get, has)
 
 
-def _template(abilities: Abilities) -> str:
+def shown_template(abilities: Abilities) -> str:
     """Some clients look here for Go's variables, and not at the capabilities."""
     variables = [".Tools"] * bool(abilities.template) + [".Suffix"] * abilities.fills_gaps
     return abilities.template + (f"{{# {' '.join(variables)} #}}" if variables else "")
@@ -101,7 +118,10 @@ def _template(abilities: Abilities) -> str:
 def _row(name: str, entry: Entry) -> Json:
     tagged = name if ":" in name else name + LATEST
     dtype = entry.choice.sizing.plan.dtype if entry.choice else entry.spec.dtype
-    identity = repr((entry.spec.source, entry.spec.adapter, dtype, modified_at(entry)))
+    spec = entry.spec
+    replies = spec.system, sorted(spec.sampling.items()), spec.stops, spec.max_tokens
+    own = spec.name, spec.source, spec.adapter, spec.chat_template, spec.context_cap
+    identity = repr((own, replies, dtype, modified_at(entry)))
     digest = hashlib.sha256(identity.encode()).hexdigest()
     return {"name": tagged, "model": tagged, "digest": digest, "details": _details(entry.choice)}
 
@@ -142,8 +162,8 @@ def _parameters(choice: Choice) -> int:
     return _file_bytes(choice) // files.config.stored_bytes if is_plain else 0
 
 
-def _expiry(entry: Entry) -> str:
-    if entry.idle_time == math.inf:
+def _expiry(instance: Instance) -> str:
+    if (seconds := instance.idle_time) == math.inf:
         return _NEVER
-    idle = 0 if entry.busy else asyncio.get_running_loop().time() - entry.last_used
-    return (datetime.now(UTC) + timedelta(seconds=min(entry.idle_time, 1e9) - idle)).isoformat()
+    idle = 0 if instance.busy else asyncio.get_running_loop().time() - instance.last_used
+    return (datetime.now(UTC) + timedelta(seconds=min(seconds, 1e9) - idle)).isoformat()

@@ -20,13 +20,15 @@ from engines.files.progress import Progress
 from engines.loading.failures import explained
 from engines.loading.sources import is_hub_name, locate, plain_name
 from engines.memory import Memory
-from engines.options import ModelSpec
+from engines.options import ModelSpec, split_variant
 from engines.registry.background import in_background
 from engines.registry.catalog import LATEST
 from engines.registry.registry import Registry
+from engines.registry.updating import Update
 from server import storage
 from server.apis.ollama.models import OneModel
 from server.config.specs import Config
+from server.config.variants import Variant, variants_in
 from server.core.context import Answer, RequestContext
 from server.core.validation import Json
 
@@ -34,7 +36,7 @@ logger = logging.getLogger("tokenmill")
 
 _LONGEST_NAME = 256
 _BEGUN: Json = {"status": "pulling manifest"}
-_SUCCESS: Json = {"status": "success"}
+SUCCESS: Json = {"status": "success"}
 # A pull can take hours, so it holds none of the threads that load models.
 _THREADS = ThreadPoolExecutor(2, "pull")
 
@@ -45,7 +47,7 @@ class PullRequest(OneModel):
 
 async def pull_model(request: RequestContext, asked: PullRequest) -> Answer:
     if (name := _to_fetch(request, asked.model)) is None:
-        return _only(_SUCCESS) if asked.stream else _SUCCESS
+        return only(SUCCESS) if asked.stream else SUCCESS
     check_allowed(request)
     spec = _on_the_hub(request, name)
     # Pulled again, it keeps its revision and its dtype.
@@ -61,15 +63,40 @@ async def pull_model(request: RequestContext, asked: PullRequest) -> Answer:
 
 
 async def delete_model(request: RequestContext, asked: OneModel) -> Json:
-    config = request.config
+    config, served = request.config, request.registry.catalog.find(asked.model)
+    name = served.name if served else asked.model.removesuffix(LATEST)
+    if variant := config.variants().get(name):
+        await _remove_variant(request, variant, served)
+        return SUCCESS
     spec = _on_the_hub(request, asked.model)
     listed = [*config.settings.models, *(model.name for model in config.models)]
     if config.has_entry(spec.name) or any(storage.covers(spec, name) for name in listed):
-        message = f"{spec.name} is in the server's config or on its command line. Remove it there."
-        raise RequestError("model_listed", message, "model")
+        raise _listed(spec)
     with held_off(spec):
         await _remove(spec, config, request.registry)
-    return _SUCCESS
+    return SUCCESS
+
+
+async def _remove_variant(
+    request: RequestContext, variant: Variant, served: ModelSpec | None
+) -> None:
+    """Copying and then deleting is how Ollama renames, so it may be the last to need its files."""
+    config, registry = request.config, request.registry
+    if served and served.name in (own.name for own in config.models):
+        raise _listed(served)
+    others = [own for own in registry.catalog.all().values() if own.name != variant.name]
+    is_last = served and all(own.source != served.source for own in others)
+    if not (served and is_last and is_hub_name(served.source)):
+        return variants_in(config.data_dir).forget(variant.name)
+    with held_off(base := replace(served, name=variant.base.name)):
+        await registry.unload(variant.name)
+        variants_in(config.data_dir).forget(variant.name)
+        return await _delete_files(config, [base], others)
+
+
+def _listed(spec: ModelSpec) -> RequestError:
+    message = f"{spec.name} is in the server's config or on its command line. Remove it there."
+    return RequestError("model_listed", message, "model")
 
 
 async def _remove(spec: ModelSpec, config: Config, registry: Registry) -> None:
@@ -84,17 +111,20 @@ async def _remove(spec: ModelSpec, config: Config, registry: Registry) -> None:
     ]:
         await registry.unload(loaded[0])
     for model in doomed:  # No request can name it from here on.
-        pulled.forget(config.cache_dir, model.name)
+        pulled.pulled_in(config.cache_dir).forget(model.name)
     spec = next((m for m in doomed if plain_name(m.name) == plain_name(spec.name)), spec)
     in_use = [entry.spec for entry in registry.entries().values()]
     revisions = dict.fromkeys(model.revision for model in doomed)  # A variant may have its own.
-    specs = [replace(spec, revision=revision) for revision in revisions]
+    await _delete_files(config, [replace(spec, revision=own) for own in revisions], in_use)
+
+
+async def _delete_files(config: Config, specs: list[ModelSpec], in_use: list[ModelSpec]) -> None:
     removals = await in_background(lambda: list(storage.remove(config, specs, in_use)))
     if any(removal.spared_bytes for removal in removals):
         logger.info(
             "Kept the download of %s, since another program may use it. "
             "`tokenmill rm --yes` deletes it.",
-            spec.name,
+            specs[0].name,
         )
 
 
@@ -107,7 +137,8 @@ def _to_fetch(request: RequestContext, given: str) -> str | None:
     if request.registry.is_stand_in(given):
         return given if is_hub_name(given.removesuffix(LATEST)) else None
     is_on_the_hub = is_hub_name(spec.name) and is_hub_name(spec.source)
-    return spec.name if is_on_the_hub and not _refusal(request) else None
+    is_variant = split_variant(spec.name)[0] in request.config.variants()
+    return spec.name if is_on_the_hub and not is_variant and not _refusal(request) else None
 
 
 def check_allowed(request: RequestContext) -> None:
@@ -119,8 +150,8 @@ def check_allowed(request: RequestContext) -> None:
 def _refusal(request: RequestContext) -> str | None:
     if not request.settings.allow_pull_and_delete:
         return (
-            "This server does not let callers pull or delete models. Run `tokenmill pull` or "
-            "`tokenmill rm` on its machine, or set allow_pull_and_delete: true in its config."
+            "This server does not let callers pull, create or delete models. Run `tokenmill pull` "
+            "or `tokenmill rm` on its machine, or set allow_pull_and_delete: true in its config."
         )
     if request.service.is_replica:
         return "This server is one of several replicas. Pull or remove models on each machine."
@@ -140,16 +171,20 @@ def _on_the_hub(request: RequestContext, given: str) -> ModelSpec:
 
 async def _pulling(request: RequestContext, spec: ModelSpec) -> AsyncIterator[Json]:
     yield _BEGUN
-    async for progress in follow(spec, request.registry.memory):
-        yield _status(progress)
-    yield _SUCCESS
+    async for news in follow(request.config, spec, request.registry.memory):
+        if isinstance(news, Progress):
+            yield _status(news)
+        elif news.failure:  # Apps pull before they chat, also with no network.
+            yield {"status": "could not look for a newer revision"}
+    await request.registry.find_outdated()  # So that the caller's next request has the new one.
+    yield SUCCESS
 
 
 def status_again(_model: str, last: Json | None) -> Json:
     return last or _BEGUN
 
 
-async def _only(line: Json) -> AsyncIterator[Json]:
+async def only(line: Json) -> AsyncIterator[Json]:
     yield line
 
 
@@ -169,7 +204,7 @@ def _status(progress: Progress) -> Json:
 class _Pull:
     """One for each model, however many ask."""
 
-    work: asyncio.Future[object]
+    work: asyncio.Future[list[Update]]
     followers: set[asyncio.Queue[Progress | None]] = field(default_factory=set)
 
 
@@ -194,22 +229,25 @@ def _busy(spec: ModelSpec, doing: str) -> RequestError:
     return RequestError("model_busy", message, "model")
 
 
-async def follow(spec: ModelSpec, memory: Memory) -> AsyncIterator[Progress]:
+async def follow(
+    config: Config, spec: ModelSpec, memory: Memory
+) -> AsyncIterator[Progress | Update]:
     """The pull goes on if its followers leave."""
     if any(storage.covers(doomed, spec.name) for doomed in _deleting):
         raise _busy(spec, "deleted")
-    pull = _running.get(spec.name) or _start(spec, memory)
+    pull = _running.get(spec.name) or _start(config, spec, memory)
     updates = asyncio.Queue[Progress | None]()
     pull.followers.add(updates)
     try:
         while progress := await updates.get():
             yield progress
-        pull.work.result()
+        for update in pull.work.result():
+            yield update
     finally:
         pull.followers.discard(updates)
 
 
-def _start(spec: ModelSpec, memory: Memory) -> _Pull:
+def _start(config: Config, spec: ModelSpec, memory: Memory) -> _Pull:
     loop = asyncio.get_running_loop()
 
     def publish(progress: Progress | None) -> None:
@@ -219,13 +257,18 @@ def _start(spec: ModelSpec, memory: Memory) -> _Pull:
     def report(progress: Progress) -> None:
         loop.call_soon_threadsafe(publish, progress)
 
-    def end(work: asyncio.Future[object]) -> None:
+    def end(work: asyncio.Future[list[Update]]) -> None:
         del _running[spec.name]
         if not work.cancelled() and (error := work.exception()):
             logger.warning("%s", error)
         publish(None)
 
-    pull = _Pull(loop.run_in_executor(_THREADS, storage.pull, spec, memory, report))
+    def work() -> list[Update]:
+        for update in (updates := storage.pull_latest(config, spec, memory, report)[1]):
+            logger.log(logging.WARNING if update.failure else logging.INFO, "%s", update)
+        return updates
+
+    pull = _Pull(loop.run_in_executor(_THREADS, work))
     pull.work.add_done_callback(end)
     _running[spec.name] = pull
     return pull
