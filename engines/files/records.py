@@ -20,9 +20,10 @@ R = TypeVar("R", bound=BaseModel)
 class Records(Generic[R]):
     folder: Path
     kind: type[R]
+    mode: int = 0o777
 
     def write(self, name: str, record: R) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(self.mode, parents=True, exist_ok=True)
         partial = self.folder / f"{uuid.uuid4().hex}.partial"
         partial.write_text(record.model_dump_json(exclude_none=True), encoding="utf-8")
         rename(partial, self._path(name))

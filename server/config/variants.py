@@ -12,7 +12,6 @@ from engines.options import ModelSpec
 from engines.sampling_params import Sampling
 
 
-
 class Changes(BaseModel):
     """Fields of a `ModelSpec`. None leaves the base's own."""
 
@@ -56,4 +55,4 @@ class Variant(BaseModel):
 
 
 def variants_in(data_dir: Path) -> Records[Variant]:
-    return Records(data_dir / "variants", Variant)
+    return Records(data_dir / "variants", Variant, 0o700)
