@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test lint test-quick test-slow test-install test-exports test-public test-gguf test-clients test-ray test-arm test-windows bench
+.PHONY: serve torch test lint test-quick test-slow test-install test-exports test-public test-gguf test-clients test-webui test-ray test-arm test-windows bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -53,6 +53,11 @@ test-clients: .venv/installed-dev .venv/clients/installed .venv/aider/installed
 	.venv/clients/bin/python -m pytest --confcutdir tests/clients tests/clients -o addopts= \
 		--ignore tests/clients/isolated $(ARGS)
 
+# Needs Node.js, Chromium and Linux's unshare.
+test-webui: export TESTED_COMMAND = $(abspath $(BIN))/tokenmill
+test-webui: .venv/installed-dev .venv/clients/installed .venv/webui/installed
+	.venv/clients/bin/python -m tests.clients.isolated tests/clients/isolated/test_open_webui.py $(ARGS)
+
 test-ray: .venv/ray/installed
 	.venv/ray/bin/python -m pytest --confcutdir tests/ray tests/ray -o addopts= $(ARGS)
 
@@ -94,6 +99,12 @@ $(BIN)/pip:
 .venv/aider/installed: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/aider
 	.venv/aider/bin/pip install --quiet aider-chat
+	@touch $@
+
+# 2.5 GB. It needs Python 3.11 or 3.12.
+.venv/webui/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/webui
+	.venv/webui/bin/pip install --quiet --no-compile torch==2.13.0 open-webui==0.12.4
 	@touch $@
 
 .venv/ray/installed: pyproject.toml | $(BIN)/pip

@@ -9,12 +9,15 @@ from pathlib import Path
 
 from huggingface_hub.constants import HF_HOME
 
+from tests.clients.speech import VOICES, WHISPER
 from tests.live import TOKENMILL
 
 MODELS = [
     "HuggingFaceTB/SmolLM2-360M-Instruct",
     "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "sentence-transformers/all-MiniLM-L6-v2",
+    WHISPER,
+    VOICES,
 ]
 CONVERTED = Path(".pytest_cache/d/converted").absolute()
 
@@ -30,5 +33,6 @@ with tempfile.TemporaryDirectory() as home:
         "TESTED_HF_HOME": HF_HOME,
     }
     pytest = [sys.executable, "-m", "pytest", "--confcutdir", "tests/clients", "-o", "addopts="]
-    command = ["unshare", "--map-root-user", "--net", *pytest, Path(__file__).parent]
+    pytest += ["-o", "testpaths=tests/clients/isolated"]  # Unless the arguments name a file.
+    command = ["unshare", "--map-root-user", "--net", *pytest]
     sys.exit(subprocess.run([*command, *sys.argv[1:]], env=environment).returncode)

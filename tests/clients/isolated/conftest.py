@@ -9,6 +9,7 @@ import pytest
 from tests.clients.conftest import CONFIG
 from tests.live import running_server
 
+collect_ignore = ["test_open_webui.py"]  # `make test-webui` installs it, and names the file.
 SET_FLAGS, UP = 0x8914, 1
 
 
