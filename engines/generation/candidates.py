@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.generation.sampling import Places, top_k_ids
-from engines.sampling_params import GREEDY_BELOW
+from engines.generation.sampling import Places, candidates
+from engines.sampling_params import GREEDY_BELOW, Sampling
 from engines.types import Ids, Logits
 
 Floats = NDArray[np.float64]
@@ -27,14 +27,12 @@ class Candidates(NamedTuple):
     """All finite: in double precision, no order of penalties and temperatures overflows."""
 
     @classmethod
-    def of(cls, logits: Logits, top_k: int = 0) -> Self:
-        """Those that are allowed. A `top_k` that comes first saves most of the work."""
-        if 0 < top_k < len(logits):
-            ids = top_k_ids(logits, top_k)
-            ids = ids[logits[ids] > -np.inf]
-        else:
-            ids = np.flatnonzero(logits > -np.inf)
-        return cls(ids, logits[ids].astype(np.float64))
+    def of(cls, logits: Logits, usual: Sampling) -> Self:
+        """Those that are allowed, after the samplers that a runner has too, which are quick."""
+        has_filter = usual.top_k or usual.top_p < 1 or usual.min_p
+        ids = candidates(logits, usual)[0] if has_filter else None
+        ids = np.flatnonzero(logits > -np.inf) if ids is None else ids[logits[ids] > -np.inf]
+        return cls(ids, np.divide(logits[ids], usual.temperature, dtype=np.float64))
 
     @property
     def logprobs(self) -> Floats:
@@ -59,7 +57,7 @@ class Candidates(NamedTuple):
             evenness = _entropy(logprobs, np.exp(logprobs)) / math.log(len(logprobs))
             middle = least + (middle + spread - least) * min(1, evenness) ** exponent
         if middle < GREEDY_BELOW:
-            return self._only(self.logits.argmax(keepdims=True))
+            return self._only(np.array([self.logits.argmax()]))
         return self._replace(logits=self.logits / middle)
 
     def top_k(self, count: int) -> Self:

@@ -1,6 +1,7 @@
 """DRY ("don't repeat yourself"): a penalty for each token that would make a repeat longer."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -95,8 +96,12 @@ class Dry:
         return count
 
     def _are_breakers(self, ids: Ids) -> NDArray[np.bool_]:
-        for id_ in ids[self._has_breaker[ids] < 0].tolist():
-            self._has_breaker[id_] = any(map(self._token_bytes[id_].__contains__, self._breakers))
+        if len(new := ids[self._has_breaker[ids] < 0]):
+            pieces = [self._token_bytes[id_] for id_ in new.tolist()]
+            most = max(map(len, pieces))
+            short = [re.escape(own) for own in self._breakers if len(own) <= most]
+            search = re.compile(b"|".join(short) or b"(?!)").search
+            self._has_breaker[new] = [bool(search(piece)) for piece in pieces]
         return self._has_breaker[ids] > 0
 
 

@@ -8,7 +8,6 @@ import math
 from array import array
 from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import dropwhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +39,7 @@ class Sampler:
     ) -> None:
         """Only DRY needs `token_bytes`."""
         own = self._sampling = sampling.in_effect
-        self._first, self._later = _divided(own)
+        self._first, self._usual, self._later = _divided(own)
         self._vocab_size = vocab_size
         # XTC's coin is one more random number, between the groups' and the members'.
         self._noise_size = noise_size(vocab_size) + ("xtc" in (self._later or ()))
@@ -57,13 +56,11 @@ class Sampler:
         """For draws that allow at least these. None if any token's logit could matter."""
         own, (biased, biases) = self._sampling, self._sampling.bias_arrays
         penalties = own.presence_penalty, own.frequency_penalty, own.repetition_penalty - 1
-        count, distance = self._first_top_k, 0.0
-        if self._later is None:
-            count = 1 if own.temperature < GREEDY_BELOW else own.top_k
+        usual, is_greedy = self._usual, self._later is None and own.temperature < GREEDY_BELOW
+        count, distance = 1 if is_greedy else usual.top_k, 0.0
         count *= count < len(allowed)
-        # With top-p, the sum of all is needed.
-        if self._later is None and count <= 0 and own.min_p and own.top_p >= 1:
-            count, distance = 1, -own.temperature * math.log(own.min_p)
+        if count <= 0 and usual.min_p and usual.top_p >= 1:  # Else top-p needs the sum of all.
+            count, distance = 1, -usual.temperature * math.log(usual.min_p)
         if count <= 0 or min(penalties) < 0 or (biases > 0).any():
             return None
         is_shrinking = any(penalties) or bool(self._dry)
@@ -102,7 +99,7 @@ class Sampler:
 
     def candidates(self, logits: NDArray[np.float32], draft: Sequence[int] = ()) -> Candidates:
         """What the later samplers leave of a runner's `drawn_from`."""
-        own, left = self._sampling, Candidates.of(logits, self._first_top_k)
+        own, left = self._sampling, Candidates.of(logits, self._usual)
         for name in self._later or ():
             left = self._after(name, left, draft)
         if own.mirostat == 1:
@@ -129,15 +126,6 @@ class Sampler:
             self._dry.forget()
         if self._sampling.mirostat:
             del self._mus[-count:]
-
-    @property
-    def _first_top_k(self) -> int:
-        """Where no later sampler sees more than the best so many. Else 0."""
-        own = self._sampling
-        later = dropwhile(
-            lambda n: n == "temperature" and not own.dynatemp_range, self._later or ()
-        )
-        return own.top_k if next(later, None) == "top_k" else 0
 
     def _after(self, name: SamplerName, left: Candidates, draft: Sequence[int]) -> Candidates:
         own = self._sampling
@@ -192,20 +180,32 @@ class Sampler:
         return self._coming_noise[ahead]
 
 
-def _divided(own: Sampling) -> tuple[Steps, Steps | None]:
-    """The samplers that only change a runner's logits, and the rest unless it has them too."""
+def _divided(own: Sampling) -> tuple[Steps, Sampling, Steps | None]:
+    """Those that only change logits; then those in a runner's order; then the rest.
+
+    The last is None where a runner can draw the token.
+    """
     first, later = list[SamplerName](), [*(own.samplers or ())]
     for name in ("penalties", "dry"):
         if later[:1] == [name]:
             first.append(later.pop(0))
-    if own.dynatemp_range:
-        is_usual = False
-    elif own.temperature < GREEDY_BELOW:
-        is_usual = _KEEP_THE_BEST.issuperset(later[: later.index("temperature")])
-    else:
-        is_in_order = any(later == [n for n in order if n in later] for order in _OF_RUNNERS)
-        is_usual = is_in_order and own.min_keep <= 1 and not own.mirostat
-    return tuple(first), None if is_usual and not own.ranks_candidates else tuple(later)
+    is_greedy = own.temperature < GREEDY_BELOW and not own.dynatemp_range
+    if is_greedy and _KEEP_THE_BEST.issuperset(later[: later.index("temperature")]):
+        return tuple(first), Sampling(), ("temperature",) if own.ranks_candidates else None
+    count = 0
+    while count < len(later) and _is_usual(later[: count + 1], own):
+        count += 1
+    usual = Sampling(**{name: getattr(own, name) for name in later[:count]})
+    is_done = count == len(later) and not (own.mirostat or own.ranks_candidates)
+    return tuple(first), usual, None if is_done else tuple(later[count:])
+
+
+def _is_usual(names: list[SamplerName], own: Sampling) -> bool:
+    if "temperature" in names and (own.dynatemp_range or own.temperature < GREEDY_BELOW):
+        return False
+    if own.min_keep > 1 and ("top_p" in names or "min_p" in names):
+        return False
+    return any(names == [name for name in order if name in names] for order in _OF_RUNNERS)
 
 
 def _counted(tokens: Ids) -> tuple[Ids, Amounts]:

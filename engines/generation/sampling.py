@@ -182,7 +182,7 @@ def candidates(logits: Logits, sampling: Sampling) -> tuple[Places | None, Weigh
 
     Weights are not normalised. Each filter first drops, in one pass, what cannot matter to it.
     """
-    ids = top_k_ids(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
+    ids = _top_k(logits, sampling.top_k) if 0 < sampling.top_k < len(logits) else None
     weights = _weights(logits if ids is None else logits[ids], sampling.temperature)
     if sampling.top_p >= 1 and not sampling.min_p:
         return ids, weights
@@ -203,7 +203,7 @@ def _weights(logits: Logits, temperature: float) -> Weights:
     return np.exp2(weights, out=weights)
 
 
-def top_k_ids(logits: Logits, count: int) -> Places:
+def _top_k(logits: Logits, count: int) -> Places:
     """With any that tie for the last place."""
     tops = logits[: len(logits) - len(logits) % GROUP].reshape(GROUP, -1).max(axis=0)
     bound = np.partition(tops, -count)[-count] if count <= len(tops) else -np.inf

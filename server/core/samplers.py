@@ -134,7 +134,9 @@ class Samplers(Filters):
 
     @property
     def _names(self) -> list[str]:
-        return [re.sub("[-_]", "", name.lower()) for name in self.samplers or ()]
+        names = [re.sub("[-_]", "", name.lower()) for name in self.samplers or ()]
+        # SillyTavern lists it under its old name too, which llama-server skips.
+        return [name for name in names if name != "typicalp" or "typp" not in names]
 
     @property
     def _has_no_base(self) -> bool:

@@ -53,6 +53,8 @@ def test_chat_stream_and_parse(model):
     assert "".join(pieces) == COUNT
     assert model.chat("Count!", stop=".", seed=np.int64(1), top_p=None).text == "one, two"
     assert model.chat("Hi", extra={"guided_choice": ["Hello"]}).text == "Hello"
+    unlikely = model.chat("Count!", max_tokens=2, xtc_probability=1, xtc_threshold=0)
+    assert unlikely.completion_tokens and "one" not in unlikely.text
     assert model.parse("City?", Place) == Place(city="Oslo")
     with pytest.raises(tokenmill.Error, match=r'got \["S", "Tell!"\]'):
         model.chat("Tell!", system="S")

@@ -1,6 +1,7 @@
 """DRY, XTC, typical, top-n-sigma, dynamic temperature, mirostat, and orders of them."""
 
 import math
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -123,6 +124,34 @@ def test_mirostat_holds_the_surprise_and_forgets_what_is_taken_back(version):
     assert not np.array_equal(chances(sampler, logits), first)
     sampler.forget(300)
     np.testing.assert_array_equal(chances(sampler, logits), first)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_most_extreme_settings_still_draw_an_allowed_token():
+    edges = {
+        "temperature": [0, 1e-5, 1, 100],
+        "repetition_penalty": [0.01, 100],
+        "top_k": [0, 2, 10**30],
+        "min_keep": [0, 0, 10**30],
+        "mirostat": [0, 0, 0, 1, 2],
+        "dry_allowed_length": [0, 2**31 - 1],
+        **dict.fromkeys(("top_p", "min_p", "typical_p", "xtc_probability"), (0, 1e-300, 1)),
+        **dict.fromkeys(("dynatemp_range", "dynatemp_exponent", "top_n_sigma"), (0, 1e-300, 100)),
+        **dict.fromkeys(("dry_multiplier", "mirostat_tau", "mirostat_eta"), (0, 1e-300, 100)),
+        "dry_base": [1, 100],
+        "xtc_threshold": [0, 0.5],
+    }
+    for seed in range(300):
+        rng = random.Random(seed)
+        order = tuple(rng.choices(rng.sample(ORDER, rng.choice([2, 9])), k=rng.choice([3, 16])))
+        own = Sampling(**{name: rng.choice(edges[name]) for name in edges}, samplers=order)
+        sampler = Sampler(replace(own, seed=seed), [0, 1] * 30, 6, 0, LETTERS)
+        allowed = np.arange(6) < rng.choice([1, 2, 6])
+        for logits in (np.zeros(6, np.float32), 30 * random_logits(seed, 6)):
+            sample = answer(Query(0, sampler.draw((), allowed)), logits)
+            sampler.finish(sample)
+            sampler.note(sample.token, sample.probability)
+            assert allowed[sample.token], own
 
 
 def dry_penalties(sampler, draft=()):

@@ -9,7 +9,7 @@ from engines.generation.sampler import Sampler
 from engines.generation.sampling import Query, in_whole_groups
 from engines.native import shortlisting
 from engines.native.shortlisting import Shortlisting
-from engines.sampling_params import Sampling
+from engines.sampling_params import LLAMA_CPP_ORDER, Sampling
 from engines.types import GenerationRequest, Span
 from tests.engines.native.test_accuracy import DEFAULTS, texts
 from tests.live import SMOL
@@ -20,6 +20,8 @@ CUT = [
     Sampling(0, repetition_penalty=1.3, logit_bias={28: -100, 260: -5}),
     Sampling(1.5, top_k=5, top_p=0.9),
     Sampling(top_k=3, presence_penalty=2, frequency_penalty=1),
+    Sampling(0, dry_multiplier=5, dry_allowed_length=0, dry_sequence_breakers=()),
+    Sampling(1.5, 6, xtc_probability=0.5, dynatemp_range=1, samplers=LLAMA_CPP_ORDER),
     Sampling(0.8, min_p=0.1),
 ]
 
@@ -74,6 +76,10 @@ def test_replies_are_the_same_as_beside_one_that_needs_every_logit(cache_dir, al
         Sampling(0, logit_bias={1: 3}),
         Sampling(0, presence_penalty=-1),
         Sampling(0, repetition_penalty=0.9),
+        Sampling(top_k=5, top_n_sigma=1),
+        Sampling(top_k=5, dynatemp_range=1),
+        Sampling(top_k=5, mirostat=2),
+        Sampling(min_p=0.1, min_keep=2),
     ],
 )
 def test_whatever_could_reach_any_token_has_no_shortlist(sampling):
