@@ -73,6 +73,12 @@ class ControlTokens:
     def escape(self) -> Escape:
         return Escape(secret_digits(), self._starts, self._any, self._names)
 
+    def unsealed(self, text: str) -> str:
+        """With their own names, so that they can no longer be told from a user's text."""
+        for token, name in self._names.items():
+            text = text.replace(name, token)
+        return text
+
     def encode(self, text: str) -> list[int]:
         """A control token counts as one only under its secret name."""
         ids = self._tokenizer.encode_with(self._encoder, text)
