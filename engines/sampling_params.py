@@ -70,6 +70,8 @@ class Sampling:
     mirostat_eta: float = 0.1
     samplers: tuple[SamplerName, ...] | None = None
     """In order. One that is not listed is off."""
+    reasoning_budget: int = -1
+    """The most tokens of thoughts in a chat whose request sets no bound. -1 is none."""
     ranks_candidates: bool = False
     """Whether logprobs are of what the samplers leave, in place of the model's own."""
 

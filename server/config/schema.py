@@ -207,6 +207,7 @@ class SamplingDefaults(Section):
     mirostat_tau: Strength | None = None
     mirostat_eta: Strength | None = None
     samplers: Annotated[tuple[SamplerName, ...], Field(max_length=MOST_SAMPLERS)] | None = None
+    reasoning_budget: Annotated[int, Field(ge=-1), Number] | None = None
 
 
 class TokenizerEntry(Section):

@@ -1,7 +1,9 @@
 """How a reply is written: how its tokens are picked, what form it keeps to, and where it ends."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +16,9 @@ from engines.errors import RequestError, invalid_value
 from engines.loading.model import LoadedModel
 from engines.prompts.conversation import Conversation, ReplyFormat
 from engines.prompts.prompt import Prompt
+from engines.prompts.template import ChatTemplateError
 from engines.prompts.tools import ToolSet
+from engines.sampling_params import ORDER, SamplerName
 from engines.types import GenerationRequest
 
 _MOST_CHARACTERS_A_TOKEN = 8
@@ -38,6 +42,12 @@ class Decoding:
     prediction: str | None = None
     sampling_fields: Mapping[str, str] = field(default_factory=dict)
     """The request's own names for those in `sampling`, where they differ."""
+    usual_order: tuple[SamplerName, ...] = ORDER
+    """Where neither the request nor the model's entry has one."""
+    added_biases: Sequence[tuple[int | str, float]] = ()
+    """Each is for an id, or for every token of a text. They add up."""
+    bans_end: bool = False
+    lists_tokens: bool = False
 
     def generation(self, model: LoadedModel, form: Form) -> GenerationRequest:
         """With no prompt yet."""
@@ -48,7 +58,9 @@ class Decoding:
                 raise invalid_value(name, problem)
         if limit is not None and self.min_tokens > limit:
             raise invalid_value("min_tokens", f"it is past the reply's limit of {limit} tokens.")
-        biases = {_token_id(k, "logit_bias", model): bias for k, bias in self.logit_bias.items()}
+        sampling = replace(model.default_sampling, **self.sampling, logit_bias=self._biases(model))
+        if sampling.samplers is None:
+            sampling = replace(sampling, samplers=self.usual_order)
         stops = self.stops
         stop_ids = {_token_id(str(i), "stop_token_ids", model) for i in self.stop_token_ids}
         if not (stops or form.decides_the_end or self.ignore_eos):
@@ -59,7 +71,7 @@ class Decoding:
             stop_ids |= tokenizer.special_ids.intersection(ids.values())
         return GenerationRequest(
             (),
-            replace(model.default_sampling, **self.sampling, logit_bias=biases),
+            sampling,
             limit,
             tuple(filter(None, stops)),
             form,
@@ -69,12 +81,21 @@ class Decoding:
             stop_ids=frozenset(stop_ids),
             min_tokens=self.min_tokens,
             ignores_end=self.ignore_eos,
+            lists_tokens=self.lists_tokens,
         )
 
     def overruled(self, generation: GenerationRequest) -> list[str]:
         """The fields that turn on a sampler which mirostat, or the list of samplers, leaves out."""
         names = (name for name in generation.sampling.overruled if name in self.sampling)
         return [self.sampling_fields.get(name, name) for name in names]
+
+    def _biases(self, model: LoadedModel) -> dict[int, float]:
+        biases = {_token_id(k, "logit_bias", model): bias for k, bias in self.logit_bias.items()}
+        for own, bias in self.added_biases:
+            for token in model.text.encode_text(own) if isinstance(own, str) else [own]:
+                id_ = _token_id(str(token), "logit_bias", model)
+                biases[id_] = biases.get(id_, 0) + bias
+        return biases | dict.fromkeys(model.vocabulary.end_ids if self.bans_end else (), -math.inf)
 
     def _predicted(self, model: LoadedModel) -> tuple[int, ...]:
         if not (self.prediction and model.engine.drafts):
@@ -113,6 +134,23 @@ def text_form(wanted: ReplyFormat | None, model: LoadedModel, owner: str) -> For
     return replace(_compiled(wanted, ToolSet(), model, owner), keeps_leading_space=True)
 
 
+def with_thinking_budget(
+    generation: GenerationRequest, budget: int, model: LoadedModel
+) -> GenerationRequest | None:
+    """For a text without a template, whose thoughts stay a part of it. None with no markers."""
+    tokenizer, source = model.text.tokenizer, ""
+    with suppress(ChatTemplateError):
+        source = model.text.templates.select().source
+    if not (markers := Markers.of(tokenizer, source)):
+        return None
+    text, thoughts = tokenizer.decode(generation.prompt), Thoughts.after(generation.prompt, markers)
+    if text.rfind(markers.opener) > text.rfind(markers.closer):
+        thoughts = Thoughts(markers, "thinking")
+    logits = model.vocabulary.size, model.vocabulary.end_ids
+    constraint = ThinkingConstraint(thoughts, None, budget, *logits)
+    return replace(generation, form=replace(generation.form, constraint=constraint))
+
+
 def _compiled(wanted: ReplyFormat | None, tools: ToolSet, model: LoadedModel, owner: str) -> Form:
     try:
         return model.compiler.compile(wanted.output if wanted else None, _tools(tools), owner)
@@ -131,7 +169,7 @@ def _after_thoughts(form: Form, prompt: Prompt, max_tokens: int | None, model: L
     tools = _tools(asked.tools)
 
     def budget(closing: str) -> int | None:
-        if (wanted := _thinking_tokens(asked)) is None:
+        if (wanted := _thinking_tokens(asked, model.default_sampling.reasoning_budget)) is None:
             return None
         room = min(max_tokens or context, context - len(prompt.ids))
         return min(wanted, max(0, room * 3 // 4 - len(tokenizer.encode(closing))))
@@ -150,11 +188,12 @@ def _after_thoughts(form: Form, prompt: Prompt, max_tokens: int | None, model: L
     return replace(form, constraint=thinking, thoughts=thoughts)
 
 
-def _thinking_tokens(asked: Conversation) -> int | None:
-    if not (thinking := asked.thinking):
-        return None
-    if thinking.budget is not None or not thinking.effort:
+def _thinking_tokens(asked: Conversation, usual: int) -> int | None:
+    thinking = asked.thinking
+    if thinking and thinking.budget is not None:
         return thinking.budget
+    if not (thinking and thinking.effort):
+        return usual if usual >= 0 else None
     return _THINKING_TOKENS.get(thinking.effort, sys.maxsize)
 
 

@@ -1,7 +1,10 @@
 """A prompt without a template, as the ids that the model reads: a text, or one with a gap."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TypeVar
 
 from constraints.healing import Healing, loose_end
 from engines.errors import ContextLengthError, RequestError, invalid_value
@@ -9,6 +12,8 @@ from engines.loading.model import LoadedModel
 from engines.types import GenerationRequest
 from server.core.decoding import token_count
 from tokenizers_ext.infill import Infill
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,8 @@ class TextPrompt:
     """A text to go on with. It gets no template."""
 
     field: str
-    text: str | Sequence[int]
-    """Token ids stand as they are, and have no gap."""
+    text: str | Sequence[int | str]
+    """In a list, token ids stand as they are. It has no gap."""
     gap: Gap | None = None
     adds_special_tokens: bool = True
 
@@ -53,22 +58,37 @@ def encode_prompt(
 ) -> EncodedPrompt:
     """`shared` is all but the prompt. May take long, so run it off the event loop."""
     tokenizer, text = model.text.tokenizer, prompt.text
-    if not isinstance(text, str):
-        generation, count = _with_ids(shared, text, prompt.field, model), token_count(model)
-        if not all(0 <= id_ < count for id_ in text):
-            raise invalid_value(prompt.field, f"this model's token ids go from 0 to {count - 1}.")
-        return EncodedPrompt(generation, tokenizer.decode(text))
-    size = len(text) + len(prompt.gap.suffix if prompt.gap else "")
+    parts = [text] if isinstance(text, str) else text
+    size = sum(len(part) for part in parts if isinstance(part, str))
+    size += len(prompt.gap.suffix if prompt.gap else "")
     if size > (longest := _longest(shared, model)) * tokenizer.longest_token:
         raise ContextLengthError(longest + 1, model.text.context, prompt.field, exact=False)
     if prompt.gap:
         return _with_gap(prompt, shared, model)
-    ids = tokenizer.encode(text)
-    opening = list(tokenizer.opening) if prompt.adds_special_tokens else []
+    ids = [id_ for p in parts for id_ in (tokenizer.encode(p) if isinstance(p, str) else [p])]
+    adds_opening = prompt.adds_special_tokens and isinstance(parts[0], str)
+    opening = list(tokenizer.opening) if adds_opening else []
     opening = [] if ids[: len(opening)] == opening else opening
     if not (ids or opening):  # A text starts where another has ended.
         opening = [min(model.vocabulary.end_ids) if tokenizer.bos_id is None else tokenizer.bos_id]
-    return EncodedPrompt(_with_ids(shared, opening + ids, prompt.field, model), text, len(opening))
+    generation, count = _with_ids(shared, opening + ids, prompt.field, model), token_count(model)
+    if not isinstance(text, str):
+        if not all(0 <= id_ < count for id_ in ids):
+            raise invalid_value(prompt.field, f"this model's token ids go from 0 to {count - 1}.")
+        text = tokenizer.decode(ids)
+    return EncodedPrompt(generation, text, len(opening))
+
+
+def started_ahead(replies: Iterator[T], count: int) -> Iterator[T]:
+    """For several prompts: starts the first `count` now, and another as each is done with."""
+    started = deque(islice(replies, count))
+
+    def in_turn() -> Iterator[T]:
+        while started:
+            yield started.popleft()
+            started.extend(islice(replies, 1))
+
+    return in_turn()
 
 
 def _longest(shared: GenerationRequest, model: LoadedModel) -> int:

@@ -32,6 +32,7 @@ _BUDGETS = (
     "thinking_budget_tokens",
     "thinking_budget",
     "reasoning_budget",
+    "reasoning_budget_tokens",
 )
 
 
@@ -167,6 +168,7 @@ class ThinkingFields(WireModel):
     thinking_budget_tokens: Budget = -1
     thinking_budget: Budget = -1
     reasoning_budget: Budget = -1
+    reasoning_budget_tokens: Budget = -1
     chat_template_kwargs: dict[str, Any] = {}
 
     @field_validator("think", mode="before", json_schema_input_type=bool | Effort)

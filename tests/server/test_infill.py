@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from server.apis.llama.infill import Lines
+from server.apis.llama.lines import Lines
 from tests.live import events_of
 from tests.server.scripts import BODY
 from tests.server.test_agents import named

@@ -57,7 +57,7 @@ def test_a_prompt_past_the_limit_is_still_counted(smol):
         ("/tokenize", {}, "missing_required_parameter", "prompt"),
         ("/tokenize", {"prompt": "a", "messages": user("a")}, "invalid_value", "prompt"),
         ("/tokenize", {"prompt": ["a"]}, "invalid_value", "prompt"),
-        ("/tokenize", {"content": "a"}, "unsupported_parameter", "content"),
+        ("/tokenize", {"content": "a", "prompt": "a"}, "unsupported_parameter", "content"),
         ("/detokenize", {"tokens": [1, 49152]}, "invalid_value", "tokens[1]"),
         ("/detokenize", {"tokens": [-1]}, "invalid_value", "tokens[0]"),
     ],

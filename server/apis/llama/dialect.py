@@ -1,8 +1,13 @@
 from engines.errors import ContextLengthError, RequestError
-from server.apis.llama.infill import Filling, infill
+from server.apis.llama.completion import complete
+from server.apis.llama.embedding import Vector, embed_content
+from server.apis.llama.infill import infill
+from server.apis.llama.props import Props, show_props
+from server.apis.llama.replies import Completed
+from server.apis.llama.slots import Slot, list_slots
 from server.apis.llama.systemone import TypedAnswers, answer_questions
 from server.core.validation import Json, Shape
-from server.http.dialect import Dialect, post
+from server.http.dialect import Dialect, get, post
 from server.http.wire import Framing, status_of
 
 _TYPES = {
@@ -30,14 +35,24 @@ def _error_body(error: RequestError, _id: str) -> Json:
     return {"error": {"code": status, "message": error.naming_its_field(), "type": kind}}
 
 
+_RESULTS, _CHUNKS = Completed | list[Completed], Framing(Completed)
+_OPERATIONS = [
+    post("/completion", "Continue a text", complete, _RESULTS, _CHUNKS),
+    post("/completions", "The same", complete, _RESULTS, _CHUNKS),
+    post("/infill", "Fill a gap in a file", infill, _RESULTS, _CHUNKS),
+    post("/embedding", "Embed texts", embed_content, list[Vector]),
+    post("/embeddings", "The same", embed_content, list[Vector]),
+    get("/props", "A model's context, template and defaults", show_props, Props),
+    get("/slots", "What is busy, and how fast", list_slots, list[Slot]),
+    post("/v1/systemone", "Decide, with probabilities", answer_questions, TypedAnswers),
+]
+_PATHS = {operation.path for operation in _OPERATIONS}
 LLAMA = Dialect(
     "llama-server",
-    lambda _method, path, _headers: path.rstrip("/") in ("/infill", "/v1/systemone"),
-    [
-        post("/infill", "Fill a gap in a file", infill, Filling, Framing()),
-        post("/v1/systemone", "Decide, with probabilities", answer_questions, TypedAnswers),
-    ],
+    lambda _method, path, _headers: path.rstrip("/") in _PATHS,
+    _OPERATIONS,
     _error_body,
     LlamaError,
-    "Code is completed at POST /infill, and decisions are at POST /v1/systemone.",
+    "Text is continued at POST /completion, and chat is at POST /v1/chat/completions.",
+    embeds_at="/embedding",
 )

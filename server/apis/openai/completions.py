@@ -5,9 +5,7 @@ import codecs
 import math
 import time
 import uuid
-from collections import deque
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -21,7 +19,7 @@ from server.core.context import Answer, RequestContext
 from server.core.limits import check_limit
 from server.core.reply import End, ScoredReply, Text
 from server.core.start import encode_texts
-from server.core.text_prompt import EncodedPrompt, Gap, TextPrompt
+from server.core.text_prompt import EncodedPrompt, Gap, TextPrompt, started_ahead
 from server.core.timings import TimingFields, prompt_progress, timings
 from server.core.validation import Integer, Json, Many, invalid_at
 from server.core.values import Amount
@@ -99,20 +97,8 @@ async def complete_text(request: RequestContext, asked: CompletionRequest) -> An
     replies = ((p, ScoredReply(request, model, p.generation, scores)) for p in prompts)
     # Enough to fill the batches, and few enough that other requests get their turn.
     at_once = math.ceil(2 * request.registry.entry(name).spec.max_sequences / asked.n)
-    writer = _Writer(asked, _ahead(replies, at_once), model.text.tokenizer)
+    writer = _Writer(asked, started_ahead(replies, at_once), model.text.tokenizer)
     return writer.chunks() if asked.stream else await writer.whole()
-
-
-def _ahead(replies: Iterator[_Started], count: int) -> Iterator[_Started]:
-    """Starts the first `count` now, and another as each is done with."""
-    started = deque(islice(replies, count))
-
-    def in_turn() -> Iterator[_Started]:
-        while started:
-            yield started.popleft()
-            started.extend(islice(replies, 1))
-
-    return in_turn()
 
 
 class _Writer:

@@ -68,8 +68,9 @@ _OPERATIONS = [
     get("/v1/batches", "The stored batches", batches.list_batches, batches.BatchList),
     get(_BATCH, "One batch", batches.retrieve, Batch),
     post(f"{_BATCH}/cancel", "Stop one, and keep its results", batches.cancel, Batch),
-    post("/tokenize", "A text's tokens", tokens.tokenize, shapes.Tokens),
+    post("/tokenize", "A text's tokens", tokens.tokenize, shapes.Tokens | tokens.ContentTokens),
     post("/detokenize", "Tokens as text", tokens.detokenize, shapes.Detokenized),
+    post("/apply-template", "A chat's prompt, as text", tokens.apply_template, tokens.Templated),
 ]
 OPENAI = Dialect(
     "OpenAI",

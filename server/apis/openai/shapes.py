@@ -224,3 +224,4 @@ class Tokens(Shape):
 
 class Detokenized(Shape):
     prompt: str
+    content: str

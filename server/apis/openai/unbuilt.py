@@ -58,7 +58,7 @@ COMPLETION_FIELDS = {
     **{key: value for key, value in REQUEST_FIELDS.items() if key != "echo"},
     **_fields("functions function_call", [], "none", "auto", remedy="Use /v1/chat/completions."),
     **_fields("reasoning thinking thinking_token_budget thinking_budget_tokens"),
-    **_fields("reasoning_budget", -1),
+    **_fields("reasoning_budget reasoning_budget_tokens", -1, remedy="Use /completion."),
     **_fields("prompt_embeds", ""),
     **_fields("images", [], remedy="Use /v1/chat/completions."),
     **_fields("truncate_prompt_tokens truncation_side", remedy="Shorten the prompt."),
