@@ -289,7 +289,7 @@ def test_no_pull_begins_while_its_model_is_deleted(tmp_path):
     spec = ModelSpec("acme/plain", "acme/plain", tmp_path)
 
     async def pull():
-        await anext(pulls.follow(spec.variant("q4"), None))
+        await anext(pulls.follow(None, spec.variant("q4"), None))
 
     with pulls.held_off(spec), pytest.raises(RequestError, match="being deleted"):
         asyncio.run(pull())
