@@ -20,10 +20,9 @@ def _invocation(target: Target, inherited: Mapping[str, str], folder: Path) -> I
         "reminder": "none",  # It follows the files, and so is read again after each edit.
         "extra_params": request | request_limits,
     }
-    # The user's entry of that name would apply over ours, and may have an address.
-    YAML(typ="safe", pure=True).dump(
-        [model, {"name": "aider/extra_params"}], settings := folder / "settings.yml"
-    )
+    with (settings := folder / "settings.yml").open("w", encoding="utf-8") as file:
+        # The user's entry of that name would apply over ours, and may have an address.
+        YAML(typ="safe", pure=True).dump([model, {"name": "aider/extra_params"}], file)
     facts = {
         "max_input_tokens": target.context - target.output,
         "max_output_tokens": target.output,
