@@ -48,7 +48,7 @@ test-gguf: .venv/installed-dev
 
 # Needs Node.js, Chromium, Firefox and Linux's unshare.
 test-clients: export TESTED_COMMAND = $(abspath $(BIN))/tokenmill
-test-clients: .venv/installed-dev .venv/clients/installed .venv/aider/installed
+test-clients: .venv/installed-dev .venv/clients/installed .venv/aider/installed .venv/sillytavern/installed
 	.venv/clients/bin/python -m tests.clients.isolated $(ARGS) || [ $$? = 5 ]  # 5: -k chose none.
 	.venv/clients/bin/python -m pytest --confcutdir tests/clients tests/clients -o addopts= \
 		--ignore tests/clients/isolated $(ARGS)
@@ -105,6 +105,10 @@ $(BIN)/pip:
 .venv/webui/installed: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/webui
 	.venv/webui/bin/pip install --quiet --no-compile torch==2.13.0 open-webui==0.12.4
+	@touch $@
+
+.venv/sillytavern/installed: | $(BIN)/pip
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --no-update-notifier sillytavern@1.19.0
 	@touch $@
 
 .venv/ray/installed: pyproject.toml | $(BIN)/pip

@@ -80,7 +80,8 @@ def windows():
         _forward_random_numbers(library)
     # Under wine, torch's stepwise runner crashes in the heap after some generations.
     tests = [*_TESTS, "tests/engines/test_store.py", "tests/engines/audio/test_decoding.py"]
-    tests += ["tests/commands/test_tables.py", *map(_SERVER.format, ("data", "batches"))]
+    tests += [f"tests/commands/test_{name}.py" for name in ("tables", "launch")]
+    tests += map(_SERVER.format, ("data", "batches", "reloading", "variants"))
     tests += [_SERVER.format("documents") + "::test_a_file_is_its_text_whether_inline_or_stored"]
     tests += ["-k", f"not ({_ON_ANY_SYSTEM} or stepwise)"]
     tests += ["--numprocesses", "2", "--dist", "loadfile"]

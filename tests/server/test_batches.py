@@ -172,7 +172,9 @@ def test_a_batch_stands_still_while_anybody_waits(start, scripts_config):
 @pytest.mark.slow
 def test_a_batch_gives_up_its_model_for_one_that_does_not_fit_beside_it(start, tiny_folder):
     own = {"source": str(tiny_folder), "context": 512, "dtype": "fp32"}
-    with start(models={"m": own, "other": own}, max_memory="2.2MB") as server:
+    with start(
+        models={"m": own, "other": own | {"max_sequences": 15}}, max_memory="2.2MB"
+    ) as server:
         batch = begin(server, [line(n, max_tokens=300, ignore_eos=True) for n in range(4)])
         assert not once(server, batch, lambda own: own.status != "validating").errors
         wait_until(lambda: server.metric("completion_tokens_total", model="m"), 20)

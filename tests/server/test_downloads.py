@@ -206,8 +206,10 @@ def test_a_conversion_is_kept_alone(hub, options, tmp_path, name):
     both = name, f"{name}|q6", "--discard-download"
     assert output_of("pull", *both, **options()).count("Discarded the download") == 1
     assert not weights()
-    hub.paths.clear()
+    hub.sent.clear()
     assert "iscard" not in output_of("pull", *both, **options())
+    assert hub.sent == []
+    hub.paths.clear()
     assert re.search(r"1 MB \(weights discarded\) +q6 \d MB, q8", output_of("list", **options()))
     assert " discarded " in output_of("models", name, **options())
     assert " discarded " not in output_of("models", f"{name}|q4", **options())
@@ -309,7 +311,7 @@ def test_run_pulls_with_or_without_a_server(options, tiny_folder):
     assert [row.split()[:3] for row in rows] == [
         [name, "Hub", "1"] for name in ("acme/plain", "acme/quantised:F16")
     ]
-    assert all(row.endswith(" MB") for row in rows)
+    assert all(re.search(r" MB +yes$", row) for row in rows)
 
 
 def test_a_pulled_model_is_served_until_it_is_removed(hub, options, tiny_folder, tmp_path):
