@@ -31,7 +31,7 @@ CPU_PROVIDER = "CPUExecutionProvider"
 # A request takes these from the model that it names, whichever one the weights were loaded for.
 _FOR_EACH_REQUEST = frozenset(
     {
-        *("name", "aliases", "preload", "idle_time", "max_queue_length", "truncation"),
+        *("name", "base_name", "aliases", "preload", "idle_time", "max_queue_length", "truncation"),
         *("sampling", "system", "stops", "max_tokens", "context_cap"),
         *("tool_format", "schema_in_prompt"),
     }
@@ -51,6 +51,10 @@ class ModelSpec:
     """A Hugging Face id or an Ollama name; or a folder or a GGUF file."""
     cache_dir: Path
     revision: str | None = None
+    commit: str | None = None
+    """During an update, the one that its revision is about to name."""
+    base_name: str | None = None
+    """For a variant, the model that it was made from."""
     adapter: str | Path | None = None
     """A LoRA adapter, named as a source is."""
     mmproj: str | Path | None = None
@@ -110,7 +114,7 @@ class ModelSpec:
 
     @property
     def is_named_reranker(self) -> bool:
-        return "reranker" in f"{self.name} {self.source}".lower()
+        return "reranker" in f"{self.base_name or self.name} {self.source}".lower()
 
     @cached_property
     def load_key(self) -> str:
@@ -124,8 +128,8 @@ class ModelSpec:
     def context_within(self, loaded: int) -> int:
         return min(loaded, self.context_cap or loaded)
 
-    def variant(self, dtype: Dtype) -> Self:
-        return replace(self, name=f"{split_variant(self.name)[0]}|{dtype}", dtype=dtype, aliases=())
+    def with_dtype(self, dtype: Dtype) -> Self:
+        return replace(self, name=f"{split_dtype(self.name)[0]}|{dtype}", dtype=dtype, aliases=())
 
 
 def _in_order(value: object) -> object:
@@ -134,7 +138,7 @@ def _in_order(value: object) -> object:
     return sorted(value.items()) if isinstance(value, Mapping) else value
 
 
-def split_variant(name: str) -> tuple[str, Dtype | None]:
+def split_dtype(name: str) -> tuple[str, Dtype | None]:
     """The two parts of `name|dtype`. Any other name comes back whole."""
     base, _, suffix = name.rpartition("|")
     return (base, suffix) if base and suffix in DTYPES else (name, None)

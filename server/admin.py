@@ -55,6 +55,7 @@ class Model(Shape):
 class Models(Shape):
     object: Literal["list"]
     data: list[Model]
+    notices: list[str] = []
 
 
 class Progress(Shape):
@@ -73,7 +74,8 @@ class ModelRequest(WireModel):
 
 async def _list(request: RequestContext) -> Json:
     rows = [_describe(name, entry) for name, entry in request.registry.entries().items()]
-    return {"object": "list", "data": rows}
+    notices = list(request.service.notices.values())
+    return {"object": "list", "data": rows} | ({"notices": notices} if notices else {})
 
 
 async def _retrieve(request: RequestContext, name: str) -> Json:

@@ -20,6 +20,9 @@ from server.monitoring.metrics import Metrics
 
 _OPENAPI = "/openapi.json"
 _PATHS = {*page.FILES, _OPENAPI, *(o.path for d in DIALECTS for o in d.operations)}
+# llama-server has these too, so its apps may leave /v1 out of their base URL.
+_WITHOUT_V1 = ("models", "chat/completions", "responses", "audio/transcriptions", "audio/speech")
+_OTHER_PATHS = {f"/{path}": f"/v1/{path}" for path in _WITHOUT_V1} | {"/v1/health": "/health"}
 
 
 def open_service(config: Config, *, is_replica: bool = False) -> Service:
@@ -47,6 +50,7 @@ def create_app(service: Callable[[], Service], *, loopback: bool) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await apps[OWN](scope, receive, send)
+        scope["path"] = _OTHER_PATHS.get(scope["path"], scope["path"])
         head = scope["method"], scope["path"], Headers(scope=scope)
         scope["dialect"] = next(dialect for dialect in DIALECTS if dialect.claims(*head))
         return await served(scope, receive, send)

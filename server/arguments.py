@@ -24,7 +24,7 @@ HOW_IT_RUNS = ("engine", "dtype", "device", "threads", "context")
 AGENTS = ("claude", "codex", "opencode", "aider")
 _MODEL = (
     "a Hugging Face id, a folder, a GGUF file, or a name from Ollama or the config; add '|dtype' "
-    "for a variant"
+    "for another dtype"
 )
 _KEY_FLAGS = ("--api-key", "--admin-key")
 ONE_KEY_A_FLAG = (

@@ -16,6 +16,8 @@ from server.monitoring import logs
 from server.terminal.output import harmless
 
 _BROKEN_PIPE = 141
+_CLIENTS = ("chat", "launch", "list", "ps", "run", "stop")
+_STILL_RUNS = " A server that is running keeps its old settings."
 
 
 def main() -> NoReturn:
@@ -47,7 +49,7 @@ def main() -> NoReturn:
     from server.config.problems import ConfigError
 
     tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which `_exit` would leak.
-    command = importlib.import_module(f"server.commands.{arguments.pop('command')}")
+    command = importlib.import_module(f"server.commands.{(name := arguments.pop('command'))}")
     gc.freeze()
     gc.enable()
     settings = (*SETTINGS, "api_keys", "admin_keys")
@@ -64,7 +66,7 @@ def main() -> NoReturn:
         except BrokenPipeError:  # As under `| head`.
             os._exit(_BROKEN_PIPE)
         except (ConfigError, EngineError, RequestError, OSError, UnicodeError) as error:
-            hint = config.hint_for(error) if config else ""
+            hint = config.hint_for(error) if config else _STILL_RUNS * (name in _CLIENTS)
             with tqdm.external_write_mode(sys.stderr):
                 print(
                     logs.error_line(harmless(f"error: {error}{hint}")), file=sys.stderr, flush=True

@@ -40,7 +40,9 @@ class _Values(BaseCompleter):
         if action.dest in _MODELS:
             # A bare Tab would bury the names among the folder's files.
             takes_path = prefix and parsed_args.command not in _ONLY_SERVED
-            return [*_known_models(parsed_args.config), *(_paths(prefix) if takes_path else ())]
+            names = _known_models(parsed_args.config)
+            ownerless = [name.rpartition("/")[2] for name in names] if prefix else []
+            return [*dict.fromkeys(names + ownerless), *(_paths(prefix) if takes_path else ())]
         if action.type is Path or action.dest in _FILES:
             return _paths(prefix, only_folders=action.metavar == "FOLDER")
         return _setting_values(action.dest)

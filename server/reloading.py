@@ -26,6 +26,7 @@ _FIXED = (
     *("host", "port", "log_format", "shutdown_time", "max_stall_time"),
     *("max_memory", "kv_cache_memory", "cache_dir", "data_dir"),
 )
+_NOT_APPLIED = "The last edit of the config was not applied. The server's log says why."
 _KEYS = ("api_keys", "admin_keys")
 
 
@@ -80,6 +81,8 @@ class Reloader:
         old = self.service
         try:
             self._read = written = await asyncio.to_thread(read_again, self._written)
+            if self._written.from_file and not written.from_file:  # As a failed save leaves it.
+                raise ConfigError(f"{written.file} is empty. For the defaults, write `version: 1`.")
             stamps = file_stamps(written)  # It may name other templates.
             self._stamps = {path: self._stamps.get(path, own) for path, own in stamps.items()}
             config, fixed = _within_reach(written, old.config)
@@ -88,6 +91,7 @@ class Reloader:
             await asyncio.gather(*_checks(registry, old.registry))
         except (ConfigError, EngineError) as error:
             logger.warning("The config was not applied, and the old settings stay. %s", error)
+            old.notices["edit"] = _NOT_APPLIED
             return
         self.service = replace(old, config=config, registry=registry)
         if old.metrics:
@@ -95,8 +99,12 @@ class Reloader:
         registry.settle()
         news = " ".join(_news(old, self.service)) or "Nothing has changed."
         logger.info("Read %s again. %s", config.file, news)
+        old.notices.clear()
         if fixed:
-            logger.warning("Restart the server to apply the change of %s.", ", ".join(fixed))
+            old.notices["restart"] = (
+                f"Restart the server to apply the change of {', '.join(fixed)}."
+            )
+            logger.warning("%s", old.notices["restart"])
         if beaten := _overridden(self._written, written):
             logger.warning("A flag or a variable overrides the change of %s.", ", ".join(beaten))
         self._written = written
@@ -144,7 +152,9 @@ async def _check(registry: Registry, spec: ModelSpec, *, was_served: bool) -> No
     except TimeoutError:
         pass
     except EngineError as error:
-        if was_served or isinstance(error, NoSuchSourceError):
+        if isinstance(error, NoSuchSourceError):
+            raise ConfigError(f"{error} Its source is {spec.source}.") from error
+        if was_served:
             raise
         logger.warning("%s", error)
 

@@ -12,7 +12,7 @@ from engines.loading.model import prepare_model
 from engines.loading.sources import plain_name
 from engines.loading.text import load_text
 from engines.memory import Memory
-from engines.options import ModelSpec, split_variant
+from engines.options import ModelSpec, split_dtype
 from engines.registry.discarding import why_kept
 from engines.registry.removal import (
     Consent,
@@ -26,13 +26,17 @@ from engines.registry.updating import Update, update
 from server.config.specs import Config
 
 
-def pull(spec: ModelSpec, memory: Memory, report: Report = unreported) -> Choice:
+def pull(config: Config, spec: ModelSpec, memory: Memory, report: Report = unreported) -> Choice:
     """Downloads and converts it, and lets requests name it from then on."""
     with explained(spec.name, "pull"):
         choice, _ = prepare_model(spec, memory, report, is_pull=True)
         if choice.has_text:  # This fetches and checks it.
             load_text(choice.files, spec, choice.sizing.context, choice.sizing.plan.sees)
-        pulled.record(spec)
+        records, is_entry = pulled.pulled_in(spec.cache_dir), config.has_entry(spec.name)
+        if spec.base_name or (is_entry and any(own.name == spec.name for own in records)):
+            records.touch()  # So that servers look for newer files.
+        else:
+            pulled.record(spec, is_entry=is_entry)
     return choice
 
 
@@ -42,11 +46,11 @@ def pull_latest(
     """What a newer commit replaces is deleted, unless a model is held at that commit."""
     with explained(spec.name, "update"):
         updates = list(update(spec, memory, report))
-    choice = pull(spec, memory, report)
+    choice = pull(config, spec, memory, report)
     known = (own for each in _known(config) for own in (each, each.draft) if own)
     revisions = tuple(filter(None, (own.revision for own in known)))
     for own in updates:
-        if own.new != own.old and not own.old.startswith(revisions):
+        if own.new != own.old and not (own.keeps_old or own.old.startswith(revisions)):
             with suppress(OSError):  # On Windows, a server may still hold it.
                 delete_commit(own.repo, own.old)
     return choice, updates
@@ -93,7 +97,7 @@ def remove(
                 if needing := [other.name for other in others if _needs_files_of(other, own)]:
                     sharing += needing
                 else:
-                    deleted.append(delete_files(own, split_variant(spec.name)[1], consent))
+                    deleted.append(delete_files(own, split_dtype(spec.name)[1], consent))
             for name in forgotten:
                 pulled.pulled_in(config.cache_dir).forget(name)
         freed, spared = sum(d.freed_bytes for d in deleted), sum(d.spared_bytes for d in deleted)
@@ -111,13 +115,13 @@ def _one_of_each(specs: Sequence[ModelSpec]) -> list[ModelSpec]:
 
 def covers(spec: ModelSpec, name: str) -> bool:
     """Whether that is its name, or one of its variants'."""
-    return plain_name(spec.name) in map(plain_name, (name, split_variant(name)[0]))
+    return plain_name(spec.name) in map(plain_name, (name, split_dtype(name)[0]))
 
 
 def _needs_files_of(other: ModelSpec, spec: ModelSpec) -> bool:
     if other.draft and _needs_files_of(other.draft, spec):
         return True
-    dtype = split_variant(spec.name)[1]
+    dtype = split_dtype(spec.name)[1]
     if other.adapter and not dtype and share_files(spec, other.adapter, None):
         return True
     if not dtype or dtype == other.dtype:
@@ -131,7 +135,7 @@ def why_download_stays(config: Config, choice: Choice, pulled_too: Sequence[Choi
     converted = {own.spec.name for own in (choice, *pulled_too) if not why_kept(own)}
     loaded_alike = {own.spec.load_key for own in pulled_too if own.spec.name in converted}
     known = (own for own in _known(config) if own.load_key not in loaded_alike)
-    whole = replace(choice.spec, name=split_variant(choice.spec.name)[0])
+    whole = replace(choice.spec, name=split_dtype(choice.spec.name)[0])
     others = (own for own in known if own.name not in converted and _needs_files_of(own, whole))
     names = ", ".join(dict.fromkeys(own.name for own in others))
     return why_kept(choice) or (names and f"{names} may need them. Name those too") or None

@@ -16,14 +16,16 @@ class Pulled(BaseModel):
     revision: str | None = None
     engine: EngineName | None = None
     dtype: Dtype | None = None
+    is_entry: bool = False
+    """Whether it is in the config. It then has that entry's settings, and goes with it."""
 
 
 def pulled_in(cache_dir: Path) -> Records[Pulled]:
     return Records(cache_dir / "pulled", Pulled)
 
 
-def record(spec: ModelSpec) -> None:
-    pulled = Pulled.model_validate(vars(spec) | {"source": str(spec.source)})
+def record(spec: ModelSpec, *, is_entry: bool = False) -> None:
+    pulled = Pulled.model_validate(vars(spec) | {"source": str(spec.source), "is_entry": is_entry})
     pulled_in(spec.cache_dir).write(spec.name, pulled)
 
 

@@ -31,6 +31,11 @@ class Records(Generic[R]):
     def forget(self, name: str) -> None:
         self._path(name).unlink(missing_ok=True)
 
+    def touch(self) -> None:
+        """Changes its `stamp`."""
+        self.folder.mkdir(self.mode, parents=True, exist_ok=True)
+        os.utime(self.folder)
+
     def stamp(self) -> object:
         """Changes whenever the records do, and is quicker to read."""
         with suppress(OSError):

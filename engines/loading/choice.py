@@ -111,6 +111,15 @@ class Choice:
     def outcome(self) -> tuple[str, str, int]:
         return self.engine, self.sizing.plan.dtype, self.sizing.context
 
+    def has_newer_files(self) -> bool:
+        """Whether its source, adapter or draft now leads to others. Needs no network."""
+        spec, files = self.spec, self.files
+        pairs = [(files, now := locate(spec.source, spec.revision, spec.adapter))]
+        pairs += [(files.adapter, now.adapter)] if files.adapter and now.adapter else []
+        if spec.draft and (drafts := self.draft.files if self.draft else files.drafter):
+            pairs.append((drafts, locate(spec.draft.source, spec.draft.revision)))
+        return any((old.folder, old.sizes) != (new.folder, new.sizes) for old, new in pairs)
+
     def shortfall(self, beside: Collection[Footprint] = ()) -> InsufficientMemoryError | None:
         return self.sizing.shortfall(beside, self.alternatives)
 
@@ -120,7 +129,8 @@ def choose(
 ) -> Choice:
     """`refused` gives the reasons of engines that have turned the model down already."""
     engines = candidates(spec)
-    files = with_projector(locate(spec.source, spec.revision, spec.adapter), spec)
+    files = with_projector(locate(spec.source, spec.commit or spec.revision, spec.adapter), spec)
+    files = replace(files, revision=spec.revision) if spec.commit else files
     if files.is_drafter:
         raise UnsupportedModelError(
             "it is a drafter, and only guesses for another model. Give it as that one's `draft`"

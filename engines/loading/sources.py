@@ -14,7 +14,7 @@ from engines.gguf.files import GgufFiles, parts_of
 from engines.gguf.header import MAGIC
 from engines.gguf.metadata import drafting_layers
 from engines.gguf.pick import drafter_for, has_only_gguf, pick, projector_for, whole_set
-from engines.options import ModelSpec, split_variant
+from engines.options import ModelSpec, split_dtype
 from engines.system.files import is_written_as_path, with_room
 from tokenizers_ext.files import NAMED_TEMPLATES
 
@@ -39,7 +39,7 @@ def is_hub_name(source: str | Path) -> bool:
     """With its owner, and so not to be taken for anything on this machine."""
     if isinstance(source, Path):
         return False
-    repo, quantization = split_hub_name(split_variant(source)[0])
+    repo, quantization = split_hub_name(split_dtype(source)[0])
     is_plain = bool(re.fullmatch(r"[\w.-]*", quantization or "", re.ASCII))
     return is_plain and "/" in repo and hub.is_id(repo) and not in_ollama(source)
 

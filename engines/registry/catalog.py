@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from engines.errors import UnknownModelError
 from engines.loading.sources import plain_name
 from engines.names import meant_by
-from engines.options import DTYPES, ModelSpec, split_variant
+from engines.options import DTYPES, ModelSpec, split_dtype
 
 ANY_NAME, LATEST = "*", ":latest"
 _LONGEST_NAME = 256  # Each event of a stream repeats it.
@@ -61,18 +61,18 @@ class Catalog:
 def _find(name: str, known: Mapping[str, ModelSpec]) -> ModelSpec | None:
     if name in known:
         return known[name]
-    base, dtype = split_variant(name)
+    base, dtype = split_dtype(name)
     if dtype is None or base not in known:
         return None
     spec = known[base]
     if dtype == spec.dtype:
         return spec
-    variant = spec.variant(dtype)
+    variant = spec.with_dtype(dtype)
     return known.get(variant.name, variant)
 
 
 def _find_loosely(name: str, known: Mapping[str, ModelSpec]) -> ModelSpec | None:
-    base, dtype = split_variant(name)
+    base, dtype = split_dtype(name)
     for typed, suffix in {name: "", base: f"|{dtype}" if dtype else ""}.items():
         meant = meant_by(typed, known)
         if len({known[own].name for own in meant}) == 1:

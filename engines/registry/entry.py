@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -61,6 +62,12 @@ class Instance:
     def runs_as(self, other: "Instance") -> bool:
         """Whether both come to the same engine, dtype and context."""
         return bool(self.choice and other.choice and self.choice.outcome == other.choice.outcome)
+
+    def serve(self, specs: Sequence[ModelSpec]) -> None:
+        """Takes on the settings of the models that share it, if there are any."""
+        if specs:
+            self.spec = specs[0]
+            self.own_idle_time = max(spec.idle_time or math.inf for spec in specs)
 
     def publish(self, progress: Progress) -> None:
         self.progress = progress

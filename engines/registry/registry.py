@@ -1,7 +1,6 @@
 """The models that are served. Each loads on first use, once, however many ask."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
@@ -13,7 +12,7 @@ from engines.loading.failures import explained
 from engines.loading.model import Loaded, LoadedModel
 from engines.loading.sources import check_name, locate
 from engines.memory import Memory
-from engines.options import split_variant
+from engines.options import ModelSpec, split_dtype
 from engines.prompts.text import ModelText
 from engines.registry.background import in_background
 from engines.registry.catalog import Catalog
@@ -69,30 +68,24 @@ class Registry:
         """Gives each instance its idle time, and retires those that this registry does not need."""
         for instance in self.residents.active:
             before = instance.idle_time
-            instance.is_retired = not self._adopt(instance)
+            specs = self._specs_on(instance)
+            instance.is_retired = not specs
+            instance.serve(specs)
             if instance.idle_time != before:
                 self.residents.set_timer(instance)
 
-    def _adopt(self, instance: Instance) -> bool:
-        """Whether any model here needs it."""
-        key = instance.spec.load_key
+    def _specs_on(self, instance: Instance) -> list[ModelSpec]:
+        """Of the models here that it runs. Its last user comes first."""
+        key, last = instance.spec.load_key, self._entry_of(instance)
         specs = [spec for spec in self.catalog.all().values() if spec.load_key == key]
-        if entry := self._entry_of(instance):
-            specs.insert(0, entry.spec)
-        if not specs or instance.is_outdated:
-            return False
-        instance.spec = specs[0]
-        instance.own_idle_time = max(spec.idle_time or math.inf for spec in specs)
-        return True
+        return [] if instance.is_outdated else [last.spec, *specs] if last else specs
 
     async def find_outdated(self) -> None:
         """After a pull, a source may have other files than those that were planned or loaded."""
         for instance in dict.fromkeys(entry.instance for entry in self.entries().values()):
             if choice := instance.choice:
-                spec, known = instance.spec, choice.files
-                with suppress(EngineError), explained(spec.name):
-                    now = await in_background(locate, spec.source, spec.revision, spec.adapter)
-                    instance.is_outdated |= (now.folder, now.sizes) != (known.folder, known.sizes)
+                with suppress(EngineError), explained(instance.spec.name):
+                    instance.is_outdated |= await in_background(choice.has_newer_files)
 
     def serves(self, name: str) -> bool:
         """Other than through the alias for any name."""
@@ -104,12 +97,12 @@ class Registry:
 
     def _base_of(self, entry: Entry) -> Entry | None:
         """For `name|dtype`, the entry of `name`, if that leaves its dtype open."""
-        name, dtype = split_variant(entry.spec.name)
+        name, dtype = split_dtype(entry.spec.name)
         known = self.catalog.all().get(name) if dtype else None
         if not (dtype and known and known.name == name):  # An alias may be the variant's own.
             return None
         base = self.entry(name)
-        is_its_own = base.spec.variant(dtype).answers_as(entry.spec)
+        is_its_own = base.spec.with_dtype(dtype).answers_as(entry.spec)
         return base if base.spec.dtype == "auto" and is_its_own else None
 
     async def _compare_with_base(self, name: str) -> None:
@@ -233,7 +226,7 @@ class Registry:
 
     def _start_load(self, instance: Instance) -> asyncio.Task[None]:
         load = self.residents.start_load(instance)
-        self._adopt(instance)
+        instance.serve(self._specs_on(instance))
         return load
 
 

@@ -144,10 +144,19 @@ class Residents:
 
     async def _open(self, instance: Instance, choice: Choice, opener: Opener) -> None:
         sizing, size = choice.sizing, choice.sizing.plan.weight_bytes
+        deadline = time.monotonic() + (instance.spec.max_queue_time or math.inf)
+
+        def must_wait() -> bool:
+            """A change of settings is to fail no request, and what it has retired soon ends."""
+            is_due = instance.is_retired or any(o.is_retired and o.busy for o in self._sizings)
+            is_short = is_due and self._shortfall(choice) and not choice.shortfall()
+            return bool(is_short) and time.monotonic() < deadline
+
         while True:
-            await self._until(lambda: not self._must_wait(instance, choice))
+            while must_wait():
+                await self._wait_briefly(lambda: not must_wait())
             async with self._turn:
-                if not await self._make_room(instance, choice):
+                if not await self._make_room(choice, must_wait):
                     continue
                 sizing.pool.hold(sizing.footprint)
                 instance.publish(Progress("loading", None, 0, size))
@@ -160,17 +169,12 @@ class Residents:
                 self._sizings[instance] = sizing
                 return instance.publish(Progress("loading", None, size, size))
 
-    def _must_wait(self, instance: Instance, choice: Choice) -> bool:
-        """A change of settings is to fail no request, and what it has retired soon ends."""
-        is_changing = instance.is_retired or any(o.is_retired and o.busy for o in self._sizings)
-        return is_changing and bool(self._shortfall(choice)) and not choice.shortfall()
-
-    async def _make_room(self, instance: Instance, choice: Choice) -> bool:
+    async def _make_room(self, choice: Choice, must_wait: Callable[[], bool]) -> bool:
         """Unloads nothing unless that would be enough. False if it must wait."""
         pool = choice.sizing.pool
         while True:
             await self._wait_briefly(lambda: not self._shortfall(choice))
-            if self._must_wait(instance, choice):
+            if must_wait():
                 return False
             if shortfall := self._shortfall(choice):
                 raise shortfall
@@ -189,15 +193,12 @@ class Residents:
             return InsufficientMemoryError(f"{shortfall}. In use, and so not unloaded: {names}")
         return shortfall
 
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            self._went_idle.clear()
-            await self._went_idle.wait()
-
     async def _wait_briefly(self, condition: Callable[[], bool]) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
-                await self._until(condition)
+                while not condition():
+                    self._went_idle.clear()
+                    await self._went_idle.wait()
 
     async def _unload(self, instance: Instance, why: str) -> None:
         if instance.model:

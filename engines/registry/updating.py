@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from engines.errors import FetchError
+from engines.errors import FetchError, UnsupportedModelError
 from engines.files import hub, receipts
 from engines.files.download import download
 from engines.files.progress import Report
 from engines.loading.choice import choose
-from engines.loading.disk import check_disk_space
+from engines.loading.model import prepare_model
 from engines.loading.sources import in_ollama, split_hub_name
-from engines.loading.text import load_text
 from engines.memory import Memory
 from engines.options import ModelSpec
 from engines.system.files import with_room
@@ -28,19 +27,22 @@ class Update:
     new: str
     """The same commit as `old`, where it is up to date or could not be checked."""
     failure: FetchError | None = None
+    keeps_old: bool = False
+    """Where nothing has tried the new weights yet."""
 
     def __str__(self) -> str:
         if self.failure:
             return f"Could not look for a newer revision of {self.repo}: {self.failure}."
         if self.new == self.old:
             return f"{self.repo} is up to date."
-        return f"Updated {self.repo} from {self.old[:7]} to {self.new[:7]}."
+        kept = f" To go back, set its revision to {self.old}, whose files stay." * self.keeps_old
+        return f"Updated {self.repo} from {self.old[:7]} to {self.new[:7]}.{kept}"
 
 
 def update(spec: ModelSpec, memory: Memory, report: Report) -> Iterator[Update]:
     """For each of its sources that is here already.
 
-    A branch moves only when all is downloaded, so the model works offline however this ends.
+    A branch moves only when all is converted, so the model works offline however this ends.
     """
     sources = [(spec.source, spec.revision), (spec.adapter, None)]
     sources += [(spec.draft.source, spec.draft.revision)] if spec.draft else []
@@ -61,20 +63,25 @@ def update(spec: ModelSpec, memory: Memory, report: Report) -> Iterator[Update]:
         if commit == old.name or all(map(_FOR_READERS.search, changed)):
             yield Update(repo, old.name, old.name)
             continue
-        if source == spec.source:
-            _fetch_model(replace(spec, revision=commit), memory, report)
+        is_its_own = source == spec.source
+        engine = _engine_for(spec, commit, memory) if is_its_own else None
         _carry_over(repo, with_room(old), commit, changed, report)
-        yield Update(repo, old.name, hub.snapshot(repo, revision, is_update=True).name)
+        is_tried = bool(engine and _prepare(replace(spec, commit=commit), engine, memory, report))
+        new = hub.snapshot(repo, revision, is_update=True).name
+        yield Update(repo, old.name, new, keeps_old=is_its_own and not is_tried)
 
 
-def _fetch_model(spec: ModelSpec, memory: Memory, report: Report) -> None:
-    """Raises if it would not run."""
-    choice = choose(spec, memory, is_pull=True)
-    files, plan = choice.files, choice.sizing.plan
-    if choice.has_text:
-        load_text(files, spec, choice.sizing.context, plan.sees)
-    check_disk_space(files, plan)
-    files.fetch(plan.files, report)
+def _engine_for(spec: ModelSpec, commit: str, memory: Memory) -> str:
+    """Raises before any long download, if none would take it."""
+    return choose(replace(spec, commit=commit), memory, is_pull=True).engine
+
+
+def _prepare(spec: ModelSpec, engine: str, memory: Memory, report: Report) -> bool:
+    """Whether that has read all of its weights."""
+    choice, _ = prepare_model(spec, memory, report, is_pull=True)
+    if choice.engine != engine:  # The next one may not have looked at the weights at all.
+        raise UnsupportedModelError(f"its commit {str(spec.commit)[:7]} is faulty. {choice.reason}")
+    return bool(choice.sizing.plan.conversion)
 
 
 def _carry_over(repo: str, old: Path, commit: str, changed: set[str], report: Report) -> None:
@@ -82,5 +89,7 @@ def _carry_over(repo: str, old: Path, commit: str, changed: set[str], report: Re
     new = with_room(hub.snapshot(repo, commit))
     for name in hub.file_sizes(repo, commit):
         is_wanted = (old / name).is_file() and (name not in changed or receipts.is_ours(old, name))
+        # A conversion is of one commit, so a discarded file is needed once more.
+        is_wanted |= receipts.outline_path(old, name).is_file()
         if is_wanted and not (new / name).is_file():
             download(repo, new, name, report)

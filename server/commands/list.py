@@ -11,7 +11,7 @@ from engines.errors import DamagedConversionError, EngineError, RequestError
 from engines.gguf import ollama
 from engines.loading.sizing import megabytes
 from engines.loading.sources import hub_identity, in_ollama, locate, split_hub_name
-from engines.options import ModelSpec, split_variant
+from engines.options import ModelSpec, split_dtype
 from engines.registry.catalog import Catalog
 from engines.registry.removal import Stored
 from engines.weights.conversion import Conversion
@@ -33,6 +33,9 @@ def run(config: Config) -> None:
         *config.created_models(),
     ]
     rows = {spec.name: _cells(spec, repos) for spec in known}
+    rows |= {
+        name: ["-"] * 3 for name in config.variants() if name not in rows
+    }  # Its entry is gone.
     for repo in sorted({*config.converted_repos()} - {spec.source for spec in known}):
         rows.setdefault(repo, _cells(ModelSpec(repo, repo, config.cache_dir), repos))
     served, by_whom = _served(config)
@@ -47,6 +50,8 @@ def run(config: Config) -> None:
 def _served(config: Config) -> tuple[Catalog, str]:
     with if_running(config) as server, suppress(RequestError):  # It may want another key.
         if server:
+            for notice in server.notices():
+                aside(notice)
             specs = [ModelSpec(model["id"], "", Path()) for model in server.models()]
             return Catalog(specs), f"by the server at {server.url}"
     return config.catalog(), "by `tokenmill serve`, once it runs"
@@ -86,7 +91,7 @@ def _downloaded(
 
 
 def _conversions(spec: ModelSpec, origin: str) -> list[Path]:
-    dtype = split_variant(spec.name)[1]
+    dtype = split_dtype(spec.name)[1]
     folders = (conversions_of(spec.cache_dir, engine, origin, spec.revision) for engine in ENGINES)
     found = (own for top in folders for own in sorted(top.glob("*/")) if own != partial_of(own))
     return [own for own in found if dtype in (None, own.name.partition("+")[0])]

@@ -50,6 +50,6 @@ def _cells(choice: Choice) -> list[str]:
         plan.dtype,
         f"{megabytes(sum(files.sizes[name] for name in plan.files))} MB",
         downloaded,
-        "-" if choice.is_for_audio else str(choice.sizing.context),
+        "-" if choice.is_for_audio else str(choice.spec.context_within(choice.sizing.context)),
         f"{megabytes(choice.sizing.footprint.total)} MB",
     ]

@@ -8,7 +8,7 @@ from engines.loading.choice import Choice
 from engines.loading.failures import explained
 from engines.loading.sizing import megabytes
 from engines.loading.sources import is_hub_name
-from engines.options import ModelSpec, split_variant
+from engines.options import ModelSpec
 from engines.registry.discarding import discard_download, downloads_of
 from server.config.problems import ConfigError
 from server.config.specs import Config
@@ -23,9 +23,9 @@ def run(config: Config, revision: str | None, discards: bool) -> None:
             raise ConfigError(f"{spec.name} is a folder, so it has no revisions. Drop --revision.")
         if revision and config.has_entry(spec.name):
             raise ConfigError(f"{spec.name} is in {config.file}. Set its revision there.")
-        if variant := config.variants().get(split_variant(spec.name)[0]):
-            raise ConfigError(f"{spec.name} is a variant. Pull {variant.base.name} for it.")
-        if is_hub_name(spec.source) and not config.has_entry(spec.name):
+        if revision and spec.base_name:
+            raise ConfigError(f"{spec.name} has the revision of {spec.base_name}. Drop --revision.")
+        if is_hub_name(spec.source) and not config.defines(spec.name):
             spec = _as_remembered(config, spec)
         spec = replace(spec, revision=revision or spec.revision)
         choice, updates = pull_latest(config, spec, memory)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from engines.errors import RequestError
 from engines.loading.sizing import megabytes
 from engines.loading.sources import in_ollama, plain_name
-from engines.options import ModelSpec, split_variant
+from engines.options import ModelSpec, split_dtype
 from engines.registry.catalog import LATEST
 from server.client.remote import if_running
 from server.config.problems import ConfigError
@@ -22,7 +22,9 @@ def run(config: Config, yes: bool) -> None:
     emptied, absent = [], []
     for removal in remove(config, config.models, consent=lambda *asked: yes or _ask(*asked)):
         spec, sharing = removal.spec, ", ".join(removal.kept_for)
-        if sharing:
+        if sharing and removal.was_pulled and not config.has_entry(spec.name):
+            print(f"Removed {spec.name}. Kept the files for {sharing}. Name those too to delete.")
+        elif sharing:
             print(f"Kept the files of {spec.name} for {sharing}. Name those too to delete.")
         elif removal.freed_bytes or removal.was_pulled or spec.source in emptied:
             emptied.append(spec.source)
@@ -40,7 +42,7 @@ def run(config: Config, yes: bool) -> None:
         if any(map(config.has_entry, (spec.name, plain_name(spec.name)))) and not sharing:
             print(f"{config.file} still lists it, so it is prepared again when it is next used.")
     if absent:
-        hint = "" if split_variant(absent[0])[1] else config.nearest_to(absent[0])
+        hint = "" if split_dtype(absent[0])[1] else config.nearest_to(absent[0])
         raise ConfigError(f"Nothing is stored for {', '.join(absent)}.{hint} See `tokenmill list`.")
 
 

@@ -122,7 +122,7 @@ def _on_server(server: Server, config: Config, name: str) -> str | None:
     if _is_new(config, spec):
         from server.storage import pull
 
-        pull(spec, config.memory())
+        pull(config, spec, config.memory())
         return _served_as(server, spec.name)  # It has it now, unless its cache_dir is another.
     return None
 

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields
 
 from constraints.tools.formats import FORMATS
+from engines.errors import RequestError
 from engines.loading.choice import Choice, choose
 from engines.loading.failures import explained
 from engines.loading.model import default_sampling
@@ -13,15 +15,16 @@ from engines.loading.text import load_text
 from engines.options import ModelSpec
 from engines.prompts.text import LACKS_TEMPLATE, ModelText
 from engines.sampling_params import Sampling
+from server.client.remote import if_running
 from server.config.problems import ConfigError
 from server.config.specs import Config
 from server.core.abilities import abilities_of
-from server.terminal.output import harmless, print_table
+from server.terminal.output import aside, harmless, print_table
 
 Rows = Iterator[tuple[str, object]]
 
 _SHOWN_APART = (
-    *("name", "source", "cache_dir", "engine", "dtype", "context", "context_cap"),
+    *("name", "base_name", "source", "cache_dir", "engine", "dtype", "context", "context_cap"),
     *("sampling", "system", "stops", "chat_template", "preload"),
 )
 
@@ -34,6 +37,9 @@ def run(config: Config, model: str, template: bool) -> None:
             own = load_text(choice.files, spec, choice.sizing.context, choice.sizing.plan.sees)
             text = own.served_as(spec)
         sampling = dict(_sampling(choice)) if text else {}
+    with if_running(config) as server, suppress(RequestError):  # It may want another key.
+        for notice in server.notices() if server else ():
+            aside(notice)
     source = abilities_of(text).template if text else ""
     if template:
         if not source:
@@ -41,7 +47,7 @@ def run(config: Config, model: str, template: bool) -> None:
         print(harmless(source))
         return
     tables = {
-        "Model": dict(_facts(config, choice)),
+        "Model": dict(_facts(choice)),
         "Abilities": dict(_abilities(text)) if text else {},
         "Sampling": sampling,
         "Settings": dict(_settings(spec, text)),
@@ -55,11 +61,11 @@ def run(config: Config, model: str, template: bool) -> None:
             print(heading, *(f"  {line}" for line in harmless(body).splitlines()), "", sep="\n")
 
 
-def _facts(config: Config, choice: Choice) -> Rows:
+def _facts(choice: Choice) -> Rows:
     spec, files, sizing = choice.spec, choice.files, choice.sizing
     yield "name", spec.name
-    if variant := config.variants().get(spec.name):
-        yield "variant of", variant.base.name
+    if spec.base_name:
+        yield "variant of", spec.base_name
     yield "source", str(spec.source)
     if files.repo:
         yield "commit", files.folder.name

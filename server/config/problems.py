@@ -44,6 +44,8 @@ def describe(error: ErrorDetails, name: str) -> str:
         for heading, inner in _ENTRY_SECTIONS.items():
             if key in inner.model_fields:
                 return f"{name} belongs under `{heading}:` in a model's entry."
+        if key == "num_ctx":  # From a Modelfile.
+            return f"{name} is called context here, and belongs in a model's entry."
         meant = "file" if (section, key) == (TokenizerEntry, "path") else key
         return (
             f"unknown key {name}. The nearest valid one is {nearest(meant, section.model_fields)}."

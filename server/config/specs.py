@@ -14,7 +14,7 @@ from engines.files import hub, pulled
 from engines.loading.sources import in_ollama
 from engines.memory import Memory
 from engines.names import did_you_mean, meant_by
-from engines.options import ModelSpec, PrefixFolder, split_variant
+from engines.options import ModelSpec, PrefixFolder, split_dtype
 from engines.registry.catalog import LATEST, Catalog
 from engines.system.files import is_written_as_path
 from engines.weights.store import ENGINES, conversions_of
@@ -54,7 +54,7 @@ class Config:
         return Memory(self.settings.max_memory, self.settings.kv_cache_memory)
 
     def pulled_models(self) -> list[ModelSpec]:
-        return [self._as_pulled(record) for record in pulled.records(self.cache_dir)]
+        return [self._as_pulled(record) for record in self._records()]
 
     def variants(self) -> dict[str, Variant]:
         """An entry wins a name that both have."""
@@ -62,11 +62,11 @@ class Config:
         return {own.name: own for own in stored if not self.has_entry(own.name)}
 
     def created_models(self) -> list[ModelSpec]:
-        return [self._as_created(own) for own in self.variants().values() if self._has_base(own)]
+        return [self._as_created(own) for own in self.variants().values() if self._stands(own.base)]
 
     def variant_of(self, spec: ModelSpec, name: str, changes: Changes) -> Variant:
         """`spec` is that of a served model."""
-        bare, dtype = split_variant(spec.name)
+        bare, dtype = split_dtype(spec.name)
         if parent := self.variants().get(bare):
             base = parent.base
             if dtype:
@@ -75,9 +75,9 @@ class Config:
             return parent.model_copy(update=own)
         plain, keys = vars(self._exactly(spec.name)), ("revision", "engine", "dtype")
         remembered = {key: own for key in keys if (own := getattr(spec, key)) != plain[key]}
-        base = pulled.Pulled(name=spec.name, source=str(spec.source), **remembered)
-        follows = self.has_entry(spec.name)
-        return Variant(name=name, base=base, follows_entry=follows, changes=changes)
+        remembered |= {"source": str(spec.source), "is_entry": self.has_entry(spec.name)}
+        base = pulled.Pulled(name=spec.name, **remembered)
+        return Variant(name=name, base=base, changes=changes)
 
     def as_served(self, name: str) -> ModelSpec:
         """With what its pull remembers, unless a flag or a variable says otherwise."""
@@ -105,7 +105,7 @@ class Config:
 
     def defines(self, name: str) -> bool:
         """As an entry or as a variant."""
-        return self.has_entry(name) or split_variant(name)[0] in self.variants()
+        return self.has_entry(name) or split_dtype(name)[0] in self.variants()
 
     def knows(self, name: str) -> bool:
         """Whether it is an entry, a folder, or spelled like a Hugging Face id with its owner."""
@@ -116,19 +116,19 @@ class Config:
 
     def spec(self, name: str) -> ModelSpec:
         """For a name that the operator typed: an entry, an alias, a Hugging Face id or a folder."""
-        base, dtype = split_variant(name := self._in_full(name))
+        base, dtype = split_dtype(name := self._in_full(name))
         if not (variant := self.variants().get(base)):
             return self._exactly(name)
-        if not self._has_base(variant):
+        if not self._stands(variant.base):
             problem = f"{base} was made from {variant.base.name}, which is no longer in the config."
             raise ConfigError(f"{problem} Put that back, or run `tokenmill rm {base}`.")
-        return self._as_created(variant).variant(dtype) if dtype else self._as_created(variant)
+        return self._as_created(variant).with_dtype(dtype) if dtype else self._as_created(variant)
 
     def names(self) -> list[str]:
         """Those that it knows without the network."""
         entries = self.settings.models.items()
         listed = (name for key, entry in entries for name in (key, *entry.aliases))
-        records = (record.name for record in pulled.records(self.cache_dir))
+        records = (record.name for record in self._records())
         return [*listed, *records, *self.variants(), DEFAULT_MODEL]
 
     def template_files(self) -> list[Path]:
@@ -154,7 +154,7 @@ class Config:
         """With its own letter case, and its owner."""
         if not typed.strip():
             raise ConfigError("The model's name is empty. Give one, such as owner/name.")
-        base, dtype = split_variant(typed)
+        base, dtype = split_dtype(typed)
         if self.defines(typed) or isinstance(_source(typed, Path()), Path):
             return typed
         if (untagged := base.removesuffix(LATEST)) in self.variants():
@@ -172,7 +172,7 @@ class Config:
         return replace(spec, draft=own, prefix_folder=self.prefix_folder)
 
     def _draft(self, name: str, draft: str) -> ModelSpec:
-        own, plain = self._spec(draft, self._folder), self._spec(split_variant(name)[0], Path())
+        own, plain = self._spec(draft, self._folder), self._spec(split_dtype(name)[0], Path())
         if (own.source, own.dtype) == (plain.source, plain.dtype):
             raise ConfigError(f"{name} is its own draft. Name a smaller model as its draft.")
         is_bare = own.source == draft and "/" not in draft
@@ -192,7 +192,7 @@ class Config:
             raise ConfigError(
                 f"{name} is on this machine, so it has no revisions. Remove its revision."
             )
-        suffixes = (split_variant(text)[1] for text in (name, key or "", written))
+        suffixes = (split_dtype(text)[1] for text in (name, key or "", written))
         dtype = next(filter(None, suffixes), options["dtype"])
         options |= {"source": source, "dtype": dtype, "preload": bool(options["preload"])}
         tokenizer = options.pop("tokenizer").stated()
@@ -205,7 +205,7 @@ class Config:
             "chat_template": self._template(options["chat_template"]),
         }
         spec = ModelSpec(key or name, cache_dir=self.cache_dir, **options)
-        return spec if key is None or name in (key, *entry.aliases) else spec.variant(dtype)
+        return spec if key is None or name in (key, *entry.aliases) else spec.with_dtype(dtype)
 
     @property
     def _folder(self) -> Path:
@@ -234,19 +234,22 @@ class Config:
         if self.has_entry(record.name):
             return spec
         source = Path(record.source) if Path(record.source).is_absolute() else record.source
-        stated = record.model_dump(exclude={"source"}, exclude_none=True)
+        stated = record.model_dump(exclude={"source", "is_entry"}, exclude_none=True)
         return replace(spec, source=source, **stated)
 
-    def _has_base(self, variant: Variant) -> bool:
-        return not variant.follows_entry or self.has_entry(variant.base.name)
+    def _records(self) -> list[pulled.Pulled]:
+        return list(filter(self._stands, pulled.records(self.cache_dir)))
+
+    def _stands(self, record: pulled.Pulled) -> bool:
+        return not record.is_entry or self.has_entry(record.name)
 
     def _as_created(self, variant: Variant) -> ModelSpec:
         base = self._as_pulled(variant.base)
-        own = replace(base, name=variant.name, aliases=(), preload=False)
+        own = replace(base, name=variant.name, base_name=base.name, aliases=(), preload=False)
         return variant.changes.applied_to(replace(own, dtype=variant.base.dtype or own.dtype))
 
     def _entry(self, name: str) -> tuple[str | None, ModelEntry]:
-        for wanted in (name, split_variant(name)[0]):
+        for wanted in (name, split_dtype(name)[0]):
             for key, entry in self.settings.models.items():
                 if wanted in (key, *entry.aliases):
                     return key, entry
@@ -262,6 +265,6 @@ class Config:
 
 
 def _source(written: str, folder: Path) -> str | Path:
-    check_backslashes(text := split_variant(written)[0])
+    check_backslashes(text := split_dtype(written)[0])
     path = folder / os.path.expanduser(text)  # noqa: PTH111  Path's raises for an unknown user.
     return path.absolute() if is_written_as_path(text) or path.exists() else text

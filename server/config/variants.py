@@ -13,7 +13,7 @@ from engines.sampling_params import Sampling
 
 
 class Changes(BaseModel):
-    """Fields of a `ModelSpec`. None leaves the base's own."""
+    """Fields of a `ModelSpec`. None leaves the base's own, and 0 lifts a limit."""
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
@@ -49,8 +49,6 @@ class Variant(BaseModel):
     name: str
     base: Pulled
     """Never another variant, so that each can be deleted alone."""
-    follows_entry: bool = False
-    """Whether the base is in the config. It then has that entry's settings, and goes with it."""
     changes: Changes = Changes()
 
 

@@ -2,19 +2,15 @@
 
 import asyncio
 import inspect
-import logging
-import re
 import time
-import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import count, islice
+from itertools import islice
 from typing import IO, Any, Self, TypeVar, get_args
 from urllib.parse import quote
 
-from engines.errors import RequestError, UnknownModelError, WrongTaskError
+from engines.errors import RequestError, WrongTaskError
 from engines.generation.stream import DeltaStream
 from engines.loading.choice import Choice
 from engines.loading.model import Loaded, LoadedModel
@@ -23,6 +19,7 @@ from engines.system.memory import trim_heap
 from engines.system.threads import SharedThreads
 from engines.types import Advance, GenerationRequest, Task, Watcher
 from server.core.limits import check_limits, check_size
+from server.core.record import Record
 from server.core.service import FOR_LARGE, LARGE_BYTES, Service
 from server.core.validation import (
     Json,
@@ -33,8 +30,6 @@ from server.core.validation import (
     whole_characters,
 )
 from server.data.database import Database
-
-logger = logging.getLogger("tokenmill")
 
 T = TypeVar("T")
 
@@ -74,8 +69,6 @@ _EXAMPLES = {
     "transcription": USUAL_TRANSCRIBER,
     "speech": "rhasspy/piper-voices",
 }
-_INDEX = re.compile(r"(?<=messages\[)\d+|(?<=input\[)\d+")
-_PLAIN_NAME = re.compile(r"[\w./|:$\[\]-]{1,200}", re.ASCII)
 
 
 class RequestContext:
@@ -232,71 +225,3 @@ async def _wrong_task(registry: Registry, name: str, own: Task, wanted: Task) ->
     if wanted in _EXAMPLES:
         return WrongTaskError(problem, own, f"Serve and name one, such as {_EXAMPLES[wanted]}.")
     return WrongTaskError(problem, own)
-
-
-@lru_cache(4096)
-def _sightings(_name: str) -> Iterator[int]:
-    return count()
-
-
-class Record:
-    """Its id, its line in the log, and its share of the metrics. None holds any text."""
-
-    def __init__(self, id_: str | None, service: Service) -> None:
-        self.id = id_ or f"req_{uuid.uuid4().hex}"
-        self.model = ""
-        self.error: RequestError | None = None
-        self.is_complete = False
-        self.started = time.monotonic()
-        self._metrics = service.metrics
-        self._first_token: float | None = None
-        self._tokens = {"prompt_tokens": 0, "cached_tokens": 0, "completion_tokens": 0}
-
-    @property
-    def outcome(self) -> str:
-        if not (error := self.error):
-            return "ok" if self.is_complete else "cancelled"
-        if error.code == "overloaded":
-            return "overloaded"
-        return "failed" if error.is_fault else "refused"
-
-    def read(self, tokens: int) -> None:
-        self._tokens["prompt_tokens"] += tokens
-        if self._metrics:
-            self._metrics.prompt_tokens.labels(self.model).inc(tokens)
-
-    def note_ignored(self, names: list[str]) -> None:
-        """Each is logged once, since an agent sends the same in every turn."""
-        if new := [n for n in names if not next(_sightings(_INDEX.sub("", n)))]:
-            logger.info("Request %s: loosened or left out %s", self.id, ", ".join(new))
-
-    def advance(self, step: Advance) -> None:
-        """Runs on the engine's thread."""
-        first_token = None
-        if step.pause is None and self._first_token is None:
-            first_token = self._first_token = time.monotonic() - self.started
-        self._tokens["cached_tokens"] += step.cached
-        self._tokens["completion_tokens"] += step.written
-        if self._metrics:
-            self._metrics.advance(self.model, step, first_token)
-
-    def log(self, outcome: str, path: str = "", **transport: object) -> None:
-        """`path` and `transport` say how it came."""
-        fields = {"id": self.id, **transport, "outcome": outcome}
-        fields["ms"] = _ms(time.monotonic() - self.started)
-        named: dict[str, str | None] = {"path": path}
-        if error := self.error:  # Not its message, which may quote a prompt or a reply.
-            named |= {"reason": error.code, "field": error.field}
-            if isinstance(unknown := error.__cause__, UnknownModelError):
-                named["asked"] = unknown.name
-        # A caller may put any text in these.
-        fields |= {k: v if _PLAIN_NAME.fullmatch(v) else "other" for k, v in named.items() if v}
-        if self.model:
-            fields |= {"model": self.model, **self._tokens}
-        if self._first_token is not None:
-            fields["first_token_ms"] = _ms(self._first_token)
-        logger.info("%s", " ".join(f"{k}={v}" for k, v in fields.items()), extra={"fields": fields})
-
-
-def _ms(seconds: float) -> int:
-    return round(1000 * seconds)

@@ -42,6 +42,8 @@ class Decoding:
     prediction: str | None = None
     sampling_fields: Mapping[str, str] = field(default_factory=dict)
     """The request's own names for those in `sampling`, where they differ."""
+    states_limit: bool = False
+    """Then None is no limit, and does not leave it to the model."""
     usual_order: tuple[SamplerName, ...] = ORDER
     """Where neither the request nor the model's entry has one."""
     added_biases: Sequence[tuple[int | str, float]] = ()

@@ -101,7 +101,7 @@ class Samplers(Filters):
         if self.repeat_last_n >= 0:
             stated["penalty_window"] = self.repeat_last_n
         if self.seed == -1:  # Random, on every other server.
-            del stated["seed"]
+            stated["seed"] = None
         if self._has_no_base:
             del stated["dry_base"]
         if self.dry_sequence_breakers is not None:

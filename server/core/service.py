@@ -56,6 +56,8 @@ class Service:
     """The default leaves the interpreter's settings alone, since the program may be another's."""
     is_replica: bool = False
     traffic: Traffic = field(default_factory=Traffic)
+    notices: dict[str, str] = field(default_factory=dict)
+    """Where the config file says something else than is in force."""
     _kept: dict[type, Any] = field(default_factory=dict)
 
     @cached_property

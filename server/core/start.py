@@ -112,7 +112,8 @@ async def _prompt(
 
 
 def _with_default_limit(decoding: Decoding, model: LoadedModel) -> Decoding:
-    if decoding.max_tokens is None and (limit := model.text.spec.max_tokens):
+    is_open = decoding.max_tokens is None and not decoding.states_limit
+    if is_open and (limit := model.text.spec.max_tokens):
         return replace(decoding, max_tokens=max(limit, decoding.min_tokens))
     return decoding
 

@@ -11,7 +11,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from engines.errors import EngineError, RequestError
-from server.core.context import Record, RequestContext
+from server.core.context import RequestContext
+from server.core.record import Record
 from server.core.service import Service
 from server.http.wire import REQUEST_ID_HEADER, status_of
 

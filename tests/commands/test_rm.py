@@ -30,7 +30,7 @@ def config(tmp_path):
 
 
 def pulled(config, name=NAME, revision=None):
-    pull(replace(config.spec(name), revision=revision), Memory())
+    pull(config, replace(config.spec(name), revision=revision), Memory())
 
 
 def deleted_by_a_caller(config):

@@ -65,7 +65,7 @@ def test_a_variant_is_shown_listed_run_and_removed(scripts, shell, player, cache
     assert "raise_exception" in template and template.splitlines()[0] in shown
     assert shell.run("run", "v", "Hi")[0].startswith("one, two.")
     assert re.search(r"\nv +path .* yes\n", shell.run("list")[0])
-    assert "Pull m for it" in shell.failure("pull", "v")
+    assert "Pulled v" in shell.run("pull", "v")[0]
     assert "Kept the files of m for v" in shell.run("rm", "m")[0]
     assert "Removed v" in shell.run("rm", "v")[0]
     assert "\nv " not in shell.run("list")[0]

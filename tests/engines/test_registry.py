@@ -241,5 +241,5 @@ def test_a_variant_keeps_its_dtype_when_its_base_comes_to_another(run, monkeypat
 
 
 def test_a_variant_may_have_its_plain_name_as_an_alias(spec):
-    registry = Registry(Catalog([replace(spec.variant("q8"), aliases=("a",))]), Memory())
+    registry = Registry(Catalog([replace(spec.with_dtype("q8"), aliases=("a",))]), Memory())
     assert registry.entry("a") is registry.entry("a|q8")

@@ -251,3 +251,11 @@ def test_an_entrys_samplers_are_defaults_that_props_shows_before_any_load(
         )
         assert server.http.get("/props", params={"model": "other"}).status_code == 404
         assert [slot["model"] for slot in server.http.get("/slots").json()][:1] == ["m"]
+
+
+def test_openais_routes_answer_without_their_prefix(played):
+    body = {"model": "m", "messages": [{"role": "user", "content": "Count!"}], "stop": ","}
+    reply = played.http.post("/chat/completions", json=body).json()
+    assert reply["choices"][0]["message"]["content"] == "one"
+    assert played.http.get("/models").json()["data"][0]["id"] == "m"
+    assert played.http.get("/v1/health").json() == {"status": "ok"}

@@ -226,7 +226,8 @@ def test_changes_are_off_until_the_config_allows_them(played):
 
 def test_a_served_name_needs_no_pull(played):
     assert reply(played, "pull", model="m:latest") == {"status": "success"}
-    assert lines_of(post(played, "pull", stream=True)) == [{"status": "success"}]
+    why, last = lines_of(post(played, "pull", stream=True))
+    assert "not checked" in why["status"] and last == {"status": "success"}
 
 
 def test_a_name_that_falls_to_the_alias_for_any(scripts_config, tiny_folder, cache_dir):
@@ -280,7 +281,7 @@ def test_changes_need_an_admin_and_a_name_on_the_hub(tiny_folder, cache_dir, mon
                 post(server, "pull", model=name).status_code,
                 delete(server, name).status_code,
             ] == [400] * 2
-        assert [post(server, "pull").status_code, delete(server, "m").status_code] == [200, 400]
+        assert [post(server, "pull").status_code, delete(server, "m").status_code] == [200, 409]
         names = (SMOL, f"hf.co/{SMOL}", "not/pulled")
         assert [delete(server, name).status_code for name in names] == [409, 409, 404]
 
@@ -289,7 +290,7 @@ def test_no_pull_begins_while_its_model_is_deleted(tmp_path):
     spec = ModelSpec("acme/plain", "acme/plain", tmp_path)
 
     async def pull():
-        await anext(pulls.follow(None, spec.variant("q4"), None))
+        await anext(pulls.follow(None, spec.with_dtype("q4"), None))
 
     with pulls.held_off(spec), pytest.raises(RequestError, match="being deleted"):
         asyncio.run(pull())

@@ -197,7 +197,7 @@ def test_a_constraint_that_cannot_be_enforced(smol, fields, code, param, words):
 
 
 def test_wrong_routes_and_methods(smol):
-    assert refusal(smol.http.post("/chat/completions")) == (404, "unknown_route", None)
+    assert refusal(smol.http.post("/v1/chat")) == (404, "unknown_route", None)
     assert refusal(smol.http.get(CHAT)) == (405, "method_not_allowed", None)
 
 

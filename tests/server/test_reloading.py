@@ -5,6 +5,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from engines.loading.choice import choose
 from engines.memory import Memory
 from engines.options import ModelSpec
+from server import storage
 from server.config.load import load_config
 from tests import scripted, tiny
 from tests.in_process import serving
@@ -103,6 +105,7 @@ def test_with_room_for_one_a_request_waits_for_the_old_to_end(start, folder, cac
     ("broken", "why"),
     [
         ("models: [", "line 1"),
+        ("", "is empty"),
         ({"max_stop": 3}, "nearest valid one is max_stops"),
         ({"source": "./nowhere"}, "there is no folder"),
         ({"dtype": "bnb4"}, "no engine can run it"),
@@ -116,7 +119,9 @@ def test_a_broken_edit_changes_nothing_and_says_why(start, folder, broken, why):
         broken = broken if "max_stop" in broken else {"models": {"m": entry | broken}}
     assert why in edit(server, broken).partition("the old settings stay")[2]
     assert server.text() == "Hello there."
+    assert "not applied" in server.http.get("/v1/models").json()["notices"][0]
     edit(server, {"models": {"m": entry}})
+    assert "notices" not in server.http.get("/v1/models").json()
     assert server.text() == "Arr."
 
 
@@ -161,6 +166,14 @@ def test_the_default_model_stays_once_it_is_in_use(start, folder, monkeypatch, t
     restarted = load_config(flags={"cache_dir": str(tmp_path)}, file=str(server.config_file))
     assert list(server.models()) == list(restarted.catalog().all()) == ["new", folder]
     assert restarted.catalog().find(folder).dtype == "fp32"
+
+
+def test_a_pulled_entry_goes_with_its_entry(start, folder, tmp_path):
+    server = start({"models": {"m": folder, "kid": folder}}, cache_dir=tmp_path)
+    config = load_config(flags={"cache_dir": str(tmp_path)}, file=str(server.config_file))
+    storage.pull(config, config.spec("kid"), Memory())
+    assert replace(config, named=["m"]).catalog().find("kid")
+    assert "No longer served: kid." in edit(server, {"models": {"m": folder}})
 
 
 @pytest.mark.slow

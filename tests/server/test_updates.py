@@ -4,7 +4,9 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 from tests import tiny
 from tests.gguf_files import Type, convert
@@ -76,12 +78,19 @@ def test_a_commit_for_readers_is_not_fetched(hub, options, versions, tmp_path):
     assert snapshots(tmp_path) == {COMMIT}
 
 
-@pytest.mark.parametrize("fault", ["download", "architecture"])
+@pytest.mark.parametrize("fault", ["download", "architecture", "cut", "tensor"])
 def test_after_a_failed_update_the_old_commit_runs_offline(hub, options, versions, fault):
     output_of("pull", "acme/m", **options())
-    odd = {"config.json": b'{"model_type": "abacus"}'} if fault == "architecture" else {}
-    hub.publish(NEWER, {"acme/m": files_in(versions[1]) | odd})
-    hub.faults["GET", "model.safetensors"] = [(403, {})]
+    files = files_in(versions[1])
+    tensors = safetensors.numpy.load(files["model.safetensors"])
+    del tensors["model.norm.weight"]
+    faulty = {
+        "architecture": {"config.json": b'{"model_type": "abacus"}'},
+        "cut": {"model.safetensors": files["model.safetensors"][:-99]},
+        "tensor": {"model.safetensors": safetensors.numpy.save(tensors)},
+    }
+    hub.publish(NEWER, {"acme/m": files | faulty.get(fault, {})})
+    hub.faults["GET", "model.safetensors"] = [(403, {})] * (fault == "download")
     assert "Cannot update acme/m" in failure_of("acme/m", command="pull", **options())
     offline = options(HF_HUB_OFFLINE="1")
     assert "Could not look for a newer revision" in output_of("pull", "acme/m", **offline)
@@ -98,9 +107,37 @@ def test_other_quantizations_move_along_and_a_held_commit_stays(hub, options, ve
 
     hub.repos |= quantised(versions[0])
     output_of("pull", "acme/g:F16", "acme/g:F32", **options())
+    output_of("pull", "acme/g:F32", "--discard-download", **options())
     hub.publish(NEWER, quantised(versions[1]))
     held = json.dumps({"models": {"held": {"source": "acme/g:F16", "revision": COMMIT}}})
     output_of("pull", "acme/g:F16", **options(held))
     assert snapshots(tmp_path) == {COMMIT, NEWER}
     with running_server("acme/g:F32", **options(HF_HUB_OFFLINE="1")) as server:
         assert server.models()["acme/g:F32"].context_length == 999
+
+
+def test_an_entrys_adapter_is_updated_by_a_caller_and_its_files_outlast_a_variant(
+    hub, options, versions, tmp_path
+):
+    def adapter(seed):
+        shapes = {"A": (2, tiny.SIZES["hidden_size"]), "B": (tiny.SIZES["intermediate_size"], 2)}
+        draw = np.random.default_rng(seed).standard_normal
+        name = "base_model.model.model.layers.0.mlp.up_proj.lora_{}.weight"
+        tensors = {name.format(part): draw(shape, np.float32) for part, shape in shapes.items()}
+        stated = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "target_modules": ["up_proj"]}
+        files = {"adapter_model.safetensors": safetensors.numpy.save(tensors)}
+        return {"acme/lora": files | {"adapter_config.json": json.dumps(stated).encode()}}
+
+    hub.repos |= adapter(0)
+    config = "allow_pull_and_delete: true\nmodels: {tuned: {source: acme/m, adapter: acme/lora}}"
+    with running_server(**options(config)) as server:
+        before = server.chat(logprobs=True).choices[0].logprobs
+        hub.publish(NEWER, adapter(1))
+        server.http.post("/api/pull", json={"model": "tuned", "stream": False}).raise_for_status()
+        assert server.chat(logprobs=True).choices[0].logprobs != before
+        server.http.post("/api/copy", json={"source": "tuned", "destination": "mine"})
+    shutil.rmtree(tmp_path / "converted" / "pulled")
+    with running_server(versions[0], **options(config)) as server:
+        assert list(server.models())[1:] == ["mine"]
+        server.http.request("DELETE", "/api/delete", json={"model": "mine"}).raise_for_status()
+    assert list(tmp_path.glob("hub/*--m/snapshots/*/model.safetensors"))

@@ -63,6 +63,14 @@ def test_variants_have_their_own_defaults_and_digests_and_one_load(server):
     assert (shown["system"], shown["details"]["parent_model"]) == ("Pirate", "m")
     assert {'stop ","', "top_k 7", "repeat_penalty 1.01"} < {*shown["parameters"].splitlines()}
 
+    lines = shown["modelfile"].splitlines()
+    assert lines[0] == "FROM m" and lines[-2:] == ['PARAMETER stop ""","""', 'SYSTEM """Pirate"""']
+    create(server, "quoting", system='a"""\nFROM x')
+    assert post(server, "show", model="quoting").json()["modelfile"].splitlines() == [
+        "FROM quoting",
+        "PARAMETER top_k 7",
+    ]
+
     before = digests(server)["pirate:latest"]
     create(server, "Pirate", system="", template=shown["template"]).raise_for_status()
     assert server.text(model="pirate", max_tokens=50) == "one, two. three"
@@ -81,8 +89,25 @@ def test_a_variants_limits_hold_on_every_route(server):
     assert server.chat("Endless!", model="small", max_tokens=500).usage.total_tokens == 60
     assert server.post(model="small", messages=user("a " * 99)).status_code == 400
     assert server.models()["small"].context_length == 60
+    props = [server.http.get(f"/props?model={name}").json() for name in ("small", "brief")]
+    small, brief = (own["default_generation_settings"] for own in props)
+    assert (small["n_ctx"], brief["params"]["n_predict"]) == (60, 3)
+    assert server.http.get("/slots?model=small").json()[0]["n_ctx"] == 60
+
+    create(server, "a-reranker", "brief", parameters={"num_predict": -1}).raise_for_status()
+    whole = "one, two. three"
+    assert server.text(model="a-reranker", max_tokens=None) == whole
+    assert server.text(model="brief", max_tokens=-1) == whole
+    lifted = {"prompt": "Hi", "stream": False, "options": {"num_predict": -1}}
+    assert post(server, "generate", model="brief", **lifted).json()["response"] == whole
+    assert server.log.count("Loading ") == 1
+    assert not delete(server, "BRIEF").is_success and "brief" in server.models()
     response = create(server, "large", license="MIT", parameters={"num_ctx": 9000, "num_gpu": 1})
     ignored = set(response.headers[IGNORED_FIELDS_HEADER].split(", "))
+    body = {"model": "slip", "from": "m", "parameters": {"temperatur": 1}}
+    assert lines_of(server.http.post("/api/create", json=body))[0] == {
+        "status": "left out: parameters.temperatur"
+    }
     assert ignored == {"license", "parameters.num_ctx", "parameters.num_gpu"}
 
 

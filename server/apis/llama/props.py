@@ -50,12 +50,15 @@ async def show_props(request: RequestContext, query: Mapping[str, str]) -> Json:
         sampling = replace(default_sampling(choice.files), **spec.sampling)
         if sampling.samplers is None:
             sampling = replace(sampling, samplers=LLAMA_CPP_ORDER)
-        params = sampling_settings(sampling, Generating())
+        params = sampling_settings(sampling, Generating(), spec.max_tokens or None)
         of_text = await request.off_loop(_of_text, await request.registry.text(name))
     # One that was served by its path has that as its name.
     shown = Path(spec.name).name if isinstance(spec.source, Path) else spec.name
     return {
-        "default_generation_settings": {"n_ctx": choice.sizing.context, "params": params},
+        "default_generation_settings": {
+            "n_ctx": spec.context_within(choice.sizing.context),
+            "params": params,
+        },
         "total_slots": spec.max_sequences,
         "model_alias": shown,
         "model_path": shown,

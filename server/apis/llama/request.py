@@ -96,7 +96,7 @@ class Generating(Samplers, TimingFields):
         if self.temperature is not None:
             stated["temperature"] = max(0, self.temperature)
         if self.seed == RANDOM_SEED:
-            del stated["seed"]
+            stated["seed"] = None
         if self.samplers == []:
             stated["samplers"] = ()
         return stated | {"ranks_candidates": self.post_sampling_probs and self.n_probs > 0}
@@ -110,6 +110,7 @@ class Generating(Samplers, TimingFields):
             choices=self.n_cmpl,
             ignore_eos=self.ignore_eos,
             sampling_fields=self.sampling_fields(),
+            states_limit="n_predict" in self.model_fields_set,
             usual_order=order,
             added_biases=self.logit_bias,
             bans_end=self.ignore_eos,

@@ -16,7 +16,6 @@ _NOT_BY_NAME = {
     "reasoning_budget",
 }
 _ECHOED = (
-    "n_predict",
     "stop",
     "ignore_eos",
     "stream",
@@ -27,7 +26,7 @@ _ECHOED = (
 )
 
 
-def sampling_settings(sampling: Sampling, asked: Generating) -> Json:
+def sampling_settings(sampling: Sampling, asked: Generating, limit: int | None) -> Json:
     own = {
         f.name: getattr(sampling, f.name) for f in fields(sampling) if f.name not in _NOT_BY_NAME
     }
@@ -36,7 +35,7 @@ def sampling_settings(sampling: Sampling, asked: Generating) -> Json:
         "top_k": max(0, sampling.top_k),
         "repeat_penalty": sampling.repetition_penalty,
         "repeat_last_n": -1 if sampling.penalty_window is None else sampling.penalty_window,
-        "max_tokens": asked.n_predict,
+        **dict.fromkeys(["max_tokens", "n_predict"], -1 if limit is None else limit),
         **{name: getattr(asked, name) for name in _ECHOED},
     }
 
@@ -46,4 +45,6 @@ def generation_settings(asked: Generating, generation: GenerationRequest) -> Jso
         {"token": id_, "bias": bias if math.isfinite(bias) else None}
         for id_, bias in generation.sampling.logit_bias.items()
     ]
-    return sampling_settings(generation.sampling, asked) | {"logit_bias": biases}
+    return sampling_settings(generation.sampling, asked, generation.max_tokens) | {
+        "logit_bias": biases
+    }

@@ -7,6 +7,7 @@ from engines.errors import RequestError
 from engines.generation.activity import Activity
 from engines.generation.engine import Engine
 from engines.loading.model import LoadedModel
+from engines.registry.entry import Entry
 from server.core.context import RequestContext
 from server.core.timings import ReadSoFar, prompt_progress
 from server.core.validation import Json, Shape
@@ -35,12 +36,12 @@ class Slot(Shape):
 
 async def list_slots(request: RequestContext, query: Mapping[str, str]) -> list[Json]:
     registry, name = request.registry, query.get("model")
-    instances = [registry.entry(name).instance] if name else registry.residents.active
+    entries = [Entry(instance.spec, instance) for instance in registry.residents.active]
     slots = [
         slot
-        for instance in instances
-        if isinstance(instance.model, LoadedModel)
-        for slot in _slots_of(instance.spec.name, instance.model.engine)
+        for entry in ([registry.entry(name)] if name else entries)
+        if isinstance(entry.instance.model, LoadedModel)
+        for slot in _slots_of(entry, entry.instance.model.engine)
     ]
     is_full = slots and all(slot["is_processing"] for slot in slots)
     if is_full and query.get("fail_on_no_slot", "0") not in ("0", "false"):
@@ -48,8 +49,8 @@ async def list_slots(request: RequestContext, query: Mapping[str, str]) -> list[
     return [{"id": number} | slot for number, slot in enumerate(slots)]
 
 
-def _slots_of(name: str, engine: Engine) -> Iterator[Json]:
-    head = {"model": name, "n_ctx": engine.context, "speculative": bool(engine.drafts)}
+def _slots_of(entry: Entry, engine: Engine) -> Iterator[Json]:
+    head = {"model": entry.spec.name, "n_ctx": entry.context, "speculative": bool(engine.drafts)}
     for activity in engine.activities:
         yield head | (_busy(activity) if activity else {"is_processing": False, "state": "idle"})
 

@@ -3,7 +3,7 @@ from functools import partial
 from importlib.metadata import version
 
 from engines.errors import RequestError
-from server.apis.ollama import embed, models, pulls, replies, shapes, variants
+from server.apis.ollama import deletion, embed, models, pulls, replies, shapes, variants
 from server.core.context import RequestContext
 from server.core.validation import Json
 from server.http.dialect import ADMIN_ONLY, Dialect, delete, get, post
@@ -77,7 +77,7 @@ _OPERATIONS = [
     delete(
         "/api/delete",
         "Remove a pulled model or a variant",
-        pulls.delete_model,
+        deletion.delete_model,
         shapes.Change,
         guard=pulls.check_allowed,
     ),

@@ -117,6 +117,7 @@ class Generating(ModelFields, ThinkingFields):
             "options.stop",
             self.top_logprobs if self.logprobs else None,
             sampling_fields=options.sampling_fields("options."),
+            states_limit="num_predict" in options.model_fields_set,
         )
 
     def wanted_format(self) -> ReplyFormat | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 import math
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -14,11 +13,11 @@ from engines.gguf.files import GgufFiles
 from engines.loading.choice import Choice
 from engines.registry.catalog import LATEST
 from engines.registry.entry import Entry, Instance
+from server.apis.ollama.modelfile import modelfile, parameter_lines
 from server.core.abilities import Abilities, abilities_of, modified_at, plan_all, planned
 from server.core.context import RequestContext
 from server.core.validation import Alias, Json, Spellings, WireModel
 
-_OPTION_NAMES = {"repetition_penalty": "repeat_penalty", "penalty_window": "repeat_last_n"}
 _NEVER = "2999-01-01T00:00:00+00:00"
 
 
@@ -64,7 +63,6 @@ async def show(request: RequestContext, asked: OneModel) -> Json:
     text = await request.registry.text(name) if choice.writes else None
     abilities = abilities_of(text) if text else None
     family, context = _family(choice), entry.context
-    variant = request.config.variants().get(entry.spec.name)
     facts = {
         "general.architecture": family,
         "general.basename": entry.spec.name,
@@ -73,29 +71,15 @@ async def show(request: RequestContext, asked: OneModel) -> Json:
         f"{family}.embedding_length": choice.files.config.width,
     }
     return {
-        "modelfile": "",
-        "parameters": "\n".join(_parameter_lines(entry)),
+        "modelfile": modelfile(entry.spec),
+        "parameters": parameter_lines(entry.spec, context),
         "template": shown_template(abilities) if abilities else "",
         **({"system": text.system} if text and text.system else {}),
-        "details": _details(choice) | {"parent_model": variant.base.name if variant else ""},
+        "details": _details(choice) | {"parent_model": entry.spec.base_name or ""},
         "model_info": {key: value for key, value in facts.items() if value},
         "capabilities": list(_capabilities(abilities)) if abilities else [choice.tasks[0]],
         "modified_at": modified_at(entry),
     }
-
-
-def _parameter_lines(entry: Entry) -> Iterator[str]:
-    spec = entry.spec
-    sampling = sorted((_OPTION_NAMES.get(key, key), own) for key, own in spec.sampling.items())
-    stops = (("stop", stop) for stop in spec.stops or ())
-    for key, value in (
-        ("num_ctx", entry.context),
-        ("num_predict", spec.max_tokens),
-        *sampling,
-        *stops,
-    ):
-        if value is not None:
-            yield f"{key} {json.dumps(value, ensure_ascii=False)}"
 
 
 def _capabilities(abilities: Abilities) -> Iterator[str]:

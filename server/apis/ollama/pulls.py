@@ -1,12 +1,12 @@
-"""/api/pull and /api/delete. They change the machine, so they are off until the config says."""
+"""/api/pull. Like all routes that change the machine, it is off until the config says."""
 
 import asyncio
 import hashlib
 import logging
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
 from engines.errors import (
     NoSuchSourceError,
@@ -15,20 +15,17 @@ from engines.errors import (
     as_request_error,
     invalid_value,
 )
-from engines.files import pulled
 from engines.files.progress import Progress
 from engines.loading.failures import explained
-from engines.loading.sources import is_hub_name, locate, plain_name
+from engines.loading.sources import is_hub_name, locate
 from engines.memory import Memory
-from engines.options import ModelSpec, split_variant
+from engines.options import ModelSpec
 from engines.registry.background import in_background
 from engines.registry.catalog import LATEST
-from engines.registry.registry import Registry
 from engines.registry.updating import Update
 from server import storage
 from server.apis.ollama.models import OneModel
 from server.config.specs import Config
-from server.config.variants import Variant, variants_in
 from server.core.context import Answer, RequestContext
 from server.core.validation import Json
 
@@ -36,6 +33,7 @@ logger = logging.getLogger("tokenmill")
 
 _LONGEST_NAME = 256
 _BEGUN: Json = {"status": "pulling manifest"}
+_UNCHECKED: Json = {"status": "served already; not checked for a newer revision"}
 SUCCESS: Json = {"status": "success"}
 # A pull can take hours, so it holds none of the threads that load models.
 _THREADS = ThreadPoolExecutor(2, "pull")
@@ -46,12 +44,14 @@ class PullRequest(OneModel):
 
 
 async def pull_model(request: RequestContext, asked: PullRequest) -> Answer:
-    if (name := _to_fetch(request, asked.model)) is None:
-        return only(SUCCESS) if asked.stream else SUCCESS
-    check_allowed(request)
-    spec = _on_the_hub(request, name)
-    # Pulled again, it keeps its revision and its dtype.
-    spec = next((m for m in request.config.pulled_models() if m.name == spec.name), spec)
+    served = request.registry.catalog.find(asked.model)
+    if not served and not _is_only_a_stand_in(request, asked.model):
+        check_allowed(request)
+        spec = on_the_hub(request, asked.model)
+    elif served and is_hub_name(served.source) and not _refusal(request):
+        spec = served  # It keeps its revision and its dtype.
+    else:  # Apps pull before they chat.
+        return listed(_UNCHECKED, SUCCESS) if asked.stream else SUCCESS
     try:
         with explained(spec.name, "pull"):
             await in_background(locate, spec.source, spec.revision)
@@ -62,83 +62,11 @@ async def pull_model(request: RequestContext, asked: PullRequest) -> Answer:
     return [status async for status in _pulling(request, spec)][-1]
 
 
-async def delete_model(request: RequestContext, asked: OneModel) -> Json:
-    config, served = request.config, request.registry.catalog.find(asked.model)
-    name = served.name if served else asked.model.removesuffix(LATEST)
-    if variant := config.variants().get(name):
-        await _remove_variant(request, variant, served)
-        return SUCCESS
-    spec = _on_the_hub(request, asked.model)
-    listed = [*config.settings.models, *(model.name for model in config.models)]
-    if config.has_entry(spec.name) or any(storage.covers(spec, name) for name in listed):
-        raise _listed(spec)
-    with held_off(spec):
-        await _remove(spec, config, request.registry)
-    return SUCCESS
-
-
-async def _remove_variant(
-    request: RequestContext, variant: Variant, served: ModelSpec | None
-) -> None:
-    """Copying and then deleting is how Ollama renames, so it may be the last to need its files."""
-    config, registry = request.config, request.registry
-    if served and served.name in (own.name for own in config.models):
-        raise _listed(served)
-    others = [own for own in registry.catalog.all().values() if own.name != variant.name]
-    is_last = served and all(own.source != served.source for own in others)
-    if not (served and is_last and is_hub_name(served.source)):
-        return variants_in(config.data_dir).forget(variant.name)
-    with held_off(base := replace(served, name=variant.base.name)):
-        await registry.unload(variant.name)
-        variants_in(config.data_dir).forget(variant.name)
-        return await _delete_files(config, [base], others)
-
-
-def _listed(spec: ModelSpec) -> RequestError:
-    message = f"{spec.name} is in the server's config or on its command line. Remove it there."
-    return RequestError("model_listed", message, "model")
-
-
-async def _remove(spec: ModelSpec, config: Config, registry: Registry) -> None:
-    doomed = [m for m in config.pulled_models() if storage.covers(spec, m.name)]
-    if not any(is_hub_name(m.source) for m in doomed):
-        raise RequestError("model_not_found", f"{spec.name} has not been pulled.", "model")
-    # Until none is loaded: a request may load one again while another is being unloaded.
-    while loaded := [
-        name
-        for name, entry in registry.entries().items()
-        if storage.covers(spec, name) and entry.state != "unloaded"
-    ]:
-        await registry.unload(loaded[0])
-    for model in doomed:  # No request can name it from here on.
-        pulled.pulled_in(config.cache_dir).forget(model.name)
-    spec = next((m for m in doomed if plain_name(m.name) == plain_name(spec.name)), spec)
-    in_use = [entry.spec for entry in registry.entries().values()]
-    revisions = dict.fromkeys(model.revision for model in doomed)  # A variant may have its own.
-    await _delete_files(config, [replace(spec, revision=own) for own in revisions], in_use)
-
-
-async def _delete_files(config: Config, specs: list[ModelSpec], in_use: list[ModelSpec]) -> None:
-    removals = await in_background(lambda: list(storage.remove(config, specs, in_use)))
-    if any(removal.spared_bytes for removal in removals):
-        logger.info(
-            "Kept the download of %s, since another program may use it. "
-            "`tokenmill rm --yes` deletes it.",
-            specs[0].name,
-        )
-
-
-def _to_fetch(request: RequestContext, given: str) -> str | None:
-    """None where it is served, and there is nothing to fetch. Apps pull before they chat."""
-    try:
-        spec = request.registry.entry(given).spec
-    except UnknownModelError:
-        return given
-    if request.registry.is_stand_in(given):
-        return given if is_hub_name(given.removesuffix(LATEST)) else None
-    is_on_the_hub = is_hub_name(spec.name) and is_hub_name(spec.source)
-    is_variant = split_variant(spec.name)[0] in request.config.variants()
-    return spec.name if is_on_the_hub and not is_variant and not _refusal(request) else None
+def _is_only_a_stand_in(request: RequestContext, name: str) -> bool:
+    """Whether the alias for any name answers to it, and Hugging Face could not."""
+    with suppress(UnknownModelError):
+        return request.registry.is_stand_in(name) and not is_hub_name(name.removesuffix(LATEST))
+    return False
 
 
 def check_allowed(request: RequestContext) -> None:
@@ -158,7 +86,7 @@ def _refusal(request: RequestContext) -> str | None:
     return None
 
 
-def _on_the_hub(request: RequestContext, given: str) -> ModelSpec:
+def on_the_hub(request: RequestContext, given: str) -> ModelSpec:
     """A caller's name never leads to a file on this machine."""
     name = given.removesuffix(LATEST)
     if len(name) <= _LONGEST_NAME and is_hub_name(name):
@@ -175,7 +103,7 @@ async def _pulling(request: RequestContext, spec: ModelSpec) -> AsyncIterator[Js
         if isinstance(news, Progress):
             yield _status(news)
         elif news.failure:  # Apps pull before they chat, also with no network.
-            yield {"status": "could not look for a newer revision"}
+            yield _UNCHECKED
     await request.registry.find_outdated()  # So that the caller's next request has the new one.
     yield SUCCESS
 
@@ -184,8 +112,9 @@ def status_again(_model: str, last: Json | None) -> Json:
     return last or _BEGUN
 
 
-async def only(line: Json) -> AsyncIterator[Json]:
-    yield line
+async def listed(*lines: Json) -> AsyncIterator[Json]:
+    for line in lines:
+        yield line
 
 
 def _status(progress: Progress) -> Json:

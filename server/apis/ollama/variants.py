@@ -1,5 +1,6 @@
 """/api/create and /api/copy: a served model under another name, with defaults of its own."""
 
+import logging
 import re
 from collections.abc import Iterator
 
@@ -10,13 +11,15 @@ from engines.loading.sources import plain_name
 from engines.registry.catalog import LATEST
 from server.apis.ollama.fields import Options
 from server.apis.ollama.models import OneModel, shown_template
-from server.apis.ollama.pulls import SUCCESS, only
+from server.apis.ollama.pulls import SUCCESS, listed
 from server.config.variants import Changes, variants_in
 from server.core.abilities import abilities_of, planned
 from server.core.context import Answer, RequestContext
 from server.core.limits import check_limit
 from server.core.validation import Json, WireModel, unbuilt_fields
 from server.data.database import storage_error
+
+logger = logging.getLogger("tokenmill")
 
 _NAME = re.compile(r"\w[\w.-]{0,79}(/\w[\w.-]{0,79}){0,2}(:\w[\w.-]{0,79})?", re.ASCII)
 _ENTRY = "Give the model an entry in config.yaml."
@@ -38,13 +41,13 @@ class CreateRequest(OneModel):
     stream: bool = True
 
     def changes(self) -> Changes:
-        own = self.parameters
+        own, stated = self.parameters, self.parameters.model_fields_set
         return Changes(
             system=self.system,
             sampling=own.sampling_as_in_llama_cpp(),
-            stops=tuple(own.stop) if "stop" in own.model_fields_set else None,
-            max_tokens=own.num_predict if own.num_predict > 0 else None,
-            context_cap=own.num_ctx or None,
+            stops=tuple(own.stop) if "stop" in stated else None,
+            max_tokens=max(0, own.num_predict) if "num_predict" in stated else None,
+            context_cap=own.num_ctx if "num_ctx" in stated else None,
         )
 
 
@@ -68,7 +71,8 @@ async def create_model(request: RequestContext, asked: CreateRequest) -> Answer:
             raise invalid_value("template", f"a variant has its base's own. {_ENTRY}")
     request.ignore(_unmet(asked.parameters, entry.choice.sizing.context))
     _store(request, asked.base, name, changes)
-    return only(SUCCESS) if asked.stream else SUCCESS
+    left_out = [{"status": f"left out: {', '.join(request.ignored)}"}] * bool(request.ignored)
+    return listed(*left_out, SUCCESS) if asked.stream else SUCCESS
 
 
 async def copy_model(request: RequestContext, asked: CopyRequest) -> Json:
@@ -103,4 +107,7 @@ def _store(request: RequestContext, base: str, name: str, changes: Changes) -> N
     try:
         variants_in(config.data_dir).write(name, config.variant_of(spec, name, changes))
     except OSError as error:
-        raise storage_error(f"The server cannot write to its data_dir: {error.strerror}.") from error
+        raise storage_error(
+            f"The server cannot write to its data_dir: {error.strerror}."
+        ) from error
+    logger.info("%s is now a variant of %s", name, spec.name)

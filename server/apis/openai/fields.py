@@ -36,6 +36,8 @@ from server.core.values import Amount, Schema, ThinkingFields
 Choices = Annotated[list[str], Field(min_length=1, fail_fast=True)]
 Bias = Annotated[float, Field(ge=-100, le=100)]
 
+_LIMITS = {"max_tokens", "max_completion_tokens", "n_predict"}
+
 
 class JsonSchema(WireModel):
     harmless = frozenset({"name", "strict"})  # A schema is always enforced.
@@ -227,6 +229,7 @@ class SamplingFields(Samplers):
             stop_token_ids=self.stop_token_ids,
             min_tokens=self.min_tokens,
             ignore_eos=self.ignore_eos,
+            states_limit=bool(self.model_fields_set & _LIMITS),
             sampling_fields=self.sampling_fields(),
         )
 

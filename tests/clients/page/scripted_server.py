@@ -8,7 +8,7 @@ import json
 import os
 from pathlib import Path
 
-from engines.registry import registry, residents
+from engines.registry import residents
 from server.apis.openai.chat.request import ChatRequest
 from server.cli import main
 from tests import scripted, tiny, vision
@@ -38,7 +38,7 @@ def note_requests():
 
 
 def gate_loads():
-    prepare_model, open_model = registry.prepare_model, residents.open_model
+    prepare_model, open_model = residents.prepare_model, residents.open_model
 
     def prepare_gated(spec, memory, report, *others):
         def report_and_wait(progress):
@@ -53,7 +53,7 @@ def gate_loads():
             wait_until((FOLDER / "may-load").exists)
         return open_model(choice, opener)
 
-    registry.prepare_model, residents.open_model = prepare_gated, open_gated
+    residents.prepare_model, residents.open_model = prepare_gated, open_gated
 
 
 if __name__ == "__main__":
