@@ -1,12 +1,14 @@
 import { byId, element } from "./dom.js";
 
 const SHOWN_MILLISECONDS = 1500;
+const timers = new WeakMap();
 
 /** Says how it went on the button that asked for it. */
 export async function copy(text, button) {
   const isCopied = await navigator.clipboard?.writeText(text).then(() => true, () => false) || copyBySelection(text, button);
   byId("announcement").textContent = button.dataset.outcome = isCopied ? "Copied" : "Not copied";
-  setTimeout(() => delete button.dataset.outcome, SHOWN_MILLISECONDS);
+  clearTimeout(timers.get(button));
+  timers.set(button, setTimeout(() => delete button.dataset.outcome, SHOWN_MILLISECONDS));
 }
 
 /** Browsers keep the clipboard's API from pages that are neither local nor on HTTPS. */
