@@ -46,10 +46,10 @@ function partsOf(conversation, turn) {
   return [`## ${escaped(model ?? "")}`, body, note && `*(${escaped(note)})*`];
 }
 
-export const exportMarkdown = (conversation) => download(conversation.title, "md", "text/markdown", async () => {
+export async function exportMarkdown(conversation) {
   await conversation.load();
   const { system } = conversation.settings;
   const turns = conversation.shown.flatMap((turn) => partsOf(conversation, turn));
   const parts = [`# ${escaped(conversation.title)}`, ...(system.trim() ? ["## System prompt", closed(system)] : []), ...turns];
-  return parts.filter(Boolean).flatMap((part, index) => [index ? "\n" : "", part, "\n"]);
-});
+  await download(conversation.title, "md", "text/markdown", parts.filter(Boolean).map((part, index) => `${index ? "\n" : ""}${part}\n`));
+}

@@ -9,13 +9,14 @@ from tests.clients.page.using import (
     expect_titles,
     manage,
     new_chat,
+    open_tab,
     press,
     reply,
     rewrite,
     watched_context,
 )
 
-# Together these are more than the 512 MiB that a string holds in Chromium.
+# Together these are more than Chromium holds in a string, or in its blobs.
 STORE_MUCH = """async () => {
     const { write } = await import("./static/database.js");
     const url = `data:text/plain;base64,${"bWls".repeat(11_500_000)}`;
@@ -86,19 +87,17 @@ def test_an_export_that_fails_says_so(page):
     expect(page.get_by_role("alert")).to_have_text("Nothing was exported: no disk")
 
 
-def test_more_than_a_string_holds_is_exported_and_imported(browser, server, downloaded):
+def test_more_than_a_string_holds_is_exported_and_imported(browser, server, downloaded, tmp_path):
     with watched_context(browser) as context:
-        page = context.new_page()
-        page.goto(f"{server.url}/#blank")
+        page = open_tab(context, f"{server.url}/#blank")
         page.evaluate(STORE_MUCH)
         page.reload()
         expect_titles(page, *["Untitled"] * 12)
-        exported = downloaded(page, "Export all", seconds=180)
+        exported = downloaded(page, "Export all", seconds=180).rename(tmp_path / "all.json")
     try:
         assert exported.stat().st_size > 2**29
         with watched_context(browser) as context:
-            page = context.new_page()
-            page.goto(server.url)
+            page = open_tab(context, server.url)
             page.locator("#import-file").set_input_files(exported)
             expect(page.locator("#notice")).to_contain_text("Added 12", timeout=180_000)
             expect(page.locator(".user .chip")).to_contain_text("a.txt")

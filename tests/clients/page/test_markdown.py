@@ -184,10 +184,12 @@ def test_code_can_be_copied_and_text_selected_while_it_streams(page):
     emit = hold_replies(page)
     say(page, "One?")
     emit("Some words")
-    page.locator(".assistant .body p").dblclick(position={"x": 9, "y": 9})
+    page.locator(".assistant .body p").evaluate(
+        "({ firstChild: text }) => getSelection().setBaseAndExtent(text, 0, text, 4)"
+    )
     emit(" more.\n```py\n" + "x = 1\n" * 60)
     expect(page.locator(".hljs-number")).to_have_count(60)
-    assert page.evaluate("getSelection().toString()").strip() == "Some"
+    assert page.evaluate("getSelection().toString()") == "Some"
     button = page.get_by_label("Copy the code")
     expect(button).to_be_in_viewport(ratio=0.9)
     button.hover()

@@ -17,7 +17,7 @@ def test_a_refusal_to_send_ends_with_its_reason(page, tmp_path):
     page.get_by_label("Temperature").fill("3")
     say(page, "Endless!")
     expect_alert(page, "Temperature")
-    page.get_by_label("Temperature").fill("1")
+    page.get_by_label("Temperature").clear()
     expect_no_alert(page)
     press(page, "Send")
     say(page, "Next")
