@@ -226,6 +226,7 @@ def run_batch(tiny_folder, cache_dir, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("model", ["m", None])
+@pytest.mark.slow
 def test_a_resumed_batch_mixes_no_dtypes(run_batch, tmp_path, model):
     first = run_batch(1, model, dtype="fp32")
     with pytest.raises(ConfigError, match=r"as q8 on native.*--engine onnx --dtype fp32"):

@@ -42,6 +42,7 @@ def files(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["plain", "windowed", "Granite-4-H-MoE"])
+@pytest.mark.slow
 def test_a_prompt_outlasts_its_model_and_gives_the_same_reply(start, tmp_path, kind):
     folder, length = tmp_path / "model", {"max_position_embeddings": 1200}
     if kind in ("plain", "windowed"):

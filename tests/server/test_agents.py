@@ -203,7 +203,8 @@ def test_a_strict_tool_is_refused_by_name(server):
 
 def test_the_older_functions_get_the_older_reply(server):
     asked = {"messages": user("One?"), "functions": [WEATHER["function"]]}
-    plain = ChatCompletion.model_validate(post(server, **asked).json(), extra="forbid").choices[0]
+    del (whole := post(server, **asked).json())["timings"]
+    plain = ChatCompletion.model_validate(whole, extra="forbid").choices[0]
     assert (plain.finish_reason, plain.message.tool_calls) == ("function_call", None)
     deltas = [e["choices"][0]["delta"] for e in events_of(post(server, **asked, stream=True))]
     streamed = "".join(d["function_call"]["arguments"] for d in deltas if "function_call" in d)

@@ -50,6 +50,7 @@ def speak(server, text="Hello there.", **fields):
     return server.http.post(SPEAKING, json={"input": text} | fields)
 
 
+@pytest.mark.slow
 def test_every_format_has_the_same_words_and_times(server):
     def ask(**fields):
         file = ("a.webm", greeting("webm", "libopus", 48000))

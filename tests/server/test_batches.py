@@ -183,6 +183,7 @@ def test_a_batch_gives_up_its_model_for_one_that_does_not_fit_beside_it(start, t
         assert ended(server, batch).request_counts.completed == 4
 
 
+@pytest.mark.slow
 def test_a_batch_waits_for_a_server_with_its_model(start, scripts_config):
     source = json.loads(scripts_config)["models"]["m"]
     with start() as server:

@@ -74,6 +74,7 @@ def test_equal_requests_get_equal_replies(played, dialect, case):
 
 
 @every_dialect
+@pytest.mark.slow
 def test_a_real_model_reads_the_very_same_prompt(smol, dialect):
     turns = [("user", "I am Ada."), ("assistant", "Hello."), ("user", "Who am I?")]
     ask = Ask(turns, f"You speak {dialect.__name__}.", model=SMOL, limit=8)

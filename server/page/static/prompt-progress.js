@@ -20,8 +20,8 @@ export class PromptProgress {
   /** `{ processed, total, secondsLeft }`, if it is worth showing. The time runs down between reports. */
   get now() {
     if (!this.#latest) return undefined;
-    const { total, cache, processed, time_ms: spent } = this.#latest;
-    const expected = processed > cache ? ((total - processed) * spent) / (processed - cache) : undefined;
+    const { total, processed } = this.#latest;
+    const expected = this.#latest.time_left_ms ?? undefined;
     const left = expected - (performance.now() - this.#latestAt);
     this.#isShown ||= performance.now() - this.#firstAt > QUIET_MILLISECONDS && processed < total && !(expected < QUIET_MILLISECONDS);
     if (!this.#isShown) return undefined;

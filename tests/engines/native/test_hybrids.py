@@ -41,6 +41,7 @@ def ask(model, prompt, max_tokens=8, **options):
 @pytest.mark.parametrize(
     "question", [121, 150, *(pytest.param(n, marks=pytest.mark.slow) for n in range(122, 128))]
 )
+@pytest.mark.slow
 def test_the_next_turn_recomputes_at_most_a_page(hybrid, question):
     """The questions end at every place near the end of a page."""
     start = SYSTEM + TEXT[900 : 900 + question] + END + (5, 6)

@@ -84,6 +84,7 @@ def test_so_have_each_familys(tmp_path, name, dtype):
     np.testing.assert_array_equal(in_steps(offloaded(tmp_path, 10**5, dtype=dtype)), expected)
 
 
+@pytest.mark.slow
 def test_a_prompt_reads_no_expert_twice_and_leaves_most_for_the_next(folder, reads):
     runner = offloaded(folder, 60 * offloaded(folder).executable.split.slot_bytes)
     for _ in range(3):

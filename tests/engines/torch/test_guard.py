@@ -83,6 +83,7 @@ def test_a_fault_in_packing_leads_to_stepwise(opened, monkeypatch, caplog, fault
 
 @pytest.mark.parametrize("device", ["cpu", ON_CUDA])
 @pytest.mark.parametrize("fault", GPU_FAULTS)
+@pytest.mark.slow
 def test_so_does_one_in_the_gpus_runner(opened, monkeypatch, fault, device):
     use_the_gpus_runner(monkeypatch)
     with monkeypatch.context() as patch:
