@@ -3,9 +3,7 @@
 import logging
 from dataclasses import replace
 
-from engines.errors import (
-    RequestError,
-)
+from engines.errors import RequestError
 from engines.files import pulled
 from engines.loading.sources import is_hub_name, plain_name
 from engines.options import ModelSpec
@@ -24,11 +22,11 @@ logger = logging.getLogger("tokenmill")
 
 
 async def delete_model(request: RequestContext, asked: OneModel) -> Json:
-    config = request.config
-    if variant := config.variants().get(asked.model.removesuffix(LATEST)):  # By no looser name.
+    config, name = request.config, asked.model.removesuffix(LATEST)
+    if variant := config.variants().get(name):  # By no looser name.
         await _remove_variant(request, variant)
         return SUCCESS
-    if config.has_entry(name := asked.model.removesuffix(LATEST)):
+    if config.has_entry(name):
         raise _listed(config.spec(name))
     spec = on_the_hub(request, asked.model)
     if spec.base_name:
@@ -50,9 +48,8 @@ async def _remove_variant(request: RequestContext, variant: Variant) -> None:
         raise _listed(served)
     others = [own for own in registry.catalog.all().values() if own.name != variant.name]
     is_last = served and all(own.source != served.source for own in others)
-    if not (served and is_last and is_hub_name(served.source)) or config.has_entry(
-        variant.base.name
-    ):
+    frees_files = is_last and not config.has_entry(variant.base.name)
+    if not (served and frees_files and is_hub_name(served.source)):
         return variants_in(config.data_dir).forget(variant.name)
     with held_off(base := replace(served, name=variant.base.name)):
         await registry.unload(variant.name)

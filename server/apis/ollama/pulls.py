@@ -25,6 +25,7 @@ from engines.registry.catalog import LATEST
 from engines.registry.updating import Update
 from server import storage
 from server.apis.ollama.models import OneModel
+from server.config.problems import ConfigError
 from server.config.specs import Config
 from server.core.context import Answer, RequestContext
 from server.core.validation import Json
@@ -90,7 +91,10 @@ def on_the_hub(request: RequestContext, given: str) -> ModelSpec:
     """A caller's name never leads to a file on this machine."""
     name = given.removesuffix(LATEST)
     if len(name) <= _LONGEST_NAME and is_hub_name(name):
-        spec = request.config.spec(name)
+        try:
+            spec = request.config.spec(name)
+        except ConfigError as error:  # As for a variant whose entry has gone.
+            raise invalid_value("model", str(error)) from error
         if is_hub_name(spec.source):
             return spec
     problem = "it must name a model on Hugging Face, as owner/name or hf.co/owner/name-GGUF:Q4_K_M."
