@@ -113,7 +113,7 @@ class Stages:
         self.weight_bytes += stage.resources.weight_bytes
         return placed
 
-    def with_dtype(self, placed: PlacedStage, kind: Kind, description: Any) -> PlacedStage:
+    def variant(self, placed: PlacedStage, kind: Kind, description: Any) -> PlacedStage:
         """Another operation on that one's weights and state. It claims them in the same order."""
         stage = self.stage_like(placed, kind, description)
         assert stage.resources.offsets.items() <= placed.stage.resources.offsets.items()

@@ -25,7 +25,7 @@ class Shortlisting:
     def __init__(self, program: Program, executable: Executable) -> None:
         head, whole = program.decoder.head, program.head.stage.operation
         assert isinstance(whole, Head)
-        part = program.part([program.with_dtype(program.head, ShortlistHead, Shortlisted(head))])
+        part = program.part([program.variant(program.head, ShortlistHead, Shortlisted(head))])
         self._workspace = Workspace(part, _MOST_ROWS)
         [self.record] = executable.records_in(self._workspace, part)
         """For a job, in place of the head's."""

@@ -107,7 +107,7 @@ class DrafterProgram(CachingStages):
         branch = placed.stage.description
         reads = self._features.output if self.drafter.masked else branch.body.reads
         attention = replace(branch.body, only_caches=True, reads=reads)
-        return self.with_dtype(
+        return self.variant(
             placed, residual.Residual, Residual(branch.before, attention, streams=branch.streams)
         )
 
@@ -118,4 +118,4 @@ class DrafterProgram(CachingStages):
         if own:
             return self.place(head.Head, own)
         shared = Shared(theirs, self.model.is_sketched)
-        return self.model.with_dtype(self.model.head, SharedHead, shared)
+        return self.model.variant(self.model.head, SharedHead, shared)
