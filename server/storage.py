@@ -47,18 +47,13 @@ def pull_latest(
     with explained(spec.name, "update"):
         updates = list(update(spec, memory, report))
     choice = pull(config, spec, memory, report)
-    known = (own for each in _known(config) for own in (each, each.draft) if own)
+    known = (own for each in config.known_models() for own in (each, each.draft) if own)
     revisions = tuple(filter(None, (own.revision for own in known)))
     for own in updates:
         if own.new != own.old and not (own.keeps_old or own.old.startswith(revisions)):
             with suppress(OSError):  # On Windows, a server may still hold it.
                 delete_commit(own.repo, own.old)
     return choice, updates
-
-
-def _known(config: Config) -> list[ModelSpec]:
-    entries = map(config.spec, config.settings.models)
-    return [*entries, *config.pulled_models(), *config.created_models()]
 
 
 @dataclass(frozen=True)
@@ -83,7 +78,7 @@ def remove(
     doomed = [records.get(spec.name, spec) for spec in specs]
     others = [
         spec
-        for spec in (*_known(config), *served)
+        for spec in (*config.known_models(), *served)
         if not any(covers(gone, spec.name) for gone in doomed)
     ]
     for spec in doomed:
@@ -114,7 +109,7 @@ def _one_of_each(specs: Sequence[ModelSpec]) -> list[ModelSpec]:
 
 
 def covers(spec: ModelSpec, name: str) -> bool:
-    """Whether that is its name, or one of its variants'."""
+    """Whether that is its name, with or without a dtype."""
     return plain_name(spec.name) in map(plain_name, (name, split_dtype(name)[0]))
 
 
@@ -134,7 +129,7 @@ def why_download_stays(config: Config, choice: Choice, pulled_too: Sequence[Choi
     """`pulled_too` have their conversions, whatever else shares its files."""
     converted = {own.spec.name for own in (choice, *pulled_too) if not why_kept(own)}
     loaded_alike = {own.spec.load_key for own in pulled_too if own.spec.name in converted}
-    known = (own for own in _known(config) if own.load_key not in loaded_alike)
+    known = (own for own in config.known_models() if own.load_key not in loaded_alike)
     whole = replace(choice.spec, name=split_dtype(choice.spec.name)[0])
     others = (own for own in known if own.name not in converted and _needs_files_of(own, whole))
     names = ", ".join(dict.fromkeys(own.name for own in others))

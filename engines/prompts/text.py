@@ -1,6 +1,7 @@
 """A model's tokenizer and templates. They load without its weights."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -62,6 +63,13 @@ class ChatTemplates:
     @property
     def can_chat(self) -> bool:
         return bool(self._in_use)
+
+    @property
+    def default_source(self) -> str:
+        """Empty if there is no default template."""
+        with suppress(ChatTemplateError):
+            return self.select().source
+        return ""
 
     def select(self, name: str | None = None, *, has_tools: bool = False) -> Template:
         names = ", ".join(self._named)

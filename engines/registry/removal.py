@@ -99,16 +99,14 @@ def delete_downloads(repo: str, commit: str, names: Collection[str]) -> int:
     return deletion.expected_freed_size
 
 
-def delete_commit(repo: str, commit: str) -> int:
+def delete_commit(repo: str, commit: str) -> None:
     """If no branch or tag names it, and no other program downloaded any of it."""
     if not (found := _snapshot(repo, commit)) or found[1].refs:
-        return 0
+        return
     folder = with_room(found[1].snapshot_path)
-    if not all(receipts.is_ours(folder, name) for name in _files_of(found[1])):
-        return 0
-    (deletion := found[0].delete_revisions(commit)).execute()
-    receipts.discard(folder)
-    return deletion.expected_freed_size
+    if all(receipts.is_ours(folder, name) for name in _files_of(found[1])):
+        found[0].delete_revisions(commit).execute()
+        receipts.discard(folder)
 
 
 def _only_for(dtype: str, folder: Path, names: Collection[str]) -> set[str]:

@@ -72,9 +72,6 @@ class Server:
         message = f"What answers at {self.url} is not Tokenmill. Check the address."
         raise RequestError("not_tokenmill", message)
 
-    def notices(self) -> list[str]:
-        return [f"{self.url}: {own}" for own in self.get("/v1/models").get("notices", ())]
-
     def resident(self) -> list[Json]:
         """Loaded or loading, each under its own name."""
         return [m for m in self.models() if m["state"] != "unloaded" and not m["alias_of"]]

@@ -18,6 +18,7 @@ from engines.weights.conversion import Conversion
 from engines.weights.store import ENGINES, conversions_of, partial_of
 from server.client.remote import if_running
 from server.config.specs import Config
+from server.terminal.display import show_notices
 from server.terminal.output import aside, print_table
 
 _HEADINGS = ["NAME", "FROM", "FILES", "CONVERTED", "SERVED"]
@@ -27,15 +28,10 @@ def run(config: Config) -> None:
     repos: dict[str, CachedRepoInfo] = {}
     with suppress(CacheNotFound):
         repos = {r.repo_id: r for r in scan_cache_dir().repos if r.repo_type == "model"}
-    known = [
-        *map(config.spec, config.settings.models),
-        *config.pulled_models(),
-        *config.created_models(),
-    ]
+    known = config.known_models()
     rows = {spec.name: _cells(spec, repos) for spec in known}
-    rows |= {
-        name: ["-"] * 3 for name in config.variants() if name not in rows
-    }  # Its entry is gone.
+    for name in config.variants():  # Also one whose entry is gone.
+        rows.setdefault(name, ["-"] * 3)
     for repo in sorted({*config.converted_repos()} - {spec.source for spec in known}):
         rows.setdefault(repo, _cells(ModelSpec(repo, repo, config.cache_dir), repos))
     served, by_whom = _served(config)
@@ -50,8 +46,7 @@ def run(config: Config) -> None:
 def _served(config: Config) -> tuple[Catalog, str]:
     with if_running(config) as server, suppress(RequestError):  # It may want another key.
         if server:
-            for notice in server.notices():
-                aside(notice)
+            show_notices(server)
             specs = [ModelSpec(model["id"], "", Path()) for model in server.models()]
             return Catalog(specs), f"by the server at {server.url}"
     return config.catalog(), "by `tokenmill serve`, once it runs"

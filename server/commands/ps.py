@@ -9,8 +9,8 @@ from engines.registry.catalog import LATEST
 from server.client.remote import connected
 from server.config.specs import Config
 from server.core.validation import Json
-from server.terminal.display import how_far
-from server.terminal.output import aside, print_table
+from server.terminal.display import how_far, show_notices
+from server.terminal.output import print_table
 
 _HEADINGS = ["NAME", "STATE", "ENGINE", "DTYPE", "DEVICE", "CONTEXT", "MEMORY", "UNLOADS"]
 _NEVER_MINUTES = 60 * 24 * 365
@@ -20,8 +20,7 @@ def run(config: Config, url: str | None) -> None:
     with connected(config, url) as server:
         models, timed = server.resident(), server.get("/api/ps")["models"]
         busy = [slot for slot in server.get_list("/slots") if slot["is_processing"]]
-        for notice in server.notices():
-            aside(notice)
+        show_notices(server)
     expiries = {row["name"].removesuffix(LATEST): row["expires_at"] for row in timed}
     print_table([_HEADINGS, *(_cells(model, expiries) for model in models)])
     work = [[slot["model"], *_doing(slot)] for slot in busy]

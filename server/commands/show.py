@@ -19,7 +19,8 @@ from server.client.remote import if_running
 from server.config.problems import ConfigError
 from server.config.specs import Config
 from server.core.abilities import abilities_of
-from server.terminal.output import aside, harmless, print_table
+from server.terminal.display import show_notices
+from server.terminal.output import harmless, print_table
 
 Rows = Iterator[tuple[str, object]]
 
@@ -38,8 +39,8 @@ def run(config: Config, model: str, template: bool) -> None:
             text = own.served_as(spec)
         sampling = dict(_sampling(choice)) if text else {}
     with if_running(config) as server, suppress(RequestError):  # It may want another key.
-        for notice in server.notices() if server else ():
-            aside(notice)
+        if server:
+            show_notices(server)
     source = abilities_of(text).template if text else ""
     if template:
         if not source:

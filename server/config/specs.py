@@ -64,6 +64,11 @@ class Config:
     def created_models(self) -> list[ModelSpec]:
         return [self._as_created(own) for own in self.variants().values() if self._stands(own.base)]
 
+    def known_models(self) -> list[ModelSpec]:
+        """Entries, pulled ones and variants, whether or not they are served."""
+        entries = map(self.spec, self.settings.models)
+        return [*entries, *self.pulled_models(), *self.created_models()]
+
     def variant_of(self, spec: ModelSpec, name: str, changes: Changes) -> Variant:
         """`spec` is that of a served model."""
         bare, dtype = split_dtype(spec.name)
@@ -132,7 +137,8 @@ class Config:
         return [*listed, *records, *self.variants(), DEFAULT_MODEL]
 
     def template_files(self) -> list[Path]:
-        own = (self._options(entry)["chat_template"] for entry in self._entries())
+        entries = *self.settings.models.values(), ModelEntry()  # The last is every other model's.
+        own = (self._options(entry)["chat_template"] for entry in entries)
         return [path for written in own if (path := self._template_file(written))]
 
     def converted_repos(self) -> list[str]:
@@ -145,10 +151,6 @@ class Config:
                 for engine in ENGINES
             )
         ]
-
-    def _entries(self) -> list[ModelEntry]:
-        """With the empty one, which stands for all other models."""
-        return [*self.settings.models.values(), ModelEntry()]
 
     def _in_full(self, typed: str) -> str:
         """With its own letter case, and its owner."""

@@ -1,6 +1,7 @@
 """The models that Ollama's `create` and `copy` have named: a small file for each, in data_dir."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +11,11 @@ from engines.files.pulled import Pulled
 from engines.files.records import Records
 from engines.options import ModelSpec
 from engines.sampling_params import Sampling
+
+
+@cache  # Late and once: building it is slow, and each look at the variants reads them all.
+def _sampling_reader() -> TypeAdapter[Sampling]:
+    return TypeAdapter(Sampling)
 
 
 class Changes(BaseModel):
@@ -28,7 +34,7 @@ class Changes(BaseModel):
     def _as_the_engine_takes_them(cls, stated: dict[str, Any]) -> dict[str, Any]:
         if unknown := stated.keys() - Sampling.__dataclass_fields__.keys():
             raise ValueError(f"there is no sampler's setting {min(unknown)}")
-        typed = TypeAdapter(Sampling).validate_python(stated) if stated else None
+        typed = _sampling_reader().validate_python(stated) if stated else None
         return {name: getattr(typed, name) for name in stated}
 
     def over(self, earlier: "Changes") -> "Changes":

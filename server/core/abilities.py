@@ -10,7 +10,6 @@ from pathlib import Path
 from constraints.channels import Channels
 from constraints.thinking import Markers
 from engines.errors import EngineError, InsufficientMemoryError
-from engines.prompts.template import ChatTemplateError
 from engines.prompts.text import ModelText
 from engines.registry.entry import Entry
 from engines.registry.registry import Registry
@@ -29,9 +28,7 @@ class Abilities:
 
 
 def abilities_of(text: ModelText) -> Abilities:
-    source = ""
-    with suppress(ChatTemplateError):
-        source = text.templates.select().source
+    source = text.templates.default_source
     thinks = bool(Markers.of(text.tokenizer, source)) or Channels.are_in(source)
     fills_gaps = bool(Infill.of(text.tokenizer, text.encode_text))
     return Abilities(source, thinks, fills_gaps, bool(text.image_input))

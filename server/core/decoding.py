@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +15,6 @@ from engines.errors import RequestError, invalid_value
 from engines.loading.model import LoadedModel
 from engines.prompts.conversation import Conversation, ReplyFormat
 from engines.prompts.prompt import Prompt
-from engines.prompts.template import ChatTemplateError
 from engines.prompts.tools import ToolSet
 from engines.sampling_params import ORDER, SamplerName
 from engines.types import GenerationRequest
@@ -140,9 +138,7 @@ def with_thinking_budget(
     generation: GenerationRequest, budget: int, model: LoadedModel
 ) -> GenerationRequest | None:
     """For a text without a template, whose thoughts stay a part of it. None with no markers."""
-    tokenizer, source = model.text.tokenizer, ""
-    with suppress(ChatTemplateError):
-        source = model.text.templates.select().source
+    tokenizer, source = model.text.tokenizer, model.text.templates.default_source
     if not (markers := Markers.of(tokenizer, source)):
         return None
     text, thoughts = tokenizer.decode(generation.prompt), Thoughts.after(generation.prompt, markers)

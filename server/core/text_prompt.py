@@ -1,5 +1,6 @@
 """A prompt without a template, as the ids that the model reads: a text, or one with a gap."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -79,9 +80,10 @@ def encode_prompt(
     return EncodedPrompt(generation, text, len(opening))
 
 
-def started_ahead(replies: Iterator[T], count: int) -> Iterator[T]:
-    """For several prompts: starts the first `count` now, and another as each is done with."""
-    started = deque(islice(replies, count))
+def started_ahead(replies: Iterator[T], model: LoadedModel, choices: int) -> Iterator[T]:
+    """For several prompts: starts the first few now, and another as each is done with."""
+    # Enough to fill the batches, and few enough that other requests get their turn.
+    started = deque(islice(replies, math.ceil(2 * model.text.spec.max_sequences / choices)))
 
     def in_turn() -> Iterator[T]:
         while started:

@@ -33,6 +33,12 @@ def show_load(server: Server, model: str) -> None:
             raise
 
 
+def show_notices(server: Server) -> None:
+    """Of a config file that says something else than is in force."""
+    for notice in server.get("/v1/models").get("notices", ()):
+        aside(f"{server.url}: {notice}")
+
+
 @dataclass
 class Shown:
     text: str = ""

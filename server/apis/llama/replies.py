@@ -59,13 +59,11 @@ async def answer(
         check_limit(
             "n_cmpl" if asked.n_cmpl > 1 else "prompt", size, "max_body_size", request.settings
         )
-    # Enough to fill the batches, and few enough that other requests get their turn.
-    at_once = math.ceil(2 * model.text.spec.max_sequences / asked.n_cmpl)
     writers = (
         _Writer(asked, settings, prompt, _Listing(request, model, prompt.generation), number)
         for number, prompt in enumerate(prompts)
     )
-    chunks = _in_turn(started_ahead(writers, at_once))
+    chunks = _in_turn(started_ahead(writers, model, asked.n_cmpl))
     if asked.stream:
         return (chunk async for _, chunk in chunks)
     results = dict([result async for result in chunks])

@@ -2,7 +2,6 @@
 
 import asyncio
 import codecs
-import math
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -95,9 +94,7 @@ async def complete_text(request: RequestContext, asked: CompletionRequest) -> An
         entries = tokens * asked.n * (1 + (asked.logprobs or 0))
         check_limit("echo", entries, "max_echoed_logprobs", request.settings)
     replies = ((p, ScoredReply(request, model, p.generation, scores)) for p in prompts)
-    # Enough to fill the batches, and few enough that other requests get their turn.
-    at_once = math.ceil(2 * request.registry.entry(name).spec.max_sequences / asked.n)
-    writer = _Writer(asked, started_ahead(replies, at_once), model.text.tokenizer)
+    writer = _Writer(asked, started_ahead(replies, model, asked.n), model.text.tokenizer)
     return writer.chunks() if asked.stream else await writer.whole()
 
 
