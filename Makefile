@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test lint test-quick test-slow test-install test-exports test-public test-gguf test-clients test-webui test-ray test-arm test-windows bench
+.PHONY: serve torch test lint test-quick test-slow test-install test-exports test-public test-gguf test-clients test-webui test-ray test-docker test-arm test-windows bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -60,6 +60,10 @@ test-webui: .venv/installed-dev .venv/clients/installed .venv/webui/installed
 
 test-ray: .venv/ray/installed
 	.venv/ray/bin/python -m pytest --confcutdir tests/ray tests/ray -o addopts= $(ARGS)
+
+# Needs Docker, or else buildah and root: see docs/testing.md.
+test-docker: .venv/installed-dev
+	$(BIN)/pytest tests/docker -o addopts= -rs $(ARGS)
 
 # Both need micromamba: see docs/testing.md.
 test-arm test-windows: test-%: .venv/installed-dev
