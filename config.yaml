@@ -1,4 +1,4 @@
-# Tokenmill's settings, at their defaults. docs/configuration.md explains each one.
+# Tokenmill's settings, at their defaults. See docs/configuration.md.
 #
 # The file is looked for at --config, else $TOKENMILL_CONFIG, else ./config.yaml,
 # else ~/.config/tokenmill/config.yaml. Flags beat environment variables
@@ -55,7 +55,7 @@ arithmetic: auto          # on the native engine: auto, fast or careful
 repacked_copy: true       # false repacks a GGUF file at each load, and keeps no copy on disk
 device: auto              # for torch: auto, cpu, cuda, cuda:1 or mps
 providers: [CPUExecutionProvider]   # ONNX Runtime's, for ready-made exports
-max_image_tokens: auto    # for one image; auto is the model's own, or 1024 for Qwen
+max_image_tokens: auto    # for one image; auto is the model's own, or 1024 for Qwen, Mistral 3 and Muse Glimmer
 images: true              # false leaves a model's vision encoder out, and saves its memory
 truncation: disabled      # auto cuts what is too long, for requests that do not say
 threads: auto             # auto is one for each performance core

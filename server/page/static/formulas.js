@@ -1,4 +1,4 @@
-/** Sets LaTeX as MathML with Temml. */
+/** Sets LaTeX as MathML with Temml 0.14.0. Our copy has an added `export` line and no font, so the system's math font is used. */
 
 import { element } from "./dom.js";
 import { lazily, remembering } from "./lazy.js";
