@@ -1,6 +1,11 @@
 """What a model of an Arm core makes of the inner loops: `python -m benchmarks.inner_loops`.
 
-It needs llvm-mca, of LLVM 22. That knows no caches, and takes each branch as predicted.
+It needs llvm-mca, of LLVM 22. That knows no caches, and takes each branch as predicted. It has one
+old model for all of Apple's cores, and its Neoverse V2 dispatches only six operations a cycle.
+
+Each percentage is a loop's rate of 8-bit products over the core's peak. A block of weights takes
+eight `sdot` or four `smmla`, and three more instructions to apply a scale. So a format with a scale
+for each block can reach at most 8 / 11 or 4 / 7. Q4_K also applies an offset, and Q6_K two scales.
 """
 
 import argparse

@@ -1,6 +1,13 @@
 """Replays a phase's measured tasks on any number of threads, as `threads/tasks.py` deals them.
 
+Efficiency is one thread's work, divided evenly, over the replayed time. So what a finer cut adds
+counts as lost. Counters serve one thread at a time, at the costs below.
+
 Memory has no limit here, all cores are as fast as the one that measured, and no thread sleeps.
+It also leaves out moving activations between cores, counters inside a task, and the Python between
+steps. Random weights spread tokens over experts more evenly than trained ones, which flatters
+prompts. But each phase's first task is timed with its code out of the cache, which costs one
+stream at q8 3 to 8 points.
 """
 
 import heapq
@@ -10,7 +17,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from engines.native.threads.tasks import BRANCHES
 
 TRANSFER = 100e-9
-"""Of a cache line between two cores. CPUs of 64 cores take 46 to 115 ns."""
+"""Of a cache line between two cores. Graviton3 takes 46 ns and EPYC 7773X 115 ns, according to
+https://github.com/nviennot/core-to-core-latency."""
 LOCAL = 10e-9
 """An atomic operation on a line that the core still holds."""
 PHASE = 1e-6

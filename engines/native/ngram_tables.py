@@ -1,6 +1,7 @@
 """Looks up hashed n-grams. A table has many gigabytes, and is read from the model's own files.
 
 The tokens before a span come from its slot's pages, which begin with their ids.
+Tables are read and not mapped, since mapped pages would count as resident memory.
 """
 
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Weights whose sizes are entries of a table, four or eight at a time. Their codes are signs."""
+"""Weights whose sizes are entries of a table, four or eight at a time. Their codes are signs.
+
+AVX-512 looks up 32 entries at once. Other targets load them one by one, and there a single stream
+is bound by those loads, not by memory.
+"""
 
 from functools import cached_property
 from itertools import product

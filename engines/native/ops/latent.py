@@ -1,6 +1,7 @@
 """Latent attention, which never makes a head's keys or values.
 
 Queries are taken into the space of the cached rows, and the weighted sums of those out of it.
+All heads attend as to one KV head, so a page holds each row twice: as a key and as a value.
 """
 
 from dataclasses import dataclass

@@ -4,6 +4,7 @@ a0 * w0 + a1 * w1 = (a0 + w1) * (a1 + w0) - a0 * a1 - w0 * w1
 
 The last two terms belong to one row and to one column, and are worked out once. It pays on a core
 whose adders idle beside its multipliers, for weights of so few bits that the sums fit in a byte.
+It gains little while another thread shares the core.
 """
 
 from dataclasses import dataclass

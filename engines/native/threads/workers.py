@@ -1,4 +1,4 @@
-"""What the pool's threads run. It is all compiled, so helpers never take the GIL.
+"""What the pool's threads run. It is all compiled, so helpers need no GIL but for experts on disk.
 
 The pool's table has a row for each helper, after one that holds their number.
 """
