@@ -14,6 +14,7 @@ UNAVAILABLE = (
     "insufficient_memory",
     "shutting_down",
     "not_ready",
+    "replica_failed",
     "storage_failed",
 )
 _FAULTS = ("load_failed", "generation_failed", "internal_error", *UNAVAILABLE)

@@ -12,7 +12,7 @@ from server.core.service import Service, Yielding
 from server.core.validation import Json
 from server.dialects import DIALECTS, OWN
 from server.http.bodies import BodyReader, FormReader
-from server.http.dialect import Dialect
+from server.http.dialect import Answerer, Dialect, answer_here
 from server.http.guards import guarded
 from server.http.middleware import ContextMiddleware, answer_errors
 from server.http.routes import add_route
@@ -25,17 +25,19 @@ _WITHOUT_V1 = ("models", "chat/completions", "responses", "audio/transcriptions"
 _OTHER_PATHS = {f"/{path}": f"/v1/{path}" for path in _WITHOUT_V1} | {"/v1/health": "/health"}
 
 
-def open_service(config: Config, *, is_replica: bool = False) -> Service:
+def open_service(config: Config) -> Service:
     registry = Registry(config.catalog(), config.memory())
     registry.check_names()
-    return Service(registry, config, Metrics(registry), Yielding(), is_replica)
+    return Service(registry, config, Metrics(registry), Yielding())
 
 
-def create_app(service: Callable[[], Service], *, loopback: bool) -> ASGIApp:
+def create_app(
+    service: Callable[[], Service], answerer: Answerer = answer_here, *, loopback: bool
+) -> ASGIApp:
     """`service` gives the one for a new request."""
     limits = {operation.form_limit for dialect in DIALECTS for operation in dialect.operations}
     readers = {own: FormReader(own) if own else BodyReader() for own in limits}
-    apps = {dialect: _app_for(dialect, readers) for dialect in DIALECTS}
+    apps = {dialect: _app_for(dialect, readers, answerer) for dialect in DIALECTS}
     for path, file in page.FILES.items():
         apps[OWN].add_route(path, partial(page.static_file, file))
     # With a model for its reply, FastAPI would import all of pydantic.v1 at each start.
@@ -58,14 +60,16 @@ def create_app(service: Callable[[], Service], *, loopback: bool) -> ASGIApp:
     return app
 
 
-def _app_for(dialect: Dialect, readers: Mapping[str | None, BodyReader | FormReader]) -> FastAPI:
+def _app_for(
+    dialect: Dialect, readers: Mapping[str | None, BodyReader | FormReader], answerer: Answerer
+) -> FastAPI:
     """Each has its own, since two may have a route at one path."""
     app = FastAPI(
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     for operation in dialect.operations:
-        add_route(app.router, dialect, operation, readers[operation.form_limit])
+        add_route(app.router, dialect, operation, readers[operation.form_limit], answerer)
     answer_errors(app)
     return app
 

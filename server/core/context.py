@@ -77,7 +77,7 @@ class RequestContext:
     def __init__(self, service: Service, id_: str | None = None, *, in_batch: bool = False) -> None:
         self._in_batch = in_batch
         """Then it yields to all others."""
-        self.stores_by_default = not (in_batch or service.is_replica)
+        self.stores_by_default = service.has_data and not in_batch
         self.service, self.registry, self.config = service, service.registry, service.config
         self.settings = self.config.settings
         self.record = Record(id_, service)
@@ -98,7 +98,7 @@ class RequestContext:
         self.dropped_messages: int | None = None
         self.spellings = Spellings()
         self._ignored: list[str] = []
-        self._body = b""
+        self.body = b""
         self._has_submitted = False
 
     async def __aenter__(self) -> Self:
@@ -110,7 +110,7 @@ class RequestContext:
             FOR_LARGE.submit(trim_heap)
 
     def receive(self, body: bytes) -> None:
-        self._body, self.size = body, len(body)
+        self.body, self.size = body, len(body)
 
     async def run(self, handler: Handler[T]) -> T:
         try:
@@ -123,10 +123,10 @@ class RequestContext:
 
     async def _parse(self, kind: Any) -> WireModel:
         def read() -> WireModel:
-            check_size(self._body, self.settings)
-            data = read_object(body := whole_characters(self._body))
+            check_size(self.body, self.settings)
+            data = read_object(body := whole_characters(self.body))
             check_limits(data, self.settings)
-            if body != self._body:
+            if body != self.body:
                 self.ignore(fields_with("\ufffd", data))
             own = get_args(kind)[0].chosen_by(data) if get_args(kind) else kind
             asked: WireModel = own.checked(data, self.spellings)
@@ -134,7 +134,7 @@ class RequestContext:
             return asked
 
         asked = await self.off_loop(read)
-        self._body = b""  # The request may yet wait for long.
+        self.body = b""  # The request may yet wait for long.
         self.wants_stream = getattr(asked, "stream", False)
         return asked
 
@@ -143,10 +143,14 @@ class RequestContext:
         self._ignored += islice(dict.fromkeys(fields), _MOST_NAMES)
 
     @property
+    def losses(self) -> list[str]:
+        """What was ignored, as the caller spelled it."""
+        return list(islice(dict.fromkeys(map(self.spellings.of, self._ignored)), _MOST_NAMES))
+
+    @property
     def ignored(self) -> list[str]:
         """Escaped, since a caller may put any text in a name."""
-        names = islice(dict.fromkeys(map(self.spellings.of, self._ignored)), _MOST_NAMES)
-        return [quote(name[:_NAME_CHARACTERS], safe="[]$") or '""' for name in names]
+        return [quote(name[:_NAME_CHARACTERS], safe="[]$") or '""' for name in self.losses]
 
     def require_admin(self) -> None:
         if not self.is_admin:
@@ -154,10 +158,10 @@ class RequestContext:
             raise RequestError("admin_key_required", f"{problem} one of the server's admin_keys.")
 
     def data(self, field: str | None = None) -> Database:
-        if self.service.is_replica:
+        if not self.service.has_data:
             message = (
-                "This server is one of several replicas that share nothing, so it stores no files, "
-                "batches or responses. Send the whole conversation, with its files inline."
+                "No replica can store files, batches or responses. Run one on Ray's head node, or "
+                "set data_dir to a folder that all nodes share."
             )
             raise RequestError("unsupported_parameter", message, field)
         return self.service.data

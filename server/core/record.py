@@ -33,8 +33,8 @@ class Record:
         self.is_complete = False
         self.started = time.monotonic()
         self._metrics = service.metrics
-        self._first_token: float | None = None
-        self._tokens = {"prompt_tokens": 0, "cached_tokens": 0, "completion_tokens": 0}
+        self.first_token: float | None = None
+        self.tokens = {"prompt_tokens": 0, "cached_tokens": 0, "completion_tokens": 0}
 
     @property
     def outcome(self) -> str:
@@ -45,7 +45,7 @@ class Record:
         return "failed" if error.is_fault else "refused"
 
     def read(self, tokens: int) -> None:
-        self._tokens["prompt_tokens"] += tokens
+        self.tokens["prompt_tokens"] += tokens
         if self._metrics:
             self._metrics.prompt_tokens.labels(self.model).inc(tokens)
 
@@ -57,10 +57,10 @@ class Record:
     def advance(self, step: Advance) -> None:
         """Runs on the engine's thread."""
         first_token = None
-        if step.pause is None and self._first_token is None:
-            first_token = self._first_token = time.monotonic() - self.started
-        self._tokens["cached_tokens"] += step.cached
-        self._tokens["completion_tokens"] += step.written
+        if step.pause is None and self.first_token is None:
+            first_token = self.first_token = time.monotonic() - self.started
+        self.tokens["cached_tokens"] += step.cached
+        self.tokens["completion_tokens"] += step.written
         if self._metrics:
             self._metrics.advance(self.model, step, first_token)
 
@@ -76,9 +76,9 @@ class Record:
         # A caller may put any text in these.
         fields |= {k: v if _PLAIN_NAME.fullmatch(v) else "other" for k, v in named.items() if v}
         if self.model:
-            fields |= {"model": self.model, **self._tokens}
-        if self._first_token is not None:
-            fields["first_token_ms"] = _ms(self._first_token)
+            fields |= {"model": self.model, **self.tokens}
+        if self.first_token is not None:
+            fields["first_token_ms"] = _ms(self.first_token)
         logger.info("%s", " ".join(f"{k}={v}" for k, v in fields.items()), extra={"fields": fields})
 
 

@@ -54,7 +54,9 @@ class Service:
     metrics: "Metrics | None" = None
     for_large: Executor = FOR_LARGE
     """The default leaves the interpreter's settings alone, since the program may be another's."""
-    is_replica: bool = False
+    is_on_ray: bool = False
+    has_data: bool = True
+    """False for a replica whose `data_dir` is another folder than the head node's."""
     traffic: Traffic = field(default_factory=Traffic)
     notices: dict[str, str] = field(default_factory=dict)
     """Where the config file says something else than is in force."""

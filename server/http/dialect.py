@@ -1,6 +1,6 @@
 """What an API declares. Its routes, their guards and their document all follow from that."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -67,3 +67,15 @@ class Dialect:
         if isinstance(error, WrongTaskError) and (route := routes.get(error.task)):
             return WrongTaskError(error.problem, error.task, f"Use it at {route}.", *error.remedies)
         return as_request_error(error)
+
+
+Answerer = Callable[[RequestContext, Dialect, Operation, Sequence[Any]], Coroutine[Any, Any, Any]]
+"""What runs an operation's handler. It is also given the path's parameters and any query."""
+
+
+async def answer_here(
+    request: RequestContext, _dialect: Dialect, operation: Operation, arguments: Sequence[Any]
+) -> Any:
+    if operation.body:
+        return await request.run(operation.handler)
+    return await operation.handler(request, *arguments)

@@ -39,7 +39,7 @@ class ContextMiddleware:
             nonlocal status
             if message["type"] == "http.response.start":
                 status, headers = message["status"], MutableHeaders(scope=message)
-                if not request.service.is_replica:  # Ray returns it.
+                if not request.service.is_on_ray:  # Ray returns it.
                     headers[REQUEST_ID_HEADER] = record.id
                 if own_header := scope["dialect"].id_header:
                     headers[own_header] = record.id

@@ -17,7 +17,7 @@ from engines.errors import EngineError, RequestError, as_request_error
 from server.core.context import Answer, Content, RequestContext
 from server.core.validation import Json
 from server.http.bodies import BodyReader, FormReader
-from server.http.dialect import Dialect, Operation
+from server.http.dialect import Answerer, Dialect, Operation
 from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, Framing
 
 logger = logging.getLogger("tokenmill")
@@ -28,7 +28,11 @@ _HEADER_CHARACTERS = 1000
 
 
 def add_route(
-    router: APIRouter, dialect: Dialect, operation: Operation, bodies: BodyReader | FormReader
+    router: APIRouter,
+    dialect: Dialect,
+    operation: Operation,
+    bodies: BodyReader | FormReader,
+    answerer: Answerer,
 ) -> None:
     takes_query = "query" in inspect.signature(operation.handler).parameters
 
@@ -37,9 +41,9 @@ def add_route(
         operation.guard(request)
         if operation.body:
             request.receive(await bodies.read(http, request))
-            return await _while_connected(http, _respond(request, dialect, operation))
-        query = [http.query_params] if takes_query else []
-        answer = await operation.handler(request, *http.path_params.values(), *query)
+            return await _while_connected(http, _respond(request, dialect, operation, answerer))
+        query = [dict(http.query_params)] if takes_query else []
+        answer = await answerer(request, dialect, operation, [*http.path_params.values(), *query])
         if operation.text_type:
             return Response(answer, media_type=operation.text_type)
         response = (
@@ -66,8 +70,10 @@ async def _while_connected(http: Request, work: Coroutine[Any, Any, T]) -> T:
         leaving.cancel()
 
 
-async def _respond(request: RequestContext, dialect: Dialect, operation: Operation) -> Response:
-    working: asyncio.Task[Answer] = asyncio.create_task(request.run(operation.handler))
+async def _respond(
+    request: RequestContext, dialect: Dialect, operation: Operation, answerer: Answerer
+) -> Response:
+    working: asyncio.Task[Answer] = asyncio.create_task(answerer(request, dialect, operation, ()))
     request.cleanup.callback(working.cancel)
     framing = operation.framing
     # Again and again, since a large body may not even be parsed by the first time.

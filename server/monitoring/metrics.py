@@ -1,12 +1,13 @@
 """What /metrics shows. A label is a route's pattern, an outcome, a model or a source of drafts."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Histogram,
+    Metric,
     ProcessCollector,
     generate_latest,
 )
@@ -71,8 +72,31 @@ class Metrics:
             self.drafted_tokens.labels(model, source).inc(step.drafted.count(source))
             self.accepted_tokens.labels(model, source).inc(accepted)
 
+    def families(self) -> list[Metric]:
+        return list(self._registry.collect())
+
     def text(self) -> bytes:
         return generate_latest(self._registry)
+
+
+class Joined(Collector):
+    """The metrics of several replicas, told apart by a label, since each may start anew."""
+
+    def __init__(self, own: Metrics, replicas: Mapping[str, Sequence[Metric]]) -> None:
+        """`own` has counted the requests."""
+        self._own, self._replicas = own, replicas
+
+    def collect(self) -> Iterable[Metric]:
+        count = GaugeMetricFamily("tokenmill_replicas", "Those that answer", len(self._replicas))
+        joined = {family.name: family for family in (count, *self._own.requests.collect())}
+        for replica, families in self._replicas.items():
+            for family in families:
+                empty = Metric(family.name, family.documentation, family.type)
+                joined.setdefault(family.name, empty).samples += (
+                    sample._replace(labels=sample.labels | {"replica": replica})
+                    for sample in family.samples
+                )
+        return joined.values()
 
 
 class _Models(Collector):

@@ -1,57 +1,17 @@
-"""Two replicas on a cluster of one machine. `make test-ray` installs Ray and runs this."""
+"""Two replicas answer as one server does. `make test-ray` installs Ray and runs this folder."""
 
 import os
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
-import openai
-import psutil
+import httpx
 import pytest
-from huggingface_hub.constants import HF_HOME
 
-from tests.live import SMOL, Server, wait_until
-
-CONFIG = f"""
-api_keys: [sk-ray]
-threads: 1
-cache_dir: converted
-models:
-  small: {SMOL}
-"""
-ENDLESS = {"max_tokens": 8000, "logit_bias": {"500": 100}}
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    home = tmp_path_factory.mktemp("home")
-    (home / "config.yaml").write_text(CONFIG)
-    # Without this file Ray asks the clouds' metadata addresses where it is, usage stats or not.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HF_HOME", HF_HOME)
-        patch.setenv("HOME", str(home))
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Loopback only, on any system.
-        import ray
-        from ray import serve
-
-        from server.ray import Arguments, build
-
-        ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=10**8)
-        try:
-            serve.start(http_options={"host": "127.0.0.1", "port": port})
-            serve.run(build(Arguments(config=str(home / "config.yaml"), replicas=2)))
-            server = Server(None, None)
-            server.connect("sk-ray", port)
-            yield server
-        finally:
-            serve.shutdown()
-            ray.shutdown()
+from engines.native.calibration.texts import SPEECH, SPEECH_TEXT
+from tests.live import CHAT, bearer, user, wait_until
+from tests.ray.conftest import ENDLESS, by_replica
+from tests.server.dialects import DIALECTS, Ask, answer, send
 
 
 def test_building_the_app_silences_the_cluster_that_is_started_next(tmp_path):
@@ -65,53 +25,78 @@ def test_building_the_app_silences_the_cluster_that_is_started_next(tmp_path):
     assert output.split() == ["0", str(tmp_path / "ray_bootstrap_config.yaml")]
 
 
-def replicas():
-    ours = psutil.Process().children(recursive=True)
-    alive = (p for p in ours if p.status() != psutil.STATUS_ZOMBIE)
-    return [p for p in alive if "ServeReplica" in "".join(p.cmdline())]
-
-
-def on_each_replica(cluster, metric, **labels):
-    """Ray picks the replica, so ask until both have surely answered."""
-    return {cluster.metric(metric, **labels) for _ in range(40)}
-
-
-def test_streams_equal_plain_replies_from_either_replica(cluster):
+def test_streams_equal_plain_replies_and_the_metrics_count_both_replicas(cluster):
     def streamed(_):
         return [chunk.choices[0].delta.content or "" for chunk in cluster.chat(stream=True)]
 
+    whole = cluster.chat()
+    before = by_replica(cluster, "completion_tokens_total")
+    requests = cluster.metric("requests_total", route=CHAT, outcome="ok")
     with ThreadPoolExecutor(8) as pool:
         streams = list(pool.map(streamed, range(24)))
-    assert {"".join(chunks) for chunks in streams} == {cluster.text()}
-    assert len(replicas()) == 2
-    assert min(on_each_replica(cluster, "completion_tokens_total")) > 0
+    assert {"".join(chunks) for chunks in streams} == {whole.choices[0].message.content}
+    written = by_replica(cluster, "completion_tokens_total") - before
+    assert (len(written), written.total()) == (2, 24 * whole.usage.completion_tokens)
+    assert cluster.metric("requests_total", route=CHAT, outcome="ok") == requests + 24
+    assert cluster.metric("replicas") == 2
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_each_dialect_answers_and_refuses_in_its_own_words(cluster, dialect):
+    ask = Ask([("user", "Hello!")], limit=16, model="small")
+    assert {answer(cluster, dialect, ask, stream).text for stream in (False, True)} == {
+        cluster.text()
+    }
+    offered = send(cluster, dialect, ask, **{"odd %": 1})
+    assert offered.headers["x-tokenmill-ignored-fields"] == "odd%20%25"
+    refused = send(cluster, dialect, ask, True, model="absent")
+    assert refused.status_code == 404
+    assert "'absent' is not served" in dialect.complaint(refused.json())
 
 
 def test_a_stream_arrives_as_it_is_written_and_closing_it_frees_its_slot(cluster):
+    cancelled = cluster.metric("requests_total", outcome="cancelled")
     with cluster.chat(stream=True, **ENDLESS) as stream:
         assert any(chunk.choices[0].delta.content for chunk in iter(stream.__next__, None))
-    cancelled = partial(on_each_replica, cluster, "requests_total", outcome="cancelled")
-    wait_until(lambda: cancelled() == {0, 1}, seconds=20)
-    wait_until(lambda: on_each_replica(cluster, "running_sequences") == {0}, seconds=5)
+        slots = cluster.http.get("/slots", params={"model": "small"}).json()
+        assert [slot["id"] for slot in slots] == list(range(32))
+        assert sum(slot["is_processing"] for slot in slots) == 1
+    wait_until(lambda: cluster.metric("running_sequences") == 0, seconds=20)
+    assert cluster.metric("requests_total", outcome="cancelled") == cancelled + 1
 
 
-def test_keys_hosts_and_ids_work_as_on_one_server(cluster):
-    assert cluster.post({"authorization": "Bearer other"}).status_code == 401
+def test_a_caller_that_leaves_before_its_reply_frees_its_slot(cluster):
+    body = {"model": "small", "messages": user("Hello!"), **ENDLESS}
+    with pytest.raises(httpx.ReadTimeout):
+        cluster.http.post(CHAT, json=body, timeout=2)
+    wait_until(lambda: cluster.metric("open_requests") == 0, seconds=20)
+
+
+def test_keys_hosts_limits_and_ids_work_as_on_one_server(cluster):
+    assert cluster.post(bearer("wrong")).status_code == 401
     assert cluster.post({"host": "example.com"}).status_code == 403
+    assert cluster.post(messages=user("x" * 2**24)).status_code == 413
+    assert cluster.http.post(CHAT, content=b"{").json()["error"]["code"] == "invalid_json"
     assert cluster.post({"x-request-id": "mine"}).headers["x-request-id"] == "mine"
+    assert [cluster.http.get(at).status_code for at in ("/", "/health", "/ready")] == [200] * 3
 
 
-def test_stored_responses_are_off_and_say_why(cluster):
-    asked = {"model": "small", "input": "Hi.", "max_output_tokens": 2}
-    first = cluster.client.responses.create(**asked)
-    for storing in ({"store": True}, {"previous_response_id": first.id}):
-        with pytest.raises(openai.BadRequestError, match="replicas that share nothing"):
-            cluster.client.responses.create(**asked, **storing)
+def test_loading_and_unloading_reach_every_replica(cluster):
+    def weights():
+        return cluster.metric("weights_bytes", model="vectors")
+
+    assert (last := cluster.load("vectors")[-1])["state"] == "loaded"
+    assert weights() == 2 * last["memory"]["weights_bytes"]
+    assert (
+        len(cluster.client.embeddings.create(model="vectors", input="Hi").data[0].embedding) == 384
+    )
+    assert cluster.unload("vectors").json()["state"] == "unloaded"
+    assert weights() == 0
+    assert cluster.http.post("/v1/models/load", json={"model": "absent"}).status_code == 404
 
 
-def test_requests_succeed_after_a_replica_is_killed_and_ray_replaces_it(cluster):
-    killed = replicas()[0]
-    killed.kill()
-    wait_until(lambda: killed not in replicas())
-    assert [cluster.post().status_code for _ in range(20)] == [200] * 20
-    wait_until(lambda: len(replicas()) == 2)
+def test_a_recording_reaches_its_replica(cluster):
+    heard = cluster.client.audio.transcriptions.create(
+        model="ears", file=SPEECH, response_format="text"
+    )
+    assert len(set(heard.split()) & set(SPEECH_TEXT.read_text().split())) > 10

@@ -8,7 +8,7 @@ import pytest
 
 _PROGRAM = """
 import os, pathlib
-from server.ray_privacy import keep_ray_private
+from server.ray.privacy import keep_ray_private
 keep_ray_private()
 file = pathlib.Path.home() / "ray_bootstrap_config.yaml"
 print(os.environ["RAY_USAGE_STATS_ENABLED"], file.exists() and file.read_text().splitlines()[-1])

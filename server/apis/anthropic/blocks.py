@@ -32,7 +32,7 @@ _IMAGE_SOURCE = {
     "properties": {key: {"type": "string"} for key in ("type", "media_type", "data", "file_id")},
 }
 # Claude Code puts this first, with a checksum that differs in every request.
-_BILLING = re.compile(r"x-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*")
+BILLING = re.compile(r"x-anthropic-billing-header:(?: *[\w-]+=[^;\s]*;?)*\s*")
 
 
 def _as_result(result: Any) -> Any:
@@ -129,7 +129,7 @@ def parts_of(blocks: Iterable[Block], field: str) -> list[Part]:
 
 def without_billing(system: list[Part]) -> list[Part]:
     texts = list(takewhile(lambda part: isinstance(part, str), system))
-    if not (found := _BILLING.match(opening := as_words(texts))):
+    if not (found := BILLING.match(opening := as_words(texts))):
         return system
     return [*filter(None, [opening[found.end() :]]), *system[len(texts) :]]
 

@@ -43,10 +43,14 @@ async def list_slots(request: RequestContext, query: Mapping[str, str]) -> list[
         if isinstance(entry.instance.model, LoadedModel)
         for slot in _slots_of(entry, entry.instance.model.engine)
     ]
+    return numbered(slots, query)
+
+
+def numbered(slots: list[Json], query: Mapping[str, str]) -> list[Json]:
     is_full = slots and all(slot["is_processing"] for slot in slots)
     if is_full and query.get("fail_on_no_slot", "0") not in ("0", "false"):
         raise RequestError("not_ready", "No slot is free. Ask again soon.")
-    return [{"id": number} | slot for number, slot in enumerate(slots)]
+    return [slot | {"id": number} for number, slot in enumerate(slots)]
 
 
 def _slots_of(entry: Entry, engine: Engine) -> Iterator[Json]:

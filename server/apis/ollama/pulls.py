@@ -82,8 +82,8 @@ def _refusal(request: RequestContext) -> str | None:
             "This server does not let callers pull, create or delete models. Run `tokenmill pull` "
             "or `tokenmill rm` on its machine, or set allow_pull_and_delete: true in its config."
         )
-    if request.service.is_replica:
-        return "This server is one of several replicas. Pull or remove models on each machine."
+    if request.service.is_on_ray:
+        return "This server has replicas on Ray. Pull or remove models on each machine."
     return None
 
 

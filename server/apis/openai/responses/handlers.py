@@ -65,7 +65,7 @@ async def _history(
         earlier, size = await _store(request, "previous_response_id").messages(previous)
         request.size += size
     references = {n: item.id or "" for n, item in enumerate(asked.input) if item.type == REFERENCE}
-    can_look = references and not request.service.is_replica
+    can_look = references and request.service.has_data
     stored = await _store(request, "input").items(references.values()) if can_look else {}
     found = {n: stored[id_] for n, id_ in references.items() if id_ in stored}
     request.ignore(f"input[{n}]" for n in references if n not in found)

@@ -1,0 +1,189 @@
+"""A handler's call and its answer, as they pass between the gateway and a replica."""
+
+import asyncio
+import io
+import logging
+import pickle
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from engines.errors import EngineError, RequestError, UnknownModelError
+from server.core.context import Content, RequestContext
+from server.core.service import Service
+from server.dialects import DIALECTS
+from server.http.dialect import Dialect, Operation, answer_here
+
+logger = logging.getLogger("tokenmill")
+
+_LONGEST_SILENCE = 1.0
+
+
+@dataclass(frozen=True)
+class Call:
+    dialect: int
+    operation: int
+    arguments: Sequence[Any]
+    id: str
+    owner: str
+    is_admin: bool
+    body: bytes
+    upload: bytes | None
+    upload_name: str
+
+    @classmethod
+    async def of(
+        cls,
+        request: RequestContext,
+        dialect: Dialect,
+        operation: Operation,
+        arguments: Sequence[Any],
+    ) -> Self:
+        upload = await request.off_loop(request.upload.read) if request.upload else None
+        return cls(
+            DIALECTS.index(dialect),
+            dialect.operations.index(operation),
+            arguments,
+            request.record.id,
+            request.owner,
+            request.is_admin,
+            request.body,
+            upload,
+            request.upload_name,
+        )
+
+
+class _Whole(NamedTuple):
+    answer: Any
+
+
+class _Stream(NamedTuple):
+    """Its events follow."""
+
+    media_type: str | None
+    """Where they are bytes."""
+
+
+class _Event(NamedTuple):
+    event: Any
+
+
+class _Failure(NamedTuple):
+    code: str
+    message: str
+    field: str | None
+    unknown_model: str | None
+
+    def error(self) -> RequestError:
+        error = RequestError(self.code, self.message, self.field)
+        if self.unknown_model is not None:  # For the log.
+            error.__cause__ = UnknownModelError(self.unknown_model, ())
+        return error
+
+
+_News = _Whole | _Stream | _Event | _Failure | None
+
+
+class _Update(NamedTuple):
+    """News, with what the gateway needs for its keep-alives, headers and log."""
+
+    news: _News
+    replica: str
+    wants_stream: bool
+    losses: list[str]
+    dropped_messages: int | None
+    model: str
+    tokens: dict[str, int]
+    first_token: float | None
+
+
+async def perform(call: Call, service: Service, replica: str) -> AsyncIterator[bytes]:
+    """On a replica. Each update is pickled at once, since a handler may go on to change it."""
+    dialect = DIALECTS[call.dialect]
+    async with RequestContext(service, call.id) as request:
+        request.owner, request.is_admin = call.owner, call.is_admin
+        request.receive(call.body)
+        if call.upload is not None:
+            request.upload, request.upload_name = io.BytesIO(call.upload), call.upload_name
+        record = request.record
+        async for news in _news(request, dialect, call):
+            losses = request.losses if isinstance(news, _Whole | _Stream) else []
+            head = replica, request.wants_stream, losses, request.dropped_messages
+            yield pickle.dumps(
+                _Update(news, *head, record.model, record.tokens, record.first_token)
+            )
+
+
+async def _news(request: RequestContext, dialect: Dialect, call: Call) -> AsyncIterator[_News]:
+    operation = dialect.operations[call.operation]
+    working = asyncio.create_task(answer_here(request, dialect, operation, call.arguments))
+    request.cleanup.callback(working.cancel)
+    silence = min(_LONGEST_SILENCE, request.settings.keep_alive_time / 2)
+    try:
+        while not (await asyncio.wait([working], timeout=silence))[0]:
+            yield None
+        match working.result():
+            case AsyncIterator() as events:
+                yield _Stream(None)
+            case Content(media_type, AsyncIterator() as events):
+                yield _Stream(media_type)
+            case answer:
+                yield _Whole(answer)
+                return
+        async for event in events:
+            yield _Event(event)
+    except Exception as failure:
+        if not isinstance(failure, EngineError | RequestError):
+            logger.exception("A request failed")
+        cause = (error := dialect.explain(failure)).__cause__
+        name = cause.name if isinstance(cause, UnknownModelError) else None
+        yield _Failure(error.code, str(error), error.field, name)
+
+
+async def follow(
+    updates: AsyncIterator[bytes],
+    request: RequestContext,
+    on_news: Callable[[str, Any], None] = lambda *_: None,
+) -> Any:
+    """On the gateway: what the handler has returned, once any first event has come too.
+
+    Until then, the caller has had no part of it. `on_news` is told the replica, and the answer or
+    its first event, or None while that is awaited.
+    """
+
+    async def next_update() -> _Update | None:
+        if not (pickled := await anext(updates, None)):
+            return None
+        update: _Update = pickle.loads(pickled)
+        record, request.wants_stream = request.record, update.wants_stream
+        record.model, record.tokens = update.model, update.tokens
+        record.first_token = update.first_token
+        if isinstance(update.news, _Failure):
+            raise update.news.error()
+        return update
+
+    async def events(update: _Update | None) -> AsyncIterator[Any]:
+        while update:
+            assert isinstance(update.news, _Event)
+            yield update.news.event
+            update = await next_update()
+
+    while (head := await next_update()) and head.news is None:
+        on_news(head.replica, None)
+    assert head
+    if isinstance(head.news, _Stream):
+        on_news(head.replica, None)
+        first, media_type = await next_update(), head.news.media_type
+        opening = first.news.event if first and isinstance(first.news, _Event) else None
+        answer = Content(media_type, events(first)) if media_type else events(first)
+    else:
+        assert isinstance(head.news, _Whole)
+        opening = answer = head.news.answer
+    on_news(head.replica, opening)
+    request.ignore(head.losses)
+    request.dropped_messages = head.dropped_messages
+    return answer
+
+
+def has_failed(updates: Sequence[bytes]) -> bool:
+    return isinstance(pickle.loads(updates[-1]).news, _Failure)
