@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: serve torch test lint test-quick test-slow test-install test-exports test-public test-gguf test-clients test-webui test-ray test-docker test-arm test-windows bench
+.PHONY: serve torch test lint test-quick test-slow test-install test-docs test-exports test-public test-gguf test-clients test-webui test-ray test-docker test-arm test-windows soak bench
 
 serve: .venv/installed
 	@$(BIN)/tokenmill serve $(ARGS)
@@ -33,6 +33,10 @@ test-slow: .venv/installed-dev
 
 test-install: .venv/installed-dev
 	$(BIN)/pytest -m install $(ARGS)
+
+# In a clone, so with only what is committed.
+test-docs: .venv/installed-dev
+	$(BIN)/pytest -m docs $(ARGS)
 
 test-exports: .venv/installed-dev .venv/optimum/installed
 	$(BIN)/pytest -m optimum $(ARGS)

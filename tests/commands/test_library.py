@@ -345,15 +345,14 @@ def test_embedding_and_reranking(load):
             model.rerank("Why?", ["cat " * 3000], truncation="auto")
 
 
-@pytest.mark.parametrize("index", [0, 1])
-def test_the_readmes_examples(load, index, cache_dir, monkeypatch, capsys):
+def test_the_readmes_example(load, cache_dir, monkeypatch, capsys):
     """With a smaller model of the same family."""
     section = (ROOT / "README.md").read_text("utf-8").partition("## As a library")[2]
-    code = re.findall(r"```python\n(.*?)```", section, re.DOTALL)[index]
+    [code] = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
     for name, value in {"CACHE_DIR": cache_dir, "THREADS": 1, "CONTEXT": 512}.items():
         monkeypatch.setenv(f"TOKENMILL_{name}", str(value))
     exec(code.replace("HuggingFaceTB/SmolLM2-360M-Instruct", SMOL), {"__name__": "example"})
-    assert re.search(["Paris", r"name='Ada.*\n.*name='Alan"][index], capsys.readouterr().out)
+    assert re.search(r"(?s)Paris.*name='Ada.*\n.*name='Alan", capsys.readouterr().out)
 
 
 def test_a_large_body_leaves_the_programs_interpreter_alone(model):
