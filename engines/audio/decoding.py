@@ -214,7 +214,8 @@ def _resampled(frames: Iterator["AudioFrame | float"]) -> Iterator[Samples]:
 
     try:
         for _, run in groupby(frames, kind):
-            resampler = AudioResampler("flt", None, RATE, _PIECE_SAMPLES)
+            # More threads would idle, and stay until the garbage collector frees its graph.
+            resampler = AudioResampler("flt", None, RATE, _PIECE_SAMPLES, threads=1)
             for frame in chain(run, [None]):
                 if isinstance(frame, int | float):
                     for left in range(round(frame * RATE), 0, -_PIECE_SAMPLES):

@@ -64,6 +64,7 @@ def encoded(
         stream = container.add_stream(own.codec, _RATE, layout="mono")
         assert isinstance(stream, av.AudioStream)
         stream.bit_rate = own.bit_rate
+        stream.codec_context.thread_count = 1  # Also of its resampler's graph.
         for piece in chain(pieces, [None]):
             frame = (
                 None if piece is None else av.AudioFrame.from_ndarray(piece[None], "flt", "mono")
@@ -87,6 +88,7 @@ def _at_speed(rate: int, speed: float) -> "Graph":
     from av.filter import Graph
 
     graph = Graph()
+    graph.threads = 1  # More would idle, and stay until the garbage collector frees the graph.
     source = graph.add_abuffer(
         sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)
     )

@@ -1,11 +1,13 @@
 """Files of every kind give the same samples, and nothing else is opened."""
 
+import gc
 import io
 import socket
 import struct
 
 import av
 import numpy as np
+import psutil
 import pytest
 
 from engines.audio.decoding import RATE, Recording
@@ -180,3 +182,14 @@ def test_joined_mp3s_are_whole():
     recording = measured(file_of(speech()[SHORT], "mp3", "libmp3lame") * 3)
     assert sum(map(len, recording.samples())) / RATE == pytest.approx(9, abs=0.5)
     assert not recording.is_damaged
+
+
+def test_no_thread_waits_for_the_garbage_collector():
+    samples, process = speech()[:RATE], psutil.Process()
+    gc.disable()
+    try:
+        before = {thread.id for thread in process.threads()}
+        decoded(b"".join(encoded([samples], RATE, "mp3", speed=2)))
+        assert {thread.id for thread in process.threads()} <= before
+    finally:
+        gc.enable()
