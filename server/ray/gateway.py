@@ -76,17 +76,26 @@ class Gateway:
                 unfailing = replace(call, arguments=[{**query, "fail_on_no_slot": "0"}])
                 answers = await self._ask_all(request, unfailing, _ASKING_SECONDS)
                 return numbered([slot for slots in answers for slot in slots], query)
-            case "/ready":
-                return (await self._ask_all(request, call, _ASKING_SECONDS))[0]
+            case "/ready":  # Any one will do.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_ASKING_SECONDS):
+                        return await self._ask_any(request, call, {}, needs_data=False)
+                raise _none_ready()
             case "/v1/models/load" | "/v1/models/unload":
                 request.wants_stream = bool(operation.framing)
                 return (await self._ask_all(request, call, None))[0]
         body = await request.off_loop(_read, request)
         writes = operation.framing or "questions" in body  # Nothing is cached of the others.
-        prefixes = await request.off_loop(Prefixes.of, body if writes else {}, request.owner)
+        needs_data = _needs_data(operation.path, body, call.body)
+        return await self._ask_any(request, call, body if writes else {}, needs_data=needs_data)
+
+    async def _ask_any(
+        self, request: RequestContext, call: Call, body: Json, *, needs_data: bool
+    ) -> Any:
+        prefixes = await request.off_loop(Prefixes.of, body, request.owner)
         wishes = Wishes(
             _slots(request, body.get("model")),
-            _needs_data(operation.path, body, call.body),
+            needs_data,
             self._holders.continued(prefixes),
             self._holders.shared(prefixes),
             bool(prefixes.digests),

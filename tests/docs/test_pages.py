@@ -73,8 +73,7 @@ def test_commands_in_sentences_have_real_names_and_flags(page):
                 known = (ROOT / module.replace(".", "/")).with_suffix(".py").read_text("utf-8")
             case ["make", target, *_]:
                 known, rest = "", []
-                assert (
-                    target in re.search(r"PHONY:(.*)", (ROOT / "Makefile").read_text())[1].split()
-                )
+                rules = re.findall(r"^([\w -]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+                assert target in " ".join(rules).split()
         flags = (word for word in rest if word.startswith("--"))
         assert [own for own in flags if not re.search(rf"{own}(?![\w-])", known)] == [], command

@@ -53,7 +53,7 @@ def test_responses_files_and_batches_work_whichever_replica_is_asked(deploy, con
         with client.responses.stream(
             input="More.", previous_response_id=first.id, **asked
         ) as stream:
-            second = stream.get_final_response()
+            second = list(stream)[-1].response
         assert second.usage.input_tokens_details.cached_tokens >= first.usage.input_tokens
         assert client.responses.retrieve(second.id).output_text == second.output_text
         return first.id
