@@ -1,4 +1,4 @@
-"""Open WebUI, unmodified, through its page and with the settings of docs/clients.md."""
+"""Open WebUI, unmodified, through its page, with docs/clients.md's and compose.yaml's settings."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import httpx
 import pytest
+import yaml
 from playwright.sync_api import expect
 
 from tests.clients.conftest import launched
@@ -63,6 +64,14 @@ def documented_settings(api, server):
     return dict(word.split("=", 1) for word in shlex.split(own, comments=True))
 
 
+def composed_settings(server, port):
+    services = yaml.safe_load((HERE.parent.parent / "compose.yaml").read_text())["services"]
+    return {
+        name: value.replace(":3000", f":{port}").replace("http://tokenmill:8000", server.url)
+        for name, value in services["open-webui"]["environment"].items()
+    }
+
+
 @pytest.fixture(scope="module")
 def webui(api, server, tmp_path_factory):
     """Its address."""
@@ -71,7 +80,10 @@ def webui(api, server, tmp_path_factory):
         port = free.getsockname()[1]
     env = {"HOME": str(home), "PATH": os.environ["PATH"], "WEBUI_AUTH": "false"} | QUIET
     env |= {"DATA_DIR": str(home), "STATIC_DIR": str(home / "static")}
-    env |= documented_settings(api, server)
+    env |= (documented := documented_settings(api, server))
+    if api == "OpenAI":  # One run tries both, since compose.yaml lacks only Piper.
+        env |= (composed := composed_settings(server, port))
+        assert documented.items() - composed.items() == {("AUDIO_TTS_ENGINE", "openai")}
     command, url = (
         [OPEN_WEBUI, "serve", "--host", "127.0.0.1", "--port", str(port)],
         f"http://127.0.0.1:{port}",
