@@ -4,14 +4,17 @@ import platform
 import re
 import struct
 import sys
+import threading
+import time
 from pathlib import Path, PureWindowsPath
 
 import psutil
 import pytest
 
-from engines.system import cores, files, numa
+from engines.system import cores, files, numa, threads
 from engines.system.buffers import PAGE_BYTES, Reserved, Slabs, mapped
 from engines.system.containers import container_cores, container_room
+from tests.live import wait_until
 
 VERSION_1 = {
     "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "150000\n",
@@ -168,3 +171,19 @@ def test_where_that_is_forbidden_each_node_touches_its_share(two_nodes, monkeypa
     numa.spread(memory := mapped(2500 * PAGE_BYTES), two_nodes)
     assert placement(memory) == ("default", 2500)
     assert os.sched_getaffinity(0) == allowed
+
+
+def test_shared_threads_end_only_when_idle_and_come_back(monkeypatch):
+    monkeypatch.setattr(threads, "IDLE_SECONDS", 0.01)
+    pool, meeting = threads.SharedThreads(3, "burst"), threading.Barrier(4)
+
+    def alive():
+        return sum(thread.name.startswith("burst") for thread in threading.enumerate())
+
+    for _ in range(2):
+        waiting = [pool.submit(meeting.wait, 10) for _ in range(3)]
+        time.sleep(0.05)
+        queued = pool.submit(alive)  # A new pool would run it at once, on a fourth thread.
+        meeting.wait(10)
+        assert queued.result() <= 3 and all(own.exception() is None for own in waiting)
+        wait_until(lambda: not alive(), seconds=10)
