@@ -57,6 +57,7 @@ def run_tenths(load, client, pid, arguments):
     for tenth in range(1, 11):
         load.run_until(before + arguments.requests * tenth // 10, arguments.clients)
         load.come_to_rest()
+        load.wait_for_idle_threads()
         usage, faults = state.usage_of(pid), sum(map(len, load.faults.values()))
         cache = state.Metrics(client).by("cache_bytes").total() / 1e6
         progress = f"{client.sent - before:7} requests {time.monotonic() - began:5.0f} s"

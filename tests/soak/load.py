@@ -15,6 +15,7 @@ from tests.soak.config import MODELS
 from tests.soak.kinds.admin import load
 
 _PROBE_SECONDS = 0.1
+_IDLE_THREAD_SECONDS = 10.5  # anyio's time, and more than that of the server's own pools.
 # A request for each model, since some start their threads only then.
 _WAKING = [
     *("plain:/v1/chat/completions", "new_image:/v1/chat/completions", "embed_one", "transcribe"),
@@ -76,6 +77,12 @@ class Load:
             expect(state.Metrics(self._shared.client).busy(), {})
             slots = self._case("slots", 0).get("/slots")
             expect({slot["state"] for slot in slots}, {"idle"})
+
+    def wait_for_idle_threads(self):
+        time.sleep(_IDLE_THREAD_SECONDS)
+        # anyio, which reads the page's files, ends its idle threads only when it is next used.
+        self._run("page_file", next(self._numbers))
+        time.sleep(0.5)
 
     def _load_models(self):
         for model in MODELS:

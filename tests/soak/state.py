@@ -1,7 +1,6 @@
 """What the server holds at rest, and what its metrics and its log say against it."""
 
 import re
-import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from tests.soak.config import ADMIN_KEY
 
 _BUSY = ("open_requests", "running_sequences", "queued_sequences")
 _PARAMETER = re.compile(r"\{.*?\}")
-_SETTLING_SECONDS = 3
 TOLERANCE = 0.05
 
 
@@ -31,7 +29,6 @@ class Usage(NamedTuple):
 
 
 def usage_of(pid):
-    time.sleep(_SETTLING_SECONDS)
     server = psutil.Process(pid)
     family = [server, *server.children(recursive=True)]
     return Usage(
