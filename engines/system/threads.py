@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from engines.system.memory import trim_heap
+
 T = TypeVar("T")
 
 IDLE_SECONDS = 4.0
@@ -55,5 +57,6 @@ class SharedThreads(Executor):
                 if self._pool and not (self._unfinished or self._was_used):
                     self._pool.shutdown(wait=False)
                     self._pool = None
-                    return
+                    break
                 self._was_used = False
+        trim_heap()  # Or what the burst has freed would stay until a model is next unloaded.

@@ -175,6 +175,7 @@ def test_where_that_is_forbidden_each_node_touches_its_share(two_nodes, monkeypa
 
 def test_shared_threads_end_only_when_idle_and_come_back(monkeypatch):
     monkeypatch.setattr(threads, "IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(threads, "trim_heap", (trimmed := threading.Event()).set)
     pool, meeting = threads.SharedThreads(3, "burst"), threading.Barrier(4)
 
     def alive():
@@ -187,3 +188,4 @@ def test_shared_threads_end_only_when_idle_and_come_back(monkeypatch):
         meeting.wait(10)
         assert queued.result() <= 3 and all(own.exception() is None for own in waiting)
         wait_until(lambda: not alive(), seconds=10)
+    assert trimmed.wait(10)
