@@ -20,7 +20,8 @@ MODELS = {
     "torch": {"source": "chat", "engine": "torch", "dtype": "fp32", "context": 500},
 }
 SWAPPED = ("swapped", "onnx", "torch", "rerank", "whisper", "voice")
-# Small enough to fill in the first tenth, so that later growth is a leak.
+# Small enough to fill in the first tenth, so that later growth is a leak. The caches of images
+# and PDFs have no setting and never fill here, so their few megabytes count as growth.
 CACHES = {"kv_cache_memory": "16MiB", "max_data_size": "8MiB"}
 _SETTINGS = CACHES | {
     "api_keys": KEYS,

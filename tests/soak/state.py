@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -32,11 +33,19 @@ def usage_of(pid):
     server = psutil.Process(pid)
     family = [server, *server.children(recursive=True)]
     return Usage(
-        sum(own.memory_info().rss for own in family) / 1e6,
+        sum(map(_memory_of, family)) / 1e6,
         sum(own.num_threads() for own in family),
         sum(own.num_fds() if psutil.POSIX else own.num_handles() for own in family),
         len(family),
     )
+
+
+def _memory_of(process):
+    """Without libraries' pages: the system drops those at will, which could hide a leak."""
+    if not psutil.LINUX:
+        return process.memory_info().rss
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * sum(map(int, re.findall(r"(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", status)))
 
 
 def drift(first, last):
