@@ -6,7 +6,6 @@ Callers see an item until it expires. It leaves the disk once no other item hold
 import asyncio
 import logging
 import math
-import os
 import secrets
 import sqlite3
 import time
@@ -223,22 +222,30 @@ class Database:
         if writes and not self._file.exists():
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             self._file.touch(0o600)
-        is_empty = not writes and not (self._file.exists() and self._file.stat().st_size)
-        place = ":memory:" if is_empty else os.fspath(self._file)
-        with closing(sqlite3.connect(place, _LOCK_SECONDS, isolation_level=None)) as connection:
-            if writes:  # So that deleted text is gone, and its space comes back.
-                connection.execute("PRAGMA secure_delete = ON")
-                if not self._file.stat().st_size:
-                    connection.execute("PRAGMA auto_vacuum = FULL")
-            with connection:
-                connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                _check_version(connection)
-                yield connection
+        if writes or self._file.exists():
+            with closing(sqlite3.connect(self._file, _LOCK_SECONDS, isolation_level=None)) as own:
+                if writes:  # So that deleted text is gone, and its space comes back.
+                    own.execute("PRAGMA secure_delete = ON")
+                    if not self._file.stat().st_size:
+                        own.execute("PRAGMA auto_vacuum = FULL")
+                with own:
+                    own.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                    # A reader must not make the tables: SQLite would not let it wait for the lock.
+                    if _has_tables(own) or (writes and _with_tables(own)):
+                        yield own
+                        return
+        with closing(sqlite3.connect(":memory:")) as empty:
+            yield _with_tables(empty)
 
 
-def _check_version(connection: sqlite3.Connection) -> None:
+def _has_tables(connection: sqlite3.Connection) -> bool:
     [version] = connection.execute("PRAGMA user_version").fetchone()
     if version > FORMAT_VERSION:
         raise sqlite3.DatabaseError(f"it has the format {version}, of a later release")
-    for statement in () if version else _SCHEMA:
+    return bool(version)
+
+
+def _with_tables(connection: sqlite3.Connection) -> sqlite3.Connection:
+    for statement in _SCHEMA:
         connection.execute(statement)
+    return connection

@@ -231,3 +231,11 @@ def test_what_version_1_stored_opens_whole(start, folder):
         results = server.client.files.content(batch.output_file_id).text
         assert [json.loads(line)["custom_id"] for line in results.splitlines()] == ["done", "left"]
         assert server.client.files.retrieve(batch.input_file_id).filename == "in.jsonl"
+
+
+def test_a_reader_is_not_refused_while_the_first_writer_makes_the_tables(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "data.sqlite3", isolation_level=None)) as writer:
+        writer.execute("PRAGMA auto_vacuum = FULL")  # The file is no longer empty.
+        writer.execute("BEGIN IMMEDIATE")
+        reading = Database(tmp_path, 2**20, None).read(lambda items: items.has("file-1"))
+        assert asyncio.run(reading) is False
