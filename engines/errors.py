@@ -189,6 +189,10 @@ class RequestError(Exception):
         self.code = code
         self.field = field
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that any subclass passes between processes, whatever its constructor takes."""
+        return _blank, (type(self), *self.args), vars(self)
+
     @property
     def is_fault(self) -> bool:
         """Whether the trouble is ours, and not the request's."""
@@ -198,6 +202,10 @@ class RequestError(Exception):
         """For a dialect whose errors have only a message."""
         is_named = not self.field or self.field == "model" or f"'{self.field}'" in str(self)
         return str(self) if is_named else f"{self.field}: {self}"
+
+
+def _blank(kind: type[RequestError], *arguments: object) -> RequestError:
+    return kind.__new__(kind, *arguments)
 
 
 class ContextLengthError(RequestError):

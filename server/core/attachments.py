@@ -102,7 +102,7 @@ class _Reading:
             problem = f"the request has more than {most} files."
             raise invalid_value(part.field, f"{problem} {remedy_for('max_documents')}")
         if part.file_id:
-            files = files_of(self._request, part.field)
+            files = files_of(self._request)
             file = await files.get(part.file_id, part.field)
             self._take(part, file.size)
             return await files.read(file), file.name

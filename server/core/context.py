@@ -29,7 +29,7 @@ from server.core.validation import (
     read_object,
     whole_characters,
 )
-from server.data.database import Database
+from server.data.database import Database, storage_error
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class RequestContext:
     def __init__(self, service: Service, id_: str | None = None, *, in_batch: bool = False) -> None:
         self._in_batch = in_batch
         """Then it yields to all others."""
-        self.stores_by_default = service.has_data and not in_batch
+        self.stores_by_default = not in_batch
         self.service, self.registry, self.config = service, service.registry, service.config
         self.settings = self.config.settings
         self.record = Record(id_, service)
@@ -157,13 +157,12 @@ class RequestContext:
             problem = "Loading, unloading, pulling and deleting need"
             raise RequestError("admin_key_required", f"{problem} one of the server's admin_keys.")
 
-    def data(self, field: str | None = None) -> Database:
+    def data(self) -> Database:
         if not self.service.has_data:
-            message = (
-                "No replica can store files, batches or responses. Run one on Ray's head node, or "
-                "set data_dir to a folder that all nodes share."
+            raise storage_error(
+                "No replica that runs has the stored data. Ask again soon. If this stays, run one "
+                "on Ray's head node, or set data_dir to a folder that all nodes share."
             )
-            raise RequestError("unsupported_parameter", message, field)
         return self.service.data
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:

@@ -15,8 +15,8 @@ Lifetime = Annotated[int, Field(ge=1, le=2**32, strict=False)]
 """In seconds. A form has it as text."""
 
 
-def files_of(request: RequestContext, field: str | None = None) -> Files:
-    return Files(request.data(field), request.owner)
+def files_of(request: RequestContext) -> Files:
+    return Files(request.data(), request.owner)
 
 
 def lifetime(request: RequestContext, asked: int | None, field: str) -> float:

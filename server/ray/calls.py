@@ -6,9 +6,9 @@ import logging
 import pickle
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
-from engines.errors import EngineError, RequestError, UnknownModelError
+from engines.errors import EngineError, RequestError, UnknownModelError, as_request_error
 from server.core.context import Content, RequestContext
 from server.core.service import Service
 from server.dialects import DIALECTS
@@ -17,12 +17,13 @@ from server.http.dialect import Dialect, Operation, answer_here
 logger = logging.getLogger("tokenmill")
 
 _LONGEST_SILENCE = 1.0
+_ROUTES = {(d.name, o.method, o.path): (d, o) for d in DIALECTS for o in d.operations}
 
 
 @dataclass(frozen=True)
 class Call:
-    dialect: int
-    operation: int
+    route: tuple[str, str, str]
+    """By name, since the two may be of different releases while they are updated."""
     arguments: Sequence[Any]
     id: str
     owner: str
@@ -41,8 +42,7 @@ class Call:
     ) -> Self:
         upload = await request.off_loop(request.upload.read) if request.upload else None
         return cls(
-            DIALECTS.index(dialect),
-            dialect.operations.index(operation),
+            (dialect.name, operation.method, operation.path),
             arguments,
             request.record.id,
             request.owner,
@@ -69,16 +69,13 @@ class _Event(NamedTuple):
 
 
 class _Failure(NamedTuple):
-    code: str
-    message: str
-    field: str | None
-    unknown_model: str | None
+    error: RequestError
+    unknown_model: str | None = None
+    """The log takes it from the error's cause, which is not pickled."""
 
-    def error(self) -> RequestError:
-        error = RequestError(self.code, self.message, self.field)
-        if self.unknown_model is not None:  # For the log.
-            error.__cause__ = UnknownModelError(self.unknown_model, ())
-        return error
+    def throw(self) -> NoReturn:
+        name = self.unknown_model
+        raise self.error from (None if name is None else UnknownModelError(name, ()))
 
 
 _News = _Whole | _Stream | _Event | _Failure | None
@@ -99,14 +96,13 @@ class _Update(NamedTuple):
 
 async def perform(call: Call, service: Service, replica: str) -> AsyncIterator[bytes]:
     """On a replica. Each update is pickled at once, since a handler may go on to change it."""
-    dialect = DIALECTS[call.dialect]
     async with RequestContext(service, call.id) as request:
         request.owner, request.is_admin = call.owner, call.is_admin
         request.receive(call.body)
         if call.upload is not None:
             request.upload, request.upload_name = io.BytesIO(call.upload), call.upload_name
         record = request.record
-        async for news in _news(request, dialect, call):
+        async for news in _news(request, call):
             losses = request.losses if isinstance(news, _Whole | _Stream) else []
             head = replica, request.wants_stream, losses, request.dropped_messages
             yield pickle.dumps(
@@ -114,9 +110,11 @@ async def perform(call: Call, service: Service, replica: str) -> AsyncIterator[b
             )
 
 
-async def _news(request: RequestContext, dialect: Dialect, call: Call) -> AsyncIterator[_News]:
-    operation = dialect.operations[call.operation]
-    working = asyncio.create_task(answer_here(request, dialect, operation, call.arguments))
+async def _news(request: RequestContext, call: Call) -> AsyncIterator[_News]:
+    if call.route not in _ROUTES:
+        yield _Failure(RequestError("not_ready", "The replicas are being updated. Ask again soon."))
+        return
+    working = asyncio.create_task(answer_here(request, *_ROUTES[call.route], call.arguments))
     request.cleanup.callback(working.cancel)
     silence = min(_LONGEST_SILENCE, request.settings.keep_alive_time / 2)
     try:
@@ -135,9 +133,9 @@ async def _news(request: RequestContext, dialect: Dialect, call: Call) -> AsyncI
     except Exception as failure:
         if not isinstance(failure, EngineError | RequestError):
             logger.exception("A request failed")
-        cause = (error := dialect.explain(failure)).__cause__
+        cause = (error := as_request_error(failure)).__cause__
         name = cause.name if isinstance(cause, UnknownModelError) else None
-        yield _Failure(error.code, str(error), error.field, name)
+        yield _Failure(error, name)
 
 
 async def follow(
@@ -159,7 +157,7 @@ async def follow(
         record.model, record.tokens = update.model, update.tokens
         record.first_token = update.first_token
         if isinstance(update.news, _Failure):
-            raise update.news.error()
+            update.news.throw()
         return update
 
     async def events(update: _Update | None) -> AsyncIterator[Any]:
@@ -183,7 +181,3 @@ async def follow(
     request.ignore(head.losses)
     request.dropped_messages = head.dropped_messages
     return answer
-
-
-def has_failed(updates: Sequence[bytes]) -> bool:
-    return isinstance(pickle.loads(updates[-1]).news, _Failure)

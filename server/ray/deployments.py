@@ -34,5 +34,6 @@ def application(config: Config, replicas: int | None) -> Any:
         **shared,
     )(Replica)
     # A cluster does not outlive its head, so there the gateway adds no way to fail.
-    gateway = serve.deployment(ray_actor_options=ON_THE_HEAD, **shared)(serve.ingress()(Gateway))
+    own = {"ray_actor_options": ON_THE_HEAD, "max_surge_percent": 100}  # No gap in an update.
+    gateway = serve.deployment(**own, **shared)(serve.ingress()(Gateway))
     return gateway.bind(config, replica.bind(config))

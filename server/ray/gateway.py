@@ -5,26 +5,27 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from prometheus_client import generate_latest
-from ray.exceptions import ObjectLostError, RayActorError
-from ray.serve.exceptions import DeploymentUnavailableError, RequestCancelledError
+from ray.exceptions import ObjectLostError, RayActorError, TaskCancelledError
+from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from engines.errors import RequestError
 from server.apis.llama.slots import numbered
 from server.app import create_app, open_service
 from server.config.specs import Config
 from server.core.context import RequestContext
-from server.core.limits import check_limits, check_size
-from server.core.validation import Json, read_object, whole_characters
+from server.core.validation import Json
 from server.http.dialect import Dialect, Operation, answer_here
 from server.http.guards import is_loopback
 from server.monitoring import logs
 from server.monitoring.metrics import Joined
-from server.ray.calls import Call, follow, has_failed
+from server.ray.calls import Call, follow
+from server.ray.needs import Needs, needs_of, needs_replica
 from server.ray.placement import Wishes
 from server.ray.prefixes import Holders, Prefixes
 
@@ -32,7 +33,6 @@ logger = logging.getLogger("tokenmill")
 
 _LOST = RayActorError, ObjectLostError
 _ASKING_SECONDS = 5
-_STORED = "/v1/files", "/v1/batches"
 
 
 class _ReplicaLostError(RequestError):
@@ -42,6 +42,13 @@ class _ReplicaLostError(RequestError):
 
 def _none_ready() -> RequestError:
     return RequestError("not_ready", "No replica is ready. Ask again soon.")
+
+
+async def _received(receive: Receive) -> Message:
+    try:
+        return await receive()
+    except TaskCancelledError:  # One of the ways in which Ray says that the client has gone.
+        return {"type": "http.disconnect"}
 
 
 class Gateway:
@@ -54,7 +61,12 @@ class Gateway:
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         loopback = is_loopback(self._service.config.settings.host)
-        return create_app(lambda: self._service, self._answer, loopback=loopback)
+        app = create_app(lambda: self._service, self._answer, loopback=loopback)
+
+        async def served(scope: Scope, receive: Receive, send: Send) -> None:
+            await app(scope, partial(_received, receive), send)
+
+        return served
 
     async def _answer(
         self,
@@ -63,10 +75,11 @@ class Gateway:
         operation: Operation,
         arguments: Sequence[Any],
     ) -> Any:
+        if not needs_replica(operation):
+            return await answer_here(request, dialect, operation, arguments)
         call = await Call.of(request, dialect, operation, arguments)
+        needs = await request.off_loop(needs_of, request, operation)
         match operation.path:
-            case "/health":
-                return await answer_here(request, dialect, operation, arguments)
             case "/metrics":
                 assert self._service.metrics
                 replicas = dict(await self._from_all("metrics", seconds=_ASKING_SECONDS))
@@ -79,27 +92,31 @@ class Gateway:
             case "/ready":  # Any one will do.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_ASKING_SECONDS):
-                        return await self._ask_any(request, call, {}, needs_data=False)
+                        return await self._ask_any(request, call, needs)
                 raise _none_ready()
-            case "/v1/models/load" | "/v1/models/unload":
-                request.wants_stream = bool(operation.framing)
+            case "/v1/models/unload":
                 return (await self._ask_all(request, call, None))[0]
-        body = await request.off_loop(_read, request)
-        writes = operation.framing or "questions" in body  # Nothing is cached of the others.
-        needs_data = _needs_data(operation.path, body, call.body)
-        return await self._ask_any(request, call, body if writes else {}, needs_data=needs_data)
+            case "/v1/models/load":
+                return self._loading(request, call, await self._ask_any(request, call, needs))
+        return await self._ask_any(request, call, needs)
 
-    async def _ask_any(
-        self, request: RequestContext, call: Call, body: Json, *, needs_data: bool
-    ) -> Any:
-        prefixes = await request.off_loop(Prefixes.of, body, request.owner)
-        wishes = Wishes(
-            _slots(request, body.get("model")),
-            needs_data,
-            self._holders.continued(prefixes),
-            self._holders.shared(prefixes),
-            bool(prefixes.digests),
-        )
+    async def _loading(
+        self, request: RequestContext, call: Call, events: AsyncIterator[Json]
+    ) -> AsyncIterator[Json]:
+        """One replica's progress, and its end once all have loaded."""
+        everywhere = asyncio.create_task(self._ask_all(request, call, None))
+        request.cleanup.callback(everywhere.cancel)
+        async for event in events:
+            if event["object"] == "model":
+                for others in await everywhere:
+                    async for _ in others:  # Any failure is among them.
+                        pass
+            yield event
+
+    async def _ask_any(self, request: RequestContext, call: Call, needs: Needs) -> Any:
+        prefixes, holders = needs.prefixes, self._holders
+        continued, shared = holders.continued(prefixes), holders.shared(prefixes)
+        wishes = Wishes(needs.slots, needs.data, continued, shared, bool(prefixes.digests))
         # Only once more: a request that kills its replica must not kill them all.
         with suppress(_ReplicaLostError):
             return await self._ask_one(request, call, prefixes, wishes)
@@ -130,7 +147,7 @@ class Gateway:
                 raise _ReplicaLostError from error
             except DeploymentUnavailableError as error:
                 raise _none_ready() from error
-            except RequestCancelledError:  # By Ray, as the client has gone.
+            except TaskCancelledError:  # By Ray, as the client has gone.
                 raise asyncio.CancelledError from None
 
         return await follow(updates(), request, note)
@@ -138,7 +155,7 @@ class Gateway:
     async def _ask_all(
         self, request: RequestContext, call: Call, seconds: float | None
     ) -> list[Any]:
-        """The first answer has any failure: a stream's comes only among its events."""
+        """Raises what any of them has raised."""
 
         async def replayed(updates: list[bytes]) -> AsyncIterator[bytes]:
             for update in updates:
@@ -146,7 +163,6 @@ class Gateway:
 
         if not (each := await self._from_all("answer_whole", call, seconds=seconds)):
             raise _none_ready()
-        each.sort(key=has_failed, reverse=True)
         return [await follow(replayed(updates), request) for updates in each]
 
     async def _from_all(self, method: str, *arguments: Any, seconds: float | None) -> list[Any]:
@@ -164,25 +180,3 @@ class Gateway:
             if isinstance(result, BaseException) and not isinstance(result, _LOST):
                 raise result
         return [result for result in results if not isinstance(result, _LOST)]
-
-
-def _read(request: RequestContext) -> Json:
-    """What is wrong with it is for its handler to say, in its dialect's words."""
-    with suppress(RequestError):
-        check_size(request.body, request.settings)
-        check_limits(body := read_object(whole_characters(request.body)), request.settings)
-        return body
-    return {}
-
-
-def _slots(request: RequestContext, model: object) -> int:
-    spec = request.registry.catalog.find(model) if isinstance(model, str) else None
-    return (spec or request.config.models[0]).max_sequences
-
-
-def _needs_data(path: str, body: Json, raw: bytes) -> bool:
-    """It may err towards yes, which only leaves fewer replicas to choose from."""
-    if path.startswith("/v1/responses"):
-        refers = body.get("previous_response_id") or b'"id"' in raw
-        return body.get("store") is not False or bool(refers) or b'"file_id"' in raw
-    return path.startswith(_STORED) or b'"file_id"' in raw

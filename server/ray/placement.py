@@ -29,17 +29,17 @@ class Placement:
         self._loads = Counter[str]()
         self._turns, self._last_turns = count(1), dict[str, int]()
 
-    def ranked(self, has_data: Mapping[str, bool], wishes: Wishes) -> list[str]:
-        """Of the replicas in `has_data`, the best first."""
+    def ranked(self, replicas: Mapping[str, bool], wishes: Wishes) -> list[str]:
+        """The best first. `replicas` says of each whether it has the stored data."""
 
         def rank(replica: str) -> tuple[int, ...]:
             load = self._loads[replica]
             continued, shared = wishes.continued.get(replica, 0), wishes.shared.get(replica, 0)
             return load // wishes.slots, -continued, load, -shared, self._last_turns[replica]
 
-        self._last_turns = {own: self._last_turns.get(own, 0) for own in has_data}
-        able = [own for own in has_data if has_data[own] or not wishes.needs_data]
-        return sorted(able or has_data, key=rank)  # Without the data, it says why it has none.
+        self._last_turns = {own: self._last_turns.get(own, 0) for own in replicas}
+        able = [own for own in replicas if replicas[own] or not wishes.needs_data]
+        return sorted(able or replicas, key=rank)  # Without the data, it says why it has none.
 
     def place(self, request: str, replica: str, wishes: Wishes) -> None:
         self.release(request)

@@ -4,6 +4,7 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Self
 
 from server.apis.anthropic.blocks import BILLING
@@ -18,6 +19,7 @@ _FIELDS = (
 _NO_TEXT = ("cache_control", "type")
 _TURNS = ("messages", "input", "questions")
 _LAST_LINES = 256
+_MOST_VALUES = 200_000  # The rest of a body is not looked at. No handler has checked it yet.
 _LEAST_SHARED = 1000  # Characters. Fewer are read again sooner than a busier replica answers.
 _MOST_PREFIXES, _MOST_HOLDERS, _DEEPEST = 100_000, 8, 4096
 
@@ -38,7 +40,9 @@ class Prefixes:
         if isinstance(previous := body.get("previous_response_id"), str):
             running = _hash(owner, previous)
             digests, sizes = [running.digest()], [size]
-        *earlier, last = [text for field in _FIELDS for text in _turns(field, body)] or [""]
+        budget = repeat(True, _MOST_VALUES)
+        turns = [text for field in _FIELDS for text in _turns(field, body.get(field), budget)]
+        *earlier, last = turns or [""]
         *lines, rest = last.rsplit("\n", _LAST_LINES)
         for piece in filter(None, (*earlier, *(f"{line}\n" for line in lines), rest)):
             running.update(piece.encode())
@@ -53,26 +57,28 @@ def _hash(*texts: str) -> "hashlib.blake2b":
     return hashlib.blake2b(repr(texts).encode(), digest_size=12)
 
 
-def _turns(field: str, body: Json) -> list[str]:
+def _turns(field: str, value: Any, budget: Iterator[bool]) -> list[str]:
     """A text to be continued has no mark at its end, since its last line will grow."""
-    value = body.get(field)
-    members = value if field in _TURNS and isinstance(value, list) else [value]
-    texts = filter(None, ("".join(_texts(member)) for member in members))
+    members = value[:_MOST_VALUES] if field in _TURNS and isinstance(value, list) else [value]
+    texts = filter(None, ("".join(_texts(member, budget)) for member in members))
     is_raw = field in ("input_prefix", "prompt")
     return [text if is_raw and "\n" in text else f"{text}\0\n" for text in texts]
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value[found.end() :] if (found := BILLING.match(value)) else value
-    elif isinstance(value, dict):
-        for key in sorted(value.keys() - _NO_TEXT):
-            yield from _texts(value[key])
-    elif isinstance(value, list):
-        for member in value:
-            yield from _texts(member)
-    elif value is not None:
-        yield f"{value},"
+def _texts(root: Any, budget: Iterator[bool]) -> Iterator[str]:
+    left = [root]
+    for _ in budget:
+        match left.pop():
+            case str(text):
+                yield text[found.end() :] if (found := BILLING.match(text)) else text
+            case dict(fields):
+                left += map(fields.get, sorted(fields.keys() - _NO_TEXT, reverse=True))
+            case list(members):
+                left += reversed(members)
+            case number if number is not None:
+                yield f"{number},"
+        if not left:
+            return
 
 
 class Holders:

@@ -70,6 +70,7 @@ def deploy(tmp_path_factory):
             server.connect("sk-ray", port)
         return deployed[replicas, config]
 
+    deploy.forget = deployed.clear
     with _ray(home) as serve:
         serve.start("HeadOnly", http_options={"host": "127.0.0.1", "port": port})
         yield deploy

@@ -54,6 +54,14 @@ def test_each_dialect_answers_and_refuses_in_its_own_words(cluster, dialect):
     assert "'absent' is not served" in dialect.complaint(refused.json())
 
 
+def test_errors_keep_the_words_that_make_clients_shorten_their_history(cluster):
+    long = "mill " * 9000
+    asked = {"model": "small", "messages": user(long), "max_tokens": 1}
+    assert "prompt is too long" in cluster.http.post("/v1/messages", json=asked).text
+    assert "exceed_context_size" in cluster.http.post("/completion", json={"prompt": long}).text
+    assert cluster.post(model="vectors").text.count("Use it at /v1/embeddings") == 1
+
+
 def test_a_stream_arrives_as_it_is_written_and_closing_it_frees_its_slot(cluster):
     cancelled = cluster.metric("requests_total", outcome="cancelled")
     with cluster.chat(stream=True, **ENDLESS) as stream:
@@ -63,6 +71,10 @@ def test_a_stream_arrives_as_it_is_written_and_closing_it_frees_its_slot(cluster
         assert sum(slot["is_processing"] for slot in slots) == 1
     wait_until(lambda: cluster.metric("running_sequences") == 0, seconds=20)
     assert cluster.metric("requests_total", outcome="cancelled") == cancelled + 1
+    for _ in range(20):  # Ray's ways to tell of it race.
+        cluster.chat(stream=True, **ENDLESS).close()
+    wait_until(lambda: cluster.metric("requests_total", outcome="cancelled") == cancelled + 21, 20)
+    wait_until(lambda: cluster.metric("open_requests") == 0, seconds=20)
 
 
 def test_a_caller_that_leaves_before_its_reply_frees_its_slot(cluster):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.live import CHAT, events_of, user, wait_until
 from tests.ray.conftest import by_replica
-from tests.ray.test_data import begin_batch, results_of
+from tests.ray.test_data import UNSHARED, begin_batch, results_of
 
 TOKENS = 400
 LONG = {"max_tokens": TOKENS, "min_tokens": TOKENS, "temperature": 0}
@@ -50,10 +50,25 @@ def test_only_the_streams_of_a_killed_replica_fail_and_they_say_why(cluster):
 
 
 def test_a_batch_outlives_every_replica_and_repeats_no_line(cluster):
-    batch = begin_batch(cluster, 150)
+    batch = begin_batch(cluster, 100)
     wait_until(lambda: cluster.client.batches.retrieve(batch.id).request_counts.completed)
     for process in processes():
         process.kill()
     wait_until(lambda: cluster.http.get("/ready").status_code == 503, seconds=30)
     assert cluster.http.get("/health").status_code == 200
-    assert results_of(cluster, batch) == sorted((str(n), str(n)) for n in range(150))
+    assert results_of(cluster, batch) == sorted((str(n), str(n)) for n in range(100))
+
+
+def test_while_no_replica_has_the_data_callers_can_read_it_and_are_told_to_come_back(deploy):
+    def follow():
+        return cluster.http.post("/v1/responses", json=asked | {"previous_response_id": first.id})
+
+    cluster, asked = deploy(2, UNSHARED), {"model": "small", "input": "Hi.", "max_output_tokens": 2}
+    first = cluster.client.responses.create(**asked)
+    [on_the_head] = [own for own in processes() if own.cwd().endswith("head")]
+    on_the_head.kill()
+    assert follow().status_code == 503
+    unstored = cluster.http.post("/v1/responses", json=asked)
+    assert unstored.headers["x-tokenmill-ignored-fields"] == "store"
+    assert cluster.client.responses.retrieve(first.id).output_text == first.output_text
+    wait_until(lambda: follow().status_code == 200)

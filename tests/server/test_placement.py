@@ -1,10 +1,12 @@
 """Where Ray's gateway sends requests. `tests/ray` has the real cluster."""
 
+import pickle
 from collections import Counter
 from itertools import count
 
 import pytest
 
+from engines.errors import ContextLengthError, WrongTaskError, invalid_value
 from server.ray.placement import Placement, Wishes
 from server.ray.prefixes import Holders, Prefixes
 
@@ -133,3 +135,17 @@ def test_the_table_forgets_the_least_recently_used(monkeypatch):
         holders.note(Prefixes.of(chat(agent, 1), ""), "a")
     found = [bool(holders.continued(Prefixes.of(chat(agent, 2), ""))) for agent in (0, 99)]
     assert found == [False, True]
+
+
+def test_a_body_of_endless_values_is_read_only_in_part():
+    nested = {"questions": [[[1]]] * 500_000}
+    assert Prefixes.of(nested, "") == Prefixes.of(nested | {"questions": [[[1]]] * 400_000}, "")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [ContextLengthError(9, 8), WrongTaskError("No.", "rerank", "Try."), invalid_value("n", "no")],
+)
+def test_a_refusal_passes_between_processes_whole(error):
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))

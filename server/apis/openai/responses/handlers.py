@@ -41,11 +41,11 @@ async def retrieve(request: RequestContext, id_: str, query: Mapping[str, str]) 
         if (name, value.lower()) != ("stream", "false"):
             message = f"A response comes back as it was stored. Remove {name[:100]!r}."
             raise RequestError("unsupported_parameter", message, name[:100])
-    return await _store(request, "response_id").response(id_)
+    return await _store(request).response(id_)
 
 
 async def delete(request: RequestContext, id_: str) -> Json:
-    await _store(request, "response_id").delete(id_)
+    await _store(request).delete(id_)
     return {"id": id_, "object": "response", "deleted": True}
 
 
@@ -62,11 +62,11 @@ async def _history(
     """The whole conversation but for its instructions, and all its tools."""
     earlier: list[Message] = []
     if previous := asked.previous_response_id:
-        earlier, size = await _store(request, "previous_response_id").messages(previous)
+        earlier, size = await _store(request).messages(previous)
         request.size += size
     references = {n: item.id or "" for n, item in enumerate(asked.input) if item.type == REFERENCE}
     can_look = references and request.service.has_data
-    stored = await _store(request, "input").items(references.values()) if can_look else {}
+    stored = await _store(request).items(references.values()) if can_look else {}
     found = {n: stored[id_] for n, id_ in references.items() if id_ in stored}
     request.ignore(f"input[{n}]" for n in references if n not in found)
     items = (Item.model_validate(found[n]) if n in found else i for n, i in enumerate(asked.input))
@@ -79,7 +79,7 @@ async def _history(
 
 async def create(request: RequestContext, asked: ResponseRequest) -> Answer:
     keeps = request.stores_by_default if asked.store is None else asked.store
-    keeps = keeps and await _succeeds(request.data("store").check(), request, asked)
+    keeps = keeps and await _succeeds(_check_store(request), request, asked)
     history, offered = await _history(request, asked)
     name = await asked.served(request)
     conversation = await request.off_loop(asked.conversation, history, offered)
@@ -93,7 +93,7 @@ async def create(request: RequestContext, asked: ResponseRequest) -> Answer:
             async for event in writer.events():
                 if keeps and event["type"] in ("response.completed", "response.incomplete"):
                     said = as_messages(map(Item.model_validate, writer.response["output"]))
-                    storing = _store(request, "store").put(writer.response, history + said)
+                    storing = _store(request).put(writer.response, history + said)
                     writer.response["store"] = await _succeeds(storing, request, asked)
                 yield event
         except Exception as error:
@@ -107,8 +107,12 @@ async def create(request: RequestContext, asked: ResponseRequest) -> Answer:
     return writer.response
 
 
-def _store(request: RequestContext, field: str) -> ResponseStore:
-    return ResponseStore(request.data(field), request.owner)
+def _store(request: RequestContext) -> ResponseStore:
+    return ResponseStore(request.data(), request.owner)
+
+
+async def _check_store(request: RequestContext) -> None:
+    await request.data().check()
 
 
 async def _succeeds(
