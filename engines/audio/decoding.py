@@ -132,7 +132,10 @@ class _Nameless(io.RawIOBase):
         self._file = file
 
     def read(self, size: int = -1) -> bytes:
-        return self._file.read(size)
+        try:
+            return self._file.read(size)
+        except ValueError:  # Closed, as its client has left. PyAV would print each traceback.
+            return b""
 
     def seekable(self) -> bool:
         return True
@@ -141,7 +144,12 @@ class _Nameless(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        return self._file.seek(offset, whence)
+        try:
+            return self._file.seek(offset, whence)
+        except ValueError:
+            if not self._file.closed:
+                raise
+            return -1  # FFmpeg's sign of failure.
 
 
 def _open_nothing(*_: object) -> NoReturn:

@@ -4,6 +4,7 @@ import gc
 import io
 import socket
 import struct
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -193,3 +194,15 @@ def test_no_thread_waits_for_the_garbage_collector():
         assert {thread.id for thread in process.threads()} <= before
     finally:
         gc.enable()
+
+
+def test_a_file_that_closes_as_its_client_leaves_prints_nothing(capfd):
+    class Closing(io.BytesIO):
+        def read(self, size):
+            content = super().read(min(size, 2048))
+            self.close()
+            return content
+
+    with suppress(RequestError, ValueError):
+        [*Recording(Closing(file_of(speech()[SHORT], "mp3", "mp3"))).samples()]
+    assert not capfd.readouterr().err
