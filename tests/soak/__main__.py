@@ -58,7 +58,8 @@ def run_tenths(load, client, pid, arguments):
         load.run_until(before + arguments.requests * tenth // 10, arguments.clients)
         load.come_to_rest()
         load.wait_for_idle_threads()
-        usage, faults = state.usage_of(pid), sum(map(len, load.faults.values()))
+        usage = state.settled_usage_of(pid) if tenth in (1, 10) else state.usage_of(pid)
+        faults = sum(map(len, load.faults.values()))
         cache = state.Metrics(client).by("cache_bytes").total() / 1e6
         progress = f"{client.sent - before:7} requests {time.monotonic() - began:5.0f} s"
         print(f"{progress}: {usage}; KV cache {cache:.1f} MB; {faults} faults", flush=True)

@@ -1,6 +1,7 @@
 """What the server holds at rest, and what its metrics and its log say against it."""
 
 import re
+import time
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from engines.system.threads import IDLE_SECONDS
 from server.dialects import DIALECTS
 from tests.soak.config import ADMIN_KEY
 
@@ -38,6 +40,13 @@ def usage_of(pid):
         sum(own.num_fds() if psutil.POSIX else own.num_handles() for own in family),
         len(family),
     )
+
+
+def settled_usage_of(pid):
+    """The sweep of stored data wakes a few threads each minute. It cannot meet both looks."""
+    first = usage_of(pid)
+    time.sleep(2 * IDLE_SECONDS + 1)
+    return min(first, usage_of(pid), key=lambda usage: usage.threads)
 
 
 def _memory_of(process):
