@@ -4,14 +4,13 @@ import gc
 import io
 import socket
 import struct
-from contextlib import suppress
 
 import av
 import numpy as np
 import psutil
 import pytest
 
-from engines.audio.decoding import RATE, Recording
+from engines.audio.decoding import RATE, Recording, _Nameless
 from engines.audio.encoding import FORMATS, encoded
 from engines.errors import RequestError
 from tests.sounds import decoded, file_of, speech
@@ -196,13 +195,6 @@ def test_no_thread_waits_for_the_garbage_collector():
         gc.enable()
 
 
-def test_a_file_that_closes_as_its_client_leaves_prints_nothing(capfd):
-    class Closing(io.BytesIO):
-        def read(self, size):
-            content = super().read(min(size, 2048))
-            self.close()
-            return content
-
-    with suppress(RequestError, ValueError):
-        [*Recording(Closing(file_of(speech()[SHORT], "mp3", "mp3"))).samples()]
-    assert not capfd.readouterr().err
+def test_a_file_that_has_closed_raises_nothing_for_pyav_to_print():
+    (upload := io.BytesIO(b"sound")).close()
+    assert (_Nameless(upload).read(4), _Nameless(upload).seek(0)) == (b"", -1)
