@@ -73,6 +73,9 @@ test-docker: .venv/installed-dev
 test-arm test-windows: test-%: .venv/installed-dev
 	$(BIN)/python -m tests.emulated $* $(ARGS)
 
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.soak $(ARGS)
+
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -116,6 +116,8 @@ class Recording:
                     raise invalid_value("file", f"it has no sound track. {_KINDS}")
                 assert isinstance(stream, av.AudioStream)
                 yield container, stream
+            if self._file.closed:  # FFmpeg has taken that for its end.
+                raise _unreadable()
         except (av.FFmpegError, ValueError, OSError) as error:
             raise _unreadable() from error
 

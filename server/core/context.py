@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
@@ -55,6 +56,7 @@ _HUGE_BYTES = 2**20
 _MOST_NAMES, _NAME_CHARACTERS = 500, 300
 # These wait for seconds on a slow schema, which must not keep plain requests waiting too.
 _COMPILING = SharedThreads(32, "compile")
+_FOR_SMALL = SharedThreads(min(32, (os.cpu_count() or 1) + 4), "request")
 # What a model for each task is, what any other is not, and their plural.
 _WORDS = {
     "generation": ("writes text", "writes no text", "models that write"),
@@ -166,7 +168,7 @@ class RequestContext:
         return self.service.data
 
     async def off_loop(self, work: Callable[..., T], *arguments: Any, compiles: bool = False) -> T:
-        by_size = self.service.for_large if self.size > LARGE_BYTES else None
+        by_size = self.service.for_large if self.size > LARGE_BYTES else _FOR_SMALL
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(_COMPILING if compiles else by_size, work, *arguments)
 
