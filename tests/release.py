@@ -13,8 +13,9 @@ def released_command(folder, python):
     subprocess.run(git, check=True)
     shutil.unpack_archive(archive, source := folder / "release")
     program = f"""
-import sys
+import os, sys
 sys.path.insert(0, {str(source)!r})
+os.environ["PYTHONPATH"] = sys.path[0]  # For its workers.
 import server.cli
 assert server.cli.__file__.startswith(sys.path[0])
 server.cli.main()

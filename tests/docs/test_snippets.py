@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -60,7 +61,8 @@ def shell(server, tmp_path, cache_dir):
         "TOKENMILL_PORT": server.url.rpartition(":")[2],
     }
     shell = Shell(folder, os.environ | own)
-    del shell.environment["PYTHONPATH"]
+    for name in ("PYTHONPATH", "MAKEFLAGS", "ARGS"):
+        shell.environment.pop(name, None)
     return shell
 
 
@@ -89,7 +91,8 @@ def check_serves(shell, command):
             port = server.wait_for(r"listening on \S+:(\d+)")[1]
             httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).raise_for_status()
         finally:
-            os.killpg(process.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
     shell.environment = usual
 
 
