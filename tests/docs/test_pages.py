@@ -41,7 +41,7 @@ def test_a_block_that_no_test_runs_says_so():
     assert [str(block) for block in others if block not in run and not block.is_marked] == []
 
 
-@pytest.mark.parametrize("block", to_run("yaml"), ids=str)
+@pytest.mark.parametrize("block", [*to_run("yaml"), blocks(ROOT / "docs/clients.md")[0]], ids=str)
 def test_configs_load(block, tmp_path):
     for name in re.findall(r": \./([\w.-]+)", block.code):
         (tmp_path / name).touch() if "." in name else (tmp_path / name).mkdir()
