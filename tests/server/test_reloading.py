@@ -92,7 +92,7 @@ def test_with_room_for_one_a_request_waits_for_the_old_to_end(start, folder, cac
     server = start(config)
     with ThreadPoolExecutor(1) as pool:
         with endless(server, "m") as reply:
-            next(reply.iter_lines())
+            next(_lines := reply.iter_lines())  # Kept: collecting it would hang up.
             edit(server, config | {"max_sequences": 15})
             waiting = pool.submit(server.text)
             wait_until(lambda: server.models()["m"].open_requests)
