@@ -166,14 +166,27 @@ async def _metrics(request: RequestContext) -> bytes:
     return request.service.metrics.text()
 
 
+LOAD = post(
+    "/v1/models/load", "Load a model", _load, None, chunks(Progress | Model), guard=ADMIN_ONLY
+)
+UNLOAD = post("/v1/models/unload", "Unload a model", _unload, Model, guard=ADMIN_ONLY)
+READY = get("/ready", "Whether it should be sent work", _ready, Status, takes_head=True)
+METRICS = get(
+    "/metrics", "In Prometheus's text format", _metrics, text_type=CONTENT_TYPE_PLAIN_0_0_4
+)
 OPERATIONS = (
     get("/v1/models", "The served models", _list, Models),
     get("/v1/models/{name:path}", "One model", _retrieve, Model),
-    post(
-        "/v1/models/load", "Load a model", _load, None, chunks(Progress | Model), guard=ADMIN_ONLY
+    LOAD,
+    UNLOAD,
+    get(
+        "/health",
+        "Whether the process answers",
+        _health,
+        Status,
+        takes_head=True,
+        uses_models=False,
     ),
-    post("/v1/models/unload", "Unload a model", _unload, Model, guard=ADMIN_ONLY),
-    get("/health", "Whether the process answers", _health, Status, takes_head=True),
-    get("/ready", "Whether it should be sent work", _ready, Status, takes_head=True),
-    get("/metrics", "In Prometheus's text format", _metrics, text_type=CONTENT_TYPE_PLAIN_0_0_4),
+    READY,
+    METRICS,
 )

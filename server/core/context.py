@@ -19,17 +19,10 @@ from engines.registry.registry import Registry
 from engines.system.memory import trim_heap
 from engines.system.threads import SharedThreads
 from engines.types import Advance, GenerationRequest, Task, Watcher
-from server.core.limits import check_limits, check_size
+from server.core.limits import read_within_limits
 from server.core.record import Record
 from server.core.service import FOR_LARGE, LARGE_BYTES, Service
-from server.core.validation import (
-    Json,
-    Spellings,
-    WireModel,
-    fields_with,
-    read_object,
-    whole_characters,
-)
+from server.core.validation import Json, Spellings, WireModel
 from server.data.database import Database, storage_error
 
 T = TypeVar("T")
@@ -125,11 +118,8 @@ class RequestContext:
 
     async def _parse(self, kind: Any) -> WireModel:
         def read() -> WireModel:
-            check_size(self.body, self.settings)
-            data = read_object(body := whole_characters(self.body))
-            check_limits(data, self.settings)
-            if body != self.body:
-                self.ignore(fields_with("\ufffd", data))
+            data, mended = read_within_limits(self.body, self.settings)
+            self.ignore(mended)
             own = get_args(kind)[0].chosen_by(data) if get_args(kind) else kind
             asked: WireModel = own.checked(data, self.spellings)
             self.ignore(asked.unknown_fields())

@@ -1,11 +1,12 @@
 """Holds a request's JSON to the operator's limits, before any time is spent on it."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from engines.errors import RequestError, invalid_value
 from server.config.schema import Settings
-from server.core.validation import Json
+from server.core.validation import Json, fields_with, read_object, whole_characters
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _VALUES_A_PART = 10  # It takes that much longer to read.
@@ -25,6 +26,14 @@ _BY_FIELD = {
 }
 
 
+def read_within_limits(body: bytes, settings: Settings) -> tuple[Json, Iterable[str]]:
+    """Also gives the fields in which half a character was replaced."""
+    check_size(body, settings)
+    data = read_object(whole := whole_characters(body))
+    _check_limits(data, settings)
+    return data, () if whole == body else fields_with("\ufffd", data)
+
+
 def check_size(body: bytes, settings: Settings) -> None:
     """Before it is parsed: a million tiny objects would stall every stream for seconds."""
     most = settings.max_json_values
@@ -41,7 +50,7 @@ def _cost(json: bytes) -> int:
     return json.count(b"[") + json.count(b"{") + json.count(b",") // 4
 
 
-def check_limits(data: Json, settings: Settings) -> None:
+def _check_limits(data: Json, settings: Settings) -> None:
     for field, setting in _BY_FIELD.items():
         value = data.get(field)
         if isinstance(value, list):

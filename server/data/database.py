@@ -210,7 +210,7 @@ class Database:
             await self.write(sweep)
 
     def _transact(self, work: Callable[[Items], T], *, writes: bool) -> T:
-        with self._connected(writes=writes) as connection:
+        with self._for_writing() if writes else self._for_reading() as connection:
             outcome = work(items := Items(connection))
         for id_ in (own for own in items.deleted if own.startswith("file-")):
             with suppress(OSError):  # Windows keeps a file that is open. A later sweep gets it.
@@ -218,24 +218,32 @@ class Database:
         return outcome
 
     @contextmanager
-    def _connected(self, *, writes: bool) -> Iterator[sqlite3.Connection]:
-        if writes and not self._file.exists():
+    def _for_writing(self) -> Iterator[sqlite3.Connection]:
+        if not self._file.exists():
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
             self._file.touch(0o600)
-        if writes or self._file.exists():
-            with closing(sqlite3.connect(self._file, _LOCK_SECONDS, isolation_level=None)) as own:
-                if writes:  # So that deleted text is gone, and its space comes back.
-                    own.execute("PRAGMA secure_delete = ON")
-                    if not self._file.stat().st_size:
-                        own.execute("PRAGMA auto_vacuum = FULL")
-                with own:
-                    own.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                    # A reader must not make the tables: SQLite would not let it wait for the lock.
-                    if _has_tables(own) or (writes and _with_tables(own)):
-                        yield own
-                        return
+        with self._connect() as connection, connection:
+            # So that deleted text is gone, and its space comes back.
+            connection.execute("PRAGMA secure_delete = ON")
+            if not self._file.stat().st_size:
+                connection.execute("PRAGMA auto_vacuum = FULL")
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection if _has_tables(connection) else _with_tables(connection)
+
+    @contextmanager
+    def _for_reading(self) -> Iterator[sqlite3.Connection]:
+        """A reader must not make the tables: SQLite would not let it wait for the lock."""
+        if self._file.exists():
+            with self._connect() as connection, connection:
+                connection.execute("BEGIN")
+                if _has_tables(connection):
+                    yield connection
+                    return
         with closing(sqlite3.connect(":memory:")) as empty:
             yield _with_tables(empty)
+
+    def _connect(self) -> closing[sqlite3.Connection]:
+        return closing(sqlite3.connect(self._file, _LOCK_SECONDS, isolation_level=None))
 
 
 def _has_tables(connection: sqlite3.Connection) -> bool:

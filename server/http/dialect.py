@@ -30,6 +30,10 @@ class Operation:
     """Of any `Content` that it may answer with."""
     form_limit: str | None = None
     """Where it takes a form in place of JSON: the setting that bounds its `file`."""
+    uses_models: bool = True
+    """A cluster's gateway answers the others itself."""
+    stores: bool = False
+    """Whether what runs its models must have the stored data too, unless asked not to store."""
 
     @property
     def body(self) -> Any:
@@ -37,6 +41,8 @@ class Operation:
 
 
 get, post, delete = (partial(Operation, method) for method in ("GET", "POST", "DELETE"))
+get_stored, delete_stored = (partial(own, uses_models=False) for own in (get, delete))
+upload = partial(post, form_limit="max_file_size", uses_models=False)
 _ROUTES = {
     "rerank": "/v1/rerank",
     "transcription": "/v1/audio/transcriptions",

@@ -15,6 +15,8 @@ from ray.serve.handle import DeploymentHandle
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from engines.errors import RequestError
+from server import admin
+from server.apis.llama import dialect as llama
 from server.apis.llama.slots import numbered
 from server.app import create_app, open_service
 from server.config.specs import Config
@@ -25,7 +27,7 @@ from server.http.guards import is_loopback
 from server.monitoring import logs
 from server.monitoring.metrics import Joined
 from server.ray.calls import Call, follow
-from server.ray.needs import Needs, needs_of, needs_replica
+from server.ray.needs import needs_of
 from server.ray.placement import Wishes
 from server.ray.prefixes import Holders, Prefixes
 
@@ -75,30 +77,29 @@ class Gateway:
         operation: Operation,
         arguments: Sequence[Any],
     ) -> Any:
-        if not needs_replica(operation):
+        if not operation.uses_models:
             return await answer_here(request, dialect, operation, arguments)
         call = await Call.of(request, dialect, operation, arguments)
-        needs = await request.off_loop(needs_of, request, operation)
-        match operation.path:
-            case "/metrics":
+        match operation:
+            case admin.METRICS:
                 assert self._service.metrics
                 replicas = dict(await self._from_all("metrics", seconds=_ASKING_SECONDS))
                 return generate_latest(Joined(self._service.metrics, replicas))
-            case "/slots":
+            case llama.SLOTS:
                 [query] = arguments
                 unfailing = replace(call, arguments=[{**query, "fail_on_no_slot": "0"}])
                 answers = await self._ask_all(request, unfailing, _ASKING_SECONDS)
                 return numbered([slot for slots in answers for slot in slots], query)
-            case "/ready":  # Any one will do.
+            case admin.READY:  # Any one will do.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_ASKING_SECONDS):
-                        return await self._ask_any(request, call, needs)
+                        return await self._ask_any(request, call, operation)
                 raise _none_ready()
-            case "/v1/models/unload":
+            case admin.UNLOAD:
                 return (await self._ask_all(request, call, None))[0]
-            case "/v1/models/load":
-                return self._loading(request, call, await self._ask_any(request, call, needs))
-        return await self._ask_any(request, call, needs)
+            case admin.LOAD:
+                return self._loading(request, call, await self._ask_any(request, call, operation))
+        return await self._ask_any(request, call, operation)
 
     async def _loading(
         self, request: RequestContext, call: Call, events: AsyncIterator[Json]
@@ -113,7 +114,8 @@ class Gateway:
                         pass
             yield event
 
-    async def _ask_any(self, request: RequestContext, call: Call, needs: Needs) -> Any:
+    async def _ask_any(self, request: RequestContext, call: Call, operation: Operation) -> Any:
+        needs = await request.off_loop(needs_of, request, operation)
         prefixes, holders = needs.prefixes, self._holders
         continued, shared = holders.continued(prefixes), holders.shared(prefixes)
         wishes = Wishes(needs.slots, needs.data, continued, shared, bool(prefixes.digests))

@@ -1,12 +1,12 @@
-"""What a request needs of the replica that answers it, if it needs one."""
+"""What a request needs of the replica that answers it."""
 
 from contextlib import suppress
 from typing import NamedTuple
 
 from engines.errors import RequestError
 from server.core.context import RequestContext
-from server.core.limits import check_limits, check_size
-from server.core.validation import Json, read_object, whole_characters
+from server.core.limits import read_within_limits
+from server.core.validation import Json
 from server.http.dialect import Operation
 from server.ray.prefixes import Prefixes
 
@@ -19,19 +19,12 @@ class Needs(NamedTuple):
     """It may err towards yes, which only leaves fewer replicas to choose from."""
 
 
-def needs_replica(operation: Operation) -> bool:
-    """The gateway is on the head node, and so has the stored data itself."""
-    if operation.path.startswith(("/v1/responses", "/v1/batches")):
-        return operation.method == "POST"
-    return not operation.path.startswith(("/health", "/v1/files"))
-
-
 def needs_of(request: RequestContext, operation: Operation) -> Needs:
     body, model = _read(request), None
     if isinstance(name := body.get("model"), str):
         model = request.registry.catalog.find(name)
-    data = operation.path.startswith("/v1/batches") or b'"file_id"' in request.body
-    if operation.path.startswith("/v1/responses"):
+    data = b'file_id"' in request.body  # Also a batch's input_file_id.
+    if operation.stores:
         refers = bool(body.get("previous_response_id")) or b'"id"' in request.body
         data |= refers or body.get("store") is not False
     writes = operation.framing or "questions" in body  # Nothing is cached of the others.
@@ -42,7 +35,5 @@ def needs_of(request: RequestContext, operation: Operation) -> Needs:
 def _read(request: RequestContext) -> Json:
     """What is wrong with it is for its handler to say."""
     with suppress(RequestError):
-        check_size(request.body, request.settings)
-        check_limits(body := read_object(whole_characters(request.body)), request.settings)
-        return body
+        return read_within_limits(request.body, request.settings)[0]
     return {}

@@ -26,12 +26,12 @@ class Replica:
         logs.set_up()
         logs.use_format(config.settings.log_format)
         self._name = serve.get_replica_context().replica_id.unique_id
-        self._working: list[asyncio.Task[None]] = []
+        self._batches: asyncio.Task[None] | None = None
         has_data = await shares_with_head(config.data_dir)
         self._service = replace(open_service(config), is_on_ray=True, has_data=has_data)
         await prepare_models(self._service.registry, config.models)
         if has_data:
-            self._working.append(asyncio.create_task(Worker(lambda: self._service).run()))
+            self._batches = asyncio.create_task(Worker(lambda: self._service).run())
         else:
             logger.warning(
                 "This node does not share %s with Ray's head node, so its replica gets no request "
@@ -56,7 +56,7 @@ class Replica:
         return self._name, self._service.metrics.families()
 
     async def __del__(self) -> None:
-        for task in self._working:  # Its batches go on elsewhere.
-            task.cancel()
-        await asyncio.gather(*self._working, return_exceptions=True)
+        if self._batches:  # They go on elsewhere.
+            self._batches.cancel()
+            await asyncio.wait([self._batches])
         await self._service.registry.close()

@@ -142,7 +142,18 @@ class Messages(Api):
         return "".join(p.get(key, "") for p in pieces for key in ("name", "text", "partial_json"))
 
 
-class OllamaGenerate(Api):
+class InPieces(Api):
+    """Its stream is of plain replies, and the field that `last` names marks the final one."""
+
+    def streamed(self, reply):
+        pieces = reply.events()
+        expect([n for n, piece in enumerate(pieces, 1) if piece[self.last]], [len(pieces)])
+        return "".join(map(self.plain, pieces))
+
+
+class OllamaGenerate(InPieces):
+    last = "done"
+
     def fields(self, q):
         options = {"num_predict": q.max_tokens, "seed": q.seed, "stop": q.stop}
         attached = {"images": q.image, "files": q.pdf}
@@ -155,11 +166,6 @@ class OllamaGenerate(Api):
     def plain(self, body):
         return body["response"]
 
-    def streamed(self, reply):
-        lines = reply.events()
-        expect([n for n, line in enumerate(lines, 1) if line["done"]], [len(lines)])
-        return "".join(map(self.plain, lines))
-
 
 class OllamaChat(OllamaGenerate):
     def prompt(self, text, attached):
@@ -169,7 +175,9 @@ class OllamaChat(OllamaGenerate):
         return body["message"]["content"]
 
 
-class Llama(Api):
+class Llama(InPieces):
+    last = "stop"
+
     def fields(self, q):
         gap = {"input_prefix": q.text, "input_suffix": " and so on."}
         sampling = {"n_predict": q.max_tokens, "seed": q.seed, "stop": q.stop}
@@ -178,11 +186,6 @@ class Llama(Api):
 
     def plain(self, body):
         return body["content"]
-
-    def streamed(self, reply):
-        chunks = reply.events()
-        expect([n for n, chunk in enumerate(chunks, 1) if chunk["stop"]], [len(chunks)])
-        return "".join(map(self.plain, chunks))
 
 
 def _call(name, arguments):

@@ -10,7 +10,7 @@ from server.core.abilities import modified_at, plan_all
 from server.core.context import RequestContext
 from server.core.files import CONTENT_TYPE, download, page_size
 from server.core.validation import Json
-from server.http.dialect import Dialect, delete, get, post
+from server.http.dialect import Dialect, delete_stored, get, get_stored, post, upload
 from server.http.wire import Framing, as_named, status_of
 
 _PAGE, _LARGEST_PAGE = 20, 1000
@@ -91,13 +91,11 @@ _OPERATIONS = [
     post("/v1/messages/count_tokens", "Count a request's tokens", count_tokens, shapes.TokenCount),
     get("/v1/models", "The served models", list_models, shapes.ModelPage),
     get("/v1/models/{name:path}", "One model", retrieve_model, shapes.ModelInfo),
-    post(
-        "/v1/files", "Upload a file", files.create, files.FileMetadata, form_limit="max_file_size"
-    ),
-    get("/v1/files", "The stored files", files.list_files, files.FilePage),
-    get(_FILE, "One file", files.retrieve, files.FileMetadata),
-    get(f"{_FILE}/content", "Download one", download, other_types=[CONTENT_TYPE]),
-    delete(_FILE, "Delete one", files.delete, files.DeletedFile),
+    upload("/v1/files", "Upload a file", files.create, files.FileMetadata),
+    get_stored("/v1/files", "The stored files", files.list_files, files.FilePage),
+    get_stored(_FILE, "One file", files.retrieve, files.FileMetadata),
+    get_stored(f"{_FILE}/content", "Download one", download, other_types=[CONTENT_TYPE]),
+    delete_stored(_FILE, "Delete one", files.delete, files.DeletedFile),
 ]
 ANTHROPIC = Dialect(
     "Anthropic",

@@ -36,6 +36,7 @@ def _error_body(error: RequestError, _id: str) -> Json:
 
 
 _RESULTS, _CHUNKS = Completed | list[Completed], Framing(Completed)
+SLOTS = get("/slots", "What is busy, and how fast", list_slots, list[Slot])
 _OPERATIONS = [
     post("/completion", "Continue a text", complete, _RESULTS, _CHUNKS),
     post("/completions", "The same", complete, _RESULTS, _CHUNKS),
@@ -43,7 +44,7 @@ _OPERATIONS = [
     post("/embedding", "Embed texts", embed_content, list[Vector]),
     post("/embeddings", "The same", embed_content, list[Vector]),
     get("/props", "A model's context, template and defaults", show_props, Props),
-    get("/slots", "What is busy, and how fast", list_slots, list[Slot]),
+    SLOTS,
     post("/v1/systemone", "Decide, with probabilities", answer_questions, TypedAnswers),
 ]
 _PATHS = {operation.path for operation in _OPERATIONS}

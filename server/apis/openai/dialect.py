@@ -11,7 +11,7 @@ from server.apis.openai.decisions import Decision, create_decision
 from server.apis.openai.responses import handlers as responses
 from server.apis.openai.search import Rank, Reranking, create_embeddings, rank_documents, rank_texts
 from server.core.files import CONTENT_TYPE, download
-from server.http.dialect import Dialect, delete, get, post
+from server.http.dialect import Dialect, delete_stored, get_stored, post, upload
 from server.http.wire import Framing, as_named, chunks
 
 _RERANK_PATHS = ("/v1/rerank", "/v2/rerank", "/v1/reranking", "/reranking")
@@ -35,15 +35,23 @@ _OPERATIONS = [
         shapes.TextCompletion,
         chunks(),
     ),
-    post("/v1/responses", "Create a response", responses.create, shapes.Response, _EVENTS),
+    post(
+        "/v1/responses",
+        "Create a response",
+        responses.create,
+        shapes.Response,
+        _EVENTS,
+        stores=True,
+    ),
     post(
         "/v1/responses/input_tokens",
         "Count a request's tokens",
         responses.count_tokens,
         shapes.InputTokens,
+        stores=True,
     ),
-    get(_RESPONSE, "A stored response", responses.retrieve, shapes.Response),
-    delete(_RESPONSE, "Forget one", responses.delete, shapes.Deleted),
+    get_stored(_RESPONSE, "A stored response", responses.retrieve, shapes.Response),
+    delete_stored(_RESPONSE, "Forget one", responses.delete, shapes.Deleted),
     post("/v1/decisions", "Decide, with probabilities", create_decision, Decision),
     post("/v1/embeddings", "Embed texts", create_embeddings, shapes.Embeddings),
     *(post(at, "Rank documents for a query", rank_documents, Reranking) for at in _RERANK_PATHS),
@@ -59,15 +67,15 @@ _OPERATIONS = [
         framing=Framing(speech.SpeechEvent),
         other_types=tuple(own.media_type for own in FORMATS.values()),
     ),
-    post("/v1/files", "Upload a file", files.create, files.FileObject, form_limit="max_file_size"),
-    get("/v1/files", "The stored files", files.list_files, files.FileList),
-    get(_FILE, "One file", files.retrieve, files.FileObject),
-    get(f"{_FILE}/content", "Download one", download, other_types=[CONTENT_TYPE]),
-    delete(_FILE, "Delete one", files.delete, files.FileDeleted),
-    post("/v1/batches", "Begin a batch", batches.create, Batch),
-    get("/v1/batches", "The stored batches", batches.list_batches, batches.BatchList),
-    get(_BATCH, "One batch", batches.retrieve, Batch),
-    post(f"{_BATCH}/cancel", "Stop one, and keep its results", batches.cancel, Batch),
+    upload("/v1/files", "Upload a file", files.create, files.FileObject),
+    get_stored("/v1/files", "The stored files", files.list_files, files.FileList),
+    get_stored(_FILE, "One file", files.retrieve, files.FileObject),
+    get_stored(f"{_FILE}/content", "Download one", download, other_types=[CONTENT_TYPE]),
+    delete_stored(_FILE, "Delete one", files.delete, files.FileDeleted),
+    post("/v1/batches", "Begin a batch", batches.create, Batch, stores=True),
+    get_stored("/v1/batches", "The stored batches", batches.list_batches, batches.BatchList),
+    get_stored(_BATCH, "One batch", batches.retrieve, Batch),
+    post(f"{_BATCH}/cancel", "Stop one, and keep its results", batches.cancel, Batch, stores=True),
     post("/tokenize", "A text's tokens", tokens.tokenize, shapes.Tokens | tokens.ContentTokens),
     post("/detokenize", "Tokens as text", tokens.detokenize, shapes.Detokenized),
     post("/apply-template", "A chat's prompt, as text", tokens.apply_template, tokens.Templated),
