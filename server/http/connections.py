@@ -56,8 +56,13 @@ class Connections:
             has_more = message.get("more_body", False)
             return message
 
+        async def send_if_open(message: Message) -> None:
+            if connection.transport.is_closing():
+                await asyncio.sleep(0)  # So uvicorn learns of it: asyncio logs each vain write.
+            await send(message)
+
         with connection.serving():
-            await self._app(scope, receive_noted, send)
+            await self._app(scope, receive_noted, send_if_open)
 
     def drop_uploads(self) -> None:
         """From now on: the server is stopping, so they would end in a refusal anyway."""

@@ -101,6 +101,15 @@ def test_metrics_count_what_happened(server):
     assert server.http.get("/ready").json() == {"status": "ready"}
 
 
+def test_hang_ups_in_a_burst_of_events_add_nothing_to_the_log(server):
+    before = len(server.log)
+    for _ in range(20):
+        with server.chat(stream=True, n=8, **ENDLESS) as stream:
+            next(stream)
+    wait_until(lambda: server.log[before:].count("cancelled") >= 20)
+    assert {line[0] for line in server.log[before:].splitlines()} == {"{"}
+
+
 def test_the_terminal_chat_sends_its_key(server, cache_dir):
     assert "needs an API key" in failure_of(
         "--url", server.url, command="chat", cache_dir=cache_dir
