@@ -1,3 +1,4 @@
+import ctypes
 import mmap
 import os
 import platform
@@ -152,7 +153,8 @@ def two_nodes(tmp_path):
 
 def placement(memory):
     """Its policy, and how many of its pages exist."""
-    memory.base.obj.madvise(mmap.MADV_DONTFORK)  # That parts it from the mappings beside it.
+    place = map(ctypes.c_long, (memory.ctypes.data, len(memory)))
+    ctypes.CDLL(None).mprotect(*place, mmap.PROT_READ)  # That parts it from the mappings beside it.
     lines = Path("/proc/self/numa_maps").read_text().splitlines()
     [line] = (line for line in lines if line.startswith(f"{memory.ctypes.data:x} "))
     return line.split()[1].partition(":")[0], sum(map(int, re.findall(r" N\d+=(\d+)", line)))
