@@ -112,7 +112,10 @@ def snapshot(repo: str, revision: str | None, *, is_update: bool = False) -> Pat
             with _config_may_be_missing():
                 path = hf_hub_download(repo, "config.json", revision=revision, tqdm_class=_no_bar())
                 revision = Path(path).parent.name
-            return Path(str(fetch(revision=revision)))
+            folder = Path(str(fetch(revision=revision)))
+            # With no small file to save, the client passes over a cache that it cannot write.
+            folder.parents[1].mkdir(parents=True, exist_ok=True)
+            return folder
 
         before = _small_files_of(repo)
         try:
@@ -314,6 +317,7 @@ def _explain(error: BaseException) -> FetchError:
     if is_offline_mode():
         return FetchError("it is not downloaded yet, and HF_HUB_OFFLINE is set. Unset it once")
     if isinstance(error, OSError) and (error.filename or error.errno in DISK_IS_FULL):
-        return FetchError(f"its download cannot be saved ({error}). Free space, or set HF_HOME")
+        remedy = "Free space" if error.errno in DISK_IS_FULL else "Let this user write there"
+        return FetchError(f"its download cannot be saved ({error}). {remedy}, or set HF_HOME")
     cause = str(error).partition("\n")[0] or type(error).__name__
     return FetchError(f"Hugging Face cannot be reached ({cause}). Check the network and try again")

@@ -14,7 +14,9 @@ from engines.system.processor import has_nvidia_gpu, is_apple_silicon
 from engines.types import Task
 from tokenizers_ext.imports import LATE_IMPORT
 
-_INSTALL_TORCH = "Install it with `pip install torch`, or `make torch` in a clone"
+_INSTALL_TORCH = (
+    "Install it with `pip install torch`, `make torch` in a clone, or EXTRAS=torch for the image"
+)
 
 
 @dataclass(frozen=True)

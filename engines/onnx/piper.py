@@ -24,7 +24,10 @@ from tokenizers_ext.imports import LATE_IMPORT
 if TYPE_CHECKING:
     from piper import PiperConfig, PiperVoice
 
-_INSTALL = "Install Tokenmill's extra `speech`, or run `pip install piper-tts`. It is under the GPL"
+_INSTALL = (
+    "Install Tokenmill's extra `speech` (EXTRAS=speech for the image), "
+    "or run `pip install piper-tts`. It is under the GPL"
+)
 _KEPT_VOICES = 2
 # Time and memory grow with the square of a sentence's length.
 _MOST_PHONEMES, _WORKING_BYTES = 320, 400 * 10**6

@@ -93,6 +93,13 @@ def test_downloads_with_a_token_then_needs_no_network(hub, options, tmp_path):
     assert hub.paths == []
 
 
+@pytest.mark.parametrize("name", ["acme/plain", "acme/bare"])
+def test_a_cache_that_cannot_be_written_is_named(options, tmp_path, name):
+    (tmp_path / "hub").touch()  # Permissions would not stop root.
+    line = failure_of(name, command="pull", **options())
+    assert re.search("cannot be saved.*Let this user write there", line)
+
+
 def test_a_caller_pulls_and_deletes_where_the_config_allows(tiny_folder, options, tmp_path):
     def change(method, route, name):
         return server.http.request(method, f"/api/{route}", json={"model": name})
