@@ -4,6 +4,9 @@
 services:
   tokenmill:
     build: .
+    restart: unless-stopped
+    environment:
+      HF_TOKEN:  # Yours, if you have set one, for gated models.
     ports:
       - 127.0.0.1:8000:8000  # It asks for no key.
     volumes:
@@ -17,6 +20,7 @@ services:
 
   open-webui:
     image: ghcr.io/open-webui/open-webui:v0.12.4
+    restart: unless-stopped
     depends_on:
       tokenmill:
         condition: service_healthy

@@ -88,6 +88,8 @@ class Buildah:
 
     def run_line(self, name, image, options, command):
         output_of(*self.tool, "from", "--name", name, image)
+        # Its own mount for the image's VOLUME would now and then hide the one that is given.
+        output_of(*self.tool, "config", "--volume", "/data-", name)
         return self.exec_line(name, options, command)
 
     def exec_line(self, name, options, command):
