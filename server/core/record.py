@@ -28,7 +28,7 @@ class Record:
 
     def __init__(self, id_: str | None, service: Service) -> None:
         self.id = id_ or f"req_{uuid.uuid4().hex}"
-        self.model = ""
+        self.model = self.replica = ""
         self.error: RequestError | None = None
         self.is_complete = False
         self.started = time.monotonic()
@@ -77,6 +77,8 @@ class Record:
         fields |= {k: v if _PLAIN_NAME.fullmatch(v) else "other" for k, v in named.items() if v}
         if self.model:
             fields |= {"model": self.model, **self.tokens}
+        if self.replica:
+            fields["replica"] = self.replica
         if self.first_token is not None:
             fields["first_token_ms"] = _ms(self.first_token)
         logger.info("%s", " ".join(f"{k}={v}" for k, v in fields.items()), extra={"fields": fields})

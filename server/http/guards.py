@@ -23,6 +23,10 @@ from server.http.wire import DROPPED_MESSAGES_HEADER, IGNORED_FIELDS_HEADER, REQ
 _DESKTOP_SCHEMES = {"app", "capacitor", "file", "tauri", "vscode-file", "vscode-webview"}
 _OPEN_PATHS = frozenset({"/health", *page.FILES})
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCII)
+_WIDER_THAN_CONFIGURED = (
+    "The server's config keeps it to loopback. To serve others, set api_keys in it, "
+    "or set host to 0.0.0.0."
+)
 
 
 def guarded(app: ASGIApp, *, loopback: bool) -> ASGIApp:
@@ -32,11 +36,21 @@ def guarded(app: ASGIApp, *, loopback: bool) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         nonlocal last
         settings = scope["context"].settings
+        if loopback and not settings.api_keys and _came_from_outside(scope):
+            error = RequestError("host_not_allowed", _WIDER_THAN_CONFIGURED)
+            await refusal(error, scope)(scope, receive, send)
+            return
         if not last or last[0] is not settings:
             last = settings, _guards(app, settings, loopback=loopback)
         await last[1](scope, receive, send)
 
     return guard
+
+
+def _came_from_outside(scope: Scope) -> bool:
+    """Only on Ray, which owns the port, and whose config file opens it to all by default."""
+    reached = scope.get("server") and _address(scope["server"][0])
+    return bool(reached and not reached.is_loopback)
 
 
 def _guards(app: ASGIApp, settings: Settings, *, loopback: bool) -> ASGIApp:

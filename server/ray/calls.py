@@ -155,7 +155,7 @@ async def follow(
         update: _Update = pickle.loads(pickled)
         record, request.wants_stream = request.record, update.wants_stream
         record.model, record.tokens = update.model, update.tokens
-        record.first_token = update.first_token
+        record.first_token, record.replica = update.first_token, update.replica
         if isinstance(update.news, _Failure):
             update.news.throw()
         return update

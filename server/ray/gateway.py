@@ -27,6 +27,7 @@ from server.http.guards import is_loopback
 from server.monitoring import logs
 from server.monitoring.metrics import Joined
 from server.ray.calls import Call, follow
+from server.ray.cores import cores_of_replica, warn_if_crowded
 from server.ray.needs import needs_of
 from server.ray.placement import Wishes
 from server.ray.prefixes import Holders, Prefixes
@@ -54,9 +55,10 @@ async def _received(receive: Receive) -> Message:
 
 
 class Gateway:
-    def __init__(self, config: Config, replicas: DeploymentHandle) -> None:
+    def __init__(self, config: Config, replicas: DeploymentHandle, count: int) -> None:
         logs.set_up()
         logs.use_format(config.settings.log_format)
+        warn_if_crowded(count, cores_of_replica(config))
         self._service = replace(open_service(config), is_on_ray=True)
         self._replicas, self._holders = replicas, Holders()
         self._streaming = replicas.options(method_name="answer", stream=True)
@@ -96,10 +98,19 @@ class Gateway:
                         return await self._ask_any(request, call, operation)
                 raise _none_ready()
             case admin.UNLOAD:
-                return (await self._ask_all(request, call, None))[0]
+                return await self._unload(request, call)
             case admin.LOAD:
                 return self._loading(request, call, await self._ask_any(request, call, operation))
         return await self._ask_any(request, call, operation)
+
+    async def _unload(self, request: RequestContext, call: Call) -> Any:
+        try:
+            return (await self._ask_all(request, call, None))[0]
+        except RequestError as error:
+            if error.code != "model_busy":
+                raise
+            message = f"{error} Any replica where it was idle has unloaded it."
+            raise RequestError(error.code, message, error.field) from None
 
     async def _loading(
         self, request: RequestContext, call: Call, events: AsyncIterator[Json]

@@ -1,14 +1,17 @@
 """Two replicas answer as one server does. `make test-ray` installs Ray and runs this folder."""
 
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
 
 from engines.native.calibration.texts import SPEECH, SPEECH_TEXT
+from tests.hub import serving
 from tests.live import CHAT, bearer, user, wait_until
 from tests.ray.conftest import ENDLESS, by_replica
 from tests.server.dialects import DIALECTS, Ask, answer, send
@@ -20,9 +23,34 @@ def test_building_the_app_silences_the_cluster_that_is_started_next(tmp_path):
         "import os, pathlib; from server.ray import Arguments, build; build(Arguments());"
         "print(os.environ['RAY_USAGE_STATS_ENABLED'], *pathlib.Path.home().glob('ray_*'))"
     )
-    environment = {"HOME": str(tmp_path), "TOKENMILL_CONFIG": os.devnull}
+    environment = {"HOME": str(tmp_path), "TOKENMILL_CONFIG": os.devnull, "HF_HUB_OFFLINE": "1"}
     output = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
     assert output.split() == ["0", str(tmp_path / "ray_bootstrap_config.yaml")]
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"), [("threds: 1", "threads"), ("models: {a: acme/absent}", "spelling")]
+)
+def test_a_mistake_ends_the_command_in_one_line_before_ray_starts(tmp_path, config, cause):
+    (tmp_path / "config.yaml").write_text(config)
+    command = [Path(sys.executable).with_name("serve"), "run", "server.ray:build"]
+    with serving({}) as hub:
+        environment = {"HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120
+        )
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, cause in line) == (1, True)
+
+
+def test_replicas_that_do_not_fit_are_told_of(cluster, caplog):
+    from server.ray.cores import warn_if_crowded
+
+    warn_if_crowded(2, 1)
+    assert not caplog.text
+    warn_if_crowded(3, 1)
+    warn_if_crowded(1, 2)
+    assert re.findall(r"room for (\d of \d)", caplog.text) == ["2 of 3", "0 of 1"]
 
 
 def test_streams_equal_plain_replies_and_the_metrics_count_both_replicas(cluster):
@@ -105,6 +133,16 @@ def test_loading_and_unloading_reach_every_replica(cluster):
     assert cluster.unload("vectors").json()["state"] == "unloaded"
     assert weights() == 0
     assert cluster.http.post("/v1/models/load", json={"model": "absent"}).status_code == 404
+
+
+def test_an_unload_that_one_replica_refuses_says_what_the_other_did(cluster):
+    with cluster.chat(stream=True, **ENDLESS):
+        refused = cluster.unload("small")
+        weights = by_replica(cluster, "weights_bytes")
+    assert refused.status_code == 409
+    assert "has unloaded it" in refused.json()["error"]["message"]
+    assert cluster.load("small")[-1]["state"] == "loaded"
+    assert len(by_replica(cluster, "weights_bytes") - weights) == 1
 
 
 def test_a_recording_reaches_its_replica(cluster):

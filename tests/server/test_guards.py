@@ -1,8 +1,11 @@
+import asyncio
 from functools import partial
 
+import httpx
 import pytest
 
-from server.app import create_app
+from server.app import create_app, open_service
+from server.config.load import load_config
 from tests.in_process import serving
 from tests.live import CHAT
 
@@ -34,6 +37,25 @@ def as_in_a_container(tiny_folder, cache_dir, monkeypatch):
         "server.commands.serve.create_app", lambda *args, **_: create_app(*args, loopback=False)
     )
     return partial(serving, tiny_folder, cache_dir=cache_dir, ready=False)
+
+
+@pytest.mark.parametrize(
+    ("reached", "settings", "status"),
+    [
+        ("127.0.0.1", {}, 200),
+        ("192.0.2.1", {}, 403),
+        ("192.0.2.1", {"api_keys": ["sk-a"]}, 200),
+        ("192.0.2.1", {"host": "0.0.0.0"}, 200),
+    ],
+)
+def test_a_port_that_ray_opened_wider_than_host_lets_no_stranger_in(
+    tiny_folder, reached, settings, status
+):
+    """Through no socket."""
+    service = open_service(load_config([str(tiny_folder)], settings))
+    app = create_app(lambda: service, loopback="host" not in settings)
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), headers={"host": "localhost"})
+    assert asyncio.run(client.get(f"http://{reached}/health")).status_code == status
 
 
 def test_beyond_loopback_only_names_that_a_stranger_can_own_are_refused(as_in_a_container):
