@@ -101,16 +101,12 @@ class Recording:
             import av
 
         self._file.seek(0)
+        options = {"format_whitelist": _CONTAINERS}
+        if self._surplus > _TAG_BYTES:
+            options["ignore_length"] = "1"
         try:
             with av.open(
-                _Nameless(self._file),
-                "r",
-                container_options={
-                    "format_whitelist": _CONTAINERS,
-                    "ignore_length": str(int(self._surplus > _TAG_BYTES)),
-                },
-                metadata_errors="ignore",
-                io_open=_open_nothing,
+                _Nameless(self._file), "r", container_options=options, io_open=_open_nothing
             ) as container:
                 if not (stream := container.streams.best("audio")):
                     raise invalid_value("file", f"it has no sound track. {_KINDS}")

@@ -59,12 +59,14 @@ def encoded(
         import av
 
     sink, own, graph, done = _Sink(), FORMATS[audio_format], _at_speed(rate, speed), 0
-    options = {"flush_packets": "1", "fflags": "+bitexact", "page_duration": "100000"}
+    options = {"flush_packets": "1", "fflags": "+bitexact"}
+    if own.container == "ogg":
+        options["page_duration"] = "100000"
     with av.open(sink, "w", own.container, container_options=options) as container:
         stream = container.add_stream(own.codec, _RATE, layout="mono")
         assert isinstance(stream, av.AudioStream)
-        stream.bit_rate = own.bit_rate
-        stream.codec_context.thread_count = 1  # Also of its resampler's graph.
+        stream.cctx.bit_rate = own.bit_rate
+        stream.cctx.thread_count = 1  # Also of its resampler's graph.
         for piece in chain(pieces, [None]):
             frame = (
                 None if piece is None else av.AudioFrame.from_ndarray(piece[None], "flt", "mono")

@@ -15,6 +15,8 @@ from engines.audio.encoding import FORMATS, encoded
 from engines.errors import RequestError
 from tests.sounds import decoded, file_of, speech
 
+pytestmark = pytest.mark.filterwarnings("error")  # PyAV's would land in the server's log.
+
 SHORT = slice(0, 3 * RATE)
 KINDS = [
     ("wav", "pcm_u8", 8000, "mono"),
@@ -58,6 +60,13 @@ def test_every_kind_gives_its_sound_and_its_length(kind):
     assert recording.seconds == pytest.approx(3, abs=0.15)
     assert likeness(np.concatenate([*recording.samples()]), speech()[SHORT]) > 0.9
     assert not recording.is_damaged
+
+
+@pytest.mark.parametrize("kind", [("wav", "pcm_s16le"), ("flac", "flac"), ("matroska", "aac")])
+def test_tags_in_another_encoding_do_no_harm(kind):
+    data = file_of(speech()[SHORT], *kind)
+    assert b"Lavf" in data  # The encoder's name, in a tag.
+    assert np.array_equal(decoded(data.replace(b"Lavf", "Café".encode("latin-1"))), decoded(data))
 
 
 def test_channels_that_have_no_names_are_all_heard_and_do_not_cancel():
@@ -156,7 +165,7 @@ def test_a_videos_sound_keeps_its_times(container):
     with av.open(file := io.BytesIO(), "w", container) as output:
         video, sound = output.add_stream("mpeg4", 1), output.add_stream("aac", RATE, layout="mono")
         for _ in range(20):
-            output.mux(video.encode(av.VideoFrame(video.width, video.height, "yuv420p")))
+            output.mux(video.encode(av.VideoFrame(video.cctx.width, video.cctx.height, "yuv420p")))
         frame = av.AudioFrame.from_ndarray(speech()[None, SHORT], "flt", "mono")
         frame.sample_rate, frame.pts = RATE, 10 * RATE
         output.mux(video.encode(None) + sound.encode(frame) + sound.encode(None))
