@@ -37,6 +37,7 @@ _THOUGHTS_PLACES: Mapping[_ThoughtsPlace, str] = {
     "field": "thinking",
     "part": "thinking",
 }
+_NO_THOUGHTS = {"reasoning_content": ""}
 
 
 class ChatTemplateError(RequestError):
@@ -249,7 +250,9 @@ class Template:
 
     @cached_property
     def takes_lone_system(self) -> bool:
-        return self._takes("system") and bool(self.trial(_probes("system"), [_TOOL]))
+        """Mistral's list the tools only before a question."""
+        shown = self.trial(_probes("system"), [_TOOL])
+        return self._takes("system") and (_NAME in shown if self._shows_tools else bool(shown))
 
     @cached_property
     def takes_later_system(self) -> bool:
@@ -260,9 +263,10 @@ class Template:
         is_in_place = order == sorted(order) and lists[0] <= lists[1]
         return is_in_place and self._takes(*(message.role for message in messages))
 
-    @property
+    @cached_property
     def has_developer_role(self) -> bool:
-        return "developer" in self._strings
+        """DeepSeek-V3.2's names the role, but drops its messages."""
+        return "developer" in self._strings and self._shows_all("developer", "user")
 
     @cached_property
     def takes_later_developer(self) -> bool:
@@ -308,7 +312,22 @@ class Template:
                     return as_parts
         return False
 
+    @cached_property
+    def _needs_thoughts(self) -> bool:
+        """K2 Horizon's refuses a reply that lacks the field, and most clients send none."""
+        question, reply, _ = (_as_json(m, False) for m in _probes("user", "assistant", "user"))
+        for added in ({}, _NO_THOUGHTS):
+            with suppress(ChatTemplateError):
+                self._run_as_given([question, reply | added, question], tools=[])
+                return bool(added)
+        return False
+
     def _run(self, messages: list[Json], /, **variables: Any) -> str:
+        if self._needs_thoughts:
+            messages = [_NO_THOUGHTS | m if m["role"] == "assistant" else m for m in messages]
+        return self._run_as_given(messages, **variables)
+
+    def _run_as_given(self, messages: list[Json], /, **variables: Any) -> str:
         unset = {"tools": None, "documents": None, "add_generation_prompt": False}
         try:
             return self.compiled.render({**unset, **self._tokens, **variables}, messages=messages)

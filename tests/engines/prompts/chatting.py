@@ -52,16 +52,23 @@ OURS = {
     "mistral v3": builtin.mistral("v3", lambda _: False),
     "mistral v13": builtin.mistral("v13", lambda _: True),
 }
+# Those for speech and translation make no chat, and the others need llama.cpp's own variables.
+_UNFIT = re.compile(r"-tts\.|translategemma|firefunction|llama-cpp-deepseek")
 PUBLISHED = [
     pytest.param(path.read_text(), id=str(path.relative_to(PUBLIC_DATA)), marks=pytest.mark.public)
     for pattern in ("chat-templates/*", "published/*/chat_template.jinja")
     for path in sorted(PUBLIC_DATA.glob(pattern))
+    if not _UNFIT.search(path.name)
 ]
 TEMPLATES = [
     *(pytest.param(source, id=name) for name, source in OURS.items()),
     *(pytest.param(source, id=n, marks=pytest.mark.slow) for n, source in stand_ins.ALL.items()),
     *PUBLISHED,
 ]
+
+
+def templates_but(pattern):
+    return [own for own in TEMPLATES if not re.search(pattern, own.id)]
 
 
 def published(name):

@@ -11,7 +11,7 @@ import pytest
 from engines.prompts.conversation import Message, ToolCall
 from engines.prompts.tools import definition
 from tests.engines.prompts.agents import Agent
-from tests.engines.prompts.chatting import TEMPLATES, prompt, shown, text_with
+from tests.engines.prompts.chatting import TEMPLATES, prompt, shown, templates_but, text_with
 
 WORD = re.compile(r"[a-z]+\d{3}z")
 THOUGHTS = "messages[].reasoning_content"
@@ -19,7 +19,7 @@ LONG = "More than any closing marker has. " * 2
 SEEDS = 12
 
 
-@pytest.fixture(params=TEMPLATES)
+@pytest.fixture
 def text(request, tmp_path):
     return text_with(request.param, tmp_path)
 
@@ -41,6 +41,8 @@ def lost(messages, text):
             yield from ((field, word) for word in WORD.findall(words) if word not in text)
 
 
+# That one shows the thoughts of the last step alone, and their loss is named.
+@pytest.mark.parametrize("text", templates_but("LFM2.5-VL"), indirect=True)
 def test_all_of_it_is_in_the_prompt_or_named(text):
     for seed in range(SEEDS):
         agent = Agent(seed)
@@ -74,6 +76,8 @@ def rewritten(template, *, in_loop):
     return max(len(old) - len(commonprefix([old, new])) for old, new in texts)  # noqa: RUF071
 
 
+# That one drops old steps' thoughts, which `rewritten` misses, since it finds no format in it.
+@pytest.mark.parametrize("text", templates_but("LFM2.5-8B-A1B"), indirect=True)
 def test_a_request_that_appends_keeps_the_earlier_prompt(text):
     template, compared = text.templates.select(has_tools=True), 0
     slack = {in_loop: rewritten(template, in_loop=in_loop) for in_loop in (False, True)}
@@ -95,6 +99,7 @@ def test_a_request_that_appends_keeps_the_earlier_prompt(text):
     assert compared > SEEDS
 
 
+@pytest.mark.parametrize("text", TEMPLATES, indirect=True)
 def test_turns_in_any_order_make_a_prompt(text):
     def calling(*ids):
         calls = [{"id": id_, "function": {"name": "f", "arguments": {}}} for id_ in ids]

@@ -16,6 +16,7 @@ from tests.engines.prompts.chatting import (
     model_text,
     prompt,
     shown,
+    templates_but,
     text_with,
 )
 from tests.live import user
@@ -99,6 +100,7 @@ def test_a_final_message_is_continued_or_closed(load, source):
 
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + BRIEF
 SKIPS_SYSTEM = BRIEF.replace("messages", "messages if m.role != 'system'")
+SKIPS_DEVELOPER = BRIEF.replace("messages", "messages if m.role != 'developer'")
 ONLY_FIRST = BRIEF.replace("messages", "messages if m.role != 'system' or m == messages[0]")
 
 
@@ -107,6 +109,7 @@ ONLY_FIRST = BRIEF.replace("messages", "messages if m.role != 'system' or m == m
     [
         (BRIEF, "system=a;user=b;assistant=c;system=d;user=e;"),
         ("{# 'developer' #}" + BRIEF, "developer=a;user=b;assistant=c;system=d;user=e;"),
+        (SKIPS_DEVELOPER, "system=a;user=b;assistant=c;system=d;user=e;"),
         (ONLY_FIRST, "system=a;user=b;assistant=c;user=d\n\ne;"),
         (NO_SYSTEM, "user=a\n\nb;assistant=c;user=d\n\ne;"),
         (SKIPS_SYSTEM, "user=a\n\nb;assistant=c;user=d\n\ne;"),
@@ -121,6 +124,19 @@ def test_a_later_developer_message_reaches_a_template_that_shows_only_the_first(
     source = BRIEF.replace("messages", "messages if m.role != 'developer' or m == messages[0]")
     messages = said(developer="a", user="b", assistant="c", developer2="d", user2="e")
     assert load(source)[1](messages) == "developer=a;user=b;assistant=c;system=d;user=e;"
+
+
+def test_tools_reach_a_template_that_lists_them_only_before_a_question(load):
+    source = BRIEF.replace("{{ m.role }}", "{{ tools if m.role == 'user' }}{{ m.role }}")
+    assert prompt(load(NATIVE + source)[0], said(system="a"), tools=TOOLS).losses == []
+
+
+def test_a_reply_without_thoughts_reaches_a_template_that_demands_them(load):
+    thoughts = "{{ m.reasoning_content + '|' if m.role == 'assistant' }}"
+    _, text = load(BRIEF.replace("{{ m.content }}", thoughts + "{{ m.content }}"))
+    messages = said(user="a", assistant="b", user2="c", assistant2="d", user3="e")
+    messages[3]["reasoning_content"] = "hm"
+    assert text(messages) == "user=a;assistant=|b;user=c;assistant=hm|d;user=e;"
 
 
 @pytest.mark.parametrize(
@@ -203,7 +219,8 @@ def weather(typed=""):
     return messages, [{"type": "function", "function": function}]
 
 
-@pytest.mark.parametrize("source", TEMPLATES)
+# transformers fails on those two: it adds no thoughts, and gives `None` for no tools.
+@pytest.mark.parametrize("source", templates_but("K2-Horizon|command-r-plus-tool_use"))
 def test_prompts_equal_transformers(source, tmp_path):
     model, (messages, tools) = text_with(source, tmp_path), weather()
     reference = PreTrainedTokenizerFast.from_pretrained(tmp_path)
