@@ -243,7 +243,7 @@ class Database:
             yield _with_tables(empty)
 
     def _connect(self) -> closing[sqlite3.Connection]:
-        return closing(sqlite3.connect(self._file, _LOCK_SECONDS, isolation_level=None))
+        return closing(sqlite3.connect(self._file, timeout=_LOCK_SECONDS, isolation_level=None))
 
 
 def _has_tables(connection: sqlite3.Connection) -> bool:

@@ -220,4 +220,6 @@ def test_every_collection_stops_at_its_first_bad_item():
         o.body for dialect in DIALECTS for o in dialect.operations if isinstance(o.body, type)
     ]
     assert len(bodies) > 4
+    for body in bodies:
+        body.model_rebuild()  # Or one that no request has used has no schema yet.
     assert [(body, kind) for body in bodies for kind in slow(body.__pydantic_core_schema__)] == []

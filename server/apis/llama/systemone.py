@@ -1,7 +1,7 @@
 """/v1/systemone: typed questions about a state."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -59,7 +59,9 @@ class SystemOneRequest(WireModel):
     state: Any = None
     files: Many[str] = []
     images: Many[str] = []
-    questions: Annotated[dict[str, TypedQuestion], Field(min_length=1, max_length=MOST_QUESTIONS)]
+    questions: dict[str, TypedQuestion] = Field(
+        min_length=1, max_length=MOST_QUESTIONS, fail_fast=True
+    )
 
     @model_validator(mode="after")
     def _has_something_to_judge(self) -> Self:

@@ -36,7 +36,7 @@ def decoded(data):
         (GREY.convert("1"), "PNG", {}, GREY.convert("1")),
         *((Image.fromarray(DEEP), format, {}, GREY) for format in ("PNG", "TIFF")),
         (Image.fromarray(DEEP.astype(">u2")), "TIFF", {}, GREY),
-        *((PICTURE.quantize(), format, {}, PICTURE) for format in ("BMP", "TIFF")),
+        *((PICTURE.quantize(), format, {}, PICTURE.quantize()) for format in ("BMP", "TIFF")),
         *((PICTURE.convert(mode), "TIFF", {}, PICTURE) for mode in ("CMYK", "LAB")),
         *((PICTURE, "TIFF", {"compression": c}, PICTURE) for c in ("tiff_lzw", "jpeg", "packbits")),
         (PICTURE.convert("YCbCr"), "TIFF", {"compression": "jpeg"}, PICTURE),
@@ -198,8 +198,8 @@ def test_a_scanners_levels(data, level):
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (tiled(2**15), "tiles have 32768 x 32768"),
-        (tiled(16, (322, 2**15), (323, 2**15)), "ambiguous"),
+        (tiled(2**13), "tiles have 8192 x 8192"),
+        (tiled(16, (322, 2**13), (323, 2**13)), "ambiguous"),
         (tiled(16, (273, 8)), "ambiguous"),
         (tiff_of(bytes(256), (273, 8), (278, 8)), "do not add up"),
         (tiff_of(bytes(256), (273, *[8] * 99), (278, 8)), "do not add up"),

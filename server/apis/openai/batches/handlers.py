@@ -38,7 +38,7 @@ class BatchRequest(WireModel):
     completion_window: Annotated[str, WithJsonSchema({"type": "string", "pattern": _WINDOW})] = (
         "24h"
     )
-    metadata: dict[Label, Note] | None = Field(None, max_length=16)
+    metadata: dict[Label, Note] | None = Field(None, max_length=16, fail_fast=True)
     output_expires_after: ExpiresAfter | None = None
 
     @field_validator("endpoint")
