@@ -128,6 +128,7 @@ def clipboard(page):
 
 
 def copied(page, button):
+    button.evaluate("(node) => delete node.dataset.outcome")  # That of an earlier press.
     button.click()
     expect(button).to_have_attribute("data-outcome", "Copied")
     return clipboard(page)
