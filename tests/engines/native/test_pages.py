@@ -1,5 +1,6 @@
 """What the paged cache holds, with windows and without."""
 
+import gc
 import random
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from engines.cache.pages import PagedKVCache
 from engines.cache.recurrent import StateSize
 from engines.memory import Memory
 from engines.sampling_params import Sampling
+from engines.system.memory import trim_heap
 from engines.types import CacheLayout, GenerationRequest, WindowBlocks
 from tests import tiny
 from tests.engines.native.common import NATIVE
@@ -19,10 +21,17 @@ PAGE_BYTES = 2**17
 TEXT = tuple(random.Random(0).choices(range(3, 290), k=3000))
 
 
+def resident():
+    """Without the heap's free part, which an earlier test's idle pool may give back at any time."""
+    trim_heap()
+    return psutil.Process().memory_info().rss
+
+
 def resident_growth():
-    process = psutil.Process()
-    before = process.memory_info().rss
-    return lambda: pytest.approx(process.memory_info().rss - before, abs=2e6)
+    gc.collect()
+    before = resident()
+    # The rest of a huge page, and the pieces' own objects.
+    return lambda: pytest.approx(resident() - before, abs=2**21 + 2**20)
 
 
 def test_shared_pages_take_memory_once_and_until_the_last_slot_lets_go():
